@@ -1,0 +1,64 @@
+"""`rocky lineage`"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, show
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.lineage import Edge
+from rocky_engine.errors import UsageError
+from rocky_engine.reports.lineage import ColumnTrace, ModelLineage, column_trace, model_lineage
+
+
+@click.command("lineage")
+@click.argument("model")
+@click.option("--column", metavar="NAME", help="Trace this column back to its sources.")
+@click.option("--downstream", is_flag=True, help="Trace the column to its readers instead.")
+@pipeline_options
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    model: str,
+    column: str | None,
+    downstream: bool,
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+) -> None:
+    """Show where MODEL's columns come from, and which columns it reads.
+
+    \b
+    Example:
+      rocky lineage revenue_by_customer --column revenue
+    """
+    if downstream and not column:
+        raise UsageError("--downstream requires --column", hint="name the column to trace")
+    chosen = invocation.project.pipeline(pipeline, models_dir)
+    graph = compile_pipeline(chosen, variables, require_values=False)
+    if column:
+        show(invocation, column_trace(graph, model, column, downstream=downstream), _trace)
+    else:
+        show(invocation, model_lineage(graph, model), _model)
+
+
+def _edges(edges: Iterable[Edge]) -> Table:
+    rows = [
+        (f"{e.target.model}.{e.target.column}", f"{e.source.model}.{e.source.column}", e.transform)
+        for e in edges
+    ]
+    return Table(["COLUMN", "COMES FROM", "BY"], rows)
+
+
+def _trace(trace: ColumnTrace) -> Iterator[Block]:
+    yield _edges(trace.trace) if trace.trace else f"No column is {trace.direction} of it."
+
+
+def _model(lineage: ModelLineage) -> Iterator[Block]:
+    yield _edges(lineage.edges)
+    for table, columns in lineage.reads.items():
+        yield f"Reads from {table}: {', '.join(columns) or 'only its number of rows'}"
+    yield f"Read by: {', '.join(lineage.downstream) or 'no model'}"

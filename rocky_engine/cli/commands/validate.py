@@ -1,0 +1,33 @@
+"""`rocky validate`"""
+
+from collections.abc import Iterator
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.reports.validate import ValidateReport, validate_report
+
+
+@click.command("validate")
+@global_options
+@pass_invocation
+def command(invocation: Invocation) -> None:
+    """Check rocky.toml and the models of every pipeline. Opens no warehouse.
+
+    \b
+    Example:
+      rocky -c analytics/rocky.toml validate
+    """
+    report = validate_report(invocation.config_path)
+    for message in report.messages:
+        say(f"{'error' if message.severity == 'error' else 'warning'}: {message.message}")
+    show(invocation, report, _layout)
+    raise SystemExit(int(not report.valid))
+
+
+def _layout(report: ValidateReport) -> Iterator[Block]:
+    rows = [("adapter", each.name, each.adapter_type, each.ok) for each in report.adapters]
+    rows += [("pipeline", each.name, each.pipeline_type, each.ok) for each in report.pipelines]
+    yield Table(["", "NAME", "TYPE", "OK"], [(*row[:3], "yes" if row[3] else "no") for row in rows])
+    yield f"Valid: {report.models.count} models." if report.valid else "Not valid."

@@ -1,0 +1,114 @@
+"""The global flags, and the project and state store that they point at."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from rocky_engine.project.project import Project
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Invocation:
+    config: Path | None = None
+    state_path: Path | None = None
+    state_namespace: str | None = None
+    output: str | None = None
+
+    @property
+    def format(self) -> str:
+        return self.output or ("table" if sys.stdout.isatty() else "json")
+
+    @property
+    def config_path(self) -> Path:
+        from rocky_engine.project.project import find_config
+
+        return self.config or find_config(Path.cwd())
+
+    @cached_property
+    def project(self) -> "Project":
+        from rocky_engine.project.project import load_project
+
+        return load_project(self.config_path)
+
+    def store(self, pipeline: str | None = None) -> Path:
+        from rocky_engine.cli.output import say
+        from rocky_engine.state.location import locate_store
+
+        if self.state_path:
+            return self.state_path.expanduser().absolute()
+        location = locate_store(
+            self.project, namespace=self.state_namespace, pipeline=pipeline, working_dir=Path.cwd()
+        )
+        if location.warning:
+            say(f"warning: {location.warning}")
+        return location.path
+
+
+pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+
+
+def _set_output(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value:
+        ctx.ensure_object(Invocation).output = value
+
+
+def warn_of_no_effect(_: click.Context, option: click.Parameter, value: object) -> None:
+    if value not in (None, ""):
+        click.echo(f"warning: {option.opts[0]} is accepted but has no effect here", err=True)
+
+
+def inert_option(name: str, **settings: Any) -> Callable[[F], F]:
+    """A flag that Rocky's clients send and this engine has no use for."""
+    return click.option(
+        name, hidden=True, expose_value=False, callback=warn_of_no_effect, **settings
+    )
+
+
+def global_options(command: F) -> F:
+    """The flags that may stand before or after a command's name."""
+    command = click.option(
+        "-o",
+        "--output",
+        type=click.Choice(["json", "table", "md"]),
+        expose_value=False,
+        callback=_set_output,
+        help="Default: a table on a terminal, JSON otherwise.",
+    )(command)
+    command = inert_option("--cache-ttl", type=click.IntRange(min=0))(command)
+    return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
+
+
+def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("write NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def pipeline_options(command: F) -> F:
+    """The flags that choose a pipeline's models and bind their variables."""
+    command = click.option(
+        "--var",
+        "variables",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_variables,
+        help="A value for @var(NAME). Repeatable.",
+    )(command)
+    command = click.option(
+        "--models",
+        "models_dir",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Read the models from DIR instead of the pipeline's directory.",
+    )(command)
+    return click.option("--pipeline", metavar="NAME", help="Needed when there are several.")(
+        command
+    )

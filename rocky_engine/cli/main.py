@@ -1,0 +1,82 @@
+"""The entry point. A command's module is imported only when that command is used."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options
+from rocky_engine.errors import RockyError, UsageError
+from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
+
+# The summaries are here so that `rocky --help` imports no command.
+COMMANDS = {
+    "init": "Start a new project.",
+    "run": "Build the models.",
+    "compile": "Check the models and list them.",
+    "validate": "Check rocky.toml and every pipeline.",
+    "dag": "Show the graph of models and sources.",
+    "lineage": "Show where a model's columns come from.",
+    "explain": "Say why a model was last built or skipped.",
+    "history": "List past runs.",
+    "state": "Work with the state store.",
+}
+
+
+class _Rocky(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"rocky_engine.cli.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RockyError as error:
+            from rocky_engine.cli.output import say
+
+            say(f"error: {error}")
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Rocky, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(
+    PACKAGE_VERSION,
+    "-V",
+    "--version",
+    message=f"rocky {CONTRACT_VERSION} (rocky-dagster %(version)s)",
+)
+@click.option(
+    "-c",
+    "--config",
+    type=click.Path(path_type=Path),
+    help="The project's rocky.toml. Default: the nearest one, here or above.",
+)
+@click.option("--state-path", type=click.Path(path_type=Path), help="The state store to use.")
+@click.option("--state-namespace", metavar="KEY", help="Use a separate state store named KEY.")
+@global_options
+@click.pass_context
+def rocky(
+    ctx: click.Context, config: Path | None, state_path: Path | None, state_namespace: str | None
+) -> None:
+    """Build SQL models, and skip the ones that provably need no work."""
+    invocation = ctx.ensure_object(Invocation)
+    invocation.config = config
+    invocation.state_path = state_path
+    invocation.state_namespace = state_namespace
+
+
+def main() -> None:
+    rocky(sys.argv[1:], prog_name="rocky")

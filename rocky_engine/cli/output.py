@@ -1,0 +1,93 @@
+"""Prints results. Standard output carries the result alone; all else goes to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import click
+
+from rocky_engine.cli.context import Invocation
+from rocky_engine.documents import Document
+
+D = TypeVar("D", bound=Document)
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|]")
+_PIPED_WIDTH = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+Block = str | Table
+
+
+def inert(text: object) -> str:
+    """Text that cannot move the cursor or change the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], "" if text is None else str(text))
+
+
+def say(message: str) -> None:
+    click.echo(inert(message), err=True)
+
+
+def duration(milliseconds: int) -> str:
+    if abs(milliseconds) < 1000:
+        return f"{milliseconds} ms"
+    return f"{milliseconds / 1000:.1f} s"
+
+
+def show(invocation: Invocation, document: D, layout: Callable[[D], Iterable[Block]]) -> None:
+    if invocation.format == "json":
+        click.echo(json.dumps(document.as_json(), indent=2))
+        return
+    for block in layout(document):
+        if invocation.format == "md":
+            click.echo(_markdown(block) + "\n")
+        elif isinstance(block, str):
+            click.echo(inert(block))
+        else:
+            print_table(block)
+
+
+def print_table(table: Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    if not table.rows:
+        return
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, header in enumerate(table.headers):
+        is_number = all(isinstance(row[index], int | None) for row in table.rows)
+        is_last = index == len(table.headers) - 1
+        drawn.add_column(
+            header, justify="right" if is_number else "left", no_wrap=not is_last, overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as captured:
+        console.print(drawn)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else inert(value)
+
+
+def _markdown(block: Block) -> str:
+    def escaped(value: object) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", _cell(value)).replace("\n", " ")
+
+    if isinstance(block, str):
+        return escaped(block)
+    rows = [block.headers, ["---"] * len(block.headers), *block.rows]
+    return "\n".join(f"| {' | '.join(map(escaped, row))} |" for row in rows)

@@ -1,0 +1,85 @@
+"""Gives a model's placeholders their values and analyzes the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rocky_engine.errors import SqlError
+from rocky_engine.project.model import Model
+from rocky_engine.project.strategy import appends
+from rocky_engine.sql import placeholders
+from rocky_engine.sql.analysis import analyze
+from rocky_engine.sql.names import quote
+from rocky_engine.sql.placeholders import Variable
+from rocky_engine.sql.query import Query
+from rocky_engine.sql.shape import token_shape
+from rocky_engine.sql.tokens import line_at, splice
+
+
+@dataclass(frozen=True)
+class Binding:
+    bound: Query
+    # Before variables have values. Just a hash where that text does not parse.
+    unbound: Query | str
+
+
+def filter_predicate(model: Model) -> str | None:
+    """The text that stands for `@incremental_filter` in the model's compiled SQL."""
+    strategy = appends(model.strategy)
+    if strategy is None:
+        return None
+    column = strategy.filter_column or strategy.timestamp_column
+    return placeholders.incremental_predicate(quote(*column.split(".")))
+
+
+def bind(model: Model, values: Mapping[str, str], *, require_values: bool) -> Binding:
+    """Without `require_values`, a variable that has none stays open: enough for a graph."""
+    sql = _fill_markers(model)
+    variables = placeholders.find_variables(sql)
+    if not variables:
+        query = analyze(sql)
+        return Binding(query, query)
+
+    def value(variable: Variable, otherwise: str) -> str:
+        text = values.get(variable.name, variable.default)
+        return otherwise if text is None else text
+
+    open_variables = [v for v in variables if v.name not in values and v.default is None]
+    if not open_variables:
+        bound = analyze(placeholders.fill_variables(sql, variables, lambda v: value(v, "")))
+    else:
+        attempts = [
+            placeholders.fill_variables(sql, variables, lambda v: value(v, v.stand_in)),
+            placeholders.fill_variables(sql, variables, lambda v: value(v, "0")),
+        ]
+        guessed = None if require_values else _first_that_parses(*attempts)
+        if guessed is None:
+            name, line = open_variables[0].name, open_variables[0].line
+            raise SqlError(
+                f"the variable '{name}' has no value",
+                hint=f"pass --var {name}=VALUE, or write a default: @var({name}, VALUE)",
+                line=line,
+            )
+        bound = guessed
+    template = placeholders.fill_variables(sql, variables, lambda variable: variable.stand_in)
+    return Binding(bound, _first_that_parses(template) or token_shape(template))
+
+
+def _fill_markers(model: Model) -> str:
+    markers = placeholders.find_incremental_filters(model.sql)
+    predicate = filter_predicate(model)
+    if markers and predicate is None:
+        raise SqlError(
+            f"@incremental_filter has no meaning in a {model.strategy.type} model",
+            hint='remove it, or set `type = "incremental"` under [strategy]',
+            line=line_at(model.sql, markers[0].start),
+        )
+    return splice(model.sql, [(marker, predicate or "") for marker in markers])
+
+
+def _first_that_parses(*texts: str) -> Query | None:
+    for text in texts:
+        try:
+            return analyze(text)
+        except SqlError:
+            continue
+    return None

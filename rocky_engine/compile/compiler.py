@@ -1,0 +1,143 @@
+"""Compiles a pipeline's model files into a graph."""
+
+from collections.abc import Mapping
+
+from rocky_engine.compile import rules
+from rocky_engine.compile.binding import Binding, bind
+from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
+from rocky_engine.compile.graph import CompiledModel, Graph, Referent, build_order
+from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
+from rocky_engine.hashing import digest
+from rocky_engine.project.model import Model
+from rocky_engine.project.model_files import load_models
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Query
+
+
+def compile_pipeline(
+    pipeline: Pipeline, variables: Mapping[str, str], *, require_values: bool = True
+) -> Graph:
+    """Raises `CompileError` with every problem found, not only the first."""
+    return _Compiler(pipeline).compile(variables, require_values)
+
+
+class _Compiler:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._diagnostics: list[Diagnostic] = []
+        self._by_name: dict[str, Model] = {}
+        self._by_target: dict[TableName, Model] = {}
+        self._compiled: dict[str, CompiledModel] = {}
+
+    def compile(self, variables: Mapping[str, str], require_values: bool) -> Graph:
+        self._load()
+        bindings: dict[str, Binding] = {}
+        for model in self._by_name.values():
+            try:
+                bindings[model.name] = bind(model, variables, require_values=require_values)
+            except SqlError as error:
+                self._report(Code.INVALID_SQL, error, model)
+        self._stop_on_errors()
+
+        parents = {name: self._parents(name, each.bound) for name, each in bindings.items()}
+        try:
+            for name in build_order(parents):
+                self._compiled[name] = self._model(name, bindings[name], parents[name])
+                self._diagnostics += rules.check(self._compiled[name])
+        except ProjectError as error:
+            self._report(Code.CYCLE, error, self._by_name[fold(str(error.model))])
+        self._stop_on_errors()
+        return Graph(self._pipeline, self._compiled, tuple(self._diagnostics))
+
+    def _load(self) -> None:
+        project = self._pipeline.project
+        files = load_models(self._pipeline)
+        ignored = [ProjectError(text, file=project.file) for text in project.config.ignored_keys()]
+        for warning in ignored + files.warnings:
+            self._report(Code.IGNORED_SETTING, warning)
+        for error in files.errors:
+            self._report(Code.INVALID_FILE, error)
+        for model in files.models:
+            other = self._by_name.setdefault(fold(model.name), model)
+            if other is not model:
+                message = f"{other.file} has the same model name"
+                hint = "rename one file, or set `name` in its sidecar"
+                self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+            elif not model.is_ephemeral:
+                other = self._by_target.setdefault(model.target, model)
+                if other is not model:
+                    message = f"model {other.name} ({other.file}) also writes {model.target}"
+                    hint = "give one of them another `target.table` or `target.schema`"
+                    self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+
+    def _referents(self, query: Query) -> tuple[Referent, ...]:
+        return tuple(self._referent(table.parts) for table in query.tables)
+
+    def _referent(self, parts: tuple[str, ...]) -> Referent:
+        if len(parts) == 1 and fold(parts[0]) in self._by_name:
+            return self._by_name[fold(parts[0])].name
+        candidates = self._pipeline.namespace.candidates(parts)
+        owners = (self._by_target[name].name for name in candidates if name in self._by_target)
+        return next(owners, None) or candidates[0]
+
+    def _parents(self, name: str, query: Query) -> tuple[str, ...]:
+        model = self._by_name[fold(name)]
+        parents = [referent for referent in self._referents(query) if isinstance(referent, str)]
+        for declared in model.depends_on:
+            if fold(declared) in self._by_name:
+                parents.append(self._by_name[fold(declared)].name)
+                continue
+            known = [each.name for each in self._by_name.values()]
+            problem = ProjectError(
+                f"`depends_on` names the unknown model '{declared}'",
+                hint=did_you_mean(declared, known, "list only models of this pipeline"),
+            )
+            self._report(Code.UNKNOWN_DEPENDENCY, problem, model)
+        return tuple(dict.fromkeys(parents))
+
+    def _model(self, name: str, binding: Binding, parents: tuple[str, ...]) -> CompiledModel:
+        model = self._by_name[fold(name)]
+        inlined = [
+            self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
+        ]
+        definition_key = digest(
+            self._logic(binding.unbound),
+            [parent.definition_key for parent in inlined],
+            _settings(model),
+        )
+        bound_key = digest(
+            definition_key, self._logic(binding.bound), [parent.bound_key for parent in inlined]
+        )
+        referents = self._referents(binding.bound)
+        return CompiledModel(model, binding.bound, referents, parents, definition_key, bound_key)
+
+    def _logic(self, query: Query | str) -> object:
+        """A query's shape, with models by name and sources as they were written."""
+        if isinstance(query, str):
+            return query
+        names = [
+            ["model", fold(referent)]
+            if isinstance(referent, str)
+            else ["source", *map(fold, table.parts)]
+            for table, referent in zip(query.tables, self._referents(query), strict=True)
+        ]
+        return [query.shape, names]
+
+    def _report(self, code: Code, problem: RockyError, model: Model | None = None) -> None:
+        if model:
+            problem.file, problem.model = model.file, model.name
+        self._diagnostics.append(Diagnostic.of(code, problem))
+
+    def _stop_on_errors(self) -> None:
+        if any(each.severity is Severity.ERROR for each in self._diagnostics):
+            raise CompileError(self._diagnostics)
+
+
+def _settings(model: Model) -> object:
+    """The settings that decide what a model's table holds."""
+    ignored = set(model.strategy.model_extra or ())
+    return [
+        model.strategy.model_dump(mode="json", exclude_defaults=True, exclude=ignored),
+        [key.model_dump(mode="json") for key in model.surrogate_keys],
+    ]

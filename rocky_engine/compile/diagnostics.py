@@ -1,0 +1,67 @@
+"""What compiling has to say about a project."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from rocky_engine.documents import Value
+from rocky_engine.errors import RockyError, located
+
+
+class Severity(StrEnum):
+    ERROR = "Error"
+    WARNING = "Warning"
+
+
+class Code(StrEnum):
+    """E037 to E046, W046 and D011 are Rocky's codes. Those from 100 up are ours."""
+
+    EPHEMERAL_MISUSE = "E038"
+    NO_WATERMARK_COLUMN = "E037"
+    UNSAFE_FILTER = "E046"
+    INVALID_FILE = "E100"
+    INVALID_SQL = "E101"
+    DUPLICATE = "E102"
+    UNKNOWN_DEPENDENCY = "E103"
+    CYCLE = "E104"
+    LOOKBACK_WITHOUT_KEY = "W046"
+    IGNORED_SETTING = "W100"
+    UNDECLARED_DEPENDENCY = "D011"
+
+
+class SourceSpan(Value):
+    file: str
+    line: int
+    col: int = 1
+
+
+class Diagnostic(Value):
+    severity: Severity
+    code: Code
+    message: str
+    model: str
+    span: SourceSpan | None = None
+    suggestion: str | None = None
+
+    @classmethod
+    def of(cls, code: Code, problem: RockyError) -> "Diagnostic":
+        return cls(
+            severity=Severity.ERROR if code.startswith("E") else Severity.WARNING,
+            code=code,
+            message=problem.message,
+            model=problem.model or "",
+            span=SourceSpan(file=problem.file, line=problem.line or 0) if problem.file else None,
+            suggestion=problem.hint,
+        )
+
+    def __str__(self) -> str:
+        file, line = (self.span.file, self.span.line) if self.span else (None, None)
+        return located(self.message, self.suggestion, file, line, self.model)
+
+
+class CompileError(RockyError):
+    """The project has errors, and so no graph."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        self.errors = tuple(d for d in diagnostics if d.severity is Severity.ERROR)
+        super().__init__("\n".join(map(str, self.errors)))

@@ -1,0 +1,167 @@
+"""The compiled project: models in build order, and who reads whom."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+from rocky_engine.compile.diagnostics import Diagnostic
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.hashing import digest
+from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.model import Model
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Query
+
+# What a name in a query stands for: a model, by its name, or a table from outside the project.
+Referent = str | TableName
+
+# Raising this makes every model build once. Do so when the meaning of a key or of evidence moves.
+KEY_SCHEME = 1
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    spec: Model
+    query: Query  # with its variables bound
+    referents: tuple[Referent, ...]  # one for each of query.tables
+    parents: tuple[str, ...]  # the models it reads, and its depends_on
+    definition_key: str  # the same in every environment
+    bound_key: str  # the definition with its variables bound
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def logic_key(self, table: TableName, dialect: str) -> str:
+        """Equal logic keys give equal results from equal inputs."""
+        return digest(KEY_SCHEME, self.bound_key, table.key, dialect)
+
+
+@dataclass(frozen=True)
+class Graph:
+    pipeline: Pipeline
+    models: Mapping[str, CompiledModel]  # parents come before their children
+    warnings: tuple[Diagnostic, ...]
+
+    def find(self, name: str) -> CompiledModel:
+        """The model that a user named, in any letter case."""
+        if fold(name) not in self._by_folded_name:
+            hint = did_you_mean(name, self.models, "`rocky dag` lists the models")
+            raise ProjectError(f"unknown model '{name}'", hint=hint)
+        return self._by_folded_name[fold(name)]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, CompiledModel]:
+        return {fold(name): model for name, model in self.models.items()}
+
+    @cached_property
+    def stored(self) -> tuple[str, ...]:
+        """The models that have a table or view of their own."""
+        return tuple(name for name, model in self.models.items() if not model.spec.is_ephemeral)
+
+    @cached_property
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        return {name: model.parents for name, model in self.models.items()}
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {name: [] for name in self.models}
+        for name, parents in self.parents.items():
+            for parent in parents:
+                children[parent].append(name)
+        return children
+
+    @cached_property
+    def layers(self) -> list[list[str]]:
+        return in_layers(self.parents)
+
+    def inlined(self, name: str) -> list[CompiledModel]:
+        """The ephemeral models inside a model's SQL, parents first, and then the model."""
+        found = {name}
+        pending = [name]
+        while pending:
+            for referent in self.models[pending.pop()].referents:
+                if self._is_ephemeral(referent) and referent not in found:
+                    found.add(str(referent))
+                    pending.append(str(referent))
+        return [self.models[each] for each in sorted(found, key=self._positions.__getitem__)]
+
+    def reads(self, name: str) -> list[Referent]:
+        """The stored models and the sources in a model's SQL, through ephemeral models."""
+        referents = (referent for part in self.inlined(name) for referent in part.referents)
+        return [each for each in dict.fromkeys(referents) if not self._is_ephemeral(each)]
+
+    def stored_parents(self, name: str) -> list[str]:
+        """A model's parents, `depends_on` included, with each ephemeral one replaced by its own."""
+        found: dict[str, None] = {}
+        pending = list(self.parents[name])
+        for parent in pending:
+            if parent not in found:
+                found[parent] = None
+                pending += self.parents[parent] if self._is_ephemeral(parent) else ()
+        return [parent for parent in found if not self._is_ephemeral(parent)]
+
+    def sources(self, name: str, *, own: bool = False) -> list[TableName]:
+        """The outside tables that a model reads or declares. `own` leaves out inlined SQL."""
+        referents = self.models[name].referents if own else self.reads(name)
+        read = [referent for referent in referents if isinstance(referent, TableName)]
+        declared = self.declared_tables(self.models[name].spec.sources)
+        return list(dict.fromkeys([*read, *(t for t in declared if t not in self.owners)]))
+
+    def declared_tables(self, sources: Iterable[DeclaredSource]) -> Iterator[TableName]:
+        for source in sources:
+            catalog = source.catalog or self.pipeline.namespace.catalog
+            yield TableName(catalog, source.schema_name, source.table)
+
+    @cached_property
+    def owners(self) -> dict[TableName, str]:
+        """The model that each configured target belongs to."""
+        return {self.models[name].spec.target: name for name in self.stored}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.models)}
+
+    def _is_ephemeral(self, referent: Referent) -> bool:
+        return isinstance(referent, str) and self.models[referent].spec.is_ephemeral
+
+
+def build_order(parents: Mapping[str, Iterable[str]]) -> list[str]:
+    """Parents first. A cycle is an error that spells it out."""
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        own = "a model cannot read itself; qualify the name if it means a source table"
+        raise ProjectError(
+            f"dependency cycle: {' -> '.join(cycle)}",
+            hint=own if len(cycle) == 2 else "each depends on the next; remove one of these links",
+            model=cycle[0],
+        ) from None
+
+
+def in_layers(parents: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """Group names by their distance from the roots. `parents` must list parents first."""
+    depths: dict[str, int] = {}
+    layers: list[list[str]] = []
+    for name, above in parents.items():
+        depths[name] = 1 + max((depths[parent] for parent in above), default=-1)
+        if depths[name] == len(layers):
+            layers.append([])
+        layers[depths[name]].append(name)
+    return layers
+
+
+def reachable(
+    start: Iterable[str], edges: Mapping[str, Iterable[str]], depth: int | None = None
+) -> set[str]:
+    """`start`, and whatever lies at most `depth` edges from it."""
+    found = frontier = set(start)
+    for _ in range(len(edges) if depth is None else min(depth, len(edges))):
+        frontier = {other for name in frontier for other in edges[name]} - found
+        if not frontier:
+            break
+        found = found | frontier
+    return found

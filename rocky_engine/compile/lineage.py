@@ -1,0 +1,143 @@
+"""Column lineage across models, from the same analysis that tells the gate what is read.
+
+No warehouse is asked, so a source's columns are known only where a query names them.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from rocky_engine.compile.graph import Graph, Referent
+from rocky_engine.documents import Value
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.query import EVERY_COLUMN, Origin, Output, union
+from rocky_engine.sql.scope import origins_of, through
+
+
+class ColumnRef(Value):
+    model: str  # or a source, as schema.table
+    column: str
+
+
+class Edge(Value):
+    source: ColumnRef
+    target: ColumnRef
+    transform: str
+
+
+class ColumnLineage:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def columns(self, model: str) -> list[str]:
+        """The columns known by name. `*` stands for those that come whole from a source."""
+        return self._columns[model]
+
+    def may_have(self, model: str, column: str) -> bool:
+        return bool({fold(column), EVERY_COLUMN} & set(map(fold, self._columns[model])))
+
+    def reads(self, model: str) -> dict[str, tuple[str, ...]]:
+        compiled = self._graph.models[model]
+        reads: dict[str, tuple[str, ...]] = {}
+        for referent in dict.fromkeys(compiled.referents):
+            refs = zip(compiled.query.tables, compiled.referents, strict=True)
+            names = union(ref.columns_read(None) for ref, each in refs if each == referent)
+            if names is None:
+                reads[_label(referent)] = (EVERY_COLUMN,)
+            else:
+                aliases = {fold(part) for ref in compiled.query.tables for part in ref.names}
+                kept = (n for n in sorted(names) if self._holds(referent, n, n in aliases))
+                reads[_label(referent)] = tuple(kept)
+        return reads
+
+    def edges(self, models: Iterable[str]) -> Iterator[Edge]:
+        for model in models:
+            for column in self._columns[model]:
+                yield from self._into(ColumnRef(model=model, column=column))
+
+    def upstream(self, start: ColumnRef) -> Iterator[Edge]:
+        pending = [start]
+        for column in pending:
+            for edge in self._into(column):
+                yield edge
+                if edge.source.model in self._graph.models and edge.source not in pending:
+                    pending.append(edge.source)
+
+    def downstream(self, start: ColumnRef, models: Iterable[str]) -> Iterator[Edge]:
+        """`models` are the ones below the start, parents first."""
+        reached = {(start.model, fold(start.column))}
+        for model in models:
+            carried = {column for _, column in reached if self.may_have(model, column)}
+            named = {fold(column): column for column in (*sorted(carried), *self._columns[model])}
+            for column in named.values():
+                for edge in self._into(ColumnRef(model=model, column=column)):
+                    if (edge.source.model, fold(edge.source.column)) in reached:
+                        reached.add((model, fold(column)))
+                        yield edge
+
+    def _into(self, target: ColumnRef) -> Iterator[Edge]:
+        model = self._graph.models[target.model]
+        origins = self._origins(target.model, target.column)
+        plausible = [o for o in origins if self._holds(model.referents[o.table], o.column)]
+        # An unqualified name in a join could be any table's. A model known to have it settles it.
+        certain = {
+            fold(o.column)
+            for o in plausible
+            if self._holds(model.referents[o.table], o.column, True)
+        }
+        edges = {
+            (_label(referent), origin.column, origin.transform)
+            for origin in plausible
+            for referent in [model.referents[origin.table]]
+            if not origin.guessed
+            or fold(origin.column) not in certain
+            or self._holds(referent, origin.column, True)
+        }
+        for name, column, transform in sorted(edges):
+            yield Edge(
+                source=ColumnRef(model=name, column=column), target=target, transform=transform
+            )
+
+    def _origins(self, model: str, column: str) -> frozenset[Origin]:
+        compiled = self._graph.models[model]
+        for key in compiled.spec.surrogate_keys:
+            if fold(key.name) == fold(column):
+                hashed = (o for each in key.columns for o in self._selected(model, each))
+                return through("expression", hashed)
+        return self._selected(model, column)
+
+    def _selected(self, model: str, column: str) -> frozenset[Origin]:
+        outputs = self._graph.models[model].query.outputs
+        named = origins_of(column, outputs, by_star=False)
+        return origins_of(column, outputs, by_star=True) or frozenset() if named is None else named
+
+    def _holds(self, referent: Referent, column: str, for_certain: bool = False) -> bool:
+        if not isinstance(referent, str):
+            return not for_certain
+        if for_certain:
+            return fold(column) in map(fold, self._columns[referent])
+        return column == EVERY_COLUMN or self.may_have(referent, column)
+
+    @cached_property
+    def _columns(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+
+        def expand(output: Output, referents: tuple[Referent, ...]) -> Iterator[str]:
+            parents = [referents[o.table] for o in output.origins if o.column == EVERY_COLUMN]
+            if output.name == EVERY_COLUMN and parents:
+                for parent in parents:
+                    names = columns[parent] if isinstance(parent, str) else [EVERY_COLUMN]
+                    yield from (name for name in names if fold(name) not in output.excluded)
+            else:
+                yield output.name or EVERY_COLUMN
+
+        for name, model in self._graph.models.items():
+            selected = (
+                c for output in model.query.outputs for c in expand(output, model.referents)
+            )
+            keys = (key.name for key in model.spec.surrogate_keys)
+            columns[name] = list(dict.fromkeys([*selected, *keys]))
+        return columns
+
+
+def _label(referent: Referent) -> str:
+    return referent if isinstance(referent, str) else referent.short

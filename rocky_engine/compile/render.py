@@ -1,0 +1,58 @@
+"""The query that a model runs: its own text, pointed at the right tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rocky_engine.compile.graph import CompiledModel, Graph, Referent
+from rocky_engine.project.sidecar import SurrogateKey
+from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.rewrite import redirect, subquery
+
+# dbt's marker, so that keys survive a move from dbt.
+_NULL_IN_KEY = "_dbt_utils_surrogate_key_null_"
+
+
+@dataclass(frozen=True)
+class Renderer:
+    graph: Graph
+    locate: Callable[[str], TableName]  # the table that a stored model is read from
+    catalogs: frozenset[str]  # folded names of the catalogs attached
+
+    def sql(self, name: str, table: TableName) -> str:
+        """The query of model `name`, when its result goes to `table`."""
+        *ephemerals, model = self.graph.inlined(name)
+        view = table if model.spec.is_view else None
+        body = self._own_sql(model, view)
+        if not ephemerals:
+            return body
+        ctes = [f"{quote(_cte(e.name))} AS {subquery(self._own_sql(e, view))}" for e in ephemerals]
+        return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(body)}"
+
+    def _own_sql(self, model: CompiledModel, view: TableName | None) -> str:
+        names = [self._name(referent, view) for referent in model.referents]
+        sql = redirect(model.query, names, self.graph.pipeline.project.root)
+        keys = "".join(f", {_surrogate_key(key)}" for key in model.spec.surrogate_keys)
+        return f"SELECT *{keys} FROM {subquery(sql)}" if keys else sql
+
+    def _name(self, referent: Referent, view: TableName | None) -> tuple[str, ...] | None:
+        if isinstance(referent, str) and self.graph.models[referent].spec.is_ephemeral:
+            return (_cte(referent),)
+        table = self.locate(referent) if isinstance(referent, str) else referent
+        if view is None:
+            return table.parts if isinstance(referent, str) else None
+        # A view looks in its own schema first, so it needs the schema spelled out. It must not
+        # name its own catalog, or it would read a namesake once its file is attached elsewhere.
+        at_home = fold(table.catalog) == fold(view.catalog)
+        ambiguous = fold(table.schema) in self.catalogs
+        return table.parts[1:] if at_home and not ambiguous else table.parts
+
+
+def _cte(name: str) -> str:
+    return f"__rocky_ephemeral__{name}"
+
+
+def _surrogate_key(key: SurrogateKey) -> str:
+    null = literal(_NULL_IN_KEY)
+    parts = [f"coalesce(CAST({quote(column)} AS VARCHAR), {null})" for column in key.columns]
+    joined = " || '-' || ".join(parts)
+    return f"md5({joined}) AS {quote(key.name)}"

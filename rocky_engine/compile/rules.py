@@ -1,0 +1,58 @@
+"""Checks on one compiled model."""
+
+from collections.abc import Iterator
+
+from rocky_engine.compile.binding import filter_predicate
+from rocky_engine.compile.diagnostics import Code, Diagnostic
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.errors import ProjectError
+from rocky_engine.project.strategy import Incremental, appends
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.query import EVERY_COLUMN
+
+
+def check(model: CompiledModel) -> Iterator[Diagnostic]:
+    for code, message, hint in (*_dependencies(model), *_timestamp(model)):
+        problem = ProjectError(message, hint=hint, file=model.spec.file, model=model.name)
+        yield Diagnostic.of(code, problem)
+
+
+def _dependencies(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    declared = {fold(name) for name in model.spec.depends_on}
+    omitted = [parent for parent in model.parents if fold(parent) not in declared]
+    if declared and omitted:
+        yield (
+            Code.UNDECLARED_DEPENDENCY,
+            f"`depends_on` leaves out {', '.join(omitted)}, which the SQL reads",
+            "complete the list or remove it; dependencies come from the SQL either way",
+        )
+
+
+def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = appends(model.spec.strategy)
+    if strategy is None:
+        return
+    column, outputs = strategy.timestamp_column, model.query.outputs
+    named = [output for output in outputs if fold(output.name or "") == fold(column)]
+    if not named and all(output.name not in (None, EVERY_COLUMN) for output in outputs):
+        yield (
+            Code.NO_WATERMARK_COLUMN,
+            f"the query does not select its timestamp_column '{column}'",
+            "add it to the select list, or name another column",
+        )
+    transforms = {t for o in named for t in (o.transform, *(x.transform for x in o.origins))}
+    # A constant has no input whose new rows the filter could miss.
+    computed = any(o.origins for o in named) and transforms - {"direct", "cast"}
+    unfiltered = str(filter_predicate(model.spec)) not in model.query.text
+    if computed and unfiltered and isinstance(model.spec.strategy, Incremental):
+        yield (
+            Code.UNSAFE_FILTER,
+            f"'{column}' is computed, so filtering the query's output on it could miss new rows",
+            "put @incremental_filter in the WHERE clause, with `filter_column` naming the input",
+        )
+    if strategy.lookback and not strategy.unique_key:
+        yield (
+            Code.LOOKBACK_WITHOUT_KEY,
+            "`lookback` without `unique_key` replaces every row in the window",
+            "set `unique_key` if a row's timestamp can change",
+        )

@@ -1,0 +1,85 @@
+"""Errors that a user can act on. Any other exception is a fault in the engine."""
+
+import difflib
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class RockyError(Exception):
+    """Says what is wrong, where, and what to do about it."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        hint: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        model: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.file = file
+        self.line = line
+        self.model = model
+
+    def __str__(self) -> str:
+        return located(self.message, self.hint, self.file, self.line, self.model)
+
+
+class ProjectError(RockyError):
+    """A project file is missing, unreadable or invalid."""
+
+
+class SqlError(RockyError):
+    """A piece of SQL is not one readable query."""
+
+
+class UsageError(RockyError):
+    """Options that contradict each other or are malformed."""
+
+
+class RunRefused(RockyError):
+    """The run cannot go ahead. Raised before anything is written."""
+
+
+class BuildError(RockyError):
+    """A strategy will not write this result. The table stays as it was."""
+
+
+class StateError(RockyError):
+    """The state store cannot be opened, read or written."""
+
+
+class FailureKind(StrEnum):
+    CONNECTION_FAILED = "connection-failed"
+    QUERY_REJECTED = "query-rejected"
+    TRANSIENT = "transient"
+    NOT_FOUND = "not-found"
+    COMPILE_ERROR = "compile-error"
+    UNKNOWN = "unknown"
+
+
+class WarehouseError(RockyError):
+    """The warehouse refused a connection or a statement."""
+
+    def __init__(self, message: str, kind: FailureKind, *, hint: str | None = None) -> None:
+        super().__init__(message, hint=hint)
+        self.kind = kind
+
+
+def located(
+    message: str, hint: str | None, file: str | None, line: int | None, model: str | None
+) -> str:
+    """Lay a problem out as `file:line: model x: message`, with the hint on the next line."""
+    place = f"{file}:{line}" if file and line else file
+    text = ": ".join(part for part in (place, model and f"model {model}", message) if part)
+    return f"{text}\n  hint: {hint}" if hint else text
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
+    """A hint that offers the nearest known name, or `otherwise` when none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f"did you mean '{by_lower[near[0]]}'?" if near else otherwise

@@ -1,0 +1,162 @@
+"""Compares one input as it is now with the same input as the last build saw it."""
+
+from collections.abc import Sequence
+
+from rocky_engine.gate.facts import Policy
+from rocky_engine.project.config import Evidence
+from rocky_engine.state.evidence import (
+    DefinitionEvidence,
+    FilesEvidence,
+    InputEvidence,
+    TableEvidence,
+)
+from rocky_engine.state.records import Cause, Reason
+from rocky_engine.warehouse.facts import Column, Watermark
+
+# A reason to build and its wording, or None when the input is proved unchanged.
+Difference = tuple[Reason, str] | None
+
+_NO_BASELINE = (Reason.INPUT_UNPROVEN, "the last build recorded nothing to compare it with")
+_NO_FALLBACK = "skip_rowcount_fallback is off"
+_STRONGER = 'set `skip_evidence = "content"` or `skip_rowcount_fallback = true` under [run]'
+
+
+def label(evidence: InputEvidence) -> str:
+    if isinstance(evidence, TableEvidence):
+        return f"upstream {evidence.model}" if evidence.model else f"source {evidence.name}"
+    return f"{'file' if isinstance(evidence, FilesEvidence) else evidence.kind} {evidence.name}"
+
+
+def compare(
+    then: InputEvidence, now: InputEvidence, policy: Policy, timestamp_column: str | None
+) -> Cause | None:
+    """None only when the input is proved unchanged."""
+    difference: Difference = _NO_BASELINE
+    if isinstance(then, TableEvidence) and isinstance(now, TableEvidence):
+        difference = _table(then, now, policy, timestamp_column)
+    elif isinstance(then, FilesEvidence) and isinstance(now, FilesEvidence):
+        difference = _files(dict(then.digests), dict(now.digests))
+    elif isinstance(then, DefinitionEvidence) and isinstance(now, DefinitionEvidence):
+        difference = None if then.digest == now.digest else _changed("its definition changed")
+    if difference is None:
+        return None
+    reason, text = difference
+    advice = _STRONGER if text.endswith(_NO_FALLBACK) else None
+    cause = Cause(reason=reason, message=f"{label(now)}: {text}", advice=advice)
+    if isinstance(now, FilesEvidence) or isinstance(then, FilesEvidence) or not now.model:
+        return cause
+    build_id = None if then.build_id == now.build_id else now.build_id
+    return cause.model_copy(update={"model": now.model, "build_id": build_id})
+
+
+def describe_columns(then: Sequence[Column], now: Sequence[Column]) -> str | None:
+    """The first difference between two lists of columns."""
+    before, after = {c.name: c for c in then}, {c.name: c for c in now}
+    for name, column in after.items():
+        if name not in before:
+            return f"column {name} was added"
+        if column.type != before[name].type:
+            return f"column {name} changed from {before[name].type} to {column.type}"
+        if column.collation != before[name].collation:
+            return f"the collation of column {name} changed"
+    for name in before:
+        if name not in after:
+            return f"column {name} was removed"
+    return None if list(before) == list(after) else "its columns were reordered"
+
+
+def _changed(text: str) -> Difference:
+    return Reason.INPUT_CHANGED, text
+
+
+def _table(
+    then: TableEvidence, now: TableEvidence, policy: Policy, timestamp_column: str | None
+) -> Difference:
+    by_content = policy.evidence is Evidence.CONTENT
+    # Under content evidence only the columns read count, unless either side read them all.
+    if by_content and then.read is not None and now.read is not None:
+        columns = describe_columns(_read_columns(then), _read_columns(now))
+    else:
+        columns = describe_columns(then.columns, now.columns)
+    if columns:
+        return _changed(columns)
+    if by_content:
+        return _by_content(then, now)
+    if now.model:
+        return _by_build(then, now)
+    if now.build_id != then.build_id:
+        return _changed("it was written again")
+    return _by_watermark(then, now, policy, timestamp_column)
+
+
+def _read_columns(evidence: TableEvidence) -> list[Column]:
+    read = (column for column in evidence.columns if column.name in (evidence.read or ()))
+    return sorted(read, key=lambda column: column.name)
+
+
+def _by_build(then: TableEvidence, now: TableEvidence) -> Difference:
+    if now.build_id is None:
+        return Reason.INPUT_UNPROVEN, f"{now.name} carries no build stamp"
+    if now.build_id != then.build_id:
+        return _changed("it was rebuilt")
+    return _by_count(then, now)
+
+
+def _by_count(then: TableEvidence, now: TableEvidence) -> Difference:
+    if then.rows is None or now.rows is None:
+        return _NO_BASELINE
+    if then.rows != now.rows:
+        return _changed(f"COUNT(*) moved from {then.rows} to {now.rows}")
+    return None
+
+
+def _by_content(then: TableEvidence, now: TableEvidence) -> Difference:
+    if now.model and _by_build(then, now) is None:
+        return None
+    if count := _by_count(then, now):
+        return count
+    if then.fingerprint is None or now.fingerprint is None:
+        return _NO_BASELINE
+    if then.fingerprint == now.fingerprint:
+        return None
+    read = "its rows" if now.read is None else f"the columns read ({', '.join(now.read)})"
+    return _changed(f"{read} changed")
+
+
+def _by_watermark(
+    then: TableEvidence, now: TableEvidence, policy: Policy, timestamp_column: str | None
+) -> Difference:
+    if now.watermark and then.watermark:
+        if now.watermark != then.watermark:
+            return _movement(then.watermark, now.watermark, policy.lag_tolerance_seconds)
+        return None if policy.lag_tolerance_seconds else _by_count(then, now)
+    if now.watermark:
+        return _NO_BASELINE
+    if then.watermark:
+        return _changed(f"MAX({then.watermark.column}) moved from {then.watermark.value} to NULL")
+    if policy.rowcount_fallback:
+        return _by_count(then, now)
+    lacks = f"it has no MAX({timestamp_column})" if timestamp_column else "no timestamp to probe"
+    return Reason.INPUT_UNPROVEN, f"{lacks}, and {_NO_FALLBACK}"
+
+
+def _movement(then: Watermark, now: Watermark, tolerance_seconds: int) -> Difference:
+    if then.nanoseconds is not None and now.nanoseconds is not None:
+        moved = now.nanoseconds - then.nanoseconds
+        if then.column == now.column and 0 < moved < tolerance_seconds * 10**9:
+            return None
+    return _changed(f"MAX({now.column}) moved from {then.value} to {now.value}")
+
+
+def _files(then: dict[str, str], now: dict[str, str]) -> Difference:
+    for path in sorted(then.keys() | now.keys()):
+        if then.get(path) != now.get(path):
+            what = (
+                "changed"
+                if path in then and path in now
+                else "is new"
+                if path in now
+                else "is gone"
+            )
+            return _changed(f"{path} {what}")
+    return None

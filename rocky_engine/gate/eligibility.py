@@ -1,0 +1,67 @@
+"""Whether a model can skip at all, whatever its inputs do."""
+
+from collections.abc import Iterator
+
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.gate.facts import Subject
+from rocky_engine.gate.inputs import Inputs, Obstacle
+from rocky_engine.project.config import Evidence
+from rocky_engine.project.strategy import appends
+from rocky_engine.sql.query import Hazard
+from rocky_engine.state.records import Cause, Reason
+
+
+def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> Subject:
+    appending = appends(model.spec.strategy)
+    return Subject(
+        file=model.spec.file,
+        definition_key=model.definition_key,
+        logic_key=logic_key,
+        skip=model.spec.skip,
+        obstacles=tuple(inputs.obstacles),
+        timestamp_column=appending.timestamp_column if appending else None,
+    )
+
+
+def blockers(subject: Subject, evidence: Evidence) -> list[Cause]:
+    """Every reason why the model always builds."""
+    return [*_owner(subject), *_impurity(subject), *_lineage(subject, evidence)]
+
+
+def _owner(subject: Subject) -> Iterator[Cause]:
+    for key in ("eligible", "deterministic"):
+        if getattr(subject.skip, key) is False:
+            yield Cause(
+                reason=Reason.NOT_ELIGIBLE,
+                message=f"not eligible: the model sets `[skip] {key} = false`",
+                file=subject.file,
+                advice="remove that setting",
+            )
+
+
+def _impurity(subject: Subject) -> Iterator[Cause]:
+    if subject.skip.deterministic:
+        return
+    for obstacle in subject.obstacles:
+        if obstacle.hazard is Hazard.IMPURE:
+            yield _cause(Reason.NOT_ELIGIBLE, "not eligible, non-deterministic", obstacle)
+
+
+def _lineage(subject: Subject, evidence: Evidence) -> Iterator[Cause]:
+    for obstacle in subject.obstacles:
+        if obstacle.hazard is Hazard.OPAQUE:
+            yield _cause(Reason.LINEAGE_UNPROVEN, "not eligible, an input is unknown", obstacle)
+        elif obstacle.hazard is Hazard.NOT_PLAIN and evidence is Evidence.WATERMARK:
+            summary = "not eligible, lineage is unproven under watermark evidence"
+            yield _cause(Reason.LINEAGE_UNPROVEN, summary, obstacle)
+
+
+def _cause(reason: Reason, summary: str, obstacle: Obstacle) -> Cause:
+    where = f" in {obstacle.via}" if obstacle.via else ""
+    return Cause(
+        reason=reason,
+        message=f"{summary}{where}: {obstacle.construct}",
+        file=obstacle.file,
+        line=obstacle.line,
+        advice=obstacle.advice,
+    )

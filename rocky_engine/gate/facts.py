@@ -1,0 +1,67 @@
+"""What the gate is told. It learns nothing by any other way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rocky_engine.gate.inputs import Obstacle
+from rocky_engine.project.config import Evidence
+from rocky_engine.project.sidecar import Skip
+from rocky_engine.state.evidence import InputEvidence, TableHistory
+from rocky_engine.state.records import Cause
+from rocky_engine.warehouse.facts import Column
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The gate's settings for one run."""
+
+    enabled: bool
+    evidence: Evidence
+    rowcount_fallback: bool
+    lag_tolerance_seconds: int
+    forced_by: str | None = None  # what makes every model build although the gate is on
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model being judged."""
+
+    file: str
+    definition_key: str
+    logic_key: str
+    skip: Skip
+    obstacles: tuple[Obstacle, ...]
+    timestamp_column: str | None
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model's own table, as it is in the warehouse now."""
+
+    name: str
+    exists: bool
+    build_id: str | None = None
+    rows: int | None = None  # None for a view
+    columns: tuple[Column, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Unobserved:
+    """An input that could not be looked at, or in a dry run cannot be yet."""
+
+    key: str
+    cause: Cause
+
+
+Observation = InputEvidence | Unobserved
+
+
+@dataclass(frozen=True)
+class Facts:
+    policy: Policy
+    subject: Subject
+    history: TableHistory
+    target: Target | None  # None when it was not looked at
+    environment: Mapping[str, str]
+    inputs: tuple[Observation, ...]

@@ -1,0 +1,58 @@
+"""Looks at the local files that models read."""
+
+from collections import defaultdict
+from pathlib import Path
+from threading import Lock
+
+from blake3 import blake3
+
+from rocky_engine.state.evidence import FilesEvidence
+from rocky_engine.warehouse.interface import Session
+
+_CHUNK_BYTES = 1 << 20
+
+
+class FileObserver:
+    """Every reader in a run gets the first sight of a file, for as long as it looks the same."""
+
+    def __init__(self) -> None:
+        self._first_sight: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._locks: defaultdict[str, Lock] = defaultdict(Lock)
+
+    def digests(self, session: Session, pattern: str) -> tuple[tuple[str, str], ...]:
+        return tuple((path, self._digest(path)) for path in session.matching_files(pattern))
+
+    def still_holds(self, session: Session, pattern: str, evidence: FilesEvidence) -> bool:
+        """Whether the files are as they were observed. No transaction keeps them still.
+
+        The bytes are read again, because coarse file times can miss a quick edit. The times
+        count too, because the bytes miss an edit that was undone.
+        """
+        try:
+            return session.matching_files(pattern) == [p for p, _ in evidence.digests] and all(
+                self._first_sight[path] == (_signature(path), known) and _hash(path) == known
+                for path, known in evidence.digests
+            )
+        except OSError:
+            return False
+
+    def _digest(self, path: str) -> str:
+        with self._locks[path]:
+            signature = _signature(path)
+            if path not in self._first_sight:
+                self._first_sight[path] = (signature, _hash(path))
+            seen, known = self._first_sight[path]
+            return known if seen == signature else _hash(path)
+
+
+def _signature(path: str) -> tuple[int, ...]:
+    status = Path(path).stat()
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _hash(path: str) -> str:
+    hasher = blake3()
+    with Path(path).open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            hasher.update(chunk)
+    return hasher.hexdigest()

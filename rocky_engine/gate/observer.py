@@ -1,0 +1,177 @@
+"""Gathers the evidence about a model's inputs and its own table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from threading import Lock
+
+from rocky_engine.errors import WarehouseError
+from rocky_engine.gate.facts import Observation, Target, Unobserved
+from rocky_engine.gate.files import FileObserver
+from rocky_engine.gate.inputs import Inputs
+from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.project.config import Evidence
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Columns
+from rocky_engine.state.evidence import (
+    DefinitionEvidence,
+    FilesEvidence,
+    TableEvidence,
+    TableHistory,
+)
+from rocky_engine.state.records import Cause, Reason
+from rocky_engine.warehouse.facts import Catalog, Stamp
+from rocky_engine.warehouse.interface import Session
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What one model needs observed."""
+
+    inputs: Inputs
+    evidence: Evidence | None  # None: record what is known already, and probe no source
+    timestamp_column: str | None
+
+
+class Observer:
+    def __init__(
+        self,
+        catalog: Catalog,
+        owners: Mapping[TableName, str],
+        table_key: Callable[[TableName], str],
+        histories: Mapping[str, TableHistory],
+    ) -> None:
+        self._catalog = catalog
+        self._owners = owners
+        self._table_key = table_key
+        self._histories = histories
+        self._demands: defaultdict[TableName, Demand] = defaultdict(Demand)
+        self._tables: dict[TableName, ObservedTable] = {}
+        self._files = FileObserver()
+        self._lock = Lock()
+
+    def expect(self, probe: Probe) -> None:
+        """Announce a probe before any is made, so that its scan can be shared."""
+        for table, columns in probe.inputs.tables.items():
+            if probe.evidence is Evidence.CONTENT:
+                self._demands[table].column_sets.add(columns)
+            elif probe.evidence and probe.timestamp_column:
+                self._demands[table].watermarks.add(fold(probe.timestamp_column))
+
+    def table(self, name: TableName) -> ObservedTable:
+        with self._lock:
+            if name not in self._tables:
+                relation = self._catalog.relations.get(name)
+                stamp = relation.stamp if relation else None
+                self._tables[name] = ObservedTable(name, stamp, self._demands[name])
+            return self._tables[name]
+
+    def built(self, name: TableName, stamp: Stamp, rows: int | None) -> ObservedTable:
+        """Forget what was seen of a table that has just been written."""
+        with self._lock:
+            self._tables[name] = ObservedTable(name, stamp, self._demands[name], rows)
+            return self._tables[name]
+
+    def observed_tables(self) -> list[ObservedTable]:
+        return list(self._tables.values())
+
+    def target(self, session: Session, name: TableName) -> Target:
+        relation = self._catalog.relations.get(name)
+        if relation is None:
+            return Target(name.short, exists=False)
+        build_id = relation.stamp.build_id if relation.stamp else None
+        if relation.kind == "view":
+            return Target(name.short, True, build_id)
+        try:
+            table = self.table(name)
+            return Target(name.short, True, build_id, table.rows(session), table.columns(session))
+        except WarehouseError as error:
+            return Target(name.short, True, problem=error.message)
+
+    def inputs(
+        self, session: Session, probe: Probe, instead: Mapping[TableName, Cause]
+    ) -> Iterator[Observation]:
+        """`instead` holds the tables that a dry run left unbuilt, and so cannot look at."""
+        inputs = probe.inputs
+        for name, definition in inputs.views.items():
+            stamp = self.table(name).stamp
+            yield DefinitionEvidence(
+                kind="view",
+                key=self._table_key(name),
+                name=self._owners.get(name, name.short),
+                digest=definition,
+                model=self._owners.get(name),
+                build_id=stamp.build_id if stamp else None,
+            )
+        for name, columns in inputs.tables.items():
+            if name in instead:
+                yield Unobserved(self._table_key(name), instead[name])
+            else:
+                yield self._table(session, name, columns, probe)
+        for macro, definition in inputs.macros.items():
+            yield DefinitionEvidence(
+                kind="macro", key=f"macro {macro}", name=macro, digest=definition
+            )
+        for kind, definition in inputs.types.items():
+            yield DefinitionEvidence(kind="type", key=f"type {kind}", name=kind, digest=definition)
+        for pattern, written in inputs.files.items():
+            yield self._file(session, pattern, written, probe)
+
+    def files_held_still(self, session: Session, probe: Probe, seen: list[FilesEvidence]) -> bool:
+        try:
+            pairs = zip(probe.inputs.files, seen, strict=True)
+            return all(self._files.still_holds(session, *pair) for pair in pairs)
+        except WarehouseError:
+            return False
+
+    def _file(self, session: Session, pattern: str, written: str, probe: Probe) -> Observation:
+        key = f"files {pattern}"
+        if probe.evidence is not Evidence.CONTENT:
+            return _unproven(key, f"file {written}: it was not probed")
+        try:
+            digests = self._files.digests(session, pattern)
+        except (OSError, WarehouseError) as error:
+            return _unproven(key, f"file {written}: the probe failed: {error}")
+        if not digests:
+            return _unproven(key, f"file {written}: it matches no file")
+        return FilesEvidence(key=key, name=written, digests=digests)
+
+    def _table(self, session: Session, name: TableName, read: Columns, probe: Probe) -> Observation:
+        key, model = self._table_key(name), self._owners.get(name)
+        what = f"upstream {model}" if model else f"source {name.short}"
+        try:
+            return self._probe_table(session, name, read, probe)
+        except WarehouseError as error:
+            return _unproven(key, f"{what}: the probe failed: {error.message}")
+        except Unfingerprintable as error:
+            return _unproven(key, f"{what}: it cannot be fingerprinted: {error}")
+
+    def _probe_table(
+        self, session: Session, name: TableName, read: Columns, probe: Probe
+    ) -> TableEvidence:
+        table, key, model = self.table(name), self._table_key(name), self._owners.get(name)
+        fingerprint = watermark = None
+        if probe.evidence is Evidence.CONTENT:
+            baseline = self._histories[key].baseline if model and key in self._histories else None
+            if baseline and table.is_build(session, baseline):
+                table.adopt(baseline.fingerprints)
+            fingerprint = table.fingerprint(session, read)
+        elif probe.evidence and probe.timestamp_column and not model:
+            watermark = table.watermark(session, probe.timestamp_column)
+        return TableEvidence(
+            key=key,
+            name=name.short,
+            model=model,
+            build_id=table.stamp.build_id if table.stamp else None,
+            columns=table.columns(session),
+            read=None
+            if read is None
+            else tuple(c.name for c in table.columns_among(session, read)),
+            rows=table.rows(session) if model or probe.evidence else None,
+            watermark=watermark,
+            fingerprint=fingerprint,
+        )
+
+
+def _unproven(key: str, message: str) -> Unobserved:
+    return Unobserved(key, Cause(reason=Reason.INPUT_UNPROVEN, message=message))

@@ -1,0 +1,111 @@
+"""Looks at tables for the gate. Each is scanned once a run, however many models read it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from threading import Lock
+
+from rocky_engine.errors import WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Columns
+from rocky_engine.state.evidence import Baseline
+from rocky_engine.warehouse.facts import Column, Stamp, Watermark
+from rocky_engine.warehouse.interface import Session
+
+
+class Unfingerprintable(Exception):
+    """A column's type has no exact fingerprint."""
+
+
+@dataclass
+class Demand:
+    """All that the run's models will ask about a table, so that one scan can answer."""
+
+    column_sets: set[Columns] = field(default_factory=set)
+    watermarks: set[str] = field(default_factory=set)  # folded column names
+
+
+class ObservedTable:
+    """One build, or one state, of a table. A rebuild replaces the object.
+
+    Its readers may ask from several threads at once.
+    """
+
+    def __init__(
+        self, name: TableName, stamp: Stamp | None, demand: Demand, rows: int | None = None
+    ) -> None:
+        self.name = name
+        self.stamp = stamp
+        self.fingerprints: dict[str, str] = {}  # by the key of a column set
+        self._demand = demand
+        self._rows = rows
+        self._columns: tuple[Column, ...] | None = None
+        self._watermarks: dict[str, Watermark | None] = {}
+        self._lock = Lock()
+
+    def columns(self, session: Session) -> tuple[Column, ...]:
+        with self._lock:
+            if self._columns is None:
+                self._columns = session.columns(self.name)
+            return self._columns
+
+    def columns_among(self, session: Session, names: Columns) -> list[Column]:
+        chosen = (c for c in self.columns(session) if names is None or fold(c.name) in names)
+        return sorted(chosen, key=lambda column: column.name)
+
+    def rows(self, session: Session) -> int:
+        with self._lock:
+            if self._rows is None:
+                self._rows = session.scan(self.name).rows
+            return self._rows
+
+    def is_build(self, session: Session, baseline: Baseline) -> bool:
+        """Whether this is still the table that the baseline's build left."""
+        return (
+            self.stamp is not None
+            and self.stamp.build_id == baseline.build_id
+            and self.rows(session) == baseline.rows
+            and self.columns(session) == baseline.columns
+        )
+
+    def adopt(self, fingerprints: Mapping[str, str]) -> None:
+        with self._lock:
+            self.fingerprints.update(fingerprints)
+
+    def watermark(self, session: Session, name: str) -> Watermark | None:
+        """None when the table has no such column, or no value in it."""
+        wanted = self.columns_among(session, frozenset({*self._demand.watermarks, fold(name)}))
+        with self._lock:
+            if new := [column for column in wanted if fold(column.name) not in self._watermarks]:
+                scan = session.scan(self.name, watermarks=new)
+                self._rows = scan.rows
+                names = (fold(column.name) for column in new)
+                self._watermarks.update(zip(names, scan.watermarks, strict=True))
+            return self._watermarks.get(fold(name))
+
+    def fingerprint(self, session: Session, names: Columns) -> str:
+        columns = self.columns_among(session, names)
+        for column in columns:
+            if not session.can_checksum(column):
+                raise Unfingerprintable(f"column {column.name} has the type {column.type}")
+        others = [self.columns_among(session, each) for each in self._demand.column_sets]
+        with self._lock:
+            if _key(columns) not in self.fingerprints:
+                possible = [each for each in others if all(map(session.can_checksum, each))]
+                try:
+                    self._scan(session, [columns, *possible])
+                except WarehouseError:
+                    # The trouble may lie in a column that only other models read.
+                    self._scan(session, [columns])
+            return self.fingerprints[_key(columns)]
+
+    def _scan(self, session: Session, column_sets: Iterable[list[Column]]) -> None:
+        new = {_key(each): each for each in column_sets if _key(each) not in self.fingerprints}
+        scan = session.scan(self.name, checksums=list(new.values()))
+        self._rows = scan.rows
+        for key, checksum in zip(new, scan.checksums, strict=True):
+            self.fingerprints[key] = digest(key, checksum)[:32]
+
+
+def _key(columns: list[Column]) -> str:
+    return digest([(column.name, column.type) for column in columns])[:16]

@@ -1,0 +1,127 @@
+"""The gate itself: a pure function from facts to a verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rocky_engine.gate.comparison import compare, describe_columns, label
+from rocky_engine.gate.eligibility import blockers
+from rocky_engine.gate.facts import Facts, Unobserved
+from rocky_engine.project.config import Evidence
+from rocky_engine.state.evidence import Baseline, TableEvidence
+from rocky_engine.state.records import Cause, Decision, Reason, headline
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: Decision
+    causes: tuple[Cause, ...]
+
+    @property
+    def reason(self) -> str:
+        return headline(self.causes)
+
+
+def decide(facts: Facts) -> Verdict:
+    """BUILD, unless every check below finds nothing."""
+    if not facts.policy.enabled:
+        return _build(Cause(reason=Reason.GATE_OFF, message="the skip gate is off"))
+    if facts.policy.forced_by:
+        return _build(Cause(reason=Reason.FORCED, message=f"forced by {facts.policy.forced_by}"))
+    if always := blockers(facts.subject, facts.policy.evidence):
+        return _build(*always)
+    if facts.history.last_attempt_failed:
+        return _build(Cause(reason=Reason.LAST_ATTEMPT_FAILED, message="the last attempt failed"))
+    baseline = facts.history.baseline
+    if baseline is None:
+        message = "no earlier successful build is recorded"
+        return _build(Cause(reason=Reason.NEVER_BUILT, message=message))
+
+    checks = (_logic, _target, _environment, _inputs)
+    causes = [cause for check in checks for cause in check(facts, baseline)]
+    if certain := [cause for cause in causes if cause.reason is not Reason.INPUT_PENDING]:
+        return _build(*certain)
+    if causes:
+        return Verdict(Decision.DEPENDS, tuple(causes))
+    return Verdict(Decision.SKIP, (_unchanged(facts, baseline),))
+
+
+def _build(*causes: Cause) -> Verdict:
+    return Verdict(Decision.BUILD, causes)
+
+
+def _logic(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+    subject = facts.subject
+    if subject.logic_key != baseline.logic_key:
+        edited = subject.definition_key != baseline.definition_key
+        what = "its SQL or strategy was edited" if edited else "a variable has another value"
+        yield Cause(
+            reason=Reason.LOGIC_CHANGED, message=f"logic changed: {what}", file=subject.file
+        )
+
+
+def _target(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+    target = facts.target
+    if target is None or target.problem:
+        text = f"could not be read: {target.problem}" if target else "was not looked at"
+    elif not target.exists:
+        text = "does not exist"
+    elif target.build_id != baseline.build_id:
+        text = "does not carry the stamp of the recorded build"
+    elif target.rows is None:  # a view: its stamp would be gone had it been replaced
+        return
+    elif target.rows != baseline.rows:
+        text = f"has {target.rows} rows, and the build left {baseline.rows}"
+    elif columns := describe_columns(baseline.columns, target.columns):
+        text = f"was altered: {columns}"
+    else:
+        return
+    name = f"the table {target.name}" if target else "the table"
+    yield Cause(reason=Reason.TARGET_CHANGED, message=f"{name} {text}")
+
+
+def _environment(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+    for setting, now in facts.environment.items():
+        then = baseline.environment.get(setting)
+        if then != now:
+            message = f"the {setting} changed from {then} to {now}"
+            yield Cause(reason=Reason.ENVIRONMENT_CHANGED, message=message)
+
+
+def _inputs(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+    unobserved = [now.cause for now in facts.inputs if isinstance(now, Unobserved)]
+    yield from unobserved
+    if baseline.inputs is None:
+        message = "the last build recorded no evidence of its inputs"
+        yield Cause(reason=Reason.INPUT_UNPROVEN, message=message)
+        return
+    recorded = {evidence.key: evidence for evidence in baseline.inputs}
+    for now in facts.inputs:
+        then = recorded.pop(now.key, None)
+        if isinstance(now, Unobserved):
+            continue
+        if then is None:
+            where = f" at {now.name}" if isinstance(now, TableEvidence) and now.model else ""
+            message = f"{label(now)}: the last build did not read it{where}"
+            yield Cause(reason=Reason.INPUT_CHANGED, message=message)
+        elif cause := compare(then, now, facts.policy, facts.subject.timestamp_column):
+            yield cause
+    for then in recorded.values():
+        where = f" at {then.name}" if isinstance(then, TableEvidence) and then.model else ""
+        message = f"{label(then)}: the last build read it{where}, and this one would not"
+        yield Cause(reason=Reason.INPUT_CHANGED, message=message)
+
+
+def _unchanged(facts: Facts, baseline: Baseline) -> Cause:
+    """Say so when the skip rests on more than nothing having happened."""
+    recorded = {e.key: e for e in baseline.inputs or () if isinstance(e, TableEvidence)}
+    notes = []
+    for now in facts.inputs:
+        if not isinstance(now, TableEvidence):
+            continue
+        then = recorded[now.key]
+        if now.model and now.build_id != then.build_id:
+            notes.append(f"{now.model} was rebuilt, but the columns read came out the same")
+        elif facts.policy.evidence is Evidence.WATERMARK and now.watermark != then.watermark:
+            notes.append(f"{now.name} moved by less than lag_tolerance_seconds")
+    message = "; ".join(["logic and inputs unchanged", *notes])
+    return Cause(reason=Reason.UNCHANGED, message=message)

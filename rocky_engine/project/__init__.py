@@ -1,0 +1,1 @@
+"""The files of a project, read once into typed values."""

@@ -1,0 +1,167 @@
+"""The tables of `rocky.toml`."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from rocky_engine.project.settings import CatalogName, Identifier, Settings
+from rocky_engine.sql.names import IDENTIFIER
+
+DEFAULT = "default"
+
+
+class Evidence(StrEnum):
+    """How the skip gate tells that an input is unchanged."""
+
+    WATERMARK = "watermark"
+    CONTENT = "content"
+
+
+class AdapterConfig(Settings):
+    type: str
+    path: str | None = None
+    attach: dict[Identifier, str] = Field(default_factory=dict)
+    timeout_secs: NonNegativeFloat = 600  # how long to wait for another run's lock
+    extension_directory: str | None = None
+    offline: bool = False
+
+    inert = """
+        kind retry extra host token username password database http_path client_id client_secret
+        account warehouse role pat oauth_token private_key_path project_id location schemas
+        destination_id api_key api_secret allow_sync_trigger cache circuit_breaker ratelimit
+        stampede
+    """
+
+
+class Governance(Settings):
+    auto_create_schemas: bool = False
+
+    inert = "auto_create_catalogs tags tag_prefix grants schema_grants isolation"
+
+
+class PipelineTarget(Settings):
+    adapter: str = DEFAULT
+    governance: Governance = Field(default_factory=Governance)
+
+    inert = "region"
+
+
+class Execution(Settings):
+    concurrency: PositiveInt | Literal["adaptive"] = "adaptive"
+    fail_fast: bool = False
+
+    inert = "error_rate_abort_pct table_retries"
+
+
+class DeclaredSource(Settings):
+    catalog: CatalogName = ""
+    schema_name: Identifier = Field(alias="schema")
+    table: Identifier
+
+    inert = "freshness"
+
+
+class PipelineConfig(Settings):
+    type: Literal["transformation", "replication", "quality", "snapshot", "load"] = "replication"
+    models: str = "models/**"
+    target: PipelineTarget = Field(default_factory=PipelineTarget)
+    sources: tuple[DeclaredSource, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    execution: Execution = Field(default_factory=Execution)
+
+    inert = "checks schedule"
+
+    @classmethod
+    def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        if table.get("type") == "transformation":
+            return table
+        # Only running such a pipeline is an error, so that the project's others still work.
+        return {key: table[key] for key in ("type", "depends_on") if key in table}
+
+
+def _schema_template(template: str) -> str:
+    if not IDENTIFIER.fullmatch(template.replace("{schema}", "_")):
+        raise ValueError("use only A-Z, a-z, 0-9, _ and the placeholder {schema}")
+    return template
+
+
+class DevelopmentTarget(Settings):
+    schema_template: Annotated[str, AfterValidator(_schema_template)] = Field(
+        "{schema}", alias="schema"
+    )
+    catalog: CatalogName = ""
+    path: str | None = None
+
+
+class RunConfig(Settings):
+    skip_unchanged: bool = False
+    skip_evidence: Evidence = Evidence.WATERMARK
+    skip_rowcount_fallback: bool = False
+    lag_tolerance_seconds: NonNegativeInt = 0
+
+    inert = "strict_scheduling"
+
+
+class CostConfig(Settings):
+    compute_cost_per_machine_hour: NonNegativeFloat = 0
+
+    inert = """
+        storage_cost_per_gb_month compute_cost_per_dbu warehouse_size min_history_runs
+        ai_cost_per_million_tokens cross_region_transfer_cost_per_gb
+    """
+
+    def of(self, milliseconds: int) -> float:
+        """The dollars that this much of DuckDB's time costs."""
+        return milliseconds / 3_600_000 * self.compute_cost_per_machine_hour
+
+
+def _local_backend(backend: str) -> str:
+    if backend != "local":
+        raise ValueError(f"the {backend!r} backend is not built; use 'local'")
+    return backend
+
+
+class StateConfig(Settings):
+    backend: Annotated[str, AfterValidator(_local_backend)] = "local"
+    namespacing: Literal["none", "pipeline"] = "none"
+
+    inert = """
+        on_schema_mismatch retention idempotency url s3_bucket s3_prefix gcs_bucket gcs_prefix
+        valkey_url valkey_prefix transfer_timeout_seconds on_upload_failure concurrency_control
+        freeze_marker_writes retry
+    """
+
+
+class Resilience(Settings):
+    contain_failures: bool = False
+
+    inert = """
+        enabled transient_max_retries initial_backoff_ms max_backoff_ms backoff_multiplier jitter
+        circuit_breaker_threshold max_retries_per_run auto_apply_additive_drift
+    """
+
+
+class Config(Settings):
+    adapter: dict[str, AdapterConfig] = Field(default_factory=dict)
+    pipeline: dict[str, PipelineConfig] = Field(default_factory=dict)
+    targets: dict[Identifier, DevelopmentTarget] = Field(default_factory=dict)
+    run: RunConfig = Field(default_factory=RunConfig)
+    cost: CostConfig = Field(default_factory=CostConfig)
+    state: StateConfig = Field(default_factory=StateConfig)
+    resilience: Resilience = Field(default_factory=Resilience)
+
+    inert = """
+        budget cache mask classifications freshness schedule ai branch connector contracts fulfill
+        gc hook imports lint policy portability residency retry reuse role selectors
+    """
+
+    @classmethod
+    def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """An `[adapter]` or `[pipeline]` that holds its keys directly is named `default`."""
+        table = dict(table)
+        for section in ("adapter", "pipeline"):
+            body = table.get(section)
+            if isinstance(body, dict) and not all(isinstance(v, dict) for v in body.values()):
+                table[section] = {DEFAULT: body}
+        return table

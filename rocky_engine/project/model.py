@@ -1,0 +1,115 @@
+"""One model, with its settings merged from sidecar, group and folder defaults."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocky_engine.errors import ProjectError
+from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.sidecar import Defaults, Group, Sidecar, Skip, SurrogateKey
+from rocky_engine.project.strategy import Ephemeral, FullRefresh, Strategy, View
+from rocky_engine.sql.names import IDENTIFIER, Namespace, TableName
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: Path
+    file: str  # the path as messages show it
+    sql: str  # frontmatter is blanked, so line numbers are the file's
+    target: TableName  # as configured, before any redirection
+    strategy: Strategy
+    depends_on: tuple[str, ...]
+    sources: tuple[DeclaredSource, ...]
+    skip: Skip
+    surrogate_keys: tuple[SurrogateKey, ...]
+    tags: Mapping[str, str]
+    group: str | None
+    description: str | None
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return isinstance(self.strategy, Ephemeral)
+
+    @property
+    def is_view(self) -> bool:
+        return isinstance(self.strategy, View)
+
+
+def assemble(
+    path: Path,
+    file: str,
+    sql: str,
+    sidecar: Sidecar,
+    group: Group,
+    defaults: Defaults,
+    namespace: Namespace,
+) -> Model:
+    """Merge the layers. The sidecar wins, then the group, then the defaults."""
+    name = sidecar.name or path.stem
+    if not IDENTIFIER.fullmatch(name):
+        raise ProjectError(
+            f"{name!r} is not a valid model name",
+            hint="use only A-Z, a-z, 0-9 and _ in the file's name, or set `name` in its sidecar",
+        )
+    _check_group(sidecar, group)
+    own, inherited = sidecar.target, defaults.target
+    catalog = inherited.catalog if own.catalog is None else own.catalog
+    schema = own.schema_name or _group_schema(sidecar, group) or inherited.schema_name
+    return Model(
+        name=name,
+        path=path,
+        file=file,
+        sql=sql,
+        target=TableName(
+            catalog or namespace.catalog, schema or namespace.schema, own.table or name
+        ),
+        strategy=sidecar.strategy or group.strategy or defaults.strategy or FullRefresh(),
+        depends_on=sidecar.depends_on,
+        sources=sidecar.sources,
+        skip=sidecar.skip,
+        surrogate_keys=sidecar.surrogate_key,
+        tags={**group.tags, **sidecar.tags},
+        group=sidecar.group,
+        description=sidecar.intent or defaults.intent,
+    )
+
+
+def _check_group(sidecar: Sidecar, group: Group) -> None:
+    own_schema = sidecar.target.schema_name
+    if sidecar.args and own_schema:
+        raise ProjectError(
+            "[args] fill the group's schema_template, but the model sets its own schema",
+            hint="remove [args] or `target.schema`",
+        )
+    overrides = {
+        "target.schema": own_schema and group.schema_template,
+        "strategy": sidecar.strategy and group.strategy,
+    }
+    for key, overridden in overrides.items():
+        if group.enforce and overridden:
+            raise ProjectError(
+                f"`{key}` is set here, but the group '{sidecar.group}' enforces its own",
+                hint=f"remove `{key}`, or set `enforce = false` in the group",
+            )
+
+
+def _group_schema(sidecar: Sidecar, group: Group) -> str | None:
+    def fill(placeholder: re.Match[str]) -> str:
+        if placeholder[1] not in sidecar.args:
+            raise ProjectError(
+                f"the schema_template of group '{sidecar.group}' needs {placeholder[0]}",
+                hint=f"set `{placeholder[1]}` under [args]",
+            )
+        return str(sidecar.args[placeholder[1]])
+
+    if group.schema_template is None:
+        return None
+    schema = re.sub(r"\{([^{}]*)\}", fill, group.schema_template)
+    if not IDENTIFIER.fullmatch(schema):
+        raise ProjectError(
+            f"the schema_template of group '{sidecar.group}' gives the invalid name {schema!r}",
+            hint="use only A-Z, a-z, 0-9 and _ in the template and in [args]",
+        )
+    return schema

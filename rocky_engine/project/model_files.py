@@ -1,0 +1,169 @@
+"""Finds a pipeline's model files and reads them."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.project import files
+from rocky_engine.project.model import Model, assemble
+from rocky_engine.project.project import Pipeline
+from rocky_engine.project.settings import S, validate
+from rocky_engine.project.sidecar import Defaults, Group, Sidecar
+
+_FRONTMATTER_START = re.compile(r"\s*---toml[ \t]*$", re.MULTILINE)
+_FRONTMATTER_END = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_DEFAULTS = "_defaults.toml"
+_GROUPS = "groups"
+
+
+@dataclass
+class ModelFiles:
+    models: list[Model] = field(default_factory=list)
+    errors: list[ProjectError] = field(default_factory=list)
+    warnings: list[ProjectError] = field(default_factory=list)
+
+
+def load_models(pipeline: Pipeline) -> ModelFiles:
+    """Read every model. One broken file does not hide the problems of the others."""
+    if not pipeline.models_dir.is_dir():
+        raise ProjectError(
+            f"the models directory {pipeline.models_dir} does not exist",
+            hint="create it, or correct `models` in the pipeline",
+        )
+    return _Loader(pipeline).load()
+
+
+class _Loader:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._result = ModelFiles()
+        self._listings: dict[Path, dict[str, Path]] = {}
+        self._defaults: dict[Path, Defaults] = {}
+        self._groups: dict[str, Group] = {}
+
+    def load(self) -> ModelFiles:
+        for path in sorted(set(self._matching_files())):
+            try:
+                self._visit(path)
+            except ProjectError as error:
+                error.file = error.file or self._label(path)
+                if str(error) not in map(str, self._result.errors):
+                    self._result.errors.append(error)
+        return self._result
+
+    def _matching_files(self) -> Iterator[Path]:
+        base, pattern = self._pipeline.models_dir, self._pipeline.models_pattern
+        for match in base.glob(pattern) if pattern else [base]:
+            if match.is_file() and not _is_hidden(*match.relative_to(base).parts):
+                yield match
+            elif not _is_hidden(*match.relative_to(base).parts):
+                for folder, folders, names in os.walk(match, followlinks=True):
+                    folders[:] = [name for name in folders if not _is_hidden(name)]
+                    yield from (Path(folder, name) for name in names if not _is_hidden(name))
+
+    def _visit(self, path: Path) -> None:
+        match path.suffix.lower():
+            case ".sql":
+                self._result.models.append(self._model(path))
+            case ".rocky":
+                raise ProjectError(
+                    "models in the .rocky language are not supported",
+                    hint="rewrite the model as a .sql file",
+                )
+            case ".toml" if self._is_orphan(path):
+                self._warn("no .sql file has this name, so these settings are not used", path)
+
+    def _is_orphan(self, path: Path) -> bool:
+        name = path.name.lower()
+        shared = name in (_DEFAULTS, "test_definitions.toml", "rocky.toml")
+        if shared or name.endswith(".contract.toml") or path.parent.name == _GROUPS:
+            return False
+        return self._sibling(path.parent, f"{path.stem}.sql") is None
+
+    def _model(self, path: Path) -> Model:
+        file = self._label(path)
+        frontmatter, sql = _split_frontmatter(files.read_text(path, file))
+        sidecar_path = self._sibling(path.parent, f"{path.stem}.toml")
+        if sidecar_path and frontmatter is not None:
+            raise ProjectError(
+                f"the model has both frontmatter and the sidecar {sidecar_path.name}",
+                hint="keep its settings in one of the two",
+            )
+        if sidecar_path:
+            sidecar = self._settings(Sidecar, sidecar_path, model=path.stem)
+        else:
+            sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter or "")
+        try:
+            group, defaults = self._group(sidecar.group), self._folder_defaults(path.parent)
+            return assemble(path, file, sql, sidecar, group, defaults, self._pipeline.namespace)
+        except ProjectError as error:
+            if error.file is None:
+                error.file, error.model = (
+                    self._label(sidecar_path or path),
+                    sidecar.name or path.stem,
+                )
+            raise
+
+    def _folder_defaults(self, folder: Path) -> Defaults:
+        if folder not in self._defaults:
+            path = self._sibling(folder, _DEFAULTS)
+            self._defaults[folder] = self._settings(Defaults, path) if path else Defaults()
+        return self._defaults[folder]
+
+    def _group(self, name: str | None) -> Group:
+        if name is None:
+            return Group()
+        if name not in self._groups:
+            folder = self._pipeline.models_dir / _GROUPS
+            path = self._sibling(folder, f"{name}.toml")
+            if path is None:
+                known = [file.stem for file in folder.glob("*.toml")]
+                create = f"create {self._label(folder)}/{name}.toml"
+                raise ProjectError(
+                    f"unknown group '{name}'", hint=did_you_mean(name, known, create)
+                )
+            self._groups[name] = self._settings(Group, path)
+        return self._groups[name]
+
+    def _settings(
+        self, kind: type[S], path: Path, model: str | None = None, text: str | None = None
+    ) -> S:
+        file = self._label(path)
+        text = files.read_text(path, file) if text is None else text
+        settings = validate(kind, files.parse_toml(text, file), file, model)
+        for sentence in settings.ignored_keys():
+            self._warn(sentence, path)
+        return settings
+
+    def _sibling(self, folder: Path, name: str) -> Path | None:
+        """Letter case is ignored, so a project means the same on every file system."""
+        if folder not in self._listings:
+            self._listings[folder] = {path.name.lower(): path for path in folder.glob("*")}
+        return self._listings[folder].get(name.lower())
+
+    def _warn(self, message: str, path: Path) -> None:
+        self._result.warnings.append(ProjectError(message, file=self._label(path)))
+
+    def _label(self, path: Path) -> str:
+        return files.label(path, self._pipeline.project.root)
+
+
+def _is_hidden(*names: str) -> bool:
+    return any(name.startswith(".") for name in names)
+
+
+def _split_frontmatter(text: str) -> tuple[str | None, str]:
+    """The TOML and the SQL of a file, each padded to keep its line numbers."""
+    start = _FRONTMATTER_START.match(text)
+    if not start:
+        return None, text
+    end = _FRONTMATTER_END.search(text, start.end())
+    if not end:
+        raise ProjectError(
+            "the ---toml block is never closed", hint="end it with a line `---`", line=1
+        )
+    toml = "\n" * start[0].count("\n") + text[start.end() : end.start()]
+    return toml, "\n" * text.count("\n", 0, end.end()) + text[end.end() :]

@@ -1,0 +1,63 @@
+"""The TOML that describes a model: its sidecar or frontmatter, its group, its folder's defaults."""
+
+from pydantic import Field
+
+from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.settings import CatalogName, Identifier, Settings
+from rocky_engine.project.strategy import Strategy
+
+
+class SchemaTarget(Settings):
+    catalog: CatalogName | None = None
+    schema_name: Identifier | None = Field(None, alias="schema")
+
+
+class ModelTarget(SchemaTarget):
+    table: Identifier | None = None
+
+
+class Skip(Settings):
+    eligible: bool | None = None
+    deterministic: bool | None = None
+
+
+class SurrogateKey(Settings):
+    name: Identifier
+    columns: tuple[Identifier, ...] = Field(min_length=1)
+
+
+class Sidecar(Settings):
+    name: Identifier | None = None
+    intent: str | None = None
+    group: Identifier | None = None
+    args: dict[str, str | int] = Field(default_factory=dict)
+    target: ModelTarget = Field(default_factory=ModelTarget.model_construct)
+    strategy: Strategy | None = None
+    depends_on: tuple[str, ...] = ()
+    sources: tuple[DeclaredSource, ...] = ()
+    skip: Skip = Field(default_factory=Skip)
+    surrogate_key: tuple[SurrogateKey, ...] = ()
+    tags: dict[str, str] = Field(default_factory=dict)
+
+    inert = """
+        retention classification freshness columns adapter format format_options budget governance
+        tests use_test test
+    """
+    lenient = True
+
+
+class Group(Settings):
+    schema_template: str | None = None
+    strategy: Strategy | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    enforce: bool = False
+
+    inert = "governance"
+
+
+class Defaults(Settings):
+    target: SchemaTarget = Field(default_factory=SchemaTarget.model_construct)
+    strategy: Strategy | None = None
+    intent: str | None = None
+
+    inert = "freshness"

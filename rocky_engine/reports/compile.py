@@ -1,0 +1,92 @@
+"""`rocky compile`: the project's models and diagnostics."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.diagnostics import CompileError, Diagnostic
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.documents import Document, Value
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.names import TableName
+
+
+class TableLocation(Value):
+    catalog: str
+    schema_name: str = Field(serialization_alias="schema")
+    table: str
+
+    @classmethod
+    def of(cls, name: TableName) -> "TableLocation":
+        return cls(catalog=name.catalog, schema_name=name.schema, table=name.table)
+
+
+class ModelDetail(Value):
+    name: str
+    file: str
+    strategy: dict[str, Any]
+    target: TableLocation
+    depends_on: tuple[str, ...]
+    tags: dict[str, str]
+    definition_key: str
+
+    @classmethod
+    def of(cls, model: CompiledModel) -> "ModelDetail":
+        return cls(
+            name=model.name,
+            file=model.spec.file,
+            strategy=model.spec.strategy.model_dump(mode="json", exclude_none=True),
+            target=TableLocation.of(model.spec.target),
+            depends_on=model.parents,
+            tags=dict(model.spec.tags),
+            definition_key=model.definition_key,
+        )
+
+
+class CompileTimings(Value):
+    """Clients require every phase. Compiling is one pass here, and infers no types."""
+
+    project_load_ms: int = 0
+    semantic_graph_ms: int
+    typecheck_ms: int = 0
+    typecheck_join_keys_ms: int = 0
+    contracts_ms: int = 0
+    total_ms: int
+
+
+class CompileReport(Document):
+    command: str = "compile"
+    models: int
+    execution_layers: int
+    diagnostics: tuple[Diagnostic, ...]
+    has_errors: bool
+    compile_timings: CompileTimings
+    models_detail: tuple[ModelDetail, ...]
+
+
+def compile_report(
+    pipeline: Pipeline, variables: Mapping[str, str], model: str | None = None
+) -> CompileReport:
+    started = time.perf_counter()
+    try:
+        graph = compile_pipeline(pipeline, variables)
+    except CompileError as error:
+        diagnostics, models, layers = error.diagnostics, [], None
+    else:
+        layers = len(graph.layers)
+        models = [graph.find(model)] if model else list(graph.models.values())
+        diagnostics = tuple(
+            d for d in graph.warnings if not model or d.model in ("", models[0].name)
+        )
+    elapsed = round((time.perf_counter() - started) * 1000)
+    return CompileReport(
+        models=len(models),
+        execution_layers=layers or 0,
+        diagnostics=diagnostics,
+        has_errors=layers is None,
+        compile_timings=CompileTimings(semantic_graph_ms=elapsed, total_ms=elapsed),
+        models_detail=tuple(map(ModelDetail.of, models)),
+    )

@@ -1,0 +1,81 @@
+"""`rocky dag`: the models and their sources as nodes and edges."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from rocky_engine.compile.graph import Graph, in_layers
+from rocky_engine.compile.lineage import ColumnLineage, Edge
+from rocky_engine.documents import Document, Value
+from rocky_engine.reports.compile import ModelDetail, TableLocation
+
+
+class Node(Value):
+    id: str
+    kind: str
+    label: str
+    pipeline: str | None = None
+    target: TableLocation
+    strategy: dict[str, Any] | None = None
+    depends_on: tuple[str, ...] = ()
+
+
+class Dependency(Value):
+    source: str = Field(serialization_alias="from")
+    to: str
+    edge_type: str = "data"
+
+
+class Summary(Value):
+    total_nodes: int
+    total_edges: int
+    execution_layers: int
+    counts_by_kind: dict[str, int]
+
+
+class DagReport(Document):
+    command: str = "dag"
+    nodes: tuple[Node, ...]
+    edges: tuple[Dependency, ...]
+    execution_layers: list[list[str]]
+    summary: Summary
+    column_lineage: tuple[Edge, ...] | None
+
+
+def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagReport:
+    nodes: dict[str, Node] = {}
+    for graph in graphs:
+        for name, model in graph.models.items():
+            sources = {f"source:{table}".lower(): table for table in graph.sources(name, own=True)}
+            for key, table in sources.items():
+                source = Node(
+                    id=key, kind="source", label=str(table), target=TableLocation.of(table)
+                )
+                nodes.setdefault(key, source)
+            detail = ModelDetail.of(model)
+            nodes[f"transformation:{name}"] = Node(
+                id=f"transformation:{name}",
+                kind="transformation",
+                label=name,
+                pipeline=graph.pipeline.name,
+                target=detail.target,
+                strategy=detail.strategy,
+                depends_on=(*(f"transformation:{parent}" for parent in model.parents), *sources),
+            )
+    edges = [Dependency(source=up, to=key) for key, node in nodes.items() for up in node.depends_on]
+    layers = in_layers({key: node.depends_on for key, node in nodes.items()})
+    columns = (edge for graph in graphs for edge in ColumnLineage(graph).edges(graph.models))
+    return DagReport(
+        nodes=tuple(nodes.values()),
+        edges=tuple(edges),
+        execution_layers=layers,
+        summary=Summary(
+            total_nodes=len(nodes),
+            total_edges=len(edges),
+            execution_layers=len(layers),
+            counts_by_kind=Counter(node.kind for node in nodes.values()),
+        ),
+        column_lineage=tuple(columns) if column_lineage else None,
+    )

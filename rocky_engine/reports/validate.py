@@ -1,0 +1,99 @@
+"""`rocky validate`: whether the config and every pipeline's models load."""
+
+from pathlib import Path
+from typing import Literal
+
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError
+from rocky_engine.project.project import Project, load_project
+from rocky_engine.warehouse.duckdb.connection import configured_databases
+
+
+class AdapterStatus(Value):
+    name: str
+    adapter_type: str
+    ok: bool
+
+
+class PipelineStatus(Value):
+    name: str
+    pipeline_type: str
+    ok: bool
+    # Clients require these. They apply to replication.
+    strategy: str = ""
+    catalog_template: str = ""
+    schema_template: str = ""
+
+
+class ModelsStatus(Value):
+    found: bool
+    count: int
+    dag_valid: bool
+
+
+class Message(Value):
+    severity: Literal["warn", "error"]
+    code: str
+    message: str
+    file: str | None
+
+
+class ValidateReport(Document):
+    command: str = "validate"
+    valid: bool
+    adapters: tuple[AdapterStatus, ...]
+    pipelines: tuple[PipelineStatus, ...]
+    models: ModelsStatus
+    messages: tuple[Message, ...]
+
+
+def validate_report(config: Path) -> ValidateReport:
+    diagnostics: list[Diagnostic] = []
+    adapters, pipelines, count = [], [], 0
+    try:
+        project = load_project(config)
+    except RockyError as error:
+        diagnostics.append(Diagnostic.of(Code.INVALID_FILE, error))
+    else:
+        for name, adapter in project.config.adapter.items():
+            ok = adapter.type == "duckdb"
+            adapters.append(AdapterStatus(name=name, adapter_type=adapter.type, ok=ok))
+        for name, pipeline in project.pipelines.items():
+            models = _count_models(project, name, diagnostics)
+            count += models or 0
+            status = PipelineStatus(name=name, pipeline_type=pipeline.type, ok=models is not None)
+            pipelines.append(status)
+    valid = not any(each.severity is Severity.ERROR for each in diagnostics)
+    return ValidateReport(
+        valid=valid,
+        adapters=tuple(adapters),
+        pipelines=tuple(pipelines),
+        models=ModelsStatus(found=count > 0, count=count, dag_valid=valid),
+        messages=tuple(map(_message, dict.fromkeys(diagnostics))),
+    )
+
+
+def _count_models(project: Project, name: str, diagnostics: list[Diagnostic]) -> int | None:
+    try:
+        pipeline = project.pipeline(name)
+        configured_databases(pipeline)
+        graph = compile_pipeline(pipeline, {}, require_values=False)
+    except CompileError as error:
+        diagnostics += error.diagnostics
+    except RockyError as error:
+        diagnostics.append(Diagnostic.of(Code.INVALID_FILE, error))
+    else:
+        diagnostics += graph.warnings
+        return len(graph.models)
+    return None
+
+
+def _message(diagnostic: Diagnostic) -> Message:
+    return Message(
+        severity="error" if diagnostic.severity is Severity.ERROR else "warn",
+        code=diagnostic.code,
+        message=str(diagnostic),
+        file=diagnostic.span.file if diagnostic.span else None,
+    )

@@ -1,0 +1,1 @@
+"""Runs a pipeline: prepare, check, then decide about and build each model."""

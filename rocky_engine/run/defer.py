@@ -1,0 +1,132 @@
+"""Chooses the table that each unbuilt upstream is read from."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocky_engine.compile.graph import Graph
+from rocky_engine.errors import RunRefused
+from rocky_engine.run.destination import Destination
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.production import ProductionState
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.ledger import Entry
+from rocky_engine.warehouse.duckdb.connection import Database, unused_catalog
+
+
+@dataclass(frozen=True)
+class DeferredTable:
+    table: TableName
+    database: Path | None = None  # the file attached for it
+    recorded: Entry | None = None
+
+
+@dataclass
+class Deferral:
+    # None for a model that is only in `depends_on`, and that production has no record of.
+    tables: dict[str, DeferredTable | None] = field(default_factory=dict)
+    databases: list[Database] = field(default_factory=list)  # to attach as well
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_deferral(
+    graph: Graph,
+    selected: Sequence[str],
+    destination: Destination,
+    options: RunOptions,
+    production: ProductionState | None,
+) -> Deferral:
+    planner = _Planner(graph, destination, options, production)
+    built = {*selected, *options.built_elsewhere}
+    for name in selected:
+        planner.add_upstreams_of(name, built)
+    planner.check_writes(selected)
+    return planner.deferral
+
+
+class _Planner:
+    def __init__(
+        self,
+        graph: Graph,
+        destination: Destination,
+        options: RunOptions,
+        production: ProductionState | None,
+    ) -> None:
+        self._graph = graph
+        self._destination = destination
+        self._options = options
+        self._production = production
+        self.deferral = Deferral()
+
+    def add_upstreams_of(self, reader: str, built: Collection[str]) -> None:
+        tables, reads = self.deferral.tables, self._graph.reads(reader)
+        for upstream in self._graph.stored_parents(reader):
+            if upstream in built or tables.get(upstream):
+                continue
+            if self._production is None:
+                tables[upstream] = self._configured(upstream, reader)
+            elif upstream in reads or self._production.entry(upstream):
+                entry = self._production.require(upstream, reader)
+                tables[upstream] = self._recorded(entry, reader)
+                if warning := self._production.staleness(entry):
+                    self.deferral.warnings.append(warning)
+            else:
+                tables[upstream] = None
+
+    def check_writes(self, selected: Sequence[str]) -> None:
+        deferred = {each.table: name for name, each in self.deferral.tables.items() if each}
+        overwritten = []
+        for name in selected:
+            table = self._destination.tables[name]
+            if table in deferred:
+                raise RunRefused(
+                    f"it would write {table}, which is where {deferred[table]} is deferred to",
+                    hint="defer to another schema, or write elsewhere with --target",
+                    model=name,
+                )
+            entry = self._production.entry(name) if self._production else None
+            if entry and self._is_same_table(entry, table):
+                overwritten.append(str(table))
+        if overwritten:
+            self.deferral.warnings.append(
+                f"this deferred run writes {', '.join(overwritten)}, which the defer state records "
+                "as production's; pass --target to write somewhere else"
+            )
+
+    def _is_same_table(self, entry: Entry, table: TableName) -> bool:
+        return entry.table.key[1:] == table.key[1:] and any(
+            fold(database.catalog) == fold(table.catalog)
+            and database.identity == entry.execution.warehouse
+            for database in self._destination.databases
+        )
+
+    def _configured(self, upstream: str, reader: str) -> DeferredTable:
+        home = self._graph.models[upstream].spec.target
+        table = TableName(home.catalog, self._options.defer_to or home.schema, home.table)
+        if self._options.defer_database:
+            return self._in_file(table, self._options.defer_database, upstream, reader, None)
+        return DeferredTable(table)
+
+    def _recorded(self, entry: Entry, reader: str) -> DeferredTable:
+        file = self._options.defer_database or Path(entry.execution.warehouse)
+        return self._in_file(entry.table, file, entry.execution.model_name, reader, entry)
+
+    def _in_file(
+        self, table: TableName, file: Path, upstream: str, reader: str, entry: Entry | None
+    ) -> DeferredTable:
+        """Go by the file, never by the catalog's name, which another file may share."""
+        if not file.is_file():
+            source = f" (run {entry.run.run_id} of {self._options.defer_to_state})" if entry else ""
+            raise RunRefused(
+                f"it reads {upstream} from the database {file}{source}, and there is no such file",
+                hint="pass --defer-database with the path of production's database or a copy",
+                model=reader,
+            )
+        file, extra = file.resolve(), self.deferral.databases
+        known = [*self._destination.databases, *extra]
+        database = next((each for each in known if each.path == file), None)
+        if database is None:
+            alias = unused_catalog(f"{table.catalog}_deferred", "2", known)
+            extra.append(database := Database(alias, file, writable=False))
+        moved = TableName(database.catalog, table.schema, table.table)
+        return DeferredTable(moved, file if database in extra else None, entry)

@@ -1,0 +1,97 @@
+"""Where a run writes: each model's configured target, unless the run is redirected."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from rocky_engine.compile.graph import Graph
+from rocky_engine.errors import RunRefused, did_you_mean
+from rocky_engine.project.project import Pipeline, catalog_of
+from rocky_engine.run.options import RunOptions
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.records import RunScope
+from rocky_engine.warehouse.duckdb.connection import Database, configured_databases, unused_catalog
+
+_SHADOW_SUFFIX = "_rocky_shadow"
+
+
+@dataclass(frozen=True)
+class Destination:
+    scope: RunScope
+    tables: Mapping[str, TableName]  # for every stored model, selected or not
+    databases: tuple[Database, ...]
+
+
+def choose_destination(graph: Graph, options: RunOptions) -> Destination:
+    databases = configured_databases(graph.pipeline)
+    scope, redirect = RunScope.PRODUCTION, None
+    if options.target:
+        scope = RunScope.TARGET
+        databases, redirect = target_layout(graph.pipeline, options.target)
+    elif options.shadow:
+        scope, redirect = RunScope.SHADOW, _shadow(options)
+    tables = {name: graph.models[name].spec.target for name in graph.stored}
+    if redirect:
+        tables = {name: redirect(table) for name, table in tables.items()}
+        _refuse_collisions(
+            graph, tables, f"--target {options.target}" if options.target else "--shadow"
+        )
+    return Destination(scope, tables, tuple(databases))
+
+
+def target_layout(
+    pipeline: Pipeline, name: str
+) -> tuple[list[Database], Callable[[TableName], TableName]]:
+    """The files of a development target, and where it puts a configured table."""
+    project, databases = pipeline.project, configured_databases(pipeline)
+    if name not in project.config.targets:
+        declare = f'declare it: [targets.{name}] with schema = "{name}_{{schema}}"'
+        hint = did_you_mean(name, project.config.targets, declare)
+        raise RunRefused(f"unknown target '{name}'", hint=hint, file=project.file)
+    target = project.config.targets[name]
+    catalog, path = target.catalog, project.path(target.path) if target.path else None
+    if path and path != pipeline.database:
+        if any(path == database.path for database in databases):
+            raise RunRefused(
+                f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",
+                hint="give the target a file of its own",
+                file=project.file,
+            )
+        catalog = unused_catalog(catalog or catalog_of(path), name, databases)
+        # Production's file stays the default catalog, so sources are read from it as written.
+        databases[0] = replace(databases[0], writable=False)
+        databases.append(Database(catalog, path, writable=True))
+
+    def redirect(table: TableName) -> TableName:
+        schema = target.schema_template.replace("{schema}", table.schema)
+        return TableName(catalog or table.catalog, schema, table.table)
+
+    return databases, redirect
+
+
+def _shadow(options: RunOptions) -> Callable[[TableName], TableName]:
+    schema = options.shadow_schema
+    suffix = "" if schema else options.shadow_suffix or _SHADOW_SUFFIX
+    return lambda table: TableName(table.catalog, schema or table.schema, table.table + suffix)
+
+
+def _refuse_collisions(graph: Graph, tables: Mapping[str, TableName], flag: str) -> None:
+    taken = {
+        table: f"the configured target of model {name}" for table, name in graph.owners.items()
+    }
+    for source in graph.declared_tables(graph.pipeline.config.sources):
+        taken.setdefault(source, "a declared source")
+    for name in graph.models:
+        for source in graph.sources(name):
+            taken.setdefault(source, f"a source of model {name}")
+    for name, table in tables.items():
+        if table in taken:
+            raise RunRefused(
+                f"{flag} would write {table}, which is {taken[table]}",
+                hint='redirect to names of their own, as schema = "dev_{schema}" does',
+                model=name,
+            )
+        taken[table] = f"also where it writes model {name}"
+
+
+def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
+    return any(each.writable and fold(each.catalog) == fold(table.catalog) for each in databases)

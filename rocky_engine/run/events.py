@@ -1,0 +1,49 @@
+"""What a run reports as it goes. The terminal and Dagster both consume these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocky_engine.gate.verdict import Verdict
+from rocky_engine.run.result import RunResult
+from rocky_engine.state.records import Execution
+
+
+@dataclass(frozen=True)
+class Notice:
+    message: str
+    is_warning: bool = True
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    run_id: str
+    models: tuple[str, ...]
+    state_path: Path
+
+
+@dataclass(frozen=True)
+class ModelDecided:
+    model: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class ModelStarted:
+    model: str
+
+
+@dataclass(frozen=True)
+class ModelFinished:
+    """Built, skipped or failed. A model's parents finish before it does."""
+
+    execution: Execution
+
+
+@dataclass(frozen=True)
+class RunFinished:
+    result: RunResult
+
+
+Event = Notice | RunStarted | ModelDecided | ModelStarted | ModelFinished | RunFinished
+Emit = Callable[[Event], None]

@@ -1,0 +1,68 @@
+"""Gathers the facts about a model and puts them to the gate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rocky_engine.gate.eligibility import blockers, subject_of
+from rocky_engine.gate.facts import Facts, Observation, Subject, Unobserved
+from rocky_engine.gate.observer import Observer, Probe
+from rocky_engine.gate.verdict import Verdict, decide
+from rocky_engine.run.survey import Survey
+from rocky_engine.sql.names import TableName
+from rocky_engine.sql.query import Hazard
+from rocky_engine.state.evidence import FilesEvidence, InputEvidence
+from rocky_engine.state.records import Cause
+from rocky_engine.warehouse.interface import Session
+
+
+@dataclass(frozen=True)
+class Judgement:
+    subject: Subject
+    verdict: Verdict
+    observed: tuple[Observation, ...]
+
+
+class Judge:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._subjects: dict[str, Subject] = {}
+        self._probes: dict[str, Probe] = {}
+        self.observer = Observer(survey.catalog, survey.owners, survey.table_key, survey.histories)
+        plan, policy = survey.plan, survey.plan.policy
+        for name, inputs in survey.inputs.items():
+            model, table = plan.graph.models[name], plan.destination.tables[name]
+            subject = subject_of(model, model.logic_key(table, survey.warehouse.dialect), inputs)
+            # Evidence is gathered for a forced build too: it is the next run's baseline.
+            of_use = (
+                policy.enabled and plan.keeps_baselines and not blockers(subject, policy.evidence)
+            )
+            probe = Probe(inputs, policy.evidence if of_use else None, subject.timestamp_column)
+            self._subjects[name], self._probes[name] = subject, probe
+            self.observer.expect(probe)
+
+    def judge(self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]) -> Judgement:
+        survey, probe = self._survey, self._probes[name]
+        table = survey.plan.destination.tables[name]
+        facts = Facts(
+            policy=survey.plan.policy,
+            subject=self._subjects[name],
+            history=survey.history(table),
+            target=self.observer.target(session, table) if probe.evidence else None,
+            environment=survey.catalog.environment,
+            inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
+        )
+        return Judgement(facts.subject, decide(facts), facts.inputs)
+
+    def consumed(
+        self, session: Session, name: str, judgement: Judgement
+    ) -> tuple[InputEvidence, ...] | None:
+        """After a build: what it read, or None if that is not wholly known."""
+        evidence = [each for each in judgement.observed if not isinstance(each, Unobserved)]
+        files = [each for each in evidence if isinstance(each, FilesEvidence)]
+        if (
+            len(evidence) < len(judgement.observed)
+            or any(each.hazard is Hazard.OPAQUE for each in judgement.subject.obstacles)
+            or not self.observer.files_held_still(session, self._probes[name], files)
+        ):
+            return None
+        return tuple(evidence)

@@ -1,0 +1,99 @@
+"""What a caller can ask of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocky_engine.errors import RunRefused, UsageError
+from rocky_engine.project.config import Evidence
+from rocky_engine.sql.names import IDENTIFIER
+from rocky_engine.sql.placeholders import VARIABLE_NAME
+from rocky_engine.state.records import Trigger
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who started the run. What is None is taken from the environment."""
+
+    session_source: str | None = None
+    trigger: Trigger | None = None
+    dagster_run_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The flags of `rocky run`. Where one is None, `rocky.toml` decides."""
+
+    state_path: Path
+
+    models: tuple[str, ...] = ()
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    # Models that another step of the same Dagster run builds. They are not deferred.
+    built_elsewhere: frozenset[str] = frozenset()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    skip_unchanged: bool | None = None
+    skip_evidence: Evidence | None = None
+    force_rebuild: bool = False
+    full_refresh: bool = False
+
+    defer: bool = False
+    defer_to: str | None = None
+    defer_to_state: Path | None = None
+    defer_run_id: str | None = None
+    defer_database: Path | None = None
+
+    target: str | None = None
+    shadow: bool = False
+    shadow_suffix: str | None = None
+    shadow_schema: str | None = None
+
+    parallel: int | None = None
+    dry_run: bool = False
+    count_view_rows: bool = False  # counting a view runs its query
+    caller: Caller = Caller()
+
+    def __post_init__(self) -> None:
+        self._check_combinations()
+        for flag in ("defer_to", "shadow_suffix", "shadow_schema"):
+            name = getattr(self, flag)
+            if name is not None and not IDENTIFIER.fullmatch(name):
+                raise RunRefused(
+                    f"{_flag(flag)} {name!r} is not a valid name",
+                    hint="use only A-Z, a-z, 0-9 and _",
+                )
+        for name in self.variables:
+            if not VARIABLE_NAME.fullmatch(name):
+                raise UsageError(f"{name!r} is not a valid variable name", hint="write NAME=VALUE")
+        if self.parallel is not None and self.parallel < 1:
+            raise UsageError("--parallel must be at least 1")
+
+    def _check_combinations(self) -> None:
+        for first, second in (("defer_to", "defer_to_state"), ("target", "shadow")):
+            if getattr(self, first) and getattr(self, second):
+                raise UsageError(
+                    f"{_flag(first)} and {_flag(second)} cannot be combined", hint="keep one"
+                )
+        needs = {
+            "defer_to": "defer",
+            "defer_database": "defer",
+            "defer_run_id": "defer_to_state",
+            "shadow_suffix": "shadow",
+            "shadow_schema": "shadow",
+        }
+        if not any("state:" in selector for selector in self.select + self.exclude):
+            needs["defer_to_state"] = "defer"
+        for flag, needed in needs.items():
+            if getattr(self, flag) and not getattr(self, needed):
+                raise UsageError(
+                    f"{_flag(flag)} requires {_flag(needed)}", hint=f"add {_flag(needed)}"
+                )
+
+    @property
+    def has_selection(self) -> bool:
+        return bool(self.models or self.select or self.exclude)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

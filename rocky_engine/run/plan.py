@@ -1,0 +1,137 @@
+"""What a run will do, as far as that is known without opening the warehouse."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.render import Renderer
+from rocky_engine.compile.selection import select_models
+from rocky_engine.gate.facts import Policy
+from rocky_engine.project.project import Pipeline
+from rocky_engine.run.defer import Deferral, plan_deferral
+from rocky_engine.run.destination import Destination, choose_destination
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.production import ProductionState, read_production
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.records import DeferredRead, RunScope
+from rocky_engine.warehouse.duckdb.connection import Database
+
+_DEFAULT_PARALLEL = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    options: RunOptions
+    selected: tuple[str, ...]
+    destination: Destination
+    deferral: Deferral
+
+    @cached_property
+    def writes(self) -> dict[TableName, str]:
+        """The tables that this run may write, and their models."""
+        return {self.destination.tables[name]: name for name in self.selected}
+
+    @property
+    def databases(self) -> list[Database]:
+        return [*self.destination.databases, *self.deferral.databases]
+
+    def locate(self, name: str) -> TableName | None:
+        """The table that this run reads a stored model from."""
+        if name in self.deferral.tables:
+            deferred = self.deferral.tables[name]
+            return deferred.table if deferred else None
+        table = self.destination.tables[name]
+        is_built = self.writes.get(table) == name or name in self.options.built_elsewhere
+        if is_built or self.destination.scope is RunScope.TARGET:
+            return table
+        return self.graph.models[name].spec.target
+
+    def sql(self, name: str) -> str:
+        def located(parent: str) -> TableName:
+            table = self.locate(parent)
+            assert table is not None, "planning refuses a parent that is read and has no table"
+            return table
+
+        catalogs = frozenset(fold(database.catalog) for database in self.databases)
+        return Renderer(self.graph, located, catalogs).sql(name, self.destination.tables[name])
+
+    def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
+        upstreams = (each for each in self.graph.reads(name) if isinstance(each, str))
+        return tuple(
+            DeferredRead(
+                model=name,
+                upstream=upstream,
+                table=str(deferred.recorded.table if deferred.recorded else deferred.table),
+                database=str(deferred.database) if deferred.database else None,
+                run_id=deferred.recorded.run.run_id if deferred.recorded else None,
+            )
+            for upstream in upstreams
+            if (deferred := self.deferral.tables.get(upstream))
+        )
+
+    @cached_property
+    def policy(self) -> Policy:
+        options, config = self.options, self.graph.pipeline.project.config.run
+        forcing = {
+            "a shadow run": self.destination.scope is RunScope.SHADOW,
+            "--force-rebuild": options.force_rebuild,
+            "--full-refresh": options.full_refresh,
+        }
+        asked = options.skip_unchanged
+        return Policy(
+            enabled=config.skip_unchanged if asked is None else asked,
+            evidence=options.skip_evidence or config.skip_evidence,
+            rowcount_fallback=config.skip_rowcount_fallback,
+            lag_tolerance_seconds=config.lag_tolerance_seconds,
+            forced_by=next((what for what, applies in forcing.items() if applies), None),
+        )
+
+    @property
+    def keeps_baselines(self) -> bool:
+        return self.destination.scope is not RunScope.SHADOW
+
+    @property
+    def parallel(self) -> int:
+        configured = self.graph.pipeline.config.execution.concurrency
+        return self.options.parallel or (
+            _DEFAULT_PARALLEL if configured == "adaptive" else configured
+        )
+
+    @property
+    def stops_at_first_failure(self) -> bool:
+        pipeline = self.graph.pipeline
+        contains = pipeline.project.config.resilience.contain_failures
+        return pipeline.config.execution.fail_fast or not contains
+
+
+def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
+    graph = compile_pipeline(pipeline, options.variables)
+    destination = choose_destination(graph, options)
+    with ExitStack() as stack:
+
+        @cache
+        def production() -> ProductionState | None:
+            path = options.defer_to_state
+            return (
+                stack.enter_context(read_production(path, options.defer_run_id)) if path else None
+            )
+
+        def recorded_key(name: str) -> str | None:
+            state = production()
+            entry = state.entry(name) if state else None
+            return entry.execution.definition_key if entry else None
+
+        selected = select_models(
+            graph,
+            models=options.models,
+            select=options.select,
+            exclude=options.exclude,
+            recorded_key=recorded_key if options.defer_to_state else None,
+        )
+        deferral = Deferral()
+        if options.defer and options.has_selection:
+            deferral = plan_deferral(graph, selected, destination, options, production())
+    return Plan(graph, options, selected, destination, deferral)

@@ -1,0 +1,80 @@
+"""What production's state store says about its tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rocky_engine.errors import RunRefused
+from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.records import RunScope
+from rocky_engine.state.store import StoreAbsent, read_store
+
+
+class ProductionState:
+    def __init__(self, path: Path, ledger: Ledger, run_id: str | None) -> None:
+        self._path = path
+        self._ledger = ledger
+        self._run_id = run_id
+        self._pinned = None if run_id is None else self._production_runs(run_id)
+
+    def entry(self, model: str) -> Entry | None:
+        return self._ledger.production_table(model, self._pinned)
+
+    def require(self, upstream: str, reader: str) -> Entry:
+        entry = self.entry(upstream)
+        if entry:
+            return entry
+        newest = self._ledger.newest_production_run()
+        if self._run_id:
+            looked_in = f"run {self._run_id}"
+        elif newest:
+            looked_in = f"any successful production run (the newest run is {newest.run_id})"
+        else:
+            looked_in = "any run: it holds no production run"
+        raise RunRefused(
+            f"it reads {upstream}, and the state store {self._path} records no table for "
+            f"{upstream} in {looked_in}",
+            hint=f"run production once, select {upstream} too, or use --defer-to SCHEMA",
+            model=reader,
+        )
+
+    def staleness(self, entry: Entry) -> str | None:
+        """A warning, if production has run since without vouching for the table."""
+        run = entry.run
+        newest = self._ledger.newest_production_run(run.pipeline)
+        if self._pinned or newest is None or newest.run_id == run.run_id:
+            return None
+        # Dagster runs the engine once for each step, and those count as one run.
+        if run.dagster_run_id and run.dagster_run_id == newest.dagster_run_id:
+            return None
+        return (
+            f"the newest production run, {newest.run_id}, has no successful record of "
+            f"{entry.execution.model_name}; using {entry.table} from the older run {run.run_id}, "
+            "which may be stale. Pass --defer-run-id to pin a run"
+        )
+
+    def _production_runs(self, run_id: str) -> list[str]:
+        runs = self._ledger.runs_named(run_id)
+        hint = f"`rocky --state-path {self._path} history` lists its runs"
+        if not runs:
+            raise RunRefused(f"the state store {self._path} holds no run {run_id}", hint=hint)
+        for run in runs:
+            if run.scope is not RunScope.PRODUCTION:
+                raise RunRefused(
+                    f"run {run_id} in the state store {self._path} is a {run.scope} run, not a "
+                    "production run",
+                    hint=hint,
+                )
+        return [run.run_id for run in runs]
+
+
+@contextmanager
+def read_production(path: Path, run_id: str | None) -> Iterator[ProductionState]:
+    try:
+        with read_store(path) as store:
+            yield ProductionState(path, Ledger(store), run_id)
+    except StoreAbsent as error:
+        raise RunRefused(
+            f"cannot defer: {error.message}",
+            hint="check --defer-to-state; `rocky state export FILE` copies production's store",
+        ) from None

@@ -1,0 +1,108 @@
+"""The result of a run, in the shape that Rocky's clients read."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import FailureKind
+from rocky_engine.state.records import Decision, DeferredRead, Execution, Reason, RunStatus
+
+AssetKey = tuple[str, ...]
+
+
+class MaterializationMetadata(Value):
+    strategy: str
+    target_table_full_name: str
+    sql_hash: str
+    column_count: int | None
+
+
+class Materialization(Value):
+    asset_key: AssetKey
+    started_at: datetime
+    duration_ms: int
+    rows_copied: int | None
+    cost_usd: float
+    metadata: MaterializationMetadata
+
+
+class ModelDecision(Value):
+    model: str
+    decision: Decision
+    reason: str
+    reason_code: Reason
+
+
+class RunError(Value):
+    asset_key: AssetKey
+    error: str
+    failure_kind: FailureKind
+
+
+class Contained(Value):
+    """A model that was not attempted because another failed."""
+
+    model: str
+    blocked_by: tuple[str, ...]
+    unblock_hint: str
+
+
+class Savings(Value):
+    """What the skips avoided, and what finding them cost."""
+
+    avoided_ms: int
+    probe_ms: int
+    net_ms: int
+    avoided_usd: float
+    net_usd: float
+
+
+class ExecutionSummary(Value):
+    concurrency: int
+    tables_processed: int
+    tables_failed: int
+
+
+class Permissions(Value):
+    grants_added: int = 0
+    grants_revoked: int = 0
+    catalogs_created: int = 0
+    schemas_created: int = 0
+
+
+class Drift(Value):
+    """Clients require this. Only replication tracks drift."""
+
+    tables_checked: int = 0
+    tables_drifted: int = 0
+    actions_taken: tuple[()] = ()
+
+
+class RunResult(Document):
+    command: str = "run"
+    status: RunStatus
+    run_id: str | None = None
+    pipeline_type: str = "transformation"
+    target: str | None = None
+    shadow: bool | None = None
+    dry_run: bool | None = None
+    filter: str = ""
+    duration_ms: int
+    interrupted: bool = False
+    tables_copied: int = 0
+    tables_skipped: int = 0
+    tables_failed: int = 0
+    materializations: tuple[Materialization, ...] = ()
+    model_decisions: tuple[ModelDecision, ...] | None = None
+    deferred: tuple[DeferredRead, ...] | None = None
+    savings: Savings | None = None
+    errors: tuple[RunError, ...] | None = None
+    contained: tuple[Contained, ...] | None = None
+    warnings: tuple[str, ...] | None = None
+    check_results: tuple[()] = ()
+    execution: ExecutionSummary
+    permissions: Permissions = Field(default_factory=Permissions)
+    drift: Drift = Field(default_factory=Drift)
+
+    executions: tuple[Execution, ...] = Field((), exclude=True)

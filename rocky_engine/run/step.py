@@ -1,0 +1,213 @@
+"""One model's turn in a run: decide, then skip or build. Runs on a worker thread."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from rocky_engine.compile.binding import filter_predicate
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.errors import BuildError, FailureKind, WarehouseError, located
+from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
+from rocky_engine.hashing import digest
+from rocky_engine.project.config import Evidence
+from rocky_engine.project.strategy import appends
+from rocky_engine.run import events
+from rocky_engine.run.judge import Judge, Judgement
+from rocky_engine.run.recipe import Identity, identify
+from rocky_engine.run.survey import Survey
+from rocky_engine.state.evidence import Baseline, TableHistory
+from rocky_engine.state.records import Decision, Execution, ModelStatus, Recipe
+from rocky_engine.strategies.build import Built, build
+from rocky_engine.strategies.job import Job
+from rocky_engine.warehouse.facts import Stamp, new_build_id
+from rocky_engine.warehouse.interface import Session
+
+
+@dataclass(frozen=True)
+class Outcome:
+    execution: Execution
+    recipe: Recipe | None = None
+    history: TableHistory | None = None  # what to remember of the table; None after a skip
+    failure: FailureKind | None = None
+
+
+@dataclass(frozen=True)
+class StepContext:
+    survey: Survey
+    judge: Judge
+    store_id: str
+    emit: events.Emit
+
+
+class Step:
+    def __init__(self, context: StepContext, session: Session, name: str) -> None:
+        self._context = context
+        self._session = session
+        self._survey = context.survey
+        self._plan = plan = context.survey.plan
+        self._model: CompiledModel = plan.graph.models[name]
+        self._table = plan.destination.tables[name]
+        self._existing = context.survey.catalog.relations.get(self._table)
+        self._started_at = datetime.now(UTC)
+        self._clock = time.perf_counter()
+        self._build_seconds = 0.0
+
+    def run(self) -> Outcome:
+        name = self._model.name
+        judgement = self._context.judge.judge(self._session, name, {})
+        self._context.emit(events.ModelDecided(name, judgement.verdict))
+        identity = identify(self._plan, name, self._survey.warehouse.dialect)
+        history = self._survey.history(self._table)
+        if judgement.verdict.decision is Decision.SKIP:
+            assert history.baseline is not None
+            return self._skip(judgement, identity, history.baseline)
+        self._context.emit(events.ModelStarted(name))
+        try:
+            built = self._build(judgement, identity.recipe.sql)
+        except (WarehouseError, BuildError) as error:
+            spec = self._model.spec
+            message = located(error.message, error.hint, spec.file, None, spec.name)
+            return Outcome(
+                self._execution(ModelStatus.FAILED, judgement, identity, error=message),
+                identity.recipe,
+                history.model_copy(update={"last_attempt_failed": True}),
+                error.kind if isinstance(error, WarehouseError) else FailureKind.QUERY_REJECTED,
+            )
+        return self._record_build(judgement, identity, built)
+
+    def _skip(self, judgement: Judgement, identity: Identity, baseline: Baseline) -> Outcome:
+        self._warn_of_older_rows(self._existing.stamp if self._existing else None, judgement)
+        execution = self._execution(
+            ModelStatus.SKIPPED,
+            judgement,
+            identity,
+            build_id=baseline.build_id,
+            data_version=baseline.data_version,
+            row_count=self._view_rows() if baseline.rows is None else baseline.rows,
+            column_count=len(baseline.columns),
+            saved_ms=baseline.duration_ms,
+        )
+        return Outcome(execution)
+
+    def _build(self, judgement: Judgement, sql: str) -> Built:
+        spec = self._model.spec
+        job = Job(
+            self._table,
+            sql,
+            self._existing,
+            self._plan.options.full_refresh,
+            filter_predicate(spec),
+        )
+        stamp = Stamp(new_build_id(self._context.store_id), spec.name, judgement.subject.logic_key)
+        started = time.perf_counter()
+        try:
+            return build(self._session, job, spec.strategy, stamp)
+        finally:
+            self._build_seconds = time.perf_counter() - started
+
+    def _record_build(self, judgement: Judgement, identity: Identity, built: Built) -> Outcome:
+        self._warn_of_older_rows(built.stamp, judgement)
+        table = self._context.judge.observer.built(self._table, built.stamp, built.rows)
+        rows = self._view_rows() if built.rows is None else built.rows
+        baseline = None
+        # The table is committed. If it cannot be described now, the next run builds it again.
+        with suppress(WarehouseError):
+            baseline = Baseline(
+                build_id=built.stamp.build_id,
+                built_at=self._started_at,
+                duration_ms=_milliseconds(self._build_seconds),
+                definition_key=judgement.subject.definition_key,
+                logic_key=judgement.subject.logic_key,
+                environment=dict(self._survey.catalog.environment),
+                inputs=self._context.judge.consumed(self._session, self._model.name, judgement),
+                rows=rows,
+                columns=table.columns(self._session),
+                data_version=self._content_version(table) or built.stamp.build_id,
+                fingerprints=table.fingerprints,
+            )
+        inputs = baseline.inputs if baseline and self._plan.policy.enabled else None
+        execution = self._execution(
+            ModelStatus.SUCCESS,
+            judgement,
+            identity,
+            build_id=built.stamp.build_id,
+            data_version=baseline.data_version if baseline else built.stamp.build_id,
+            row_count=rows,
+            rows_affected=built.rows_affected,
+            column_count=len(baseline.columns) if baseline else None,
+            **identity.of_inputs(judgement.subject.logic_key, inputs),
+        )
+        return Outcome(execution, identity.recipe, TableHistory(baseline=baseline))
+
+    def _content_version(self, table: ObservedTable) -> str | None:
+        """The output's fingerprint. The same scan takes the ones that its readers will ask for."""
+        policy = self._plan.policy
+        by_content = policy.enabled and policy.evidence is Evidence.CONTENT
+        if not by_content or self._model.spec.is_view or not self._plan.keeps_baselines:
+            return None
+        try:
+            fingerprint = table.fingerprint(self._session, None)
+        except (Unfingerprintable, WarehouseError):
+            return None
+        return digest(fingerprint, [c.model_dump() for c in table.columns(self._session)])[:32]
+
+    def _view_rows(self) -> int | None:
+        if self._plan.options.count_view_rows:
+            with suppress(WarehouseError):
+                return self._session.scan(self._table).rows
+        return None
+
+    def _warn_of_older_rows(self, stamp: Stamp | None, judgement: Judgement) -> None:
+        if (
+            stamp
+            and stamp.logic != judgement.subject.logic_key
+            and appends(self._model.spec.strategy)
+        ):
+            self._context.emit(
+                events.Notice(
+                    f"model {self._model.name}: its logic changed, but {self._table.short} keeps "
+                    "the rows that earlier logic built; run it with --full-refresh to rebuild them"
+                )
+            )
+
+    def _execution(
+        self,
+        status: ModelStatus,
+        judgement: Judgement,
+        identity: Identity,
+        saved_ms: int = 0,
+        **details: Any,
+    ) -> Execution:
+        cost = self._plan.graph.pipeline.project.config.cost
+        duration_ms = _milliseconds(self._build_seconds)
+        return Execution(
+            model_name=self._model.name,
+            status=status,
+            decision=judgement.verdict.decision,
+            causes=judgement.verdict.causes,
+            started_at=self._started_at,
+            finished_at=datetime.now(UTC),
+            duration_ms=duration_ms,
+            probe_ms=_milliseconds(time.perf_counter() - self._clock - self._build_seconds),
+            saved_ms=saved_ms,
+            cost_usd=cost.of(duration_ms),
+            saved_usd=cost.of(saved_ms),
+            warehouse=self._survey.warehouse.identity(self._table.catalog),
+            table_catalog=self._table.catalog,
+            table_schema=self._table.schema,
+            table_name=self._table.table,
+            strategy=self._model.spec.strategy.type,
+            definition_key=judgement.subject.definition_key,
+            logic_key=judgement.subject.logic_key,
+            sql_hash=identity.sql_hash,
+            recipe_hash=identity.recipe_hash,
+            env_hash=identity.env_hash,
+            deferred=self._plan.deferred_reads(self._model.name),
+            **details,
+        )
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,81 @@
+"""What a run learns from the warehouse's catalog and the state store before its first write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rocky_engine.gate.inputs import Inputs, Resolver
+from rocky_engine.project.files import label
+from rocky_engine.run.plan import Plan
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.baselines import load_histories
+from rocky_engine.state.evidence import TableHistory
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.interface import Warehouse
+
+
+@dataclass(frozen=True)
+class Survey:
+    plan: Plan
+    warehouse: Warehouse
+    catalog: Catalog
+    histories: Mapping[str, TableHistory]
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        plan = self.plan
+        return Resolver(plan.graph, self.catalog, plan.locate, plan.writes, self.warehouse.dialect)
+
+    @cached_property
+    def inputs(self) -> dict[str, Inputs]:
+        return {name: self.resolver.inputs(name) for name in self.plan.selected}
+
+    @cached_property
+    def owners(self) -> dict[TableName, str]:
+        """Every table that holds a model, be it here, in production or where defer found it."""
+        graph = self.plan.graph
+        located = {table: name for name in graph.stored if (table := self.plan.locate(name))}
+        return graph.owners | located
+
+    @cached_property
+    def waits_for(self) -> dict[str, set[str]]:
+        """The selected models that each must follow.
+
+        Besides its parents, those are the models that it reaches through a view or a macro, and
+        the ancestors that it reaches through a model that is not selected.
+        """
+        plan, selected = self.plan, set(self.plan.selected)
+        nearest: dict[str, set[str]] = {}
+        for name, parents in plan.graph.parents.items():
+            nearest[name] = set().union(*({p} if p in selected else nearest[p] for p in parents))
+        return {
+            name: nearest[name]
+            | {plan.writes[t] for t in (*inputs.tables, *inputs.views) if t in plan.writes}
+            for name, inputs in self.inputs.items()
+        }
+
+    def table_key(self, table: TableName) -> str:
+        """Names a physical table. It survives a move of the project with its database."""
+        database = self._database_labels.get(table.key[0], table.key[0])
+        return "/".join((database, *table.key[1:]))
+
+    def history(self, table: TableName) -> TableHistory:
+        return self.histories.get(self.table_key(table), TableHistory())
+
+    @cached_property
+    def _database_labels(self) -> dict[str, str]:
+        root = self.plan.graph.pipeline.project.root
+        catalogs = {catalog for catalog, _ in self.catalog.schemas}
+        return {name: label(Path(self.warehouse.identity(name)), root) for name in catalogs}
+
+
+def take_survey(plan: Plan, warehouse: Warehouse) -> Survey:
+    """Call this with the warehouse open, so that no other run can outdate what it reads."""
+    try:
+        with read_store(plan.options.state_path) as store:
+            histories = load_histories(store)
+    except StoreAbsent:
+        histories = {}
+    return Survey(plan, warehouse, warehouse.catalog(), histories)

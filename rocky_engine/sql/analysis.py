@@ -1,0 +1,48 @@
+"""Reads a query once, so that the graph, the gate, defer and lineage share one answer."""
+
+from rocky_engine.errors import SqlError
+from rocky_engine.sql.parser import parse_tree
+from rocky_engine.sql.query import Query
+from rocky_engine.sql.source_text import SourceText
+from rocky_engine.sql.tokens import code_tokens, line_at
+from rocky_engine.sql.walker import Walker
+
+
+def analyze(sql: str) -> Query:
+    """Analyze one query. Semicolons and comments may follow it.
+
+    >>> [table.parts for table in analyze("WITH a AS (FROM raw.t) FROM a, b;").tables]
+    [('raw', 't'), ('b',)]
+    """
+    if "\0" in sql:
+        raise SqlError("the SQL contains a NUL character", hint="save the file as UTF-8")
+    tokens = code_tokens(sql)
+    while tokens and tokens[-1].text == ";":
+        tokens.pop()
+    if not tokens:
+        raise SqlError("there is no SQL", hint="write one SELECT, or delete the file")
+    for token in tokens:
+        if token.text == ";":
+            raise SqlError(
+                "there is more than one statement",
+                hint="a model is one SELECT; move the others to models of their own",
+                line=line_at(sql, token.start),
+            )
+    text = sql.encode()[: tokens[-1].end].decode()
+    try:
+        tree = parse_tree(sql, tokens)
+        return Walker(SourceText(text, tokens)).read(text, tree)
+    except RecursionError:
+        raise SqlError("the SQL is nested too deeply", hint="split it into models") from None
+
+
+def analyze_view(definition: str) -> Query:
+    """Analyze a `CREATE VIEW name [(columns)] AS query` statement from the catalog."""
+    body = next(token for token in code_tokens(definition) if token.is_word("AS")).end
+    return analyze(definition.encode()[body:].decode())
+
+
+def renames_columns(definition: str) -> bool:
+    """Whether a CREATE VIEW statement names the columns itself."""
+    first = next(t for t in code_tokens(definition) if t.is_word("AS") or t.text == "(")
+    return first.text == "("

@@ -1,0 +1,79 @@
+"""The `@` placeholders of a model's SQL: `@var(...)` and the markers that strategies fill."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from rocky_engine.errors import SqlError
+from rocky_engine.hashing import digest
+from rocky_engine.sql.tokens import Span, TokenKind, line_at, splice, tokenize
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+STAND_IN_PREFIX = "__rocky_var_"
+
+_BOUND = "__rocky_incremental_bound__"
+_VARIABLE = re.compile(rb"@var\(([^,)]*)(?:,([^)]*))?(\))?")
+_INCREMENTAL_FILTER = re.compile(rb"@incremental_filter\b")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    default: str | None
+    span: Span
+    line: int
+
+    @property
+    def stand_in(self) -> str:
+        """An identifier that takes the variable's place while it has no value."""
+        return f"{STAND_IN_PREFIX}{digest(self.name, self.default)[:16]}"
+
+
+def find_variables(sql: str) -> list[Variable]:
+    """Every `@var(name[, default])` outside comments. String literals count."""
+    variables = []
+    for match in _matches(_VARIABLE, sql, outside=("comment",)):
+        name, line = match[1].decode().strip(), line_at(sql, match.start())
+        if not match[3] or not VARIABLE_NAME.fullmatch(name):
+            raise SqlError(
+                "this @var is malformed",
+                hint="write @var(name) or @var(name, default)",
+                line=line,
+            )
+        default = None if match[2] is None else match[2].decode().strip()
+        variables.append(Variable(name, default, Span(*match.span()), line))
+    return variables
+
+
+def fill_variables(sql: str, variables: list[Variable], text: Callable[[Variable], str]) -> str:
+    return splice(sql, [(variable.span, text(variable)) for variable in variables])
+
+
+def find_incremental_filters(sql: str) -> list[Span]:
+    outside: tuple[TokenKind, ...] = ("comment", "string_const")
+    return [Span(*match.span()) for match in _matches(_INCREMENTAL_FILTER, sql, outside)]
+
+
+def incremental_predicate(column: str) -> str:
+    """What `@incremental_filter` compiles to, until a build knows its bound."""
+    return f"({column} > {_BOUND})"
+
+
+def with_bound(sql: str, predicate: str, bound: str | None) -> str:
+    """Give the predicate its bound. With none, it lets every row through."""
+    return sql.replace(predicate, "TRUE" if bound is None else predicate.replace(_BOUND, bound))
+
+
+def _matches(
+    pattern: re.Pattern[bytes], sql: str, outside: tuple[TokenKind, ...]
+) -> Iterator[re.Match[bytes]]:
+    if "@" not in sql:
+        return
+    data = sql.encode()
+    ignored = [token for token in tokenize(sql) if token.kind in outside]
+    position = 0
+    while match := pattern.search(data, position):
+        within = next((t for t in ignored if t.start <= match.start() < t.end), None)
+        position = within.end if within else match.end()
+        if not within:
+            yield match

@@ -1,0 +1,122 @@
+"""What analysis knows about one query. Nothing here depends on a project or a warehouse."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from rocky_engine.sql.tokens import Span
+
+# Folded column names, or None for every column.
+Columns = frozenset[str] | None
+
+EVERY_COLUMN = "*"
+
+
+def union(column_sets: Iterable[Columns]) -> Columns:
+    merged: set[str] = set()
+    for columns in column_sets:
+        if columns is None:
+            return None
+        merged |= columns
+    return frozenset(merged)
+
+
+class Mention(NamedTuple):
+    """A name that may be a column of some table."""
+
+    column: str | None  # None: every column
+    only_for: str | None  # the one output that needs it; None: the query as a whole does
+
+
+@dataclass(frozen=True)
+class TableRef:
+    """A table or view named in a FROM clause. A CTE is not one."""
+
+    parts: tuple[str, ...]
+    span: Span
+    line: int
+    alias: str
+    takes_alias: bool  # it has no alias, and the grammar allows one
+    qualifiers: tuple[Span, ...]  # the `schema.table` of each `schema.table.column`
+    mentions: frozenset[Mention]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The words that may stand before its columns."""
+        return (self.alias, *self.parts)
+
+    def columns_read(self, outputs_wanted: Columns) -> Columns:
+        """A superset of the columns that the wanted outputs of the query depend on."""
+        return union(
+            None if column is None else frozenset([column])
+            for column, only_for in self.mentions
+            if only_for is None or outputs_wanted is None or only_for in outputs_wanted
+        )
+
+
+@dataclass(frozen=True)
+class FileRef:
+    """A path or glob, written as a string literal, that the query reads."""
+
+    pattern: str
+    span: Span
+    line: int
+
+
+class Hazard(StrEnum):
+    IMPURE = "impure"  # the same input may give another result
+    NOT_PLAIN = "not_plain"  # more than one SELECT over bare tables
+    OPAQUE = "opaque"  # reads something that cannot be observed
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A construct that stands in the way of a skip."""
+
+    hazard: Hazard
+    construct: str
+    advice: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function call. Whether the name is a user's macro is known only in the warehouse."""
+
+    name: str
+    argument_count: int
+    line: int
+    finding: Finding | None  # applies unless the name turns out to be a macro
+
+
+class Origin(NamedTuple):
+    """A column of `Query.tables[table]` that an output is computed from."""
+
+    table: int
+    column: str  # or EVERY_COLUMN
+    transform: str  # direct, cast, try_cast, expression or "aggregation: <function>"
+    guessed: bool = False  # the name was unqualified, and another table may be the one
+
+
+@dataclass(frozen=True)
+class Output:
+    """One item of the select list. A `*` over a table stays unexpanded."""
+
+    name: str | None  # EVERY_COLUMN for a star; None when the warehouse makes the name up
+    origins: frozenset[Origin]
+    transform: str = "direct"
+    excluded: frozenset[str] = frozenset()  # folded names that a star leaves out
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str  # as written, up to the last token
+    shape: str  # hash of the syntax tree, without layout or the qualifiers of tables
+    tables: tuple[TableRef, ...]
+    files: tuple[FileRef, ...]
+    calls: tuple[Call, ...]
+    types: frozenset[str]  # folded names of the types it casts to
+    findings: tuple[Finding, ...]
+    outputs: tuple[Output, ...]
+    loose_names: Columns  # every column name it mentions; None if it has a star

@@ -1,0 +1,46 @@
+"""Points a query at other tables by editing its text. SQL is never regenerated from a tree."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from rocky_engine.sql.names import fold, literal, quote
+from rocky_engine.sql.query import Query
+from rocky_engine.sql.tokens import Span, splice
+
+
+def is_remote(pattern: str) -> bool:
+    return "://" in pattern
+
+
+def anchored(pattern: str, root: Path) -> str:
+    """A file pattern that means the same from any working directory."""
+    if is_remote(pattern) or pattern.startswith("~") or PurePath(pattern).is_absolute():
+        return pattern
+    return str(root / pattern)
+
+
+def redirect(query: Query, names: Sequence[tuple[str, ...] | None], root: Path) -> str:
+    """Give each of `query.tables` its entry in `names`; None leaves one as it is.
+
+    >>> from rocky_engine.sql.analysis import analyze
+    >>> redirect(analyze("SELECT a.id FROM a"), [("prod", "a_v2")], Path())
+    'SELECT a.id FROM "prod"."a_v2" AS "a"'
+    """
+    edits: dict[Span, str] = {}
+    for table, name in zip(query.tables, names, strict=True):
+        if name is None:
+            continue
+        written = table.parts[-1]
+        keeps_name = fold(name[-1]) == fold(written) or not table.takes_alias
+        edits[table.span] = quote(*name) if keeps_name else f"{quote(*name)} AS {quote(written)}"
+        edits.update(
+            dict.fromkeys(table.qualifiers, quote(*name) if keeps_name else quote(written))
+        )
+    for file in query.files:
+        edits[file.span] = literal(anchored(file.pattern, root))
+    return splice(query.text, edits.items())
+
+
+def subquery(sql: str) -> str:
+    """Bracket a query. The line break keeps a closing comment from swallowing the bracket."""
+    return f"({sql}\n)"

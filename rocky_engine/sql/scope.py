@@ -1,0 +1,90 @@
+"""The names that are visible at one point of a query, and what they stand for."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.query import EVERY_COLUMN, Origin, Output
+
+_STRENGTH = {"direct": 0, "cast": 1, "try_cast": 2, "expression": 3}
+
+
+def stronger(outer: str, inner: str) -> str:
+    """The transform that describes two in a row. An aggregation outranks the rest."""
+    return max(outer, inner, key=lambda transform: _STRENGTH.get(transform, len(_STRENGTH)))
+
+
+def through(transform: str, origins: Iterable[Origin]) -> frozenset[Origin]:
+    return frozenset(o._replace(transform=stronger(transform, o.transform)) for o in origins)
+
+
+def origins_of(name: str, outputs: Iterable[Output], *, by_star: bool) -> frozenset[Origin] | None:
+    """Where column `name` comes from: an output of that name, or a star that may carry it."""
+    found: set[Origin] | None = None
+    outputs = list(outputs)
+    guessed = sum(output.name == EVERY_COLUMN for output in outputs) > 1
+    for output in outputs:
+        if by_star and output.name == EVERY_COLUMN and fold(name) not in output.excluded:
+            carried = {
+                origin._replace(column=name, guessed=guessed)
+                if origin.column == EVERY_COLUMN
+                else origin
+                for origin in output.origins
+            }
+            found = (found or set()) | carried
+        elif not by_star and output.name and fold(output.name) == fold(name):
+            found = (found or set()) | output.origins
+    return None if found is None else frozenset(found)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """One item of a FROM clause."""
+
+    alias: str  # folded
+    outputs: tuple[Output, ...]
+    table: int | None = None  # its place in Query.tables, when it is a stored table or view
+
+
+@dataclass
+class Scope:
+    ctes: Mapping[str, tuple[Output, ...]]
+    parent: "Scope | None" = None
+    relations: list[Relation] = field(default_factory=list)
+    selected: list[Output] = field(default_factory=list)  # later items may use these aliases
+
+    def outwards(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def visible(self) -> Iterator[Relation]:
+        for scope in self.outwards():
+            yield from scope.relations
+
+    def origins(self, parts: list[str]) -> frozenset[Origin]:
+        """The best guess at where a column reference comes from. Lineage only, not the gate."""
+        for relation in self.visible():
+            for index, part in enumerate(parts[:-1]):
+                if fold(part) == relation.alias:
+                    found = _lookup(parts[index + 1], relation.outputs, ()) or frozenset()
+                    return found if index + 2 == len(parts) else through("expression", found)
+        for scope in self.outwards():
+            outputs = [output for relation in scope.relations for output in relation.outputs]
+            known = _lookup(parts[0], outputs, scope.selected)
+            if known is not None:
+                return known if len(parts) == 1 else through("expression", known)
+        return frozenset()
+
+
+def _lookup(
+    name: str, outputs: Iterable[Output], aliases: Iterable[Output]
+) -> frozenset[Origin] | None:
+    named = origins_of(name, outputs, by_star=False)
+    if named is not None:
+        return named
+    # A table's own column wins over an alias, but whether it has one is not known here.
+    starred = origins_of(name, outputs, by_star=True)
+    aliased = origins_of(name, aliases, by_star=False)
+    return aliased if starred is None else starred | (aliased or frozenset())

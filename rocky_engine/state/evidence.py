@@ -1,0 +1,68 @@
+"""What a build consumed and what it left. These records are stored as JSON."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rocky_engine.documents import Value
+from rocky_engine.warehouse.facts import Column, Watermark
+
+
+class TableEvidence(Value):
+    kind: Literal["table"] = "table"
+    key: str  # the physical table, warehouse included
+    name: str
+    model: str | None = None  # None for a raw source
+    build_id: str | None = None
+    columns: tuple[Column, ...] = ()
+    read: tuple[str, ...] | None = None  # the columns that the reader uses; None for all
+    # Each of these is None when it was not probed.
+    rows: int | None = None
+    watermark: Watermark | None = None
+    fingerprint: str | None = None
+
+
+class DefinitionEvidence(Value):
+    kind: Literal["view", "macro", "type"]
+    key: str
+    name: str
+    digest: str
+    model: str | None = None
+    build_id: str | None = None  # only to trace a change to its cause; never compared
+
+
+class FilesEvidence(Value):
+    kind: Literal["files"] = "files"
+    key: str
+    name: str
+    digests: tuple[tuple[str, str], ...]  # each matched path, with the BLAKE3 of its bytes
+
+
+InputEvidence = Annotated[
+    TableEvidence | DefinitionEvidence | FilesEvidence, Field(discriminator="kind")
+]
+
+
+class Baseline(Value):
+    """The last successful build of one physical table. A skip never replaces it."""
+
+    build_id: str
+    built_at: datetime
+    duration_ms: int
+    definition_key: str
+    logic_key: str
+    environment: dict[str, str]
+    inputs: tuple[InputEvidence, ...] | None  # None when they are not all known
+    rows: int | None  # None for a view that nobody counted
+    columns: tuple[Column, ...]
+    data_version: str
+    # Fingerprints of this build's output, by column set, so that its readers need not scan it.
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+
+
+class TableHistory(Value):
+    """What the store knows about one physical table."""
+
+    baseline: Baseline | None = None
+    last_attempt_failed: bool = False

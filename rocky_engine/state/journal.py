@@ -1,0 +1,84 @@
+"""Writes one run into the store while it goes on."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from rocky_engine.sql.names import fold
+from rocky_engine.state import tables
+from rocky_engine.state.baselines import save_histories
+from rocky_engine.state.evidence import TableHistory
+from rocky_engine.state.records import Execution, Recipe, RunRecord, RunStatus
+from rocky_engine.state.store import Store
+
+# Records are committed in groups. A kill loses at most this much, which costs only a rebuild:
+# the tables concerned carry stamps that no baseline matches.
+FLUSH_SECONDS = 0.25
+
+
+def run_id_at(moment: datetime) -> str:
+    return f"run-{moment:%Y%m%d-%H%M%S}-{moment.microsecond // 1000:03d}"
+
+
+class Journal:
+    def __init__(self, store: Store, run: RunRecord) -> None:
+        """Write the marker that the run has started."""
+        self._store = store
+        self._executions: list[Execution] = []
+        self._recipes: dict[str, Recipe] = {}
+        self._histories: dict[str, TableHistory] = {}
+        self._flushed_at = time.monotonic()
+        runs = tables.runs
+        with store.transaction() as connection:
+            self.run_id, moment = run.run_id, run.started_at
+            while connection.scalar(select(runs.c.id).where(runs.c.run_id == self.run_id)):
+                moment += timedelta(milliseconds=1)
+                self.run_id = run_id_at(moment)
+            row = run.model_dump() | {"run_id": self.run_id}
+            self._run = connection.scalar(runs.insert().returning(runs.c.id), row)
+
+    def add(self, execution: Execution, recipe: Recipe | None) -> None:
+        self._executions.append(execution)
+        if recipe:
+            self._recipes[execution.recipe_hash] = recipe
+
+    def remember(self, table_key: str, history: TableHistory) -> None:
+        self._histories[table_key] = history
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() - self._flushed_at >= FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._executions and not self._histories:
+            return
+        with self._store.transaction() as connection:
+            if self._executions:
+                connection.execute(tables.executions.insert(), [*map(self._row, self._executions)])
+            if self._recipes:
+                rows = [
+                    {"recipe_hash": key, "recipe": recipe.model_dump(mode="json")}
+                    for key, recipe in self._recipes.items()
+                ]
+                same = tables.recipes.c.recipe_hash == bindparam("recipe_hash")
+                connection.execute(tables.recipes.delete().where(same), rows)
+                connection.execute(tables.recipes.insert(), rows)
+            save_histories(connection, self._histories)
+        self._executions, self._recipes, self._histories = [], {}, {}
+        self._flushed_at = time.monotonic()
+
+    def finish(self, status: RunStatus) -> None:
+        self.flush()
+        with self._store.transaction() as connection:
+            update = tables.runs.update().where(tables.runs.c.id == self._run)
+            connection.execute(update.values(status=status, finished_at=datetime.now(UTC)))
+
+    def _row(self, execution: Execution) -> dict[str, Any]:
+        return execution.model_dump(mode="json") | {
+            "run": self._run,
+            "model_key": fold(execution.model_name),
+            "started_at": execution.started_at,
+            "finished_at": execution.finished_at,
+        }

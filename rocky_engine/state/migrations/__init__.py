@@ -1,0 +1,19 @@
+"""Alembic migrations. Importing this package is slow, so only a store that needs one does."""
+
+from pathlib import Path
+from threading import Lock
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection
+
+# Alembic keeps the running migration in module globals.
+_lock = Lock()
+
+
+def upgrade(connection: Connection) -> None:
+    """Bring a store to the current schema, inside the caller's transaction."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    with _lock:
+        command.upgrade(config, "head")

@@ -1,0 +1,177 @@
+"""The rows of the ledger."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from rocky_engine.documents import Value
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.evidence import InputEvidence
+
+
+class RunStatus(StrEnum):
+    SUCCESS = "Success"
+    PARTIAL_FAILURE = "PartialFailure"
+    FAILURE = "Failure"
+
+
+class Trigger(StrEnum):
+    MANUAL = "Manual"
+    SCHEDULE = "Schedule"
+    WEBHOOK = "Webhook"
+    SENSOR = "Sensor"
+    CI = "Ci"
+
+
+class RunScope(StrEnum):
+    PRODUCTION = "production"
+    TARGET = "target"
+    SHADOW = "shadow"
+
+
+class ModelStatus(StrEnum):
+    SUCCESS = "success"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Decision(StrEnum):
+    BUILD = "build"
+    SKIP = "skip"
+    # Only in a dry run: what a parent's rebuild produces will decide.
+    DEPENDS = "depends"
+
+
+class Reason(StrEnum):
+    """Why the gate decided as it did."""
+
+    GATE_OFF = "gate_off"
+    FORCED = "forced"
+    NOT_ELIGIBLE = "not_eligible"
+    LINEAGE_UNPROVEN = "lineage_unproven"
+    NEVER_BUILT = "never_built"
+    LAST_ATTEMPT_FAILED = "last_attempt_failed"
+    TARGET_CHANGED = "target_changed"
+    LOGIC_CHANGED = "logic_changed"
+    ENVIRONMENT_CHANGED = "environment_changed"
+    INPUT_CHANGED = "input_changed"
+    INPUT_UNPROVEN = "input_unproven"
+    INPUT_PENDING = "input_pending"
+    UNCHANGED = "unchanged"
+
+
+class Cause(Value):
+    reason: Reason
+    message: str
+    # The upstream model behind it, and the build of that model.
+    model: str | None = None
+    build_id: str | None = None
+    # The place in the SQL behind it, and what would remove it.
+    file: str | None = None
+    line: int | None = None
+    advice: str | None = None
+
+
+class DeferredRead(Value):
+    """A reference that read another table than the run's own."""
+
+    model: str
+    upstream: str
+    table: str
+    database: str | None = None  # set when the table is in a file attached for the purpose
+    run_id: str | None = None  # the production run that recorded it
+
+
+class Audit(Value):
+    triggering_identity: str | None
+    session_source: str
+    git_commit: str | None
+    git_branch: str | None
+    idempotency_key: str | None
+    target_catalog: str
+    hostname: str
+    rocky_version: str
+
+
+class RunRecord(Audit):
+    """One run. Until it has a status, it is the marker that the run started."""
+
+    run_id: str
+    started_at: datetime
+    finished_at: datetime | None = None
+    status: RunStatus | None = None
+    trigger: Trigger
+    pipeline: str
+    scope: RunScope
+    target: str | None
+    whole_pipeline: bool
+    adapter_type: str
+    config_hash: str
+    dagster_run_id: str | None
+    submission_id: str | None
+
+
+class Execution(Value):
+    """What one run did with one model."""
+
+    model_name: str
+    status: ModelStatus
+    decision: Decision
+    causes: tuple[Cause, ...]  # the first is the headline
+    error: str | None = None
+    started_at: datetime
+    finished_at: datetime
+    duration_ms: int  # of the build alone
+    probe_ms: int
+    saved_ms: int = 0  # for a skip: the duration of the build that it vouched for
+    cost_usd: float = 0
+    saved_usd: float = 0
+    rows_affected: int | None = None
+    row_count: int | None = None
+    column_count: int | None = None
+    bytes_scanned: int | None = None
+    bytes_written: int | None = None
+    tenant: str | None = None
+
+    # The table that it wrote or vouched for.
+    warehouse: str
+    table_catalog: str
+    table_schema: str
+    table_name: str
+    build_id: str | None = None
+    data_version: str | None = None
+
+    strategy: str
+    definition_key: str
+    logic_key: str
+    sql_hash: str
+    recipe_hash: str
+    env_hash: str
+    input_hash: str | None = None
+    input_proof_class: str | None = None
+    hash_scheme: str = "v1"
+    inputs: tuple[InputEvidence, ...] | None = None
+    deferred: tuple[DeferredRead, ...] = ()
+
+    @property
+    def table(self) -> TableName:
+        return TableName(self.table_catalog, self.table_schema, self.table_name)
+
+    @property
+    def reason(self) -> str:
+        return headline(self.causes)
+
+
+class Recipe(Value):
+    """A model as it was compiled: enough to run it again without the project's files."""
+
+    model: str
+    sql: str
+    strategy: dict[str, object]
+    target: tuple[str, str, str]
+    dialect: str
+
+
+def headline(causes: tuple[Cause, ...]) -> str:
+    """One line: the first cause, and how many more of its kind there are."""
+    more = sum(cause.reason is causes[0].reason for cause in causes) - 1
+    return causes[0].message + (f" (and {more} more)" if more else "")

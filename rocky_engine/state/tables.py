@@ -1,0 +1,125 @@
+"""The store's tables as they are now. A change here needs a migration."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+SCHEMA_VERSION = "0001"
+
+
+class Instant(TypeDecorator[datetime]):
+    """UTC without a zone in the database, with one in Python."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = MetaData()
+
+identity = Table("store_identity", metadata, Column("store_id", Text, primary_key=True))
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False, unique=True),
+    Column("started_at", Instant, nullable=False),
+    Column("finished_at", Instant),
+    Column("status", Text),
+    Column("trigger", Text, nullable=False),
+    Column("pipeline", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("target", Text),
+    Column("whole_pipeline", Boolean, nullable=False),
+    Column("adapter_type", Text, nullable=False),
+    Column("config_hash", Text, nullable=False),
+    Column("dagster_run_id", Text, index=True),
+    Column("submission_id", Text),
+    Column("triggering_identity", Text),
+    Column("session_source", Text, nullable=False),
+    Column("git_commit", Text),
+    Column("git_branch", Text),
+    Column("idempotency_key", Text),
+    Column("target_catalog", Text, nullable=False),
+    Column("hostname", Text, nullable=False),
+    Column("rocky_version", Text, nullable=False),
+)
+
+executions = Table(
+    "executions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", Integer, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("model_key", Text, nullable=False),
+    Column("model_name", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("decision", Text, nullable=False),
+    Column("causes", JSON, nullable=False),
+    Column("error", Text),
+    Column("started_at", Instant, nullable=False),
+    Column("finished_at", Instant, nullable=False),
+    Column("duration_ms", BigInteger, nullable=False),
+    Column("probe_ms", BigInteger, nullable=False),
+    Column("saved_ms", BigInteger, nullable=False),
+    Column("cost_usd", Float, nullable=False),
+    Column("saved_usd", Float, nullable=False),
+    Column("rows_affected", BigInteger),
+    Column("row_count", BigInteger),
+    Column("column_count", Integer),
+    Column("bytes_scanned", BigInteger),
+    Column("bytes_written", BigInteger),
+    Column("tenant", Text),
+    Column("warehouse", Text, nullable=False),
+    Column("table_catalog", Text, nullable=False),
+    Column("table_schema", Text, nullable=False),
+    Column("table_name", Text, nullable=False),
+    Column("build_id", Text, index=True),
+    Column("data_version", Text),
+    Column("strategy", Text, nullable=False),
+    Column("definition_key", Text, nullable=False),
+    Column("logic_key", Text, nullable=False),
+    Column("sql_hash", Text, nullable=False),
+    Column("recipe_hash", Text, nullable=False),
+    Column("env_hash", Text, nullable=False),
+    Column("input_hash", Text),
+    Column("input_proof_class", Text),
+    Column("hash_scheme", Text, nullable=False),
+    Column("inputs", JSON),
+    Column("deferred", JSON, nullable=False),
+    Index("ix_executions_model", "model_key", "run"),
+)
+
+recipes = Table(
+    "recipes",
+    metadata,
+    Column("recipe_hash", Text, primary_key=True),
+    Column("recipe", JSON, nullable=False),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    Column("table_key", Text, primary_key=True),
+    Column("history", Text, nullable=False),
+)

@@ -1,0 +1,37 @@
+"""One build: the strategy's statements and the stamp, in one transaction."""
+
+from dataclasses import dataclass, replace
+
+from rocky_engine.project.strategy import Strategy, View, appends
+from rocky_engine.strategies import incremental
+from rocky_engine.strategies.job import Job, Written
+from rocky_engine.warehouse.facts import Stamp
+from rocky_engine.warehouse.interface import Session
+
+
+@dataclass(frozen=True)
+class Built:
+    stamp: Stamp
+    rows: int | None  # None for a view
+    rows_affected: int | None
+
+
+def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built:
+    with session.transaction():
+        if isinstance(strategy, View):
+            session.replace_view(job.table, job.query, job.existing)
+            session.stamp(job.table, "view", stamp)
+            return Built(stamp, None, None)
+        written = _write_table(session, job, strategy)
+        if written.kept_rows and job.existing and job.existing.stamp:
+            stamp = replace(stamp, logic=job.existing.stamp.logic)
+        session.stamp(job.table, "table", stamp)
+        rows = session.scan(job.table).rows
+        return Built(stamp, rows, rows if written.rows_affected is None else written.rows_affected)
+
+
+def _write_table(session: Session, job: Job, strategy: Strategy) -> Written:
+    if appending := appends(strategy):
+        return incremental.write(session, job, appending)
+    session.replace_table(job.table, job.query, job.existing)
+    return Written()

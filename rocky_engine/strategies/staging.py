@@ -1,0 +1,74 @@
+"""Moves the rows of a scratch table into a table that already exists."""
+
+from collections.abc import Sequence
+
+from rocky_engine.errors import BuildError
+from rocky_engine.sql.names import TableName, fold, quote
+from rocky_engine.warehouse.interface import Session
+
+_REBUILD = "run with --full-refresh to rebuild the table"
+
+
+def align_columns(session: Session, table: TableName, stage: TableName, add_new: bool) -> None:
+    """Refuse rows of another shape, which an INSERT would cast or pad in silence."""
+    stored = {fold(column.name): column for column in session.columns(table)}
+    for column in session.columns(stage):
+        known = stored.pop(fold(column.name), None)
+        if known is None and add_new:
+            session.execute(
+                f"ALTER TABLE {table.sql} ADD COLUMN {quote(column.name)} {column.type}"
+            )
+        elif known is None:
+            raise BuildError(
+                f"the query has a column {column.name} that {table.short} lacks",
+                hint=f'set `on_schema_change = "append_new_columns"`, or {_REBUILD}',
+            )
+        elif known.type != column.type:
+            raise BuildError(
+                f"column {column.name} is {column.type} in the query and {known.type} in "
+                f"{table.short}",
+                hint=f"cast it back, or {_REBUILD}",
+            )
+    if stored:
+        names = ", ".join(column.name for column in stored.values())
+        raise BuildError(f"the query no longer selects {names}", hint=f"select it, or {_REBUILD}")
+
+
+def require_unique(session: Session, table: TableName, key: Sequence[str]) -> None:
+    columns = ", ".join(map(quote, key))
+    as_text = ", ".join(f"CAST({quote(column)} AS VARCHAR)" for column in key)
+    repeated = session.execute(
+        f"SELECT count(*), {as_text} FROM {table.sql} "
+        f"GROUP BY {columns} HAVING count(*) > 1 LIMIT 1"
+    )
+    for count, *values in repeated:
+        shown = ", ".join(
+            f"{column} = {'NULL' if value is None else value}"
+            for column, value in zip(key, values, strict=True)
+        )
+        raise BuildError(
+            f"the query gives {count} rows for the unique key {shown}",
+            hint="make it return one row for each key",
+        )
+
+
+def matching(key: Sequence[str], left: str, right: str) -> str:
+    """Equality on a key, under which NULL matches NULL."""
+    return " AND ".join(f"{quote(left, c)} IS NOT DISTINCT FROM {quote(right, c)}" for c in key)
+
+
+def delete_matching(
+    session: Session, table: TableName, stage: TableName, key: Sequence[str]
+) -> None:
+    session.execute(
+        f"DELETE FROM {table.sql} AS old WHERE EXISTS "
+        f"(SELECT 1 FROM {stage.sql} AS new WHERE {matching(key, 'old', 'new')})"
+    )
+
+
+def insert(session: Session, table: TableName, stage: TableName) -> int:
+    columns = ", ".join(quote(column.name) for column in session.columns(stage))
+    [(count,)] = session.execute(
+        f"INSERT INTO {table.sql} ({columns}) SELECT {columns} FROM {stage.sql}"
+    )
+    return int(count)

@@ -1,0 +1,1 @@
+"""Where tables live: one interface, and an adapter for each engine."""

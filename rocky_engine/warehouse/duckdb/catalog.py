@@ -1,0 +1,62 @@
+"""Reads DuckDB's catalog, one query for each kind of object."""
+
+from collections import defaultdict
+
+from rocky_engine.sql.names import TableName, fold, quote
+from rocky_engine.warehouse.facts import Catalog, Macro, Relation, Stamp
+from rocky_engine.warehouse.interface import Session
+
+_RELATIONS = """
+    SELECT database_name, schema_name, table_name, 'table', comment, NULL
+    FROM duckdb_tables() WHERE NOT internal
+    UNION ALL
+    SELECT database_name, schema_name, view_name, 'view', comment, sql
+    FROM duckdb_views() WHERE NOT internal
+"""
+_MACROS = """
+    SELECT database_name, schema_name, function_name, function_type, parameters, parameter_types,
+           macro_definition, bool_or(internal) OVER (PARTITION BY lower(function_name))
+    FROM duckdb_functions() QUALIFY NOT internal ORDER BY ALL
+"""
+_TYPES = """
+    SELECT database_name, schema_name, type_name FROM duckdb_types() WHERE NOT internal ORDER BY ALL
+"""
+
+
+def read_catalog(session: Session) -> Catalog:
+    relations = {
+        TableName(catalog, schema, name): Relation(kind, Stamp.parse(comment), definition)
+        for catalog, schema, name, kind, comment, definition in session.execute(_RELATIONS)
+    }
+    schemas = session.execute("SELECT database_name, schema_name FROM duckdb_schemas()")
+    [(version, zone, calendar)] = session.execute(
+        "SELECT system.main.version(), system.main.current_setting('TimeZone'),"
+        " system.main.current_setting('Calendar')"
+    )
+    return Catalog(
+        relations=relations,
+        schemas=frozenset((fold(catalog), fold(schema)) for catalog, schema in schemas),
+        macros=_macros(session),
+        types=_types(session),
+        environment={"DuckDB version": version, "time zone": zone, "calendar": calendar},
+    )
+
+
+def _macros(session: Session) -> dict[str, tuple[Macro, ...]]:
+    macros: defaultdict[str, tuple[Macro, ...]] = defaultdict(tuple)
+    for catalog, schema, name, kind, names, types, body, shadows in session.execute(_MACROS):
+        query = body if kind == "table_macro" else f"SELECT {body} AS result"
+        signature = repr(list(zip(names, types, strict=False)))
+        macro = Macro(catalog, schema, name, tuple(map(fold, names)), signature, query, shadows)
+        macros[fold(name)] += (macro,)
+    return dict(macros)
+
+
+def _types(session: Session) -> dict[str, str]:
+    types: defaultdict[str, str] = defaultdict(str)
+    for catalog, schema, name in session.execute(_TYPES):
+        [(definition,)] = session.execute(
+            f"SELECT typeof(CAST(NULL AS {quote(catalog, schema, name)}))"
+        )
+        types[fold(name)] += f"{schema}: {definition};"
+    return dict(types)

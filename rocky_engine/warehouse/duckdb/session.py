@@ -1,0 +1,159 @@
+"""DuckDB's statements."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.sql.names import TableName, literal, quote
+from rocky_engine.sql.parser import Node, children
+from rocky_engine.sql.rewrite import subquery
+from rocky_engine.warehouse.facts import Column, Relation, Scan, Stamp, Watermark
+from rocky_engine.warehouse.interface import Session
+
+_STAGE = TableName("temp", "main", "__rocky_stage")
+_FLOAT = re.compile(r"\b(FLOAT|DOUBLE)\b")
+
+
+class DuckDBSession(Session):
+    def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        self._cursor = cursor
+
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        try:
+            return self._cursor.execute(sql).fetchall()
+        except duckdb.Error as error:
+            raise WarehouseError(_without_statement(str(error)), _kind(error)) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            # A failed COMMIT has rolled back already.
+            with suppress(WarehouseError):
+                self.execute("ROLLBACK")
+            raise
+
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None:
+        if existing and existing.kind == "view":
+            self.execute(f"DROP VIEW {name.sql}")
+        self.execute(f"CREATE OR REPLACE TABLE {name.sql} AS {query}")
+
+    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
+        if existing and existing.kind == "table":
+            self.execute(f"DROP TABLE {name.sql}")
+        self.execute(f"CREATE OR REPLACE VIEW {name.sql} AS {query}")
+
+    @contextmanager
+    def staged(self, query: str) -> Iterator[TableName]:
+        self.execute(f"CREATE TEMP TABLE {_STAGE.table} AS SELECT * FROM {subquery(query)}")
+        yield _STAGE
+        # After a failure the rollback removes it.
+        self.execute(f"DROP TABLE {_STAGE.sql}")
+
+    def stamp(self, name: TableName, kind: str, stamp: Stamp) -> None:
+        self.execute(f"COMMENT ON {kind.upper()} {name.sql} IS {literal(str(stamp))}")
+
+    def require_readable(self, name: tuple[str, ...]) -> None:
+        self.execute(f"DESCRIBE SELECT 1 FROM {quote(*name)}")
+
+    def columns(self, name: TableName) -> tuple[Column, ...]:
+        described = [row[:2] for row in self.execute(f"DESCRIBE {name.sql}")]
+        if not any("VARCHAR" in type_name for _, type_name in described):
+            return tuple(Column(name=column, type=type_name) for column, type_name in described)
+        return tuple(
+            Column(name=column, type=type_name, collation=collation)
+            for (column, type_name), collation in zip(
+                described, self._collations(name), strict=True
+            )
+        )
+
+    def _collations(self, name: TableName) -> list[str | None]:
+        """A type's name omits its collation, and the table's DDL omits it inside a list."""
+        query = literal(f"SELECT * FROM {name.sql}")
+        [(text,)] = self.execute(f"SELECT json_serialize_plan({query}, optimize := false)")
+        answer = json.loads(text)
+        if answer["error"]:
+            raise WarehouseError(answer["error_message"], FailureKind.QUERY_REJECTED)
+        expressions = answer["plans"][0]["expressions"]
+        return [",".join(_collations_in(expression)) or None for expression in expressions]
+
+    def can_checksum(self, column: Column) -> bool:
+        # Sort keys treat variants of different types as equal when their values are.
+        return not re.search(r"\bVARIANT\b", column.type)
+
+    def scan(
+        self,
+        name: TableName,
+        watermarks: Sequence[Column] = (),
+        checksums: Sequence[Sequence[Column]] = (),
+    ) -> Scan:
+        items = ["count(*)", *map(_checksum, checksums)]
+        for column in watermarks:
+            items += [f"CAST(max({quote(column.name)}) AS VARCHAR)", _nanoseconds(column)]
+        [(rows, *rest)] = self.execute(f"SELECT {', '.join(items)} FROM {name.sql}")
+        sums, maxima = rest[: len(checksums)], rest[len(checksums) :]
+        return Scan(
+            rows=rows,
+            checksums=tuple(f"{rows}:{total}" for total in sums),
+            watermarks=tuple(
+                None if text is None else Watermark(column=c.name, value=text, nanoseconds=nanos)
+                for c, text, nanos in zip(watermarks, maxima[::2], maxima[1::2], strict=True)
+            ),
+        )
+
+    def matching_files(self, pattern: str) -> list[str]:
+        return [file for (file,) in self.execute(f"SELECT file FROM glob({literal(pattern)})")]
+
+
+def _checksum(columns: Sequence[Column]) -> str:
+    """A sum of row hashes. XOR would cancel duplicates; a sum per column would miss swaps."""
+    values = []
+    for column in columns:
+        name = quote(column.name)
+        values.append(name)
+        # Sort keys make 0.0 and -0.0 equal, though dividing by them is not the same.
+        if column.type in ("FLOAT", "DOUBLE"):
+            values.append(f"signbit({name})")
+        elif _FLOAT.search(column.type):
+            values.append(f"CAST({name} AS VARCHAR)")
+    keys = ", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)
+    return f"sum(hash(create_sort_key({keys})))" if keys else "0"
+
+
+def _nanoseconds(column: Column) -> str:
+    latest = f"max({quote(column.name)})"
+    if column.type == "TIMESTAMP_NS":
+        return f"epoch_ns({latest})"
+    if re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", column.type):
+        return f"CAST(epoch_us({latest}) AS HUGEINT) * 1000"
+    return "NULL"
+
+
+def _collations_in(node: Node) -> Iterator[str]:
+    if node.get("collation"):
+        yield node["collation"]
+    for child in children(node):
+        yield from _collations_in(child)
+
+
+def _without_statement(message: str) -> str:
+    """Drop DuckDB's excerpt of the statement, which has our edits and line numbers in it."""
+    return " ".join(message.split("\n\nLINE ")[0].split("\n")).strip()
+
+
+def _kind(error: duckdb.Error) -> FailureKind:
+    if isinstance(error, duckdb.CatalogException):
+        return FailureKind.NOT_FOUND
+    if isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower():
+        return FailureKind.TRANSIENT
+    if isinstance(error, duckdb.ProgrammingError | duckdb.DataError | duckdb.IntegrityError):
+        return FailureKind.QUERY_REJECTED
+    return FailureKind.UNKNOWN

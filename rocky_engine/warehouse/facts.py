@@ -1,0 +1,91 @@
+"""What a warehouse can say about its contents."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from rocky_engine.documents import Value
+from rocky_engine.sql.names import TableName
+
+_STAMP = re.compile(r"rocky build=(\S+) model=(\S+) logic=(\S+)")
+
+
+def new_build_id(store_id: str) -> str:
+    return f"{store_id}-{secrets.token_hex(10)}"
+
+
+def store_of(build_id: str) -> str:
+    """The state store that recorded a build."""
+    return build_id.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """The comment that a build leaves on its table, in the transaction that writes it."""
+
+    build_id: str
+    model: str
+    # The logic key that the oldest rows were built with. An append leaves it as it was.
+    logic: str
+
+    def __str__(self) -> str:
+        return f"rocky build={self.build_id} model={self.model} logic={self.logic}"
+
+    @classmethod
+    def parse(cls, comment: str | None) -> "Stamp | None":
+        match = _STAMP.fullmatch(comment or "")
+        return cls(*match.groups()) if match else None
+
+
+@dataclass(frozen=True)
+class Relation:
+    kind: Literal["table", "view"]
+    stamp: Stamp | None
+    definition: str | None = None  # a view's CREATE statement
+
+
+@dataclass(frozen=True)
+class Macro:
+    catalog: str
+    schema: str
+    name: str
+    parameters: tuple[str, ...]
+    signature: str
+    query: str  # its body, as a query
+    shadows_builtin: bool
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every object that a query could name, read once at the start of a run."""
+
+    relations: Mapping[TableName, Relation]
+    schemas: frozenset[tuple[str, str]]  # folded (catalog, schema)
+    macros: Mapping[str, tuple[Macro, ...]]  # by folded name, from any schema
+    types: Mapping[str, str]  # the definition of each user-defined type, by folded name
+    environment: Mapping[str, str]  # the settings that results depend on
+
+
+class Column(Value):
+    name: str
+    type: str
+    collation: str | None = None
+
+
+class Watermark(Value):
+    """The maximum of a column, at full precision."""
+
+    column: str
+    value: str
+    nanoseconds: int | None  # since 1970, if the value is a point in time
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The result of one pass over a table."""
+
+    rows: int
+    watermarks: tuple[Watermark | None, ...]  # None where the column holds only NULL
+    checksums: tuple[str, ...]
