@@ -1,6 +1,6 @@
 """What the gate is told. It learns nothing by any other way."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from rocky_engine.gate.inputs import Obstacle
@@ -65,3 +65,4 @@ class Facts:
     target: Target | None  # None when it was not looked at
     environment: Mapping[str, str]
     inputs: tuple[Observation, ...]
+    fresh_builds: Collection[str] = ()  # the build ids of this run; only for wording the reason

@@ -49,6 +49,7 @@ class Observer:
         self._tables: dict[TableName, ObservedTable] = {}
         self._files = FileObserver()
         self._lock = Lock()
+        self.fresh_builds: set[str] = set()
 
     def expect(self, probe: Probe) -> None:
         """Announce a probe before any is made, so that its scan can be shared."""
@@ -69,6 +70,7 @@ class Observer:
     def built(self, name: TableName, stamp: Stamp, rows: int | None) -> ObservedTable:
         """Forget what was seen of a table that has just been written."""
         with self._lock:
+            self.fresh_builds.add(stamp.build_id)
             self._tables[name] = ObservedTable(name, stamp, self._demands[name], rows)
             return self._tables[name]
 

@@ -119,7 +119,7 @@ def _unchanged(facts: Facts, baseline: Baseline) -> Cause:
         if not isinstance(now, TableEvidence):
             continue
         then = recorded[now.key]
-        if now.model and now.build_id != then.build_id:
+        if now.build_id in facts.fresh_builds:
             notes.append(f"{now.model} was rebuilt, but the columns read came out the same")
         elif facts.policy.evidence is Evidence.WATERMARK and now.watermark != then.watermark:
             notes.append(f"{now.name} moved by less than lag_tolerance_seconds")

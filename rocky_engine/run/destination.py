@@ -21,28 +21,31 @@ class Destination:
     databases: tuple[Database, ...]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The files that a run opens, and where it puts each configured table."""
+
+    databases: tuple[Database, ...]
+    redirect: Callable[[TableName], TableName]
+
+
 def choose_destination(graph: Graph, options: RunOptions) -> Destination:
-    databases = configured_databases(graph.pipeline)
-    scope, redirect = RunScope.PRODUCTION, None
-    if options.target:
-        scope = RunScope.TARGET
-        databases, redirect = target_layout(graph.pipeline, options.target)
-    elif options.shadow:
-        scope, redirect = RunScope.SHADOW, _shadow(options)
-    tables = {name: graph.models[name].spec.target for name in graph.stored}
-    if redirect:
-        tables = {name: redirect(table) for name, table in tables.items()}
-        _refuse_collisions(
-            graph, tables, f"--target {options.target}" if options.target else "--shadow"
-        )
-    return Destination(scope, tables, tuple(databases))
+    chosen = layout(graph.pipeline, options.target)
+    scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
+    if options.shadow:
+        scope, chosen = RunScope.SHADOW, replace(chosen, redirect=_shadow(options))
+    tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
+    if scope is not RunScope.PRODUCTION:
+        flag = f"--target {options.target}" if options.target else "--shadow"
+        _refuse_collisions(graph, tables, flag)
+    return Destination(scope, tables, chosen.databases)
 
 
-def target_layout(
-    pipeline: Pipeline, name: str
-) -> tuple[list[Database], Callable[[TableName], TableName]]:
-    """The files of a development target, and where it puts a configured table."""
+def layout(pipeline: Pipeline, name: str | None) -> Layout:
+    """The layout of a development target, or with None, production's."""
     project, databases = pipeline.project, configured_databases(pipeline)
+    if name is None:
+        return Layout(tuple(databases), lambda table: table)
     if name not in project.config.targets:
         declare = f'declare it: [targets.{name}] with schema = "{name}_{{schema}}"'
         hint = did_you_mean(name, project.config.targets, declare)
@@ -65,7 +68,7 @@ def target_layout(
         schema = target.schema_template.replace("{schema}", table.schema)
         return TableName(catalog or table.catalog, schema, table.table)
 
-    return databases, redirect
+    return Layout(tuple(databases), redirect)
 
 
 def _shadow(options: RunOptions) -> Callable[[TableName], TableName]:

@@ -50,6 +50,7 @@ class Judge:
             target=self.observer.target(session, table) if probe.evidence else None,
             environment=survey.catalog.environment,
             inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
+            fresh_builds=self.observer.fresh_builds,
         )
         return Judgement(facts.subject, decide(facts), facts.inputs)
 

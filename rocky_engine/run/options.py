@@ -90,10 +90,6 @@ class RunOptions:
                     f"{_flag(flag)} requires {_flag(needed)}", hint=f"add {_flag(needed)}"
                 )
 
-    @property
-    def has_selection(self) -> bool:
-        return bool(self.models or self.select or self.exclude)
-
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")

@@ -132,6 +132,7 @@ def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
             recorded_key=recorded_key if options.defer_to_state else None,
         )
         deferral = Deferral()
-        if options.defer and options.has_selection:
+        # With every model selected there is nothing to defer, and the flag is inert.
+        if options.defer and selected != graph.stored:
             deferral = plan_deferral(graph, selected, destination, options, production())
     return Plan(graph, options, selected, destination, deferral)

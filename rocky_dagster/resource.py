@@ -1,0 +1,159 @@
+"""The resource that runs the engine inside a Dagster step."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import duckdb
+from pydantic import Field
+
+from rocky_dagster import context as dagster_run
+from rocky_dagster.assets import PROJECT_TAG
+from rocky_dagster.errors import as_failure
+from rocky_dagster.project import RockyProject
+from rocky_dagster.reporting import report
+from rocky_engine.project.config import Evidence
+from rocky_engine.run.destination import layout
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.runner import stream
+from rocky_engine.warehouse.duckdb.connection import connect
+
+_NOT_OPTIONS = ("project", "as_defined")
+_DEFER_OPTIONS = ("defer_to", "defer_to_state", "defer_run_id", "defer_database")
+
+
+@dataclass(frozen=True)
+class _AsDefined:
+    """The options given in code. A run's config replaces all config fields, so they ride here."""
+
+    options: Mapping[str, Any]
+
+
+class RockyResource(dg.ConfigurableResource["RockyResource"]):
+    """Runs a project's models. Its options hold for the whole Dagster run.
+
+    A run's config overrides the options one by one. What neither sets, `rocky.toml` decides.
+    Paths are relative to the project.
+
+    Example::
+
+        RockyResource(project=RockyProject("analytics/"), skip_unchanged=True)
+    """
+
+    project: dg.ResourceDependency[RockyProject]
+    as_defined: dg.ResourceDependency[_AsDefined]
+
+    skip_unchanged: bool | None = Field(None, description="Skip what is provably unchanged.")
+    skip_evidence: str | None = Field(
+        None, pattern="^(watermark|content)$", description="watermark or content."
+    )
+    force_rebuild: bool | None = Field(None, description="Build even what could be skipped.")
+    full_refresh: bool | None = Field(None, description="Rebuild incremental tables from nothing.")
+    defer: bool | None = Field(
+        None, description="Read unselected upstreams from production. Any defer_* implies it."
+    )
+    defer_to: str | None = Field(None, description="Read them from this schema.")
+    defer_to_state: str | None = Field(None, description="Read them where this state store says.")
+    defer_run_id: str | None = Field(None, description="Use only this Rocky or Dagster run of it.")
+    defer_database: str | None = Field(None, description="Production's DuckDB file, or a copy.")
+    vars: dict[str, str] | None = Field(None, description="Values for @var(...).")
+    parallel: int | None = Field(None, description="How many models build at once.")
+
+    def __init__(self, *, project: RockyProject | str | Path, **options: Any) -> None:
+        unknown = options.keys() - type(self).model_fields.keys()
+        if unknown:
+            raise dg.DagsterInvalidDefinitionError(
+                f"RockyResource has no option {', '.join(sorted(unknown))}; `target`, "
+                "`state_path` and `pipeline` belong to RockyProject"
+            )
+        options = {k: str(v) if isinstance(v, Path) else v for k, v in options.items()}
+        options.setdefault("as_defined", _AsDefined(dict(options)))
+        if not isinstance(project, RockyProject):
+            project = RockyProject(project)
+        super().__init__(project=project, **options)
+
+    def run(self, context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        """Build or skip the step's models, and yield a result for each as it finishes."""
+        defined_for = context.op_def.tags.get(PROJECT_TAG)
+        if defined_for != self.project._identity:
+            raise dg.Failure(
+                f"these assets are defined for {defined_for or 'no Rocky project'}, but the "
+                f"resource runs {self.project._identity}; give both the same RockyProject"
+            )
+        keys = dagster_run.selected_models(context)
+        with as_failure():
+            options = self._run_options(context, tuple(keys))
+            with closing(stream(self.project._reload(), options)) as events:
+                yield from report(context, events, keys)
+
+    @contextmanager
+    def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection to the project's database, under the lock that runs take.
+
+        Example::
+
+            with rocky.connect() as connection:
+                connection.execute("CREATE OR REPLACE TABLE raw.orders AS FROM 'orders.csv'")
+        """
+        with as_failure():
+            pipeline = self.project._reload()
+            databases = list(layout(pipeline, self.project.target).databases)
+            with connect(pipeline, databases, dg.get_dagster_logger().info) as connection:
+                # Users' own SQL may name their DataFrames, as on any DuckDB connection.
+                connection.execute("SET python_enable_replacements = true")
+                yield connection
+
+    def _run_options(
+        self, context: dg.AssetExecutionContext, models: tuple[str, ...]
+    ) -> RunOptions:
+        given = self._effective_options()
+        defer = given.get("defer", any(name in given for name in _DEFER_OPTIONS))
+        deferring = given if defer else {}
+
+        def path(name: str) -> Path | None:
+            return (
+                self.project.root / Path(deferring[name]).expanduser()
+                if name in deferring
+                else None
+            )
+
+        return RunOptions(
+            state_path=self.project.state_path,
+            target=self.project.target,
+            models=models,
+            built_elsewhere=dagster_run.parents_built_elsewhere(context) if defer else frozenset(),
+            variables=given["vars"],
+            skip_unchanged=given.get("skip_unchanged"),
+            skip_evidence=Evidence(given["skip_evidence"]) if "skip_evidence" in given else None,
+            force_rebuild=given.get("force_rebuild", False),
+            full_refresh=given.get("full_refresh", False),
+            defer=defer,
+            defer_to=deferring.get("defer_to"),
+            defer_to_state=path("defer_to_state"),
+            defer_run_id=deferring.get("defer_run_id"),
+            defer_database=path("defer_database"),
+            parallel=given.get("parallel"),
+            count_view_rows=True,
+            caller=dagster_run.caller(context),
+        )
+
+    def _effective_options(self) -> dict[str, Any]:
+        names = [name for name in type(self).model_fields if name not in _NOT_OPTIONS]
+        defined = {k: v for k, v in self.as_defined.options.items() if v is not None}
+        of_run = {name: value for name in names if (value := getattr(self, name)) is not None}
+        # These two exclude each other, so the run's choice replaces the definition's.
+        if "defer_to" in of_run:
+            defined.pop("defer_to_state", None)
+            defined.pop("defer_run_id", None)
+        if "defer_to_state" in of_run:
+            defined.pop("defer_to", None)
+        variables = self.project.vars | defined.get("vars", {}) | of_run.get("vars", {})
+        return defined | of_run | {"vars": variables}
+
+    def _convert_to_config_dictionary(self) -> Mapping[str, Any]:
+        """Lets an instance stand in a `RunConfig`, which has no place for the project."""
+        values = super()._convert_to_config_dictionary()
+        return {name: value for name, value in values.items() if name not in _NOT_OPTIONS}
