@@ -1,0 +1,16 @@
+---toml
+intent = "Routes with enough flights to judge, and how late they arrive."
+group = "marts"
+---
+SELECT
+    flights.origin_code,
+    flights.destination_code,
+    airports.airport_name AS destination_name,
+    airports.region,
+    count(*) AS flights,
+    median(flights.arrival_delay_minutes) AS median_delay_minutes,
+    round(100 * avg(flights.is_on_time::INTEGER), 1) AS on_time_pct
+FROM completed_flights AS flights
+LEFT JOIN dim_airports AS airports ON airports.airport_code = flights.destination_code
+GROUP BY ALL
+HAVING count(*) >= @var(min_route_flights, 20)

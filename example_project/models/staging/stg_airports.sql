@@ -1,0 +1,7 @@
+SELECT
+    faa AS airport_code,
+    name AS airport_name,
+    lat AS latitude,
+    lon AS longitude,
+    tzone AS time_zone
+FROM raw.airports

@@ -1,0 +1,7 @@
+SELECT
+    tailnum AS tail_number,
+    year AS built_year,
+    split_part(manufacturer, ' ', 1) AS manufacturer,
+    model,
+    seats
+FROM raw.planes

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.harness import ORDERS, Sandbox
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project with no models and no database yet."""
+    return Sandbox(tmp_path / "shop")
+
+
+@pytest.fixture
+def shop(project):
+    """A project with no models, whose database holds two rows in raw.orders."""
+    project.sql(ORDERS)
+    return project
