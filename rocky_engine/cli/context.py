@@ -40,10 +40,11 @@ class Invocation:
 
     def store(self, pipeline: str | None = None) -> Path:
         from rocky_engine.cli.output import say
+        from rocky_engine.project.files import expand_home
         from rocky_engine.state.location import locate_store
 
         if self.state_path:
-            return self.state_path.expanduser().absolute()
+            return expand_home(self.state_path).absolute()
         location = locate_store(
             self.project, namespace=self.state_namespace, pipeline=pipeline, working_dir=Path.cwd()
         )
@@ -89,6 +90,10 @@ def global_options(command: F) -> F:
 def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("write NAME=VALUE")
+    try:
+        "".join(pairs).encode()
+    except UnicodeEncodeError:
+        raise click.BadParameter("the value is not UTF-8") from None
     return dict(pair.split("=", 1) for pair in pairs)
 
 

@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when that command is used."""
 
+import io
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from rocky_engine.cli.context import Invocation, global_options
-from rocky_engine.errors import RockyError, UsageError
+from rocky_engine.errors import RockyError, UsageError, did_you_mean
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
 
 # The summaries are here so that `rocky --help` imports no command.
@@ -34,6 +35,14 @@ class _Rocky(click.Group):
             return None
         command: click.Command = import_module(f"rocky_engine.cli.commands.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            hint = did_you_mean(args[0], COMMANDS, f"the commands are {', '.join(COMMANDS)}")
+            ctx.fail(f"No such command {args[0]!r}; {hint}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -79,4 +88,7 @@ def rocky(
 
 
 def main() -> None:
+    # A pipe on Windows is not UTF-8, and a name it cannot show must not cost the whole result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     rocky(sys.argv[1:], prog_name="rocky")

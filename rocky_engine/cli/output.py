@@ -67,10 +67,7 @@ def print_table(table: Table) -> None:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, header in enumerate(table.headers):
         is_number = all(isinstance(row[index], int | None) for row in table.rows)
-        is_last = index == len(table.headers) - 1
-        drawn.add_column(
-            header, justify="right" if is_number else "left", no_wrap=not is_last, overflow="fold"
-        )
+        drawn.add_column(header, justify="right" if is_number else "left", overflow="fold")
     for row in table.rows:
         drawn.add_row(*(Text(_cell(value)) for value in row))
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)

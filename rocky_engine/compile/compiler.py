@@ -1,5 +1,6 @@
 """Compiles a pipeline's model files into a graph."""
 
+import re
 from collections.abc import Mapping
 
 from rocky_engine.compile import rules
@@ -12,7 +13,10 @@ from rocky_engine.project.model import Model
 from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.sql.query import Query
+
+_JINJA = re.compile(r"\{\{\s*(ref|source|config|var)\(|\{%")
 
 
 def compile_pipeline(
@@ -37,8 +41,11 @@ class _Compiler:
             try:
                 bindings[model.name] = bind(model, variables, require_values=require_values)
             except SqlError as error:
+                if _JINJA.search(model.sql):
+                    error.hint = "Jinja is not rendered: name a model directly, and use @var(name)"
                 self._report(Code.INVALID_SQL, error, model)
         self._stop_on_errors()
+        self._check_variables(variables)
 
         parents = {name: self._parents(name, each.bound) for name, each in bindings.items()}
         try:
@@ -58,6 +65,12 @@ class _Compiler:
             self._report(Code.IGNORED_SETTING, warning)
         for error in files.errors:
             self._report(Code.INVALID_FILE, error)
+        if not files.models and not files.errors:
+            problem = ProjectError(
+                f"no model was found in {self._pipeline.models_dir}",
+                hint="add a .sql file there, or correct `models` in the pipeline",
+            )
+            self._report(Code.NO_MODELS, problem)
         for model in files.models:
             other = self._by_name.setdefault(fold(model.name), model)
             if other is not model:
@@ -70,6 +83,15 @@ class _Compiler:
                     message = f"model {other.name} ({other.file}) also writes {model.target}"
                     hint = "give one of them another `target.table` or `target.schema`"
                     self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+
+    def _check_variables(self, variables: Mapping[str, str]) -> None:
+        """A misspelt --var would otherwise build with the default, in silence."""
+        models = self._by_name.values() if variables else ()
+        used = {variable.name for model in models for variable in find_variables(model.sql)}
+        for name in sorted(variables.keys() - used):
+            hint = did_you_mean(name, used, f"a model reads it as @var({name})")
+            problem = ProjectError(f"no model uses the variable '{name}'", hint=hint)
+            self._report(Code.UNUSED_VARIABLE, problem)
 
     def _referents(self, query: Query) -> tuple[Referent, ...]:
         return tuple(self._referent(table.parts) for table in query.tables)

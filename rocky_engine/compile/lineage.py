@@ -4,6 +4,7 @@ No warehouse is asked, so a source's columns are known only where a query names 
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from rocky_engine.compile.graph import Graph, Referent
@@ -27,13 +28,31 @@ class Edge(Value):
 class ColumnLineage:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._possible: dict[tuple[str, str], bool] = {}
 
     def columns(self, model: str) -> list[str]:
-        """The columns known by name. `*` stands for those that come whole from a source."""
+        """`*` stands for the columns that come whole from a source, `#3` for an unnamed third."""
         return self._columns[model]
 
     def may_have(self, model: str, column: str) -> bool:
-        return bool({fold(column), EVERY_COLUMN} & set(map(fold, self._columns[model])))
+        key = (model, fold(column))
+        if key not in self._possible:
+            named = self._holds(model, column, for_certain=True)
+            self._possible[key] = named or self._may_carry(model, column)
+        return self._possible[key]
+
+    def _may_carry(self, model: str, column: str) -> bool:
+        compiled = self._graph.models[model]
+        if any(map(_is_open_ended, compiled.query.outputs)):
+            return True
+        carried = origins_of(column, compiled.query.outputs, by_star=True)
+        if not carried:
+            return carried is not None
+        return any(self._holds(compiled.referents[o.table], o.column) for o in carried)
+
+    def spelled(self, model: str, column: str) -> str:
+        """The column as the model writes it."""
+        return next((c for c in self._columns[model] if fold(c) == fold(column)), column)
 
     def reads(self, model: str) -> dict[str, tuple[str, ...]]:
         compiled = self._graph.models[model]
@@ -66,7 +85,8 @@ class ColumnLineage:
         """`models` are the ones below the start, parents first."""
         reached = {(start.model, fold(start.column))}
         for model in models:
-            carried = {column for _, column in reached if self.may_have(model, column)}
+            outputs = self._graph.models[model].query.outputs
+            carried = {c for _, c in reached if origins_of(c, outputs, by_star=True) is not None}
             named = {fold(column): column for column in (*sorted(carried), *self._columns[model])}
             for column in named.values():
                 for edge in self._into(ColumnRef(model=model, column=column)):
@@ -106,9 +126,16 @@ class ColumnLineage:
         return self._selected(model, column)
 
     def _selected(self, model: str, column: str) -> frozenset[Origin]:
-        outputs = self._graph.models[model].query.outputs
-        named = origins_of(column, outputs, by_star=False)
-        return origins_of(column, outputs, by_star=True) or frozenset() if named is None else named
+        outputs = self._outputs(model)
+        for by_star in (False, True):
+            if (found := origins_of(column, outputs, by_star=by_star)) is not None:
+                return found
+        written = self._graph.models[model].query.outputs
+        return frozenset(o for output in written if _is_open_ended(output) for o in output.origins)
+
+    def _outputs(self, model: str) -> list[Output]:
+        outputs = enumerate(self._graph.models[model].query.outputs, 1)
+        return [output if output.name else replace(output, name=f"#{n}") for n, output in outputs]
 
     def _holds(self, referent: Referent, column: str, for_certain: bool = False) -> bool:
         if not isinstance(referent, str):
@@ -132,11 +159,19 @@ class ColumnLineage:
 
         for name, model in self._graph.models.items():
             selected = (
-                c for output in model.query.outputs for c in expand(output, model.referents)
+                c for output in self._outputs(name) for c in expand(output, model.referents)
             )
             keys = (key.name for key in model.spec.surrogate_keys)
             columns[name] = list(dict.fromkeys([*selected, *keys]))
         return columns
+
+
+def _is_open_ended(output: Output) -> bool:
+    """Whether it may be several columns of any name, as COLUMNS(...) and PIVOT are."""
+    return output.name is None and (
+        output.transform in ("direct", "expression")
+        or any(origin.column == EVERY_COLUMN for origin in output.origins)
+    )
 
 
 def _label(referent: Referent) -> str:

@@ -12,7 +12,7 @@ from rocky_engine.sql.query import EVERY_COLUMN
 
 
 def check(model: CompiledModel) -> Iterator[Diagnostic]:
-    for code, message, hint in (*_dependencies(model), *_timestamp(model)):
+    for code, message, hint in (*_dependencies(model), *_timestamp(model), *_keys(model)):
         problem = ProjectError(message, hint=hint, file=model.spec.file, model=model.name)
         yield Diagnostic.of(code, problem)
 
@@ -26,6 +26,19 @@ def _dependencies(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             f"`depends_on` leaves out {', '.join(omitted)}, which the SQL reads",
             "complete the list or remove it; dependencies come from the SQL either way",
         )
+
+
+def _keys(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    """DuckDB would keep the first column under the name, and call the key `name_1`."""
+    taken = {fold(output.name or "") for output in model.query.outputs}
+    for key in model.spec.surrogate_keys:
+        if fold(key.name) in taken:
+            yield (
+                Code.DUPLICATE,
+                f"the surrogate key '{key.name}' has the name of another column",
+                "give the key a name of its own",
+            )
+        taken.add(fold(key.name))
 
 
 def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:

@@ -1,5 +1,7 @@
 """Which models a run builds, in dbt's selector syntax."""
 
+import glob
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -33,6 +35,14 @@ def select_models(
     selector = _Selector(graph, recorded_key)
     for text in select:
         chosen |= selector.matches(text)
+    # That nothing is modified is an answer. Any other selection of nothing is a mistake.
+    if select and chosen.isdisjoint(graph.stored) and "state:" not in " ".join(select):
+        raise ProjectError(
+            f"'{' '.join(select)}' selects no model that has a table",
+            hint=f"an ephemeral model is built inside its readers: select {min(chosen)}+"
+            if chosen
+            else 'a comma means "and"; write a space for "or"',
+        )
     if not models and not select:
         chosen = set(graph.models)
     for text in exclude:
@@ -81,14 +91,14 @@ class _Selector:
         method, colon, value = body.partition(":")
         if body == "state:modified":
             return self._modified()
-        if not colon and "/" in body:
+        if not colon and ("/" in body or body.endswith(".sql")):
             method, value = "path", body
         elif not colon and not any(wildcard in body for wildcard in "*?["):
             return {self._graph.find(body).name}
 
         if method == "tag" and colon:
             found = {name for name, m in models.items() if _has_tag(m.spec.tags, value)}
-        elif method == "path":
+        elif method == "path" and value:
             found = {name for name, m in models.items() if self._is_under(m.spec.path, value)}
         elif not colon:
             found = {name for name in models if fnmatchcase(fold(name), fold(body))}
@@ -104,7 +114,10 @@ class _Selector:
     def _is_under(self, path: Path, wanted: str) -> bool:
         pipeline = self._graph.pipeline
         bases = (pipeline.project.root, pipeline.models_dir)
-        return any(path.is_relative_to(base / wanted) for base in bases)
+        patterns = [f"{glob.escape(str(base))}/{wanted}" for base in bases]
+        return any(path.is_relative_to(base / wanted) for base in bases) or any(
+            fnmatchcase(str(path), os.path.normpath(pattern)) for pattern in patterns
+        )
 
     def _modified(self) -> set[str]:
         if self._recorded_key is None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from rocky_engine.project.settings import CatalogName, Identifier, Settings
+from rocky_engine.project.settings import CatalogName, FilePath, Identifier, Settings
 from rocky_engine.sql.names import IDENTIFIER
 
 DEFAULT = "default"
@@ -20,10 +20,10 @@ class Evidence(StrEnum):
 
 class AdapterConfig(Settings):
     type: str
-    path: str | None = None
-    attach: dict[Identifier, str] = Field(default_factory=dict)
+    path: FilePath | None = None
+    attach: dict[Identifier, FilePath] = Field(default_factory=dict)
     timeout_secs: NonNegativeFloat = 600  # how long to wait for another run's lock
-    extension_directory: str | None = None
+    extension_directory: FilePath | None = None
     offline: bool = False
 
     inert = """
@@ -64,20 +64,19 @@ class DeclaredSource(Settings):
 
 class PipelineConfig(Settings):
     type: Literal["transformation", "replication", "quality", "snapshot", "load"] = "replication"
-    models: str = "models/**"
+    models: FilePath = "models/**"
     target: PipelineTarget = Field(default_factory=PipelineTarget)
     sources: tuple[DeclaredSource, ...] = ()
-    depends_on: tuple[str, ...] = ()
     execution: Execution = Field(default_factory=Execution)
 
-    inert = "checks schedule"
+    inert = "checks schedule depends_on"
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
         if table.get("type") == "transformation":
             return table
         # Only running such a pipeline is an error, so that the project's others still work.
-        return {key: table[key] for key in ("type", "depends_on") if key in table}
+        return {"type": table["type"]} if "type" in table else {}
 
 
 def _schema_template(template: str) -> str:
@@ -91,7 +90,7 @@ class DevelopmentTarget(Settings):
         "{schema}", alias="schema"
     )
     catalog: CatalogName = ""
-    path: str | None = None
+    path: FilePath | None = None
 
 
 class RunConfig(Settings):

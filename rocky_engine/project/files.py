@@ -19,6 +19,11 @@ def label(path: Path, root: Path) -> str:
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
 
 
+def expand_home(path: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as written. `Path.expanduser` raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(path: Path, file: str) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

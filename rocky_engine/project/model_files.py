@@ -14,6 +14,7 @@ from rocky_engine.project.settings import S, validate
 from rocky_engine.project.sidecar import Defaults, Group, Sidecar
 
 _FRONTMATTER_START = re.compile(r"\s*---toml[ \t]*$", re.MULTILINE)
+_LATE_FRONTMATTER = re.compile(r"^---toml[ \t]*$", re.MULTILINE)
 _FRONTMATTER_END = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _DEFAULTS = "_defaults.toml"
 _GROUPS = "groups"
@@ -61,7 +62,7 @@ class _Loader:
                 yield match
             elif not _is_hidden(*match.relative_to(base).parts):
                 for folder, folders, names in os.walk(match, followlinks=True):
-                    folders[:] = [name for name in folders if not _is_hidden(name)]
+                    folders[:] = [name for name in folders if _is_searched(Path(folder, name))]
                     yield from (Path(folder, name) for name in names if not _is_hidden(name))
 
     def _visit(self, path: Path) -> None:
@@ -85,7 +86,11 @@ class _Loader:
 
     def _model(self, path: Path) -> Model:
         file = self._label(path)
-        frontmatter, sql = _split_frontmatter(files.read_text(path, file))
+        try:
+            frontmatter, sql = _split_frontmatter(files.read_text(path, file))
+        except ProjectError as error:
+            error.model = path.stem
+            raise
         sidecar_path = self._sibling(path.parent, f"{path.stem}.toml")
         if sidecar_path and frontmatter is not None:
             raise ProjectError(
@@ -132,8 +137,12 @@ class _Loader:
         self, kind: type[S], path: Path, model: str | None = None, text: str | None = None
     ) -> S:
         file = self._label(path)
-        text = files.read_text(path, file) if text is None else text
-        settings = validate(kind, files.parse_toml(text, file), file, model)
+        try:
+            text = files.read_text(path, file) if text is None else text
+            settings = validate(kind, files.parse_toml(text, file), file)
+        except ProjectError as error:
+            error.model = model
+            raise
         for sentence in settings.ignored_keys():
             self._warn(sentence, path)
         return settings
@@ -155,10 +164,22 @@ def _is_hidden(*names: str) -> bool:
     return any(name.startswith(".") for name in names)
 
 
+def _is_searched(folder: Path) -> bool:
+    """A link to a folder above it would show every model again, without end."""
+    loops = folder.is_symlink() and any(map(folder.samefile, folder.parents))
+    return not loops and not _is_hidden(folder.name)
+
+
 def _split_frontmatter(text: str) -> tuple[str | None, str]:
     """The TOML and the SQL of a file, each padded to keep its line numbers."""
     start = _FRONTMATTER_START.match(text)
     if not start:
+        if late := _LATE_FRONTMATTER.search(text):
+            raise ProjectError(
+                "the ---toml block is not at the top of the file",
+                hint="move it above everything else, comments included",
+                line=text.count("\n", 0, late.start()) + 1,
+            )
         return None, text
     end = _FRONTMATTER_END.search(text, start.end())
     if not end:

@@ -25,7 +25,7 @@ class Project:
     config_hash: str  # of the text before ${VAR} is replaced, so no secret goes into it
 
     def path(self, configured: str) -> Path:
-        return (self.root / Path(configured).expanduser()).resolve()
+        return (self.root / files.expand_home(configured)).resolve()
 
     @property
     def pipelines(self) -> dict[str, PipelineConfig]:
@@ -40,6 +40,8 @@ class Project:
         """A transformation pipeline. `models` replaces its models directory."""
         names = list(self.pipelines)
         choices = f"pass --pipeline with one of {', '.join(names)}"
+        if name is None and models:
+            name = self._pipeline_for(self._given_dir(models))
         if name is None and len(names) > 1:
             raise ProjectError("the project has several pipelines", hint=choices, file=self.file)
         name = name or names[0]
@@ -75,6 +77,13 @@ class Project:
                 file=self.file,
             )
         return folder, "" if rest == ("**",) else "/".join(rest)
+
+    def _pipeline_for(self, models: Path) -> str | None:
+        """Clients name a models directory and no pipeline. It may leave only one choice."""
+        names = self.transformations
+        owners = [name for name in names if self.models_location(name)[0].resolve() == models]
+        choices = owners or names
+        return choices[0] if len(choices) == 1 else None
 
     def _given_dir(self, models: Path) -> Path:
         beside_config = self.root / models
@@ -113,7 +122,17 @@ class Pipeline:
     def database(self) -> Path | None:
         """The DuckDB file, or None for a database in memory."""
         path = self.adapter.path
-        return self.project.path(path) if path and path != ":memory:" else None
+        if not path or path == ":memory:":
+            return None
+        database = self.project.path(path)
+        # DuckDB takes the rest for a URL's query, and then cannot open its write-ahead log.
+        if "?" in str(database.parent):
+            raise ProjectError(
+                f"DuckDB cannot write in {database.parent}, because that path holds a '?'",
+                hint="rename the folder, or point `path` under [adapter] at another",
+                file=self.project.file,
+            )
+        return database
 
     @cached_property
     def namespace(self) -> Namespace:

@@ -1,6 +1,6 @@
 """The base of every TOML table: it rejects unknown keys and reports the ones without effect."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
@@ -22,6 +22,16 @@ def _catalog(name: str) -> str:
     return name
 
 
+def _file_path(path: str) -> str:
+    # In "data\new.duckdb", TOML reads \n as a line break, and the file would be a new, empty one.
+    if any(character < " " for character in path):
+        raise ValueError(
+            f"{path!r} holds a control character; write a Windows path with / or in 'single quotes'"
+        )
+    return path
+
+
+FilePath = Annotated[str, AfterValidator(_file_path)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 CatalogName = Annotated[str, AfterValidator(_catalog)]  # empty: the adapter's own
 
@@ -69,30 +79,52 @@ class Settings(BaseModel):
                 yield f"`{prefix}{key}` is accepted but has no effect in this version"
             else:
                 yield f"`{prefix}{key}` is unknown and ignored; {self.unknown_key_hint(key)}"
-        for name in self.model_fields_set & type(self).model_fields.keys():
-            value = getattr(self, name)
-            nested = value.items() if isinstance(value, Mapping) else [("", value)]
-            for label, item in nested:
+        for name in type(self).model_fields:
+            for label, item in _members(getattr(self, name)):
                 if isinstance(item, Settings):
                     yield from item.ignored_keys(f"{prefix}{name}.{label}".rstrip(".") + ".")
+
+
+def _members(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(value) if isinstance(value, tuple) else [("", value)]
 
 
 S = TypeVar("S", bound=Settings)
 
 
-def validate(kind: type[S], table: Mapping[str, Any], file: str, model: str | None = None) -> S:
+def validate(kind: type[S], table: Mapping[str, Any], file: str) -> S:
     """Check a parsed file. The error names the key and never repeats a secret's value."""
     try:
         return kind.model_validate(table)
     except ValidationError as error:
-        message, hint = _describe(error.errors()[0])
-        raise ProjectError(message, hint=hint, file=file, model=model) from None
+        message, hint = _describe(error.errors()[0], table)
+        raise ProjectError(message, hint=hint, file=file) from None
 
 
-def _describe(problem: ErrorDetails) -> tuple[str, str | None]:
-    path = [str(part) for part in problem["loc"]]
-    if path[:1] == ["strategy"]:
-        del path[1:2]  # pydantic puts the strategy's type here
+def _written_path(problem: ErrorDetails, table: Mapping[str, Any]) -> list[str]:
+    """The key as the file has it, without the labels that pydantic gives a union's branches."""
+    location = list(problem["loc"])
+    if location[:1] == ["strategy"]:
+        del location[1:2]
+    if location[1:2] == ["default"] and "default" not in table[str(location[0])]:
+        del location[1]  # the name that an unnamed [adapter] or [pipeline] is given
+    path: list[str] = []
+    value: Any = table
+    for part in location:
+        if not isinstance(value, dict | list) or part == "[key]":
+            break
+        path.append(str(part))
+        if isinstance(value, dict):
+            value = value.get(part)
+        else:
+            value = value[part] if isinstance(part, int) else None
+    return path
+
+
+def _describe(problem: ErrorDetails, table: Mapping[str, Any]) -> tuple[str, str | None]:
+    path = _written_path(problem, table)
     key, context = ".".join(path), problem.get("ctx", {})
     if problem["type"] == "unknown_key":
         return f"unknown key `{'.'.join([*path, context['key']])}`", context["hint"]
@@ -101,4 +133,12 @@ def _describe(problem: ErrorDetails) -> tuple[str, str | None]:
     text = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if problem["type"] in ("model_type", "dict_type", "model_attributes_type"):
         text = f"it should be a table, written [{key}]"
+    elif problem["type"] == "tuple_type" and isinstance(problem["input"], dict):
+        text = f"it should be a list of tables, each written [[{key}]]"
+    elif problem["type"] == "tuple_type":
+        text = "it should be a list, written in [square brackets]"
+    elif problem["type"] == "too_short":
+        text = "it should not be empty"
+    elif problem["type"] == "string_type":
+        text = 'it should be text, written in "quotes"'
     return (f"`{key}` is invalid: {text}" if key else text), None

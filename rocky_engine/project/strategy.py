@@ -60,6 +60,8 @@ class Incremental(Settings):
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        if "watermark" in table and "timestamp_column" in table:
+            raise ValueError("`watermark` is another name for `timestamp_column`; keep one")
         return {"timestamp_column" if key == "watermark" else key: v for key, v in table.items()}
 
 
@@ -79,6 +81,8 @@ def _known_type(table: Any) -> Any:
     built = ["full_refresh", "view", "ephemeral", "incremental", "microbatch"]
     name = table.get("type", "full_refresh")
     choices = f"use one of {', '.join(built)}"
+    if "type" not in table and table:
+        raise ValueError(f"it has no `type`; {choices}")
     if name in _NOT_BUILT:
         raise ValueError(f"the {name!r} strategy is not built in this version; {choices}")
     if name not in built:

@@ -46,7 +46,11 @@ class DagReport(Document):
 
 def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagReport:
     nodes: dict[str, Node] = {}
+    # A name is unique only within its pipeline.
+    uses = Counter(name for graph in graphs for name in graph.models)
     for graph in graphs:
+        scope = f"{graph.pipeline.name}."
+        ids = {n: f"transformation:{scope if uses[n] > 1 else ''}{n}" for n in graph.models}
         for name, model in graph.models.items():
             sources = {f"source:{table}".lower(): table for table in graph.sources(name, own=True)}
             for key, table in sources.items():
@@ -55,14 +59,14 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
                 )
                 nodes.setdefault(key, source)
             detail = ModelDetail.of(model)
-            nodes[f"transformation:{name}"] = Node(
-                id=f"transformation:{name}",
+            nodes[ids[name]] = Node(
+                id=ids[name],
                 kind="transformation",
                 label=name,
                 pipeline=graph.pipeline.name,
                 target=detail.target,
                 strategy=detail.strategy,
-                depends_on=(*(f"transformation:{parent}" for parent in model.parents), *sources),
+                depends_on=(*(ids[parent] for parent in model.parents), *sources),
             )
     edges = [Dependency(source=up, to=key) for key, node in nodes.items() for up in node.depends_on]
     layers = in_layers({key: node.depends_on for key, node in nodes.items()})

@@ -53,6 +53,7 @@ def column_trace(graph: Graph, name: str, column: str, *, downstream: bool = Fal
             hint=did_you_mean(column, known, f"its columns are {', '.join(known)}"),
             model=model.name,
         )
+    column = lineage.spelled(model.name, column)
     start = ColumnRef(model=model.name, column=column)
     if downstream:
         below = reachable([model.name], graph.children)

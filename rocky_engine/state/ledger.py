@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, or_, select
 
@@ -10,6 +10,8 @@ from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunScope, RunStatus
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import executions, runs
+
+R = TypeVar("R", RunRecord, Execution)
 
 _PRODUCTION = runs.c.scope == RunScope.PRODUCTION
 _HAS_TABLE = executions.c.status.in_([ModelStatus.SUCCESS, ModelStatus.SKIPPED])
@@ -71,7 +73,7 @@ class Ledger:
 
     def _runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[RunRecord]:
         query = select(runs).where(*where).order_by(runs.c.id.desc()).limit(limit)
-        return [RunRecord.model_validate(row) for row in self._rows(query)]
+        return [run for _, run in self._records(query, RunRecord)]
 
     def _newest(self, *where: ColumnElement[bool]) -> Entry | None:
         return next(iter(self._entries(*where, limit=1)), None)
@@ -79,13 +81,16 @@ class Ledger:
     def _entries(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
         order = (executions.c.run.desc(), executions.c.id.desc())
         query = select(executions).join(runs).where(*where).order_by(*order).limit(limit)
-        return [Entry(self._run(r["run"]), Execution.model_validate(r)) for r in self._rows(query)]
+        records = self._records(query, Execution)
+        return [Entry(self._run(row["run"]), execution) for row, execution in records]
 
     def _run(self, row_id: int) -> RunRecord:
         if row_id not in self._runs_by_row:
             [self._runs_by_row[row_id]] = self._runs(runs.c.id == row_id)
         return self._runs_by_row[row_id]
 
-    def _rows(self, query: Select[Any]) -> list[dict[str, Any]]:
+    def _records(self, query: Select[Any], kind: type[R]) -> list[tuple[dict[str, Any], R]]:
+        """Decoded inside the transaction, which reports a damaged row as a corrupt store."""
         with self._store.transaction() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
+            rows = map(dict, connection.execute(query).mappings().all())
+            return [(row, kind.model_validate(row)) for row in rows]

@@ -111,6 +111,10 @@ def export_store(path: Path, destination: Path) -> None:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    if path.is_dir():
+        raise StateError(
+            f"the state store {path} is a folder", hint="name a file, such as state.db, inside it"
+        )
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
 
@@ -156,10 +160,20 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (DBAPIError, sqlite3.Error) as error:
         raise _explain(path, error.orig if isinstance(error, DBAPIError) else error) from None
+    except ValueError as error:
+        # SQLite keeps no checksums, so damage inside a row shows only when the row is decoded.
+        raise _corrupt(path, "one of its records cannot be read") from error
     except OSError as error:
         raise StateError(
             f"cannot use the state store {path}: {error.strerror}", hint="check the path"
         ) from None
+
+
+def _corrupt(path: Path, detail: str) -> StateError:
+    return StateError(
+        f"the state store {path} is corrupt: {detail}",
+        hint="restore it, or move it away: the next run then builds every model",
+    )
 
 
 def _explain(path: Path, error: BaseException | None) -> StateError:
@@ -177,10 +191,7 @@ def _explain(path: Path, error: BaseException | None) -> StateError:
                     hint="use a store written by this engine; the file was left as it is",
                 )
     if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
-        return StateError(
-            f"the state store {path} is corrupt: {error}",
-            hint="restore it, or move it away: the next run then builds every model",
-        )
+        return _corrupt(path, str(error))
     return StateError(
         f"cannot use the state store {path}: {error}", hint="check the path and its permissions"
     )

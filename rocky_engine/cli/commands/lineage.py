@@ -59,6 +59,9 @@ def _trace(trace: ColumnTrace) -> Iterator[Block]:
 
 def _model(lineage: ModelLineage) -> Iterator[Block]:
     yield _edges(lineage.edges)
+    traced = {edge.target.column for edge in lineage.edges}
+    if others := [column.name for column in lineage.columns if column.name not in traced]:
+        yield f"Not from a table's column: {', '.join(others)}"
     for table, columns in lineage.reads.items():
         yield f"Reads from {table}: {', '.join(columns) or 'only its number of rows'}"
     yield f"Read by: {', '.join(lineage.downstream) or 'no model'}"
