@@ -43,7 +43,8 @@ class Step:
 
 def copy_project(folder: Path) -> Path:
     source = Path(__file__).parent
-    shutil.copytree(source / "models", folder / "models", ignore=shutil.ignore_patterns(".*"))
+    hidden = shutil.ignore_patterns(".*")
+    shutil.copytree(source / "models", folder / "models", ignore=hidden, dirs_exist_ok=True)
     shutil.copy(source / "rocky.toml", folder)
     return folder
 

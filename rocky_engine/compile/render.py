@@ -16,7 +16,6 @@ _NULL_IN_KEY = "_dbt_utils_surrogate_key_null_"
 class Renderer:
     graph: Graph
     locate: Callable[[str], TableName]  # the table that a stored model is read from
-    catalogs: frozenset[str]  # folded names of the catalogs attached
 
     def sql(self, name: str, table: TableName) -> str:
         """The query of model `name`, when its result goes to `table`."""
@@ -29,22 +28,31 @@ class Renderer:
         return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(body)}"
 
     def _own_sql(self, model: CompiledModel, view: TableName | None) -> str:
-        names = [self._name(referent, view) for referent in model.referents]
+        pairs = zip(model.query.tables, model.referents, strict=True)
+        names = [self._name(ref.parts, referent, view) for ref, referent in pairs]
         sql = redirect(model.query, names, self.graph.pipeline.project.root)
         keys = "".join(f", {_surrogate_key(key)}" for key in model.spec.surrogate_keys)
         return f"SELECT *{keys} FROM {subquery(sql)}" if keys else sql
 
-    def _name(self, referent: Referent, view: TableName | None) -> tuple[str, ...] | None:
+    def _name(
+        self, written: tuple[str, ...], referent: Referent, view: TableName | None
+    ) -> tuple[str, ...] | None:
         if isinstance(referent, str) and self.graph.models[referent].spec.is_ephemeral:
             return (_cte(referent),)
         table = self.locate(referent) if isinstance(referent, str) else referent
         if view is None:
             return table.parts if isinstance(referent, str) else None
-        # A view looks in its own schema first, so it needs the schema spelled out. It must not
-        # name its own catalog, or it would read a namesake once its file is attached elsewhere.
-        at_home = fold(table.catalog) == fold(view.catalog)
-        ambiguous = fold(table.schema) in self.catalogs
-        return table.parts[1:] if at_home and not ambiguous else table.parts
+        # DuckDB drops a view's own catalog from the names in it, and then cannot tell a schema
+        # named like that catalog from the catalog. Within that schema, the bare name is enough.
+        catalog, schema, name = table.key
+        if (
+            view.key[:2] == (catalog, schema)
+            and catalog == schema
+            and fold(".".join(written)) == name
+        ):
+            return None
+        # A view looks in its own schema first, so even a source needs its full name.
+        return table.parts
 
 
 def _cte(name: str) -> str:

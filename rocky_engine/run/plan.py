@@ -14,7 +14,7 @@ from rocky_engine.run.defer import Deferral, plan_deferral
 from rocky_engine.run.destination import Destination, choose_destination
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.production import ProductionState, read_production
-from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import DeferredRead, RunScope
 from rocky_engine.warehouse.duckdb.connection import Database
 
@@ -55,8 +55,7 @@ class Plan:
             assert table is not None, "planning refuses a parent that is read and has no table"
             return table
 
-        catalogs = frozenset(fold(database.catalog) for database in self.databases)
-        return Renderer(self.graph, located, catalogs).sql(name, self.destination.tables[name])
+        return Renderer(self.graph, located).sql(name, self.destination.tables[name])
 
     def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
         upstreams = (each for each in self.graph.reads(name) if isinstance(each, str))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rocky_engine.compile.graph import build_order
+from rocky_engine.compile.graph import build_order, reachable
 from rocky_engine.errors import RunRefused, WarehouseError, did_you_mean
 from rocky_engine.gate.inputs import Missing
 from rocky_engine.run.defer import DeferredTable
@@ -20,6 +20,7 @@ def check(survey: Survey, session: Session) -> list[str]:
     for name, inputs in survey.inputs.items():
         for missing in inputs.missing:
             _check_missing(survey, session, name, missing)
+    _refuse_overwriting_hidden_sources(survey)
     build_order(survey.waits_for)
     return [
         *_check_deferred(survey),
@@ -57,6 +58,26 @@ def _check_destinations(survey: Survey) -> None:
             file=plan.graph.models[plan.writes[table]].spec.file,
             model=plan.writes[table],
         )
+
+
+def _refuse_overwriting_hidden_sources(survey: Survey) -> None:
+    """Planning checks redirected names against the sources in the SQL, but cannot see in views."""
+    plan = survey.plan
+    if plan.destination.scope is RunScope.PRODUCTION:
+        return
+    for name, inputs in survey.inputs.items():
+        for table in plan.writes.keys() & {*inputs.tables, *inputs.views}:
+            relation, writer = survey.catalog.relations.get(table), plan.writes[table]
+            if (
+                relation
+                and not relation.stamp
+                and writer not in reachable([name], plan.graph.parents)
+            ):
+                raise RunRefused(
+                    f"this run would write {table}, which is a source of model {name}",
+                    hint="redirect to names that nothing else uses",
+                    model=writer,
+                )
 
 
 def _check_missing(survey: Survey, session: Session, reader: str, missing: Missing) -> None:
@@ -123,7 +144,7 @@ def _check_provenance(survey: Survey, name: str, deferred: DeferredTable) -> Ite
 
 
 def _refuse_namesakes_behind_view(survey: Survey, name: str, deferred: DeferredTable) -> None:
-    """Attached under an alias, a view that spells out its catalog would read our file instead."""
+    """Attached under an alias, a view may find a bare name in our file instead of its own."""
     if deferred.database is None:
         return
     shared = {fold(catalog) for catalog in survey.plan.graph.pipeline.adapter.attach}

@@ -1,0 +1,26 @@
+import dagster as dg
+import pytest
+
+
+@pytest.fixture
+def instance(tmp_path):
+    home = tmp_path / "dagster_home"
+    home.mkdir()
+    overrides = {"telemetry": {"enabled": False}}
+    with dg.DagsterInstance.local_temp(str(home), overrides=overrides) as instance:
+        yield instance
+
+
+@pytest.fixture
+def shop(shop):
+    shop.configure("""
+        [run]
+        skip_evidence = "content"
+        skip_unchanged = true
+
+        [targets.dev]
+        schema = "dev_{schema}"
+    """)
+    shop.model("orders", "SELECT id, amount FROM raw.orders", '[tags]\nlayer = "core"')
+    shop.model("report", "SELECT sum(amount) AS total FROM orders")
+    return shop

@@ -1,0 +1,132 @@
+"""Materializing models."""
+
+import dagster as dg
+import pytest
+
+from rocky_dagster import RockyResource
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.store import read_store
+from tests.dagster_assets.support import decisions, definitions, events, key, materialize
+from tests.harness import THIRD_ORDER, VIEW
+
+VERSION = "dagster/data_version"
+
+
+def test_the_whole_graph_builds_and_every_event_says_what_happened(shop, instance):
+    shop.model("live", "SELECT id FROM orders", VIEW)
+    found = events(materialize(definitions(shop), instance))
+    assert shop.rows("report") == [(30,)]
+    [run] = shop.command("history").json["runs"]
+    assert {name: each["dagster/row_count"] for name, each in found.items()} == {
+        "orders": 2,
+        "report": 1,
+        "live": 2,
+    }
+    for each in found.values():
+        assert each["rocky/run_id"] == run["run_id"]
+        assert each["rocky/reason"] == "no earlier successful build is recorded"
+
+
+def test_one_asset_builds_alone(shop, instance):
+    defs = definitions(shop)
+    materialize(defs, instance)
+    shop.sql(THIRD_ORDER)
+    assert decisions(materialize(defs, instance, key("orders"))) == {"orders": "build"}
+    assert (len(shop.rows("orders")), shop.rows("report")) == (3, [(30,)])
+    assert decisions(materialize(defs, instance, key("report"))) == {"report": "build"}
+    assert shop.rows("report") == [(60,)]
+
+
+def test_a_skip_keeps_the_data_version_and_lets_downstream_steps_run(shop, instance):
+    totals = []
+
+    @dg.asset(deps=[key("report")])
+    def mailed(rocky: RockyResource):
+        with rocky.connect() as connection:
+            totals.extend(connection.execute(f"FROM {rocky.project.table('report')}").fetchall())
+
+    defs = definitions(shop, assets=[mailed])
+    first, second = (materialize(defs, instance) for _ in range(2))
+    assert decisions(second) == {"orders": "skip", "report": "skip"}
+    assert events(second)["report"][VERSION] == events(first)["report"][VERSION]
+    assert events(second)["report"]["dagster/row_count"] == 1
+    assert totals == [(30,), (30,)]
+
+
+@pytest.mark.parametrize(("evidence", "same"), [("content", True), ("watermark", False)])
+def test_the_data_version_of_an_identical_rebuild_depends_on_the_policy(
+    shop, instance, evidence, same
+):
+    defs = definitions(shop, skip_evidence=evidence, force_rebuild=True)
+    first, second = (events(materialize(defs, instance))["report"][VERSION] for _ in range(2))
+    shop.sql(THIRD_ORDER)
+    third = events(materialize(defs, instance))["report"][VERSION]
+    assert (first == second) is same
+    assert third != second
+
+
+def test_a_failure_still_reports_the_models_that_were_built(shop, instance):
+    shop.model("report", "SELECT error('no total today') AS total FROM orders")
+    shop.model("below", "SELECT total FROM report")
+    result = materialize(definitions(shop), instance, raise_on_error=False)
+    assert decisions(result) == {"orders": "build"}
+    [failure] = result.get_step_failure_events()
+    description = failure.step_failure_data.user_failure_data.description
+    assert "model report" in description and "no total today" in description
+    assert "Not run: below" in description
+    assert instance.get_latest_materialization_event(key("orders")) is not None
+    assert shop.tables() == {"raw.orders", "main.orders"}
+
+
+def test_an_edit_made_after_loading_is_what_runs(shop, instance):
+    defs = definitions(shop)
+    shop.model("report", "SELECT max(amount) AS total FROM orders")
+    materialize(defs, instance)
+    assert shop.rows("report") == [(20,)]
+
+
+def test_a_runs_config_overrides_options_one_by_one(shop, instance):
+    shop.model("report", "SELECT @var(a) + @var(b) AS total")
+    defs = definitions(shop, force_rebuild=True, vars={"a": "1", "b": "2"})
+    materialize(defs, instance)
+    forced = materialize(defs, instance, config={"vars": {"b": "20"}})
+    assert decisions(forced) == {"orders": "build", "report": "build"}
+    assert shop.rows("report") == [(21,)]
+    unforced = materialize(defs, instance, config={"force_rebuild": False})
+    assert decisions(unforced) == {"orders": "skip", "report": "build"}
+    assert shop.rows("report") == [(3,)]
+
+
+def test_a_resource_can_stand_in_a_run_config(shop):
+    resource = RockyResource(project=shop.root, full_refresh=True)
+    config = dg.RunConfig(resources={"rocky": resource}).to_config_dict()
+    assert config["resources"] == {"rocky": {"config": {"full_refresh": True}}}
+
+
+@pytest.mark.parametrize(
+    ("tags", "trigger"),
+    [
+        ({}, "Manual"),
+        ({"dagster/schedule_name": "s"}, "Schedule"),
+        ({"dagster/sensor_name": "s"}, "Sensor"),
+    ],
+)
+def test_the_rocky_run_knows_its_dagster_run(shop, instance, tags, trigger):
+    result = materialize(definitions(shop), instance, tags=tags)
+    with read_store(shop.state) as store:
+        [run] = Ledger(store).runs_named(result.run_id)
+    assert (run.session_source, run.trigger) == ("dagster", trigger)
+
+
+def test_a_store_in_the_working_directory_is_not_consulted(shop, instance, tmp_path, monkeypatch):
+    (tmp_path / ".rocky-state.db").write_text("not a store")
+    monkeypatch.chdir(tmp_path)
+    materialize(definitions(shop), instance)
+    assert shop.state.exists()
+
+
+def test_connect_reads_python_values_and_releases_the_file(shop):
+    with RockyResource(project=shop.root).connect() as connection:
+        more = connection.sql("SELECT 3, 'c', 30, NULL")  # noqa: F841 - the SQL below names it
+        connection.execute("INSERT INTO raw.orders FROM more")
+    assert shop.rows("raw.orders", "id") == [(1,), (2,), (3,)]
