@@ -111,7 +111,8 @@ def _by_count(then: TableEvidence, now: TableEvidence) -> Difference:
 
 
 def _by_content(then: TableEvidence, now: TableEvidence) -> Difference:
-    if now.model and _by_build(then, now) is None:
+    # ALTER TABLE keeps the stamp, and can put another column's values under a name that is read.
+    if now.model and then.columns == now.columns and _by_build(then, now) is None:
         return None
     if count := _by_count(then, now):
         return count

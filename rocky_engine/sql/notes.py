@@ -73,6 +73,9 @@ class Notes:
         """Count a dotted name as read from every table that it could belong to."""
         # The first part may be a column, a struct included, of any table in sight.
         self.read(scope.visible(), parts[0])
+        # `alias.total` names another item of the select list, which then is not separable.
+        if parts[0] == "alias" and len(parts) > 1:
+            self.read([], parts[1])
         for relation in scope.visible():
             for index, part in enumerate(parts):
                 if part == relation.alias:

@@ -87,11 +87,11 @@ class Walker:
         return ctes
 
     def _select_list(self, node: Node, scope: Scope, only_exists: bool) -> None:
-        ignores_values = only_exists and not node["modifiers"] and not node["group_expressions"]
+        if only_exists and _only_passes_rows_on(node):
+            return
         for item in node["select_list"]:
             if item["class"] == "STAR":
-                if not (ignores_values and _is_bare_star(item)):
-                    scope.selected += self._star(item, scope)
+                scope.selected += self._star(item, scope)
                 continue
             name = item["alias"] or item.get("column_names", [None])[-1]
             if node is self._root:
@@ -166,6 +166,8 @@ class Walker:
         if node["ref_type"] == "NATURAL":
             self._notes.read(joined, None)
         for column in node["using_columns"]:
+            if fold(column) == "rowid":
+                self._notes.impure(purity.of_column(["rowid"]), node)
             self._notes.read(joined, column)
         self._rest(node, scope, {"left", "right"})
 
@@ -314,8 +316,16 @@ def _transform(node: Node) -> str:
     return "expression"
 
 
-def _is_bare_star(node: Node) -> bool:
-    return not (node["columns"] or node["replace_list"] or node["exclude_list"])
+def _only_passes_rows_on(select: Node) -> bool:
+    """Whether the select list is a plain `*` that no other clause can group by or refer to."""
+    star, *others = select["select_list"]
+    return (
+        star["class"] == "STAR"
+        and not others
+        and not any(star[key] for key in ("columns", "replace_list", "exclude_list", "rename_list"))
+        and not any(select[key] for key in ("modifiers", "group_expressions", "having", "qualify"))
+        and select["aggregate_handling"] == "STANDARD_HANDLING"
+    )
 
 
 def _is_order_by_all(node: Node) -> bool:

@@ -16,6 +16,7 @@ from rocky_engine.warehouse.facts import Column, Relation, Scan, Stamp, Watermar
 from rocky_engine.warehouse.interface import Session
 
 _STAGE = TableName("temp", "main", "__rocky_stage")
+_EMPTY = TableName("temp", "main", "__rocky_empty")
 _FLOAT = re.compile(r"\b(FLOAT|DOUBLE)\b")
 
 
@@ -77,13 +78,21 @@ class DuckDBSession(Session):
 
     def _collations(self, name: TableName) -> list[str | None]:
         """A type's name omits its collation, and the table's DDL omits it inside a list."""
-        query = literal(f"SELECT * FROM {name.sql}")
-        [(text,)] = self.execute(f"SELECT json_serialize_plan({query}, optimize := false)")
-        answer = json.loads(text)
+        answer = self._plan_of(name)
+        if answer["error"]:
+            # The plan of a view over a CSV file cannot be serialized. That of an empty copy can.
+            self.execute(f"CREATE OR REPLACE TEMP TABLE {_EMPTY.table} AS FROM {name.sql} LIMIT 0")
+            answer = self._plan_of(_EMPTY)
         if answer["error"]:
             raise WarehouseError(answer["error_message"], FailureKind.QUERY_REJECTED)
         expressions = answer["plans"][0]["expressions"]
         return [",".join(_collations_in(expression)) or None for expression in expressions]
+
+    def _plan_of(self, name: TableName) -> Node:
+        query = literal(f"SELECT * FROM {name.sql}")
+        [(text,)] = self.execute(f"SELECT json_serialize_plan({query}, optimize := false)")
+        answer: Node = json.loads(text)
+        return answer
 
     def can_checksum(self, column: Column) -> bool:
         # Sort keys treat variants of different types as equal when their values are.
