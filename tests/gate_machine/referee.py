@@ -1,0 +1,103 @@
+"""Runs the engine and the reference, and holds the first to the second."""
+
+from collections import Counter
+
+from rocky_engine.errors import RunRefused
+from rocky_engine.state.records import Decision, ModelStatus
+from tests.gate_machine.plans import Run
+from tests.gate_machine.reference import contents
+
+
+class WrongTable(AssertionError):
+    """A table differs from the reference's, or only one of the two could build it."""
+
+
+class ForbiddenSkip(AssertionError):
+    """A model skipped that must build, whatever its table holds."""
+
+
+class NeedlessBuild(AssertionError):
+    """An eligible model built although nothing had changed."""
+
+
+class Referee:
+    def __init__(self, world, evidence, tally: Counter):
+        self._world = world
+        self._by_content = evidence == "content"
+        self._tally = tally
+        self._failed = set()  # the tables whose latest attempt the store knows to have failed
+        # Nothing that production depends on has changed since a full run with the gate on.
+        self.settled = False
+
+    def forget_failures(self):
+        self._failed.clear()
+
+    def run(self, run, emit=lambda event: None):
+        world = self._world
+        stored = [name for name, model in world.models.items() if model.strategy.stored]
+        selected = [name for name in stored if not run.models or name in run.models]
+        must_refuse = world.reference.lacks_an_upstream(world.models, selected, run)
+        try:
+            result = world.run(run, emit)
+        except RunRefused:
+            if not must_refuse:
+                raise
+            self._tally["refusals"] += 1
+            return
+        assert not must_refuse, "the run went ahead without an upstream's table"
+        done = {each.model_name: each for each in result.executions}
+        self._tally.update(["runs", *(each.status.value for each in done.values())])
+        assert result.errors or set(done) == set(selected)
+
+        self._check_tables(run, [done[name] for name in selected if name in done])
+        self._check_skips(run, done)
+        if self.settled and run == Run():
+            self._check_builds(done)
+        if run.place == "production":
+            self.settled = not run.models and run.mode != "gate_off" and not result.errors
+
+    def _check_tables(self, run, executions):
+        world = self._world
+        for each in executions:
+            builds = world.reference.build(world.models, each.model_name, run, world.bonus)
+            if builds == (each.status is ModelStatus.FAILED):
+                raise WrongTable(
+                    f"{each.model_name}: {each.status} ({each.error or each.reason}), but the "
+                    f"reference {'builds' if builds else 'fails'}"
+                )
+        actual, expected = world.contents(), contents(world.reference.db)
+        for table in sorted(actual.keys() | expected.keys()):
+            if actual.get(table) != expected.get(table):
+                reasons = {each.model_name: each.reason for each in executions}
+                raise WrongTable(
+                    f"{table} holds {actual.get(table)}\nand not {expected.get(table)}\n{reasons}"
+                )
+
+    def _check_skips(self, run, done):
+        for name, each in done.items():
+            table = run.writes(name)
+            # In a partial run, a view that is left out may still have an older definition.
+            texts = [self._world.models[name].sql] if run.models else self._world.behind(name)[0]
+            forbidding = {
+                f"the run is {run.mode}": run.mode != "gated",
+                "it is a shadow run": run.place == "shadow",
+                "its last attempt failed": table in self._failed,
+                "it is not eligible": not self._eligible(texts),
+            }
+            for why, applies in forbidding.items():
+                if applies and each.decision is Decision.SKIP:
+                    raise ForbiddenSkip(f"{name} skipped, though {why}")
+            self._failed.discard(table)
+            if each.status is ModelStatus.FAILED:
+                self._failed.add(table)
+
+    def _check_builds(self, done):
+        built = {name for name, each in done.items() if each.decision is Decision.BUILD}
+        for name in sorted(built):
+            texts, tables = self._world.behind(name)
+            # Only content evidence can tell that a rebuilt parent came out the same.
+            if self._eligible(texts) and (self._by_content or not tables & built):
+                raise NeedlessBuild(f"{name} built: {done[name].reason}")
+
+    def _eligible(self, texts):
+        return all(sql.pure and (sql.plain or self._by_content) for sql in texts)

@@ -1,0 +1,226 @@
+"""The machine must fail when any one of the gate's rules is switched off.
+
+Each case is a short history and a patch that takes a rule out of the engine. The history is
+played twice: it must pass as the engine is, and fail in the stated way once it is patched.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.gate import comparison, inputs, verdict
+from rocky_engine.gate.files import FileObserver
+from rocky_engine.run import judge
+from rocky_engine.run.plan import Plan
+from rocky_engine.run.survey import Survey
+from rocky_engine.sql import notes, purity
+from rocky_engine.warehouse.duckdb import session
+from tests.gate_machine.machine import ContentMachine, WatermarkMachine
+from tests.gate_machine.plans import DEV_SCHEMA, Model
+from tests.gate_machine.referee import ForbiddenSkip, NeedlessBuild, WrongTable
+from tests.gate_machine.replay import history
+from tests.gate_machine.shapes import FILES, USER_VIEW
+
+STAR = Model("star")
+CASES = []
+
+
+def case(rule, failure, graph, *steps, machine=ContentMachine):
+    """Each step names one of the machine's rules, with its arguments. A gated full run ends it."""
+
+    def register(switch_off):
+        name = f"rule {rule}: {switch_off.__name__}"
+        CASES.append(pytest.param(switch_off, failure, graph, steps, machine, id=name))
+
+    return register
+
+
+def nothing(*arguments):
+    return ()
+
+
+def misinform(patch, change):
+    """Give the gate other facts than the true ones."""
+    patch.setattr(judge, "decide", lambda facts: verdict.decide(change(facts)))
+
+
+def unforced(facts):
+    return replace(facts, policy=replace(facts.policy, forced_by=None))
+
+
+@case(1, WrongTable, [STAR], ("update", "raw.a", 1, ("v", None)))
+def inputs_are_not_compared(patch):
+    patch.setattr(verdict, "compare", lambda *arguments: None)
+
+
+@case(1, WrongTable, [STAR], ("insert", "raw.a", (5, 0, 0, "a")), machine=WatermarkMachine)
+def counts_are_not_compared(patch):
+    patch.setattr(comparison, "_by_count", lambda then, now: None)
+
+
+@case(1, WrongTable, [STAR], ("swap", "raw.a", "v", 1))
+def columns_are_summed_one_by_one(patch):
+    whole = session._checksum
+    patch.setattr(session, "_checksum", lambda columns: " + ".join(whole([c]) for c in columns))
+
+
+@case(1, WrongTable, [Model("star", FILES)], ("change_file_during_build", "m0", 2))
+def files_are_not_observed_again(patch):
+    patch.setattr(FileObserver, "still_holds", lambda *arguments: True)
+
+
+@case(
+    1,
+    ForbiddenSkip,
+    [Model("fragile")],
+    ("update", "raw.a", 1, ("v", 3)),
+    ("full_run",),
+    ("update", "raw.a", 1, ("v", 1)),
+)
+def a_failed_attempt_is_forgotten(patch):
+    def forget(facts):
+        history = facts.history.model_copy(update={"last_attempt_failed": False})
+        return replace(facts, history=history)
+
+    misinform(patch, forget)
+
+
+@case(2, WrongTable, [STAR], ("tamper", "m0", "drop"))
+def the_target_is_not_looked_at(patch):
+    patch.setattr(verdict, "_target", nothing)
+
+
+@case(
+    2,
+    WrongTable,
+    [STAR],
+    ("update", "raw.a", 1, ("v", 2)),
+    ("partial_run", ("m0",)),
+    ("roll_state_back", 1),
+    ("update", "raw.a", 1, ("v", 1)),
+)
+def the_stamp_is_not_compared(patch):
+    def forge(facts):
+        baseline = facts.history.baseline
+        return replace(facts, target=replace(facts.target, build_id=baseline and baseline.build_id))
+
+    misinform(patch, forge)
+
+
+@case(3, WrongTable, [Model("variable")], ("set_variable", 1))
+def variables_are_not_in_the_logic_key(patch):
+    patch.setattr(CompiledModel, "logic_key", lambda model, table, dialect: model.definition_key)
+
+
+@case(3, WrongTable, [STAR], ("edit", ("m0", Model("anti", b="raw.a"))))
+def the_logic_key_is_not_compared(patch):
+    patch.setattr(verdict, "_logic", nothing)
+
+
+@case(3, NeedlessBuild, [STAR], ("restyle", "m0", "layout"))
+def layout_is_in_the_logic_key(patch):
+    patch.setattr(notes, "tree_shape", lambda tree, tables: repr(tree))
+
+
+@case(4, WrongTable, [Model("star", USER_VIEW)], ("update", "raw.a", 1, ("v", 0)))
+def a_view_hides_what_it_reads(patch):
+    patch.setattr(inputs._Walk, "_foreign", nothing)
+
+
+@case(4, WrongTable, [Model("macro")], ("redefine_macro", "triple"))
+def the_definition_of_a_macro_is_ignored(patch):
+    patch.setattr(inputs, "digest", lambda *parts: "")
+
+
+@case(4, ForbiddenSkip, [Model("impure", kind="ephemeral"), Model("star", "m0")])
+def impurity_does_not_pass_through(patch):
+    def own_obstacles(subject):
+        return replace(subject, obstacles=tuple(o for o in subject.obstacles if not o.via))
+
+    subject_of = judge.subject_of
+    patch.setattr(judge, "subject_of", lambda *arguments: own_obstacles(subject_of(*arguments)))
+
+
+@case(5, WrongTable, [Model("compare")], ("alter", "raw.a", "nocase"))
+def collations_are_no_evidence(patch):
+    patch.setattr(session, "_collations_in", nothing)
+
+
+@case(5, WrongTable, [STAR], ("alter", "raw.a", "add"), machine=WatermarkMachine)
+def columns_are_no_evidence(patch):
+    patch.setattr(comparison, "describe_columns", lambda then, now: None)
+
+
+@case(6, ForbiddenSkip, [Model("impure")])
+def every_function_is_pure(patch):
+    patch.setattr(purity, "of_function", lambda node: None)
+
+
+@case(7, ForbiddenSkip, [STAR], ("redirected_run", "shadow"), ("redirected_run", "shadow"))
+def shadow_builds_skip(patch):
+    patch.setattr(Plan, "keeps_baselines", True)
+    misinform(patch, unforced)
+
+
+@case(7, NeedlessBuild, [STAR], ("redirected_run", "dev"))
+def baselines_belong_to_a_name(patch):
+    patch.setattr(Survey, "table_key", lambda survey, table: table.table)
+
+
+@case(
+    7,
+    WrongTable,
+    [STAR, Model("star", "m0")],
+    ("update", "raw.a", 1, ("v", 2)),
+    ("redirected_run", "dev", ("m0",)),
+    ("update", "raw.a", 1, ("v", 1)),
+    ("deferred_run", ("m1",), ("production", DEV_SCHEMA)),
+)
+def a_deferred_build_records_the_usual_inputs(patch):
+    def resolver(survey):
+        plan = survey.plan
+        usual = plan.destination.tables.get
+        return inputs.Resolver(plan.graph, survey.catalog, usual, plan.writes, "duckdb")
+
+    patch.setattr(Survey, "resolver", property(resolver))
+
+
+@case(
+    9,
+    WrongTable,
+    [STAR],
+    ("update", "raw.a", 1, ("v", 2)),
+    ("run_in_mode", "gate_off"),
+    ("update", "raw.a", 1, ("v", 1)),
+)
+def a_build_with_the_gate_off_keeps_the_old_evidence(patch):
+    consumed = judge.Judge.consumed
+
+    def keep(self, connection, name, judgement):
+        plan = self._survey.plan
+        if plan.policy.enabled:
+            return consumed(self, connection, name, judgement)
+        return self._survey.history(plan.destination.tables[name]).baseline.inputs
+
+    patch.setattr(judge.Judge, "consumed", keep)
+
+
+@case(9, ForbiddenSkip, [Model("star", kind="append")], ("run_in_mode", "full_refresh"))
+def a_full_refresh_skips(patch):
+    misinform(patch, unforced)
+
+
+def play(graph, steps, machine):
+    with history(*graph, machine=machine) as playing:
+        for rule, *arguments in steps:
+            getattr(playing, rule)(*arguments)
+        playing.run_in_mode("gated")
+
+
+@pytest.mark.parametrize(("switch_off", "failure", "graph", "steps", "machine"), CASES)
+def test_the_machine_notices(monkeypatch, switch_off, failure, graph, steps, machine):
+    play(graph, steps, machine)
+    switch_off(monkeypatch)
+    with pytest.raises(failure):
+        play(graph, steps, machine)

@@ -1,0 +1,41 @@
+"""The quick profile. `make test-gate-long` runs the long one."""
+
+import pytest
+from hypothesis import Phase
+from hypothesis.stateful import run_state_machine_as_test
+
+from tests.gate_machine.machine import ContentMachine, WatermarkMachine, profile
+from tests.gate_machine.plans import Model
+from tests.gate_machine.shapes import SHAPES
+
+# The engine's parser raises the limit, which hypothesis notices.
+pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
+
+
+@pytest.mark.parametrize(("machine", "histories"), [(ContentMachine, 5), (WatermarkMachine, 2)])
+def test_random_histories_leave_the_tables_of_a_clean_build(machine, histories):
+    before = machine.tally.copy()
+    quick = profile(
+        max_examples=histories, stateful_step_count=10, derandomize=True, phases=[Phase.generate]
+    )
+    run_state_machine_as_test(machine, settings=quick)
+    seen = machine.tally - before
+    assert seen["skipped"] and seen["success"]
+
+
+def test_every_shape_builds_and_follows_each_column():
+    """A shape that always failed would pass the machine, since the reference would fail too."""
+    machine = ContentMachine()
+    failed = machine.tally["failed"]
+    try:
+        for shape in SHAPES:
+            machine.world.write_model(f"as_{shape}", Model(shape))
+            machine.world.write_model(f"append_{shape}", Model(shape, kind="append"))
+        machine.start(graph=[])
+        for cell in [("k", 2), ("v", 0), ("s", "b")]:
+            machine.update("raw.a", 2, cell)
+            machine.update("raw.b", 1, cell)
+            machine.run_in_mode("gated")
+    finally:
+        machine.teardown()
+    assert machine.tally["failed"] == failed

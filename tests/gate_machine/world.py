@@ -1,0 +1,138 @@
+"""A real project beside its reference. Every change is made to both."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from rocky_engine.project.project import load_project
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.runner import run as run_engine
+from tests.gate_machine.reference import Reference, contents
+from tests.gate_machine.shapes import (
+    FILES,
+    MACROS,
+    READ_FILES,
+    SOURCES,
+    USER_VIEW,
+    USER_VIEWS,
+    Sql,
+)
+from tests.harness import Sandbox
+
+CONFIG = """
+[run]
+skip_unchanged = true
+skip_evidence = "{evidence}"
+skip_rowcount_fallback = true
+
+[resilience]
+contain_failures = true
+
+[targets.dev]
+schema = "dev_{{schema}}"
+"""
+ROWS = [(1, 0, 1, "a"), (2, 1, 2, "A"), (3, 1, 0, "b"), (4, 2, 2, "a")]
+
+
+class World:
+    def __init__(self, evidence):
+        self._folder = TemporaryDirectory(prefix="gate-machine-")
+        self.project = Sandbox(Path(self._folder.name).resolve() / "shop")
+        self.project.configure(CONFIG.format(evidence=evidence))
+        self.reference = Reference(self.project.root)
+        self.models = {}  # parents come first
+        self.bonus = 0
+        self._pending = []  # opening the file is slow, so statements wait for the next run
+        self._clock = datetime(2026, 1, 1)
+
+        self.execute("CREATE SCHEMA raw")
+        for source in SOURCES:
+            self.execute(f"CREATE TABLE {source} (id INT, k INT, v INT, s VARCHAR, ts TIMESTAMP)")
+        for row in ROWS:
+            self.insert(SOURCES, row)
+        self.define_view("first")
+        self.define_macro("double")
+        self.write_file(0, 1)
+
+    def close(self):
+        self.reference.db.close()
+        self._folder.cleanup()
+
+    def execute(self, statement):
+        self.reference.db.execute(statement)
+        self._pending.append(statement)
+
+    def insert(self, sources, row):
+        # A microsecond apart, so that a watermark cut to any coarser unit stands still.
+        self._clock += timedelta(microseconds=1)
+        values = ", ".join(map(literal, (*row, str(self._clock))))
+        for source in sources:
+            self.execute(f"INSERT INTO {source} (id, k, v, s, ts) VALUES ({values})")
+
+    def define_view(self, name):
+        self._view = USER_VIEWS[name]
+        self.execute(f"CREATE OR REPLACE VIEW {USER_VIEW} AS {self._view.text}")
+
+    def define_macro(self, name):
+        self._macro = MACROS[name]
+        self.execute(f"CREATE OR REPLACE MACRO adjust(x) AS {self._macro.text}")
+
+    def file(self, number):
+        return self.project.root / f"data/{number}.csv"
+
+    def write_file(self, number, value):
+        """Every version of a file has the same size."""
+        row = f"{number + 1},1,{value},a,2026-01-0{number + 1} 00:00:00\n"
+        self.project.write(f"data/{number}.csv", row)
+
+    def write_model(self, name, model, restyle=str):
+        self.models[name] = model
+        a, b = (READ_FILES.format(root="") if r == FILES else r for r in (model.a, model.b))
+        self.project.model(name, restyle(model.sql.text.format(a=a, b=b)), model.strategy.sidecar)
+
+    def behind(self, name):
+        """All the SQL that reading this model's query runs, and the models' tables it reaches."""
+        model = self.models[name]
+        texts, tables = [model.sql], set()
+        if model.shape == "macro":
+            texts.append(self._macro)
+        for read in model.reads:
+            if read == USER_VIEW:
+                texts.append(self._view)
+            elif read == FILES:
+                texts.append(Sql(READ_FILES))
+            elif read in self.models and self.models[read].strategy.transparent:
+                more_texts, more_tables = self.behind(read)
+                texts += more_texts
+                tables |= more_tables
+            elif read in self.models:
+                tables.add(read)
+        return texts, tables
+
+    def run(self, run, emit):
+        if self._pending:
+            self.project.sql(";".join(self._pending))
+            self._pending.clear()
+        options = RunOptions(
+            state_path=self.project.state,
+            models=run.models,
+            variables={"bonus": str(self.bonus)},
+            skip_unchanged=run.mode != "gate_off",
+            force_rebuild=run.mode == "forced",
+            full_refresh=run.mode == "full_refresh",
+            defer=bool(run.defer_to),
+            defer_to=run.defer_to,
+            target="dev" if run.place == "dev" else None,
+            shadow=run.place == "shadow",
+        )
+        return run_engine(load_project(self.project.root).pipeline(), options, emit)
+
+    def contents(self):
+        with duckdb.connect(self.project.database, read_only=True) as db:
+            return contents(db)
+
+
+def literal(value):
+    return "NULL" if value is None else repr(value)
