@@ -1,0 +1,54 @@
+"""Ctrl-C in the middle of a query."""
+
+import json
+import signal
+import subprocess
+import sys
+
+# Says when the long statement is about to start, so that the test need not guess.
+ANNOUNCING = """
+import sys
+from rocky_engine.cli.main import main
+from rocky_engine.warehouse.duckdb.session import DuckDBSession
+
+execute = DuckDBSession.execute
+
+def announce(session, sql):
+    if sql.startswith("CREATE OR REPLACE TABLE"):
+        print("building", file=sys.stderr, flush=True)
+    return execute(session, sql)
+
+DuckDBSession.execute = announce
+main()
+"""
+ENDLESS = "SELECT max(hash(i)) AS id FROM range(1000000000000000) t(i)"
+
+
+def test_ctrl_c_stops_the_query_keeps_the_old_table_and_records_the_run(shop):
+    shop.model("ids", "SELECT id FROM raw.orders")
+    shop.run()
+    shop.model("ids", ENDLESS)
+
+    with subprocess.Popen(
+        [sys.executable, "-c", ANNOUNCING, "run"],
+        cwd=shop.root,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run that was started in the background would pass on its deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert "building\n" in process.stderr
+            process.send_signal(signal.SIGINT)
+            stdout, stderr = process.communicate(timeout=30)  # the query would take weeks
+        finally:
+            process.kill()
+
+    assert process.returncode == 130, stderr
+    assert "Traceback" not in stderr
+    assert json.loads(stdout)["interrupted"]
+    assert shop.rows("ids") == [(1,), (2,)]
+    history = shop.command("history").json
+    assert [run["status"] for run in history["runs"]] == ["Failure", "Success"]
+    assert not history.get("unrecorded_runs")
