@@ -16,6 +16,7 @@ from rocky_engine.run.plan import Plan
 from rocky_engine.run.survey import Survey
 from rocky_engine.sql import notes, purity
 from rocky_engine.warehouse.duckdb import session
+from rocky_engine.warehouse.facts import Watermark
 from tests.gate_machine.machine import ContentMachine, WatermarkMachine
 from tests.gate_machine.plans import DEV_SCHEMA, Model
 from tests.gate_machine.referee import ForbiddenSkip, NeedlessBuild, WrongTable
@@ -150,6 +151,22 @@ def collations_are_no_evidence(patch):
 @case(5, WrongTable, [STAR], ("alter", "raw.a", "add"), machine=WatermarkMachine)
 def columns_are_no_evidence(patch):
     patch.setattr(comparison, "describe_columns", lambda then, now: None)
+
+
+class SlidingMachine(WatermarkMachine):
+    """Not for random graphs: the policy promises to notice this only in an incremental model."""
+
+    def slide(self, source):
+        self.insert(source, (5, 0, 0, "a"))
+        self.world.execute(f"DELETE FROM {source} WHERE id = 1")
+
+
+@case(5, WrongTable, [Model("star", kind="append")], ("slide", "raw.a"), machine=SlidingMachine)
+def watermarks_are_cut_to_seconds(patch):
+    def cut(column, value, nanoseconds):
+        return Watermark(column=column, value=value[:19], nanoseconds=nanoseconds // 10**9 * 10**9)
+
+    patch.setattr(session, "Watermark", cut)
 
 
 @case(6, ForbiddenSkip, [Model("impure")])
