@@ -16,6 +16,14 @@ from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
 COMMANDS = {
     "init": "Start a new project.",
     "run": "Build the models.",
+    "seed": "Load CSV files as tables.",
+    "test": "Run unit tests, or the checks on built tables.",
+    "plan": "Save what a run would do, to apply later.",
+    "apply": "Run a saved plan.",
+    "branch": "Create, list, show and delete branches.",
+    "preview": "Build and compare what differs from a git ref.",
+    "shell": "Run SQL on the warehouse.",
+    "emit-sql": "Print the SQL of the models.",
     "compile": "Check the models and list them.",
     "validate": "Check rocky.toml and every pipeline.",
     "dag": "Show the graph of models and sources.",
@@ -33,7 +41,8 @@ class _Rocky(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"rocky_engine.cli.commands.{cmd_name}").command
+        module = import_module(f"rocky_engine.cli.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def resolve_command(

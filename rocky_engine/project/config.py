@@ -121,12 +121,19 @@ def _local_backend(backend: str) -> str:
     return backend
 
 
+class Idempotency(Settings):
+    retention_days: PositiveInt = 30
+    dedup_on: Literal["success", "any"] = "success"
+    in_flight_ttl_hours: PositiveInt = 24
+
+
 class StateConfig(Settings):
     backend: Annotated[str, AfterValidator(_local_backend)] = "local"
     namespacing: Literal["none", "pipeline"] = "none"
+    idempotency: Idempotency = Field(default_factory=Idempotency)
 
     inert = """
-        on_schema_mismatch retention idempotency url s3_bucket s3_prefix gcs_bucket gcs_prefix
+        on_schema_mismatch retention url s3_bucket s3_prefix gcs_bucket gcs_prefix
         valkey_url valkey_prefix transfer_timeout_seconds on_upload_failure concurrency_control
         freeze_marker_writes retry
     """
@@ -134,11 +141,17 @@ class StateConfig(Settings):
 
 class Resilience(Settings):
     contain_failures: bool = False
+    enabled: bool = True  # of retries
+    transient_max_retries: NonNegativeInt = 2
+    initial_backoff_ms: NonNegativeInt = 500
+    max_backoff_ms: NonNegativeInt = 30_000
+    backoff_multiplier: float = Field(2.0, ge=1)
 
-    inert = """
-        enabled transient_max_retries initial_backoff_ms max_backoff_ms backoff_multiplier jitter
-        circuit_breaker_threshold max_retries_per_run auto_apply_additive_drift
-    """
+    inert = "jitter circuit_breaker_threshold max_retries_per_run auto_apply_additive_drift"
+
+
+class ContractsConfig(Settings):
+    strict: bool = False  # a type that cannot be inferred fails the contract
 
 
 class Config(Settings):
@@ -148,10 +161,11 @@ class Config(Settings):
     run: RunConfig = Field(default_factory=RunConfig)
     cost: CostConfig = Field(default_factory=CostConfig)
     state: StateConfig = Field(default_factory=StateConfig)
+    contracts: ContractsConfig = Field(default_factory=ContractsConfig)
     resilience: Resilience = Field(default_factory=Resilience)
 
     inert = """
-        budget cache mask classifications freshness schedule ai branch connector contracts fulfill
+        budget cache mask classifications freshness schedule ai branch connector fulfill
         gc hook imports lint policy portability residency retry reuse role selectors
     """
 

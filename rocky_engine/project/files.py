@@ -39,9 +39,11 @@ def read_text(path: Path, file: str) -> str:
         raise ProjectError(f"cannot read the file: {error.strerror}", file=file) from None
 
 
-def parse_toml(text: str, file: str) -> dict[str, Any]:
+def parse_toml(text: str, file: str, *, substitute: bool = True) -> dict[str, Any]:
     """Parse TOML after replacing `${VAR}` and `${VAR:-default}` from the environment."""
-    lines = [_substitute(line, file, number) for number, line in enumerate(text.split("\n"), 1)]
+    lines = text.split("\n")
+    if substitute:
+        lines = [_substitute(line, file, number) for number, line in enumerate(lines, 1)]
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError as error:

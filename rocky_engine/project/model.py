@@ -7,8 +7,10 @@ from pathlib import Path
 
 from rocky_engine.errors import ProjectError
 from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.contract import Contract
 from rocky_engine.project.sidecar import Defaults, Group, Sidecar, Skip, SurrogateKey
 from rocky_engine.project.strategy import Ephemeral, FullRefresh, Strategy, View
+from rocky_engine.project.tests import DataTest, UnitTest
 from rocky_engine.sql.names import IDENTIFIER, Namespace, TableName
 
 
@@ -27,6 +29,9 @@ class Model:
     tags: Mapping[str, str]
     group: str | None
     description: str | None
+    tests: tuple[DataTest, ...]
+    unit_tests: tuple[UnitTest, ...]
+    contract: Contract | None = None
 
     @property
     def is_ephemeral(self) -> bool:
@@ -73,6 +78,8 @@ def assemble(
         tags={**group.tags, **sidecar.tags},
         group=sidecar.group,
         description=sidecar.intent or defaults.intent,
+        tests=sidecar.tests,
+        unit_tests=sidecar.test,
     )
 
 

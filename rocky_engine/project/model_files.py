@@ -3,20 +3,25 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.project import files
+from rocky_engine.project.contract import Contract
 from rocky_engine.project.model import Model, assemble
 from rocky_engine.project.project import Pipeline
 from rocky_engine.project.settings import S, validate
 from rocky_engine.project.sidecar import Defaults, Group, Sidecar
+from rocky_engine.project.tests import DataTest, UseTest
 
 _FRONTMATTER_START = re.compile(r"\s*---toml[ \t]*$", re.MULTILINE)
 _LATE_FRONTMATTER = re.compile(r"^---toml[ \t]*$", re.MULTILINE)
 _FRONTMATTER_END = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _DEFAULTS = "_defaults.toml"
+_TEST_DEFINITIONS = "test_definitions.toml"
+_CONTRACT = ".contract.toml"
 _GROUPS = "groups"
 
 
@@ -43,6 +48,7 @@ class _Loader:
         self._result = ModelFiles()
         self._listings: dict[Path, dict[str, Path]] = {}
         self._defaults: dict[Path, Defaults] = {}
+        self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, Group] = {}
 
     def load(self) -> ModelFiles:
@@ -79,10 +85,11 @@ class _Loader:
 
     def _is_orphan(self, path: Path) -> bool:
         name = path.name.lower()
-        shared = name in (_DEFAULTS, "test_definitions.toml", "rocky.toml")
-        if shared or name.endswith(".contract.toml") or path.parent.name == _GROUPS:
+        shared = name in (_DEFAULTS, _TEST_DEFINITIONS, "rocky.toml")
+        if shared or path.parent.name == _GROUPS or path.parent == self._pipeline.contracts_dir:
             return False
-        return self._sibling(path.parent, f"{path.stem}.sql") is None
+        stem = name.removesuffix(_CONTRACT).removesuffix(".toml")
+        return self._sibling(path.parent, f"{stem}.sql") is None
 
     def _model(self, path: Path) -> Model:
         file = self._label(path)
@@ -103,7 +110,9 @@ class _Loader:
             sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter or "")
         try:
             group, defaults = self._group(sidecar.group), self._folder_defaults(path.parent)
-            return assemble(path, file, sql, sidecar, group, defaults, self._pipeline.namespace)
+            model = assemble(path, file, sql, sidecar, group, defaults, self._pipeline.namespace)
+            named = tuple(self._named_test(path.parent, use) for use in sidecar.use_test)
+            return replace(model, tests=model.tests + named, contract=self._contract(model))
         except ProjectError as error:
             if error.file is None:
                 error.file, error.model = (
@@ -111,6 +120,40 @@ class _Loader:
                     sidecar.name or path.stem,
                 )
             raise
+
+    def _named_test(self, folder: Path, use: UseTest) -> DataTest:
+        """The definitions beside the model are tried first, then those of the models directory."""
+        known: dict[str, tuple[str, object]] = {}
+        for place in (self._pipeline.models_dir, folder):
+            if path := self._sibling(place, _TEST_DEFINITIONS):
+                file = self._label(path)
+                if path not in self._definitions:
+                    self._definitions[path] = files.parse_toml(files.read_text(path, file), file)
+                known |= {name: (file, each) for name, each in self._definitions[path].items()}
+        file, definition = known.get(use.name, ("", None))
+        if not isinstance(definition, dict):
+            define = f"add a table [{use.name}] to {_TEST_DEFINITIONS} beside the model"
+            raise ProjectError(
+                f"unknown test '{use.name}'", hint=did_you_mean(use.name, known, define)
+            )
+        try:
+            return validate(DataTest, definition | use.model_dump(exclude_none=True), file)
+        except ProjectError as error:
+            error.message = f"[{use.name}]: {error.message}"
+            raise
+
+    def _contract(self, model: Model) -> Contract | None:
+        shared = self._sibling(self._pipeline.contracts_dir, model.name + _CONTRACT)
+        path = shared or self._sibling(model.path.parent, model.path.stem + _CONTRACT)
+        if path is None:
+            return None
+        file = self._label(path)
+        # Contracts are promises to others, so the environment has no say in them.
+        table = files.parse_toml(files.read_text(path, file), file, substitute=False)
+        contract = validate(Contract, table, file)
+        for sentence in contract.ignored_keys():
+            self._warn(sentence, path)
+        return contract
 
     def _folder_defaults(self, folder: Path) -> Defaults:
         if folder not in self._defaults:

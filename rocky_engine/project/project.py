@@ -36,8 +36,10 @@ class Project:
     def transformations(self) -> list[str]:
         return [name for name, each in self.pipelines.items() if each.type == "transformation"]
 
-    def pipeline(self, name: str | None = None, models: Path | None = None) -> "Pipeline":
-        """A transformation pipeline. `models` replaces its models directory."""
+    def pipeline(
+        self, name: str | None = None, models: Path | None = None, contracts: Path | None = None
+    ) -> "Pipeline":
+        """A transformation pipeline. `models` and `contracts` replace those directories."""
         names = list(self.pipelines)
         choices = f"pass --pipeline with one of {', '.join(names)}"
         if name is None and models:
@@ -56,7 +58,12 @@ class Project:
                 file=self.file,
             )
         folder, pattern = (self._given_dir(models), "") if models else self.models_location(name)
-        return Pipeline(self, name, config, self._adapter(name), folder, pattern)
+        contracts_dir = self._given_dir(contracts) if contracts else self.root / "contracts"
+        if contracts and not contracts_dir.is_dir():
+            raise ProjectError(
+                f"the contracts directory {contracts} does not exist", hint="correct --contracts"
+            )
+        return Pipeline(self, name, config, self._adapter(name), folder, pattern, contracts_dir)
 
     def models_location(self, pipeline: str) -> tuple[Path, str]:
         """The directory of a pipeline's models, and the glob to apply inside it, if any."""
@@ -117,6 +124,7 @@ class Pipeline:
     adapter: AdapterConfig
     models_dir: Path
     models_pattern: str
+    contracts_dir: Path
 
     @property
     def database(self) -> Path | None:

@@ -5,6 +5,7 @@ from pydantic import Field
 from rocky_engine.project.config import DeclaredSource
 from rocky_engine.project.settings import CatalogName, Identifier, Settings
 from rocky_engine.project.strategy import Strategy
+from rocky_engine.project.tests import DataTest, UnitTest, UseTest
 
 
 class SchemaTarget(Settings):
@@ -38,10 +39,12 @@ class Sidecar(Settings):
     skip: Skip = Field(default_factory=Skip)
     surrogate_key: tuple[SurrogateKey, ...] = ()
     tags: dict[str, str] = Field(default_factory=dict)
+    tests: tuple[DataTest, ...] = ()
+    use_test: tuple[UseTest, ...] = ()
+    test: tuple[UnitTest, ...] = ()
 
     inert = """
         retention classification freshness columns adapter format format_options budget governance
-        tests use_test test
     """
     lenient = True
 

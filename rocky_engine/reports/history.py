@@ -50,6 +50,7 @@ class Run(Value):
     pipeline: str
     run_scope: RunScope
     target: str | None
+    rocky_branch: str | None
     submission_id: str | None
     dagster_run_id: str | None
     models_executed: int
@@ -102,6 +103,7 @@ def _run(run: RunRecord, executions: list[Execution]) -> Run:
         # production's, and `target` tells it from a shadow run.
         run_scope=RunScope.SHADOW if run.scope is RunScope.TARGET else run.scope,
         target=run.target,
+        rocky_branch=run.branch,
         submission_id=run.submission_id,
         dagster_run_id=run.dagster_run_id,
         models_executed=len(executed),

@@ -25,6 +25,7 @@ def start_record(plan: Plan) -> RunRecord:
         pipeline=pipeline.name,
         scope=plan.destination.scope,
         target=plan.options.target,
+        branch=plan.options.branch,
         whole_pipeline=plan.selected == plan.graph.stored,
         adapter_type=pipeline.adapter.type,
         config_hash=pipeline.project.config_hash,

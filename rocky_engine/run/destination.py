@@ -8,6 +8,7 @@ from rocky_engine.errors import RunRefused, did_you_mean
 from rocky_engine.project.project import Pipeline, catalog_of
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.branches import branch_schema
 from rocky_engine.state.records import RunScope
 from rocky_engine.warehouse.duckdb.connection import Database, configured_databases, unused_catalog
 
@@ -33,10 +34,14 @@ def choose_destination(graph: Graph, options: RunOptions) -> Destination:
     chosen = layout(graph.pipeline, options.target)
     scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
     if options.shadow:
-        scope, chosen = RunScope.SHADOW, replace(chosen, redirect=_shadow(options))
+        scope = RunScope.SHADOW
+        chosen = replace(chosen, redirect=_beside(options.shadow_schema, options.shadow_suffix))
+    elif options.branch is not None:
+        scope = RunScope.BRANCH
+        chosen = replace(chosen, redirect=_beside(branch_schema(options.branch), None))
     tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
     if scope is not RunScope.PRODUCTION:
-        flag = f"--target {options.target}" if options.target else "--shadow"
+        flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
         _refuse_collisions(graph, tables, flag)
     return Destination(scope, tables, chosen.databases)
 
@@ -71,9 +76,8 @@ def layout(pipeline: Pipeline, name: str | None) -> Layout:
     return Layout(tuple(databases), redirect)
 
 
-def _shadow(options: RunOptions) -> Callable[[TableName], TableName]:
-    schema = options.shadow_schema
-    suffix = "" if schema else options.shadow_suffix or _SHADOW_SUFFIX
+def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], TableName]:
+    suffix = "" if schema else suffix or _SHADOW_SUFFIX
     return lambda table: TableName(table.catalog, schema or table.schema, table.table + suffix)
 
 

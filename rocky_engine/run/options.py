@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from rocky_engine.errors import RunRefused, UsageError
@@ -9,6 +10,8 @@ from rocky_engine.project.config import Evidence
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.records import Trigger
+
+_EXCLUSIVE = (("defer_to", "defer_to_state"), *combinations(("target", "branch", "shadow"), 2))
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class RunOptions:
     defer_database: Path | None = None
 
     target: str | None = None
+    branch: str | None = None
     shadow: bool = False
     shadow_suffix: str | None = None
     shadow_schema: str | None = None
@@ -70,7 +74,7 @@ class RunOptions:
             raise UsageError("--parallel must be at least 1")
 
     def _check_combinations(self) -> None:
-        for first, second in (("defer_to", "defer_to_state"), ("target", "shadow")):
+        for first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(
                     f"{_flag(first)} and {_flag(second)} cannot be combined", hint="keep one"

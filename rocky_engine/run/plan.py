@@ -75,7 +75,7 @@ class Plan:
     def policy(self) -> Policy:
         options, config = self.options, self.graph.pipeline.project.config.run
         forcing = {
-            "a shadow run": self.destination.scope is RunScope.SHADOW,
+            f"a {self.destination.scope} run": not self.keeps_baselines,
             "--force-rebuild": options.force_rebuild,
             "--full-refresh": options.full_refresh,
         }
@@ -90,7 +90,7 @@ class Plan:
 
     @property
     def keeps_baselines(self) -> bool:
-        return self.destination.scope is not RunScope.SHADOW
+        return self.destination.scope not in (RunScope.SHADOW, RunScope.BRANCH)
 
     @property
     def parallel(self) -> int:

@@ -166,7 +166,7 @@ def _leftovers(survey: Survey) -> Iterator[str]:
         known = declared | set(graph.declared_tables(graph.models[name].spec.sources))
         for table in graph.sources(name):
             relation = survey.catalog.relations.get(table)
-            if relation and relation.stamp and table not in known:
+            if relation and relation.stamp and not relation.stamp.seed and table not in known:
                 yield (
                     f"model {name} reads {table}, a leftover of the model {relation.stamp.model}: "
                     "no model of this pipeline writes it now. Correct the name, or list the table "

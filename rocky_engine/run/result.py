@@ -85,6 +85,7 @@ class RunResult(Document):
     run_id: str | None = None
     pipeline_type: str = "transformation"
     target: str | None = None
+    branch: str | None = None
     shadow: bool | None = None
     dry_run: bool | None = None
     filter: str = ""

@@ -1,6 +1,7 @@
 """What a run learns from the warehouse's catalog and the state store before its first write."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from rocky_engine.project.files import label
 from rocky_engine.run.plan import Plan
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.baselines import load_histories
+from rocky_engine.state.branches import Branch, find_branch, list_branches
 from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.warehouse.facts import Catalog
@@ -37,7 +39,10 @@ class Survey:
         """Every table that holds a model, be it here, in production or where defer found it."""
         graph = self.plan.graph
         located = {table: name for name in graph.stored if (table := self.plan.locate(name))}
-        return graph.owners | located
+        stamps = ((table, relation.stamp) for table, relation in self.catalog.relations.items())
+        # We write seeds too, so their stamps are as good as a model's.
+        seeds = {table: stamp.model for table, stamp in stamps if stamp and stamp.seed}
+        return seeds | graph.owners | located
 
     @cached_property
     def waits_for(self) -> dict[str, set[str]]:
@@ -73,9 +78,10 @@ class Survey:
 
 def take_survey(plan: Plan, warehouse: Warehouse) -> Survey:
     """Call this with the warehouse open, so that no other run can outdate what it reads."""
-    try:
-        with read_store(plan.options.state_path) as store:
-            histories = load_histories(store)
-    except StoreAbsent:
-        histories = {}
+    histories: dict[str, TableHistory] = {}
+    branches: list[Branch] = []
+    with suppress(StoreAbsent), read_store(plan.options.state_path) as store:
+        histories, branches = load_histories(store), list_branches(store)
+    if plan.options.branch:
+        find_branch(branches, plan.options.branch)
     return Survey(plan, warehouse, warehouse.catalog(), histories)

@@ -26,6 +26,7 @@ class RunScope(StrEnum):
     PRODUCTION = "production"
     TARGET = "target"
     SHADOW = "shadow"
+    BRANCH = "branch"
 
 
 class ModelStatus(StrEnum):
@@ -103,6 +104,7 @@ class RunRecord(Audit):
     pipeline: str
     scope: RunScope
     target: str | None
+    branch: str | None
     whole_pipeline: bool
     adapter_type: str
     config_hash: str

@@ -51,6 +51,7 @@ runs = Table(
     Column("pipeline", Text, nullable=False),
     Column("scope", Text, nullable=False),
     Column("target", Text),
+    Column("branch", Text),
     Column("whole_pipeline", Boolean, nullable=False),
     Column("adapter_type", Text, nullable=False),
     Column("config_hash", Text, nullable=False),
@@ -122,4 +123,13 @@ baselines = Table(
     metadata,
     Column("table_key", Text, primary_key=True),
     Column("history", Text, nullable=False),
+)
+
+branches = Table(
+    "branches",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("description", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("created_by", Text),
 )

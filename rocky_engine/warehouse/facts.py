@@ -9,6 +9,9 @@ from typing import Literal
 from rocky_engine.documents import Value
 from rocky_engine.sql.names import TableName
 
+# Before a seed's name, where a stamp has the model's.
+SEED_PREFIX = "seed:"
+
 _STAMP = re.compile(r"rocky build=(\S+) model=(\S+) logic=(\S+)")
 
 
@@ -29,6 +32,11 @@ class Stamp:
     model: str
     # The logic key that the oldest rows were built with. An append leaves it as it was.
     logic: str
+
+    @property
+    def seed(self) -> str | None:
+        """The seed that the table was loaded from, if it is not a model's."""
+        return self.model.removeprefix(SEED_PREFIX) if self.model.startswith(SEED_PREFIX) else None
 
     def __str__(self) -> str:
         return f"rocky build={self.build_id} model={self.model} logic={self.logic}"

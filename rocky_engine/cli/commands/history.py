@@ -31,7 +31,7 @@ def _layout(report: HistoryReport) -> Iterator[Block]:
             run.models_executed,
             len(run.skipped_models or ()),
             run.trigger,
-            run.target or run.run_scope,
+            run.target or run.rocky_branch or run.run_scope,
         )
         for run in report.runs
     ]

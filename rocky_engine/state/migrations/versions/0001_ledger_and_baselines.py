@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("pipeline", sa.Text, nullable=False),
         sa.Column("scope", sa.Text, nullable=False),
         sa.Column("target", sa.Text),
+        sa.Column("branch", sa.Text),
         sa.Column("whole_pipeline", sa.Boolean, nullable=False),
         sa.Column("adapter_type", sa.Text, nullable=False),
         sa.Column("config_hash", sa.Text, nullable=False),
@@ -88,4 +89,11 @@ def upgrade() -> None:
         "baselines",
         sa.Column("table_key", sa.Text, primary_key=True),
         sa.Column("history", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "branches",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("description", sa.Text),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("created_by", sa.Text),
     )

@@ -1,0 +1,63 @@
+"""A model's `.contract.toml`: the columns that it promises."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from rocky_engine.errors import did_you_mean
+from rocky_engine.project.settings import Identifier, Settings
+
+# Each contract type, and a pattern for the whole name of every DuckDB type that meets it.
+_TYPES = {
+    "Boolean": "BOOLEAN",
+    "Int32": "INTEGER|U?(TINY|SMALL)INT",
+    # DuckDB gives HUGEINT for any sum of integers.
+    "Int64": "BIGINT|UINTEGER|HUGEINT",
+    "Float32": "FLOAT",
+    "Float64": "DOUBLE",
+    "Decimal": r"DECIMAL\(\d+,\d+\)",
+    "String": r"VARCHAR|UUID|ENUM\(.*\)",
+    "Binary": "BLOB",
+    "Date": "DATE",
+    "Timestamp": "TIMESTAMP[A-Z_ ]*",
+    "TimestampNtz": "TIMESTAMP(_[A-Z]+)?",
+    "Array": r".*\[\d*\]",
+    "Map": r"MAP\(.*\)",
+    "Struct": r"STRUCT\(.*\)",
+    "Variant": "VARIANT|JSON",
+}
+_EXACT_DECIMAL = re.compile(r"Decimal\( *(\d+) *, *(\d+) *\)")
+
+
+def _known_type(name: str) -> str:
+    if name not in _TYPES and not _EXACT_DECIMAL.fullmatch(name):
+        hint = did_you_mean(name, _TYPES, f"use one of {', '.join(_TYPES)}")
+        raise ValueError(f"unknown type {name!r}; {hint}")
+    return name
+
+
+class ContractColumn(Settings):
+    name: Identifier
+    type: Annotated[str, AfterValidator(_known_type)] | None = None
+    nullable: bool | None = None
+    description: str | None = None
+
+    @property
+    def type_pattern(self) -> str:
+        """Matches the whole name of any DuckDB type that keeps the promise."""
+        if exact := _EXACT_DECIMAL.fullmatch(self.type or ""):
+            return rf"DECIMAL\({exact[1]},{exact[2]}\)"
+        return _TYPES[self.type] if self.type else ".*"
+
+
+class ContractRules(Settings):
+    required: tuple[Identifier, ...] = ()
+    protected: tuple[Identifier, ...] = ()
+
+    inert = "no_new_nullable"
+
+
+class Contract(Settings):
+    columns: tuple[ContractColumn, ...] = ()
+    rules: ContractRules = Field(default_factory=ContractRules)
