@@ -7,10 +7,13 @@ from typing import Any
 from pydantic import Field
 
 from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.diagnostics import CompileError, Diagnostic
+from rocky_engine.compile.diagnostics import CompileError, Diagnostic, Severity
 from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.documents import Document, Value
+from rocky_engine.errors import ProjectError
 from rocky_engine.project.project import Pipeline
+from rocky_engine.reports.contracts import check_contracts
+from rocky_engine.scratch.seed_script import SEED_SCRIPT, has_seed_script
 from rocky_engine.sql.names import TableName
 
 
@@ -47,7 +50,7 @@ class ModelDetail(Value):
 
 
 class CompileTimings(Value):
-    """Clients require every phase. Compiling is one pass here, and infers no types."""
+    """Clients require every phase. Types are inferred only for contracts, and count there."""
 
     project_load_ms: int = 0
     semantic_graph_ms: int
@@ -68,25 +71,41 @@ class CompileReport(Document):
 
 
 def compile_report(
-    pipeline: Pipeline, variables: Mapping[str, str], model: str | None = None
+    pipeline: Pipeline,
+    variables: Mapping[str, str],
+    model: str | None = None,
+    *,
+    with_seed: bool = False,
 ) -> CompileReport:
+    if with_seed and not has_seed_script(pipeline.project):
+        raise ProjectError(
+            f"--with-seed needs {SEED_SCRIPT}, which does not exist",
+            hint="write a script there that creates the source tables, or leave the flag out",
+        )
     started = time.perf_counter()
     try:
         graph = compile_pipeline(pipeline, variables)
     except CompileError as error:
-        diagnostics, models, layers = error.diagnostics, [], None
+        diagnostics, models, layers = list(error.diagnostics), [], 0
+        graph_ms = total_ms = _milliseconds_since(started)
     else:
+        graph_ms = _milliseconds_since(started)
         layers = len(graph.layers)
         models = [graph.find(model)] if model else list(graph.models.values())
-        diagnostics = tuple(
-            d for d in graph.warnings if not model or d.model in ("", models[0].name)
-        )
-    elapsed = round((time.perf_counter() - started) * 1000)
+        diagnostics = [d for d in graph.warnings if not model or d.model in ("", models[0].name)]
+        diagnostics += check_contracts(graph, [each.name for each in models], with_seed=with_seed)
+        total_ms = _milliseconds_since(started)
     return CompileReport(
         models=len(models),
-        execution_layers=layers or 0,
-        diagnostics=diagnostics,
-        has_errors=layers is None,
-        compile_timings=CompileTimings(semantic_graph_ms=elapsed, total_ms=elapsed),
+        execution_layers=layers,
+        diagnostics=tuple(diagnostics),
+        has_errors=any(each.severity is Severity.ERROR for each in diagnostics),
+        compile_timings=CompileTimings(
+            semantic_graph_ms=graph_ms, contracts_ms=total_ms - graph_ms, total_ms=total_ms
+        ),
         models_detail=tuple(map(ModelDetail.of, models)),
     )
+
+
+def _milliseconds_since(started: float) -> int:
+    return round((time.perf_counter() - started) * 1000)

@@ -5,9 +5,13 @@ from typing import Literal
 
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
+from rocky_engine.compile.graph import Graph, reachable
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.project.project import Project, load_project
+from rocky_engine.reports.contracts import check_contracts
+from rocky_engine.scratch.seed_script import has_seed_script
+from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.warehouse.duckdb.connection import configured_databases
 
 
@@ -80,14 +84,32 @@ def _count_models(project: Project, name: str, diagnostics: list[Diagnostic]) ->
         pipeline = project.pipeline(name)
         configured_databases(pipeline)
         graph = compile_pipeline(pipeline, {}, require_values=False)
+        breaches = _check_contracts(graph)
     except CompileError as error:
         diagnostics += error.diagnostics
     except RockyError as error:
         diagnostics.append(Diagnostic.of(Code.INVALID_FILE, error))
     else:
-        diagnostics += graph.warnings
+        diagnostics += [*graph.warnings, *breaches]
         return len(graph.models)
     return None
+
+
+def _check_contracts(graph: Graph) -> list[Diagnostic]:
+    if not any(model.spec.contract for model in graph.models.values()):
+        return []
+    # A variable that has no value here could stand for any column or type.
+    unbound = [
+        name
+        for name, model in graph.models.items()
+        if any(variable.default is None for variable in find_variables(model.spec.sql))
+    ]
+    unsettled = reachable(unbound, graph.children)
+    # Strict contracts may need the script's types, and this command has no flag to ask for them.
+    project = graph.pipeline.project
+    with_seed = project.config.contracts.strict and has_seed_script(project)
+    names = [name for name in graph.models if name not in unsettled]
+    return check_contracts(graph, names, with_seed=with_seed)
 
 
 def _message(diagnostic: Diagnostic) -> Message:

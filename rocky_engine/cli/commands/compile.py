@@ -8,18 +8,26 @@ import click
 from rocky_engine.cli.context import (
     Invocation,
     global_options,
-    inert_option,
     pass_invocation,
     pipeline_options,
 )
 from rocky_engine.cli.output import Block, Table, say, show
 from rocky_engine.reports.compile import CompileReport, compile_report
 
+contracts_option = click.option(
+    "--contracts",
+    "contracts_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Read contracts from DIR instead of contracts/.",
+)
+
 
 @click.command("compile")
 @pipeline_options
 @click.option("--model", metavar="NAME", help="Show only this model.")
-@inert_option("--contracts")
+@contracts_option
+@click.option("--with-seed", is_flag=True, help="Take the sources' types from data/seed.sql.")
 @global_options
 @pass_invocation
 def command(
@@ -28,14 +36,17 @@ def command(
     models_dir: Path | None,
     variables: dict[str, str],
     model: str | None,
+    contracts_dir: Path | None,
+    with_seed: bool,
 ) -> None:
-    """Check the models and list them. Opens no warehouse.
+    """Check the models and their contracts, and list them. Opens no warehouse.
 
     \b
     Example:
       rocky compile --var region=eu
     """
-    report = compile_report(invocation.project.pipeline(pipeline, models_dir), variables, model)
+    chosen = invocation.project.pipeline(pipeline, models_dir, contracts_dir)
+    report = compile_report(chosen, variables, model, with_seed=with_seed)
     for diagnostic in report.diagnostics:
         say(f"{diagnostic.severity.lower()}: {diagnostic}")
     show(invocation, report, _layout)

@@ -1,0 +1,102 @@
+"""`rocky test`"""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from textwrap import indent
+from typing import NoReturn, TypeVar
+
+import click
+
+from rocky_engine.cli.commands.compile import contracts_option
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.compile.diagnostics import Severity
+from rocky_engine.errors import UsageError
+from rocky_engine.run.options import RunOptions
+from rocky_engine.unit_tests.declarative import DeclarativeReport, is_warning, run_declarative
+from rocky_engine.unit_tests.report import InMemoryReport, Totals
+from rocky_engine.unit_tests.suite import run_suite
+
+T = TypeVar("T", bound=Totals)
+
+
+@click.command("test")
+@pipeline_options
+@click.option("--model", "models", metavar="NAME", multiple=True, help="Test only this model.")
+@contracts_option
+@click.option("--declarative", is_flag=True, help="Run the [[tests]] on the built tables instead.")
+@click.option("--target", metavar="NAME", help="With --declarative: check [targets.NAME].")
+@click.option("--branch", metavar="NAME", help="With --declarative: check this branch.")
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+    models: tuple[str, ...],
+    contracts_dir: Path | None,
+    declarative: bool,
+    target: str | None,
+    branch: str | None,
+) -> None:
+    """Build the models in memory, check their contracts and run their unit tests.
+
+    Only --declarative opens the warehouse.
+
+    \b
+    Examples:
+      rocky test --model revenue
+      rocky test --declarative --target dev
+    """
+    if (target or branch) and not declarative:
+        raise UsageError(
+            f"{'--target' if target else '--branch'} requires --declarative",
+            hint="add --declarative; unit tests run in memory",
+        )
+    chosen = invocation.project.pipeline(pipeline, models_dir, contracts_dir)
+    if declarative:
+        options = RunOptions(
+            state_path=invocation.store(chosen.name),
+            models=models,
+            variables=variables,
+            target=target,
+            branch=branch,
+        )
+        checked = run_declarative(chosen, options, say)
+        for each in filter(is_warning, checked.declarative.results):
+            say(f"warning: {each.model}::{each.name}:\n{indent(each.detail or '', '  ')}")
+        _finish(invocation, checked, _declarative_layout)
+    report = run_suite(chosen, variables, models)
+    for diagnostic in report.diagnostics:
+        if diagnostic.severity is Severity.WARNING:
+            say(f"warning: {diagnostic}")
+    _finish(invocation, report, _layout)
+
+
+def _finish(invocation: Invocation, report: T, layout: Callable[[T], Iterable[Block]]) -> NoReturn:
+    show(invocation, report, layout)
+    for failure in report.failures:
+        say(f"error: {failure.name}:\n{indent(failure.error, '  ')}")
+    raise SystemExit(int(report.failed > 0))
+
+
+def _declarative_layout(report: DeclarativeReport) -> Iterator[Block]:
+    checked = report.declarative
+    rows = [(e.model, e.name, "warn" if is_warning(e) else e.status) for e in checked.results]
+    yield Table(["MODEL", "CHECK", "RESULT"], rows)
+    yield f"{report.passed} passed, {report.failed} failed, {checked.warned} warned."
+
+
+def _layout(report: InMemoryReport) -> Iterator[Block]:
+    rows: list[tuple[str, str, str]] = [(e.model, "build", e.status) for e in report.model_results]
+    rows += [
+        (each.model, "build", f"not built: needs {', '.join(each.missing)}")
+        for each in report.not_built
+    ]
+    cases = report.unit_tests.results if report.unit_tests else ()
+    rows += [(each.model, each.test, "pass" if each.passed else "fail") for each in cases]
+    yield Table(["MODEL", "TEST", "RESULT"], sorted(rows, key=lambda row: row[0]))
+    yield f"{report.passed} passed, {report.failed} failed."
+    if report.not_built:
+        yield f"{len(report.not_built)} not built: data/seed.sql can supply their sources."

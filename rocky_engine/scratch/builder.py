@@ -1,0 +1,98 @@
+"""Builds models in memory, as far as their inputs are there."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from rocky_engine.compile.graph import CompiledModel, Graph, reachable
+from rocky_engine.compile.render import Renderer, standalone_sql
+from rocky_engine.errors import WarehouseError
+from rocky_engine.scratch.database import Scratch, private_table
+from rocky_engine.scratch.strategy_columns import strategy_columns
+from rocky_engine.sql.names import TableName, literal, quote
+from rocky_engine.sql.rewrite import anchored, is_remote, subquery
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one model. With neither field set, it was built."""
+
+    error: str | None = None
+    missing: tuple[str, ...] = ()  # the sources, files or failed models that it had to do without
+
+    @property
+    def built(self) -> bool:
+        return self.error is None and not self.missing
+
+
+def runnable_sql(graph: Graph, name: str) -> str:
+    """A model's query over all of its input, as on a first build."""
+    renderer = Renderer(graph, lambda parent: graph.models[parent].spec.target)
+    sql = renderer.sql(name, private_table("result"))
+    return standalone_sql(graph.models[name].spec, sql)
+
+
+class Builder:
+    def __init__(self, scratch: Scratch, graph: Graph, *, with_rows: bool) -> None:
+        """Without rows the tables get their columns, and no query is run."""
+        self.scratch = scratch
+        self.graph = graph
+        self.outcomes: dict[str, Outcome] = {}
+        self._with_rows = with_rows
+
+    def build(self, names: Iterable[str]) -> None:
+        """Build these models and those above them."""
+        wanted = reachable(names, self.graph.parents)
+        for name in self.graph.models:
+            if name in wanted and name not in self.outcomes:
+                self.outcomes[name] = self._build(name)
+
+    def table(self, name: str) -> TableName:
+        spec = self.graph.models[name].spec
+        return private_table(f"model_{name}") if spec.is_ephemeral else spec.target
+
+    def _missing(self, model: CompiledModel) -> Iterator[str]:
+        """What a model reads that is not here, traced to where the lack starts."""
+        for written, referent in zip(model.query.tables, model.referents, strict=True):
+            if isinstance(referent, TableName):
+                if self.scratch.columns(written.parts) is None:
+                    yield ".".join(written.parts)
+            elif not self.has(referent):
+                yield from self.outcomes[referent].missing or [f"model {referent}, which failed"]
+        for file in model.query.files:
+            if is_remote(file.pattern) or not self._matches_a_file(file.pattern):
+                yield file.pattern
+
+    def has(self, name: str) -> bool:
+        """The seed script may hold the table of a model whose own sources it lacks."""
+        outcome = self.outcomes[name]
+        if outcome.missing:
+            return self.scratch.columns(self.table(name).parts) is not None
+        return outcome.built
+
+    def _matches_a_file(self, pattern: str) -> bool:
+        pattern = anchored(pattern, self.graph.pipeline.project.root)
+        try:
+            return bool(self.scratch.execute(f"FROM glob({literal(pattern)}) LIMIT 1"))
+        except WarehouseError:
+            return False
+
+    def _build(self, name: str) -> Outcome:
+        model = self.graph.models[name]
+        if missing := tuple(dict.fromkeys(self._missing(model))):
+            return Outcome(missing=missing)
+        if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):
+            return Outcome(missing=("the rows that name a PIVOT's columns",))
+        added = "".join(
+            f", CAST({c.value} AS {c.type}) AS {quote(c.name)}"
+            for c in strategy_columns(model.spec)
+        )
+        query = f"SELECT *{added} FROM {subquery(runnable_sql(self.graph, name))}"
+        rest = "" if self._with_rows else " WITH NO DATA"
+        kind = "TEMP TABLE" if model.spec.is_ephemeral else "TABLE"
+        try:
+            self.scratch.execute(
+                f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
+            )
+        except WarehouseError as error:
+            return Outcome(error=error.message)
+        return Outcome()

@@ -1,0 +1,1 @@
+"""`rocky test`: unit tests and trial builds, in a database in memory."""

@@ -1,0 +1,98 @@
+"""Runs one `[[test]]`."""
+
+from collections.abc import Mapping
+from itertools import combinations, islice
+from typing import Any
+
+from rocky_engine.compile.graph import Graph, Referent
+from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError
+from rocky_engine.project.tests import UnitTest
+from rocky_engine.scratch.builder import Builder, runnable_sql
+from rocky_engine.scratch.database import Scratch, private_table
+from rocky_engine.scratch.inference import Inference
+from rocky_engine.scratch.seed_script import SEED_SCRIPT
+from rocky_engine.unit_tests.comparison import compare
+from rocky_engine.unit_tests.fixture import Fixture
+from rocky_engine.unit_tests.omitted_columns import (
+    AMBIGUOUS_CALL,
+    Use,
+    add_omitted_column,
+    type_omitted_column,
+)
+from rocky_engine.unit_tests.stand_ins import label, reads, resolve, with_stand_ins
+
+_MAX_READINGS = 32
+
+
+def run_case(builder: Builder, inference: Inference, model: str, test: UnitTest) -> str | None:
+    """How the model's rows differ from the expected ones. Raises if the test cannot be run."""
+    fixtures: dict[Referent, Fixture] = {}
+    for number, given in enumerate(test.given):
+        referent = resolve(builder.graph, model, given.ref)
+        if referent in fixtures:
+            raise ProjectError(
+                f"'{label(referent)}' is given twice", hint="put its rows in one [[test.given]]"
+            )
+        table = private_table(f"given_{number}")
+        fixtures[referent] = Fixture.of(given, table, inference.shape(referent))
+    graph = with_stand_ins(builder.graph, model, {key: f.table for key, f in fixtures.items()})
+    _require_inputs(builder, graph, model, fixtures)
+    by_name: dict[Referent, Fixture] = {each.table.table: each for each in fixtures.values()}
+    uses = [(written, by_name[each]) for written, each in reads(graph, model) if each in by_name]
+    types, rows = _run(builder.scratch, runnable_sql(graph, model), list(fixtures.values()), uses)
+    return compare(builder.scratch, test.expect, types, rows)
+
+
+def _require_inputs(
+    builder: Builder, graph: Graph, model: str, fixtures: Mapping[Referent, Fixture]
+) -> None:
+    read = {referent for _, referent in reads(graph, model)}
+    for referent, fixture in fixtures.items():
+        if fixture.table.table not in read:
+            raise ProjectError(
+                f"'{label(referent)}' is read only by an ephemeral model that is given too",
+                hint="give rows for one of the two",
+            )
+    for written, referent in reads(graph, model):
+        name, why = ".".join(written.parts), f"nor created by {SEED_SCRIPT}"
+        if isinstance(referent, str):
+            outcome = builder.outcomes.get(referent)  # a stand-in has none
+            if not outcome or graph.models[referent].spec.is_ephemeral or builder.has(referent):
+                continue
+            cause = outcome.error or f"it needs {', '.join(outcome.missing)}"
+            why = f"nor built in memory ({cause})"
+        elif builder.scratch.columns(written.parts) is not None:
+            continue
+        raise ProjectError(
+            f"the model reads {name}, which is neither given {why}",
+            hint=f'add a [[test.given]] with ref = "{name}"; `rows = []` makes it empty',
+        )
+
+
+def _run(
+    scratch: Scratch, sql: str, fixtures: list[Fixture], uses: list[Use]
+) -> tuple[dict[str, str | None], list[tuple[Any, ...]]]:
+    """A string like a date is read as one. If the SQL fails on that, it is tried as text."""
+    doubtful = [(f.ref, c) for f in fixtures for c in f.columns if f.temporal_type(c)]
+    readings = (c for size in range(len(doubtful)) for c in combinations(doubtful, size))
+    errors: list[RockyError] = []
+    for as_text in [*islice(readings, _MAX_READINGS), tuple(doubtful)]:
+        try:
+            while True:
+                for fixture in fixtures:
+                    fixture.create(scratch, [c for ref, c in as_text if ref == fixture.ref])
+                try:
+                    rows = scratch.execute(sql)
+                    return scratch.describe(sql), rows
+                except WarehouseError as error:
+                    added = add_omitted_column(error.message, uses)
+                    if not added and not type_omitted_column(error.message, sql, fixtures):
+                        raise
+        except RockyError as error:
+            errors.append(error)
+    first = errors[0]
+    if isinstance(first, WarehouseError) and first.kind is FailureKind.NOT_FOUND:
+        first.hint = f"if it is a macro or type of the warehouse, create it in {SEED_SCRIPT} too"
+    elif AMBIGUOUS_CALL.search(first.message):
+        first.hint = f"give the column a value in one row, or create its table in {SEED_SCRIPT}"
+    raise first
