@@ -1,0 +1,79 @@
+"""`rocky seed`"""
+
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.errors import RockyError
+from rocky_engine.seeds.load import SeedOptions, load_seeds
+from rocky_engine.seeds.result import SeedResult
+
+_INTERRUPTED = 130
+
+
+@click.command("seed")
+@click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
+@click.option(
+    "--seeds",
+    "seeds_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Default: seeds, beside rocky.toml.",
+)
+@click.option("--filter", metavar="NAME", help="Load only this seed.")
+@click.option(
+    "--skip-unchanged/--no-skip-unchanged",
+    default=None,
+    help="Skip seeds whose file, settings and table are unchanged. Default: as in rocky.toml.",
+)
+@click.option("--force-rebuild", is_flag=True, help="Load even what could be skipped.")
+@global_options
+@pass_invocation
+def command(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> None:
+    """Load the .csv and .tsv files in seeds/ as tables.
+
+    \b
+    Examples:
+      rocky seed --skip-unchanged
+      rocky seed --filter countries
+    """
+    chosen, cancel = invocation.project.pipeline(pipeline), Event()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = load_seeds(chosen, SeedOptions(**flags), say, cancel)
+    except RockyError:
+        if cancel.is_set():
+            raise SystemExit(_INTERRUPTED) from None
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    show(invocation, result, _layout)
+    for table in result.tables:
+        for warning in table.warnings or ():
+            say(f"warning: {warning}")
+        if table.error:
+            say(f"error: {table.error}")
+    raise SystemExit(_INTERRUPTED if result.interrupted else int(result.tables_failed > 0))
+
+
+def _layout(result: SeedResult) -> Iterator[Block]:
+    rows: list[tuple[object, ...]] = []
+    for each in result.tables:
+        outcome = "failed" if each.error else "skipped" if each.skipped else "loaded"
+        size = (None, None) if each.error else (each.rows, each.columns)
+        rows.append((each.name, each.target, outcome, *size, duration(each.duration_ms)))
+    yield Table(["SEED", "TABLE", "RESULT", "ROWS", "COLUMNS", "TIME"], rows)
+    counts = {
+        "loaded": result.tables_loaded,
+        "skipped": result.tables_skipped,
+        "failed": result.tables_failed,
+    }
+    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    status = "Interrupted" if result.interrupted else "Seeds"
+    yield f"{status}: {tally or 'none loaded'} in {duration(result.duration_ms)}."

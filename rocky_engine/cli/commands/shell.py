@@ -1,0 +1,96 @@
+"""`rocky shell`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+import click
+from rich.cells import cell_len
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, inert, say, show
+from rocky_engine.errors import SqlError
+from rocky_engine.shell.execution import run_script
+from rocky_engine.shell.prompt import Terminal, interact
+from rocky_engine.shell.result import Cell, ShellResult, StatementResult
+
+_INTERRUPTED = 130
+
+
+@click.command("shell")
+@click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
+@global_options
+@pass_invocation
+def command(invocation: Invocation, pipeline: str | None) -> None:
+    """Run SQL on the warehouse: typed at a prompt, or read from standard input.
+
+    \b
+    Examples:
+      rocky shell
+      echo "SELECT count(*) FROM raw.orders" | rocky shell -o json
+    """
+    chosen = invocation.project.pipeline(pipeline)
+    layout = partial(_layout, markdown=invocation.format == "md")
+    if sys.stdin.isatty():
+        # Importing it gives `input` line editing and history. Windows has its own.
+        with suppress(ImportError):
+            import_module("readline")
+
+        def show_one(result: StatementResult) -> None:
+            show(invocation, ShellResult(results=(result,)), layout)
+
+        say(f"{chosen.database or 'A database in memory'}. End statements with ; or type .help")
+        interact(chosen, Terminal(input, show_one, say))
+        return
+    result = run_script(chosen, _read_script(), say)
+    show(invocation, result, layout)
+    if result.error:
+        say(f"error: {result.error}")
+        raise SystemExit(_INTERRUPTED if result.interrupted else 1)
+
+
+def _read_script() -> str:
+    try:
+        script = sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        script = "\0"
+    # DuckDB would end a statement at a NUL, and UTF-16 is full of them.
+    if "\0" in script:
+        raise SqlError("standard input is not UTF-8 text", hint="save the script as UTF-8")
+    return script
+
+
+def _layout(document: ShellResult, *, markdown: bool) -> Iterator[Block]:
+    for result in (each for each in document.results if each.columns):
+        headers = [_text(column.name) for column in result.columns]
+        rows = [[_text(value) for value in row] for row in result.rows]
+        if markdown:
+            yield Table(headers, rows)
+        elif headers == ["explain_key", "explain_value"]:
+            yield "\n".join(str(plan) for _, plan in result.rows)
+        else:
+            yield _grid(headers, rows, [column.is_number for column in result.columns])
+        count = f"{len(rows):,} {'row' if len(rows) == 1 else 'rows'}"
+        yield (
+            f"(the first {count}; pipe the query in for all)" if result.truncated else f"({count})"
+        )
+
+
+def _text(value: Cell) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "NULL" if value is None else inert(value).replace("\n", "\\n")
+
+
+def _grid(headers: list[str], rows: list[list[str]], right: list[bool]) -> str:
+    """Not a rich table, which reads markup in headers and folds values to fit."""
+    widths = [max(map(cell_len, column)) for column in zip(headers, *rows, strict=True)]
+
+    def padded(text: str, width: int, to_right: bool) -> str:
+        space = " " * (width - cell_len(text))
+        return space + text if to_right else text + space
+
+    lines = [headers, ["-" * width for width in widths], *rows]
+    return "\n".join("  ".join(map(padded, line, widths, right)).rstrip() for line in lines)

@@ -1,0 +1,97 @@
+"""The use case: load a project's seeds, one after another."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from rocky_engine.errors import RockyError
+from rocky_engine.project.project import Pipeline
+from rocky_engine.project.seeds import BrokenSeed, Seed, find_seeds
+from rocky_engine.seeds.result import SeedResult, SeedTable
+from rocky_engine.seeds.selection import select_seeds
+from rocky_engine.seeds.table import SeedLoader
+from rocky_engine.warehouse.duckdb.adapter import open_warehouse
+from rocky_engine.warehouse.duckdb.connection import configured_databases
+from rocky_engine.warehouse.duckdb.interruption import interruptibly
+from rocky_engine.warehouse.interface import Warehouse
+
+
+@dataclass(frozen=True)
+class SeedOptions:
+    seeds_dir: Path | None = None
+    filter: str | None = None
+    skip_unchanged: bool | None = None  # None: as in rocky.toml
+    force_rebuild: bool = False
+
+
+def load_seeds(
+    pipeline: Pipeline,
+    options: SeedOptions,
+    notify: Callable[[str], None] = lambda _: None,
+    cancel: Event | None = None,
+) -> SeedResult:
+    """A seed's failure is in the result. Only a refusal, before any write, is raised."""
+    started, cancel = time.perf_counter(), cancel or Event()
+
+    def warn(message: str) -> None:
+        notify(f"warning: {message}")
+
+    files = find_seeds(pipeline, options.seeds_dir)
+    for message in files.warnings:
+        warn(message)
+    seeds = select_seeds(pipeline, files, options.filter, warn)
+    gate = options.skip_unchanged
+    if gate is None:
+        gate = pipeline.project.config.run.skip_unchanged
+    tables: list[SeedTable] = []
+    if not seeds:
+        warn(f"{files.folder} holds no .csv or .tsv file")
+    else:
+        if pipeline.database is None:
+            warn("the database is in memory, so the seeds are not kept; set `path` under [adapter]")
+        with open_warehouse(pipeline, configured_databases(pipeline), notify, cancel) as warehouse:
+            work = partial(_load_all, warehouse, seeds, gate and not options.force_rebuild, cancel)
+            tables = interruptibly(work, warehouse.interrupt, cancel)
+    failed = sum(table.error is not None for table in tables)
+    skipped = sum(bool(table.skipped) for table in tables)
+    return SeedResult(
+        seeds_dir=str(files.folder),
+        tables_loaded=len(tables) - failed - skipped,
+        tables_skipped=skipped,
+        tables_failed=failed,
+        duration_ms=_milliseconds_since(started),
+        tables=tuple(tables),
+        interrupted=cancel.is_set() or None,
+    )
+
+
+def _load_all(
+    warehouse: Warehouse, seeds: list[Seed | BrokenSeed], may_skip: bool, cancel: Event
+) -> list[SeedTable]:
+    environment = dict(warehouse.catalog().environment)
+    tables = []
+    for seed in seeds:
+        if cancel.is_set():
+            break
+        if isinstance(seed, BrokenSeed):
+            tables.append(SeedTable(name=seed.name, target="", error=str(seed.error)))
+            continue
+        started = time.perf_counter()
+        try:
+            # A session each, so that a hook's USE or temporary table does not reach the next seed.
+            with warehouse.session() as session:
+                loader = SeedLoader(session, seed, environment, cancel)
+                table = (may_skip and loader.unchanged()) or loader.load()
+        except RockyError as error:
+            problem = RockyError("interrupted") if cancel.is_set() else error
+            problem.file = problem.file or seed.file
+            table = SeedTable(name=seed.name, target=str(seed.target), error=str(problem))
+        tables.append(table.model_copy(update={"duration_ms": _milliseconds_since(started)}))
+    return tables
+
+
+def _milliseconds_since(started: float) -> int:
+    return round((time.perf_counter() - started) * 1000)

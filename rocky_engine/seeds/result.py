@@ -1,0 +1,25 @@
+"""What `rocky seed` reports."""
+
+from rocky_engine.documents import Document, Value
+
+
+class SeedTable(Value):
+    name: str
+    target: str  # empty when the sidecar could not be read
+    rows: int = 0
+    columns: int = 0
+    duration_ms: int = 0
+    skipped: bool | None = None
+    warnings: tuple[str, ...] | None = None
+    error: str | None = None
+
+
+class SeedResult(Document):
+    command: str = "seed"
+    seeds_dir: str
+    tables_loaded: int
+    tables_skipped: int
+    tables_failed: int
+    duration_ms: int
+    tables: tuple[SeedTable, ...]
+    interrupted: bool | None = None

@@ -1,0 +1,102 @@
+"""Loads one seed in one transaction, or proves that its table is what a load would leave."""
+
+from dataclasses import dataclass
+from threading import Event
+
+from rocky_engine.errors import ProjectError, RockyError, WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.project.seeds import Seed
+from rocky_engine.seeds.columns import typed_query
+from rocky_engine.seeds.result import SeedTable
+from rocky_engine.seeds.sheet import staged_sheet
+from rocky_engine.seeds.snapshot import file_digest, snapshot
+from rocky_engine.sql.names import quote
+from rocky_engine.warehouse.duckdb.relations import find_relation
+from rocky_engine.warehouse.facts import SEED_PREFIX, Stamp, new_build_id
+from rocky_engine.warehouse.interface import Session
+
+# Raising this reloads every seed once. Do so when the same file would give another table.
+_READER_VERSION = 1
+# No state store records a seed: its stamp holds all the evidence.
+_NO_STORE = "seed"
+
+
+@dataclass(frozen=True)
+class _Contents:
+    rows: int
+    columns: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class SeedLoader:
+    session: Session
+    seed: Seed
+    environment: dict[str, str]
+    cancel: Event
+
+    def unchanged(self) -> SeedTable | None:
+        relation = find_relation(self.session, self.seed.target)
+        stamp = relation.stamp if relation and relation.kind == "table" else None
+        if not stamp or stamp.seed != self.seed.name:
+            return None
+        contents = self._contents()
+        if stamp.logic != self._logic(file_digest(self.seed), contents):
+            return None
+        return self._report(contents, skipped=True)
+
+    def load(self) -> SeedTable:
+        session, seed, target = self.session, self.seed, self.seed.target
+        warnings: list[str] = []
+        with session.transaction():
+            self._run_hooks("pre_hook", seed.settings.pre_hook)
+            session.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(target.catalog, target.schema)}")
+            with (
+                snapshot(seed) as copy,
+                staged_sheet(session, seed, copy.path, warnings.append) as sheet,
+            ):
+                query = typed_query(session, seed, sheet, warnings.append)
+                session.replace_table(target, query, find_relation(session, target))
+            self._run_hooks("post_hook", seed.settings.post_hook)
+            contents = self._contents()
+            logic = self._logic(copy.digest, contents)
+            stamp = Stamp(new_build_id(_NO_STORE), SEED_PREFIX + seed.name, logic)
+            session.stamp(target, "table", stamp)
+            if self.cancel.is_set():
+                raise RockyError("interrupted")
+        return self._report(contents, warnings=tuple(warnings))
+
+    def _run_hooks(self, key: str, hooks: tuple[str, ...]) -> None:
+        for number, hook in enumerate(hooks, 1):
+            try:
+                self.session.execute(hook)
+            except WarehouseError as error:
+                raise ProjectError(
+                    f"statement {number} of `{key}` failed: {error.message}",
+                    hint=f"correct it in {self.seed.sidecar}",
+                    file=self.seed.file,
+                ) from None
+
+    def _contents(self) -> _Contents:
+        columns = self.session.columns(self.seed.target)
+        summed = [column for column in columns if self.session.can_checksum(column)]
+        scan = self.session.scan(self.seed.target, checksums=[summed])
+        described = [column.model_dump() for column in columns]
+        return _Contents(scan.rows, len(columns), digest(described, scan.rows, scan.checksums))
+
+    def _logic(self, file: str, contents: _Contents) -> str:
+        seed = self.seed
+        settings = [seed.settings.model_dump(mode="json"), seed.path.suffix.lower()]
+        return digest(_READER_VERSION, file, settings, self.environment, contents.digest)
+
+    def _report(
+        self, contents: _Contents, *, skipped: bool = False, warnings: tuple[str, ...] = ()
+    ) -> SeedTable:
+        return SeedTable(
+            name=self.seed.name,
+            target=str(self.seed.target),
+            rows=contents.rows,
+            columns=contents.columns,
+            skipped=skipped or None,
+            warnings=tuple(f"{self.seed.file}: {text}" for text in warnings) or None,
+        )

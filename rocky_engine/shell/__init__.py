@@ -1,0 +1,1 @@
+"""Runs a user's own SQL on the warehouse, typed or piped."""
