@@ -8,7 +8,7 @@ from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.project.contract import Contract, ContractColumn
 from rocky_engine.scratch.builder import Builder
-from rocky_engine.scratch.database import open_scratch
+from rocky_engine.scratch.database import Scratch, in_scratch
 from rocky_engine.scratch.inference import Inference
 from rocky_engine.scratch.seed_script import SEED_SCRIPT
 from rocky_engine.scratch.shape import Shape, ShapeColumn
@@ -24,9 +24,12 @@ def check_contracts(graph: Graph, names: Iterable[str], *, with_seed: bool) -> l
     bound = [name for name in names if graph.models[name].spec.contract]
     if not bound and not with_seed:
         return []
-    with open_scratch(graph, with_seed=with_seed) as scratch:
+
+    def check(scratch: Scratch) -> list[Diagnostic]:
         builder = Builder(scratch, graph, with_rows=with_seed)
         return contract_diagnostics(builder, Inference(builder), bound)
+
+    return in_scratch(graph, check, with_seed=with_seed)
 
 
 def contract_diagnostics(

@@ -1,7 +1,9 @@
 """Opens the database in memory, with the names that the project's SQL expects."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
+from threading import Event
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -10,14 +12,26 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.project.project import Pipeline
 from rocky_engine.scratch.seed_script import run_seed_script
 from rocky_engine.sql.names import TableName, fold, quote
+from rocky_engine.warehouse.duckdb.interruption import interruptibly
 from rocky_engine.warehouse.duckdb.session import DuckDBSession
+
+T = TypeVar("T")
 
 _BUILT_IN_CATALOGS = {"main", "system", "temp"}
 
 
 class Scratch:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.execute = DuckDBSession(connection).execute
+    def __init__(self, connection: duckdb.DuckDBPyConnection, cancel: Event) -> None:
+        self._session = DuckDBSession(connection)
+        self._cancel = cancel
+
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        try:
+            return self._session.execute(sql)
+        finally:
+            # Callers go on after a failed statement, which they must not do after Ctrl-C.
+            if self._cancel.is_set():
+                raise KeyboardInterrupt
 
     def describe(self, query: str) -> dict[str, str | None]:
         """The type of each column of a query, which is not run. A bare NULL has none."""
@@ -37,37 +51,37 @@ def private_table(name: str) -> TableName:
     return TableName("temp", "main", f"__rocky_{name}")
 
 
-@contextmanager
-def open_scratch(graph: Graph, *, with_seed: bool) -> Iterator[Scratch]:
-    """Every catalog is a stand-in in memory: no database file is attached."""
+def in_scratch(graph: Graph, work: Callable[[Scratch], T], *, with_seed: bool) -> T:
+    """Do `work` in a new database. No file is attached: every catalog is a stand-in in memory."""
+    cancel = Event()
+    with closing(duckdb.connect(config=_settings(graph.pipeline))) as connection:
+        scratch = Scratch(connection, cancel)
+
+        def prepare_and_work() -> T:
+            _prepare(scratch, graph, with_seed)
+            return work(scratch)
+
+        return interruptibly(prepare_and_work, connection.interrupt, cancel)
+
+
+def _prepare(scratch: Scratch, graph: Graph, with_seed: bool) -> None:
     pipeline = graph.pipeline
     targets = list(graph.owners)
     sources = [source for name in graph.models for source in graph.sources(name, own=True)]
     catalogs = [pipeline.namespace.catalog, *pipeline.adapter.attach]
-    catalogs += [table.catalog for table in targets + sources]
+    for catalog in dict.fromkeys(catalogs + [table.catalog for table in targets + sources]):
+        if fold(catalog) not in _BUILT_IN_CATALOGS:
+            scratch.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quote(catalog)}")
     use = f"USE {quote(pipeline.namespace.catalog, 'main')}"
-    with closing(duckdb.connect(config=_settings(pipeline))) as connection:
-        scratch = Scratch(connection)
-        try:
-            for catalog in dict.fromkeys(catalogs):
-                if fold(catalog) not in _BUILT_IN_CATALOGS:
-                    scratch.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quote(catalog)}")
-            # A test must give the same result on every machine.
-            scratch.execute(f"{use}; SET TimeZone = 'UTC'")
-            if with_seed:
-                run_seed_script(connection, pipeline.project)
-                scratch.execute(use)
-            # After the script, whose own CREATE SCHEMA would otherwise fail.
-            for catalog, schema in dict.fromkeys(table.parts[:2] for table in targets):
-                if fold(catalog) not in _BUILT_IN_CATALOGS:
-                    scratch.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(catalog, schema)}")
-            yield scratch
-        except RuntimeError as error:
-            # This is how DuckDB reports Ctrl-C during a query.
-            if "Query interrupted" in str(error):
-                connection.interrupt()
-                raise KeyboardInterrupt from None
-            raise
+    # A test must give the same result on every machine.
+    scratch.execute(f"{use}; SET TimeZone = 'UTC'")
+    if with_seed:
+        run_seed_script(scratch.execute, pipeline.project)
+        scratch.execute(use)
+    # After the script, whose own CREATE SCHEMA would otherwise fail.
+    for catalog, schema in dict.fromkeys(table.parts[:2] for table in targets):
+        if fold(catalog) not in _BUILT_IN_CATALOGS:
+            scratch.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(catalog, schema)}")
 
 
 def _settings(pipeline: Pipeline) -> dict[str, str | bool | int | float | list[str]]:

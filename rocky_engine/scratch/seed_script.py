@@ -1,14 +1,11 @@
 """Runs `data/seed.sql`, the script that gives the database in memory its sources."""
 
-from collections.abc import Iterator
-
-import duckdb
+from collections.abc import Callable, Iterator
 
 from rocky_engine.errors import ProjectError, WarehouseError
 from rocky_engine.project.files import read_text
 from rocky_engine.project.project import Project
 from rocky_engine.sql.tokens import Token, code_tokens, line_at
-from rocky_engine.warehouse.duckdb.session import DuckDBSession
 
 SEED_SCRIPT = "data/seed.sql"
 
@@ -17,9 +14,9 @@ def has_seed_script(project: Project) -> bool:
     return (project.root / SEED_SCRIPT).is_file()
 
 
-def run_seed_script(connection: duckdb.DuckDBPyConnection, project: Project) -> None:
+def run_seed_script(execute: Callable[[str], object], project: Project) -> None:
     script = read_text(project.root / SEED_SCRIPT, SEED_SCRIPT)
-    data, session = script.encode(), DuckDBSession(connection)
+    data = script.encode()
     for tokens in _statements(code_tokens(script)):
         sql = data[tokens[0].start : tokens[-1].end].decode()
         if _leaves_memory(tokens):
@@ -30,7 +27,7 @@ def run_seed_script(connection: duckdb.DuckDBPyConnection, project: Project) -> 
                 line=line_at(script, tokens[0].start),
             )
         try:
-            session.execute(sql)
+            execute(sql)
         except WarehouseError as error:
             if tokens[0].is_word("ATTACH") and "already exists" in error.message:
                 continue

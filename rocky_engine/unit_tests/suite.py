@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.diagnostics import CompileError, Diagnostic, Severity
+from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RockyError, located
 from rocky_engine.project.project import Pipeline
 from rocky_engine.project.tests import UnitTest
 from rocky_engine.reports.contracts import contract_diagnostics
 from rocky_engine.scratch.builder import Builder
-from rocky_engine.scratch.database import open_scratch
+from rocky_engine.scratch.database import Scratch, in_scratch
 from rocky_engine.scratch.inference import Inference
 from rocky_engine.scratch.seed_script import has_seed_script
 from rocky_engine.unit_tests.case import run_case
@@ -32,16 +33,20 @@ def run_suite(
     except CompileError as error:
         return _not_compiled(error)
     names = list(dict.fromkeys(graph.find(name).name for name in models) or graph.models)
-    with open_scratch(graph, with_seed=has_seed_script(pipeline.project)) as scratch:
-        builder = Builder(scratch, graph, with_rows=True)
-        builder.build(names)
-        inference = Inference(builder)
-        breaches = contract_diagnostics(builder, inference, names)
-        cases = [
-            _case(builder, inference, name, test)
-            for name in names
-            for test in graph.models[name].spec.unit_tests
-        ]
+    with_seed = has_seed_script(pipeline.project)
+    return in_scratch(graph, lambda scratch: _test(scratch, graph, names), with_seed=with_seed)
+
+
+def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
+    builder = Builder(scratch, graph, with_rows=True)
+    builder.build(names)
+    inference = Inference(builder)
+    breaches = contract_diagnostics(builder, inference, names)
+    cases = [
+        _case(builder, inference, name, test)
+        for name in names
+        for test in graph.models[name].spec.unit_tests
+    ]
     results, not_built = [], []
     for name in names:
         outcome = builder.outcomes[name]

@@ -132,6 +132,6 @@ def test_validate_does_not_judge_a_variable_that_has_no_value(project):
 
 
 def test_without_contracts_no_database_is_opened(project, monkeypatch):
-    monkeypatch.delattr("rocky_engine.reports.contracts.open_scratch")
+    monkeypatch.delattr("rocky_engine.reports.contracts.in_scratch")
     project.model("m", "SELECT 1 AS n")
     assert codes(project) == []
