@@ -55,7 +55,7 @@ def _materialization(
 
 
 def _failure(result: RunResult) -> dg.Failure:
-    lines = [error.error for error in result.errors or ()]
+    lines = result.failures
     if result.contained:
         lines.append(f"Not run: {', '.join(each.model for each in result.contained)}")
     metadata = {"rocky/run_id": dg.MetadataValue.text(str(result.run_id))}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.errors import SqlError
 from rocky_engine.project.model import Model
-from rocky_engine.project.strategy import appends
+from rocky_engine.project.strategy import TimeInterval, appends
 from rocky_engine.sql import placeholders
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import quote
@@ -73,7 +73,14 @@ def _fill_markers(model: Model) -> str:
             hint='remove it, or set `type = "incremental"` under [strategy]',
             line=line_at(model.sql, markers[0].start),
         )
-    return splice(model.sql, [(marker, predicate or "") for marker in markers])
+    bounds = placeholders.find_interval_bounds(model.sql)
+    if bounds and not isinstance(model.strategy, TimeInterval):
+        raise SqlError(
+            f"@start_date and @end_date have no meaning in a {model.strategy.type} model",
+            hint='remove them, or set `type = "time_interval"` under [strategy]',
+            line=line_at(model.sql, bounds[0][0].start),
+        )
+    return splice(model.sql, [*bounds, *((marker, predicate or "") for marker in markers)])
 
 
 def _first_that_parses(*texts: str) -> Query | None:

@@ -1,17 +1,20 @@
 """Compiles a pipeline's model files into a graph."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from rocky_engine.compile import rules
 from rocky_engine.compile.binding import Binding, bind
+from rocky_engine.compile.checks import check_texts
 from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
-from rocky_engine.compile.graph import CompiledModel, Graph, Referent, build_order
+from rocky_engine.compile.graph import Check, CompiledModel, Graph, Referent, build_order
 from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.project.model import Model
 from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.sql.query import Query
@@ -132,7 +135,28 @@ class _Compiler:
             definition_key, self._logic(binding.bound), [parent.bound_key for parent in inlined]
         )
         referents = self._referents(binding.bound)
-        return CompiledModel(model, binding.bound, referents, parents, definition_key, bound_key)
+        checks = tuple(self._checks(model))
+        return CompiledModel(
+            model, binding.bound, referents, parents, definition_key, bound_key, checks
+        )
+
+    def _checks(self, model: Model) -> Iterator[Check]:
+        # The contract of an ephemeral model is checked only when compiling.
+        for text in check_texts(replace(model, contract=None) if model.is_ephemeral else model):
+            try:
+                query = analyze(text.sql)
+            except SqlError as error:
+                problem = ProjectError(f"test {text.name}: {error.message}", hint="correct its SQL")
+                self._report(Code.INVALID_TEST, problem, model)
+                continue
+            referents = self._referents(query)
+            for name in referents:
+                if isinstance(name, str) and self._by_name[fold(name)].is_ephemeral:
+                    message = f"test {text.name} reads {name}, which is ephemeral and has no table"
+                    problem = ProjectError(message, hint=f"make {name} a view, or remove the test")
+                    self._report(Code.EPHEMERAL_MISUSE, problem, model)
+            key = digest(self._logic(query))[:32]
+            yield Check(text.name, text.kind, text.column, text.severity, query, referents, key)
 
     def _logic(self, query: Query | str) -> object:
         """A query's shape, with models by name and sources as they were written."""

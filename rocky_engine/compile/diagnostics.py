@@ -13,8 +13,17 @@ class Severity(StrEnum):
 
 
 class Code(StrEnum):
-    """E037 to E046, W046 and D011 are Rocky's codes. Those from 100 up are ours."""
+    """The codes below 100 are Rocky's. Those from 100 up are ours."""
 
+    CONTRACT_REQUIRED = "E010"
+    CONTRACT_TYPE = "E011"
+    CONTRACT_NULLABLE = "E012"
+    CONTRACT_PROTECTED = "E013"
+    CONTRACT_ABSENT = "W010"
+    NO_INTERVAL_BOUNDS = "E024"
+    ONE_INTERVAL_BOUND = "W003"
+    INCOMPLETE_SNAPSHOT = "E049"
+    INVALID_TEST = "E105"
     EPHEMERAL_MISUSE = "E038"
     NO_WATERMARK_COLUMN = "E037"
     UNSAFE_FILTER = "E046"

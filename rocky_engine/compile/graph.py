@@ -1,6 +1,7 @@
 """The compiled project: models in build order, and who reads whom."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -10,7 +11,9 @@ from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.project.config import DeclaredSource
 from rocky_engine.project.model import Model
+from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline
+from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Query
 
@@ -22,6 +25,19 @@ KEY_SCHEME = 1
 
 
 @dataclass(frozen=True)
+class Check:
+    """A test or a part of a contract. Its query selects the rows that break it."""
+
+    name: str
+    kind: str
+    column: str | None
+    severity: CheckSeverity
+    query: Query
+    referents: tuple[Referent, ...]
+    key: str  # changes with any edit that could change its result
+
+
+@dataclass(frozen=True)
 class CompiledModel:
     spec: Model
     query: Query  # with its variables bound
@@ -29,10 +45,17 @@ class CompiledModel:
     parents: tuple[str, ...]  # the models it reads, and its depends_on
     definition_key: str  # the same in every environment
     bound_key: str  # the definition with its variables bound
+    checks: tuple[Check, ...]
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def compared_with(self) -> list[str]:
+        """The other models that its checks read."""
+        referents = dict.fromkeys(each for check in self.checks for each in check.referents)
+        return [each for each in referents if isinstance(each, str) and each != self.name]
 
     def logic_key(self, table: TableName, dialect: str) -> str:
         """Equal logic keys give equal results from equal inputs."""
@@ -119,6 +142,21 @@ class Graph:
     def owners(self) -> dict[TableName, str]:
         """The model that each configured target belongs to."""
         return {self.models[name].spec.target: name for name in self.stored}
+
+    @cached_property
+    def neighbours(self) -> dict[TableName, str]:
+        """The configured targets of the project's other pipelines in the same database."""
+        project = self.pipeline.project
+        found: dict[TableName, str] = {}
+        for name in project.transformations:
+            # A pipeline that does not load cannot run, and says so itself.
+            with suppress(ProjectError):
+                other = project.pipeline(name)
+                if name != self.pipeline.name and other.database == self.pipeline.database:
+                    found |= {
+                        m.target: m.name for m in load_models(other).models if not m.is_ephemeral
+                    }
+        return found
 
     @cached_property
     def _positions(self) -> dict[str, int]:

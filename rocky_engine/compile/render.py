@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
+from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.compile.graph import CompiledModel, Graph, Referent
+from rocky_engine.project.model import Model
 from rocky_engine.project.sidecar import SurrogateKey
 from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.placeholders import with_bound, with_interval_bounds
 from rocky_engine.sql.rewrite import redirect, subquery
 
 # dbt's marker, so that keys survive a move from dbt.
@@ -53,6 +57,13 @@ class Renderer:
             return None
         # A view looks in its own schema first, so even a source needs its full name.
         return table.parts
+
+
+def standalone_sql(model: Model, sql: str) -> str:
+    """A rendered query without the strategy's placeholders: it selects every row."""
+    everything = with_interval_bounds(sql, datetime(1000, 1, 1), datetime(9999, 1, 1))
+    predicate = filter_predicate(model)
+    return with_bound(everything, predicate, None) if predicate else everything
 
 
 def _cte(name: str) -> str:

@@ -6,13 +6,15 @@ from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.compile.diagnostics import Code, Diagnostic
 from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.errors import ProjectError
-from rocky_engine.project.strategy import Incremental, appends
+from rocky_engine.project.strategy import Incremental, Snapshot, TimeInterval, appends
 from rocky_engine.sql.names import fold
+from rocky_engine.sql.placeholders import END_DATE, START_DATE
 from rocky_engine.sql.query import EVERY_COLUMN
 
 
 def check(model: CompiledModel) -> Iterator[Diagnostic]:
-    for code, message, hint in (*_dependencies(model), *_timestamp(model), *_keys(model)):
+    rules = (_dependencies, _timestamp, _keys, _interval, _snapshot)
+    for code, message, hint in (found for rule in rules for found in rule(model)):
         problem = ProjectError(message, hint=hint, file=model.spec.file, model=model.name)
         yield Diagnostic.of(code, problem)
 
@@ -69,3 +71,30 @@ def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             "`lookback` without `unique_key` replaces every row in the window",
             "set `unique_key` if a row's timestamp can change",
         )
+
+
+def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = model.spec.strategy
+    if not isinstance(strategy, TimeInterval):
+        return
+    bounds = {"@start_date": START_DATE, "@end_date": END_DATE}
+    unused = [name for name, stand_in in bounds.items() if stand_in not in model.query.text]
+    if unused:
+        column = strategy.time_column
+        yield (
+            Code.NO_INTERVAL_BOUNDS if len(unused) == 2 else Code.ONE_INTERVAL_BOUND,
+            f"the query does not use {' or '.join(unused)}",
+            f"filter it: WHERE {column} >= @start_date AND {column} < @end_date",
+        )
+
+
+def _snapshot(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = model.spec.strategy
+    if isinstance(strategy, Snapshot):
+        for key in (
+            "unique_key",
+            "updated_at" if strategy.strategy == "timestamp" else "check_cols",
+        ):
+            if not getattr(strategy, key):
+                message = f"a snapshot by {strategy.strategy} needs `{key}`"
+                yield Code.INCOMPLETE_SNAPSHOT, message, "set it under [strategy]"

@@ -37,7 +37,7 @@ def compare(
     elif isinstance(then, FilesEvidence) and isinstance(now, FilesEvidence):
         difference = _files(dict(then.digests), dict(now.digests))
     elif isinstance(then, DefinitionEvidence) and isinstance(now, DefinitionEvidence):
-        difference = None if then.digest == now.digest else _changed("its definition changed")
+        difference = _definition(then, now, policy)
     if difference is None:
         return None
     reason, text = difference
@@ -69,6 +69,23 @@ def _changed(text: str) -> Difference:
     return Reason.INPUT_CHANGED, text
 
 
+def _definition(then: DefinitionEvidence, now: DefinitionEvidence, policy: Policy) -> Difference:
+    if then.digest != now.digest:
+        return _changed("its definition changed")
+    if policy.evidence is Evidence.CONTENT:
+        return None
+    return _maxima([*filter(None, [then.watermark])], [*filter(None, [now.watermark])], policy)
+
+
+def _maxima(then: Sequence[Watermark], now: Sequence[Watermark], policy: Policy) -> Difference:
+    if len(then) != len(now):
+        return _NO_BASELINE
+    pairs = (pair for pair in zip(then, now, strict=True) if pair[0] != pair[1])
+    return next(
+        filter(None, (_movement(*pair, policy.lag_tolerance_seconds) for pair in pairs)), None
+    )
+
+
 def _table(
     then: TableEvidence, now: TableEvidence, policy: Policy, timestamp_column: str | None
 ) -> Difference:
@@ -86,7 +103,8 @@ def _table(
         return _by_build(then, now)
     if now.build_id != then.build_id:
         return _changed("it was written again")
-    return _by_watermark(then, now, policy, timestamp_column)
+    primary = _by_watermark(then, now, policy, timestamp_column)
+    return primary or _maxima(then.other_watermarks, now.other_watermarks, policy)
 
 
 def _read_columns(evidence: TableEvidence) -> list[Column]:

@@ -6,7 +6,7 @@ from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.gate.facts import Subject
 from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.project.config import Evidence
-from rocky_engine.project.strategy import appends
+from rocky_engine.project.strategy import TimeInterval, appends
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.records import Cause, Reason
 
@@ -20,6 +20,7 @@ def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> Subject:
         skip=model.spec.skip,
         obstacles=tuple(inputs.obstacles),
         timestamp_column=appending.timestamp_column if appending else None,
+        is_partitioned=isinstance(model.spec.strategy, TimeInterval),
     )
 
 
@@ -29,6 +30,13 @@ def blockers(subject: Subject, evidence: Evidence) -> list[Cause]:
 
 
 def _owner(subject: Subject) -> Iterator[Cause]:
+    if subject.is_partitioned:
+        yield Cause(
+            reason=Reason.NOT_ELIGIBLE,
+            message="not eligible: a time_interval model always builds its partitions",
+            file=subject.file,
+            advice="use another strategy, or run with --missing to build only what is absent",
+        )
     for key in ("eligible", "deterministic"):
         if getattr(subject.skip, key) is False:
             yield Cause(

@@ -32,6 +32,7 @@ class Subject:
     skip: Skip
     obstacles: tuple[Obstacle, ...]
     timestamp_column: str | None
+    is_partitioned: bool
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from functools import cached_property
 from rocky_engine.compile.graph import CompiledModel, Graph
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
+from rocky_engine.project.strategy import appends
 from rocky_engine.sql.analysis import analyze, analyze_view, renames_columns
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Call, Columns, Finding, Hazard, Query, union
 from rocky_engine.sql.rewrite import anchored, is_remote
 from rocky_engine.warehouse.facts import Catalog, Macro, Relation
@@ -90,6 +91,19 @@ class Resolver:
     @cached_property
     def _view_queries(self) -> dict[TableName, Query]:
         return {}
+
+
+def timestamp_inputs(graph: Graph, name: str) -> tuple[str, ...]:
+    """The other names that an appending model's timestamp has on its way from the sources."""
+    strategy = appends(graph.models[name].spec.strategy)
+    if strategy is None:
+        return ()
+    own = fold(strategy.timestamp_column)
+    names = {own, fold(strategy.filter_column or own).rpartition(".")[2]}
+    for model in reversed(graph.inlined(name)):
+        named = [output for output in model.query.outputs if fold(output.name or "") in names]
+        names |= {fold(origin.column) for output in named for origin in output.origins}
+    return tuple(sorted(names - {own}))
 
 
 class _Walk:
@@ -199,7 +213,8 @@ class _Walk:
             self._finding(finding, place)
         for file in query.files:
             self._file(file.pattern, file.line, place)
-        for name in query.types & self._catalog.types.keys():
+        # By the text, because read_csv and from_json take the name of a type in a string.
+        for name in filter(fold(query.text).__contains__, self._catalog.types):
             self.inputs.types[name] = digest(self._catalog.types[name])
         captures = False
         for call in query.calls:

@@ -20,7 +20,7 @@ from rocky_engine.state.evidence import (
     TableHistory,
 )
 from rocky_engine.state.records import Cause, Reason
-from rocky_engine.warehouse.facts import Catalog, Stamp
+from rocky_engine.warehouse.facts import Catalog, Stamp, Watermark
 from rocky_engine.warehouse.interface import Session
 
 
@@ -31,6 +31,7 @@ class Probe:
     inputs: Inputs
     evidence: Evidence | None  # None: record what is known already, and probe no source
     timestamp_column: str | None
+    timestamp_inputs: tuple[str, ...] = ()  # the other columns that decide which rows are new
 
 
 class Observer:
@@ -57,7 +58,10 @@ class Observer:
             if probe.evidence is Evidence.CONTENT:
                 self._demands[table].column_sets.add(columns)
             elif probe.evidence and probe.timestamp_column:
-                self._demands[table].watermarks.add(fold(probe.timestamp_column))
+                self._demands[table].watermarks |= {
+                    fold(probe.timestamp_column),
+                    *probe.timestamp_inputs,
+                }
 
     def table(self, name: TableName) -> ObservedTable:
         with self._lock:
@@ -95,21 +99,13 @@ class Observer:
     ) -> Iterator[Observation]:
         """`instead` holds the tables that a dry run left unbuilt, and so cannot look at."""
         inputs = probe.inputs
-        for name, definition in inputs.views.items():
-            stamp = self.table(name).stamp
-            yield DefinitionEvidence(
-                kind="view",
-                key=self._table_key(name),
-                name=self._owners.get(name, name.short),
-                digest=definition,
-                model=self._owners.get(name),
-                build_id=stamp.build_id if stamp else None,
-            )
         for name, columns in inputs.tables.items():
             if name in instead:
                 yield Unobserved(self._table_key(name), instead[name])
             else:
                 yield self._table(session, name, columns, probe)
+        for name, definition in inputs.views.items():
+            yield self._view(session, name, definition, probe)
         for macro, definition in inputs.macros.items():
             yield DefinitionEvidence(
                 kind="macro", key=f"macro {macro}", name=macro, digest=definition
@@ -125,6 +121,26 @@ class Observer:
             return all(self._files.still_holds(session, *pair) for pair in pairs)
         except WarehouseError:
             return False
+
+    def _view(
+        self, session: Session, name: TableName, definition: str, probe: Probe
+    ) -> Observation:
+        view, key, model = self.table(name), self._table_key(name), self._owners.get(name)
+        watermark = None
+        if probe.evidence is Evidence.WATERMARK and probe.timestamp_column:
+            try:
+                watermark = view.watermark(session, probe.timestamp_column)
+            except WarehouseError as error:
+                return _unproven(key, f"view {name.short}: the probe failed: {error.message}")
+        return DefinitionEvidence(
+            kind="view",
+            key=key,
+            name=model or name.short,
+            digest=definition,
+            model=model,
+            build_id=view.stamp.build_id if view.stamp else None,
+            watermark=watermark,
+        )
 
     def _file(self, session: Session, pattern: str, written: str, probe: Probe) -> Observation:
         key = f"files {pattern}"
@@ -153,6 +169,7 @@ class Observer:
     ) -> TableEvidence:
         table, key, model = self.table(name), self._table_key(name), self._owners.get(name)
         fingerprint = watermark = None
+        others: list[Watermark | None] = []
         if probe.evidence is Evidence.CONTENT:
             baseline = self._histories[key].baseline if model and key in self._histories else None
             if baseline and table.is_build(session, baseline):
@@ -160,6 +177,7 @@ class Observer:
             fingerprint = table.fingerprint(session, read)
         elif probe.evidence and probe.timestamp_column and not model:
             watermark = table.watermark(session, probe.timestamp_column)
+            others = [table.watermark(session, column) for column in probe.timestamp_inputs]
         return TableEvidence(
             key=key,
             name=name.short,
@@ -171,6 +189,7 @@ class Observer:
             else tuple(c.name for c in table.columns_among(session, read)),
             rows=table.rows(session) if model or probe.evidence else None,
             watermark=watermark,
+            other_watermarks=tuple(filter(None, others)),
             fingerprint=fingerprint,
         )
 

@@ -67,9 +67,10 @@ class PipelineConfig(Settings):
     models: FilePath = "models/**"
     target: PipelineTarget = Field(default_factory=PipelineTarget)
     sources: tuple[DeclaredSource, ...] = ()
+    depends_on: tuple[str, ...] = ()
     execution: Execution = Field(default_factory=Execution)
 
-    inert = "checks schedule depends_on"
+    inert = "checks schedule"
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,24 @@
 """The `[strategy]` table of a model."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from rocky_engine.errors import did_you_mean
+from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.settings import Identifier, Settings
+from rocky_engine.sql.names import literal
 
 _NOT_BUILT = (
-    "merge",
-    "delete_insert",
-    "time_interval",
-    "snapshot",
     "content_addressed",
     "materialized_view",
     "dynamic_table",
@@ -75,10 +81,94 @@ class Microbatch(Settings):
         return Incremental(type="incremental", timestamp_column=self.timestamp_column)
 
 
+Key = Annotated[ColumnList, Field(min_length=1)]
+
+
+class Merge(Settings):
+    type: Literal["merge"]
+    unique_key: Key
+    update_columns: ColumnList | None = None
+
+
+class DeleteInsert(Settings):
+    type: Literal["delete_insert"]
+    partition_by: Key
+
+
+class TimeInterval(Settings):
+    type: Literal["time_interval"]
+    time_column: Identifier
+    granularity: Grain
+    lookback: NonNegativeInt = 0
+    batch_size: PositiveInt = 1
+    first_partition: str | None = None
+
+    @field_validator("first_partition", mode="before")
+    @classmethod
+    def _as_key(cls, value: object, info: ValidationInfo) -> str:
+        """TOML reads an unquoted date or year as one. A key of another grain is rounded down."""
+        partition = Partition.parse(str(value))
+        return Partition.at(partition.start, info.data.get("granularity", partition.grain)).key
+
+
+class SnapshotColumns(Settings):
+    valid_from: Identifier = "valid_from"
+    valid_to: Identifier = "valid_to"
+    is_current: Identifier = "is_current"
+    snapshot_id: Identifier = "snapshot_id"
+    is_deleted: Identifier = "is_deleted"
+
+    @classmethod
+    def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """dbt's keys are accepted too."""
+        renamed = {key.removeprefix("dbt_"): name for key, name in table.items()}
+        return {"snapshot_id" if key == "scd_id" else key: name for key, name in renamed.items()}
+
+
+class Snapshot(Settings):
+    """What is missing here is reported by the compiler, which has a code for it."""
+
+    type: Literal["snapshot"]
+    unique_key: ColumnList = ()
+    strategy: Literal["timestamp", "check"] = "timestamp"
+    updated_at: Identifier | None = None
+    check_cols: Literal["all"] | ColumnList = ()
+    hard_deletes: Literal["ignore", "invalidate", "new_record"] | None = None
+    invalidate_hard_deletes: bool = False
+    valid_to_current: str | None = None  # as SQL
+    snapshot_meta_column_names: SnapshotColumns = Field(default_factory=SnapshotColumns)
+
+    @classmethod
+    def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        return {"strategy": "check", **table} if "check_cols" in table else table
+
+    @field_validator("valid_to_current", mode="before")
+    @classmethod
+    def _as_sql(cls, value: object) -> str:
+        return literal(str(value)) if re.match(r"\d{4}-", str(value)) else str(value)
+
+    @property
+    def deletes(self) -> str:
+        return self.hard_deletes or ("invalidate" if self.invalidate_hard_deletes else "ignore")
+
+
+_Built = (
+    FullRefresh
+    | View
+    | Ephemeral
+    | Incremental
+    | Microbatch
+    | Merge
+    | DeleteInsert
+    | TimeInterval
+    | Snapshot
+)
+
+
 def _known_type(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
-    built = ["full_refresh", "view", "ephemeral", "incremental", "microbatch"]
+    built = [get_args(kind.model_fields["type"].annotation)[0] for kind in get_args(_Built)]
     name = table.get("type", "full_refresh")
     choices = f"use one of {', '.join(built)}"
     if "type" not in table and table:
@@ -91,7 +181,7 @@ def _known_type(table: Any) -> Any:
 
 
 Strategy = Annotated[
-    FullRefresh | View | Ephemeral | Incremental | Microbatch,
+    _Built,
     Field(discriminator="type"),
     BeforeValidator(_known_type),
 ]

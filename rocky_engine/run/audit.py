@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rocky_engine.run.plan import Plan
 from rocky_engine.state.journal import run_id_at
-from rocky_engine.state.records import RunRecord, Trigger
+from rocky_engine.state.records import Request, RunRecord, Trigger
 from rocky_engine.version import CONTRACT_VERSION
 
 
-def start_record(plan: Plan) -> RunRecord:
+def start_record(plan: Plan, request: Request | None) -> RunRecord:
     pipeline, caller, now = plan.graph.pipeline, plan.options.caller, datetime.now(UTC)
     commit, branch = _git_head(pipeline.project.root)
     detected = "dagster" if "DAGSTER_PIPES_CONTEXT" in os.environ else "cli"
@@ -35,7 +35,9 @@ def start_record(plan: Plan) -> RunRecord:
         session_source=caller.session_source or os.environ.get("ROCKY_SESSION_SOURCE") or detected,
         git_commit=commit,
         git_branch=branch,
-        idempotency_key=None,
+        idempotency_key=plan.options.idempotency_key,
+        request=request,
+        resumed_from=plan.options.resumed_from,
         target_catalog=next(each.catalog for each in plan.destination.databases if each.writable),
         hostname=socket.gethostname(),
         rocky_version=CONTRACT_VERSION,

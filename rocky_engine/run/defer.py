@@ -60,7 +60,8 @@ class _Planner:
 
     def add_upstreams_of(self, reader: str, built: Collection[str]) -> None:
         tables, reads = self.deferral.tables, self._graph.reads(reader)
-        for upstream in self._graph.stored_parents(reader):
+        compared = self._graph.models[reader].compared_with
+        for upstream in (*self._graph.stored_parents(reader), *compared):
             if upstream in built or tables.get(upstream):
                 continue
             if self._production is None:
@@ -74,7 +75,13 @@ class _Planner:
                 tables[upstream] = None
 
     def check_writes(self, selected: Sequence[str]) -> None:
-        deferred = {each.table: name for name, each in self.deferral.tables.items() if each}
+        deferred: dict[TableName, str] = {}
+        for name, each in self.deferral.tables.items():
+            if each and deferred.setdefault(each.table, name) != name:
+                raise RunRefused(
+                    f"{deferred[each.table]} and {name} would both be read from {each.table}",
+                    hint="defer to each one's own schema: leave out --defer-to",
+                )
         overwritten = []
         for name in selected:
             table = self._destination.tables[name]

@@ -83,7 +83,8 @@ def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], Tab
 
 def _refuse_collisions(graph: Graph, tables: Mapping[str, TableName], flag: str) -> None:
     taken = {
-        table: f"the configured target of model {name}" for table, name in graph.owners.items()
+        table: f"the configured target of model {name}"
+        for table, name in (graph.neighbours | graph.owners).items()
     }
     for source in graph.declared_tables(graph.pipeline.config.sources):
         taken.setdefault(source, "a declared source")

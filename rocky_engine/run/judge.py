@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.gate.eligibility import blockers, subject_of
 from rocky_engine.gate.facts import Facts, Observation, Subject, Unobserved
+from rocky_engine.gate.inputs import timestamp_inputs
 from rocky_engine.gate.observer import Observer, Probe
 from rocky_engine.gate.verdict import Verdict, decide
 from rocky_engine.run.survey import Survey
@@ -36,7 +37,10 @@ class Judge:
             of_use = (
                 policy.enabled and plan.keeps_baselines and not blockers(subject, policy.evidence)
             )
-            probe = Probe(inputs, policy.evidence if of_use else None, subject.timestamp_column)
+            evidence = policy.evidence if of_use else None
+            probe = Probe(
+                inputs, evidence, subject.timestamp_column, timestamp_inputs(plan.graph, name)
+            )
             self._subjects[name], self._probes[name] = subject, probe
             self.observer.expect(probe)
 

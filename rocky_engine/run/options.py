@@ -7,11 +7,24 @@ from pathlib import Path
 
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.project.config import Evidence
+from rocky_engine.project.partitions import Partition
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.records import Trigger
+from rocky_engine.strategies.partitioning import Wanted
 
-_EXCLUSIVE = (("defer_to", "defer_to_state"), *combinations(("target", "branch", "shadow"), 2))
+_EXCLUSIVE = (
+    ("defer_to", "defer_to_state"),
+    *combinations(("target", "branch", "shadow"), 2),
+    *combinations(("partition", "from_partition", "latest", "missing"), 2),
+)
+_FLAGS = {
+    "from_partition": "from",
+    "to_partition": "to",
+    "models": "model",
+    "models_dir": "models",
+    "variables": "var",
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,17 @@ class RunOptions:
     shadow_suffix: str | None = None
     shadow_schema: str | None = None
 
+    partition: str | None = None
+    from_partition: str | None = None
+    to_partition: str | None = None
+    latest: bool = False
+    missing: bool = False
+    lookback: int | None = None
+    # The keys to build for a model, whatever the flags above say.
+    partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    idempotency_key: str | None = None
+    resumed_from: str | None = None
     parallel: int | None = None
     dry_run: bool = False
     count_view_rows: bool = False  # counting a view runs its query
@@ -64,20 +88,37 @@ class RunOptions:
             name = getattr(self, flag)
             if name is not None and not IDENTIFIER.fullmatch(name):
                 raise RunRefused(
-                    f"{_flag(flag)} {name!r} is not a valid name",
+                    f"{flag_of(flag)} {name!r} is not a valid name",
                     hint="use only A-Z, a-z, 0-9 and _",
                 )
         for name in self.variables:
             if not VARIABLE_NAME.fullmatch(name):
                 raise UsageError(f"{name!r} is not a valid variable name", hint="write NAME=VALUE")
+        for flag in ("target", "idempotency_key", "defer_run_id"):
+            # An unset shell variable must not turn a development run into production's.
+            if getattr(self, flag) == "":
+                raise UsageError(
+                    f"{flag_of(flag)} is empty", hint="give it a value, or leave it out"
+                )
         if self.parallel is not None and self.parallel < 1:
             raise UsageError("--parallel must be at least 1")
+
+    def wanted_partitions(self) -> Wanted:
+        keys = (self.partition, self.partition)
+        keys = keys if self.partition is not None else (self.from_partition, self.to_partition)
+        try:
+            first, last = (None if key is None else Partition.parse(key) for key in keys)
+        except ValueError as error:
+            raise RunRefused(str(error)) from None
+        if first and last and first.start >= last.end:
+            raise RunRefused(f"--from {first.key} is after --to {last.key}", hint="swap them")
+        return Wanted(first, last, self.latest, self.missing, self.lookback)
 
     def _check_combinations(self) -> None:
         for first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(
-                    f"{_flag(first)} and {_flag(second)} cannot be combined", hint="keep one"
+                    f"{flag_of(first)} and {flag_of(second)} cannot be combined", hint="keep one"
                 )
         needs = {
             "defer_to": "defer",
@@ -85,15 +126,17 @@ class RunOptions:
             "defer_run_id": "defer_to_state",
             "shadow_suffix": "shadow",
             "shadow_schema": "shadow",
+            "from_partition": "to_partition",
+            "to_partition": "from_partition",
         }
         if not any("state:" in selector for selector in self.select + self.exclude):
             needs["defer_to_state"] = "defer"
         for flag, needed in needs.items():
             if getattr(self, flag) and not getattr(self, needed):
                 raise UsageError(
-                    f"{_flag(flag)} requires {_flag(needed)}", hint=f"add {_flag(needed)}"
+                    f"{flag_of(flag)} requires {flag_of(needed)}", hint=f"add {flag_of(needed)}"
                 )
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def flag_of(name: str) -> str:
+    return "--" + _FLAGS.get(name, name).replace("_", "-")

@@ -1,22 +1,28 @@
 """What a run will do, as far as that is known without opening the warehouse."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, cached_property
 
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.graph import Graph
 from rocky_engine.compile.render import Renderer
 from rocky_engine.compile.selection import select_models
+from rocky_engine.errors import RunRefused, StateError
 from rocky_engine.gate.facts import Policy
+from rocky_engine.project.partitions import Partition
 from rocky_engine.project.project import Pipeline
+from rocky_engine.project.strategy import TimeInterval
 from rocky_engine.run.defer import Deferral, plan_deferral
 from rocky_engine.run.destination import Destination, choose_destination
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.production import ProductionState, read_production
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import DeferredRead, RunScope
+from rocky_engine.strategies.partitioning import Wanted, choose
 from rocky_engine.warehouse.duckdb.connection import Database
+from rocky_engine.warehouse.facts import Relation
 
 _DEFAULT_PARALLEL = 4
 
@@ -37,6 +43,31 @@ class Plan:
     @property
     def databases(self) -> list[Database]:
         return [*self.destination.databases, *self.deferral.databases]
+
+    @cached_property
+    def partitioned(self) -> dict[str, TimeInterval]:
+        strategies = ((name, self.graph.models[name].spec.strategy) for name in self.selected)
+        return {name: each for name, each in strategies if isinstance(each, TimeInterval)}
+
+    def choose_partitions(self, name: str, existing: Relation | None) -> list[Partition]:
+        options, now = self.options, datetime.now(UTC).replace(tzinfo=None)
+        if name in options.partitions_by_model:
+            return [Partition.parse(key) for key in options.partitions_by_model[name]]
+        try:
+            wanted = options.wanted_partitions()
+            return choose(self.partitioned[name], wanted, existing, options.full_refresh, now)
+        except RunRefused as error:
+            error.file, error.model = self.graph.models[name].spec.file, name
+            raise
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [*map(str, self.graph.warnings), *self.deferral.warnings]
+        if self.options.wanted_partitions() != Wanted() and not self.partitioned:
+            found.append("no selected model has partitions, so the partition flags have no effect")
+        if self.graph.pipeline.database is None:
+            found.append("the adapter has no `path`, so the tables are lost when the run ends")
+        return found
 
     def locate(self, name: str) -> TableName | None:
         """The table that this run reads a stored model from."""
@@ -131,7 +162,28 @@ def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
             recorded_key=recorded_key if options.defer_to_state else None,
         )
         deferral = Deferral()
-        # With every model selected there is nothing to defer, and the flag is inert.
         if options.defer and selected != graph.stored:
             deferral = plan_deferral(graph, selected, destination, options, production())
-    return Plan(graph, options, selected, destination, deferral)
+        elif options.defer:
+            # With every model selected nothing is deferred, so the store serves only to warn.
+            with suppress(RunRefused, StateError):
+                deferral = plan_deferral(graph, selected, destination, options, production())
+    plan = Plan(graph, options, selected, destination, deferral)
+    _check_partitions(plan)
+    return plan
+
+
+def _check_partitions(plan: Plan) -> None:
+    """One range serves models of several grains, but it must be in the grain of one of them."""
+    wanted = plan.options.wanted_partitions()
+    grains = {strategy.granularity for strategy in plan.partitioned.values()}
+    for asked in (wanted.first, wanted.last):
+        if asked and grains and asked.grain not in grains and not plan.options.resumed_from:
+            example = Partition.at(asked.start, min(grains)).key
+            raise RunRefused(
+                f"{asked.key} is the key of a {asked.grain}, but the selected models are "
+                f"partitioned by {' and '.join(sorted(grains))}",
+                hint=f"write it as {example}",
+            )
+    for name in plan.partitioned:
+        plan.choose_partitions(name, None)

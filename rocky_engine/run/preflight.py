@@ -25,7 +25,9 @@ def check(survey: Survey, session: Session) -> list[str]:
     return [
         *_check_deferred(survey),
         *_leftovers(survey),
+        *_unredirected_reads(survey),
         *_unknown_stamps(survey),
+        *_unfilled(survey),
     ]
 
 
@@ -65,6 +67,16 @@ def _refuse_overwriting_hidden_sources(survey: Survey) -> None:
     plan = survey.plan
     if plan.destination.scope is RunScope.PRODUCTION:
         return
+    raw = {source.key[:2] for name in plan.graph.models for source in plan.graph.sources(name)}
+    for table, writer in plan.writes.items():
+        relation = survey.catalog.relations.get(table)
+        foreign = relation and not relation.stamp and not survey.history(table).baseline
+        if foreign and table.key[:2] in raw:
+            raise RunRefused(
+                f"this run would replace {table}, which lies among the sources and is not its own",
+                hint="redirect to a schema that nothing else uses",
+                model=writer,
+            )
     for name, inputs in survey.inputs.items():
         for table in plan.writes.keys() & {*inputs.tables, *inputs.views}:
             relation, writer = survey.catalog.relations.get(table), plan.writes[table]
@@ -162,15 +174,32 @@ def _refuse_namesakes_behind_view(survey: Survey, name: str, deferred: DeferredT
 def _leftovers(survey: Survey) -> Iterator[str]:
     graph = survey.plan.graph
     declared = set(graph.declared_tables(graph.pipeline.config.sources))
-    for name in survey.plan.selected:
+    elsewhere = {fold(database.catalog) for database in survey.plan.deferral.databases}
+    for name, inputs in survey.inputs.items():
         known = declared | set(graph.declared_tables(graph.models[name].spec.sources))
-        for table in graph.sources(name):
+        for table in (*inputs.tables, *inputs.views):
             relation = survey.catalog.relations.get(table)
-            if relation and relation.stamp and not relation.stamp.seed and table not in known:
+            stamp = relation.stamp if relation and table.key[0] not in elsewhere else None
+            if stamp and not (
+                table in survey.owners or table in known or table in graph.neighbours
+            ):
                 yield (
-                    f"model {name} reads {table}, a leftover of the model {relation.stamp.model}: "
-                    "no model of this pipeline writes it now. Correct the name, or list the table "
-                    "under [[sources]] if something else keeps it current"
+                    f"model {name} reads {table}, a leftover of the model {stamp.model}: no model "
+                    "writes it now. Correct the name, or list the table under [[sources]] if "
+                    "something else keeps it current"
+                )
+
+
+def _unredirected_reads(survey: Survey) -> Iterator[str]:
+    """The names inside a user's view or macro are not ours to change."""
+    plan = survey.plan
+    for name, inputs in survey.inputs.items():
+        for table in (*inputs.tables, *inputs.views):
+            owner = plan.graph.owners.get(table)
+            if owner and owner in plan.selected and plan.locate(owner) != table:
+                yield (
+                    f"model {name} reads production's {table} through a view or macro, and not "
+                    f"the {owner} that this run builds"
                 )
 
 
@@ -190,3 +219,14 @@ def _unknown_stamps(survey: Survey) -> Iterator[str]:
             f"the state store {survey.plan.options.state_path} does not know the build stamps on "
             f"{', '.join(unknown[:3])}{more}: another store recorded them, or their run was killed"
         )
+
+
+def _unfilled(survey: Survey) -> Iterator[str]:
+    plan = survey.plan
+    for name, chosen in survey.partitions.items():
+        first, is_new = (
+            plan.partitioned[name].first_partition,
+            plan.destination.tables[name] not in survey.catalog.relations,
+        )
+        if is_new and first and chosen and first < chosen[0].key:
+            yield f"model {name} starts at {chosen[0].key}, not at {first}; --missing fills it"

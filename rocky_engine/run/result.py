@@ -6,7 +6,14 @@ from pydantic import Field
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind
-from rocky_engine.state.records import Decision, DeferredRead, Execution, Reason, RunStatus
+from rocky_engine.state.records import (
+    CheckResult,
+    Decision,
+    DeferredRead,
+    Execution,
+    Reason,
+    RunStatus,
+)
 
 AssetKey = tuple[str, ...]
 
@@ -18,6 +25,26 @@ class MaterializationMetadata(Value):
     column_count: int | None
 
 
+class PartitionInfo(Value):
+    key: str
+    start: datetime
+    end: datetime
+    batched_with: tuple[str, ...] | None
+
+
+class PartitionSummary(Value):
+    model: str
+    partitions_planned: int
+    partitions_succeeded: int
+    partitions_failed: int  # those not reached after a failure count too
+
+
+class ModelChecks(Value):
+    model: str
+    asset_key: AssetKey
+    checks: tuple[CheckResult, ...]
+
+
 class Materialization(Value):
     asset_key: AssetKey
     started_at: datetime
@@ -25,6 +52,7 @@ class Materialization(Value):
     rows_copied: int | None
     cost_usd: float
     metadata: MaterializationMetadata
+    partition: PartitionInfo | None = None
 
 
 class ModelDecision(Value):
@@ -101,9 +129,29 @@ class RunResult(Document):
     errors: tuple[RunError, ...] | None = None
     contained: tuple[Contained, ...] | None = None
     warnings: tuple[str, ...] | None = None
-    check_results: tuple[()] = ()
+    check_results: tuple[ModelChecks, ...] = ()
+    check_gate_failed: bool | None = None
+    partition_summaries: tuple[PartitionSummary, ...] | None = None
+    idempotency_key: str | None = None
+    skipped_by_run_id: str | None = None
+    resumed_from: str | None = None
     execution: ExecutionSummary
     permissions: Permissions = Field(default_factory=Permissions)
     drift: Drift = Field(default_factory=Drift)
 
     executions: tuple[Execution, ...] = Field((), exclude=True)
+
+    @property
+    def failures(self) -> list[str]:
+        """A message for each failed model, and for each failed check of severity `error`."""
+        checks = [
+            describe_failure(each.model, check)
+            for each in self.check_results
+            for check in each.checks
+            if check.blocks
+        ]
+        return [*(error.error for error in self.errors or ()), *checks]
+
+
+def describe_failure(model: str, check: CheckResult) -> str:
+    return f"model {model}: check {check.name} failed: {check.detail}"

@@ -10,15 +10,18 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.project.project import Pipeline
 from rocky_engine.run import preflight
 from rocky_engine.run.audit import start_record
+from rocky_engine.run.checker import Checker, Results
 from rocky_engine.run.dry_run import predict
 from rocky_engine.run.events import Emit, Event, ModelFinished, Notice, RunFinished, RunStarted
+from rocky_engine.run.idempotency import earlier_run
 from rocky_engine.run.judge import Judge
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import make_plan
-from rocky_engine.run.result import RunResult
+from rocky_engine.run.plan import Plan, make_plan
+from rocky_engine.run.request import capture, pinned
+from rocky_engine.run.result import RunResult, describe_failure
 from rocky_engine.run.scheduler import Scheduler
 from rocky_engine.run.step import Outcome, Step, StepContext
-from rocky_engine.run.summary import summarize, summarize_dry_run
+from rocky_engine.run.summary import summarize, summarize_dry_run, summarize_repeat
 from rocky_engine.run.survey import Survey, take_survey
 from rocky_engine.sql.names import quote
 from rocky_engine.state.evidence import TableHistory
@@ -82,14 +85,18 @@ class _Run:
 
     def run(self, pipeline: Pipeline, options: RunOptions) -> RunResult:
         plan = make_plan(pipeline, options)
-        for warning in (*plan.graph.warnings, *plan.deferral.warnings):
-            self._emit(Notice(str(warning)))
+        for warning in plan.warnings:
+            self._emit(Notice(warning))
+        if repeat := self._repeat(plan, holding_lock=False):
+            return repeat
 
         def on_wait(message: str) -> None:
             self._emit(Notice(message, is_warning=False))
 
         databases = read_only(plan.databases) if options.dry_run else plan.databases
         with open_warehouse(pipeline, databases, on_wait, self._cancel) as warehouse:
+            if repeat := self._repeat(plan, holding_lock=True):
+                return repeat
             survey = take_survey(plan, warehouse)
             with warehouse.session() as session:
                 for warning in preflight.check(survey, session):
@@ -100,9 +107,22 @@ class _Run:
             with open_store(options.state_path) as store:
                 return self._execute(survey, store)
 
+    def _repeat(self, plan: Plan, *, holding_lock: bool) -> RunResult | None:
+        earlier = earlier_run(plan, holding_lock=holding_lock)
+        if earlier is None:
+            return None
+        status, earlier_id = earlier
+        with open_store(plan.options.state_path) as store:
+            record = start_record(plan, None)
+            ended = record.model_copy(update={"status": status, "finished_at": record.started_at})
+            run_id = Journal(store, ended).run_id
+        return summarize_repeat(plan, status, run_id, earlier_id, self._elapsed_ms())
+
     def _execute(self, survey: Survey, store: Store) -> RunResult:
         plan, warehouse = survey.plan, survey.warehouse
-        journal = Journal(store, start_record(plan))
+        keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
+        request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
+        journal = Journal(store, start_record(plan, request))
         self._emit(RunStarted(journal.run_id, plan.selected, store.path))
         schemas = preflight.missing_schemas(survey)
         with warehouse.session() as session:
@@ -110,13 +130,27 @@ class _Run:
             for table in schemas.values():
                 session.execute(f"CREATE SCHEMA {quote(table.catalog, table.schema)}")
 
-        context = StepContext(survey, Judge(survey), store.store_id(), self._emit)
-        outcomes = self._schedule(context, journal)
+            checker = Checker(survey)
+            failing = checker.failing_upstreams(session)
+
+        held = {name for name, above in checker.upstreams.items() if failing.keys() & above}
+        context = StepContext(
+            survey, Judge(survey), checker, store.store_id(), self._emit, self._cancel
+        )
+        outcomes = self._schedule(context, journal, held)
+        with warehouse.session() as session:
+            finished = [name for name, outcome in outcomes.items() if not outcome.failure]
+            late = checker.late(session, [] if self._cancel.is_set() else finished)
+        for name, results in late.items():
+            self._warn_of_checks(name, results)
         if plan.keeps_baselines and not self._cancel.is_set():
             _keep_new_fingerprints(context, outcomes, journal)
         result = summarize(
             plan,
             outcomes,
+            other_checks=failing | late,
+            waits_for={n: {*above, *checker.upstreams[n]} for n, above in survey.waits_for.items()},
+            partitions=survey.partitions,
             run_id=journal.run_id,
             duration_ms=self._elapsed_ms(),
             interrupted=self._cancel.is_set(),
@@ -126,7 +160,9 @@ class _Run:
         journal.finish(result.status)
         return result
 
-    def _schedule(self, context: StepContext, journal: Journal) -> dict[str, Outcome]:
+    def _schedule(
+        self, context: StepContext, journal: Journal, held: set[str]
+    ) -> dict[str, Outcome]:
         survey, plan = context.survey, context.survey.plan
 
         def work(name: str) -> Outcome:
@@ -135,6 +171,7 @@ class _Run:
 
         scheduler = Scheduler(
             survey.waits_for,
+            held,
             work,
             plan.parallel,
             plan.stops_at_first_failure,
@@ -149,11 +186,17 @@ class _Run:
                     journal.add(outcome.execution, outcome.recipe)
                     if outcome.history and plan.keeps_baselines:
                         journal.remember(survey.table_key(outcome.execution.table), outcome.history)
-                    if outcome.failure:
+                    if outcome.holds_back_children:
                         journal.flush()
+                    self._warn_of_checks(outcome.execution.model_name, outcome.execution.checks)
                     self._emit(ModelFinished(outcome.execution))
                 journal.flush_if_due()
         return outcomes
+
+    def _warn_of_checks(self, model: str, results: Results) -> None:
+        for result in results:
+            if not result.passed and not result.blocks:
+                self._emit(Notice(describe_failure(model, result)))
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Notice) and event.is_warning:

@@ -15,6 +15,7 @@ _TICK_SECONDS = 0.1
 @dataclass(frozen=True)
 class Scheduler:
     waits_for: Mapping[str, Collection[str]]  # its order breaks ties
+    held: Collection[str]  # these do not start, nor does anything that waits for them
     work: Callable[[str], Outcome]
     workers: int
     stop_at_first_failure: bool
@@ -33,7 +34,8 @@ class Scheduler:
             try:
                 while True:
                     for name in graph.get_ready():
-                        heappush(ready, (positions[name], name))
+                        if name not in self.held:
+                            heappush(ready, (positions[name], name))
                     stopped |= self.cancel.is_set()
                     while ready and len(running) < self.workers and not stopped:
                         _, name = heappop(ready)
@@ -45,9 +47,8 @@ class Scheduler:
                     finished, _ = wait(running, _TICK_SECONDS, FIRST_COMPLETED)
                     outcomes = {running.pop(future): future.result() for future in finished}
                     for name, outcome in outcomes.items():
-                        if outcome.failure:
-                            stopped |= self.stop_at_first_failure
-                        else:
+                        stopped |= bool(outcome.failure) and self.stop_at_first_failure
+                        if not outcome.holds_back_children:
                             graph.done(name)
                     yield list(outcomes.values())
             finally:

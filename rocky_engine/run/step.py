@@ -1,8 +1,9 @@
 """One model's turn in a run: decide, then skip or build. Runs on a worker thread."""
 
+import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,15 +13,16 @@ from rocky_engine.errors import BuildError, FailureKind, WarehouseError, located
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.project.config import Evidence
-from rocky_engine.project.strategy import appends
 from rocky_engine.run import events
+from rocky_engine.run.checker import Checker
 from rocky_engine.run.judge import Judge, Judgement
 from rocky_engine.run.recipe import Identity, identify
+from rocky_engine.run.retry import with_retries
 from rocky_engine.run.survey import Survey
 from rocky_engine.state.evidence import Baseline, TableHistory
-from rocky_engine.state.records import Decision, Execution, ModelStatus, Recipe
+from rocky_engine.state.records import Decision, Execution, ModelStatus, PartitionBatch, Recipe
 from rocky_engine.strategies.build import Built, build
-from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.job import BatchDone, Job
 from rocky_engine.warehouse.facts import Stamp, new_build_id
 from rocky_engine.warehouse.interface import Session
 
@@ -29,16 +31,22 @@ from rocky_engine.warehouse.interface import Session
 class Outcome:
     execution: Execution
     recipe: Recipe | None = None
-    history: TableHistory | None = None  # what to remember of the table; None after a skip
+    history: TableHistory | None = None  # what to remember of the table, if anything is new
     failure: FailureKind | None = None
+
+    @property
+    def holds_back_children(self) -> bool:
+        return bool(self.failure) or any(check.blocks for check in self.execution.checks)
 
 
 @dataclass(frozen=True)
 class StepContext:
     survey: Survey
     judge: Judge
+    checker: Checker
     store_id: str
     emit: events.Emit
+    cancel: threading.Event
 
 
 class Step:
@@ -53,8 +61,26 @@ class Step:
         self._started_at = datetime.now(UTC)
         self._clock = time.perf_counter()
         self._build_seconds = 0.0
+        self._attempts = 0
+        self._batches: list[BatchDone] = []
 
     def run(self) -> Outcome:
+        outcome = self._build_or_skip()
+        execution = outcome.execution
+        if outcome.failure or not self._model.checks:
+            return outcome
+        skipped = execution.status is ModelStatus.SKIPPED
+        results, memory = self._context.checker.after_step(
+            self._session, self._model.name, str(execution.build_id), skipped
+        )
+        history = outcome.history or self._survey.history(self._table)
+        return replace(
+            outcome,
+            execution=execution.model_copy(update={"checks": results}),
+            history=history.model_copy(update={"checks": memory}),
+        )
+
+    def _build_or_skip(self) -> Outcome:
         name = self._model.name
         judgement = self._context.judge.judge(self._session, name, {})
         self._context.emit(events.ModelDecided(name, judgement.verdict))
@@ -99,13 +125,25 @@ class Step:
             self._existing,
             self._plan.options.full_refresh,
             filter_predicate(spec),
+            self._survey.partitions.get(spec.name, ()),
+            self._batches.append,
         )
         stamp = Stamp(new_build_id(self._context.store_id), spec.name, judgement.subject.logic_key)
-        started = time.perf_counter()
-        try:
-            return build(self._session, job, spec.strategy, stamp)
-        finally:
-            self._build_seconds = time.perf_counter() - started
+
+        def attempt() -> Built:
+            self._attempts += 1
+            self._batches.clear()
+            started = time.perf_counter()
+            try:
+                return build(self._session, job, spec.strategy, stamp)
+            finally:
+                self._build_seconds += time.perf_counter() - started
+
+        def on_retry(error: WarehouseError) -> None:
+            self._context.emit(events.Notice(f"model {spec.name}: trying again after: {error}"))
+
+        resilience = self._plan.graph.pipeline.project.config.resilience
+        return with_retries(attempt, resilience, self._context.cancel, on_retry)
 
     def _record_build(self, judgement: Judgement, identity: Identity, built: Built) -> Outcome:
         self._warn_of_older_rows(built.stamp, judgement)
@@ -121,7 +159,9 @@ class Step:
                 definition_key=judgement.subject.definition_key,
                 logic_key=judgement.subject.logic_key,
                 environment=dict(self._survey.catalog.environment),
-                inputs=self._context.judge.consumed(self._session, self._model.name, judgement),
+                inputs=self._context.judge.consumed(self._session, self._model.name, judgement)
+                if built.settled
+                else None,
                 rows=rows,
                 columns=table.columns(self._session),
                 data_version=self._content_version(table) or built.stamp.build_id,
@@ -135,7 +175,9 @@ class Step:
             build_id=built.stamp.build_id,
             data_version=baseline.data_version if baseline else built.stamp.build_id,
             row_count=rows,
-            rows_affected=built.rows_affected,
+            rows_affected=sum(batch.rows for batch in self._batches)
+            if self._model.name in self._survey.partitions
+            else built.rows_affected,
             column_count=len(baseline.columns) if baseline else None,
             **identity.of_inputs(judgement.subject.logic_key, inputs),
         )
@@ -160,11 +202,7 @@ class Step:
         return None
 
     def _warn_of_older_rows(self, stamp: Stamp | None, judgement: Judgement) -> None:
-        if (
-            stamp
-            and stamp.logic != judgement.subject.logic_key
-            and appends(self._model.spec.strategy)
-        ):
+        if stamp and stamp.logic != judgement.subject.logic_key:
             self._context.emit(
                 events.Notice(
                     f"model {self._model.name}: its logic changed, but {self._table.short} keeps "
@@ -205,8 +243,21 @@ class Step:
             recipe_hash=identity.recipe_hash,
             env_hash=identity.env_hash,
             deferred=self._plan.deferred_reads(self._model.name),
+            partitions=tuple(map(_partition_batch, self._batches)),
+            attempts=self._attempts,
             **details,
         )
+
+
+def _partition_batch(done: BatchDone) -> PartitionBatch:
+    return PartitionBatch(
+        keys=tuple(partition.key for partition in done.partitions),
+        start=done.partitions[0].start.replace(tzinfo=UTC),
+        end=done.partitions[-1].end.replace(tzinfo=UTC),
+        rows=done.rows,
+        started_at=done.started_at,
+        duration_ms=done.duration_ms,
+    )
 
 
 def _milliseconds(seconds: float) -> int:

@@ -1,47 +1,62 @@
 """Adds a run's executions up to its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rocky_engine.compile.diagnostics import CompileError
 from rocky_engine.compile.graph import reachable
 from rocky_engine.errors import FailureKind
 from rocky_engine.gate.verdict import Verdict
+from rocky_engine.project.partitions import Partition
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.result import (
     Contained,
     ExecutionSummary,
     Materialization,
     MaterializationMetadata,
+    ModelChecks,
     ModelDecision,
+    PartitionInfo,
+    PartitionSummary,
     Permissions,
     RunError,
     RunResult,
     Savings,
 )
 from rocky_engine.run.step import Outcome
-from rocky_engine.state.records import Execution, ModelStatus, RunStatus
+from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
 
 
 def summarize(
     plan: Plan,
     outcomes: Mapping[str, Outcome],
     *,
+    other_checks: Mapping[str, Sequence[CheckResult]],
+    waits_for: Mapping[str, Collection[str]],
+    partitions: Mapping[str, Sequence[Partition]],
     run_id: str,
     duration_ms: int,
     interrupted: bool,
     schemas_created: int,
     warnings: Sequence[str],
 ) -> RunResult:
+    """`other_checks` were evaluated before the first model's step, or after the last."""
     done = [outcomes[name] for name in plan.selected if name in outcomes]
     executions = [outcome.execution for outcome in done]
     built = [each for each in executions if each.status is ModelStatus.SUCCESS]
     errors = [
-        RunError(asset_key=_key(plan, o.execution), error=o.execution.error, failure_kind=o.failure)
+        RunError(
+            asset_key=_key(plan, o.execution.model_name),
+            error=o.execution.error,
+            failure_kind=o.failure,
+        )
         for o in done
         if o.failure and o.execution.error
     ]
-    incomplete = bool(errors) or len(done) < len(plan.selected)
-    failed_status = RunStatus.PARTIAL_FAILURE if built else RunStatus.FAILURE
+    checks = _checks(plan, executions, other_checks)
+    unsound = [each.model for each in checks if any(check.blocks for check in each.checks)]
+    materializations = tuple(m for each in executions for m in _materializations(plan, each))
+    incomplete = bool(errors or unsound) or len(done) < len(plan.selected)
+    failed_status = RunStatus.PARTIAL_FAILURE if materializations else RunStatus.FAILURE
     verdicts = {each.model_name: Verdict(each.decision, each.causes) for each in executions}
     return RunResult(
         status=failed_status if incomplete else RunStatus.SUCCESS,
@@ -53,12 +68,17 @@ def summarize(
         interrupted=interrupted and incomplete,
         tables_skipped=len(executions) - len(built) - len(errors),
         tables_failed=len(errors),
-        materializations=tuple(_materialization(plan, each) for each in built),
+        materializations=materializations,
+        check_results=checks,
+        check_gate_failed=bool(unsound) if checks else None,
+        partition_summaries=_partitions(executions, partitions) or None,
+        idempotency_key=plan.options.idempotency_key,
+        resumed_from=plan.options.resumed_from,
         model_decisions=_decisions(verdicts) if plan.policy.enabled else None,
         deferred=tuple(read for each in executions for read in each.deferred) or None,
         savings=_savings(plan, executions) if plan.policy.enabled else None,
         errors=tuple(errors) or None,
-        contained=_contained(plan, outcomes) or None,
+        contained=_contained(plan, outcomes, unsound, waits_for) or None,
         warnings=tuple(warnings) or None,
         execution=ExecutionSummary(
             concurrency=plan.parallel, tables_processed=len(done), tables_failed=len(errors)
@@ -103,13 +123,58 @@ def summarize_compile_error(error: CompileError, duration_ms: int) -> RunResult:
     )
 
 
-def _key(plan: Plan, execution: Execution) -> tuple[str, ...]:
-    return plan.graph.models[execution.model_name].spec.target.parts
+def summarize_repeat(
+    plan: Plan, status: RunStatus, run_id: str, earlier: str, duration_ms: int
+) -> RunResult:
+    """A run that did nothing, because an earlier one had its idempotency key."""
+    return RunResult(
+        status=status,
+        run_id=run_id,
+        duration_ms=duration_ms,
+        idempotency_key=plan.options.idempotency_key,
+        skipped_by_run_id=earlier,
+        execution=ExecutionSummary(concurrency=plan.parallel, tables_processed=0, tables_failed=0),
+    )
 
 
-def _materialization(plan: Plan, execution: Execution) -> Materialization:
-    return Materialization(
-        asset_key=_key(plan, execution),
+def _key(plan: Plan, name: str) -> tuple[str, ...]:
+    return plan.graph.models[name].spec.target.parts
+
+
+def _checks(
+    plan: Plan, executions: Sequence[Execution], others: Mapping[str, Sequence[CheckResult]]
+) -> tuple[ModelChecks, ...]:
+    own = {each.model_name: each.checks for each in executions if each.checks}
+    return tuple(
+        ModelChecks(
+            model=name,
+            asset_key=_key(plan, name),
+            checks=(*own.get(name, ()), *others.get(name, ())),
+        )
+        for name in {**own, **others}
+    )
+
+
+def _partitions(
+    executions: Sequence[Execution], planned: Mapping[str, Sequence[Partition]]
+) -> tuple[PartitionSummary, ...]:
+    built = {e.model_name: sum(len(batch.keys) for batch in e.partitions) for e in executions}
+    return tuple(
+        PartitionSummary(
+            model=name,
+            partitions_planned=len(partitions),
+            partitions_succeeded=built[name],
+            partitions_failed=len(partitions) - built[name],
+        )
+        for name, partitions in planned.items()
+        if name in built
+    )
+
+
+def _materializations(plan: Plan, execution: Execution) -> list[Materialization]:
+    """One for a build, or one for each batch of partitions."""
+    whole = Materialization(
+        asset_key=_key(plan, execution.model_name),
         started_at=execution.started_at,
         duration_ms=execution.duration_ms,
         rows_copied=execution.rows_affected,
@@ -121,6 +186,26 @@ def _materialization(plan: Plan, execution: Execution) -> Materialization:
             column_count=execution.column_count,
         ),
     )
+    if execution.model_name not in plan.partitioned:
+        return [whole] if execution.status is ModelStatus.SUCCESS else []
+    cost = plan.graph.pipeline.project.config.cost
+    return [
+        whole.model_copy(
+            update={
+                "started_at": batch.started_at,
+                "duration_ms": batch.duration_ms,
+                "rows_copied": batch.rows,
+                "cost_usd": cost.of(batch.duration_ms),
+                "partition": PartitionInfo(
+                    key=batch.keys[0],
+                    start=batch.start,
+                    end=batch.end,
+                    batched_with=batch.keys[1:] or None,
+                ),
+            }
+        )
+        for batch in execution.partitions
+    ]
 
 
 def _decisions(verdicts: Mapping[str, Verdict]) -> tuple[ModelDecision, ...]:
@@ -148,14 +233,23 @@ def _savings(plan: Plan, executions: Sequence[Execution]) -> Savings:
     )
 
 
-def _contained(plan: Plan, outcomes: Mapping[str, Outcome]) -> tuple[Contained, ...]:
+def _contained(
+    plan: Plan,
+    outcomes: Mapping[str, Outcome],
+    unsound: Sequence[str],
+    waits_for: Mapping[str, Collection[str]],
+) -> tuple[Contained, ...]:
     failed = [name for name, outcome in outcomes.items() if outcome.failure]
-    below = {name: reachable([name], plan.graph.children) for name in failed}
+    edges = dict.fromkeys(plan.graph.models, ()) | dict(waits_for)
     contained = []
-    for name in plan.selected if failed else ():
+    for name in plan.selected if failed or unsound else ():
         if name not in outcomes:
-            upstream = tuple(each for each in failed if name in below[each])
-            hint = f"fix {', '.join(upstream or failed)} and run again"
+            above = reachable([name], edges)
+            upstream = tuple(each for each in (*failed, *unsound) if each in above)
+            causes = (
+                f"the checks of {each}" if each in unsound else each for each in upstream or failed
+            )
+            hint = f"fix {', '.join(causes) or 'the failure'} and run again"
             if not upstream and plan.stops_at_first_failure:
                 hint += "; `[resilience] contain_failures = true` lets unrelated models go on"
             contained.append(

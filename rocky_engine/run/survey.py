@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from rocky_engine.compile.graph import Check, reachable
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.project.files import label
+from rocky_engine.project.partitions import Partition
 from rocky_engine.run.plan import Plan
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.baselines import load_histories
@@ -48,18 +50,40 @@ class Survey:
     def waits_for(self) -> dict[str, set[str]]:
         """The selected models that each must follow.
 
-        Besides its parents, those are the models that it reaches through a view or a macro, and
-        the ancestors that it reaches through a model that is not selected.
+        Besides its parents, those are the models that it reaches through a view or a macro, the
+        ancestors that it reaches through a model that is not selected, and those its checks read.
         """
         plan, selected = self.plan, set(self.plan.selected)
         nearest: dict[str, set[str]] = {}
         for name, parents in plan.graph.parents.items():
             nearest[name] = set().union(*({p} if p in selected else nearest[p] for p in parents))
-        return {
+        waits = {
             name: nearest[name]
             | {plan.writes[t] for t in (*inputs.tables, *inputs.views) if t in plan.writes}
             for name, inputs in self.inputs.items()
         }
+        for name in plan.selected:
+            for other in selected.intersection(plan.graph.models[name].compared_with):
+                if name not in reachable([other], waits):
+                    waits[name].add(other)
+        return waits
+
+    def late_checks(self, name: str) -> list[Check]:
+        """The checks of a model that read a model which can only be built after it."""
+        graph = self.plan.graph
+        if not graph.models[name].compared_with:
+            return []
+        later = reachable([name], graph.children) - {name}
+        if name in self.waits_for:
+            later |= self.waits_for.keys() - self.waits_for[name] - {name}
+        return [c for c in graph.models[name].checks if not later.isdisjoint(c.referents)]
+
+    @cached_property
+    def partitions(self) -> dict[str, list[Partition]]:
+        """What each `time_interval` model will build."""
+        plan, relations = self.plan, self.catalog.relations
+        tables = plan.destination.tables
+        return {n: plan.choose_partitions(n, relations.get(tables[n])) for n in plan.partitioned}
 
     def table_key(self, table: TableName) -> str:
         """Names a physical table. It survives a move of the project with its database."""

@@ -42,7 +42,6 @@ class Notes:
         self._findings: list[Finding] = []
         self.files: list[FileRef] = []
         self.calls: list[Call] = []
-        self.types: set[str] = set()
         # While the walk is inside an item of the outermost select list: that item's name.
         self.output: str | None = None
 
@@ -105,7 +104,6 @@ class Notes:
             tables=tuple(self._table_ref(table, separable) for table in self._tables),
             files=tuple(dict.fromkeys(self.files)),
             calls=tuple(dict.fromkeys(self.calls)),
-            types=frozenset(self.types),
             findings=tuple(dict.fromkeys(self._findings)),
             outputs=tuple(outputs),
             loose_names=None if None in names else frozenset(filter(None, names)),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
@@ -11,6 +12,10 @@ from rocky_engine.sql.tokens import Span, TokenKind, line_at, splice, tokenize
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 STAND_IN_PREFIX = "__rocky_var_"
 
+START_DATE = "'__rocky_start_date__'"
+END_DATE = "'__rocky_end_date__'"
+
+_INTERVAL_BOUND = re.compile(rb"@(start|end)_date\b")
 _BOUND = "__rocky_incremental_bound__"
 _VARIABLE = re.compile(rb"@var\(([^,)]*)(?:,([^)]*))?(\))?")
 _INCREMENTAL_FILTER = re.compile(rb"@incremental_filter\b")
@@ -62,6 +67,25 @@ def incremental_predicate(column: str) -> str:
 def with_bound(sql: str, predicate: str, bound: str | None) -> str:
     """Give the predicate its bound. With none, it lets every row through."""
     return sql.replace(predicate, "TRUE" if bound is None else predicate.replace(_BOUND, bound))
+
+
+def find_interval_bounds(sql: str) -> list[tuple[Span, str]]:
+    """Each `@start_date` and `@end_date`, quoted or not, and the literal that it compiles to."""
+    found = _matches(_INTERVAL_BOUND, sql, outside=("comment",))
+    whole = {(token.start, token.end) for token in tokenize(sql)} if "_date" in sql else set()
+    unquoted = {m.span() for m in _matches(_INTERVAL_BOUND, sql, ("comment", "string_const"))}
+    bounds = []
+    for match in found:
+        stand_in = START_DATE if match[1] == b"start" else END_DATE
+        if match.span() in unquoted:
+            bounds.append((Span(*match.span()), stand_in))
+        elif (match.start() - 1, match.end() + 1) in whole:
+            bounds.append((Span(match.start() - 1, match.end() + 1), stand_in))
+    return bounds
+
+
+def with_interval_bounds(sql: str, start: datetime, end: datetime) -> str:
+    return sql.replace(START_DATE, f"'{start}'").replace(END_DATE, f"'{end}'")
 
 
 def _matches(

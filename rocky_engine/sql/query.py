@@ -116,7 +116,6 @@ class Query:
     tables: tuple[TableRef, ...]
     files: tuple[FileRef, ...]
     calls: tuple[Call, ...]
-    types: frozenset[str]  # folded names of the types it casts to
     findings: tuple[Finding, ...]
     outputs: tuple[Output, ...]
     loose_names: Columns  # every column name it mentions; None if it has a star

@@ -228,7 +228,6 @@ class Walker:
         inner = Scope(scope.ctes, scope)
         self._from(node["source"], inner)
         origins = self._rest(node, inner, {"source"})
-        self._notes.types |= {fold(pivot.get("pivot_enum", "")) for pivot in node["pivots"]} - {""}
         for column in node["groups"]:
             self._notes.read(inner.relations, column)
         if node["groups"]:
@@ -280,8 +279,6 @@ class Walker:
                     hint="use @var(name) instead",
                     line=self._source.line(node),
                 )
-            case {"class": "TYPE"}:
-                self._notes.types.add(fold(node["type_name"]))
             case {"cte_map": _}:
                 return _all_origins(self._query(node, scope))
         origins = self._rest(node, scope, set())

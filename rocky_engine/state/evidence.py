@@ -20,6 +20,8 @@ class TableEvidence(Value):
     # Each of these is None when it was not probed.
     rows: int | None = None
     watermark: Watermark | None = None
+    # Of the columns that the timestamp is computed from or filtered by, under other names.
+    other_watermarks: tuple[Watermark, ...] = ()
     fingerprint: str | None = None
 
 
@@ -30,6 +32,8 @@ class DefinitionEvidence(Value):
     digest: str
     model: str | None = None
     build_id: str | None = None  # only to trace a change to its cause; never compared
+    # A view may filter or compute the timestamp, so its maximum can move while no table's does.
+    watermark: Watermark | None = None
 
 
 class FilesEvidence(Value):
@@ -61,8 +65,16 @@ class Baseline(Value):
     fingerprints: dict[str, str] = Field(default_factory=dict)
 
 
+class CheckMemory(Value):
+    """How the checks last came out on one build of a table."""
+
+    build_id: str
+    passed: dict[str, bool]  # by the check's key
+
+
 class TableHistory(Value):
     """What the store knows about one physical table."""
 
     baseline: Baseline | None = None
     last_attempt_failed: bool = False
+    checks: CheckMemory | None = None

@@ -17,6 +17,8 @@ from rocky_engine.state.store import Store
 # the tables concerned carry stamps that no baseline matches.
 FLUSH_SECONDS = 0.25
 
+_USERS_ROWS = {"checks": {"__all__": {"sample"}}}
+
 
 def run_id_at(moment: datetime) -> str:
     return f"run-{moment:%Y%m%d-%H%M%S}-{moment.microsecond // 1000:03d}"
@@ -76,7 +78,7 @@ class Journal:
             connection.execute(update.values(status=status, finished_at=datetime.now(UTC)))
 
     def _row(self, execution: Execution) -> dict[str, Any]:
-        return execution.model_dump(mode="json") | {
+        return execution.model_dump(mode="json", exclude=_USERS_ROWS) | {
             "run": self._run,
             "model_key": fold(execution.model_name),
             "started_at": execution.started_at,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, or_, select
@@ -14,6 +15,7 @@ from rocky_engine.state.tables import executions, runs
 R = TypeVar("R", RunRecord, Execution)
 
 _PRODUCTION = runs.c.scope == RunScope.PRODUCTION
+_WORKED = [RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE]
 _HAS_TABLE = executions.c.status.in_([ModelStatus.SUCCESS, ModelStatus.SKIPPED])
 
 
@@ -49,7 +51,16 @@ class Ledger:
 
     def newest_production_run(self, pipeline: str | None = None) -> RunRecord | None:
         same = [runs.c.pipeline == pipeline] if pipeline else []
-        return next(iter(self._runs(_PRODUCTION, runs.c.status.is_not(None), *same, limit=1)), None)
+        return next(iter(self._runs(_PRODUCTION, runs.c.status.in_(_WORKED), *same, limit=1)), None)
+
+    def newest_attempt(self, pipeline: str | None = None) -> RunRecord | None:
+        """The newest run that set to work, whether or not it ended."""
+        worked = or_(runs.c.status.is_(None), runs.c.status.in_(_WORKED))
+        same = [runs.c.pipeline == pipeline] if pipeline else []
+        return next(iter(self._runs(worked, *same, limit=1)), None)
+
+    def runs_with_key(self, key: str, since: datetime) -> list[RunRecord]:
+        return self._runs(runs.c.idempotency_key == key, runs.c.started_at >= since)
 
     def executions_of(self, run_id: str) -> list[Execution]:
         """In the order in which they finished."""

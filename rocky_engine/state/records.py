@@ -2,8 +2,10 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from rocky_engine.documents import Value
+from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import InputEvidence
 
@@ -12,6 +14,8 @@ class RunStatus(StrEnum):
     SUCCESS = "Success"
     PARTIAL_FAILURE = "PartialFailure"
     FAILURE = "Failure"
+    SKIPPED_IDEMPOTENT = "SkippedIdempotent"
+    SKIPPED_IN_FLIGHT = "SkippedInFlight"
 
 
 class Trigger(StrEnum):
@@ -82,6 +86,48 @@ class DeferredRead(Value):
     run_id: str | None = None  # the production run that recorded it
 
 
+class CheckResult(Value):
+    name: str
+    kind: str
+    column: str | None = None
+    severity: CheckSeverity
+    passed: bool
+    failing_rows: int
+    sample: tuple[str, ...] | None = None  # a few of those rows; never stored
+    error: str | None = None  # why it could not be evaluated
+    reused: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return not self.passed and self.severity is CheckSeverity.ERROR
+
+    @property
+    def detail(self) -> str:
+        if self.error:
+            return f"it could not be evaluated: {self.error}"
+        rows = f"{self.failing_rows:,} offending row{'' if self.failing_rows == 1 else 's'}"
+        return "\n    ".join([rows, *(self.sample or ())])
+
+
+class PartitionBatch(Value):
+    """Adjacent partitions that one statement replaced."""
+
+    keys: tuple[str, ...]
+    start: datetime
+    end: datetime
+    rows: int
+    started_at: datetime
+    duration_ms: int
+
+
+class Request(Value):
+    """What a run was asked to do, in a form that a later process can ask again."""
+
+    pipeline: str
+    models_dir: str | None  # set if it was not the pipeline's own
+    options: dict[str, Any]
+
+
 class Audit(Value):
     triggering_identity: str | None
     session_source: str
@@ -110,6 +156,8 @@ class RunRecord(Audit):
     config_hash: str
     dagster_run_id: str | None
     submission_id: str | None
+    request: Request | None
+    resumed_from: str | None
 
 
 class Execution(Value):
@@ -153,6 +201,9 @@ class Execution(Value):
     hash_scheme: str = "v1"
     inputs: tuple[InputEvidence, ...] | None = None
     deferred: tuple[DeferredRead, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    partitions: tuple[PartitionBatch, ...] = ()  # those committed, even if a later one failed
+    attempts: int = 1
 
     @property
     def table(self) -> TableName:

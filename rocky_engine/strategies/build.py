@@ -2,8 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from rocky_engine.project.strategy import Strategy, View, appends
-from rocky_engine.strategies import incremental
+from rocky_engine.project.strategy import (
+    DeleteInsert,
+    Merge,
+    Snapshot,
+    Strategy,
+    TimeInterval,
+    View,
+    appends,
+)
+from rocky_engine.strategies import incremental, merge, snapshot, time_interval
 from rocky_engine.strategies.job import Job, Written
 from rocky_engine.warehouse.facts import Stamp
 from rocky_engine.warehouse.interface import Session
@@ -13,10 +21,15 @@ from rocky_engine.warehouse.interface import Session
 class Built:
     stamp: Stamp
     rows: int | None  # None for a view
-    rows_affected: int | None
+    rows_affected: int | None  # None for a view, and where the batches tell
+    settled: bool = True
 
 
 def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built:
+    if isinstance(strategy, TimeInterval):
+        with session.in_utc():
+            stamp = time_interval.write(session, job, strategy, stamp)
+        return Built(stamp, session.scan(job.table).rows, None)
     with session.transaction():
         if isinstance(strategy, View):
             session.replace_view(job.table, job.query, job.existing)
@@ -27,11 +40,19 @@ def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built
             stamp = replace(stamp, logic=job.existing.stamp.logic)
         session.stamp(job.table, "table", stamp)
         rows = session.scan(job.table).rows
-        return Built(stamp, rows, rows if written.rows_affected is None else written.rows_affected)
+        affected = rows if written.rows_affected is None else written.rows_affected
+        return Built(stamp, rows, affected, written.settled)
 
 
 def _write_table(session: Session, job: Job, strategy: Strategy) -> Written:
     if appending := appends(strategy):
         return incremental.write(session, job, appending)
+    match strategy:
+        case Merge():
+            return merge.merge(session, job, strategy)
+        case DeleteInsert():
+            return merge.delete_insert(session, job, strategy)
+        case Snapshot():
+            return snapshot.write(session, job, strategy)
     session.replace_table(job.table, job.query, job.existing)
     return Written()

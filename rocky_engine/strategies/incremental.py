@@ -4,9 +4,9 @@ The bound comes from the table, never from the state store, so neither lost stat
 make a row arrive twice.
 """
 
-from rocky_engine.errors import BuildError, did_you_mean
+from rocky_engine.errors import BuildError
 from rocky_engine.project.strategy import Incremental
-from rocky_engine.sql.names import fold, literal, quote
+from rocky_engine.sql.names import literal, quote
 from rocky_engine.sql.placeholders import with_bound
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies import staging
@@ -20,7 +20,13 @@ def write(session: Session, job: Job, strategy: Incremental) -> Written:
     query = with_bound(job.query, predicate, bound)
     if bound is None:
         session.replace_table(job.table, query, job.existing)
-        _require_timestamp(session, job, strategy, "the query")
+        staging.require_columns(
+            session, job.table, [strategy.timestamp_column, *strategy.unique_key]
+        )
+        # A lookback that does not suit the column's type should fail now, not on the next run.
+        session.execute(
+            f"SELECT {_bound_expression(strategy)} IS NULL FROM {job.table.sql} WHERE false"
+        )
         if strategy.unique_key:
             staging.require_unique(session, job.table, strategy.unique_key)
         return Written()
@@ -36,15 +42,16 @@ def write(session: Session, job: Job, strategy: Incremental) -> Written:
             staging.delete_matching(session, job.table, stage, strategy.unique_key)
         elif strategy.lookback:
             session.execute(f"DELETE FROM {job.table.sql} WHERE {column} > {bound}")
-        return Written(staging.insert(session, job.table, stage), kept_rows=True)
+        rows = staging.insert(session, job.table, stage)
+    # If the newest rows went, the bound fell, and the next build looks further back than this one.
+    [(settled,)] = session.execute(f"SELECT {_bound(session, job, strategy) or 'NULL'} >= {bound}")
+    return Written(rows, kept_rows=True, settled=bool(settled))
 
 
 def _bound(session: Session, job: Job, strategy: Incremental) -> str | None:
     """The bound as a typed literal, or None when the table is empty."""
-    _require_timestamp(session, job, strategy, f"the table {job.table.short}")
-    bound = f"max({quote(strategy.timestamp_column)})"
-    if strategy.lookback:
-        bound += f" - INTERVAL {literal(strategy.lookback)}"
+    staging.require_columns(session, job.table, [strategy.timestamp_column, *strategy.unique_key])
+    bound = _bound_expression(strategy)
     [(rows, value, type_name)] = session.execute(
         f"SELECT count(*), CAST({bound} AS VARCHAR), typeof({bound}) FROM {job.table.sql}"
     )
@@ -57,11 +64,6 @@ def _bound(session: Session, job: Job, strategy: Incremental) -> str | None:
     return f"CAST({literal(value)} AS {type_name})" if rows else None
 
 
-def _require_timestamp(session: Session, job: Job, strategy: Incremental, where: str) -> None:
-    names = [column.name for column in session.columns(job.table)]
-    if fold(strategy.timestamp_column) not in map(fold, names):
-        otherwise = "select it in the query; if the table is older, run with --full-refresh"
-        raise BuildError(
-            f"{where} has no timestamp_column '{strategy.timestamp_column}'",
-            hint=did_you_mean(strategy.timestamp_column, names, otherwise),
-        )
+def _bound_expression(strategy: Incremental) -> str:
+    newest = f"max({quote(strategy.timestamp_column)})"
+    return f"{newest} - INTERVAL {literal(strategy.lookback)}" if strategy.lookback else newest

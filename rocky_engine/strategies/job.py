@@ -1,9 +1,22 @@
 """What a strategy is given, and what it reports."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
+from rocky_engine.project.partitions import Partition
 from rocky_engine.sql.names import TableName
 from rocky_engine.warehouse.facts import Relation
+
+
+@dataclass(frozen=True)
+class BatchDone:
+    """Adjacent partitions that one statement replaced."""
+
+    partitions: tuple[Partition, ...]
+    rows: int
+    started_at: datetime
+    duration_ms: int
 
 
 @dataclass(frozen=True)
@@ -13,6 +26,8 @@ class Job:
     existing: Relation | None
     full_refresh: bool
     filter_predicate: str | None  # the text in `query` that stands for @incremental_filter
+    partitions: Sequence[Partition] = ()
+    on_batch: Callable[[BatchDone], None] = lambda batch: None  # called once it is committed
 
     @property
     def starts_afresh(self) -> bool:
@@ -24,3 +39,4 @@ class Job:
 class Written:
     rows_affected: int | None = None  # None: as many as the table has
     kept_rows: bool = False  # the table may still hold rows of an earlier build
+    settled: bool = True  # the same input again would change nothing

@@ -1,17 +1,27 @@
 """Moves the rows of a scratch table into a table that already exists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from rocky_engine.errors import BuildError
+from rocky_engine.errors import BuildError, did_you_mean
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.warehouse.interface import Session
 
 _REBUILD = "run with --full-refresh to rebuild the table"
 
 
-def align_columns(session: Session, table: TableName, stage: TableName, add_new: bool) -> None:
+def align_columns(
+    session: Session,
+    table: TableName,
+    stage: TableName,
+    add_new: bool,
+    *,
+    ignoring: Iterable[str] = (),
+    remedy: str = _REBUILD,
+) -> None:
     """Refuse rows of another shape, which an INSERT would cast or pad in silence."""
     stored = {fold(column.name): column for column in session.columns(table)}
+    for name in ignoring:
+        stored.pop(fold(name), None)
     for column in session.columns(stage):
         known = stored.pop(fold(column.name), None)
         if known is None and add_new:
@@ -21,17 +31,30 @@ def align_columns(session: Session, table: TableName, stage: TableName, add_new:
         elif known is None:
             raise BuildError(
                 f"the query has a column {column.name} that {table.short} lacks",
-                hint=f'set `on_schema_change = "append_new_columns"`, or {_REBUILD}',
+                hint=f"{remedy}; an incremental model can set `on_schema_change` instead",
             )
         elif known.type != column.type:
             raise BuildError(
                 f"column {column.name} is {column.type} in the query and {known.type} in "
                 f"{table.short}",
-                hint=f"cast it back, or {_REBUILD}",
+                hint=f"cast it back, or {remedy}",
             )
     if stored:
         names = ", ".join(column.name for column in stored.values())
-        raise BuildError(f"the query no longer selects {names}", hint=f"select it, or {_REBUILD}")
+        raise BuildError(f"the query no longer selects {names}", hint=f"select it, or {remedy}")
+
+
+def require_columns(session: Session, table: TableName, names: Iterable[str]) -> list[str]:
+    """All of the table's column names, once those that the strategy names are found among them."""
+    columns = [column.name for column in session.columns(table)]
+    for name in names:
+        if fold(name) not in map(fold, columns):
+            otherwise = f"select it in the query; if the table is older, {_REBUILD}"
+            raise BuildError(
+                f"[strategy] names the column '{name}', which the model does not have",
+                hint=did_you_mean(name, columns, otherwise),
+            )
+    return columns
 
 
 def require_unique(session: Session, table: TableName, key: Sequence[str]) -> None:

@@ -4,7 +4,8 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from datetime import datetime
+from typing import Literal, NamedTuple
 
 from rocky_engine.documents import Value
 from rocky_engine.sql.names import TableName
@@ -12,7 +13,7 @@ from rocky_engine.sql.names import TableName
 # Before a seed's name, where a stamp has the model's.
 SEED_PREFIX = "seed:"
 
-_STAMP = re.compile(r"rocky build=(\S+) model=(\S+) logic=(\S+)")
+_STAMP = re.compile(r"rocky build=(\S+) model=(\S+) logic=(\S+)(?: partitions=(\S+))?")
 
 
 def new_build_id(store_id: str) -> str:
@@ -24,6 +25,11 @@ def store_of(build_id: str) -> str:
     return build_id.partition("-")[0]
 
 
+class Interval(NamedTuple):
+    start: datetime
+    end: datetime
+
+
 @dataclass(frozen=True)
 class Stamp:
     """The comment that a build leaves on its table, in the transaction that writes it."""
@@ -32,6 +38,7 @@ class Stamp:
     model: str
     # The logic key that the oldest rows were built with. An append leaves it as it was.
     logic: str
+    partitions: tuple[Interval, ...] = ()  # the time that a time_interval table has been built for
 
     @property
     def seed(self) -> str | None:
@@ -39,12 +46,21 @@ class Stamp:
         return self.model.removeprefix(SEED_PREFIX) if self.model.startswith(SEED_PREFIX) else None
 
     def __str__(self) -> str:
-        return f"rocky build={self.build_id} model={self.model} logic={self.logic}"
+        text = f"rocky build={self.build_id} model={self.model} logic={self.logic}"
+        spans = ",".join(f"{start.isoformat()}/{end.isoformat()}" for start, end in self.partitions)
+        return f"{text} partitions={spans}" if spans else text
 
     @classmethod
     def parse(cls, comment: str | None) -> "Stamp | None":
         match = _STAMP.fullmatch(comment or "")
-        return cls(*match.groups()) if match else None
+        if not match:
+            return None
+        spans = [span.split("/") for span in match[4].split(",")] if match[4] else []
+        try:
+            intervals = [Interval(*map(datetime.fromisoformat, span)) for span in spans]
+        except (TypeError, ValueError):
+            return None
+        return cls(match[1], match[2], match[3], tuple(intervals))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ class Session(ABC):
         """Commit on success; otherwise leave everything as it was."""
 
     @abstractmethod
+    def in_utc(self) -> AbstractContextManager[None]:
+        """Read timestamps that have no zone as UTC."""
+
+    @abstractmethod
     def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None: ...
 
     @abstractmethod

@@ -21,10 +21,24 @@ def locked(
     with ExitStack() as held:
         # One order for everyone, so that two runs cannot each hold what the other wants.
         for database in sorted(set(databases)):
-            lock = FileLock(database.with_name(database.name + ".lock"))
+            lock = _lock_of(database)
             if _acquire(lock, database, timeout, on_wait, cancel):
                 held.callback(lock.release)
         yield
+
+
+def is_locked(database: Path) -> bool:
+    try:
+        with _lock_of(database).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
+
+
+def _lock_of(database: Path) -> FileLock:
+    return FileLock(database.with_name(database.name + ".lock"))
 
 
 def _acquire(

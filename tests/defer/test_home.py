@@ -132,3 +132,10 @@ def test_a_deferred_build_is_a_baseline_only_for_what_it_read(prod, evidence):
     assert prod.run(*gate, "--defer").skipped == {"report"}
     assert "did not read it at dev_prod.orders" in prod.run(*gate).reason("report")
     assert prod.rows("dev_prod.report") == [(2,)]
+
+
+def test_two_upstreams_cannot_be_deferred_to_one_table(prod):
+    prod.model("staged", "SELECT 1 AS n", '[target]\nschema = "staging"\ntable = "orders"')
+    prod.model("report", "SELECT amount, n FROM orders, staged")
+    message = prod.refused("run", *DEV, "--model", "report", "--defer", "--defer-to", "prod")
+    assert "would both be read from shop.prod.orders" in message

@@ -199,3 +199,9 @@ def test_a_deferred_view_that_would_reach_into_the_local_file_is_refused(prod, l
     prod.model("orders", "SELECT amount FROM raw.bare", VIEW, schema="prod")
     prod.run()
     assert "not from production's" in laptop.refused("run", *deferring(prod.state))
+
+
+def test_writing_productions_tables_warns_when_every_model_is_selected_too(prod):
+    prod.model("orders", "SELECT id, -amount AS amount FROM raw.orders")
+    answer = prod.run("--select", "state:modified+", "--defer", "--defer-to-state", prod.state)
+    assert "writes shop.prod.orders, shop.prod.report, which the defer state" in answer.stderr

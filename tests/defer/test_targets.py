@@ -91,3 +91,32 @@ def test_an_attached_file_is_a_source_that_the_gate_watches_and_no_model_can_wri
     assert shop.rows("people") == [("b",)]
     shop.model("intruder", "SELECT 1 AS one", '[target]\ncatalog = "crm"')
     assert "only 'shop' can be written" in shop.refused("run")
+
+
+def test_another_pipelines_table_is_not_overwritten(prod):
+    prod.configure(
+        '[targets.dev]\nschema = "sandbox"\n[pipeline.two]\ntype = "transformation"\nmodels = "two"'
+    )
+    prod.write("two/other.sql", "SELECT 1 AS n")
+    prod.write("two/other.toml", '[target]\nschema = "sandbox"\ntable = "report"')
+    message = prod.refused("run", "--pipeline", "main", "--target", "dev")
+    assert "the configured target of model other" in message
+
+
+def test_a_table_among_the_sources_is_not_overwritten_even_if_nothing_reads_it(prod):
+    prod.configure('[targets.dev]\nschema = "raw"')
+    prod.write("models/orders.toml", '[target]\nschema = "prod"\ntable = "clean_orders"')
+    prod.sql("CREATE TABLE raw.report AS SELECT 1 AS n")
+    assert "lies among the sources" in prod.refused("run", "--target", "dev")
+
+
+def test_a_users_view_over_productions_table_draws_a_warning(prod):
+    prod.sql("CREATE VIEW raw.v AS FROM prod.orders")
+    prod.model("other", "SELECT amount FROM raw.v")
+    assert (
+        "reads production's shop.prod.orders through a view" in prod.run("--target", "dev").stderr
+    )
+
+
+def test_an_empty_target_is_not_production(prod):
+    assert "--target is empty" in prod.refused("run", "--target", "", code=2)

@@ -181,3 +181,10 @@ def test_a_system_view_is_no_missing_source_and_never_skips(either):
     either.sql("CREATE TABLE raw.more (id INTEGER)")
     assert "an input is unknown" in either.run().reason("m")
     assert either.rows("m") == [(2,)]
+
+
+def test_a_leftover_behind_a_view_is_reported_too(chain):
+    chain.sql("CREATE VIEW raw.v AS FROM main.parent")
+    chain.model("child", "SELECT id FROM raw.v")
+    (chain.root / "models/parent.sql").unlink()
+    assert "a leftover of the model parent" in chain.run().stderr

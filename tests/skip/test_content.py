@@ -3,7 +3,7 @@
 import pytest
 
 from rocky_engine.warehouse.duckdb.session import DuckDBSession
-from tests.harness import EPHEMERAL, THIRD_ORDER, VIEW
+from tests.harness import EPHEMERAL, INCREMENTAL, THIRD_ORDER, VIEW
 
 NEW_CUSTOMER = "UPDATE raw.orders SET customer = 'b' WHERE id = 1"
 
@@ -254,3 +254,22 @@ def test_a_remote_file_would_build_and_its_address_is_not_repeated(content):
     assert answer.decisions == {"m": "build"}
     assert "a remote file (s3)" in answer.reason("m")
     assert "hunter2" not in answer.stdout
+
+
+def test_a_type_that_is_named_in_a_string_is_an_input(content):
+    content.write("a.csv", "a\n1.2346\n")
+    content.model("m", "SELECT a::TEXT AS a FROM read_csv('a.csv', columns = {'a': 'price'})")
+    for digits, expected in ((1, "1.2"), (3, "1.235")):
+        content.sql(f"CREATE OR REPLACE TYPE price AS DECIMAL(10, {digits})")
+        content.run()
+        assert content.rows("m") == [(expected,)]
+
+
+def test_a_build_that_lowers_the_bound_is_no_reason_to_skip_the_next(content):
+    content.model("m", "SELECT id, updated_at FROM raw.orders", INCREMENTAL + 'lookback = "1 hour"')
+    content.run()
+    content.sql("UPDATE raw.orders SET id = 3, updated_at = '2026-01-01 12:00' WHERE id = 2")
+    content.run()
+    content.run()
+    assert content.rows("m", "id") == [(1,), (3,)]
+    assert content.run().built == set()

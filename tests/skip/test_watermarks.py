@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import INCREMENTAL, THIRD_ORDER, VIEW
+from tests.harness import EPHEMERAL, INCREMENTAL, THIRD_ORDER, VIEW
 
 MICROBATCH = INCREMENTAL.replace("incremental", "microbatch")
 
@@ -137,3 +137,47 @@ def test_files_are_never_skipped(counting):
     counting.write("rates.csv", "rate\n2\n")
     counting.run()
     assert counting.rows("rates") == [(2,)]
+
+
+KEYED = INCREMENTAL + 'unique_key = "id"\n'
+SYNCED = "ALTER TABLE raw.orders ADD synced_at TIMESTAMP DEFAULT '2026-01-01'"
+
+
+@pytest.mark.parametrize(
+    ("sql", "through"),
+    [
+        ("SELECT id, amount, synced_at AS updated_at FROM raw.orders", None),
+        ("SELECT id, amount, synced_at AS updated_at FROM raw.orders", VIEW),
+        ("SELECT id, amount, synced_at AS updated_at FROM raw.orders", EPHEMERAL),
+        ("SELECT id, amount, greatest(updated_at, synced_at) AS updated_at FROM raw.orders", VIEW),
+    ],
+)
+def test_the_column_behind_the_timestamp_is_probed_too(gated, sql, through):
+    gated.sql(SYNCED)
+    if through:
+        gated.model("between_them", sql, through)
+    gated.model("m", "FROM between_them" if through else sql, KEYED)
+    gated.run()
+    assert "m" in gated.run().skipped
+    gated.sql("UPDATE raw.orders SET amount = 0, synced_at = '2026-02-01' WHERE id = 1")
+    gated.run()
+    assert gated.rows("m", "id, amount") == [(1, 0), (2, 20)]
+
+
+def test_the_filter_column_is_probed_too(gated):
+    gated.sql(SYNCED)
+    sql = "SELECT id, amount, updated_at FROM raw.orders WHERE @incremental_filter"
+    gated.model("m", sql, KEYED + 'filter_column = "synced_at"')
+    gated.run()
+    gated.sql("UPDATE raw.orders SET amount = 0, synced_at = '2026-02-01' WHERE id = 1")
+    assert "MAX(synced_at) moved" in gated.run().reason("m")
+    assert gated.rows("m", "id, amount") == [(1, 0), (2, 20)]
+
+
+def test_a_filtering_view_has_a_maximum_of_its_own(gated):
+    gated.sql("CREATE VIEW raw.first AS FROM raw.orders WHERE id = 1")
+    gated.model("m", "SELECT id, amount, updated_at FROM raw.first", KEYED)
+    gated.run()
+    gated.sql("UPDATE raw.orders SET amount = 0, updated_at = '2026-01-01 12:00' WHERE id = 1")
+    assert "view raw.first: MAX(updated_at) moved" in gated.run().reason("m")
+    assert gated.rows("m", "amount") == [(0,)]

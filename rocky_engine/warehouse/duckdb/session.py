@@ -42,6 +42,15 @@ class DuckDBSession(Session):
                 self.execute("ROLLBACK")
             raise
 
+    @contextmanager
+    def in_utc(self) -> Iterator[None]:
+        [(zone,)] = self.execute("SELECT current_setting('TimeZone')")
+        self.execute("SET SESSION TimeZone = 'UTC'")
+        try:
+            yield
+        finally:
+            self.execute(f"SET SESSION TimeZone = {literal(zone)}")
+
     def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None:
         if existing and existing.kind == "view":
             self.execute(f"DROP VIEW {name.sql}")
@@ -162,6 +171,8 @@ def _kind(error: duckdb.Error) -> FailureKind:
     if isinstance(error, duckdb.CatalogException):
         return FailureKind.NOT_FOUND
     if isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower():
+        return FailureKind.TRANSIENT
+    if isinstance(error, duckdb.HTTPException) and re.search(r"HTTP (429|50[234])", str(error)):
         return FailureKind.TRANSIENT
     if isinstance(error, duckdb.ProgrammingError | duckdb.DataError | duckdb.IntegrityError):
         return FailureKind.QUERY_REJECTED

@@ -1,0 +1,78 @@
+"""The flags that say what a run does. `run`, `plan` and `emit-sql` share them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rocky_engine.cli.context import F, inert_option, pipeline_options
+from rocky_engine.project.config import Evidence
+
+_FILE = click.Path(path_type=Path)
+
+_FLAGS: list[Callable[[Any], Any]] = [
+    click.option(
+        "--model", "models", metavar="NAME", multiple=True, help="Build this model. Repeatable."
+    ),
+    click.option(
+        "-s",
+        "--select",
+        metavar="SELECTOR",
+        multiple=True,
+        help="name, +name, name+, tag:x, path:x or state:modified. Repeatable.",
+    ),
+    click.option("--exclude", metavar="SELECTOR", multiple=True, help="Leave these models out."),
+    click.option(
+        "--skip-unchanged/--no-skip-unchanged",
+        default=None,
+        help="Skip models whose logic and inputs are unchanged. Default: as in rocky.toml.",
+    ),
+    click.option(
+        "--skip-evidence",
+        type=click.Choice(Evidence, case_sensitive=False),
+        help="How an input is proved unchanged. Does not turn skipping on.",
+    ),
+    click.option("--force-rebuild", is_flag=True, help="Build even what could be skipped."),
+    click.option("--full-refresh", is_flag=True, help="Rebuild incremental tables from nothing."),
+    click.option(
+        "--defer", is_flag=True, help="Read upstreams that are not selected from production."
+    ),
+    click.option("--defer-to", metavar="SCHEMA", help="Read them from this schema."),
+    click.option("--defer-to-state", type=_FILE, help="Read them where this state store says."),
+    click.option("--defer-run-id", metavar="ID", help="Use only this Rocky or Dagster run of it."),
+    click.option("--defer-database", type=_FILE, help="Production's DuckDB file, or a copy of it."),
+    click.option("--target", metavar="NAME", help="Write to [targets.NAME], not to production."),
+    click.option(
+        "--branch", metavar="NAME", help="Write to a branch made with `rocky branch create`."
+    ),
+    click.option("--shadow", is_flag=True, help="Write beside production's tables."),
+    click.option("--shadow-suffix", metavar="TEXT", help="Default: _rocky_shadow."),
+    click.option("--shadow-schema", metavar="SCHEMA", help="Use this schema instead of a suffix."),
+    click.option("--parallel", type=click.IntRange(min=1), help="Models at once. Default: 4."),
+    click.option("--partition", metavar="KEY", help="Build this partition, such as 2027-02-03."),
+    click.option("--from", "from_partition", metavar="KEY", help="Build from this partition..."),
+    click.option("--to", "to_partition", metavar="KEY", help="...through this one."),
+    click.option("--latest", is_flag=True, help="Build the current partition, in UTC."),
+    click.option("--missing", is_flag=True, help="Build the partitions that the table lacks."),
+    click.option(
+        "--lookback", type=click.IntRange(min=0), help="Also this many earlier partitions."
+    ),
+    inert_option("--filter"),
+    inert_option("--env"),
+]
+
+
+def run_flags(command: F) -> F:
+    """Each arrives under the name of its `RunOptions` field."""
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return pipeline_options(command)
+
+
+idempotency_option = click.option(
+    "--idempotency-key",
+    metavar="KEY",
+    envvar="ROCKY_IDEMPOTENCY_KEY",
+    help="Do nothing if a run with this key has succeeded or is running.",
+)

@@ -1,0 +1,44 @@
+"""Keeps a run from repeating one that had the same `--idempotency-key`."""
+
+from datetime import UTC, datetime, timedelta
+
+from rocky_engine.run.plan import Plan
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import RunRecord, RunStatus
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.warehouse.locks import is_locked
+
+
+def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | None:
+    """The status that this run should end with instead of working, and the run to thank."""
+    key, now = plan.options.idempotency_key, datetime.now(UTC)
+    if key is None or plan.options.dry_run:
+        return None
+    config = plan.graph.pipeline.project.config.state.idempotency
+    try:
+        with read_store(plan.options.state_path) as store:
+            ledger = Ledger(store)
+            runs = ledger.runs_with_key(key, now - timedelta(days=config.retention_days))
+            newest = ledger.newest_attempt()
+    except StoreAbsent:
+        return None
+    counted = {RunStatus.SUCCESS}
+    if config.dedup_on == "any":
+        counted |= {RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE}
+    for run in filter(lambda run: _wrote_the_same_place(run, plan), runs):
+        if run.status in counted:
+            return RunStatus.SKIPPED_IDEMPOTENT, run.run_id
+        # A run that was killed has no status either. But it holds no lock, and frees its key.
+        recent = now - run.started_at < timedelta(hours=config.in_flight_ttl_hours)
+        if run.status is None and run == newest and recent and not holding_lock and _is_busy(plan):
+            return RunStatus.SKIPPED_IN_FLIGHT, run.run_id
+    return None
+
+
+def _wrote_the_same_place(run: RunRecord, plan: Plan) -> bool:
+    here = (plan.destination.scope, plan.options.target, plan.options.branch)
+    return run.pipeline == plan.graph.pipeline.name and (run.scope, run.target, run.branch) == here
+
+
+def _is_busy(plan: Plan) -> bool:
+    return any(each.writable and each.path and is_locked(each.path) for each in plan.databases)

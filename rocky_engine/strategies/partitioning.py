@@ -1,0 +1,117 @@
+"""Chooses the partitions that a `time_interval` model builds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from rocky_engine.errors import RunRefused
+from rocky_engine.project.partitions import Partition, overlapping
+from rocky_engine.project.strategy import TimeInterval
+from rocky_engine.warehouse.facts import Interval, Relation
+
+MAX_PARTITIONS = 100_000
+# A first run fills the table unasked only up to this many.
+MAX_FIRST_FILL = 1000
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the flags ask for. With none of these, the current partition."""
+
+    first: Partition | None = None
+    last: Partition | None = None
+    latest: bool = False
+    missing: bool = False
+    lookback: int | None = None
+
+
+def choose(
+    strategy: TimeInterval,
+    wanted: Wanted,
+    existing: Relation | None,
+    full_refresh: bool,
+    now: datetime,
+) -> list[Partition]:
+    grain = strategy.granularity
+    current = Partition.at(now, grain)
+    first = Partition.parse(strategy.first_partition) if strategy.first_partition else None
+    built = existing.stamp.partitions if existing and existing.stamp else ()
+    is_new = existing is None or existing.kind == "view" or full_refresh
+
+    if wanted.first and wanted.last:
+        if first and wanted.last.end <= first.start:
+            raise RunRefused(
+                f"partition {wanted.last.key} is before its first_partition, {first.key}",
+                hint="ask for a later one, or move first_partition",
+            )
+        start = max(wanted.first.start, first.start) if first else wanted.first.start
+        chosen = _bounded(overlapping(start, wanted.last.end, grain))
+    elif wanted.missing:
+        if first is None:
+            raise RunRefused(
+                "--missing needs to know where the partitions start",
+                hint="set `first_partition` under [strategy]",
+            )
+        every = _bounded(overlapping(first.start, current.end, grain))
+        chosen = [each for each in every if is_new or not _is_built(each, built, now)]
+    elif wanted.latest or not is_new:
+        chosen = [current]
+    else:
+        fill = overlapping((first or current).start, current.end, grain)
+        chosen = list(islice(fill, MAX_FIRST_FILL + 1))
+        if len(chosen) > MAX_FIRST_FILL:
+            chosen = [current]
+        # A full refresh starts the table again, and must not lose what a backfill added.
+        earlier = (each for interval in built for each in overlapping(*interval, grain))
+        chosen = sorted({*chosen, *_bounded(earlier)})
+
+    lookback = strategy.lookback if wanted.lookback is None else wanted.lookback
+    return _bounded([*_before(chosen[0], lookback, first), *chosen]) if chosen else []
+
+
+def batches(partitions: Sequence[Partition], size: int) -> list[tuple[Partition, ...]]:
+    """Runs of adjacent partitions, at most `size` long."""
+    grouped: list[list[Partition]] = []
+    for partition in partitions:
+        if grouped and len(grouped[-1]) < size and grouped[-1][-1].end == partition.start:
+            grouped[-1].append(partition)
+        else:
+            grouped.append([partition])
+    return [tuple(batch) for batch in grouped]
+
+
+def with_interval(built: Sequence[Interval], new: Interval) -> tuple[Interval, ...]:
+    """Add an interval, joining those that touch."""
+    joined: list[Interval] = []
+    for start, end in sorted([*built, new]):
+        if joined and start <= joined[-1].end:
+            joined[-1] = Interval(joined[-1].start, max(end, joined[-1].end))
+        else:
+            joined.append(Interval(start, end))
+    return tuple(joined)
+
+
+def _is_built(partition: Partition, built: Sequence[Interval], now: datetime) -> bool:
+    """One that was built while it was still filling counts only until it ends."""
+    needed_until = partition.start if partition.end > now else partition.end
+    return any(
+        each.start <= partition.start < each.end and needed_until <= each.end for each in built
+    )
+
+
+def _before(partition: Partition, count: int, first: Partition | None) -> list[Partition]:
+    earliest = first.start if first else Partition.parse("1000").start
+    found: list[Partition] = []
+    while len(found) < min(count, MAX_PARTITIONS) and partition.start > earliest:
+        found.append(partition := partition.previous)
+    return found[::-1]
+
+
+def _bounded(partitions: Iterable[Partition]) -> list[Partition]:
+    found = list(islice(partitions, MAX_PARTITIONS + 1))
+    if len(found) > MAX_PARTITIONS:
+        raise RunRefused(
+            f"that is more than {MAX_PARTITIONS:,} partitions", hint="build a shorter range"
+        )
+    return found
