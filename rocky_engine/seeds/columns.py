@@ -15,6 +15,7 @@ _EXPONENT = r"([eE][-+]?\d+)?"
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[ T]\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 _OFFSET = r" ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 # No number here starts with 0 or +: those belong to codes and telephone numbers.
 _PATTERNS = {
     "boolean": r"(?i)true|false",
@@ -28,7 +29,8 @@ _PATTERNS = {
     "zoned": rf"{_DATE}{_TIME}{_OFFSET}",
     # Amounts and dates as a spreadsheet displays them.
     "formatted": r"[-+(\x{2212}]?\p{Sc}?\pZ?-?\d[\d.,'\x{2019}\pZ]*[%\p{Sc}]?[-)]?"
-    r"|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?",
+    r"|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}",
 }
 _EXACT_DOUBLES = 2**53
 _WHOLE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|BIGNUM")

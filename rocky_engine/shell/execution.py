@@ -1,7 +1,6 @@
 """Runs one statement or dot command, or a whole script."""
 
 from collections.abc import Callable
-from threading import Event
 
 from rocky_engine.errors import RockyError, SqlError, did_you_mean
 from rocky_engine.project.project import Pipeline
@@ -9,7 +8,7 @@ from rocky_engine.shell.result import ShellResult, StatementResult
 from rocky_engine.shell.statements import Statement, StatementBuffer
 from rocky_engine.sql.names import literal
 from rocky_engine.warehouse.duckdb.console import TABLES, Console, describe, open_console
-from rocky_engine.warehouse.duckdb.interruption import interruptibly
+from rocky_engine.warehouse.duckdb.interruption import stop_on_ctrl_c
 
 _COMMANDS = {
     ".tables": "List the tables and views",
@@ -27,15 +26,8 @@ def execute(console: Console, statement: Statement, limit: int | None = None) ->
     """Leaves the console holding the lock. Ctrl-C stops the query, and is then raised."""
     sql = _command_sql(statement.text) if statement.is_command else statement.text
     console.hold()
-    cancel = Event()
-    try:
-        # One row more than the limit shows whether any was left out.
-        found = interruptibly(
-            lambda: console.run(sql, limit and limit + 1), console.interrupt, cancel
-        )
-    finally:
-        if cancel.is_set():
-            raise KeyboardInterrupt from None
+    # One row more than the limit shows whether any was left out.
+    found = stop_on_ctrl_c(lambda: console.run(sql, limit and limit + 1), console.interrupt)
     return StatementResult.of(statement.text, found, limit)
 
 

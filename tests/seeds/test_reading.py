@@ -52,6 +52,7 @@ VALUES = {
     "offsets": (column("2024-01-02 14:00:00+02:00", "2024-01-02T12:00:00Z"), "", [NOON, NOON]),
     "no_such_day": (column("2024-02-30"), "", ["2024-02-30"]),
     "local_dates": (column("01/02/2024"), "", ["01/02/2024"]),
+    "month_names": (column("2 Jan 2024", "Mar 14, 2024"), "", ["2 Jan 2024", "Mar 14, 2024"]),
     "line_break": ('v,id\r\n"a\r\n\r\n""b""",1\r\n', "", ['a\n\n"b"']),
     "hash": ("v,id\n#1,1\n'a,2\nb',3\n", "", ["#1", "'a", "b'"]),
     "one_column": ("v\na\n\nv\n", "", ["a", "v"]),
@@ -74,6 +75,7 @@ VALUES = {
 REFUSED = {
     "long_row": ("a,b\n" + "1,2\n" * 30_000 + "3,4,5\n", "", "csv:30002: this row has more fields"),
     "short_row": ("a,b\n1,2\n3\n", "", "csv:3: this row has fewer fields"),
+    "line_of_spaces": ("a,b\n1,2\n  \n", "", "holds only spaces"),
     "after_a_gap": ("a,b\n1,2,,5\n", "", "csv:2: this row has more fields"),
     "title": ("Prices\na;b\n1;2\n", "", "remove any title"),
     "padded_title": ("Prices,,\na,b,c\n1,2,3\n", "", "remove any title"),
@@ -149,6 +151,7 @@ def test_what_cannot_be_read_for_sure_is_refused_with_its_cause(loaded, name):
     [
         ("stray", "'N/A' in data row 3"),
         ("local_dates", "'01/02/2024' in data row 1"),
+        ("month_names", "'2 Jan 2024' in data row 1"),
         ("no_such_day", "not a real date"),
         ("blank_lines", "left out 2 rows"),
     ],

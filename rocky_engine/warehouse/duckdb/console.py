@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
+from typing import TypeVar
 
 import duckdb
 
@@ -17,7 +19,10 @@ from rocky_engine.warehouse.duckdb.connection import (
     connect,
     use,
 )
+from rocky_engine.warehouse.duckdb.interruption import stop_on_ctrl_c
 from rocky_engine.warehouse.locks import locked
+
+T = TypeVar("T")
 
 # The default catalog while no file is attached.
 _HOME = "__rocky_shell"
@@ -72,14 +77,9 @@ class Console:
             timeout = self._pipeline.adapter.timeout_secs
             stack.enter_context(locked(files, timeout, self._on_wait, Event()))
             for database in sorted(files.values(), key=lambda each: each.writable):
-                stack.callback(self._detach, database)
-                _attach(self._connection, database)
-            use(self._connection, self._databases[0].catalog)
-            if self._search_path:
-                try:
-                    self._connection.execute(f"SET search_path = {literal(self._search_path)}")
-                except duckdb.Error:
-                    self._on_wait(f"{self._search_path} is gone, so the default schema is in use")
+                stack.callback(_whole, partial(self._detach, database))
+                _whole(partial(_attach, self._connection, database))
+            _whole(self._restore_search_path)
             self._held = stack.pop_all()
 
     def release(self) -> None:
@@ -89,7 +89,7 @@ class Console:
         held, self._held = self._held, None
         with held, suppress(duckdb.Error):
             if self.in_transaction():
-                self._connection.execute("ROLLBACK")
+                self._fetch("ROLLBACK")
             [(self._search_path,)] = self._fetch("SELECT current_setting('search_path')")
 
     def in_transaction(self) -> bool:
@@ -124,7 +124,15 @@ class Console:
         return self._connection.extract_statements(sql)[-1].type == duckdb.StatementType.SELECT
 
     def _fetch(self, sql: str) -> list[tuple[str, ...]]:
-        return self._connection.execute(sql).fetchall()
+        return _whole(lambda: self._connection.execute(sql).fetchall())
+
+    def _restore_search_path(self) -> None:
+        use(self._connection, self._databases[0].catalog)
+        if self._search_path:
+            try:
+                self._connection.execute(f"SET search_path = {literal(self._search_path)}")
+            except duckdb.Error:
+                self._on_wait(f"{self._search_path} is gone, so the default schema is in use")
 
     def _detach(self, database: Database) -> None:
         try:
@@ -136,6 +144,11 @@ class Console:
                 FailureKind.CONNECTION_FAILED,
                 hint="leave the shell, so that runs can open the file",
             ) from None
+
+
+def _whole(step: Callable[[], T]) -> T:
+    """Put Ctrl-C off until a short step ends, so that no file stays attached without its lock."""
+    return stop_on_ctrl_c(step, lambda: None)
 
 
 @contextmanager

@@ -26,3 +26,13 @@ def interruptibly(work: Callable[[], T], interrupt: Callable[[], None], cancel: 
                 if future is None:
                     raise
         return future.result()
+
+
+def stop_on_ctrl_c(work: Callable[[], T], interrupt: Callable[[], None]) -> T:
+    """The same, for a caller that wants the `KeyboardInterrupt` once the work has ended."""
+    cancel = Event()
+    try:
+        return interruptibly(work, interrupt, cancel)
+    finally:
+        if cancel.is_set():
+            raise KeyboardInterrupt from None
