@@ -1,15 +1,17 @@
-"""The branches that a store knows."""
+"""The branches that a store knows, and what its ledger says of them."""
 
 import re
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused, did_you_mean
 from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.records import ModelStatus, RunRecord, RunScope
 from rocky_engine.state.store import Store
-from rocky_engine.state.tables import branches
+from rocky_engine.state.tables import branches, executions, runs
 
 
 class Branch(Value):
@@ -43,3 +45,40 @@ def find_branch(known: list[Branch], name: str) -> Branch:
     raise RunRefused(
         f"unknown branch '{name}'", hint=did_you_mean(name, [each.name for each in known], create)
     )
+
+
+def add_branch(store: Store, branch: Branch) -> Branch:
+    """Record the branch unless its name is taken. Gives the branch that has the name."""
+    same_name = func.lower(branches.c.name) == fold(branch.name)
+    with store.transaction() as connection:
+        if row := connection.execute(select(branches).where(same_name)).mappings().first():
+            return Branch.model_validate(dict(row))
+        connection.execute(branches.insert(), branch.model_dump())
+    return branch
+
+
+def remove_branch(store: Store, branch: Branch) -> None:
+    """Its runs stay in the ledger."""
+    with store.transaction() as connection:
+        connection.execute(branches.delete().where(branches.c.name == branch.name))
+
+
+class BranchLedger(Ledger):
+    def last_run(self, branch: Branch, pipeline: str | None = None) -> RunRecord | None:
+        where = [
+            func.lower(runs.c.branch) == fold(branch.name),
+            # Earlier runs were those of a deleted branch of the same name.
+            runs.c.started_at >= branch.created_at,
+            *([runs.c.pipeline == pipeline] if pipeline else []),
+        ]
+        return next(iter(self._runs(*where, limit=1)), None)
+
+    def production_build(self, model: str, pipeline: str) -> Entry | None:
+        """The last time that production ran the model's SQL with success. A skip did not."""
+        built = (
+            executions.c.model_key == fold(model),
+            executions.c.status == ModelStatus.SUCCESS,
+            runs.c.scope == RunScope.PRODUCTION,
+        )
+        # Pipelines may share a model's name, and a pipeline may have been renamed.
+        return self._newest(*built, runs.c.pipeline == pipeline) or self._newest(*built)

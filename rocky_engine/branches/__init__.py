@@ -1,0 +1,1 @@
+"""Branches, and previews of a change in them."""

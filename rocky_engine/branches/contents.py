@@ -1,0 +1,122 @@
+"""What a branch holds. The warehouse says which tables; the ledger says how they were built."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.branches import (
+    Branch,
+    BranchLedger,
+    branch_schema,
+    find_branch,
+    list_branches,
+)
+from rocky_engine.state.ledger import Entry
+from rocky_engine.state.records import ModelStatus, RunStatus
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.warehouse.duckdb.adapter import open_warehouse
+from rocky_engine.warehouse.duckdb.connection import configured_databases, read_only
+from rocky_engine.warehouse.facts import Catalog, Relation
+from rocky_engine.warehouse.interface import Warehouse
+
+# Told when another run holds the warehouse.
+OnWait = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class BranchTable:
+    table: TableName
+    relation: Relation
+    build: Entry | None  # None if no run in this store left it
+
+    @property
+    def model(self) -> str | None:
+        stamp = self.relation.stamp
+        return stamp.model if stamp and not stamp.seed else None
+
+    def is_model_of(self, pipeline: Pipeline) -> bool:
+        """Pipelines that share a file share the branch's schema."""
+        others = pipeline.project.pipelines.keys() - {pipeline.name}
+        return self.model is not None and not (self.build and self.build.run.pipeline in others)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """One pipeline's part of a branch."""
+
+    branch: Branch
+    tables: dict[str, BranchTable]  # by model
+    run_id: str | None
+    warnings: tuple[str, ...]
+
+    @property
+    def reads_another_file(self) -> bool:
+        builds = (each.build.execution for each in self.tables.values() if each.build)
+        return any(read.database for build in builds for read in build.deferred)
+
+
+def known_branches(state_path: Path) -> list[Branch]:
+    with suppress(StoreAbsent), read_store(state_path) as store:
+        return list_branches(store)
+    return []
+
+
+def require_branch(state_path: Path, name: str) -> Branch:
+    branch_schema(name)
+    return find_branch(known_branches(state_path), name)
+
+
+@contextmanager
+def read_ledger(state_path: Path) -> Iterator[BranchLedger]:
+    with read_store(state_path) as store:
+        yield BranchLedger(store)
+
+
+@contextmanager
+def open_own_file(pipeline: Pipeline, on_wait: OnWait, *, writable: bool) -> Iterator[Warehouse]:
+    """The one file that can hold a branch. If it does not exist, it is empty and is not created."""
+    own = configured_databases(pipeline)[:1]
+    exists = pipeline.database is not None and pipeline.database.exists()
+    with open_warehouse(
+        pipeline, own if writable and exists else read_only(own), on_wait
+    ) as opened:
+        yield opened
+
+
+def tables_in(catalog: Catalog, branch: Branch, ledger: BranchLedger) -> list[BranchTable]:
+    schema = fold(branch_schema(branch.name))
+    return [
+        BranchTable(table, each, ledger.build(each.stamp.build_id) if each.stamp else None)
+        for table, each in sorted(catalog.relations.items())
+        if fold(table.schema) == schema
+    ]
+
+
+def read_preview(pipeline: Pipeline, state_path: Path, name: str, on_wait: OnWait) -> Preview:
+    branch = require_branch(state_path, name)
+    with (
+        open_own_file(pipeline, on_wait, writable=False) as warehouse,
+        read_ledger(state_path) as ledger,
+    ):
+        found = tables_in(warehouse.catalog(), branch, ledger)
+        run = ledger.last_run(branch, pipeline.name)
+        executions = ledger.executions_of(run.run_id) if run else []
+    warnings = []
+    if run is None:
+        warnings.append("nothing has run in this branch; `rocky preview create` fills it")
+    elif run.status is not RunStatus.SUCCESS:
+        failed = [each.model_name for each in executions if each.status is ModelStatus.FAILED]
+        cause = f" ({', '.join(failed)} failed)" if failed else ""
+        warnings.append(
+            f"the branch's last run, {run.run_id}, did not succeed{cause}, so models may be "
+            "missing here"
+        )
+    # After a change of `target.table`, `run --branch` leaves two tables of one model.
+    found.sort(key=lambda each: each.build.run.run_id if each.build else "")
+    tables = {each.model: each for each in found if each.model and each.is_model_of(pipeline)}
+    return Preview(
+        branch, dict(sorted(tables.items())), run.run_id if run else None, tuple(warnings)
+    )

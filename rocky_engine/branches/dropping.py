@@ -1,0 +1,64 @@
+"""Drops what is in a branch's schema, and nothing else."""
+
+from collections.abc import Iterable
+
+from rocky_engine.branches.contents import BranchTable
+from rocky_engine.errors import RunRefused, WarehouseError
+from rocky_engine.project.model_files import load_models
+from rocky_engine.project.project import Pipeline, Project
+from rocky_engine.sql.names import fold, quote
+from rocky_engine.warehouse.interface import Warehouse
+
+
+def built_pipelines(project: Project) -> list[Pipeline]:
+    """The pipelines that can have built into a branch."""
+    adapters = project.config.adapter
+    return [
+        project.pipeline(name)
+        for name in project.transformations
+        if (adapter := adapters.get(project.pipelines[name].target.adapter)) is None
+        or adapter.type == "duckdb"
+    ]
+
+
+def refuse_production_schema(project: Project, schema: str) -> None:
+    """A schema that a model is configured to write is production's, whatever its name."""
+    for pipeline in built_pipelines(project):
+        if not pipeline.models_dir.is_dir():
+            continue
+        files = load_models(pipeline)
+        if files.errors:
+            raise RunRefused(
+                f"cannot tell whether a model's target is in {schema}, because of "
+                f"{files.errors[0]}",
+                hint="correct that file and try again; nothing was dropped",
+            )
+        for model in files.models:
+            if not model.is_ephemeral and fold(model.target.schema) == fold(schema):
+                raise RunRefused(
+                    f"its configured target {model.target} is in the branch's schema",
+                    hint="give the model another `target.schema`; nothing was dropped",
+                    file=model.file,
+                    model=model.name,
+                )
+
+
+def drop(
+    warehouse: Warehouse, tables: Iterable[BranchTable], schema: tuple[str, str] | None = None
+) -> None:
+    """Drop the tables and then the (catalog, schema), all or none.
+
+    Never with CASCADE, which follows a sequence or a type to tables in other schemas.
+    """
+    try:
+        with warehouse.session() as session, session.transaction():
+            for each in tables:
+                session.execute(f"DROP {each.relation.kind.upper()} {each.table.sql}")
+            if schema:
+                session.execute(f"DROP SCHEMA IF EXISTS {quote(*schema)}")
+    except WarehouseError as error:
+        raise WarehouseError(
+            f"cannot empty the branch: {error.message.partition('Use DROP')[0].strip()}",
+            error.kind,
+            hint="drop or move what was added to its schema by hand, then try again",
+        ) from None

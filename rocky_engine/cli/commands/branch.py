@@ -1,0 +1,121 @@
+"""`rocky branch`"""
+
+from collections.abc import Iterator
+
+import click
+
+from rocky_engine.branches.manage import (
+    BranchCreated,
+    BranchDeleted,
+    BranchDetails,
+    BranchList,
+    LastRun,
+    branch_list,
+    create_branch,
+    delete_branch,
+    show_branch,
+)
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, say, show
+
+
+@click.group("branch")
+@global_options
+def command() -> None:
+    """Create, list, show and delete branches: named schemas that `rocky run --branch` writes."""
+
+
+@command.command("create")
+@click.argument("name")
+@click.option("--description", metavar="TEXT", help="What the branch is for.")
+@global_options
+@pass_invocation
+def create(invocation: Invocation, name: str, description: str | None) -> None:
+    """Create the branch NAME. Its tables go to the schema branch__NAME.
+
+    \b
+    Example:
+      rocky branch create new-tax --description "VAT by country"
+    """
+    show(invocation, create_branch(invocation.store(), name, description), _created)
+
+
+@command.command("list")
+@global_options
+@pass_invocation
+def list_(invocation: Invocation) -> None:
+    """List the branches. Opens no warehouse.
+
+    \b
+    Example:
+      rocky branch list
+    """
+    show(invocation, branch_list(invocation.store()), _listed)
+
+
+@command.command("show")
+@click.argument("name")
+@global_options
+@pass_invocation
+def show_(invocation: Invocation, name: str) -> None:
+    """Show a branch, its last run and its tables.
+
+    \b
+    Example:
+      rocky branch show new-tax
+    """
+    show(invocation, show_branch(invocation.project, invocation.store(), name, say), _details)
+
+
+@command.command("delete")
+@click.argument("name")
+@global_options
+@pass_invocation
+def delete(invocation: Invocation, name: str) -> None:
+    """Drop a branch's schema with its tables, and forget the branch.
+
+    \b
+    Example:
+      rocky branch delete new-tax
+    """
+    show(invocation, delete_branch(invocation.project, invocation.store(), name, say), _deleted)
+
+
+def _created(result: BranchCreated) -> Iterator[Block]:
+    name, schema = result.branch.name, result.branch.schema_name
+    yield f"Created the branch {name}. Build into {schema} with: rocky run --branch {name}"
+
+
+def _listed(result: BranchList) -> Iterator[Block]:
+    if not result.branches:
+        yield "No branches. Create one with: rocky branch create NAME"
+        return
+    rows = [
+        (b.name, f"{b.created_at:%Y-%m-%d %H:%M:%S}", b.created_by, _run(b.last_run), b.description)
+        for b in result.branches
+    ]
+    yield Table(["BRANCH", "CREATED", "BY", "LAST RUN", "DESCRIPTION"], rows)
+
+
+def _details(result: BranchDetails) -> Iterator[Block]:
+    branch = result.branch
+    by = f" by {branch.created_by}" if branch.created_by else ""
+    yield f"Branch {branch.name}, created {branch.created_at:%Y-%m-%d %H:%M:%S}{by}."
+    if branch.description:
+        yield f"Description: {branch.description}"
+    yield f"Last run: {_run(branch.last_run)}"
+    rows = [(each.table, each.kind, each.model, each.rows, each.run_id) for each in result.tables]
+    yield (
+        Table(["TABLE", "KIND", "MODEL", "ROWS", "BUILT BY"], rows)
+        if rows
+        else f"There are no tables in {branch.schema_name}."
+    )
+
+
+def _deleted(result: BranchDeleted) -> Iterator[Block]:
+    dropped = f" and dropped {', '.join(result.dropped)}" if result.dropped else ""
+    yield f"Deleted the branch {result.name}{dropped}."
+
+
+def _run(run: LastRun | None) -> str:
+    return f"{run.run_id} ({run.status or 'not ended'})" if run else "none"
