@@ -1,10 +1,13 @@
 """What the engine needs to know about the Dagster run that it is part of."""
 
+from datetime import UTC
+
 import dagster as dg
 
 from rocky_dagster.specs import MODEL
 from rocky_engine.run.options import Caller
 from rocky_engine.state.records import Trigger
+from rocky_engine.warehouse.facts import Interval
 
 _TRIGGER_TAGS = {
     "dagster/schedule_name": Trigger.SCHEDULE,
@@ -36,6 +39,16 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     deps = (dep for key in context.selected_asset_keys for dep in specs[key].deps)
     return frozenset(
         dep.metadata[MODEL] for dep in deps if dep.asset_key in planned and MODEL in dep.metadata
+    )
+
+
+def time_window(context: dg.AssetExecutionContext) -> Interval | None:
+    """The time that the run's partitions cover, in UTC, if the assets are partitioned by time."""
+    if not isinstance(context.assets_def.partitions_def, dg.TimeWindowPartitionsDefinition):
+        return None
+    window = context.partition_time_window
+    return Interval(
+        *(edge.astimezone(UTC).replace(tzinfo=None) for edge in (window.start, window.end))
     )
 
 

@@ -59,6 +59,11 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
     defer_to_state: str | None = Field(None, description="Read them where this state store says.")
     defer_run_id: str | None = Field(None, description="Use only this Rocky or Dagster run of it.")
     defer_database: str | None = Field(None, description="Production's DuckDB file, or a copy.")
+    partition: str | None = Field(None, description="The partition to build, such as 2027-02-03.")
+    from_partition: str | None = Field(None, description="The first partition of a range.")
+    to_partition: str | None = Field(None, description="The last partition of that range.")
+    missing: bool | None = Field(None, description="Build the partitions that a table lacks.")
+    lookback: int | None = Field(None, ge=0, description="Also this many earlier partitions.")
     vars: dict[str, str] | None = Field(None, description="Values for @var(...).")
     parallel: int | None = Field(None, description="How many models build at once.")
 
@@ -135,6 +140,12 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             defer_to_state=path("defer_to_state"),
             defer_run_id=deferring.get("defer_run_id"),
             defer_database=path("defer_database"),
+            partition=given.get("partition"),
+            from_partition=given.get("from_partition"),
+            to_partition=given.get("to_partition"),
+            missing=given.get("missing", False),
+            lookback=given.get("lookback"),
+            time_window=dagster_run.time_window(context),
             parallel=given.get("parallel"),
             count_view_rows=True,
             caller=dagster_run.caller(context),

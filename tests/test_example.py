@@ -23,11 +23,11 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
             copy_project(tmp_path), instance
         )
 
-    assert len(first.built) == len(first.events) == 15
+    assert len(first.built) == len(first.events) == 18
     assert unchanged.built == set()
     assert {"fct_flights", "weather_impact"} <= new_month.built
     assert not {"dim_planes", "dim_airports"} & new_month.built
-    assert corrected.built == {"stg_planes", "dim_planes", "seat_capacity"}
+    assert corrected.built == {"stg_planes", "dim_planes", "planes_history", "seat_capacity"}
     assert refactored.built == {"carrier_monthly"}
     assert deferred.events[0].deferred["fct_flights"] == "flights.core.fct_flights"
     assert [t for t in project.tables() if t.startswith("dev_")] == ["dev_marts.route_summary"]
@@ -36,6 +36,9 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
     assert project.rows("core.fct_flights", "count(*), count(DISTINCT flight_id)") == [
         (51955, 51955)
     ]
+    versions = project.rows("core.planes_history WHERE tail_number = 'N14228'", "seats, is_current")
+    assert versions == [(149, False), (150, True)]
+    assert project.command("test").json["unit_tests"]["passed"] == 1
     project.run("--shadow", "--shadow-schema", "clean")
     with duckdb.connect(project.database) as connection:
         for mart in MARTS.split():

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import combinations
 from pathlib import Path
 
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.project.config import Evidence
-from rocky_engine.project.partitions import Partition
+from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import Wanted
+from rocky_engine.warehouse.facts import Interval
 
 _EXCLUSIVE = (
     ("defer_to", "defer_to_state"),
@@ -72,6 +74,7 @@ class RunOptions:
     latest: bool = False
     missing: bool = False
     lookback: int | None = None
+    time_window: Interval | None = None  # instead of the flags: every partition that it touches
     # The keys to build for a model, whatever the flags above say.
     partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -104,6 +107,10 @@ class RunOptions:
             raise UsageError("--parallel must be at least 1")
 
     def wanted_partitions(self) -> Wanted:
+        if self.time_window:
+            start, end = self.time_window
+            last_hour = Partition.at(end - timedelta(microseconds=1), Grain.HOUR)
+            return Wanted(Partition.at(start, Grain.HOUR), last_hour, lookback=self.lookback)
         keys = (self.partition, self.partition)
         keys = keys if self.partition is not None else (self.from_partition, self.to_partition)
         try:

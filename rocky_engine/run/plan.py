@@ -63,7 +63,8 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         found = [*map(str, self.graph.warnings), *self.deferral.warnings]
-        if self.options.wanted_partitions() != Wanted() and not self.partitioned:
+        asked = self.options.wanted_partitions() != Wanted() and not self.options.time_window
+        if asked and not self.partitioned:
             found.append("no selected model has partitions, so the partition flags have no effect")
         if self.graph.pipeline.database is None:
             found.append("the adapter has no `path`, so the tables are lost when the run ends")
@@ -177,8 +178,9 @@ def _check_partitions(plan: Plan) -> None:
     """One range serves models of several grains, but it must be in the grain of one of them."""
     wanted = plan.options.wanted_partitions()
     grains = {strategy.granularity for strategy in plan.partitioned.values()}
+    is_typed = not plan.options.resumed_from and not plan.options.time_window
     for asked in (wanted.first, wanted.last):
-        if asked and grains and asked.grain not in grains and not plan.options.resumed_from:
+        if asked and grains and asked.grain not in grains and is_typed:
             example = Partition.at(asked.start, min(grains)).key
             raise RunRefused(
                 f"{asked.key} is the key of a {asked.grain}, but the selected models are "

@@ -3,7 +3,7 @@
 import dagster as dg
 import pytest
 
-from rocky_dagster import RockyResource
+from rocky_dagster import RockyProject, RockyResource, rocky_assets
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import read_store
 from tests.dagster_assets.support import decisions, definitions, events, key, materialize
@@ -130,3 +130,41 @@ def test_connect_reads_python_values_and_releases_the_file(shop):
         more = connection.sql("SELECT 3, 'c', 30, NULL")  # noqa: F841 - the SQL below names it
         connection.execute("INSERT INTO raw.orders FROM more")
     assert shop.rows("raw.orders", "id") == [(1,), (2,), (3,)]
+
+
+DAILY = (
+    "SELECT id, updated_at FROM raw.orders "
+    "WHERE updated_at >= @start_date AND updated_at < @end_date",
+    '[strategy]\ntype = "time_interval"\ntime_column = "updated_at"\ngranularity = "day"',
+)
+
+
+def test_a_dagster_partition_chooses_the_models_partition(shop, instance):
+    shop.model("daily", *DAILY)
+    project, days = (
+        RockyProject(shop.root),
+        dg.DailyPartitionsDefinition("2026-01-01", "2026-01-09"),
+    )
+
+    @rocky_assets(project=project, select="daily", partitions_def=days)
+    def daily(context: dg.AssetExecutionContext, rocky: RockyResource):
+        yield from rocky.run(context)
+
+    defs = dg.Definitions(assets=[daily], resources={"rocky": RockyResource(project=project)})
+    materialize(defs, instance, partition_key="2026-01-02")
+    assert shop.rows("daily", "id") == [(2,)]
+
+
+def test_a_runs_config_can_name_the_partitions(shop, instance):
+    shop.model("daily", *DAILY)
+    config = {"from_partition": "2025-12-31", "to_partition": "2026-01-01"}
+    materialize(definitions(shop), instance, config=config)
+    assert shop.rows("daily", "id") == [(1,)]
+
+
+def test_a_failed_check_fails_the_step_and_holds_back_the_children(shop, instance):
+    shop.write("models/orders.toml", '[[tests]]\ntype = "in_range"\ncolumn = "amount"\nmax = "15"')
+    result = materialize(definitions(shop), instance, raise_on_error=False)
+    [failure] = result.get_step_failure_events()
+    assert "check in_range_amount failed" in failure.step_failure_data.user_failure_data.description
+    assert (decisions(result), "main.report" in shop.tables()) == ({"orders": "build"}, False)

@@ -91,7 +91,7 @@ def connect(
         connection.execute(f"ATTACH ':memory:' AS {_SCRATCH}; USE {_SCRATCH}; DETACH memory")
         created = [each for each in databases if each.path and not each.path.exists()]
         for database in sorted(databases, key=lambda each: each.writable):
-            _attach(connection, database)
+            attach(connection, database)
         use(connection, databases[0].catalog)
         connection.execute(f"DETACH {_SCRATCH}")
         try:
@@ -132,7 +132,7 @@ def _settings(
     return settings
 
 
-def _attach(connection: duckdb.DuckDBPyConnection, database: Database) -> None:
+def attach(connection: duckdb.DuckDBPyConnection, database: Database) -> None:
     mode = "" if database.writable or not database.path else ", READ_ONLY"
     sql = f"ATTACH {literal(database.identity)} AS {quote(database.catalog)} (TYPE duckdb{mode})"
     deadline = time.monotonic() + _FOREIGN_LOCK_SECONDS

@@ -14,7 +14,7 @@ from rocky_engine.project.project import Pipeline
 from rocky_engine.sql.names import literal, quote
 from rocky_engine.warehouse.duckdb.connection import (
     Database,
-    _attach,
+    attach,
     configured_databases,
     connect,
     use,
@@ -66,7 +66,7 @@ class Console:
         self._held: ExitStack | None = None
         for database in self._databases:
             if not database.path:
-                _attach(connection, database)
+                attach(connection, database)
 
     def hold(self) -> None:
         """Take the engine's lock and attach the files, unless that is done."""
@@ -78,7 +78,7 @@ class Console:
             stack.enter_context(locked(files, timeout, self._on_wait, Event()))
             for database in sorted(files.values(), key=lambda each: each.writable):
                 stack.callback(_whole, partial(self._detach, database))
-                _whole(partial(_attach, self._connection, database))
+                _whole(partial(attach, self._connection, database))
             _whole(self._restore_search_path)
             self._held = stack.pop_all()
 

@@ -1,0 +1,10 @@
+---toml
+intent = "When each aircraft last left New York. It stays listed after its flights are archived."
+
+[strategy]
+type = "merge"
+unique_key = ["tail_number"]
+---
+SELECT tail_number, max(flight_date) AS last_flight_date
+FROM completed_flights
+GROUP BY tail_number

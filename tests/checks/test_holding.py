@@ -1,0 +1,153 @@
+"""A failed check of severity `error` holds back the model's children until it passes."""
+
+import pytest
+
+from tests.harness import THIRD_ORDER, VIEW
+
+POSITIVE = '[[tests]]\ntype = "in_range"\ncolumn = "amount"\nmin = "0"\n'
+GATE = '[run]\nskip_unchanged = true\nskip_evidence = "content"\n'
+SPOIL, MEND = (f"UPDATE raw.orders SET amount = {n} WHERE id = 1" for n in (-100, 1))
+
+
+def verdicts(answer):
+    models = answer.json["check_results"]
+    return [(check["passed"], check["reused"]) for model in models for check in model["checks"]]
+
+
+@pytest.fixture
+def guarded(shop):
+    shop.configure(GATE)
+    shop.model("orders", "SELECT id, amount FROM raw.orders", POSITIVE)
+    shop.model("total", "SELECT sum(amount) AS n FROM orders")
+    shop.model("zapart", "SELECT count(*) AS n FROM raw.orders")
+    shop.run()
+    return shop
+
+
+def test_children_are_held_and_other_models_go_on(guarded):
+    guarded.sql(f"{SPOIL}; {THIRD_ORDER}")
+    answer = guarded.command("run", "--parallel", "1")
+    assert (answer.code, answer.json["tables_failed"], answer.json["check_gate_failed"]) == (
+        2,
+        0,
+        True,
+    )
+    assert [(c["model"], c["blocked_by"]) for c in answer.json["contained"]] == [
+        ("total", ["orders"])
+    ]
+    assert (guarded.rows("total"), guarded.rows("zapart")) == ([(30,)], [(3,)])
+
+
+@pytest.mark.parametrize("lose_state", [False, True])
+@pytest.mark.parametrize(
+    "flags", [[], ["--model", "total"], ["--model", "total", "--no-skip-unchanged"]]
+)
+def test_later_runs_are_held_too_until_it_passes(guarded, flags, lose_state):
+    guarded.sql(SPOIL)
+    guarded.command("run")
+    if lose_state:
+        guarded.state.unlink()
+    answer = guarded.command("run", *flags)
+    assert answer.code != 0 and "check in_range_amount failed" in answer.stderr
+    assert guarded.rows("total") == [(30,)]
+    guarded.sql(MEND)
+    guarded.run()
+    assert guarded.rows("total") == [(21,)]
+
+
+def test_a_reader_behind_a_view_is_held_too(guarded):
+    guarded.model("live", "FROM orders", VIEW)
+    guarded.model("total", "SELECT sum(amount) AS n FROM live")
+    guarded.run()
+    guarded.sql(SPOIL)
+    guarded.command("run")
+    assert guarded.command("run", "--model", "total").code == 1
+    assert guarded.rows("total") == [(30,)]
+
+
+@pytest.mark.parametrize(
+    "relaxed", [POSITIVE.replace('"0"', '"-999"'), POSITIVE + 'severity = "warning"']
+)
+def test_relaxing_the_check_lets_the_children_through(guarded, relaxed):
+    guarded.sql(SPOIL)
+    guarded.command("run")
+    guarded.write("models/orders.toml", relaxed)
+    guarded.run("--model", "total")
+    assert guarded.rows("total") == [(-80,)]
+
+
+def test_a_warning_is_reported_and_holds_nothing(guarded):
+    guarded.write("models/orders.toml", POSITIVE + 'severity = "warning"')
+    guarded.sql(SPOIL)
+    assert "warning: model orders: check in_range_amount failed" in guarded.run().stderr
+    assert guarded.rows("total") == [(-80,)]
+
+
+def test_a_check_that_cannot_be_evaluated_has_failed(guarded):
+    guarded.write("models/orders.toml", POSITIVE.replace("amount", "amuont"))
+    answer = guarded.command("run")
+    assert answer.code == 1 and "could not be evaluated" in answer.stderr
+
+
+def test_a_skip_reuses_a_pass_but_not_after_the_check_is_edited(guarded):
+    assert verdicts(guarded.run()) == [(True, True)]
+    guarded.write("models/orders.toml", POSITIVE.replace('"0"', '"15"'))
+    answer = guarded.command("run")
+    assert answer.decisions["orders"] == "skip"
+    assert verdicts(answer) == [(False, False)]
+
+
+@pytest.mark.parametrize(
+    ("expression", "change"),
+    [
+        ("id IN (SELECT id FROM raw.allowed)", "DELETE FROM raw.allowed"),
+        ("is_fine(id)", "CREATE OR REPLACE MACRO is_fine(x) AS false"),
+    ],
+)
+def test_a_check_that_reads_anything_else_runs_on_a_skip(guarded, expression, change):
+    guarded.sql("CREATE TABLE raw.allowed AS FROM raw.orders; CREATE MACRO is_fine(x) AS true")
+    guarded.write(
+        "models/orders.toml", f'[[tests]]\ntype = "expression"\nexpression = "{expression}"'
+    )
+    guarded.run()
+    guarded.sql(change)
+    answer = guarded.command("run")
+    assert (answer.decisions["orders"], verdicts(answer)) == ("skip", [(False, False)])
+
+
+def test_a_check_on_the_clock_is_never_reused(guarded):
+    guarded.model(
+        "orders", "FROM raw.orders", '[[tests]]\ntype = "not_in_future"\ncolumn = "updated_at"'
+    )
+    guarded.run()
+    assert verdicts(guarded.run()) == [(True, False)]
+
+
+def relationship(to_table, to_column):
+    return (
+        '[[tests]]\ntype = "relationships"\ncolumn = "id"\n'
+        f'to_table = "{to_table}"\nto_column = "{to_column}"'
+    )
+
+
+def test_checks_between_models_see_this_runs_tables_in_any_direction(shop):
+    shop.model("a", "SELECT id FROM raw.orders", relationship("b", "id"))
+    shop.model("b", "SELECT id FROM raw.orders", relationship("a", "id"))
+    shop.model("parent", "SELECT id FROM raw.orders", relationship("child", "id"))
+    shop.model("child", "SELECT id FROM parent WHERE id < 4")
+    shop.run()
+    shop.sql(THIRD_ORDER)
+    assert verdicts(shop.run("--parallel", "1")) == [(True, False)] * 3
+    shop.sql("INSERT INTO raw.orders (id) VALUES (4)")
+    assert "model parent: check relationships_id failed" in shop.command("run").stderr
+
+
+def test_in_a_target_a_check_reads_the_targets_table_and_defers_the_rest(shop):
+    shop.configure('[targets.dev]\nschema = "dev"')
+    shop.model("known", "SELECT id FROM raw.orders")
+    shop.model("m", "SELECT id FROM raw.orders", relationship("known", "id"))
+    shop.run()
+    shop.run("--target", "dev", "--model", "m", "--defer")
+    shop.sql(THIRD_ORDER)
+    answer = shop.command("run", "--target", "dev", "--model", "m", "--defer")
+    assert "1 offending row\n    {'id': 3}" in answer.stderr

@@ -1,0 +1,47 @@
+"""`rocky run --dag`."""
+
+import pytest
+
+
+def pipeline(name, depends_on=""):
+    keys = f'type = "transformation"\nmodels = "{name}"\ndepends_on = [{depends_on}]'
+    return f"[pipeline.{name}]\n{keys}\n"
+
+
+@pytest.fixture
+def three(shop):
+    """Declared in the wrong order: main reads middle's table, and middle depends on base."""
+    shop.configure(pipeline("middle", '"base"') + pipeline("base"))
+    shop.model("report", "SELECT n + 1 AS n FROM doubled")
+    shop.write("middle/doubled.sql", "SELECT 2 * (FROM query_table('counted')) AS n")
+    shop.write("base/counted.sql", "SELECT count(*) AS n FROM raw.orders")
+    return shop
+
+
+def test_pipelines_run_in_declared_and_in_read_order(three):
+    answer = three.run("--dag")
+    assert (answer.built, answer.json["status"]) == ({"counted", "doubled", "report"}, "Success")
+    assert "warnings" not in answer.json
+    assert three.rows("report") == [(5,)]
+    assert three.command("history").json["count"] == 3
+
+
+@pytest.mark.parametrize("sql", ["SELECT error('no') AS n", "SELECT n FROM raw.absent"])
+def test_a_failed_pipeline_holds_back_those_below_it(three, sql):
+    three.write("middle/doubled.sql", sql)
+    answer = three.command("run", "--dag")
+    assert (answer.code, [each["model"] for each in answer.json["contained"]]) == (2, ["report"])
+    assert three.tables() == {"raw.orders", "main.counted"}
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (pipeline("middle", '"bsae"') + pipeline("base"), "did you mean 'base'?"),
+        (pipeline("middle", '"base"') + pipeline("base", '"middle"'), "pipeline dependency cycle"),
+        (pipeline("base") + '[pipeline.copy]\ntype = "replication"', "not built"),
+    ],
+)
+def test_a_project_that_cannot_run_whole_is_refused_before_any_pipeline(three, config, message):
+    three.configure(config)
+    assert message in three.refused("run", "--dag")
