@@ -97,23 +97,24 @@ def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) ->
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+pipeline_option = click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
+variables_option = click.option(
+    "--var",
+    "variables",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_variables,
+    help="A value for @var(NAME). Repeatable.",
+)
+_models_option = click.option(
+    "--models",
+    "models_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Read the models from DIR instead of the pipeline's directory.",
+)
+
+
 def pipeline_options(command: F) -> F:
     """The flags that choose a pipeline's models and bind their variables."""
-    command = click.option(
-        "--var",
-        "variables",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=_variables,
-        help="A value for @var(NAME). Repeatable.",
-    )(command)
-    command = click.option(
-        "--models",
-        "models_dir",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Read the models from DIR instead of the pipeline's directory.",
-    )(command)
-    return click.option("--pipeline", metavar="NAME", help="Needed when there are several.")(
-        command
-    )
+    return pipeline_option(_models_option(variables_option(command)))

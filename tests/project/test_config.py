@@ -105,13 +105,13 @@ def test_a_tilde_that_names_no_user_is_part_of_the_path(project):
 def test_every_setting_without_effect_is_named(project):
     project.write(
         "rocky.toml",
-        f'{ADAPTER}{PIPELINE}depends_on = ["load"]\n[budget]\nmax_usd = 1\n'
+        f"{ADAPTER}{PIPELINE}checks = {{}}\n[lint]\nlevel = 1\n"
         '[[pipeline.main.sources]]\nschema = "raw"\ntable = "t"\nfreshness = {}\n',
     )
     project.model("one", "SELECT 1", 'retention = "9d"\n[stratgy]\ntype = "view"\n')
     project.write("models/gone.toml", "")
     warnings = project.run().stderr
-    for key in ("budget", "pipeline.main.depends_on", "pipeline.main.sources.0.freshness"):
+    for key in ("lint", "pipeline.main.checks", "pipeline.main.sources.0.freshness"):
         assert f"rocky.toml: `{key}` is accepted but has no effect" in warnings
     assert "models/one.toml: `retention` is accepted but has no effect" in warnings
     assert "`stratgy` is unknown and ignored; did you mean 'strategy'?" in warnings

@@ -257,8 +257,8 @@ def test_a_remote_file_would_build_and_its_address_is_not_repeated(content):
 
 
 def test_a_type_that_is_named_in_a_string_is_an_input(content):
-    content.write("a.csv", "a\n1.2346\n")
-    content.model("m", "SELECT a::TEXT AS a FROM read_csv('a.csv', columns = {'a': 'price'})")
+    parsed = """from_json('{"a": 1.2346}', '{"a": "price"}')"""
+    content.model("m", f"SELECT {parsed}.a::TEXT AS a")
     for digits, expected in ((1, "1.2"), (3, "1.235")):
         content.sql(f"CREATE OR REPLACE TYPE price AS DECIMAL(10, {digits})")
         content.run()

@@ -21,11 +21,11 @@ from rocky_engine.cli.context import (
     Invocation,
     global_options,
     pass_invocation,
-    pipeline_options,
+    pipeline_option,
+    variables_option,
 )
 from rocky_engine.cli.output import Block, D, Table, duration, say, show
 from rocky_engine.cli.running import execute, exit_code, run_layout
-from rocky_engine.errors import UsageError
 
 _FILE = click.Path(path_type=Path)
 _CHANGES = {
@@ -47,7 +47,6 @@ _Piece = _Line | Table
 _defer_database = click.option(
     "--defer-database", type=_FILE, help="Production's DuckDB file, or a copy of it."
 )
-_pipeline = click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
 
 
 def _shared_options(command: F) -> F:
@@ -65,13 +64,12 @@ def command() -> None:
 
 @command.command("create")
 @click.option("--base", required=True, metavar="REF", help="A git branch, tag or commit.")
-@pipeline_options
+@pipeline_option
+@variables_option
 @_defer_database
 @_shared_options
 @pass_invocation
-def create(
-    invocation: Invocation, /, pipeline: str | None, models_dir: Path | None, **flags: Any
-) -> None:
+def create(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> None:
     """Build the models that differ from REF, and their children. The rest are deferred.
 
     What was built into the branch before is dropped first.
@@ -80,11 +78,6 @@ def create(
     Example:
       rocky preview create --base origin/main --name pr-42
     """
-    if models_dir:
-        raise UsageError(
-            "a preview cannot take --models, because the base commit says where its models are",
-            hint="set `models` in the pipeline",
-        )
     chosen = invocation.project.pipeline(pipeline)
     options = PreviewOptions(state_path=invocation.store(chosen.name), **flags)
     result = create_preview(chosen, options, partial(execute, invocation), say)
@@ -95,7 +88,7 @@ def create(
 
 
 @command.command("diff")
-@_pipeline
+@pipeline_option
 @_defer_database
 @_shared_options
 @pass_invocation
@@ -116,7 +109,7 @@ def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
 
 
 @command.command("cost")
-@_pipeline
+@pipeline_option
 @_shared_options
 @pass_invocation
 def cost(invocation: Invocation, /, pipeline: str | None, name: str, **flags: Any) -> None:

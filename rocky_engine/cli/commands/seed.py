@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_option
 from rocky_engine.cli.output import Block, Table, duration, say, show
 from rocky_engine.errors import RockyError
 from rocky_engine.seeds.load import SeedOptions, load_seeds
@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 
 
 @click.command("seed")
-@click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
+@pipeline_option
 @click.option(
     "--seeds",
     "seeds_dir",

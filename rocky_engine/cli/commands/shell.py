@@ -9,7 +9,7 @@ from importlib import import_module
 import click
 from rich.cells import cell_len
 
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_option
 from rocky_engine.cli.output import Block, Table, inert, say, show
 from rocky_engine.errors import SqlError
 from rocky_engine.shell.execution import run_script
@@ -20,7 +20,7 @@ _INTERRUPTED = 130
 
 
 @click.command("shell")
-@click.option("--pipeline", metavar="NAME", help="Needed when there are several.")
+@pipeline_option
 @global_options
 @pass_invocation
 def command(invocation: Invocation, pipeline: str | None) -> None:
