@@ -30,7 +30,15 @@ COMMANDS = {
     "lineage": "Show where a model's columns come from.",
     "explain": "Say why a model was last built or skipped.",
     "history": "List past runs.",
+    "trace": "Show a run as a timeline.",
+    "replay": "Show what a run recorded, and whether it could be repeated.",
+    "cost": "Show what runs cost, and what skipping saved.",
+    "metrics": "Show a model's row counts, null rates and freshness.",
+    "optimize": "Recommend table or view for each model.",
+    "estimate": "Show the warehouse's plan, and the expected time and cost.",
+    "catalog": "Describe every model, as JSON.",
     "state": "Work with the state store.",
+    "doctor": "Check that the project, store and warehouse are healthy.",
 }
 
 

@@ -99,21 +99,57 @@ class RunConfig(Settings):
     skip_evidence: Evidence = Evidence.WATERMARK
     skip_rowcount_fallback: bool = False
     lag_tolerance_seconds: NonNegativeInt = 0
+    metrics: bool = True
 
     inert = "strict_scheduling"
 
 
 class CostConfig(Settings):
-    compute_cost_per_machine_hour: NonNegativeFloat = 0
+    compute_cost_per_machine_hour: NonNegativeFloat | None = None
+    compute_cost_per_dbu: NonNegativeFloat = 0.40
+    warehouse_size: str = "Medium"
+    storage_cost_per_gb_month: NonNegativeFloat = 0.023
+    min_history_runs: NonNegativeInt = 5
 
-    inert = """
-        storage_cost_per_gb_month compute_cost_per_dbu warehouse_size min_history_runs
-        ai_cost_per_million_tokens cross_region_transfer_cost_per_gb
-    """
+    inert = "ai_cost_per_million_tokens cross_region_transfer_cost_per_gb"
 
     def of(self, milliseconds: int) -> float:
         """The dollars that this much of DuckDB's time costs."""
-        return milliseconds / 3_600_000 * self.compute_cost_per_machine_hour
+        return milliseconds / 3_600_000 * (self.compute_cost_per_machine_hour or 0)
+
+
+class Budget(Settings):
+    """Limits for a whole run, or in a model's settings, for one build of it."""
+
+    max_usd: NonNegativeFloat | None = None
+    max_duration_ms: NonNegativeInt | None = None
+    max_bytes_scanned: NonNegativeInt | None = None
+    on_breach: Literal["warn", "error"] | None = None  # a model's falls back on the project's
+
+
+class Freshness(Settings):
+    time_column: Identifier | None = None  # what a build measures its data's lag by
+
+    inert = "max_lag_seconds expected_lag_seconds severity warn_after error_after"
+
+
+class SchemaCacheConfig(Settings):
+    enabled: bool = True
+    ttl_seconds: NonNegativeInt = 86_400
+
+    inert = "replicate strict_sources trusted_max_age_seconds"
+
+
+class CacheConfig(Settings):
+    schemas: SchemaCacheConfig = Field(default_factory=SchemaCacheConfig)
+
+
+class Retention(Settings):
+    max_age_days: NonNegativeInt = 365
+    min_runs_kept: NonNegativeInt = 100
+    applies_to: tuple[Literal["history", "lineage", "audit"], ...] = ("history", "lineage", "audit")
+    sweep_interval_seconds: NonNegativeInt = 3600
+    sweep_budget_ms: NonNegativeInt = 5000
 
 
 def _local_backend(backend: str) -> str:
@@ -131,10 +167,11 @@ class Idempotency(Settings):
 class StateConfig(Settings):
     backend: Annotated[str, AfterValidator(_local_backend)] = "local"
     namespacing: Literal["none", "pipeline"] = "none"
+    retention: Retention = Field(default_factory=Retention)
     idempotency: Idempotency = Field(default_factory=Idempotency)
 
     inert = """
-        on_schema_mismatch retention url s3_bucket s3_prefix gcs_bucket gcs_prefix
+        on_schema_mismatch url s3_bucket s3_prefix gcs_bucket gcs_prefix
         valkey_url valkey_prefix transfer_timeout_seconds on_upload_failure concurrency_control
         freeze_marker_writes retry
     """
@@ -162,11 +199,14 @@ class Config(Settings):
     run: RunConfig = Field(default_factory=RunConfig)
     cost: CostConfig = Field(default_factory=CostConfig)
     state: StateConfig = Field(default_factory=StateConfig)
+    budget: Budget = Field(default_factory=Budget)
+    cache: CacheConfig = Field(default_factory=CacheConfig)
+    freshness: Freshness | None = None
     contracts: ContractsConfig = Field(default_factory=ContractsConfig)
     resilience: Resilience = Field(default_factory=Resilience)
 
     inert = """
-        budget cache mask classifications freshness schedule ai branch connector fulfill
+        mask classifications schedule ai branch connector fulfill
         gc hook imports lint policy portability residency retry reuse role selectors
     """
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.config import Budget, DeclaredSource, Freshness
 from rocky_engine.project.contract import Contract
 from rocky_engine.project.sidecar import Defaults, Group, Sidecar, Skip, SurrogateKey
 from rocky_engine.project.strategy import Ephemeral, FullRefresh, Strategy, View
@@ -31,6 +31,8 @@ class Model:
     description: str | None
     tests: tuple[DataTest, ...]
     unit_tests: tuple[UnitTest, ...]
+    budget: Budget | None
+    freshness: Freshness | None
     contract: Contract | None = None
 
     @property
@@ -80,6 +82,8 @@ def assemble(
         description=sidecar.intent or defaults.intent,
         tests=sidecar.tests,
         unit_tests=sidecar.test,
+        budget=sidecar.budget,
+        freshness=sidecar.freshness or defaults.freshness,
     )
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.config import Budget, DeclaredSource, Freshness
 from rocky_engine.project.settings import CatalogName, Identifier, Settings
 from rocky_engine.project.strategy import Strategy
 from rocky_engine.project.tests import DataTest, UnitTest, UseTest
@@ -42,10 +42,10 @@ class Sidecar(Settings):
     tests: tuple[DataTest, ...] = ()
     use_test: tuple[UseTest, ...] = ()
     test: tuple[UnitTest, ...] = ()
+    budget: Budget | None = None
+    freshness: Freshness | None = None
 
-    inert = """
-        retention classification freshness columns adapter format format_options budget governance
-    """
+    inert = "retention classification columns adapter format format_options governance"
     lenient = True
 
 
@@ -62,5 +62,4 @@ class Defaults(Settings):
     target: SchemaTarget = Field(default_factory=SchemaTarget.model_construct)
     strategy: Strategy | None = None
     intent: str | None = None
-
-    inert = "freshness"
+    freshness: Freshness | None = None

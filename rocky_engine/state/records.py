@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from rocky_engine.documents import Value
 from rocky_engine.project.tests import CheckSeverity
@@ -120,6 +120,26 @@ class PartitionBatch(Value):
     duration_ms: int
 
 
+class BudgetBreach(Value):
+    limit_type: Literal["max_usd", "max_duration_ms", "max_bytes_scanned"]
+    limit: float
+    actual: float
+    model: str | None = None  # None for the run's own budget
+    on_breach: Literal["warn", "error"]
+
+    def __str__(self) -> str:
+        whose = f"model {self.model}" if self.model else "the run"
+        return f"budget_breach: {whose} is over {self.limit_type}: {self.actual:g} > {self.limit:g}"
+
+
+class Quality(Value):
+    """What a build measured of its table."""
+
+    row_count: int
+    null_rates: dict[str, float]
+    freshness_lag_seconds: int | None
+
+
 class Request(Value):
     """What a run was asked to do, in a form that a later process can ask again."""
 
@@ -158,6 +178,7 @@ class RunRecord(Audit):
     submission_id: str | None
     request: Request | None
     resumed_from: str | None
+    budget_breaches: tuple[BudgetBreach, ...] = ()
 
 
 class Execution(Value):

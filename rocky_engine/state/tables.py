@@ -37,7 +37,12 @@ class Instant(TypeDecorator[datetime]):
 
 metadata = MetaData()
 
-identity = Table("store_identity", metadata, Column("store_id", Text, primary_key=True))
+identity = Table(
+    "store_identity",
+    metadata,
+    Column("store_id", Text, primary_key=True),
+    Column("swept_at", Instant),
+)
 
 runs = Table(
     "runs",
@@ -59,6 +64,7 @@ runs = Table(
     Column("submission_id", Text),
     Column("request", JSON),
     Column("resumed_from", Text),
+    Column("budget_breaches", JSON, nullable=False),
     Column("triggering_identity", Text),
     Column("session_source", Text, nullable=False),
     Column("git_commit", Text),
@@ -103,7 +109,7 @@ executions = Table(
     Column("definition_key", Text, nullable=False),
     Column("logic_key", Text, nullable=False),
     Column("sql_hash", Text, nullable=False),
-    Column("recipe_hash", Text, nullable=False),
+    Column("recipe_hash", Text, nullable=False, index=True),
     Column("env_hash", Text, nullable=False),
     Column("input_hash", Text),
     Column("input_proof_class", Text),
@@ -137,4 +143,35 @@ branches = Table(
     Column("description", Text),
     Column("created_at", Instant, nullable=False),
     Column("created_by", Text),
+)
+
+quality_snapshots = Table(
+    "quality_snapshots",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("model_key", Text, nullable=False),
+    Column("taken_at", Instant, nullable=False),
+    Column("row_count", BigInteger, nullable=False),
+    Column("null_rates", JSON, nullable=False),
+    Column("freshness_lag_seconds", BigInteger),
+    Index("ix_quality_snapshots_model", "model_key", "id"),
+)
+
+# One row each time that a production run finds a pipeline's graph changed.
+dag_snapshots = Table(
+    "dag_snapshots",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("pipeline", Text, nullable=False),
+    Column("taken_at", Instant, nullable=False),
+    Column("parents", JSON, nullable=False),
+)
+
+schema_cache = Table(
+    "schema_cache",
+    metadata,
+    Column("table_key", Text, primary_key=True),
+    Column("cached_at", Instant, nullable=False),
+    Column("columns", JSON, nullable=False),
 )

@@ -10,7 +10,11 @@ down_revision = None
 
 
 def upgrade() -> None:
-    identity = op.create_table("store_identity", sa.Column("store_id", sa.Text, primary_key=True))
+    identity = op.create_table(
+        "store_identity",
+        sa.Column("store_id", sa.Text, primary_key=True),
+        sa.Column("swept_at", sa.DateTime),
+    )
     op.bulk_insert(identity, [{"store_id": secrets.token_hex(6)}])
     op.create_table(
         "runs",
@@ -31,6 +35,7 @@ def upgrade() -> None:
         sa.Column("submission_id", sa.Text),
         sa.Column("request", sa.JSON),
         sa.Column("resumed_from", sa.Text),
+        sa.Column("budget_breaches", sa.JSON, nullable=False),
         sa.Column("triggering_identity", sa.Text),
         sa.Column("session_source", sa.Text, nullable=False),
         sa.Column("git_commit", sa.Text),
@@ -73,7 +78,7 @@ def upgrade() -> None:
         sa.Column("definition_key", sa.Text, nullable=False),
         sa.Column("logic_key", sa.Text, nullable=False),
         sa.Column("sql_hash", sa.Text, nullable=False),
-        sa.Column("recipe_hash", sa.Text, nullable=False),
+        sa.Column("recipe_hash", sa.Text, nullable=False, index=True),
         sa.Column("env_hash", sa.Text, nullable=False),
         sa.Column("input_hash", sa.Text),
         sa.Column("input_proof_class", sa.Text),
@@ -101,4 +106,28 @@ def upgrade() -> None:
         sa.Column("description", sa.Text),
         sa.Column("created_at", sa.DateTime, nullable=False),
         sa.Column("created_by", sa.Text),
+    )
+    op.create_table(
+        "quality_snapshots",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("model_key", sa.Text, nullable=False),
+        sa.Column("taken_at", sa.DateTime, nullable=False),
+        sa.Column("row_count", sa.BigInteger, nullable=False),
+        sa.Column("null_rates", sa.JSON, nullable=False),
+        sa.Column("freshness_lag_seconds", sa.BigInteger),
+        sa.Index("ix_quality_snapshots_model", "model_key", "id"),
+    )
+    op.create_table(
+        "dag_snapshots",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("pipeline", sa.Text, nullable=False),
+        sa.Column("taken_at", sa.DateTime, nullable=False),
+        sa.Column("parents", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "schema_cache",
+        sa.Column("table_key", sa.Text, primary_key=True),
+        sa.Column("cached_at", sa.DateTime, nullable=False),
+        sa.Column("columns", sa.JSON, nullable=False),
     )
