@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, or_, select
 
+from rocky_engine.errors import RockyError
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunScope, RunStatus
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import executions, runs
 
 R = TypeVar("R", RunRecord, Execution)
+
+LATEST = "latest"
 
 _PRODUCTION = runs.c.scope == RunScope.PRODUCTION
 _WORKED = [RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE]
@@ -48,6 +51,24 @@ class Ledger:
     def runs_named(self, run_id: str) -> list[RunRecord]:
         """The run with this id, or every run that the Dagster run with this id started."""
         return self._runs(or_(runs.c.run_id == run_id, runs.c.dagster_run_id == run_id))
+
+    def require_run(self, target: str, *, production_only: bool = False) -> RunRecord:
+        """The run with this id, or for `latest` the newest one that set to work and ended.
+
+        `production_only` narrows `latest`. A run that is named is found whatever it wrote to.
+        """
+        if target == LATEST:
+            scope = [_PRODUCTION] if production_only else []
+            found = self._runs(runs.c.status.in_(_WORKED), *scope, limit=1)
+            missing = f"no {'production ' if production_only else ''}runs recorded yet"
+            hint = "`rocky run` records one"
+        else:
+            found = self._runs(runs.c.run_id == target)
+            missing = f"no run with id '{target}' in the state store"
+            hint = "`rocky history` lists the recent runs"
+        if not found:
+            raise RockyError(missing, hint=hint)
+        return found[0]
 
     def newest_production_run(self, pipeline: str | None = None) -> RunRecord | None:
         same = [runs.c.pipeline == pipeline] if pipeline else []
