@@ -1,0 +1,53 @@
+"""The columns that runs last saw in each table. For reports only: the gate asks the warehouse."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Text, bindparam, func, select, type_coerce
+
+from rocky_engine.state.store import Store
+from rocky_engine.state.tables import schema_cache
+from rocky_engine.warehouse.facts import Column
+
+
+def remember(store: Store, columns: Mapping[str, Sequence[Column]]) -> None:
+    """Replace the entries of these tables, which are named by their physical keys."""
+    now = datetime.now(UTC)
+    rows = [
+        {"table_key": key, "cached_at": now, "columns": [each.model_dump() for each in described]}
+        for key, described in columns.items()
+    ]
+    if rows:
+        same = schema_cache.c.table_key == bindparam("table_key")
+        with store.transaction() as connection:
+            connection.execute(schema_cache.delete().where(same), rows)
+            connection.execute(schema_cache.insert(), rows)
+
+
+def recall(store: Store, ttl_seconds: int) -> dict[str, tuple[Column, ...]]:
+    """The entries that are younger than `ttl_seconds`."""
+    text = type_coerce(schema_cache.c["columns"], Text)
+    with store.transaction() as connection:
+        query = select(schema_cache.c.table_key, schema_cache.c.cached_at, text)
+        rows = connection.execute(query).all()
+    now, decoder = datetime.now(UTC), TypeAdapter(tuple[Column, ...])
+    found = {}
+    for key, cached_at, columns in rows:
+        if 0 <= (now - cached_at).total_seconds() < ttl_seconds:
+            # An unreadable entry is a miss, and the next run replaces it.
+            with suppress(ValidationError):
+                found[key] = decoder.validate_json(columns)
+    return found
+
+
+def count_entries(store: Store) -> int:
+    with store.transaction() as connection:
+        return connection.scalar(select(func.count()).select_from(schema_cache)) or 0
+
+
+def clear(store: Store) -> int:
+    """Gives the number of entries that there were."""
+    with store.transaction() as connection:
+        return connection.execute(schema_cache.delete()).rowcount
