@@ -7,7 +7,7 @@ import dagster as dg
 
 from rocky_engine.run import events
 from rocky_engine.run.result import RunResult
-from rocky_engine.state.records import Execution, ModelStatus, RunStatus
+from rocky_engine.state.records import Execution, ModelStatus
 
 
 def report(
@@ -26,7 +26,7 @@ def report(
                 context.log.info(f"Rocky run {run_id}, state in {event.state_path}")
             case events.ModelFinished(execution) if execution.status is not ModelStatus.FAILED:
                 yield _materialization(keys[execution.model_name], execution, run_id)
-            case events.RunFinished(result) if result.status is not RunStatus.SUCCESS:
+            case events.RunFinished(result) if result.failures or result.interrupted:
                 raise _failure(result)
 
 

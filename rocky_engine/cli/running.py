@@ -46,7 +46,10 @@ def conclude(invocation: Invocation, result: RunResult) -> NoReturn:
 
 
 def exit_code(result: RunResult) -> int:
-    return _INTERRUPTED if result.interrupted else _EXIT_CODES.get(result.status, 0)
+    if result.interrupted:
+        return _INTERRUPTED
+    # A run that built everything can still be over its budget.
+    return _EXIT_CODES.get(result.status, 1 if result.failures else 0)
 
 
 @contextmanager

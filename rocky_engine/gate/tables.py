@@ -9,7 +9,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns
 from rocky_engine.state.evidence import Baseline
-from rocky_engine.warehouse.facts import Column, Stamp, Watermark
+from rocky_engine.warehouse.facts import Column, Scan, Stamp, Watermark
 from rocky_engine.warehouse.interface import Session
 
 
@@ -41,7 +41,26 @@ class ObservedTable:
         self._rows = rows
         self._columns: tuple[Column, ...] | None = None
         self._watermarks: dict[str, Watermark | None] = {}
+        self._wants_measures = False
+        self._time_column: str | None = None
+        self._measures: Scan | None = None
         self._lock = Lock()
+
+    @property
+    def known_columns(self) -> tuple[Column, ...] | None:
+        return self._columns
+
+    def request_measures(self, time_column: str | None) -> None:
+        """Have the next scan also count NULLs and take this column's maximum."""
+        self._wants_measures, self._time_column = True, time_column
+
+    def measures(self, session: Session) -> Scan | None:
+        """None unless they were requested."""
+        if self._wants_measures:
+            self.columns(session)
+            with self._lock:
+                self._scan(session, [])
+        return self._measures
 
     def columns(self, session: Session) -> tuple[Column, ...]:
         with self._lock:
@@ -101,7 +120,11 @@ class ObservedTable:
 
     def _scan(self, session: Session, column_sets: Iterable[list[Column]]) -> None:
         new = {_key(each): each for each in column_sets if _key(each) not in self.fingerprints}
-        scan = session.scan(self.name, checksums=list(new.values()))
+        measured = (self._columns or ()) if self._wants_measures else ()
+        timed = [each for each in measured if fold(each.name) == fold(self._time_column or "")]
+        scan = session.scan(self.name, timed, list(new.values()), measured)
+        if self._wants_measures:
+            self._wants_measures, self._measures = False, scan
         self._rows = scan.rows
         for key, checksum in zip(new, scan.checksums, strict=True):
             self.fingerprints[key] = digest(key, checksum)[:32]

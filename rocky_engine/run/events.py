@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.run.result import RunResult
-from rocky_engine.state.records import Execution
+from rocky_engine.state.records import BudgetBreach, Execution
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,16 @@ class ModelFinished:
 
 
 @dataclass(frozen=True)
+class BudgetBreached:
+    breach: BudgetBreach
+
+
+@dataclass(frozen=True)
 class RunFinished:
     result: RunResult
 
 
-Event = Notice | RunStarted | ModelDecided | ModelStarted | ModelFinished | RunFinished
+Event = (
+    Notice | RunStarted | ModelDecided | ModelStarted | ModelFinished | BudgetBreached | RunFinished
+)
 Emit = Callable[[Event], None]

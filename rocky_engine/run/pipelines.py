@@ -115,6 +115,7 @@ def _combine(results: list[RunResult], errors: list[RunError], held: list[Contai
         errors=(*joined("errors"), *errors) or None,
         contained=(*joined("contained"), *held) or None,
         warnings=joined("warnings") or None,
+        budget_breaches=joined("budget_breaches") or None,
         check_results=joined("check_results"),
         check_gate_failed=any(result.check_gate_failed for result in results) or None,
         partition_summaries=joined("partition_summaries") or None,

@@ -7,6 +7,7 @@ from pydantic import Field
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind
 from rocky_engine.state.records import (
+    BudgetBreach,
     CheckResult,
     Decision,
     DeferredRead,
@@ -86,6 +87,19 @@ class Savings(Value):
     net_usd: float
 
 
+class ModelCost(Value):
+    asset_key: AssetKey
+    duration_ms: int
+    cost_usd: float
+
+
+class CostSummary(Value):
+    adapter_type: str
+    total_duration_ms: int
+    total_cost_usd: float
+    per_model: tuple[ModelCost, ...]
+
+
 class ExecutionSummary(Value):
     concurrency: int
     tables_processed: int
@@ -126,6 +140,8 @@ class RunResult(Document):
     model_decisions: tuple[ModelDecision, ...] | None = None
     deferred: tuple[DeferredRead, ...] | None = None
     savings: Savings | None = None
+    cost_summary: CostSummary | None = None
+    budget_breaches: tuple[BudgetBreach, ...] | None = None
     errors: tuple[RunError, ...] | None = None
     contained: tuple[Contained, ...] | None = None
     warnings: tuple[str, ...] | None = None
@@ -143,14 +159,15 @@ class RunResult(Document):
 
     @property
     def failures(self) -> list[str]:
-        """A message for each failed model, and for each failed check of severity `error`."""
+        """A message for each failed model, and each check or budget that is set to `error`."""
         checks = [
             describe_failure(each.model, check)
             for each in self.check_results
             for check in each.checks
             if check.blocks
         ]
-        return [*(error.error for error in self.errors or ()), *checks]
+        budgets = [str(each) for each in self.budget_breaches or () if each.on_breach == "error"]
+        return [*(error.error for error in self.errors or ()), *checks, *budgets]
 
 
 def describe_failure(model: str, check: CheckResult) -> str:

@@ -3,16 +3,24 @@
 import threading
 import time
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from queue import SimpleQueue
 
-from rocky_engine.errors import WarehouseError
 from rocky_engine.project.project import Pipeline
-from rocky_engine.run import preflight
+from rocky_engine.run import preflight, upkeep
 from rocky_engine.run.audit import start_record
+from rocky_engine.run.budget import breaches
 from rocky_engine.run.checker import Checker, Results
 from rocky_engine.run.dry_run import predict
-from rocky_engine.run.events import Emit, Event, ModelFinished, Notice, RunFinished, RunStarted
+from rocky_engine.run.events import (
+    BudgetBreached,
+    Emit,
+    Event,
+    ModelFinished,
+    Notice,
+    RunFinished,
+    RunStarted,
+)
 from rocky_engine.run.idempotency import earlier_run
 from rocky_engine.run.judge import Judge
 from rocky_engine.run.options import RunOptions
@@ -24,7 +32,6 @@ from rocky_engine.run.step import Outcome, Step, StepContext
 from rocky_engine.run.summary import summarize, summarize_dry_run, summarize_repeat
 from rocky_engine.run.survey import Survey, take_survey
 from rocky_engine.sql.names import quote
-from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.journal import Journal
 from rocky_engine.state.store import Store, open_store
 from rocky_engine.warehouse.duckdb.adapter import open_warehouse
@@ -122,6 +129,7 @@ class _Run:
         plan, warehouse = survey.plan, survey.warehouse
         keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
         request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
+        upkeep.keep_graph(survey, store)
         journal = Journal(store, start_record(plan, request))
         self._emit(RunStarted(journal.run_id, plan.selected, store.path))
         schemas = preflight.missing_schemas(survey)
@@ -144,7 +152,7 @@ class _Run:
         for name, results in late.items():
             self._warn_of_checks(name, results)
         if plan.keeps_baselines and not self._cancel.is_set():
-            _keep_new_fingerprints(context, outcomes, journal)
+            upkeep.keep_fingerprints(context, outcomes, journal)
         result = summarize(
             plan,
             outcomes,
@@ -155,10 +163,20 @@ class _Run:
             duration_ms=self._elapsed_ms(),
             interrupted=self._cancel.is_set(),
             schemas_created=len(schemas),
-            warnings=self._warnings,
         )
-        journal.finish(result.status)
-        return result
+        over = breaches(plan, result.executions, result.duration_ms)
+        journal.finish(result.status, over)
+        for breach in over:
+            self._emit(BudgetBreached(breach))
+            if breach.on_breach == "warn":
+                self._emit(Notice(str(breach)))
+        if warning := upkeep.tidy(context, store):
+            self._emit(Notice(warning))
+        late_news = {
+            "budget_breaches": tuple(over) or None,
+            "warnings": tuple(self._warnings) or None,
+        }
+        return result.model_copy(update=late_news)
 
     def _schedule(
         self, context: StepContext, journal: Journal, held: set[str]
@@ -183,7 +201,7 @@ class _Run:
             for batch in batches:
                 for outcome in batch:
                     outcomes[outcome.execution.model_name] = outcome
-                    journal.add(outcome.execution, outcome.recipe)
+                    journal.add(outcome.execution, outcome.recipe, outcome.quality)
                     if outcome.history and plan.keeps_baselines:
                         journal.remember(survey.table_key(outcome.execution.table), outcome.history)
                     if outcome.holds_back_children:
@@ -205,23 +223,3 @@ class _Run:
 
     def _elapsed_ms(self) -> int:
         return round((time.perf_counter() - self._started) * 1000)
-
-
-def _keep_new_fingerprints(
-    context: StepContext, outcomes: dict[str, Outcome], journal: Journal
-) -> None:
-    """Add to each baseline the fingerprints that readers had to scan its table for."""
-    survey = context.survey
-    written = {each.execution.table: each.history for each in outcomes.values() if each.history}
-    with survey.warehouse.session() as session, suppress(WarehouseError):
-        for table in context.judge.observer.observed_tables():
-            history: TableHistory = written.get(table.name) or survey.history(table.name)
-            baseline = history.baseline
-            if baseline is None or table.fingerprints.keys() <= baseline.fingerprints.keys():
-                continue
-            if table.is_build(session, baseline):
-                known = baseline.fingerprints | table.fingerprints
-                updated = baseline.model_copy(update={"fingerprints": known})
-                journal.remember(
-                    survey.table_key(table.name), history.model_copy(update={"baseline": updated})
-                )

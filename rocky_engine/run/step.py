@@ -16,11 +16,19 @@ from rocky_engine.project.config import Evidence
 from rocky_engine.run import events
 from rocky_engine.run.checker import Checker
 from rocky_engine.run.judge import Judge, Judgement
+from rocky_engine.run.quality import measure, request_measures
 from rocky_engine.run.recipe import Identity, identify
 from rocky_engine.run.retry import with_retries
 from rocky_engine.run.survey import Survey
 from rocky_engine.state.evidence import Baseline, TableHistory
-from rocky_engine.state.records import Decision, Execution, ModelStatus, PartitionBatch, Recipe
+from rocky_engine.state.records import (
+    Decision,
+    Execution,
+    ModelStatus,
+    PartitionBatch,
+    Quality,
+    Recipe,
+)
 from rocky_engine.strategies.build import Built, build
 from rocky_engine.strategies.job import BatchDone, Job
 from rocky_engine.warehouse.facts import Stamp, new_build_id
@@ -33,6 +41,7 @@ class Outcome:
     recipe: Recipe | None = None
     history: TableHistory | None = None  # what to remember of the table, if anything is new
     failure: FailureKind | None = None
+    quality: Quality | None = None
 
     @property
     def holds_back_children(self) -> bool:
@@ -148,6 +157,7 @@ class Step:
     def _record_build(self, judgement: Judgement, identity: Identity, built: Built) -> Outcome:
         self._warn_of_older_rows(built.stamp, judgement)
         table = self._context.judge.observer.built(self._table, built.stamp, built.rows)
+        request_measures(self._plan, self._model.spec, table)
         rows = self._view_rows() if built.rows is None else built.rows
         baseline = None
         # The table is committed. If it cannot be described now, the next run builds it again.
@@ -181,7 +191,9 @@ class Step:
             column_count=len(baseline.columns) if baseline else None,
             **identity.of_inputs(judgement.subject.logic_key, inputs),
         )
-        return Outcome(execution, identity.recipe, TableHistory(baseline=baseline))
+        # After the execution is timed: measuring is no part of what the gate costs.
+        quality = measure(self._session, table)
+        return Outcome(execution, identity.recipe, TableHistory(baseline=baseline), quality=quality)
 
     def _content_version(self, table: ObservedTable) -> str | None:
         """The output's fingerprint. The same scan takes the ones that its readers will ask for."""

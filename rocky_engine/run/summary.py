@@ -10,10 +10,12 @@ from rocky_engine.project.partitions import Partition
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.result import (
     Contained,
+    CostSummary,
     ExecutionSummary,
     Materialization,
     MaterializationMetadata,
     ModelChecks,
+    ModelCost,
     ModelDecision,
     PartitionInfo,
     PartitionSummary,
@@ -37,7 +39,6 @@ def summarize(
     duration_ms: int,
     interrupted: bool,
     schemas_created: int,
-    warnings: Sequence[str],
 ) -> RunResult:
     """`other_checks` were evaluated before the first model's step, or after the last."""
     done = [outcomes[name] for name in plan.selected if name in outcomes]
@@ -79,7 +80,7 @@ def summarize(
         savings=_savings(plan, executions) if plan.policy.enabled else None,
         errors=tuple(errors) or None,
         contained=_contained(plan, outcomes, unsound, waits_for) or None,
-        warnings=tuple(warnings) or None,
+        cost_summary=_cost(plan, built),
         execution=ExecutionSummary(
             concurrency=plan.parallel, tables_processed=len(done), tables_failed=len(errors)
         ),
@@ -217,6 +218,20 @@ def _decisions(verdicts: Mapping[str, Verdict]) -> tuple[ModelDecision, ...]:
             reason_code=each.causes[0].reason,
         )
         for name, each in verdicts.items()
+    )
+
+
+def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
+    return CostSummary(
+        adapter_type=plan.graph.pipeline.adapter.type,
+        total_duration_ms=sum(each.duration_ms for each in built),
+        total_cost_usd=sum(each.cost_usd for each in built),
+        per_model=tuple(
+            ModelCost(
+                asset_key=_key(plan, e.model_name), duration_ms=e.duration_ms, cost_usd=e.cost_usd
+            )
+            for e in built
+        ),
     )
 
 

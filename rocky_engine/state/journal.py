@@ -1,6 +1,7 @@
 """Writes one run into the store while it goes on."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,7 +11,14 @@ from rocky_engine.sql.names import fold
 from rocky_engine.state import tables
 from rocky_engine.state.baselines import save_histories
 from rocky_engine.state.evidence import TableHistory
-from rocky_engine.state.records import Execution, Recipe, RunRecord, RunStatus
+from rocky_engine.state.records import (
+    BudgetBreach,
+    Execution,
+    Quality,
+    Recipe,
+    RunRecord,
+    RunStatus,
+)
 from rocky_engine.state.store import Store
 
 # Records are committed in groups. A kill loses at most this much, which costs only a rebuild:
@@ -30,6 +38,7 @@ class Journal:
         self._store = store
         self._executions: list[Execution] = []
         self._recipes: dict[str, Recipe] = {}
+        self._snapshots: list[dict[str, Any]] = []
         self._histories: dict[str, TableHistory] = {}
         self._flushed_at = time.monotonic()
         runs = tables.runs
@@ -41,8 +50,11 @@ class Journal:
             row = run.model_dump() | {"run_id": self.run_id}
             self._run = connection.scalar(runs.insert().returning(runs.c.id), row)
 
-    def add(self, execution: Execution, recipe: Recipe | None) -> None:
+    def add(self, execution: Execution, recipe: Recipe | None, quality: Quality | None) -> None:
         self._executions.append(execution)
+        if quality:
+            of = {"model_key": fold(execution.model_name), "taken_at": execution.finished_at}
+            self._snapshots.append(quality.model_dump() | of | {"run_id": self.run_id})
         if recipe:
             self._recipes[execution.recipe_hash] = recipe
 
@@ -67,15 +79,23 @@ class Journal:
                 same = tables.recipes.c.recipe_hash == bindparam("recipe_hash")
                 connection.execute(tables.recipes.delete().where(same), rows)
                 connection.execute(tables.recipes.insert(), rows)
+            if self._snapshots:
+                connection.execute(tables.quality_snapshots.insert(), self._snapshots)
             save_histories(connection, self._histories)
-        self._executions, self._recipes, self._histories = [], {}, {}
+        self._executions, self._snapshots, self._recipes, self._histories = [], [], {}, {}
         self._flushed_at = time.monotonic()
 
-    def finish(self, status: RunStatus) -> None:
+    def finish(self, status: RunStatus, breaches: Sequence[BudgetBreach]) -> None:
         self.flush()
         with self._store.transaction() as connection:
             update = tables.runs.update().where(tables.runs.c.id == self._run)
-            connection.execute(update.values(status=status, finished_at=datetime.now(UTC)))
+            connection.execute(
+                update.values(
+                    status=status,
+                    finished_at=datetime.now(UTC),
+                    budget_breaches=[breach.model_dump() for breach in breaches],
+                )
+            )
 
     def _row(self, execution: Execution) -> dict[str, Any]:
         return execution.model_dump(mode="json", exclude=_USERS_ROWS) | {

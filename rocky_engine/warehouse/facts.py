@@ -113,3 +113,4 @@ class Scan:
     rows: int
     watermarks: tuple[Watermark | None, ...]  # None where the column holds only NULL
     checksums: tuple[str, ...]
+    nulls: tuple[int, ...]

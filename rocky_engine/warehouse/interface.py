@@ -54,8 +54,9 @@ class Session(ABC):
         name: TableName,
         watermarks: Sequence[Column] = (),
         checksums: Sequence[Sequence[Column]] = (),
+        nulls: Sequence[Column] = (),
     ) -> Scan:
-        """Count the rows, and take the maxima and the checksums, in one pass.
+        """Count the rows, and take the maxima, the checksums and the NULL counts, in one pass.
 
         A checksum covers the rows of its columns as a multiset: order does not count.
         """

@@ -164,9 +164,9 @@ def test_a_source_is_scanned_once_and_an_unchanged_parent_not_at_all(content, mo
         content.model(f"from_{column}", f"SELECT {column} FROM by_{column}")
     scanned, scan = [], DuckDBSession.scan
 
-    def recording(session, name, watermarks=(), checksums=()):
-        scanned.extend([name.short] if checksums else [])
-        return scan(session, name, watermarks, checksums)
+    def recording(session, name, watermarks=(), checksums=(), nulls=()):
+        scanned.extend([name.short] if checksums or nulls else [])
+        return scan(session, name, watermarks, checksums, nulls)
 
     monkeypatch.setattr(DuckDBSession, "scan", recording)
     content.run()

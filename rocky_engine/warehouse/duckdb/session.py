@@ -112,14 +112,18 @@ class DuckDBSession(Session):
         name: TableName,
         watermarks: Sequence[Column] = (),
         checksums: Sequence[Sequence[Column]] = (),
+        nulls: Sequence[Column] = (),
     ) -> Scan:
-        items = ["count(*)", *map(_checksum, checksums)]
+        filled = [f"count({quote(column.name)})" for column in nulls]
+        items = ["count(*)", *filled, *map(_checksum, checksums)]
         for column in watermarks:
             items += [f"CAST(max({quote(column.name)}) AS VARCHAR)", _nanoseconds(column)]
         [(rows, *rest)] = self.execute(f"SELECT {', '.join(items)} FROM {name.sql}")
+        counts, rest = rest[: len(nulls)], rest[len(nulls) :]
         sums, maxima = rest[: len(checksums)], rest[len(checksums) :]
         return Scan(
             rows=rows,
+            nulls=tuple(rows - count for count in counts),
             checksums=tuple(f"{rows}:{total}" for total in sums),
             watermarks=tuple(
                 None if text is None else Watermark(column=c.name, value=text, nanoseconds=nanos)

@@ -1,0 +1,55 @@
+"""`rocky metrics`"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, show
+from rocky_engine.project.model_files import load_models
+from rocky_engine.reports.metrics import MetricsReport, metrics_report
+
+
+@click.command("metrics")
+@click.argument("model")
+@click.option("--trend", is_flag=True, help="Show the last 20 builds, not only the last.")
+@click.option("--column", metavar="NAME", help="Follow this column's null rate.")
+@click.option("--alerts", is_flag=True, help="Show crossed thresholds and anomalies.")
+@global_options
+@pass_invocation
+def command(invocation: Invocation, /, model: str, **flags: Any) -> None:
+    """Show MODEL's row count, null rates and freshness. Opens no warehouse.
+
+    \b
+    Example:
+      rocky metrics orders --trend --alerts
+    """
+
+    def project_models() -> list[str]:
+        project = invocation.project
+        pipelines = map(project.pipeline, project.transformations)
+        return [each.name for pipeline in pipelines for each in load_models(pipeline).models]
+
+    show(invocation, metrics_report(invocation.store(), model, project_models, **flags), _layout)
+
+
+def _layout(report: MetricsReport) -> Iterator[Block]:
+    if report.message:
+        yield f"No metrics: {report.message}."
+    rows = [
+        (
+            each.run_id,
+            each.row_count,
+            each.freshness_lag_seconds,
+            ", ".join(
+                f"{name} {rate:.1%}"
+                for name, rate in each.null_rates.items()
+                if name == report.column or (rate and not report.column)
+            ),
+        )
+        for each in report.snapshots
+    ]
+    yield Table(["RUN ID", "ROWS", "LAG (S)", "NULLS"], rows)
+    alerts = [(a.run_id, a.severity, a.type, a.column, a.message) for a in report.alerts or ()]
+    yield Table(["RUN ID", "SEVERITY", "ALERT", "COLUMN", "DETAIL"], alerts)

@@ -1,0 +1,50 @@
+"""What a build records about the table that it left."""
+
+import time
+
+from rocky_engine.errors import WarehouseError
+from rocky_engine.gate.tables import ObservedTable
+from rocky_engine.project.model import Model
+from rocky_engine.project.strategy import Snapshot, TimeInterval, appends
+from rocky_engine.run.plan import Plan
+from rocky_engine.state.records import Quality, RunScope
+from rocky_engine.warehouse.interface import Session
+
+
+def request_measures(plan: Plan, model: Model, table: ObservedTable) -> None:
+    """Ask before the table is fingerprinted, so that one scan serves both.
+
+    A view is not measured, because that would run its query.
+    """
+    config = plan.graph.pipeline.project.config
+    if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
+        freshness = model.freshness or config.freshness
+        table.request_measures((freshness and freshness.time_column) or _own_time_column(model))
+
+
+def measure(session: Session, table: ObservedTable) -> Quality | None:
+    try:
+        scan = table.measures(session)
+    except WarehouseError:
+        return None
+    if scan is None:
+        return None
+    newest = next((each.nanoseconds for each in scan.watermarks if each), None)
+    names = (column.name for column in table.columns(session))
+    return Quality(
+        row_count=scan.rows,
+        null_rates={
+            n: nulls / (scan.rows or 1) for n, nulls in zip(names, scan.nulls, strict=True)
+        },
+        freshness_lag_seconds=None if newest is None else max(0, time.time_ns() - newest) // 10**9,
+    )
+
+
+def _own_time_column(model: Model) -> str | None:
+    strategy = model.strategy
+    if isinstance(strategy, TimeInterval):
+        return strategy.time_column
+    if isinstance(strategy, Snapshot):
+        return strategy.updated_at
+    appending = appends(strategy)
+    return appending.timestamp_column if appending else None

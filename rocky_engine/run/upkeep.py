@@ -1,0 +1,51 @@
+"""What a run leaves in the store besides its own record."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from rocky_engine.errors import WarehouseError
+from rocky_engine.run.step import Outcome, StepContext
+from rocky_engine.run.survey import Survey
+from rocky_engine.state import retention, schema_cache
+from rocky_engine.state.journal import Journal
+from rocky_engine.state.records import RunScope
+from rocky_engine.state.snapshots import record_graph
+from rocky_engine.state.store import Store
+
+
+def keep_graph(survey: Survey, store: Store) -> None:
+    graph = survey.plan.graph
+    if survey.plan.destination.scope is RunScope.PRODUCTION:
+        parents = {name: sorted(graph.stored_parents(name)) for name in graph.stored}
+        record_graph(store, graph.pipeline.name, parents)
+
+
+def keep_fingerprints(
+    context: StepContext, outcomes: Mapping[str, Outcome], journal: Journal
+) -> None:
+    """Add to each baseline the fingerprints that readers had to scan its table for."""
+    survey = context.survey
+    written = {each.execution.table: each.history for each in outcomes.values() if each.history}
+    with survey.warehouse.session() as session, suppress(WarehouseError):
+        for table in context.judge.observer.observed_tables():
+            history = written.get(table.name) or survey.history(table.name)
+            baseline = history.baseline
+            if baseline is None or table.fingerprints.keys() <= baseline.fingerprints.keys():
+                continue
+            if table.is_build(session, baseline):
+                known = baseline.fingerprints | table.fingerprints
+                updated = baseline.model_copy(update={"fingerprints": known})
+                journal.remember(
+                    survey.table_key(table.name), history.model_copy(update={"baseline": updated})
+                )
+
+
+def tidy(context: StepContext, store: Store) -> str | None:
+    """Warm the schema cache, and sweep old history if that is due. May return a warning."""
+    survey = context.survey
+    config = survey.plan.graph.pipeline.project.config
+    if config.cache.schemas.enabled:
+        tables = context.judge.observer.observed_tables()
+        described = {survey.table_key(t.name): t.known_columns for t in tables if t.known_columns}
+        schema_cache.remember(store, described)
+    return retention.sweep_if_due(store, config.state.retention)

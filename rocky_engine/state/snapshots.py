@@ -1,0 +1,40 @@
+"""Snapshots of a model's quality and of a pipeline's graph. They are swept apart from runs."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import select
+
+from rocky_engine.sql.names import fold
+from rocky_engine.state.records import Quality
+from rocky_engine.state.store import Store
+from rocky_engine.state.tables import dag_snapshots, executions, quality_snapshots
+
+
+class QualitySnapshot(Quality):
+    run_id: str
+    taken_at: datetime
+
+
+def quality_history(store: Store, model: str, limit: int) -> list[QualitySnapshot]:
+    """Newest first."""
+    table = quality_snapshots
+    query = select(table).where(table.c.model_key == fold(model)).order_by(table.c.id.desc())
+    with store.transaction() as connection:
+        rows = connection.execute(query.limit(limit)).mappings()
+        return [QualitySnapshot.model_validate(dict(row)) for row in rows]
+
+
+def has_executed(store: Store, model: str) -> bool:
+    query = select(executions.c.id).where(executions.c.model_key == fold(model)).limit(1)
+    with store.transaction() as connection:
+        return connection.scalar(query) is not None
+
+
+def record_graph(store: Store, pipeline: str, parents: dict[str, list[str]]) -> None:
+    """Add a snapshot, unless the newest one says the same."""
+    table = dag_snapshots
+    newest = select(table.c.parents).where(table.c.pipeline == pipeline).order_by(table.c.id.desc())
+    with store.transaction() as connection:
+        if connection.scalar(newest.limit(1)) != parents:
+            row = {"pipeline": pipeline, "taken_at": datetime.now(UTC), "parents": parents}
+            connection.execute(table.insert(), row)
