@@ -1,7 +1,7 @@
 """The `[strategy]` table of a model."""
 
 import re
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -11,12 +11,13 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from rocky_engine.errors import did_you_mean
 from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.settings import Identifier, Settings
-from rocky_engine.sql.names import literal
+from rocky_engine.sql.names import fold, literal
 
 _NOT_BUILT = (
     "content_addressed",
@@ -124,6 +125,14 @@ class SnapshotColumns(Settings):
         renamed = {key.removeprefix("dbt_"): name for key, name in table.items()}
         return {"snapshot_id" if key == "scd_id" else key: name for key, name in renamed.items()}
 
+    @model_validator(mode="after")
+    def _are_distinct(self) -> Self:
+        names = [fold(name) for name in self.model_dump().values()]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two columns are named {name!r}; give each a name of its own")
+        return self
+
 
 class Snapshot(Settings):
     """What is missing here is reported by the compiler, which has a code for it."""
@@ -146,6 +155,12 @@ class Snapshot(Settings):
     @classmethod
     def _as_sql(cls, value: object) -> str:
         return literal(str(value)) if re.match(r"\d{4}-", str(value)) else str(value)
+
+    @model_validator(mode="after")
+    def _has_one_way_to_delete(self) -> Self:
+        if self.invalidate_hard_deletes and self.deletes != "invalidate":
+            raise ValueError("`invalidate_hard_deletes` contradicts `hard_deletes`; keep one")
+        return self
 
     @property
     def deletes(self) -> str:

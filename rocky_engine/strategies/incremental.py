@@ -36,7 +36,7 @@ def write(session: Session, job: Job, strategy: Incremental) -> Written:
         query = f"SELECT * FROM {subquery(query)} WHERE {column} > {bound}"
     with session.staged(query) as stage:
         add_new = strategy.on_schema_change == "append_new_columns"
-        staging.align_columns(session, job.table, stage, add_new)
+        staging.align_columns(session, job.table, stage, add_new, key=strategy.unique_key)
         if strategy.unique_key:
             staging.require_unique(session, stage, strategy.unique_key)
             staging.delete_matching(session, job.table, stage, strategy.unique_key)

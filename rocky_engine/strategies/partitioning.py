@@ -55,6 +55,8 @@ def choose(
             )
         every = _bounded(overlapping(first.start, current.end, grain))
         chosen = [each for each in every if is_new or not _is_built(each, built, now)]
+    elif first and current < first:
+        chosen = []
     elif wanted.latest or not is_new:
         chosen = [current]
     else:
@@ -62,12 +64,14 @@ def choose(
         chosen = list(islice(fill, MAX_FIRST_FILL + 1))
         if len(chosen) > MAX_FIRST_FILL:
             chosen = [current]
-        # A full refresh starts the table again, and must not lose what a backfill added.
-        earlier = (each for interval in built for each in overlapping(*interval, grain))
-        chosen = sorted({*chosen, *_bounded(earlier)})
 
     lookback = strategy.lookback if wanted.lookback is None else wanted.lookback
-    return _bounded([*_before(chosen[0], lookback, first), *chosen]) if chosen else []
+    if chosen:
+        chosen += _before(chosen[0], lookback, first)
+    if full_refresh:
+        # It starts the table again, and must not lose what other runs added.
+        chosen += _bounded(each for interval in built for each in overlapping(*interval, grain))
+    return _bounded(sorted(set(chosen)))
 
 
 def batches(partitions: Sequence[Partition], size: int) -> list[tuple[Partition, ...]]:
@@ -81,15 +85,15 @@ def batches(partitions: Sequence[Partition], size: int) -> list[tuple[Partition,
     return [tuple(batch) for batch in grouped]
 
 
-def with_interval(built: Sequence[Interval], new: Interval) -> tuple[Interval, ...]:
-    """Add an interval, joining those that touch."""
-    joined: list[Interval] = []
-    for start, end in sorted([*built, new]):
-        if joined and start <= joined[-1].end:
-            joined[-1] = Interval(joined[-1].start, max(end, joined[-1].end))
+def joined(intervals: Iterable[Interval]) -> tuple[Interval, ...]:
+    """The same time, with intervals that touch made one."""
+    found: list[Interval] = []
+    for start, end in sorted(intervals):
+        if found and start <= found[-1].end:
+            found[-1] = Interval(found[-1].start, max(end, found[-1].end))
         else:
-            joined.append(Interval(start, end))
-    return tuple(joined)
+            found.append(Interval(start, end))
+    return tuple(found)
 
 
 def _is_built(partition: Partition, built: Sequence[Interval], now: datetime) -> bool:
@@ -105,7 +109,7 @@ def _before(partition: Partition, count: int, first: Partition | None) -> list[P
     found: list[Partition] = []
     while len(found) < min(count, MAX_PARTITIONS) and partition.start > earliest:
         found.append(partition := partition.previous)
-    return found[::-1]
+    return found
 
 
 def _bounded(partitions: Iterable[Partition]) -> list[Partition]:

@@ -15,6 +15,7 @@ def align_columns(
     stage: TableName,
     add_new: bool,
     *,
+    key: Sequence[str] = (),
     ignoring: Iterable[str] = (),
     remedy: str = _REBUILD,
 ) -> None:
@@ -38,6 +39,12 @@ def align_columns(
                 f"column {column.name} is {column.type} in the query and {known.type} in "
                 f"{table.short}",
                 hint=f"cast it back, or {remedy}",
+            )
+        elif known.collation != column.collation and fold(column.name) in map(fold, key):
+            # Keys that differ on one side would match one row on the other.
+            raise BuildError(
+                f"the key {column.name} has another collation in the query than in {table.short}",
+                hint=f"collate it as before, or {remedy}",
             )
     if stored:
         names = ", ".join(column.name for column in stored.values())

@@ -6,18 +6,17 @@ through a crash, a lost state store or a restored database.
 
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from rocky_engine.errors import BuildError
-from rocky_engine.project.partitions import Partition
+from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.strategy import TimeInterval
 from rocky_engine.sql.names import fold, literal, quote
 from rocky_engine.sql.placeholders import with_interval_bounds
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import BatchDone, Job
-from rocky_engine.strategies.partitioning import batches, with_interval
+from rocky_engine.strategies.partitioning import batches, joined
 from rocky_engine.warehouse.facts import Interval, Stamp
 from rocky_engine.warehouse.interface import Session
 
@@ -38,18 +37,25 @@ def write(session: Session, job: Job, strategy: TimeInterval, stamp: Stamp) -> S
                 _create_empty(session, job)
             _require_time_column(session, job, strategy)
             done = [_replace(session, job, strategy, batch) for batch in group]
-            for batch in group:
-                stamp = replace(stamp, partitions=with_interval(stamp.partitions, _covered(batch)))
+            covered = [
+                _covered(partition, batch.started_at)
+                for batch in done
+                for partition in batch.partitions
+            ]
+            stamp = replace(stamp, partitions=joined([*stamp.partitions, *covered]))
             session.stamp(job.table, "table", stamp)
         for each in done:
             job.on_batch(each)
     return stamp
 
 
-def _covered(batch: Sequence[Partition]) -> Interval:
-    """Rows can still arrive for the part of an interval that lies ahead."""
-    now = datetime.now(UTC).replace(tzinfo=None)
-    return Interval(batch[0].start, max(batch[0].start, min(batch[-1].end, now)))
+def _covered(partition: Partition, read_at: datetime) -> Interval:
+    """Rows can still arrive for the part of an interval that lay ahead when it was read.
+
+    A partition wholly in the future leaves a trace, so that a full refresh builds it again.
+    """
+    trace = partition.start + timedelta(microseconds=1)
+    return Interval(partition.start, max(trace, min(partition.end, read_at.replace(tzinfo=None))))
 
 
 def _create_empty(session: Session, job: Job) -> None:
@@ -68,6 +74,12 @@ def _require_time_column(session: Session, job: Job, strategy: TimeInterval) -> 
     if not re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", kind):
         raise BuildError(
             f"the time_column {name} is {kind}", hint="cast it to DATE or TIMESTAMP in the query"
+        )
+    if kind == "DATE" and strategy.granularity is Grain.HOUR:
+        # DuckDB would cut the bounds to dates, and most hours would come out empty.
+        raise BuildError(
+            f"the time_column {name} is DATE, which has no hours",
+            hint='cast it to TIMESTAMP, or set granularity = "day"',
         )
 
 
