@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from rocky_engine.run.events import ModelStarted
-from tests.gate_machine.plans import DEV_SCHEMA, Model, Run
+from tests.gate_machine.checks import CHECKS
+from tests.gate_machine.plans import DAYS, DEV_SCHEMA, Model, Run
 from tests.gate_machine.referee import Referee
 from tests.gate_machine.shapes import FILES, MACROS, SHAPES, SOURCES, USER_VIEW, USER_VIEWS
 from tests.gate_machine.strategies import STRATEGIES, columns_of, kind_of
@@ -49,7 +50,10 @@ def one_of(values):
 def models_at(position):
     # Earlier models count twice, so that graphs come out deep.
     reads = one_of([*NAMES[:position] * 2, *SOURCES, USER_VIEW, FILES])
-    return st.builds(Model, one_of(SHAPES), reads, reads, one_of(["table", *STRATEGIES]))
+    kinds = one_of(["table", "table", "view", *STRATEGIES])
+    # Most have no check, or little would run below the first models.
+    checks = one_of([None] * 6 + list(CHECKS))
+    return st.builds(Model, one_of(SHAPES), reads, reads, kinds, checks)
 
 
 # Few values, so that a history often returns to a state that it has been in.
@@ -111,6 +115,10 @@ class GateMachine(RuleBasedStateMachine):
     def partial_run(self, models, mode="gated"):
         self._run(Run(models, mode=mode))
 
+    @rule(day=one_of(DAYS))
+    def run_one_day(self, day):
+        self._run(Run(days=(day,)))
+
     @rule(place=one_of(["dev", "shadow"]), models=st.just(()) | selections)
     def redirected_run(self, place, models=()):
         self._run(Run(models, place))
@@ -160,6 +168,11 @@ class GateMachine(RuleBasedStateMachine):
         self.world.write_model(*edit)
         self._changed()
 
+    @rule(name=names, check=one_of([None, *CHECKS]))
+    def set_check(self, name, check):
+        self.world.write_model(name, replace(self.world.models[name], check=check))
+        self._changed()
+
     @rule(name=names, style=one_of(STYLES))
     def restyle(self, name, style):
         self.world.write_model(name, self.world.models[name], STYLES[style])
@@ -176,6 +189,7 @@ class GateMachine(RuleBasedStateMachine):
     def tamper(self, name, how):
         table, db = f"main.{name}", self.world.reference.db
         kind = kind_of(db, table)
+        self.referee.holds.tampered_with(table)
         if kind == "VIEW":
             self._execute(f"DROP VIEW {table}")
         elif kind and {"k", "v"} <= dict(columns_of(db, table)).keys():
@@ -185,12 +199,14 @@ class GateMachine(RuleBasedStateMachine):
     def lose_state(self):
         self.world.project.state.unlink(missing_ok=True)
         self.referee.forget_failures()
+        self.referee.holds.lose_store()
         self._changed()
 
     @rule(runs=st.integers(1, 4))
     def roll_state_back(self, runs):
         if older := self._stores[-runs - 1 : -1]:
             self.world.project.state.write_bytes(older[0])
+            self.referee.holds.roll_store_back()
             self.referee.forget_failures()
             self._changed()
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from tests.gate_machine.checks import CHECKS
 from tests.gate_machine.shapes import SHAPES
 from tests.gate_machine.strategies import STRATEGIES
 
 DEV_SCHEMA = "dev_main"
+DAYS = ("2026-01-01", "2026-01-02")  # every row lies in one of them
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,12 @@ class Model:
     a: str = "raw.a"  # a source, the user's view, the files or an earlier model
     b: str = "raw.b"
     kind: str = "table"
+    check: str | None = None
+
+    def sidecar(self, name):
+        checked = self.check and self.strategy.stored
+        tests = CHECKS[self.check].sidecar if checked else ""
+        return self.strategy.sidecar.replace("{name}", name) + tests
 
     @property
     def sql(self):
@@ -34,6 +42,7 @@ class Run:
     place: str = "production"  # or "dev" or "shadow"
     defer_to: str | None = None  # a schema
     mode: str = "gated"  # or "gate_off", "forced" or "full_refresh"
+    days: tuple[str, ...] = DAYS  # the partitions to build
 
     def writes(self, name):
         return {

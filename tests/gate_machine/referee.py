@@ -4,7 +4,8 @@ from collections import Counter
 
 from rocky_engine.errors import RunRefused
 from rocky_engine.state.records import Decision, ModelStatus
-from tests.gate_machine.plans import Run
+from tests.gate_machine.holds import Holds
+from tests.gate_machine.plans import DAYS, Run
 from tests.gate_machine.reference import contents
 
 
@@ -25,6 +26,7 @@ class Referee:
         self._world = world
         self._by_content = evidence == "content"
         self._tally = tally
+        self.holds = Holds(world)
         self._failed = set()  # the tables whose latest attempt the store knows to have failed
         # Nothing that production depends on has changed since a full run with the gate on.
         self.settled = False
@@ -37,6 +39,7 @@ class Referee:
         stored = [name for name, model in world.models.items() if model.strategy.stored]
         selected = [name for name in stored if not run.models or name in run.models]
         must_refuse = world.reference.lacks_an_upstream(world.models, selected, run)
+        outside = self.holds.failing_outside(run, selected)
         try:
             result = world.run(run, emit)
         except RunRefused:
@@ -47,14 +50,16 @@ class Referee:
         assert not must_refuse, "the run went ahead without an upstream's table"
         done = {each.model_name: each for each in result.executions}
         self._tally.update(["runs", *(each.status.value for each in done.values())])
-        assert result.errors or set(done) == set(selected)
 
         self._check_tables(run, [done[name] for name in selected if name in done])
+        self._tally["held"] += len(self.holds.judge(run, selected, done, outside))
+        self._tally["failed checks"] += sum(not c.passed for e in done.values() for c in e.checks)
         self._check_skips(run, done)
         if self.settled and run == Run():
             self._check_builds(done)
         if run.place == "production":
-            self.settled = not run.models and run.mode != "gate_off" and not result.errors
+            whole = not run.models and run.days == DAYS
+            self.settled = whole and run.mode != "gate_off" and not result.errors
 
     def _check_tables(self, run, executions):
         world = self._world

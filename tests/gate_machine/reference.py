@@ -48,17 +48,18 @@ class Reference:
         return any(lacks(parent) for name in selected for parent in models[name].reads)
 
     def build(self, models, name, run, bonus):
-        """False if the build fails, which leaves the table as it was."""
+        """False if the build fails, which undoes the transaction that it was in."""
         query = self._query(models, name, run).replace("@var(bonus)", str(bonus))
         query = query.replace("@incremental_filter", "true")
-        self.db.begin()
-        try:
-            strategy = models[name].strategy
-            strategy.build(self.db, run.writes(name), query, run.mode == "full_refresh")
-        except (duckdb.Error, Rejected):
-            self.db.rollback()
-            return False
-        self.db.commit()
+        strategy, table = models[name].strategy, run.writes(name)
+        for part in strategy.transactions(self.db, table, run):
+            self.db.begin()
+            try:
+                strategy.build(self.db, table, query, part)
+            except (duckdb.Error, Rejected):
+                self.db.rollback()
+                return False
+            self.db.commit()
         return True
 
     def _query(self, models, name, run):

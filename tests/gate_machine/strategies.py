@@ -4,6 +4,7 @@ To cover another strategy, add a class here and an entry in `STRATEGIES`.
 """
 
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from tests import harness
 
@@ -32,6 +33,40 @@ def _create(db, kind, table, query):
     db.execute(f"CREATE {kind} {table} AS {query}")
 
 
+def _keeps_rows(db, table, run):
+    return run.mode != "full_refresh" and kind_of(db, table) == "TABLE"
+
+
+def _records(db, table):
+    rows = db.execute(f"FROM {table}").fetchall()
+    names = [column[0] for column in db.description]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _by_key(records, key):
+    found = {tuple(record[column] for column in key): record for record in records}
+    if len(found) < len(records):
+        raise Rejected("a key repeats")
+    return found
+
+
+def _batch(db, table, query):
+    """The query's rows, which must have the table's columns."""
+    _create(db, "TABLE", "raw.batch", query)
+    if sorted(columns_of(db, "raw.batch")) != sorted(columns_of(db, table)):
+        raise Rejected("the columns differ")
+    return _records(db, "raw.batch")
+
+
+def _refill(db, table, records):
+    names = [name for name, _ in columns_of(db, table)]
+    db.execute(f"DELETE FROM {table}")
+    if records:
+        rows = ", ".join([f"({', '.join('?' * len(names))})"] * len(records))
+        values = [record.get(name) for record in records for name in names]
+        db.execute(f"INSERT INTO {table} VALUES {rows}", values)
+
+
 class FullRefresh:
     sidecar = ""
     stored = True  # it has a relation of its own
@@ -41,7 +76,11 @@ class FullRefresh:
         """The shape as a model of this strategy must write it."""
         return sql
 
-    def build(self, db, table, query, full_refresh):
+    def transactions(self, db, table, run):
+        """The parts of the run that commit one by one."""
+        return [run]
+
+    def build(self, db, table, query, run):
         _create(db, "TABLE", table, query)
 
 
@@ -49,7 +88,7 @@ class View(FullRefresh):
     sidecar = harness.VIEW
     transparent = True
 
-    def build(self, db, table, query, full_refresh):
+    def build(self, db, table, query, run):
         _create(db, "VIEW", table, query)
 
 
@@ -70,16 +109,14 @@ class Append(FullRefresh):
         text = f"SELECT * FROM ({sql.text}) q WHERE @incremental_filter"
         return replace(sql, text=text, plain=False)
 
-    def build(self, db, table, query, full_refresh):
-        keeps = not full_refresh and kind_of(db, table) == "TABLE"
+    def build(self, db, table, query, run):
+        keeps = _keeps_rows(db, table, run)
         latest = db.execute(f"SELECT max(ts) FROM {table}").fetchone()[0] if keeps else None
         if latest is None:
             _create(db, "TABLE", table, query)
             self.check(db, table)
             return
-        _create(db, "TABLE", "raw.batch", f"FROM ({query}) WHERE ts > TIMESTAMP '{latest}'")
-        if sorted(columns_of(db, "raw.batch")) != sorted(columns_of(db, table)):
-            raise Rejected("the columns differ")
+        _batch(db, table, f"FROM ({query}) WHERE ts > TIMESTAMP '{latest}'")
         self.check(db, "raw.batch")
         self.make_room(db, table)
         db.execute(f"INSERT INTO {table} BY NAME FROM raw.batch")
@@ -105,10 +142,125 @@ class Upsert(Append):
         db.execute(f"DELETE FROM {table} WHERE id IN (SELECT id FROM raw.batch)")
 
 
+class Merge(FullRefresh):
+    def __init__(self, key, updated=None):
+        self._key, self._updated = key, updated
+        self.sidecar = f'[strategy]\ntype = "merge"\nunique_key = {key}\n'
+        if updated:
+            self.sidecar += f"update_columns = {updated}\n"
+
+    def build(self, db, table, query, run):
+        if not _keeps_rows(db, table, run):
+            _create(db, "TABLE", table, query)
+            _by_key(_records(db, table), self._key)
+            return
+        records = _records(db, table)
+        for key, new in _by_key(_batch(db, table, query), self._key).items():
+            matches = [old for old in records if tuple(old[c] for c in self._key) == key]
+            if len(matches) > 1:
+                raise Rejected("the table repeats a key")
+            if matches:
+                matches[0].update({column: new[column] for column in self._updated or new})
+            else:
+                records.append(new)
+        _refill(db, table, records)
+
+
+class DeleteInsert(FullRefresh):
+    sidecar = '[strategy]\ntype = "delete_insert"\npartition_by = ["k"]\n'
+
+    def build(self, db, table, query, run):
+        if not _keeps_rows(db, table, run):
+            _create(db, "TABLE", table, query)
+            return
+        batch = _batch(db, table, query)
+        replaced = {new["k"] for new in batch}
+        _refill(db, table, [old for old in _records(db, table) if old["k"] not in replaced] + batch)
+
+
+class Daily(FullRefresh):
+    """Replaces the run's days. The machine asks for all of them in a full refresh."""
+
+    sidecar = '[strategy]\ntype = "time_interval"\ntime_column = "ts"\ngranularity = "day"\n'
+
+    def adapt(self, sql):
+        text = f"SELECT * FROM ({sql.text}) q WHERE ts >= @start_date AND ts < @end_date"
+        return replace(sql, text=text, plain=False, pure=False)  # it must never skip
+
+    def transactions(self, db, table, run):
+        if _keeps_rows(db, table, run):
+            return [replace(run, days=(day,)) for day in run.days]
+        return [run]
+
+    def build(self, db, table, query, run):
+        def between(start, end):
+            return query.replace("@start_date", f"'{start}'").replace("@end_date", f"'{end}'")
+
+        starts = [datetime.fromisoformat(day) for day in run.days]
+        if not _keeps_rows(db, table, run):
+            _create(db, "TABLE", table, between(starts[0], starts[0]))
+        for start in starts:
+            batch = _batch(db, table, between(start, start + timedelta(days=1)))
+            kept = [old for old in _records(db, table) if old["ts"].date() != start.date()]
+            _refill(db, table, kept + batch)
+
+
+class Snapshot(FullRefresh):
+    """Keeps a version for each later ts of an id, even through a full refresh.
+
+    Its own columns carry the model's name, so that one snapshot can read another.
+    """
+
+    sidecar = (
+        '[strategy]\ntype = "snapshot"\nunique_key = "id"\nupdated_at = "ts"\n'
+        "[strategy.snapshot_meta_column_names]\n"
+        'valid_from = "{name}_from"\nvalid_to = "{name}_to"\n'
+        'is_current = "{name}_current"\nsnapshot_id = "{name}_id"\n'
+    )
+
+    def build(self, db, table, query, run):
+        name = table.split(".")[1].removesuffix("_rocky_shadow")
+        types = {"from": "TIMESTAMP", "to": "TIMESTAMP", "current": "BOOLEAN", "id": "VARCHAR"}
+        own = {f"{name}_{suffix}": kind for suffix, kind in types.items()}
+        since, until, current, identity = own
+        _create(db, "TABLE", "raw.batch", query)
+        if kind_of(db, table) != "TABLE":
+            blanks = ", ".join(f"NULL::{kind} AS {column}" for column, kind in own.items())
+            _create(db, "TABLE", table, f"SELECT *, {blanks} FROM raw.batch LIMIT 0")
+        self._widen(db, table, own)
+        records = _records(db, table)
+        for new in _by_key(_records(db, "raw.batch"), ["id"]).values():
+            earlier = [old for old in records if old["id"] == new["id"]]
+            if any(old["ts"] >= new["ts"] for old in earlier):
+                continue
+            for old in earlier:
+                if old[current]:
+                    old.update({until: new["ts"], current: False})
+            # Readers copy and hash the id, so it has to be the documented one.
+            [(digest,)] = db.execute(
+                "SELECT md5(row(?, ?, ?)::VARCHAR)", [new["id"], new["ts"], len(earlier)]
+            ).fetchall()
+            records.append({**new, since: new["ts"], current: True, identity: digest})
+        _refill(db, table, records)
+
+    def _widen(self, db, table, own):
+        stored, wanted = dict(columns_of(db, table)), dict(columns_of(db, "raw.batch"))
+        if not own.items() <= stored.items() <= (wanted | own).items():
+            raise Rejected("it is no snapshot's table, or a column is gone or has another type")
+        for column, kind in wanted.items():
+            if column not in stored:
+                db.execute(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
+
+
 STRATEGIES = {
     "table": FullRefresh(),
     "view": View(),
     "ephemeral": Ephemeral(),
     "append": Append(),
     "upsert": Upsert(),
+    "merge": Merge(["k", "ts"]),
+    "merge_v": Merge(["id"], updated=["v"]),
+    "delete_insert": DeleteInsert(),
+    "daily": Daily(),
+    "snapshot": Snapshot(),
 }

@@ -12,11 +12,14 @@ from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.gate import comparison, inputs, verdict
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.run import judge
+from rocky_engine.run.checker import Checker
 from rocky_engine.run.plan import Plan
+from rocky_engine.run.step import Outcome
 from rocky_engine.run.survey import Survey
 from rocky_engine.sql import notes, purity
 from rocky_engine.warehouse.duckdb import session
 from rocky_engine.warehouse.facts import Watermark
+from tests.gate_machine.holds import MissedHold, NeedlessHold, WrongCheck
 from tests.gate_machine.machine import ContentMachine, WatermarkMachine
 from tests.gate_machine.plans import DEV_SCHEMA, Model
 from tests.gate_machine.referee import ForbiddenSkip, NeedlessBuild, WrongTable
@@ -201,6 +204,38 @@ def a_deferred_build_records_the_usual_inputs(patch):
         return inputs.Resolver(plan.graph, survey.catalog, usual, plan.writes, "duckdb")
 
     patch.setattr(Survey, "resolver", property(resolver))
+
+
+CHECKED = [Model("star", check="filled"), Model("star", "m0")]
+SPOIL = ("update", "raw.a", 1, ("v", None))
+MEND = ("update", "raw.a", 1, ("v", 0))
+CHILD_ALONE = ("partial_run", ("m1",))
+
+
+@case(8, WrongCheck, [Model("star", check="known")], ("delete", "raw.b", 1))
+def a_check_that_reads_another_table_is_reused(patch):
+    patch.setattr(Checker, "_is_self_contained", lambda *arguments: True)
+
+
+@case(8, WrongCheck, CHECKED, SPOIL, ("partial_run", ("m0",)))
+def a_skip_turns_a_check_green(patch):
+    remembered = Checker._remembered
+    patch.setattr(Checker, "_remembered", lambda *given: dict.fromkeys(remembered(*given), True))
+
+
+@case(8, MissedHold, CHECKED, SPOIL)
+def a_failed_check_holds_nothing_back(patch):
+    patch.setattr(Outcome, "holds_back_children", property(lambda outcome: bool(outcome.failure)))
+
+
+@case(8, MissedHold, CHECKED, SPOIL, ("full_run",), ("lose_state",), CHILD_ALONE, MEND)
+def a_parent_that_is_left_out_is_not_checked(patch):
+    patch.setattr(Checker, "failing_upstreams", lambda *arguments: {})
+
+
+@case(8, NeedlessHold, CHECKED, SPOIL, ("full_run",), MEND, ("partial_run", ("m0",)), CHILD_ALONE)
+def a_pass_does_not_release_the_children(patch):
+    patch.setattr(Checker, "failing_upstreams", lambda *arguments: {"m0": ()})
 
 
 @case(

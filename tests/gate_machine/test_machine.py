@@ -7,6 +7,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from tests.gate_machine.machine import ContentMachine, WatermarkMachine, profile
 from tests.gate_machine.plans import Model
 from tests.gate_machine.shapes import SHAPES
+from tests.gate_machine.strategies import STRATEGIES
 
 # The engine's parser raises the limit, which hypothesis notices.
 pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
@@ -36,6 +37,24 @@ def test_every_shape_builds_and_follows_each_column():
             machine.update("raw.a", 2, cell)
             machine.update("raw.b", 1, cell)
             machine.run_in_mode("gated")
+    finally:
+        machine.teardown()
+    assert machine.tally["failed"] == failed
+
+
+def test_every_strategy_builds_on_its_own_rows():
+    """As above: an oracle and a sidecar that were both wrong could agree on failing."""
+    machine = ContentMachine()
+    failed = machine.tally["failed"]
+    try:
+        for kind in STRATEGIES:
+            machine.world.write_model(f"as_{kind}", Model("star", kind=kind))
+        machine.start(graph=[])
+        machine.delete("raw.a", 4)
+        machine.insert("raw.a", (4, None, 3, "b"))
+        machine.run_one_day("2026-01-01")
+        machine.update("raw.a", 4, ("v", 0))
+        machine.full_run()
     finally:
         machine.teardown()
     assert machine.tally["failed"] == failed

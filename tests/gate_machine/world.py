@@ -45,7 +45,7 @@ class World:
         self.models = {}  # parents come first
         self.bonus = 0
         self._pending = []  # opening the file is slow, so statements wait for the next run
-        self._clock = datetime(2026, 1, 1)
+        self._clock = datetime(2026, 1, 1, 23, 59, 59, 999_997)  # the rows span two partitions
 
         self.execute("CREATE SCHEMA raw")
         for source in SOURCES:
@@ -90,7 +90,7 @@ class World:
     def write_model(self, name, model, restyle=str):
         self.models[name] = model
         a, b = (READ_FILES.format(root="") if r == FILES else r for r in (model.a, model.b))
-        self.project.model(name, restyle(model.sql.text.format(a=a, b=b)), model.strategy.sidecar)
+        self.project.model(name, restyle(model.sql.text.format(a=a, b=b)), model.sidecar(name))
 
     def behind(self, name):
         """All the SQL that reading this model's query runs, and the models' tables it reaches."""
@@ -126,6 +126,8 @@ class World:
             defer_to=run.defer_to,
             target="dev" if run.place == "dev" else None,
             shadow=run.place == "shadow",
+            from_partition=run.days[0],
+            to_partition=run.days[-1],
         )
         return run_engine(load_project(self.project.root).pipeline(), options, emit)
 
