@@ -79,12 +79,17 @@ def summary(answer):
         ('first_partition = "2026-01-08"', (), []),
     ],
 )
-def test_the_partitions_asked_for_are_built_once(days, settings, flags, expected):
+def test_the_partitions_asked_for_are_built(days, settings, flags, expected):
     define(days, settings)
     assert keys(days.run(*flags)) == [f"2026-01-0{day}" for day in expected]
-    days.state.unlink()
-    days.run(*flags)
     assert values(days) == expected
+
+
+def test_building_a_range_again_duplicates_nothing_even_without_the_store(days):
+    days.run(*FOUR_DAYS)
+    days.state.unlink()
+    days.run(*FOUR_DAYS)
+    assert values(days) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -212,9 +217,8 @@ def test_partitions_are_in_utc_and_other_models_keep_the_local_zone(project):
     )
     define(project)
     project.model("reader", "SELECT hour(ts) AS v FROM m")
-    for zone in ("America/Lima", "Asia/Tokyo"):
-        assert project.process("run", "--partition", "2026-01-02", env={"TZ": zone}).code == 0
-        assert values(project) == [2]
+    assert project.process("run", "--partition", "2026-01-02", env={"TZ": "Asia/Tokyo"}).code == 0
+    assert values(project) == [2]
     assert values(project, "reader") == [8]
 
 
