@@ -1,7 +1,8 @@
 """Turns a model's tests and contract into queries that select the rows which break a rule."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rocky_engine.project.contract import Contract
@@ -44,14 +45,17 @@ def _test(model: str, test: DataTest) -> CheckText:
 
 def _offenders(table: str, test: DataTest) -> str:
     rows = f"{table} WHERE {bracketed(test.filter) if test.filter else 'true'}"
-    column = quote(test.column or "")
+    # Qualified, or a name that the table lacks could mean the whole row, or `user`.
+    column = f"{table}.{quote(test.column or '')}"
     match test.type:
         case "unique":
             return _repeated(rows, [column], skip_nulls=True)
         case "unique_expr":
             return _repeated(rows, [bracketed(str(test.key_expr))], skip_nulls=True)
         case "composite":
-            return _repeated(rows, list(map(quote, test.columns)), skip_nulls=False)
+            return _repeated(
+                rows, [f"{table}.{quote(name)}" for name in test.columns], skip_nulls=False
+            )
         case "row_count_range":
             counted = f"SELECT count(*) AS row_count FROM {rows}"
             return f"SELECT * FROM ({counted}) WHERE {_out_of_range('row_count', test)}"
@@ -63,7 +67,8 @@ def _offenders(table: str, test: DataTest) -> str:
             parent = quote(*str(test.to_table).split("."))
             return (
                 f"SELECT * FROM (SELECT * FROM {rows} AND {column} IS NOT NULL) AS child ANTI JOIN "
-                f"{parent} AS parent ON parent.{quote(str(test.to_column))} = child.{column}"
+                f"{parent} AS parent "
+                f"ON parent.{quote(str(test.to_column))} = child.{quote(str(test.column))}"
             )
     return f"SELECT * FROM {rows} AND ({_is_bad(column, test)})"
 
@@ -74,7 +79,7 @@ def _is_bad(column: str, test: DataTest) -> str:
         case "not_null":
             return f"{column} IS NULL"
         case "accepted_values":
-            return f"{column} NOT IN ({', '.join(literal(str(value)) for value in test.values)})"
+            return _not_among(column, test.values)
         case "in_range":
             return _out_of_range(column, test)
         case "regex_match":
@@ -84,6 +89,18 @@ def _is_bad(column: str, test: DataTest) -> str:
         case "older_than_n_days":
             return f"{column} > now() - INTERVAL {test.days} DAY"
     return f"NOT {bracketed(str(test.expression))}"
+
+
+def _not_among(column: str, values: Sequence[str | int | bool]) -> str:
+    """As text, or as numbers. Casting the values to the column's type would round them."""
+    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    listed = ", ".join(map(literal, texts))
+    numbers = ", ".join(text for text in texts if re.fullmatch(r"-?\d+(\.\d+)?", text)) or "NULL"
+    is_number = f"regexp_matches(typeof({column}), '^(DECIMAL|DOUBLE|FLOAT)')"
+    return (
+        f"CAST({column} AS VARCHAR) NOT IN ({listed}) "
+        f"AND ({is_number} AND TRY_CAST({column} AS DOUBLE) IN ({numbers})) IS NOT TRUE"
+    )
 
 
 def _out_of_range(value: str, test: DataTest) -> str:

@@ -1,6 +1,6 @@
 """Evaluates checks on the tables of a run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from rocky_engine.compile.graph import Check
@@ -39,51 +39,113 @@ class Checker:
             for check in checks
         )
         passed = {check.key: result.passed for check, result in zip(checks, results, strict=True)}
-        return results, CheckMemory(build_id=build_id, passed=passed) if checks else None
+        memory = CheckMemory(
+            build_id=build_id,
+            passed=passed,
+            blocking={r.name: r.failing_rows for r in results if r.blocks},
+        )
+        return results, memory if checks else None
 
-    def late(self, session: Session, finished: Iterable[str]) -> dict[str, Results]:
+    def late(self, session: Session, finished: Collection[str]) -> dict[str, Results]:
         """The checks that had to wait for the end of the run. They hold nothing back."""
+        checks = {name: self._survey.late_checks(name) for name in finished}
+        for name in self._own_upstreams:
+            # It was checked before the run, against tables that the run has replaced since.
+            own = self._models[name].checks
+            checks[name] = [c for c in own if any(each in finished for each in c.referents)]
         return {
-            name: tuple(self.evaluate(session, check) for check in checks)
-            for name in finished
-            if (checks := self._survey.late_checks(name))
+            name: tuple(self.evaluate(session, check) for check in each)
+            for name, each in checks.items()
+            if each
         }
 
     def failing_upstreams(self, session: Session) -> dict[str, Results]:
-        """The unselected models that this run reads, whose checks fail.
+        """The models that this run reads and does not build, whose checks fail.
 
-        A check that has no pass on record for the table as it is now is evaluated again. So a
-        failure outlasts the run that found it, and a lost store as well.
+        A check is evaluated again unless a recorded pass still holds. So a failure outlasts the
+        run that found it, and a lost store as well.
         """
-        failing = {}
-        for name in dict.fromkeys(u for each in self.upstreams.values() for u in each):
-            table = self._plan.locate(name)
-            relation = self._survey.catalog.relations.get(table) if table else None
-            if table is None or relation is None:
-                continue
-            known = self._remembered(table, relation.stamp.build_id) if relation.stamp else {}
-            # What production has not found fault with is production's to check.
-            presumed = name in self._plan.deferral.tables
-            results = tuple(
-                self.evaluate(session, check)
-                for check in self._models[name].checks
-                if check.severity is CheckSeverity.ERROR
-                and not known.get(check.key, presumed)
-                and check not in self._survey.late_checks(name)
-            )
-            if any(result.blocks for result in results):
-                failing[name] = results
-        return failing
+        found = {name: self._recheck(session, name) for name in self._own_upstreams}
+        for inputs in self._survey.inputs.values():
+            found |= dict(filter(None, map(self._foreign_failure, (*inputs.tables, *inputs.views))))
+        return {name: each for name, each in found.items() if any(r.blocks for r in each)}
 
     @cached_property
     def upstreams(self) -> dict[str, list[str]]:
-        """For each selected model, the unselected ones with checks that it reads, views aside."""
-        survey, selected, found = self._survey, set(self._plan.selected), {}
-        for name, inputs in survey.inputs.items():
-            read = (survey.owners.get(table, "") for table in (*inputs.tables, *inputs.views))
-            unselected = (each for each in read if each in self._models and each not in selected)
-            found[name] = [each for each in unselected if self._models[each].checks]
-        return found
+        """For each selected model, the unselected ones that it reads and that may hold it back."""
+        selected = set(self._plan.selected)
+
+        def guard(table: TableName) -> str | None:
+            name = self._survey.owners.get(table, "")
+            if name in self._models:
+                return name if name not in selected and self._models[name].checks else None
+            failure = self._foreign_failure(table)
+            return failure[0] if failure else None
+
+        return {
+            name: [*filter(None, map(guard, (*inputs.tables, *inputs.views)))]
+            for name, inputs in self._survey.inputs.items()
+        }
+
+    @cached_property
+    def _own_upstreams(self) -> list[str]:
+        every = (name for above in self.upstreams.values() for name in above)
+        return [name for name in dict.fromkeys(every) if name in self._models]
+
+    def _recheck(self, session: Session, name: str) -> Results:
+        table = self._plan.locate(name)
+        relation = self._survey.catalog.relations.get(table) if table else None
+        if table is None or relation is None:
+            return ()
+        build_id = relation.stamp.build_id if relation.stamp else ""
+        known = self._remembered(table, build_id)
+        deferred, late = self._plan.deferral.tables.get(name), self._survey.late_checks(name)
+        # A deferred table is production's to check, unless no successful run there vouches for it.
+        vouched = deferred and (
+            not deferred.recorded or deferred.recorded.execution.build_id == build_id
+        )
+        intact = bool(known) and relation.kind == "table" and self._is_intact(session, table)
+
+        def has_passed(check: Check) -> bool:
+            if vouched:
+                return known.get(check.key, True)
+            return intact and known.get(check.key, False) and self._is_self_contained(name, check)
+
+        return tuple(
+            self.evaluate(session, check)
+            for check in self._models[name].checks
+            if check.severity is CheckSeverity.ERROR and check not in late and not has_passed(check)
+        )
+
+    def _is_intact(self, session: Session, table: TableName) -> bool:
+        baseline = self._survey.history(table).baseline
+        try:
+            return baseline is not None and session.scan(table).rows == baseline.rows
+        except WarehouseError:
+            return False
+
+    def _foreign_failure(self, table: TableName) -> tuple[str, Results] | None:
+        """Another pipeline's checks are not ours to evaluate, so its last word stands."""
+        memory, relation = (
+            self._survey.history(table).checks,
+            self._survey.catalog.relations.get(table),
+        )
+        stamp = relation.stamp if relation and table not in self._survey.owners else None
+        if not (memory and memory.blocking and stamp and stamp.build_id == memory.build_id):
+            return None
+        if table not in self._plan.graph.neighbours:
+            return None
+        return table.short, tuple(
+            CheckResult(
+                name=name,
+                kind="recorded",
+                severity=CheckSeverity.ERROR,
+                passed=False,
+                failing_rows=rows,
+                reused=True,
+            )
+            for name, rows in memory.blocking.items()
+        )
 
     def sql(self, check: Check) -> str:
         names = []

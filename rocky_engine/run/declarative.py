@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from rocky_engine.documents import Value
@@ -14,6 +15,7 @@ from rocky_engine.run.survey import take_survey
 from rocky_engine.state.records import CheckResult
 from rocky_engine.warehouse.duckdb.adapter import open_warehouse
 from rocky_engine.warehouse.duckdb.connection import read_only
+from rocky_engine.warehouse.duckdb.interruption import stop_on_ctrl_c
 
 Status = Literal["pass", "fail", "error"]
 
@@ -59,7 +61,8 @@ def check_tables(
             if options.branch and not options.models and table not in survey.catalog.relations:
                 continue
             for check in plan.graph.models[name].checks:
-                result = checker.evaluate(session, check)
+                evaluate = partial(checker.evaluate, session, check)
+                result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
                 results.append(_describe(name, str(table), checker.sql(check), result))
     tally = Counter(
         "warn" if each.status == "fail" and each.severity is CheckSeverity.WARNING else each.status

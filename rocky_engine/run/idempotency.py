@@ -8,6 +8,8 @@ from rocky_engine.state.records import RunRecord, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.warehouse.locks import is_locked
 
+_DESTINATION = ("target", "branch", "shadow", "shadow_schema", "shadow_suffix")
+
 
 def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | None:
     """The status that this run should end with instead of working, and the run to thank."""
@@ -36,8 +38,10 @@ def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | No
 
 
 def _wrote_the_same_place(run: RunRecord, plan: Plan) -> bool:
-    here = (plan.destination.scope, plan.options.target, plan.options.branch)
-    return run.pipeline == plan.graph.pipeline.name and (run.scope, run.target, run.branch) == here
+    asked = run.request.options if run.request else {}
+    return run.pipeline == plan.graph.pipeline.name and all(
+        asked.get(flag) == (getattr(plan.options, flag) or None) for flag in _DESTINATION
+    )
 
 
 def _is_busy(plan: Plan) -> bool:

@@ -80,6 +80,7 @@ class RunOptions:
 
     idempotency_key: str | None = None
     resumed_from: str | None = None
+    dag: bool = False  # the run is one pipeline of `--dag`
     parallel: int | None = None
     dry_run: bool = False
     count_view_rows: bool = False  # counting a view runs its query

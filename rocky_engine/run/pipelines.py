@@ -1,12 +1,14 @@
 """`rocky run --dag`: every pipeline of a project, in dependency order."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.graph import build_order
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, did_you_mean
 from rocky_engine.project.project import Pipeline, Project
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.result import (
     Contained,
     ExecutionSummary,
@@ -15,28 +17,36 @@ from rocky_engine.run.result import (
     RunResult,
     Savings,
 )
+from rocky_engine.run.survey import take_survey
+from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import RunStatus
+from rocky_engine.warehouse.duckdb.adapter import open_warehouse
+from rocky_engine.warehouse.duckdb.connection import read_only
 
 _FAILED = (RunStatus.FAILURE, RunStatus.PARTIAL_FAILURE)
 
 
 def run_all(
-    project: Project, variables: Mapping[str, str], run_one: Callable[[Pipeline], RunResult]
+    project: Project,
+    options_for: Callable[[Pipeline], RunOptions],
+    execute: Callable[[Pipeline, RunOptions], RunResult],
+    on_wait: Callable[[str], None],
 ) -> RunResult:
     """A pipeline that fails holds back those that depend on it, and no others."""
-    graphs = {
-        name: compile_pipeline(project.pipeline(name), variables) for name in project.pipelines
-    }
-    writers = {table: name for name, graph in graphs.items() for table in graph.owners}
+    pipelines = {name: project.pipeline(name) for name in project.pipelines}
+    plans = {name: make_plan(each, options_for(each)) for name, each in pipelines.items()}
+    graphs = {name: plan.graph for name, plan in plans.items()}
+    writers = _writers(plans)
     parents = {}
-    for name, graph in graphs.items():
-        read = (writers.get(table) for model in graph.models for table in graph.sources(model))
-        parents[name] = {*_declared(project, name), *filter(None, read)}
+    for name, plan in plans.items():
+        read = (writers.get(table) for table in _tables_read(plan, on_wait))
+        parents[name] = {*_declared(project, name), *filter(None, read)} - {name}
 
     results: list[RunResult] = []
     errors: list[RunError] = []
     held: list[Contained] = []
     failed: set[str] = set()
+    refusal = None
     for name in _in_order(project, parents):
         if blockers := tuple(sorted(parents[name] & failed)):
             failed.add(name)
@@ -47,11 +57,9 @@ def run_all(
             ]
             continue
         try:
-            results.append(run_one(graphs[name].pipeline))
+            results.append(execute(pipelines[name], plans[name].options))
         except RockyError as error:
-            if not results:
-                raise
-            # Earlier pipelines have written, so this is a result and no longer a refusal.
+            refusal = refusal or error
             failed.add(name)
             errors.append(
                 RunError(asset_key=(name,), error=str(error), failure_kind=FailureKind.UNKNOWN)
@@ -61,7 +69,40 @@ def run_all(
             break
         if results[-1].status in _FAILED:
             failed.add(name)
+    if refusal and not results:
+        raise refusal
     return _combine(results, errors, held)
+
+
+def _writers(plans: Mapping[str, Plan]) -> dict[TableName, str]:
+    writers: dict[TableName, str] = {}
+    for name, plan in plans.items():
+        for table, model in plan.writes.items():
+            other = writers.setdefault(table, name)
+            if (
+                other != name
+                and plans[other].graph.pipeline.database == plan.graph.pipeline.database
+            ):
+                raise ProjectError(
+                    f"the pipelines {other} and {name} both write {table}",
+                    hint="give one of the two models another target",
+                    model=model,
+                )
+    return writers
+
+
+def _tables_read(plan: Plan, on_wait: Callable[[str], None]) -> set[TableName]:
+    """Those in the SQL, and those behind the warehouse's views and macros."""
+    graph = plan.graph
+    tables = {table for model in graph.models for table in graph.sources(model)}
+    # A warehouse that cannot be opened is reported when the pipeline's turn comes.
+    with (
+        suppress(RockyError),
+        open_warehouse(graph.pipeline, read_only(plan.databases), on_wait) as warehouse,
+    ):
+        for inputs in take_survey(plan, warehouse).inputs.values():
+            tables |= {*inputs.tables, *inputs.views}
+    return tables
 
 
 def _declared(project: Project, name: str) -> Sequence[str]:

@@ -66,6 +66,13 @@ class Plan:
         asked = self.options.wanted_partitions() != Wanted() and not self.options.time_window
         if asked and not self.partitioned:
             found.append("no selected model has partitions, so the partition flags have no effect")
+        if self.options.resumed_from and not self.selected:
+            found.append(f"run {self.options.resumed_from} has nothing left to resume")
+        if self.options.resumed_from and self.options.dag:
+            found.append(
+                f"only the pipeline {self.graph.pipeline.name} is resumed; `rocky run --dag` "
+                "brings those below it up to date"
+            )
         if self.graph.pipeline.database is None:
             found.append("the adapter has no `path`, so the tables are lost when the run ends")
         return found

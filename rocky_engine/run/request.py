@@ -6,13 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from rocky_engine.errors import RunRefused
 from rocky_engine.project.files import label
 from rocky_engine.project.project import Pipeline, Project
 from rocky_engine.run.options import RunOptions
-from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import ModelStatus, Request
-from rocky_engine.state.store import read_store
+from rocky_engine.state.records import Request
 
 # These belong to the process that asks, not to the work.
 _OF_THE_CALLER = {"state_path", "caller", "idempotency_key", "resumed_from", "count_view_rows"}
@@ -52,39 +49,3 @@ def pinned(
         defer_run_id=options.defer_run_id if options.defer else None,
         partitions_by_model=partitions,
     )
-
-
-def resume(
-    project: Project, run_id: str | None, pipeline: str | None, **own: Any
-) -> tuple[Pipeline, RunOptions]:
-    """What is left of a run. With no id, of the newest one."""
-    with read_store(own["state_path"]) as store:
-        ledger = Ledger(store)
-        named = ledger.runs_named(run_id) if run_id else [ledger.newest_attempt(pipeline)]
-        run = next((each for each in named if each and run_id in (None, each.run_id)), None)
-        if run is None or run.request is None:
-            raise RunRefused(
-                f"the state store {store.path} holds no run {run_id or ''}".rstrip() + " to resume",
-                hint="`rocky history` lists the runs",
-            )
-        executions = ledger.executions_of(run.run_id)
-    chosen, options = restore(project, run.request, **own, resumed_from=run.run_id)
-    done = {
-        each.model_name
-        for each in executions
-        if each.status is not ModelStatus.FAILED and not any(c.blocks for c in each.checks)
-    }
-    written = {
-        (e.model_name, key) for e in executions for batch in e.partitions for key in batch.keys
-    }
-    left = tuple(name for name in options.models if name not in done)
-    partitions = {
-        name: tuple(key for key in keys if (name, key) not in written)
-        for name, keys in options.partitions_by_model.items()
-        if name in left
-    }
-    # A full refresh of only the partitions left over would drop the ones that were written.
-    if options.full_refresh:
-        partitions = {name: options.partitions_by_model[name] for name in partitions}
-    options = replace(options, built_elsewhere=options.built_elsewhere | done)
-    return chosen, pinned(options, left, partitions)

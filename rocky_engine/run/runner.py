@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from queue import SimpleQueue
+from typing import TypeVar
 
+from rocky_engine.errors import RunRefused
 from rocky_engine.project.project import Pipeline
 from rocky_engine.run import preflight, upkeep
 from rocky_engine.run.audit import start_record
@@ -36,6 +38,10 @@ from rocky_engine.state.journal import Journal
 from rocky_engine.state.store import Store, open_store
 from rocky_engine.warehouse.duckdb.adapter import open_warehouse
 from rocky_engine.warehouse.duckdb.connection import read_only
+from rocky_engine.warehouse.duckdb.interruption import interruptibly
+from rocky_engine.warehouse.interface import Session
+
+T = TypeVar("T")
 
 
 def run(
@@ -108,9 +114,11 @@ class _Run:
             with warehouse.session() as session:
                 for warning in preflight.check(survey, session):
                     self._emit(Notice(warning))
-                if options.dry_run:
-                    verdicts = predict(survey, session)
-                    return summarize_dry_run(plan, verdicts, self._elapsed_ms(), self._warnings)
+            if options.dry_run:
+                verdicts = self._stoppable(survey, lambda session: predict(survey, session))
+                if self._cancel.is_set():
+                    raise RunRefused("the dry run was interrupted")
+                return summarize_dry_run(plan, verdicts, self._elapsed_ms(), self._warnings)
             with open_store(options.state_path) as store:
                 return self._execute(survey, store)
 
@@ -138,17 +146,15 @@ class _Run:
             for table in schemas.values():
                 session.execute(f"CREATE SCHEMA {quote(table.catalog, table.schema)}")
 
-            checker = Checker(survey)
-            failing = checker.failing_upstreams(session)
-
+        checker = Checker(survey)
+        failing = self._stoppable(survey, checker.failing_upstreams)
         held = {name for name, above in checker.upstreams.items() if failing.keys() & above}
         context = StepContext(
             survey, Judge(survey), checker, store.store_id(), self._emit, self._cancel
         )
         outcomes = self._schedule(context, journal, held)
-        with warehouse.session() as session:
-            finished = [name for name, outcome in outcomes.items() if not outcome.failure]
-            late = checker.late(session, [] if self._cancel.is_set() else finished)
+        finished = {name for name, outcome in outcomes.items() if not outcome.failure}
+        late = self._stoppable(survey, lambda session: checker.late(session, finished))
         for name, results in late.items():
             self._warn_of_checks(name, results)
         if plan.keeps_baselines and not self._cancel.is_set():
@@ -156,7 +162,7 @@ class _Run:
         result = summarize(
             plan,
             outcomes,
-            other_checks=failing | late,
+            other_checks=late | failing,
             waits_for={n: {*above, *checker.upstreams[n]} for n, above in survey.waits_for.items()},
             partitions=survey.partitions,
             run_id=journal.run_id,
@@ -210,6 +216,11 @@ class _Run:
                     self._emit(ModelFinished(outcome.execution))
                 journal.flush_if_due()
         return outcomes
+
+    def _stoppable(self, survey: Survey, work: Callable[[Session], T]) -> T:
+        """Queries outside the scheduler must stop on Ctrl-C too."""
+        with survey.warehouse.session() as session:
+            return interruptibly(lambda: work(session), survey.warehouse.interrupt, self._cancel)
 
     def _warn_of_checks(self, model: str, results: Results) -> None:
         for result in results:

@@ -5,6 +5,8 @@ from rocky_engine.documents import Value
 from rocky_engine.project.strategy import FullRefresh, Snapshot
 from rocky_engine.run.plan import Plan
 from rocky_engine.sql.names import quote
+from rocky_engine.sql.placeholders import with_interval_bounds
+from rocky_engine.sql.rewrite import subquery
 
 
 class Statement(Value):
@@ -22,11 +24,11 @@ def statements(plan: Plan) -> tuple[Statement, ...]:
     found = []
     for name in plan.selected:
         spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
-        query = standalone_sql(spec, plan.sql(name)).strip()
+        query = standalone_sql(spec, _within_asked_partitions(plan, name)).strip()
+        if isinstance(spec.strategy, Snapshot):
+            query = _first_versions(query, spec.strategy)
         if spec.is_view or isinstance(spec.strategy, FullRefresh):
             sql = f"CREATE OR REPLACE {'VIEW' if spec.is_view else 'TABLE'} {table.sql} AS\n{query}"
-        elif isinstance(spec.strategy, Snapshot):
-            sql = f"-- snapshot: a run adds the versions of these rows that are new\n{query}"
         else:
             sql = (
                 f"-- {spec.strategy.type}: if the table exists, a run writes into it instead\n"
@@ -34,6 +36,31 @@ def statements(plan: Plan) -> tuple[Statement, ...]:
             )
         found.append(Statement(purpose=spec.strategy.type, model=name, target=str(table), sql=sql))
     return tuple(found)
+
+
+def _first_versions(query: str, strategy: Snapshot) -> str:
+    """Every row as the current version of itself."""
+    names, dated_by = strategy.snapshot_meta_column_names, strategy.updated_at
+    key = ", ".join(map(quote, strategy.unique_key))
+    added = {
+        names.valid_from: f"CAST({quote(dated_by) if dated_by else 'now()'} AS TIMESTAMP)",
+        names.valid_to: f"CAST({strategy.valid_to_current or 'NULL'} AS TIMESTAMP)",
+        names.is_current: "true",
+        names.snapshot_id: f"md5(CAST(row({key}) AS VARCHAR))",
+    }
+    if strategy.deletes == "new_record":
+        added[names.is_deleted] = "false"
+    items = ", ".join(f"{value} AS {quote(name)}" for name, value in added.items())
+    return f"SELECT *, {items} FROM {subquery(query)}"
+
+
+def _within_asked_partitions(plan: Plan, name: str) -> str:
+    """Where the flags name no partitions, the table decides them, so the query takes all time."""
+    sql = plan.sql(name)
+    if name in plan.partitioned and plan.options.wanted_partitions().first:
+        chosen = plan.choose_partitions(name, None)
+        return with_interval_bounds(sql, chosen[0].start, chosen[-1].end) if chosen else sql
+    return sql
 
 
 def create_schemas(plan: Plan) -> list[str]:

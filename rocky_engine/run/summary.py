@@ -139,7 +139,8 @@ def summarize_repeat(
 
 
 def _key(plan: Plan, name: str) -> tuple[str, ...]:
-    return plan.graph.models[name].spec.target.parts
+    model = plan.graph.models.get(name)
+    return model.spec.target.parts if model else tuple(name.split("."))
 
 
 def _checks(
@@ -255,7 +256,7 @@ def _contained(
     waits_for: Mapping[str, Collection[str]],
 ) -> tuple[Contained, ...]:
     failed = [name for name, outcome in outcomes.items() if outcome.failure]
-    edges = dict.fromkeys(plan.graph.models, ()) | dict(waits_for)
+    edges = dict.fromkeys([*plan.graph.models, *unsound], ()) | dict(waits_for)
     contained = []
     for name in plan.selected if failed or unsound else ():
         if name not in outcomes:

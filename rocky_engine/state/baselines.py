@@ -6,9 +6,11 @@ from contextlib import suppress
 from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, select
 
+from rocky_engine.sql.names import fold
 from rocky_engine.state.evidence import TableHistory
+from rocky_engine.state.records import Execution, ModelStatus
 from rocky_engine.state.store import Store
-from rocky_engine.state.tables import baselines
+from rocky_engine.state.tables import baselines, executions
 
 
 def load_histories(store: Store) -> dict[str, TableHistory]:
@@ -32,3 +34,18 @@ def save_histories(connection: Connection, histories: Mapping[str, TableHistory]
         delete = baselines.delete().where(baselines.c.table_key == bindparam("table_key"))
         connection.execute(delete, rows)
         connection.execute(baselines.insert(), rows)
+
+
+def was_rebuilt_after(store: Store, execution: Execution) -> bool:
+    """Whether a later execution built the same table."""
+    column = executions.c
+    later = select(column.id).where(
+        column.model_key == fold(execution.model_name),
+        column.status == ModelStatus.SUCCESS,
+        column.started_at > execution.finished_at,
+        column.warehouse == execution.warehouse,
+        column.table_schema == execution.table_schema,
+        column.table_name == execution.table_name,
+    )
+    with store.transaction() as connection:
+        return connection.scalar(later.limit(1)) is not None

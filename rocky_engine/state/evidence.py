@@ -70,6 +70,7 @@ class CheckMemory(Value):
 
     build_id: str
     passed: dict[str, bool]  # by the check's key
+    blocking: dict[str, int]  # the failed ones of severity `error`: their offending rows, by name
 
 
 class TableHistory(Value):

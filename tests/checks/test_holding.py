@@ -151,3 +151,60 @@ def test_in_a_target_a_check_reads_the_targets_table_and_defers_the_rest(shop):
     shop.sql(THIRD_ORDER)
     answer = shop.command("run", "--target", "dev", "--model", "m", "--defer")
     assert "1 offending row\n    {'id': 3}" in answer.stderr
+
+
+UNIQUE = '[[tests]]\ntype = "unique"\ncolumn = "id"\n'
+
+
+@pytest.mark.parametrize(("sidecar", "table"), [(VIEW, "raw.orders"), ("", "parent")])
+def test_an_unselected_parents_pass_is_not_trusted_once_its_rows_can_have_changed(
+    shop, sidecar, table
+):
+    shop.model("parent", "FROM raw.orders", sidecar + UNIQUE)
+    shop.model("child", "SELECT id FROM parent")
+    shop.run()
+    shop.sql(f"INSERT INTO {table} FROM {table}")
+    assert shop.command("run", "--model", "child").code == 1
+    assert shop.rows("child") == [(1,), (2,)]
+
+
+def test_an_unselected_parent_is_checked_against_what_this_run_builds(shop):
+    shop.model("known", "SELECT id FROM raw.orders")
+    shop.model("facts", "SELECT id FROM raw.orders", relationship("known", "id"))
+    shop.model("child", "FROM facts")
+    shop.run()
+    shop.model("known", "SELECT 1 AS id")
+    assert (
+        "model facts: check" in shop.command("run", "--model", "known", "--model", "child").stderr
+    )
+
+
+def test_a_reader_in_another_pipeline_is_held(guarded):
+    guarded.configure('[pipeline.two]\ntype = "transformation"\nmodels = "two"')
+    guarded.write("two/copied.sql", "SELECT amount FROM main.orders")
+    guarded.run("--dag")
+    guarded.sql(SPOIL)
+    guarded.command("run", "--pipeline", "main")
+    assert "check in_range_amount failed" in guarded.command("run", "--pipeline", "two").stderr
+    assert guarded.rows("copied") == [(10,), (20,)]
+    guarded.sql(MEND)
+    guarded.run("--dag")
+    assert guarded.rows("copied") == [(1,), (20,)]
+
+
+def test_a_table_that_failed_its_check_in_production_is_not_deferred_to(guarded):
+    guarded.configure('[targets.dev]\nschema = "dev"')
+    guarded.sql(SPOIL)
+    guarded.command("run")
+    own_store = ("--state-path", guarded.root / "dev.db")
+    deferring = (
+        "--target",
+        "dev",
+        "--model",
+        "total",
+        "--defer",
+        "--defer-to-state",
+        guarded.state,
+    )
+    assert guarded.command(*own_store, "run", *deferring).code == 1
+    assert "dev.total" not in guarded.tables()

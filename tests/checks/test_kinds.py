@@ -108,3 +108,25 @@ def test_a_run_holds_the_built_table_to_its_contract(shop, contract, offence):
     answer = shop.command("run")
     assert answer.code == (2 if offence else 0)
     assert (offence or "built m") in answer.stderr
+
+
+@pytest.mark.parametrize("column", ["email", "user"])
+def test_a_column_that_the_table_lacks_cannot_pass(shop, column):
+    shop.model("email", "SELECT 1 AS id", f'[[tests]]\ntype = "not_null"\ncolumn = "{column}"')
+    assert "could not be evaluated" in shop.command("run").stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "accepted", "passes"),
+    [
+        ("2", '["1.6"]', False),
+        ("1.50", '["1.5"]', True),
+        ("true", "[true]", True),
+        ("'01'", "[1]", False),
+    ],
+)
+def test_accepted_values_are_not_rounded_to_fit(shop, value, accepted, passes):
+    test = f'[[tests]]\ntype = "accepted_values"\ncolumn = "v"\nvalues = {accepted}'
+    shop.model("m", f"SELECT {value} AS v", test)
+    [check] = checks(shop.command("run"))
+    assert (check["passed"], check.get("error")) == (passes, None)

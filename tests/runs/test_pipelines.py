@@ -45,3 +45,23 @@ def test_a_failed_pipeline_holds_back_those_below_it(three, sql):
 def test_a_project_that_cannot_run_whole_is_refused_before_any_pipeline(three, config, message):
     three.configure(config)
     assert message in three.refused("run", "--dag")
+
+
+def test_a_dependency_through_a_users_view_sets_the_order_too(three):
+    three.run("--dag")
+    three.sql("CREATE VIEW raw.v AS FROM main.counted; DELETE FROM raw.orders")
+    three.model("report", "SELECT n FROM raw.v")
+    three.run("--dag")
+    assert three.rows("report") == [(0,)]
+
+
+def test_two_pipelines_that_write_one_table_are_refused(three):
+    three.write("base/report.sql", "SELECT 1 AS n")
+    assert "both write shop.main.report" in three.refused("run", "--dag")
+
+
+def test_a_resume_says_that_it_covers_one_pipeline(three):
+    three.write("base/counted.sql", "SELECT error('no') AS n")
+    three.command("run", "--dag")
+    three.write("base/counted.sql", "SELECT 1 AS n")
+    assert "only the pipeline base is resumed" in three.run("--resume-latest").stderr

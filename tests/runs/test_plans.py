@@ -96,3 +96,15 @@ def test_emit_sql_writes_a_file_for_each_model_but_never_among_the_models(models
     models.command("emit-sql", "--model", "total", "--out-dir", tmp_path / "out")
     assert 'FROM "shop"."a"."orders"' in (tmp_path / "out" / "total.sql").read_text()
     assert "inside the models" in models.refused("emit-sql", "--out-dir", models.root / "models")
+
+
+def test_the_script_covers_snapshots_and_the_partitions_asked_for(shop):
+    snapshot = '[strategy]\ntype = "snapshot"\nunique_key = "id"\nupdated_at = "updated_at"'
+    by_day = '[strategy]\ntype = "time_interval"\ntime_column = "valid_from"\ngranularity = "day"'
+    shop.model("versions", "FROM raw.orders", snapshot)
+    window = "valid_from >= @start_date AND valid_from < @end_date"
+    shop.model(
+        "daily", f"SELECT id, valid_from FROM versions WHERE is_current AND {window}", by_day
+    )
+    shop.sql(shop.command("emit-sql", "--partition", "2026-01-02").stdout)
+    assert shop.rows("daily", "id") == [(2,)]

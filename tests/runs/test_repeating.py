@@ -161,3 +161,41 @@ def test_a_write_conflict_is_transient(shop):
             first.execute("UPDATE raw.orders SET amount = 1")
             second.execute("UPDATE raw.orders SET amount = 2")
     assert conflict.value.kind is FailureKind.TRANSIENT
+
+
+def test_a_model_that_was_edited_since_is_redone(stuck):
+    stuck.command("run")
+    stuck.sql(SWITCH_ON)
+    stuck.model("first_step", "SELECT 100 AS n")
+    stuck.run("--resume-latest")
+    assert stuck.rows("third_step") == [(100,)]
+
+
+def test_a_model_that_another_run_has_built_since_is_redone(stuck):
+    stuck.model("first_step", "SELECT @var(rate) AS n")
+    failed = stuck.command("run", "--var", "rate=2").json["run_id"]
+    stuck.sql(SWITCH_ON)
+    stuck.run("--var", "rate=10")
+    stuck.run("--resume", failed)
+    assert stuck.rows("third_step") == [(4,)]
+
+
+def test_a_check_that_ran_at_the_end_is_not_forgotten(shop):
+    test = '[[tests]]\ntype = "relationships"\ncolumn = "id"\nto_table = "child"\nto_column = "id"'
+    shop.model("parent", "SELECT id FROM raw.orders", test)
+    shop.model("child", "FROM parent WHERE id = 1")
+    shop.command("run")
+    assert "check relationships_id failed" in shop.command("run", "--resume-latest").stderr
+
+
+def test_partitions_whose_check_failed_are_built_again(shop):
+    shop.model(
+        "daily",
+        "FROM raw.orders WHERE updated_at >= @start_date AND updated_at < @end_date",
+        '[strategy]\ntype = "time_interval"\ntime_column = "updated_at"\ngranularity = "day"\n'
+        '[[tests]]\ntype = "in_range"\ncolumn = "amount"\nmax = 5',
+    )
+    shop.command("run", "--partition", "2026-01-01")
+    shop.sql("UPDATE raw.orders SET amount = 1")
+    shop.run("--resume-latest")
+    assert shop.rows("daily", "amount") == [(1,)]

@@ -1,19 +1,20 @@
 """`rocky run`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option, run_flags
 from rocky_engine.cli.running import conclude, execute
 from rocky_engine.errors import UsageError
 from rocky_engine.project.project import Pipeline
 from rocky_engine.run.options import RunOptions, flag_of
 from rocky_engine.run.pipelines import run_all
-from rocky_engine.run.request import resume
-from rocky_engine.run.result import RunResult
+from rocky_engine.run.resume import resume
 
 _FREE_ON_RESUME = ("parallel", "dry_run")
 
@@ -47,16 +48,15 @@ def command(
     """
     given = {name: value for name, value in flags.items() if _is_given(value)}
 
-    def run_one(chosen: Pipeline) -> RunResult:
-        options = RunOptions(state_path=invocation.store(chosen.name), **flags)
-        return execute(invocation, chosen, options)
+    def options_for(chosen: Pipeline) -> RunOptions:
+        return RunOptions(state_path=invocation.store(chosen.name), dag=dag, **flags)
 
     if resume_id is not None or resume_latest:
         others = {
             **given,
             "models_dir": models_dir,
             "dag": dag,
-            "resume_latest": resume_id and resume_latest,
+            "resume_latest": resume_id is not None and resume_latest,
         }
         _refuse_with("--resume", {k: v for k, v in others.items() if k not in _FREE_ON_RESUME})
         resumed = resume(
@@ -64,14 +64,17 @@ def command(
         )
         conclude(invocation, execute(invocation, *resumed))
     if dag:
-        of_one = {name: flags[name] for name in ("defer", "models", "select", "exclude")}
+        of_one = {name: flags[name] for name in ("defer", "models", "select", "exclude", "dry_run")}
         # In another pipeline's SQL a model is a source, which a redirected run does not redirect.
         redirects = {name: flags[name] for name in ("target", "branch", "shadow")}
         _refuse_with(
             "--dag", {**of_one, **redirects, "pipeline": pipeline, "models_dir": models_dir}
         )
-        conclude(invocation, run_all(invocation.project, flags["variables"], run_one))
-    conclude(invocation, run_one(invocation.project.pipeline(pipeline, models_dir)))
+        conclude(
+            invocation, run_all(invocation.project, options_for, partial(execute, invocation), say)
+        )
+    chosen = invocation.project.pipeline(pipeline, models_dir)
+    conclude(invocation, execute(invocation, chosen, options_for(chosen)))
 
 
 def _is_given(value: object) -> bool:

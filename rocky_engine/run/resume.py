@@ -1,0 +1,94 @@
+"""`--resume`: what is left of an earlier run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rocky_engine.compile.graph import reachable
+from rocky_engine.errors import RunRefused
+from rocky_engine.project.project import Pipeline, Project
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan import Plan, make_plan
+from rocky_engine.run.request import pinned, restore
+from rocky_engine.state.baselines import was_rebuilt_after
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunStatus
+from rocky_engine.state.store import Store, read_store
+from rocky_engine.warehouse.duckdb.adapter import DuckDBWarehouse
+
+
+def resume(
+    project: Project, run_id: str | None, pipeline: str | None, state_path: Path, **own: Any
+) -> tuple[Pipeline, RunOptions]:
+    """The run that finishes `run_id`, or with None, the newest run."""
+    with read_store(state_path) as store:
+        ledger = Ledger(store)
+        run = _find(ledger, run_id, pipeline, state_path)
+        assert run.request
+        chosen, options = restore(
+            project, run.request, state_path=state_path, resumed_from=run.run_id, **own
+        )
+        plan = make_plan(chosen, options)
+        executions = {each.model_name: each for each in ledger.executions_of(run.run_id)}
+        standing = {name: e for name, e in executions.items() if _still_stands(store, plan, e)}
+
+    unfinished = [name for name in plan.selected if not _succeeded(plan, standing.get(name))]
+    redone = (
+        set() if run.status is RunStatus.SUCCESS else reachable(unfinished, plan.graph.children)
+    )
+    left = tuple(name for name in plan.selected if name in redone)
+    partitions = {
+        name: _partitions_left(plan, name, keys, standing, redone)
+        for name, keys in options.partitions_by_model.items()
+        if name in left
+    }
+    options = replace(options, built_elsewhere=options.built_elsewhere | {*plan.selected} - redone)
+    return chosen, pinned(options, left, partitions)
+
+
+def _find(ledger: Ledger, run_id: str | None, pipeline: str | None, store: Path) -> RunRecord:
+    named = [ledger.newest_attempt(pipeline)] if run_id is None else ledger.runs_named(run_id)
+    for run in named:
+        if run and run.request and run_id in (None, run.run_id):
+            return run
+    what = "no run" if run_id is None else f"no run {run_id}"
+    raise RunRefused(
+        f"the state store {store} holds {what} to resume", hint="`rocky history` lists the runs"
+    )
+
+
+def _still_stands(store: Store, plan: Plan, execution: Execution) -> bool:
+    """Whether the model is unedited since, and no later run has built its table again."""
+    model = plan.graph.models.get(execution.model_name)
+    if model is None or execution.logic_key != model.logic_key(
+        execution.table, DuckDBWarehouse.dialect
+    ):
+        return False
+    return not was_rebuilt_after(store, execution)
+
+
+def _succeeded(plan: Plan, execution: Execution | None) -> bool:
+    """A check that waited for the end of the run is not in the execution, and may have failed."""
+    return (
+        execution is not None
+        and execution.status is not ModelStatus.FAILED
+        and not any(check.blocks for check in execution.checks)
+        and len(execution.checks) == len(plan.graph.models[execution.model_name].checks)
+    )
+
+
+def _partitions_left(
+    plan: Plan,
+    name: str,
+    keys: tuple[str, ...],
+    standing: Mapping[str, Execution],
+    redone: set[str],
+) -> tuple[str, ...]:
+    """Those already written are kept only if the build itself broke off, on inputs that stay."""
+    execution = standing.get(name)
+    broke_off = execution is not None and execution.status is ModelStatus.FAILED
+    if not execution or not broke_off or not redone.isdisjoint(plan.graph.parents[name]):
+        return keys
+    written = {key for batch in execution.partitions for key in batch.keys}
+    return tuple(key for key in keys if key not in written)
