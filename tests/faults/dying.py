@@ -39,7 +39,7 @@ def die_with_a_hot_journal():
 
 
 def die_before_the_status():
-    journal.Journal.finish = lambda self, status: die(self.flush())
+    journal.Journal.finish = lambda self, *_: die(self.flush())
 
 
 STEPS = {
