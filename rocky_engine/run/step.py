@@ -9,6 +9,7 @@ from typing import Any
 
 from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.compile.render import standalone_sql
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError, located
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.hashing import digest
@@ -31,6 +32,7 @@ from rocky_engine.state.records import (
 )
 from rocky_engine.strategies.build import Built, build
 from rocky_engine.strategies.job import BatchDone, Job
+from rocky_engine.strategies.staging import require_free_names
 from rocky_engine.warehouse.facts import Stamp, new_build_id
 from rocky_engine.warehouse.interface import Session
 
@@ -128,6 +130,9 @@ class Step:
 
     def _build(self, judgement: Judgement, sql: str) -> Built:
         spec = self._model.spec
+        if spec.surrogate_keys:
+            names = [key.name for key in spec.surrogate_keys]
+            require_free_names(self._session, standalone_sql(spec, sql), names)
         job = Job(
             self._table,
             sql,

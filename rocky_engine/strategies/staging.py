@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from rocky_engine.errors import BuildError, did_you_mean
+from rocky_engine.errors import BuildError, WarehouseError, did_you_mean
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.warehouse.interface import Session
 
@@ -62,6 +62,20 @@ def require_columns(session: Session, table: TableName, names: Iterable[str]) ->
                 hint=did_you_mean(name, columns, otherwise),
             )
     return columns
+
+
+def require_free_names(session: Session, query: str, added: Sequence[str]) -> None:
+    """`added` are the query's last columns. One that a `*` also brings would be renamed."""
+    try:
+        names = [fold(row[0]) for row in session.execute(f"DESCRIBE {query}")]
+    except WarehouseError:
+        return  # the build will say what is wrong, if anything is
+    for name in added:
+        if fold(name) in names[: -len(added)]:
+            raise BuildError(
+                f"the surrogate key '{name}' has the name of another column",
+                hint="give the key a name of its own",
+            )
 
 
 def require_unique(session: Session, table: TableName, key: Sequence[str]) -> None:

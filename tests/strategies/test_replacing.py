@@ -101,3 +101,9 @@ def test_a_missing_schema_is_created_only_when_the_config_allows(shop):
     config.write_text(config.read_text().replace("= true", "= false"))
     shop.model("m", "SELECT 1 AS n", schema="absent")
     assert "auto_create_schemas = true" in shop.refused("run")
+
+
+def test_a_surrogate_key_cannot_hide_behind_a_column_that_a_star_brings(shop):
+    shop.model("m", "FROM raw.orders", '[[surrogate_key]]\nname = "ID"\ncolumns = ["customer"]')
+    assert "has the name of another column" in shop.command("run").stderr
+    assert shop.tables() == {"raw.orders"}
