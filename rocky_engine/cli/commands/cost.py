@@ -1,0 +1,160 @@
+"""`rocky cost`"""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from rocky_engine.cli.commands.history import _moment
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.errors import UsageError
+from rocky_engine.project.config import Config
+from rocky_engine.project.pricing import Prices
+from rocky_engine.project.project import CONFIG_NAME, Project
+from rocky_engine.reports.cost import (
+    CostReport,
+    Dimension,
+    PeriodCost,
+    RunCost,
+    period_cost,
+    run_cost,
+)
+
+
+@click.command("cost")
+@click.argument("target", metavar="[RUN]", required=False)
+@click.option("--since", metavar="DATE", callback=_moment, help="Add up production's runs instead.")
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option(
+    "--by", type=click.Choice(Dimension, case_sensitive=False), help="Add totals for each of these."
+)
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    target: str | None,
+    since: datetime | None,
+    model: str | None,
+    by: Dimension | None,
+) -> None:
+    """Price RUN (an id, or `latest`) at the configured rates. Opens no warehouse.
+
+    \b
+    Examples:
+      rocky cost latest
+      rocky cost --since 2026-01-01
+    """
+    if target is not None and since is not None:
+        raise UsageError(f"--since cannot be used with a run ('{target}')", hint="give one of them")
+    if target is None and since is None:
+        raise UsageError("no run was named", hint="pass a run id, `latest`, or --since DATE")
+    prices = Prices.of(project_or_defaults(invocation).config)
+    store = invocation.store()
+    if since:
+        show(invocation, period_cost(store, prices, since, model=model, by=by), _period)
+    else:
+        show(invocation, run_cost(store, prices, str(target), model=model, by=by), _run)
+
+
+def project_or_defaults(invocation: Invocation) -> Project:
+    """A store can be read without its project. A config that is there must still load."""
+    path = invocation.config_path
+    path = path / CONFIG_NAME if path.is_dir() else path
+    if not os.path.lexists(path):
+        say(f"warning: {path} does not exist, so no adapter or rate is configured")
+        invocation.project = Project(path.absolute().parent.resolve(), path.name, Config(), "")
+    return invocation.project
+
+
+def dollars(amount: float | None) -> str:
+    """A local build costs a fraction of a cent, which must not look free."""
+    if amount is None:
+        return "-"
+    sign, size = "-" if amount < 0 else "", abs(amount)
+    if 0 < size < 0.000001:
+        return f"{sign}<$0.000001"
+    places = 2 if size == 0 or size >= 1 else 3 if size >= 0.01 else 6
+    return f"{sign}${size:,.{places}f}"
+
+
+def _time(milliseconds: int) -> str:
+    if abs(milliseconds) < 60_000:
+        return duration(milliseconds)
+    minutes, seconds = divmod(round(abs(milliseconds) / 1000), 60)
+    return f"{'-' if milliseconds < 0 else ''}{minutes}m {seconds:2}s"
+
+
+def _size(count: int | None) -> str:
+    if count is None:
+        return "-"
+    units = ["B", "KB", "MB", "GB", "TB"]
+    power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{count / 1024**power:.1f}".removesuffix(".0") + f" {units[power]}"
+
+
+def _run(report: RunCost) -> Iterator[Block]:
+    yield f"run: {report.run_id}"
+    yield f"status: {report.status}   {_totals(report)}"
+    yield ""
+    rows = [
+        (
+            each.model_name + (" (failed)" if each.status == "failed" else ""),
+            _time(each.duration_ms),
+            each.rows_affected,
+            _size(each.bytes_scanned),
+            dollars(each.cost_usd),
+        )
+        for each in report.per_model
+    ]
+    yield Table(["model", "duration", "rows", "bytes_scanned", "cost"], rows)
+    yield from _rollups(report)
+
+
+def _period(report: PeriodCost) -> Iterator[Block]:
+    yield f"since: {report.since:%Y-%m-%d %H:%M:%S %Z}"
+    yield f"runs: {report.run_count}   {_totals(report)}"
+    yield ""
+    rows = [
+        (
+            each.model_name,
+            each.executions,
+            f"{each.total_compute_seconds:,.3f}",
+            dollars(each.total_cost_usd),
+            each.savings.skips if each.savings else 0,
+            _time(each.savings.net_ms) if each.savings else "-",
+            dollars(each.savings.net_usd if each.savings else None),
+        )
+        for each in report.models
+    ]
+    headers = ["model", "builds", "compute_seconds", "cost", "skips", "time_saved", "cost_saved"]
+    yield Table(headers, rows)
+    yield from _rollups(report)
+    if report.message:
+        yield f"No runs: {report.message}."
+
+
+def _totals(report: CostReport) -> str:
+    return (
+        f"adapter: {report.adapter_type or '-'}   total: {dollars(report.total_cost_usd)}   "
+        f"compute: {report.total_compute_seconds:,.3f} s"
+    )
+
+
+def _rollups(report: CostReport) -> Iterator[Block]:
+    if report.groups:
+        rows = [
+            (g.key, g.model_count, f"{g.total_compute_seconds:,.3f}", dollars(g.total_cost_usd))
+            for g in report.groups
+        ]
+        yield ""
+        yield Table([report.groups[0].dimension, "models", "compute_seconds", "cost"], rows)
+    if savings := report.savings:
+        priced = f" ({dollars(savings.net_usd)})" if savings.net_usd else ""
+        yield ""
+        yield (
+            f"{savings.skips:,} skip{'' if savings.skips == 1 else 's'} avoided "
+            f"{_time(savings.avoided_ms)} of building and probing took {_time(savings.probe_ms)}: "
+            f"net {_time(savings.net_ms)}{priced}."
+        )

@@ -1,0 +1,72 @@
+"""`rocky estimate`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.commands.cost import dollars
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.estimate import EstimateReport, estimate_report
+from rocky_engine.run.options import RunOptions
+
+
+@click.command("estimate")
+@click.option("--model", "models", metavar="NAME", multiple=True, help="Only NAME. Repeatable.")
+@pipeline_options
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    models: tuple[str, ...],
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+) -> None:
+    """Show each model's query plan, and the time and cost of its past builds. Writes nothing.
+
+    \b
+    Example:
+      rocky estimate --model revenue_by_customer
+    """
+    chosen = invocation.project.pipeline(pipeline, models_dir)
+    store = invocation.store(chosen.name)
+    options = RunOptions(state_path=store, models=models, variables=variables)
+    report = estimate_report(chosen, options, say)
+    show(invocation, report, lambda report: _layout(report, with_plans=bool(models)))
+
+
+def _layout(report: EstimateReport, with_plans: bool) -> Iterator[Block]:
+    rows = [
+        (
+            each.model_name + (" (edited since)" if each.edited_since else ""),
+            each.samples,
+            _time(each.estimated_duration_ms),
+            dollars(each.estimated_cost_usd),
+            each.estimated_rows,
+        )
+        for each in report.estimates
+    ]
+    yield Table(["MODEL", "PAST BUILDS", "TIME", "COST", "ROWS"], rows)
+    if report.total_estimated_duration_ms is not None:
+        unknown = report.models_without_history
+        yield (
+            f"Total: {_time(report.total_estimated_duration_ms)}, "
+            f"{dollars(report.total_estimated_cost_usd)}"
+            + (f", leaving out {unknown} never built." if unknown else ".")
+        )
+    if report.message:
+        yield f"No history: {report.message}."
+    for each in report.estimates:
+        if each.no_plan_reason:
+            yield f"{each.model_name} has no plan: {each.no_plan_reason}"
+        elif with_plans:
+            yield f"\n{each.model_name}\n{each.raw_explain.rstrip()}"
+    # A plan fills a screen, so those of a whole project would bury the table.
+    if not with_plans:
+        yield "Pass --model NAME to see a plan."
+
+
+def _time(milliseconds: int | None) -> str:
+    return "-" if milliseconds is None else duration(milliseconds)

@@ -1,0 +1,50 @@
+"""`rocky optimize`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.commands.cost import dollars, project_or_defaults
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, show
+from rocky_engine.reports.optimize import OptimizeReport, optimize_report
+
+
+@click.command("optimize")
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option(
+    "--models",
+    "models_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Read the models from DIR instead of the pipelines' directories.",
+)
+@global_options
+@pass_invocation
+def command(invocation: Invocation, model: str | None, models_dir: Path | None) -> None:
+    """Recommend table or view for each model, from the last 100 runs. Opens no warehouse.
+
+    \b
+    Example:
+      rocky optimize --model revenue_by_customer
+    """
+    project = project_or_defaults(invocation)
+    report = optimize_report(project, invocation.store(), model=model, models_dir=models_dir)
+    show(invocation, report, _layout)
+
+
+def _layout(report: OptimizeReport) -> Iterator[Block]:
+    rows = [
+        (
+            each.model_name,
+            each.current_strategy,
+            each.recommended_strategy,
+            dollars(each.estimated_monthly_savings),
+            each.reasoning,
+        )
+        for each in report.recommendations
+    ]
+    yield Table(["MODEL", "CURRENT", "RECOMMENDED", "SAVES A MONTH", "WHY"], rows)
+    if report.message:
+        yield f"No recommendations: {report.message}."

@@ -1,0 +1,112 @@
+"""`rocky estimate`: the warehouse's plan for each model, and what its past builds took."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from rocky_engine.compile.graph import CompiledModel
+from rocky_engine.compile.render import standalone_sql
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import WarehouseError
+from rocky_engine.project.pricing import Prices
+from rocky_engine.project.project import Pipeline
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan import Plan, make_plan
+from rocky_engine.state.spend import PastBuild, recent_builds
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.warehouse.duckdb.adapter import open_warehouse
+from rocky_engine.warehouse.duckdb.connection import read_only
+from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.interface import Session
+
+_BUILDS_READ = 10
+
+
+class ModelEstimate(Value):
+    model_name: str
+    raw_explain: str  # empty if there is no plan, because clients require the field
+    no_plan_reason: str | None
+    samples: int  # the builds that the figures below come from
+    estimated_duration_ms: int | None
+    estimated_cost_usd: float | None
+    estimated_rows: int | None
+    edited_since: bool | None  # those builds were of another definition
+
+
+class EstimateReport(Document):
+    command: str = "estimate"
+    estimates: tuple[ModelEstimate, ...]
+    total_models: int
+    models_without_history: int  # the totals leave them out
+    total_estimated_duration_ms: int | None
+    total_estimated_cost_usd: float | None
+    message: str | None
+
+
+def estimate_report(
+    pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
+) -> EstimateReport:
+    """Estimate a build of each model that `options` selects. Nothing is written."""
+    plan = make_plan(pipeline, options)
+    prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
+    try:
+        with read_store(options.state_path) as store:
+            past = {name: recent_builds(store, name, _BUILDS_READ) for name in plan.selected}
+        message = None
+    except StoreAbsent as absent:
+        past, message = {}, absent.message
+    with (
+        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
+        warehouse.session() as session,
+    ):
+        catalog = warehouse.catalog()
+        plans = {name: _explain(plan, name, catalog, session) for name in plan.selected}
+    estimates = tuple(
+        _estimate(plan.graph.models[name], text, reason, past.get(name, ()), prices)
+        for name, (text, reason) in plans.items()
+    )
+    known = [ms for each in estimates if (ms := each.estimated_duration_ms) is not None]
+    return EstimateReport(
+        estimates=estimates,
+        total_models=len(estimates),
+        models_without_history=len(estimates) - len(known),
+        total_estimated_duration_ms=sum(known) if known else None,
+        total_estimated_cost_usd=prices.cost(sum(known)) if known else None,
+        message=message,
+    )
+
+
+def _explain(plan: Plan, name: str, catalog: Catalog, session: Session) -> tuple[str, str | None]:
+    """The plan of a model's query, or why there is none."""
+    parents = [each for each in plan.graph.reads(name) if isinstance(each, str)]
+    if unbuilt := [each for each in parents if plan.locate(each) not in catalog.relations]:
+        return "", (
+            f"no table exists yet for upstream {', '.join(unbuilt)}; "
+            f"run `rocky run --select +{name} --exclude {name}` first"
+        )
+    query = standalone_sql(plan.graph.models[name].spec, plan.sql(name))
+    try:
+        return "\n".join(text for _, text in session.execute(f"EXPLAIN {query}")), None
+    except WarehouseError as error:
+        return "", f"the warehouse cannot plan it: {error.message}"
+
+
+def _estimate(
+    model: CompiledModel,
+    raw_explain: str,
+    no_plan_reason: str | None,
+    past: Sequence[PastBuild],
+    prices: Prices,
+) -> ModelEstimate:
+    alike = [build for build in past if build.definition_key == model.definition_key]
+    builds = alike or past
+    mean_ms = round(fmean(build.duration_ms for build in builds)) if builds else None
+    return ModelEstimate(
+        model_name=model.name,
+        raw_explain=raw_explain,
+        no_plan_reason=no_plan_reason,
+        samples=len(builds),
+        estimated_duration_ms=mean_ms,
+        estimated_cost_usd=None if mean_ms is None else prices.cost(mean_ms),
+        estimated_rows=builds[0].row_count if builds else None,
+        edited_since=not alike if builds else None,
+    )

@@ -1,0 +1,252 @@
+"""`rocky cost`: recorded work at today's prices, and what skipping saved."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic.alias_generators import to_snake
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, did_you_mean
+from rocky_engine.project.pricing import Prices
+from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import ModelStatus, RunScope
+from rocky_engine.state.spend import Spend, is_recorded, spend_of_run, spend_since
+from rocky_engine.state.store import StoreAbsent, read_store
+
+N = TypeVar("N", int, float)
+
+_NO_TENANT = "<unattributed>"
+
+
+class Dimension(StrEnum):
+    TENANT = "tenant"
+    MODEL = "model"
+
+
+class Totals(Value):
+    total_duration_ms: int
+    total_compute_seconds: float
+    total_cost_usd: float | None  # of the models that have a price
+    total_bytes_scanned: int | None
+    total_bytes_written: int | None
+
+
+class CostGroup(Totals):
+    dimension: Dimension
+    key: str
+    model_count: int
+
+
+class Savings(Value):
+    """The builds that skips stood in for, less the time that the gate took to decide."""
+
+    skips: int
+    avoided_ms: int
+    probe_ms: int
+    net_ms: int
+    avoided_usd: float | None
+    net_usd: float | None
+
+
+class ModelCost(Value):
+    model_name: str
+    status: ModelStatus
+    duration_ms: int
+    rows_affected: int | None
+    bytes_scanned: int | None
+    bytes_written: int | None
+    cost_usd: float | None
+    tenant: str | None
+
+
+class ModelRollup(Totals):
+    model_name: str
+    executions: int
+    savings: Savings | None
+
+
+class CostReport(Totals, Document):
+    command: str = "cost"
+    adapter_type: str | None
+    groups: tuple[CostGroup, ...] | None
+    savings: Savings | None  # None if the gate was off
+
+
+class RunCost(CostReport):
+    run_id: str
+    status: str
+    trigger: str
+    run_scope: RunScope
+    started_at: datetime
+    finished_at: datetime
+    duration_ms: int
+    per_model: tuple[ModelCost, ...]
+
+
+class PeriodCost(CostReport):
+    since: datetime
+    run_count: int
+    models: tuple[ModelRollup, ...]
+    message: str | None
+
+
+def run_cost(
+    state_path: Path,
+    prices: Prices,
+    target: str,
+    *,
+    model: str | None = None,
+    by: Dimension | None = None,
+) -> RunCost:
+    """The cost of the run with this id, or for `latest`, of production's newest."""
+    with read_store(state_path) as store:
+        ledger = Ledger(store)
+        run = ledger.require_run(target, production_only=True)
+        if run.status is None or run.finished_at is None:
+            raise RockyError(
+                f"run {run.run_id} has not ended: it is still running, or it was killed",
+                hint="`rocky cost --since DATE` counts what it has recorded so far",
+            )
+        executions = ledger.executions_of(run.run_id)
+        spent = _only(model, spend_of_run(store, run.run_id))
+    if model is not None and not spent:
+        known = [each.model_name for each in executions]
+        raise RockyError(
+            f"run {run.run_id} has no model '{model}'",
+            hint=did_you_mean(model, known, "leave out --model to list its models"),
+        )
+    return RunCost(
+        run_id=run.run_id,
+        status=to_snake(run.status),
+        trigger=to_snake(run.trigger),
+        # Clients know no scope for a development target.
+        run_scope=RunScope.SHADOW if run.scope is RunScope.TARGET else run.scope,
+        started_at=run.started_at,
+        finished_at=run.finished_at,
+        duration_ms=max(0, (run.finished_at - run.started_at) // timedelta(milliseconds=1)),
+        per_model=tuple(
+            ModelCost(
+                model_name=each.model_name,
+                status=each.status,
+                duration_ms=each.duration_ms,
+                rows_affected=each.rows_affected,
+                bytes_scanned=each.bytes_scanned,
+                bytes_written=each.bytes_written,
+                cost_usd=prices.cost(each.duration_ms, each.bytes_scanned),
+                tenant=each.tenant,
+            )
+            for each in executions
+            if each.status is not ModelStatus.SKIPPED and _matches(model, each.model_name)
+        ),
+        **_rollup(spent, prices, by),
+    )
+
+
+def period_cost(
+    state_path: Path,
+    prices: Prices,
+    since: datetime,
+    *,
+    model: str | None = None,
+    by: Dimension | None = None,
+) -> PeriodCost:
+    """The cost of the production runs that started at `since` or later."""
+    try:
+        with read_store(state_path) as store:
+            run_count, spent = spend_since(store, since)
+            if model is not None and not is_recorded(store, model):
+                known = [each.model_name for each in spent]
+                raise RockyError(
+                    f"no run has recorded a model '{model}'",
+                    hint=did_you_mean(model, known, "leave out --model to list the models"),
+                )
+        message = None if run_count else "no production run started in this period"
+    except StoreAbsent as absent:
+        run_count, spent, message = 0, [], absent.message
+    spent = _only(model, spent)
+    return PeriodCost(
+        since=since,
+        run_count=run_count,
+        models=tuple(
+            ModelRollup(
+                model_name=name,
+                executions=sum(each.executions for each in own),
+                savings=_savings(own, prices),
+                **_totals(own, prices),
+            )
+            for name, own in _grouped(spent, Dimension.MODEL)
+        ),
+        message=message,
+        **_rollup(spent, prices, by),
+    )
+
+
+def _matches(wanted: str | None, name: str) -> bool:
+    return wanted is None or fold(wanted) == fold(name)
+
+
+def _only(model: str | None, spent: Iterable[Spend]) -> list[Spend]:
+    return [each for each in spent if _matches(model, each.model_name)]
+
+
+def _rollup(spent: Sequence[Spend], prices: Prices, by: Dimension | None) -> dict[str, Any]:
+    """The fields of `CostReport`."""
+    groups = None
+    if by:
+        groups = tuple(
+            CostGroup(dimension=by, key=key, model_count=len(own), **_totals(own, prices))
+            for key, own in _grouped((each for each in spent if each.executions), by)
+        )
+    return _totals(spent, prices) | {
+        "adapter_type": prices.adapter_type,
+        "groups": groups,
+        "savings": _savings(spent, prices),
+    }
+
+
+def _grouped(spent: Iterable[Spend], by: Dimension) -> list[tuple[str, list[Spend]]]:
+    groups: dict[str, list[Spend]] = defaultdict(list)
+    for each in spent:
+        groups[each.model_name if by is Dimension.MODEL else each.tenant or _NO_TENANT].append(each)
+    return sorted(groups.items())
+
+
+def _totals(spent: Sequence[Spend], prices: Prices) -> dict[str, Any]:
+    """The fields of `Totals`."""
+    built = [each for each in spent if each.executions]
+    duration_ms = sum(each.duration_ms for each in built)
+    costs = [prices.cost(each.duration_ms, each.bytes_scanned) for each in built]
+    return {
+        "total_duration_ms": duration_ms,
+        "total_compute_seconds": duration_ms / 1000,
+        # Building nothing is free under any formula, and unpriced without one.
+        "total_cost_usd": _sum_known(costs) if built else prices.cost(0, 0),
+        "total_bytes_scanned": _sum_known(each.bytes_scanned for each in built),
+        "total_bytes_written": _sum_known(each.bytes_written for each in built),
+    }
+
+
+def _savings(spent: Sequence[Spend], prices: Prices) -> Savings | None:
+    probing = _sum_known(each.probe_ms for each in spent)
+    if probing is None:
+        return None
+    avoided = sum(each.saved_ms for each in spent)
+    gross, overhead = prices.cost(avoided), prices.cost(probing)
+    return Savings(
+        skips=sum(each.skips for each in spent),
+        avoided_ms=avoided,
+        probe_ms=probing,
+        net_ms=avoided - probing,
+        avoided_usd=gross,
+        net_usd=None if gross is None or overhead is None else gross - overhead,
+    )
+
+
+def _sum_known(values: Iterable[N | None]) -> N | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

@@ -1,0 +1,141 @@
+"""Sums over the ledger. The database adds them up, so a long history is never loaded."""
+
+from datetime import datetime
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Executable, case, func, or_, select
+
+from rocky_engine.documents import Value
+from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import storable
+from rocky_engine.state.records import ModelStatus, Reason, RunScope, RunStatus
+from rocky_engine.state.store import Store
+from rocky_engine.state.tables import executions, runs
+
+V = TypeVar("V", bound=Value)
+
+_PRODUCTION = runs.c.scope == RunScope.PRODUCTION
+_WORKED = runs.c.status.in_([RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE])
+_SKIPPED = executions.c.status == ModelStatus.SKIPPED
+_GATED = executions.c.causes[(0, "reason")].as_string() != Reason.GATE_OFF.value
+
+
+class Spend(Value):
+    """What one model used for one tenant, over some runs."""
+
+    model_name: str
+    tenant: str | None
+    executions: int  # failed ones too: they used the warehouse
+    duration_ms: int
+    bytes_scanned: int | None
+    bytes_written: int | None
+    skips: int
+    saved_ms: int
+    probe_ms: int | None  # None if the gate was never on
+
+
+class Usage(Value):
+    """One model's executions in the newest runs."""
+
+    model_name: str
+    executions: int
+    duration_ms: int
+    bytes_written: int | None  # by the newest execution that recorded any
+
+
+class RecentUsage(Value):
+    run_starts: tuple[datetime, ...] = ()
+    models: tuple[Usage, ...] = ()
+
+
+class PastBuild(Value):
+    duration_ms: int
+    row_count: int | None
+    definition_key: str
+
+
+def spend_of_run(store: Store, run_id: str) -> list[Spend]:
+    return _spend(store, runs.c.run_id == run_id)
+
+
+def spend_since(store: Store, since: datetime) -> tuple[int, list[Spend]]:
+    """How many production runs started since then, and what they used."""
+    # A run that was killed has no status, and still used the warehouse.
+    where = _PRODUCTION & or_(_WORKED, runs.c.status.is_(None)) & (runs.c.started_at >= since)
+    with store.transaction() as connection:
+        count, newest = connection.execute(
+            select(func.count(), func.max(runs.c.id)).where(where)
+        ).one()
+    return count, _spend(store, where & (runs.c.id <= newest)) if count else []
+
+
+def recent_usage(store: Store, limit: int) -> RecentUsage:
+    """The executions of the newest `limit` production runs that ended."""
+    newest = select(runs.c.id, runs.c.started_at).where(_PRODUCTION, _WORKED)
+    with store.transaction() as connection:
+        found = connection.execute(newest.order_by(runs.c.id.desc()).limit(limit)).all()
+    sized = case((executions.c.bytes_written.is_not(None), executions.c.id))
+    sums = (
+        select(
+            func.max(executions.c.model_name).label("model_name"),
+            func.count().label("executions"),
+            func.sum(executions.c.duration_ms).label("duration_ms"),
+            func.max(sized).label("sized"),
+        )
+        .where(executions.c.run.in_([run.id for run in found]), ~_SKIPPED)
+        .group_by(executions.c.model_key)
+        .subquery()
+    )
+    query = select(sums, executions.c.bytes_written).outerjoin_from(
+        sums, executions, executions.c.id == sums.c.sized
+    )
+    return RecentUsage(
+        run_starts=tuple(run.started_at for run in found), models=tuple(_read(store, query, Usage))
+    )
+
+
+def recent_builds(store: Store, model: str, limit: int) -> list[PastBuild]:
+    """A model's successful production builds, newest first, however many skips came after."""
+    query = (
+        select(executions.c.duration_ms, executions.c.row_count, executions.c.definition_key)
+        .join(runs)
+        .where(executions.c.model_key == fold(model), _PRODUCTION)
+        .where(executions.c.status == ModelStatus.SUCCESS)
+        .order_by(executions.c.run.desc())
+        .limit(limit)
+    )
+    return _read(store, query, PastBuild)
+
+
+def is_recorded(store: Store, model: str) -> bool:
+    key = fold(storable(model))
+    query = select(executions.c.id).where(executions.c.model_key == key).limit(1)
+    with store.transaction() as connection:
+        return connection.scalar(query) is not None
+
+
+def _spend(store: Store, where: ColumnElement[bool]) -> list[Spend]:
+    query = (
+        select(
+            func.max(executions.c.model_name).label("model_name"),
+            executions.c.tenant,
+            func.count(case((~_SKIPPED, 1))).label("executions"),
+            func.sum(executions.c.duration_ms).label("duration_ms"),
+            func.sum(executions.c.bytes_scanned).label("bytes_scanned"),
+            func.sum(executions.c.bytes_written).label("bytes_written"),
+            func.count(case((_SKIPPED, 1))).label("skips"),
+            func.sum(executions.c.saved_ms).label("saved_ms"),
+            # With the gate off, this column holds only the engine's bookkeeping.
+            func.sum(case((_GATED, executions.c.probe_ms))).label("probe_ms"),
+        )
+        .where(executions.c.run.in_(select(runs.c.id).where(where)))
+        .group_by(executions.c.model_key, executions.c.tenant)
+        .order_by(executions.c.model_key, executions.c.tenant)
+    )
+    return _read(store, query, Spend)
+
+
+def _read(store: Store, query: Executable, kind: type[V]) -> list[V]:
+    """Decoded inside the transaction, which reports a damaged row as a corrupt store."""
+    with store.transaction() as connection:
+        return [kind.model_validate(dict(row)) for row in connection.execute(query).mappings()]
