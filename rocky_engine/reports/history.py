@@ -1,29 +1,21 @@
 """`rocky history`: the runs that a state store holds."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import (
-    Execution,
-    ModelStatus,
-    RunRecord,
-    RunScope,
-    RunStatus,
-    Trigger,
+from rocky_engine.reports.recorded_run import (
+    RecipeIdentity,
+    RecordedRun,
+    SkippedModel,
+    read_run,
+    reading_run,
 )
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Audit, Execution, ModelStatus, RunScope, RunStatus, Trigger
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _RUNS_SHOWN = 50
-
-
-class RecipeIdentity(Value):
-    recipe_hash: str
-    env_hash: str
-    input_hash: str | None
-    input_proof_class: str | None
-    hash_scheme: str
 
 
 class ExecutedModel(Value):
@@ -32,13 +24,6 @@ class ExecutedModel(Value):
     status: ModelStatus
     rows_affected: int | None
     recipe_identity: RecipeIdentity
-
-
-class SkippedModel(Value):
-    model_name: str
-    reason: str
-    saved_ms: int
-    saved_usd: float
 
 
 class Run(Value):
@@ -57,6 +42,16 @@ class Run(Value):
     models: tuple[ExecutedModel, ...]
     skipped_models: tuple[SkippedModel, ...] | None
 
+    # The audit trail, which is filled in only on request.
+    triggering_identity: str | None = None
+    session_source: str | None = None
+    git_commit: str | None = None
+    git_branch: str | None = None
+    idempotency_key: str | None = None
+    target_catalog: str | None = None
+    hostname: str | None = None
+    rocky_version: str | None = None
+
 
 class UnrecordedRun(Value):
     run_id: str
@@ -74,29 +69,46 @@ class HistoryReport(Document):
     message: str | None = None
 
 
-def history_report(state_path: Path) -> HistoryReport:
+def history_report(
+    state_path: Path, *, since: datetime | None = None, audit: bool = False
+) -> HistoryReport:
+    """The newest runs."""
     try:
         with read_store(state_path) as store:
             ledger = Ledger(store)
-            finished = ledger.finished_runs(_RUNS_SHOWN)
-            runs = tuple(_run(run, ledger.executions_of(run.run_id)) for run in finished)
+            # In this order, a run that ends between the two reads is not lost.
+            unfinished = ledger.unfinished_runs(_RUNS_SHOWN, since)
+            finished = ledger.finished_runs(_RUNS_SHOWN, since)
+            runs = tuple(_run(read_run(ledger, run), audit) for run in finished)
+            ended = {run.run_id for run in finished}
             unrecorded = tuple(
-                _unrecorded(run, runs) for run in ledger.unfinished_runs(_RUNS_SHOWN)
+                UnrecordedRun(
+                    run_id=run.run_id,
+                    started_at=run.started_at,
+                    pipeline=run.pipeline,
+                    superseded=ledger.is_superseded(run),
+                )
+                for run in unfinished
+                if run.run_id not in ended
             )
     except StoreAbsent as absent:
         return HistoryReport(count=0, runs=(), message=absent.message)
     return HistoryReport(count=len(runs), runs=runs, unrecorded_runs=unrecorded or None)
 
 
-def _run(run: RunRecord, executions: list[Execution]) -> Run:
-    assert run.status and run.finished_at
-    executed = [each for each in executions if each.status is not ModelStatus.SKIPPED]
-    skipped = [each for each in executions if each.status is ModelStatus.SKIPPED]
+def run_history_report(state_path: Path, run_id: str, *, audit: bool = False) -> HistoryReport:
+    """One run, in the shape of the list."""
+    with reading_run(state_path, run_id) as (_, recorded):
+        return HistoryReport(count=1, runs=(_run(recorded, audit),))
+
+
+def _run(recorded: RecordedRun, audit: bool) -> Run:
+    run, executed = recorded.run, recorded.executed()
     return Run(
         run_id=run.run_id,
         started_at=run.started_at,
-        duration_ms=max(0, (run.finished_at - run.started_at) // timedelta(milliseconds=1)),
-        status=run.status,
+        duration_ms=recorded.duration_ms,
+        status=recorded.status,
         trigger=run.trigger,
         pipeline=run.pipeline,
         # Clients know no scope for a development target. To them it is a run that is not
@@ -108,8 +120,8 @@ def _run(run: RunRecord, executions: list[Execution]) -> Run:
         dagster_run_id=run.dagster_run_id,
         models_executed=len(executed),
         models=tuple(map(_executed, executed)),
-        skipped_models=tuple(SkippedModel.model_validate(s, from_attributes=True) for s in skipped)
-        or None,
+        skipped_models=recorded.skipped(),
+        **(run.model_dump(include=set(Audit.model_fields)) if audit else {}),
     )
 
 
@@ -119,15 +131,5 @@ def _executed(execution: Execution) -> ExecutedModel:
         duration_ms=execution.duration_ms,
         status=execution.status,
         rows_affected=execution.rows_affected,
-        recipe_identity=RecipeIdentity.model_validate(execution, from_attributes=True),
-    )
-
-
-def _unrecorded(run: RunRecord, finished: tuple[Run, ...]) -> UnrecordedRun:
-    later = (each for each in finished if each.started_at > run.started_at)
-    return UnrecordedRun(
-        run_id=run.run_id,
-        started_at=run.started_at,
-        pipeline=run.pipeline,
-        superseded=any(e.pipeline == run.pipeline and e.status is RunStatus.SUCCESS for e in later),
+        recipe_identity=RecipeIdentity.of(execution),
     )

@@ -5,18 +5,27 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, or_, select
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Select, or_, select, true
 
 from rocky_engine.errors import RockyError
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunScope, RunStatus
+from rocky_engine.state.records import (
+    Execution,
+    ModelStatus,
+    Recipe,
+    RunRecord,
+    RunScope,
+    RunStatus,
+)
 from rocky_engine.state.store import Store
-from rocky_engine.state.tables import executions, runs
+from rocky_engine.state.tables import dag_snapshots, executions, recipes, runs
 
 R = TypeVar("R", RunRecord, Execution)
 
 LATEST = "latest"
 
+_IDS_PER_QUERY = 500
 _PRODUCTION = runs.c.scope == RunScope.PRODUCTION
 _WORKED = [RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE]
 _HAS_TABLE = executions.c.status.in_([ModelStatus.SUCCESS, ModelStatus.SKIPPED])
@@ -41,12 +50,20 @@ class Ledger:
         self._store = store
         self._runs_by_row: dict[int, RunRecord] = {}
 
-    def finished_runs(self, limit: int) -> list[RunRecord]:
-        return self._runs(runs.c.status.is_not(None), limit=limit)
+    def finished_runs(self, limit: int, since: datetime | None = None) -> list[RunRecord]:
+        return self._runs(runs.c.status.is_not(None), _started(since), limit=limit)
 
-    def unfinished_runs(self, limit: int) -> list[RunRecord]:
+    def unfinished_runs(self, limit: int, since: datetime | None = None) -> list[RunRecord]:
         """Runs that are still going on, or that died before they could say how they ended."""
-        return self._runs(runs.c.status.is_(None), limit=limit)
+        # The index is on the time: one on the status would lure the other look-ups into a sort.
+        unfinished = (runs.c.finished_at.is_(None), runs.c.status.is_(None))
+        return self._runs(*unfinished, _started(since), limit=limit)
+
+    def is_superseded(self, run: RunRecord) -> bool:
+        """Whether a later run of the same pipeline succeeded."""
+        own_row = select(runs.c.id).where(runs.c.run_id == run.run_id).scalar_subquery()
+        later = (runs.c.id > own_row.correlate(None), runs.c.pipeline == run.pipeline)
+        return bool(self._runs(*later, runs.c.status == RunStatus.SUCCESS, limit=1))
 
     def runs_named(self, run_id: str) -> list[RunRecord]:
         """The run with this id, or every run that the Dagster run with this id started."""
@@ -63,7 +80,7 @@ class Ledger:
             missing = f"no {'production ' if production_only else ''}runs recorded yet"
             hint = "`rocky run` records one"
         else:
-            found = self._runs(runs.c.run_id == target)
+            found = self._runs(runs.c.run_id == storable(target))
             missing = f"no run with id '{target}' in the state store"
             hint = "`rocky history` lists the recent runs"
         if not found:
@@ -103,6 +120,39 @@ class Ledger:
         built = executions.c.status == ModelStatus.SUCCESS
         return self._newest(executions.c.build_id == build_id, built)
 
+    def model_entries(
+        self,
+        model: str,
+        statuses: Iterable[ModelStatus],
+        limit: int,
+        since: datetime | None = None,
+    ) -> list[Entry]:
+        """What runs of any scope did with one model."""
+        named = executions.c.model_key == fold(storable(model))
+        return self._entries(named, executions.c.status.in_(statuses), _started(since), limit=limit)
+
+    def recipe_entries(self, recipe_hash: str, since: datetime | None = None) -> list[Entry]:
+        """Every execution of one program. A skip executes nothing."""
+        same = executions.c.recipe_hash == storable(recipe_hash)
+        return self._entries(same, executions.c.status != ModelStatus.SKIPPED, _started(since))
+
+    def recipe(self, recipe_hash: str) -> Recipe | None:
+        query = select(recipes.c.recipe).where(recipes.c.recipe_hash == recipe_hash)
+        with self._store.transaction() as connection:
+            stored = connection.scalar(query)
+            return None if stored is None else Recipe.model_validate(stored)
+
+    def parents_at(self, pipeline: str, moment: datetime) -> dict[str, list[str]]:
+        """Each model's stored parents, as production last recorded them by then."""
+        query = (
+            select(dag_snapshots.c.parents)
+            .where(dag_snapshots.c.pipeline == pipeline, dag_snapshots.c.taken_at <= moment)
+            .order_by(dag_snapshots.c.id.desc())
+            .limit(1)
+        )
+        with self._store.transaction() as connection:
+            return TypeAdapter(dict[str, list[str]]).validate_python(connection.scalar(query) or {})
+
     def _runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[RunRecord]:
         query = select(runs).where(*where).order_by(runs.c.id.desc()).limit(limit)
         return [run for _, run in self._records(query, RunRecord)]
@@ -114,15 +164,31 @@ class Ledger:
         order = (executions.c.run.desc(), executions.c.id.desc())
         query = select(executions).join(runs).where(*where).order_by(*order).limit(limit)
         records = self._records(query, Execution)
-        return [Entry(self._run(row["run"]), execution) for row, execution in records]
+        self._load_runs({row["run"] for row, _ in records})
+        # A sweep may have removed a run since its executions were read.
+        return [
+            Entry(run, execution)
+            for row, execution in records
+            if (run := self._runs_by_row.get(row["run"]))
+        ]
 
-    def _run(self, row_id: int) -> RunRecord:
-        if row_id not in self._runs_by_row:
-            [self._runs_by_row[row_id]] = self._runs(runs.c.id == row_id)
-        return self._runs_by_row[row_id]
+    def _load_runs(self, row_ids: set[int]) -> None:
+        wanted = sorted(row_ids - self._runs_by_row.keys())
+        for start in range(0, len(wanted), _IDS_PER_QUERY):
+            query = select(runs).where(runs.c.id.in_(wanted[start : start + _IDS_PER_QUERY]))
+            self._runs_by_row |= {row["id"]: run for row, run in self._records(query, RunRecord)}
 
     def _records(self, query: Select[Any], kind: type[R]) -> list[tuple[dict[str, Any], R]]:
         """Decoded inside the transaction, which reports a damaged row as a corrupt store."""
         with self._store.transaction() as connection:
             rows = map(dict, connection.execute(query).mappings().all())
             return [(row, kind.model_validate(row)) for row in rows]
+
+
+def storable(text: str) -> str:
+    """An argument that is not UTF-8 cannot be sent to the store, and matches nothing in it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _started(since: datetime | None) -> ColumnElement[bool]:
+    return true() if since is None else runs.c.started_at >= since

@@ -50,7 +50,7 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     Column("run_id", Text, nullable=False, unique=True),
     Column("started_at", Instant, nullable=False),
-    Column("finished_at", Instant),
+    Column("finished_at", Instant, index=True),
     Column("status", Text),
     Column("trigger", Text, nullable=False),
     Column("pipeline", Text, nullable=False),

@@ -1,42 +1,187 @@
 """`rocky history`"""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import click
 
 from rocky_engine.cli.context import Invocation, global_options, pass_invocation
-from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.reports.history import HistoryReport, history_report
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.errors import UsageError
+from rocky_engine.reports.history import HistoryReport, Run, history_report, run_history_report
+from rocky_engine.reports.history_executions import (
+    ExecutionsReport,
+    ModelHistoryReport,
+    model_history_report,
+    recipe_history_report,
+)
+from rocky_engine.reports.history_stats import DEFAULT_WINDOW
+
+_CONFLICTS = [
+    ("--recipe", "--model"),
+    ("--run", "--model"),
+    ("--run", "--recipe"),
+    ("--run", "--since"),
+]
+_ID_WIDTH = 11
+_COMMIT_WIDTH = 8
+_HOST_WIDTH = 11
+
+
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{text!r} is not a date; write 2026-03-01 or 2026-03-01T14:30:00Z"
+        ) from None
 
 
 @click.command("history")
+@click.option("--model", metavar="NAME", help="List this model's executions.")
+@click.option("--recipe", metavar="HASH", help="List every execution with this recipe hash.")
+@click.option("--since", metavar="DATE", callback=_moment, help="YYYY-MM-DD or ISO 8601, in UTC.")
+@click.option("--run", "run_id", metavar="RUN_ID", help="Show this run alone.")
+@click.option("--rolling-stats", is_flag=True, help="With --model: how usual its last build was.")
+@click.option(
+    "--window",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help=f"Successful builds that --rolling-stats covers. Default: {DEFAULT_WINDOW}.",
+)
+@click.option("--audit", is_flag=True, help="Add who started each run, where, and on what commit.")
 @global_options
 @pass_invocation
-def command(invocation: Invocation) -> None:
+def command(
+    invocation: Invocation,
+    model: str | None,
+    recipe: str | None,
+    since: datetime | None,
+    run_id: str | None,
+    rolling_stats: bool,
+    window: int | None,
+    audit: bool,
+) -> None:
     """List the last 50 runs, newest first. Opens no warehouse.
 
     \b
-    Example:
-      rocky history --output json
+    Examples:
+      rocky history --since 2026-03-01 --audit
+      rocky history --model orders --rolling-stats
     """
-    show(invocation, history_report(invocation.store()), _layout)
+    given = {"--model": model, "--recipe": recipe, "--since": since, "--run": run_id}
+    for flag, other in _CONFLICTS:
+        if given[flag] is not None and given[other] is not None:
+            raise UsageError(f"{flag} cannot be used with {other}", hint="leave one of them out")
+    if rolling_stats and model is None:
+        raise UsageError("--rolling-stats requires --model", hint="add --model NAME")
+    if window and not rolling_stats:
+        say("warning: --window has no effect without --rolling-stats")
+    if audit and (model is not None or recipe is not None):
+        say("warning: --audit has no effect with --model or --recipe")
+
+    store = invocation.store()
+    if model is not None:
+        window = (window or DEFAULT_WINDOW) if rolling_stats else None
+        show(invocation, model_history_report(store, model, since=since, window=window), _model)
+    elif recipe is not None:
+        show(invocation, recipe_history_report(store, recipe, since=since), _executions)
+    elif run_id is not None:
+        show(invocation, run_history_report(store, run_id, audit=audit), _one_run)
+    else:
+        show(invocation, history_report(store, since=since, audit=audit), _runs)
 
 
-def _layout(report: HistoryReport) -> Iterator[Block]:
+def _runs(report: HistoryReport) -> Iterator[Block]:
     rows = [
         (
-            run.run_id,
+            run.run_id[:_ID_WIDTH],
             f"{run.started_at:%Y-%m-%d %H:%M:%S}",
             run.status,
             run.models_executed,
-            len(run.skipped_models or ()),
             run.trigger,
+            len(run.skipped_models or ()),
             run.target or run.rocky_branch or run.run_scope,
         )
         for run in report.runs
     ]
-    yield Table(["RUN ID", "STARTED", "STATUS", "MODELS", "SKIPPED", "TRIGGER", "WROTE TO"], rows)
+    yield Table(["RUN ID", "STARTED", "STATUS", "MODELS", "TRIGGER", "SKIPPED", "WROTE TO"], rows)
+    if not rows:
+        yield f"No runs: {report.message}." if report.message else "No runs."
     for run in report.unrecorded_runs or ():
         yield f"{run.run_id} started and has not ended: it is still running, or it was killed."
-    if report.message:
-        yield f"No runs: {report.message}."
+    if any(run.session_source for run in report.runs):
+        yield from _audit(report.runs)
+
+
+def _audit(runs: tuple[Run, ...]) -> Iterator[Block]:
+    rows = [
+        (
+            run.run_id[:_ID_WIDTH],
+            run.triggering_identity or "-",
+            run.session_source,
+            (run.git_commit or "-")[:_COMMIT_WIDTH],
+            run.git_branch or "-",
+            run.target_catalog,
+            (run.hostname or "-")[:_HOST_WIDTH],
+        )
+        for run in runs
+    ]
+    yield ""
+    yield "Governance audit trail (--audit):"
+    yield Table(["RUN ID", "IDENTITY", "SOURCE", "COMMIT", "BRANCH", "CATALOG", "HOST"], rows)
+    for run in runs:
+        # A line break in a key must not pass for another run's line.
+        key = (run.idempotency_key or "-").replace("\n", "\\n")
+        yield f"  {run.run_id}  rocky_version={run.rocky_version}  idempotency_key={key}"
+
+
+def _one_run(report: HistoryReport) -> Iterator[Block]:
+    yield from _runs(report)
+    [run] = report.runs
+    executed = [
+        (each.model_name, each.status, duration(each.duration_ms), each.rows_affected, None)
+        for each in run.models
+    ]
+    skipped = [(s.model_name, "skipped", None, None, s.reason) for s in run.skipped_models or ()]
+    yield ""
+    yield Table(["MODEL", "STATUS", "DURATION", "ROWS", "REASON"], [*executed, *skipped])
+
+
+def _executions(report: ExecutionsReport) -> Iterator[Block]:
+    rows = [
+        (
+            each.run_id,
+            each.model_name,
+            f"{each.started_at:%Y-%m-%d %H:%M:%S}",
+            duration(each.duration_ms),
+            each.rows_affected,
+            each.status,
+            each.sql_hash,
+        )
+        for each in report.executions
+    ]
+    yield Table(["RUN ID", "MODEL", "STARTED", "DURATION", "ROWS", "STATUS", "SQL HASH"], rows)
+    if not rows:
+        yield f"No executions: {report.message}." if report.message else "No executions."
+
+
+def _model(report: ModelHistoryReport) -> Iterator[Block]:
+    yield from _executions(report)
+    if stats := report.rolling_stats:
+        rows = [
+            (
+                name,
+                f"{spread.mean:,.1f}",
+                f"{spread.std_dev:,.1f}",
+                "-" if spread.latest_z_score is None else f"{spread.latest_z_score:+.2f}",
+            )
+            for name, spread in (("duration_ms", stats.duration_ms), ("rows", stats.rows_affected))
+        ]
+        yield ""
+        yield f"Rolling stats (window {stats.window}, samples {stats.samples}):"
+        yield Table(["MEASURE", "MEAN", "STD DEV", "LATEST Z"], rows)
+        yield f"Health score: {stats.health_score:.2f}"

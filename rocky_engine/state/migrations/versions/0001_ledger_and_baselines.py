@@ -21,7 +21,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("run_id", sa.Text, nullable=False, unique=True),
         sa.Column("started_at", sa.DateTime, nullable=False),
-        sa.Column("finished_at", sa.DateTime),
+        sa.Column("finished_at", sa.DateTime, index=True),
         sa.Column("status", sa.Text),
         sa.Column("trigger", sa.Text, nullable=False),
         sa.Column("pipeline", sa.Text, nullable=False),

@@ -1,0 +1,66 @@
+"""`rocky trace`"""
+
+from collections.abc import Iterator
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, inert, show
+from rocky_engine.reports.trace import TracedModel, TraceReport, trace_report
+
+_BAR_WIDTH = 40
+_NAME_WIDTH = 28
+
+
+@click.command("trace")
+@click.argument("target")
+@click.option("--model", metavar="NAME", help="Show this model alone.")
+@global_options
+@pass_invocation
+def command(invocation: Invocation, target: str, model: str | None) -> None:
+    """Show a run as a timeline. TARGET is a run id, or `latest`. Opens no warehouse.
+
+    \b
+    Example:
+      rocky trace latest
+    """
+    show(invocation, trace_report(invocation.store(), target, model=model), _layout)
+
+
+def _layout(report: TraceReport) -> Iterator[Block]:
+    total = _seconds(report.run_duration_ms)
+    yield f"run: {report.run_id}"
+    yield f"status: {report.status}   trigger: {report.trigger}   duration: {total}"
+    yield f"parallelism: {report.lane_count} lane{'' if report.lane_count == 1 else 's'}"
+    yield ""
+    if report.models:
+        yield from _chart(report)
+        yield ""
+        path = report.critical_path
+        yield f"critical path: {' -> '.join(path.models)} ({_seconds(path.duration_ms)})"
+    else:
+        yield "No model was executed."
+    if report.skipped_models:
+        yield f"skipped: {', '.join(each.model_name for each in report.skipped_models)}"
+
+
+def _chart(report: TraceReport) -> Iterator[str]:
+    names = [inert(each.model_name) for each in report.models]
+    width = max(_NAME_WIDTH, *map(len, names))
+    yield f"  {'model':<{width}}  {'timeline':<{_BAR_WIDTH + 2}}  duration  status"
+    for name, each in zip(names, report.models, strict=True):
+        bar = _bar(each, max(report.run_duration_ms, 1))
+        yield f"  {name:<{width}}  [{bar}]  {_seconds(each.duration_ms):>8}  {each.status}"
+
+
+def _bar(model: TracedModel, total_ms: int) -> str:
+    """Every cell that the model touches is filled, and at least one."""
+    first = min(model.start_offset_ms * _BAR_WIDTH // total_ms, _BAR_WIDTH - 1)
+    end = (model.start_offset_ms + model.duration_ms) * _BAR_WIDTH / total_ms
+    return "".join(
+        "#" if cell == first or first < cell < end else "." for cell in range(_BAR_WIDTH)
+    )
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.2f}s"

@@ -1,0 +1,115 @@
+"""A run that has ended, as `history`, `trace` and `replay` read it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic.alias_generators import to_snake
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, did_you_mean
+from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunStatus
+from rocky_engine.state.store import StoreAbsent, read_store
+
+
+class RecipeIdentity(Value):
+    recipe_hash: str
+    env_hash: str
+    input_hash: str | None
+    input_proof_class: str | None
+    hash_scheme: str
+
+    @classmethod
+    def of(cls, execution: Execution) -> Self:
+        return cls.model_validate(execution, from_attributes=True)
+
+
+class SkippedModel(Value):
+    model_name: str
+    reason: str
+    saved_ms: int
+    saved_usd: float
+
+
+class RunDocument(Document):
+    """How a report on one run begins. Clients expect the status and trigger in snake case."""
+
+    run_id: str
+    status: str
+    trigger: str
+    started_at: datetime
+    finished_at: datetime
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    run: RunRecord
+    status: RunStatus
+    finished_at: datetime
+    records: tuple[Execution, ...]  # skips included, in the order in which they finished
+
+    @property
+    def duration_ms(self) -> int:
+        return self.offset_ms(self.finished_at)
+
+    def offset_ms(self, moment: datetime) -> int:
+        return max(0, (moment - self.run.started_at) // timedelta(milliseconds=1))
+
+    def heading(self) -> dict[str, Any]:
+        """The fields of a `RunDocument`."""
+        return {
+            "run_id": self.run.run_id,
+            "status": to_snake(self.status),
+            "trigger": to_snake(self.run.trigger),
+            "started_at": self.run.started_at,
+            "finished_at": self.finished_at,
+        }
+
+    def executed(self, model: str | None = None) -> list[Execution]:
+        """What was built or failed: all of it, or one model, which must be among it."""
+        if model is not None:
+            return [self._execution_of(model)]
+        return [each for each in self.records if each.status is not ModelStatus.SKIPPED]
+
+    def skipped(self) -> tuple[SkippedModel, ...] | None:
+        skips = (each for each in self.records if each.status is ModelStatus.SKIPPED)
+        return tuple(SkippedModel.model_validate(s, from_attributes=True) for s in skips) or None
+
+    def _execution_of(self, model: str) -> Execution:
+        found = next((e for e in self.records if fold(e.model_name) == fold(model)), None)
+        problem = f"run '{self.run.run_id}' did not execute model '{model}'"
+        if found is None:
+            listed = f"`rocky history --run {self.run.run_id}` lists its models"
+            names = (each.model_name for each in self.records)
+            raise RockyError(problem, hint=did_you_mean(model, names, listed))
+        if found.status is ModelStatus.SKIPPED:
+            raise RockyError(
+                f"{problem}: it was skipped ({found.reason})",
+                hint=f"`rocky history --model {model}` lists the runs that executed it",
+            )
+        return found
+
+
+def read_run(ledger: Ledger, run: RunRecord) -> RecordedRun:
+    if run.status is None or run.finished_at is None:
+        raise RockyError(
+            f"run '{run.run_id}' has not ended: it is still running, or it was killed",
+            hint="wait for it, or name another run",
+        )
+    return RecordedRun(run, run.status, run.finished_at, tuple(ledger.executions_of(run.run_id)))
+
+
+@contextmanager
+def reading_run(state_path: Path, target: str) -> Iterator[tuple[Ledger, RecordedRun]]:
+    """Open the store at a run id, or at `latest`."""
+    try:
+        with read_store(state_path) as store:
+            ledger = Ledger(store)
+            yield ledger, read_run(ledger, ledger.require_run(target))
+    except StoreAbsent as absent:
+        raise StoreAbsent(f"no run '{target}': {absent.message}", hint=absent.hint) from None
