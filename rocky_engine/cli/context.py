@@ -21,6 +21,7 @@ class Invocation:
     state_path: Path | None = None
     state_namespace: str | None = None
     output: str | None = None
+    cache_ttl: int | None = None
 
     @property
     def format(self) -> str:
@@ -61,6 +62,11 @@ def _set_output(ctx: click.Context, _: click.Parameter, value: str | None) -> No
         ctx.ensure_object(Invocation).output = value
 
 
+def _set_cache_ttl(ctx: click.Context, _: click.Parameter, value: int | None) -> None:
+    if value is not None:
+        ctx.ensure_object(Invocation).cache_ttl = value
+
+
 def warn_of_no_effect(_: click.Context, option: click.Parameter, value: object) -> None:
     if value not in (None, ""):
         click.echo(f"warning: {option.opts[0]} is accepted but has no effect here", err=True)
@@ -83,7 +89,14 @@ def global_options(command: F) -> F:
         callback=_set_output,
         help="Default: a table on a terminal, JSON otherwise.",
     )(command)
-    command = inert_option("--cache-ttl", type=click.IntRange(min=0))(command)
+    command = click.option(
+        "--cache-ttl",
+        type=click.IntRange(min=0),
+        metavar="SECS",
+        expose_value=False,
+        callback=_set_cache_ttl,
+        help="How old a cached column type may be in `catalog`. 0 bypasses the cache.",
+    )(command)
     return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
 
 

@@ -30,7 +30,8 @@ def test_global_flags_stand_on_either_side(two, command):
     for answer in (two.command(*flags, command), two.command("-o", "md", command, *flags)):
         assert answer.code == 0
         assert (answer.json["version"], answer.json["command"]) == ("1.74.0", command)
-        assert "--cache-ttl is accepted but has no effect" in answer.stderr
+        assert "--principal is accepted but has no effect" in answer.stderr
+        assert "--cache-ttl" not in answer.stderr
 
 
 def test_bad_usage_exits_with_2(two):

@@ -1,13 +1,24 @@
 """`rocky state`"""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from rocky_engine.cli.context import Invocation, global_options, pass_invocation
-from rocky_engine.cli.output import show
+from rocky_engine.cli.output import Block, Table, show
 from rocky_engine.documents import Document
+from rocky_engine.reports.state import (
+    ClearedCache,
+    StateReport,
+    SweepReport,
+    clear_schema_cache,
+    state_report,
+    sweep_store,
+)
 from rocky_engine.state.store import export_store
+
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")
 
 
 class Exported(Document):
@@ -16,10 +27,31 @@ class Exported(Document):
     destination: str
 
 
-@click.group("state")
+@click.group("state", invoke_without_command=True)
 @global_options
-def command() -> None:
-    """Work with the state store."""
+@click.pass_context
+def command(ctx: click.Context) -> None:
+    """Work with the state store. Alone, it is `state show`.
+
+    \b
+    Example:
+      rocky state
+    """
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(show_store)
+
+
+@command.command("show")
+@global_options
+@pass_invocation
+def show_store(invocation: Invocation) -> None:
+    """Show where the state store is and what it holds.
+
+    \b
+    Example:
+      rocky --state-path prod-state.db state show
+    """
+    show(invocation, state_report(invocation.store()), _contents)
 
 
 @command.command("export")
@@ -37,3 +69,76 @@ def export(invocation: Invocation, file: Path) -> None:
     export_store(store, file)
     exported = Exported(state_path=str(store), destination=str(file))
     show(invocation, exported, lambda done: [f"Copied {done.state_path} to {done.destination}."])
+
+
+@command.command("clear-schema-cache")
+@_dry_run_option
+@global_options
+@pass_invocation
+def clear_cache(invocation: Invocation, dry_run: bool) -> None:
+    """Forget the column types that runs have cached.
+
+    \b
+    Example:
+      rocky state clear-schema-cache --dry-run
+    """
+    show(invocation, clear_schema_cache(invocation.store(), dry_run=dry_run), _cleared)
+
+
+@command.group("retention")
+@global_options
+def retention() -> None:
+    """Apply [state.retention].
+
+    \b
+    Example:
+      rocky state retention sweep
+    """
+
+
+@retention.command("sweep")
+@_dry_run_option
+@global_options
+@pass_invocation
+def sweep(invocation: Invocation, dry_run: bool) -> None:
+    """Delete old history, except what skipping, deferring and idempotency keys need.
+
+    \b
+    Example:
+      rocky state retention sweep --dry-run
+    """
+    config = invocation.project.config.state
+    show(invocation, sweep_store(invocation.store(), config, dry_run=dry_run), _swept)
+
+
+def _contents(report: StateReport) -> Iterator[Block]:
+    if report.counts is None:
+        yield f"Nothing to show: {report.message}."
+        return
+    yield f"{report.state_path} (schema version {report.schema_version_on_disk})"
+    yield Table(["RECORDS", "COUNT"], list(report.counts.items()))
+    yield "No watermarks: an incremental model reads its own from its table."
+
+
+def _cleared(report: ClearedCache) -> Iterator[Block]:
+    if report.message:
+        yield f"Nothing to clear: {report.message}."
+    else:
+        verb = "to delete" if report.dry_run else "deleted"
+        yield f"Schema cache entries {verb}: {report.entries_deleted:,}"
+
+
+def _swept(report: SweepReport) -> Iterator[Block]:
+    if report.message:
+        yield f"Nothing to sweep: {report.message}."
+        return
+    rows = [
+        ("history", report.runs_deleted, report.runs_kept),
+        ("lineage", report.lineage_deleted, report.lineage_kept),
+        ("audit", report.audit_deleted, report.audit_kept),
+    ]
+    yield Table(["DOMAIN", "TO DELETE" if report.dry_run else "DELETED", "KEPT"], rows)
+    yield (
+        f"max_age_days = {report.max_age_days}, min_runs_kept = {report.min_runs_kept}; "
+        f"applies to {', '.join(report.domains) or 'nothing'}."
+    )

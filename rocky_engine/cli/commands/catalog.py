@@ -1,0 +1,57 @@
+"""`rocky catalog`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.project.files import expand_home
+from rocky_engine.reports.catalog import CatalogReport, catalog_report, save_catalog
+
+
+@click.command("catalog")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Also write DIR/catalog.json."
+)
+@pipeline_options
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    out: Path | None,
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+) -> None:
+    """Describe every model: its columns, lineage and last recipe. Opens no warehouse.
+
+    \b
+    Example:
+      rocky catalog --out build
+    """
+    chosen = invocation.project.pipeline(pipeline, models_dir)
+    graph = compile_pipeline(chosen, variables, require_values=False)
+    report = catalog_report(graph, invocation.store(chosen.name), invocation.cache_ttl)
+    if out:
+        say(f"wrote {save_catalog(report, expand_home(out))}")
+    show(invocation, report, _layout)
+
+
+def _layout(report: CatalogReport) -> Iterator[Block]:
+    rows = [
+        (
+            asset.model_name,
+            asset.strategy or "source",
+            ", ".join(f"{each.name} {each.data_type or ''}".rstrip() for each in asset.columns),
+            ", ".join(asset.upstream_models),
+            asset.last_run_id,
+        )
+        for asset in report.assets
+    ]
+    yield Table(["NAME", "KIND", "COLUMNS", "READS", "LAST RUN"], rows)
+    if report.message:
+        yield f"No types or runs: {report.message}."
+    yield "Pass --output json for column lineage and recipe hashes."

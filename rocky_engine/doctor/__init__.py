@@ -1,0 +1,1 @@
+"""`rocky doctor`: looks for what would stop a run, and changes nothing."""

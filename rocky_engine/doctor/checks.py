@@ -1,0 +1,176 @@
+"""The named checks, and the report that sums them up."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rocky_engine.doctor.adapters import check_adapters
+from rocky_engine.doctor.findings import Finding, Health
+from rocky_engine.doctor.store import check_store
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, UsageError, did_you_mean
+from rocky_engine.project.files import expand_home
+from rocky_engine.project.project import Project, load_project
+from rocky_engine.reports.validate import validate_report
+from rocky_engine.state.location import locate_store
+
+_FINDINGS_SHOWN = 5
+
+
+class HealthCheck(Value):
+    name: str
+    status: Health
+    message: str
+    duration_ms: int
+
+
+class DoctorReport(Document):
+    command: str = "doctor"
+    overall: Health
+    checks: tuple[HealthCheck, ...]
+    suggestions: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        """The one document that Rocky's format gives no version."""
+        return self.model_dump(mode="json", exclude={"version"})
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Where to look. The project is loaded by the checks, because it may not load."""
+
+    config: Path
+    state_path: Path | None = None
+    state_namespace: str | None = None
+    working_dir: Path | None = None
+
+    @cached_property
+    def project(self) -> Project:
+        return load_project(self.config)
+
+
+def _config(subject: Subject) -> Iterator[Finding]:
+    project = subject.project
+    yield Finding(Health.HEALTHY, f"{project.file} loads")
+    for sentence in project.config.ignored_keys():
+        yield Finding(Health.WARNING, sentence, f"remove unused settings from {project.file}")
+
+
+def _state(subject: Subject) -> Iterator[Finding]:
+    if subject.state_path:
+        yield check_store(expand_home(subject.state_path).absolute())
+        return
+    project = subject.project
+    locations = (
+        locate_store(
+            project,
+            namespace=subject.state_namespace,
+            pipeline=pipeline,
+            working_dir=subject.working_dir,
+        )
+        for pipeline in project.transformations or project.pipelines
+    )
+    for location in dict.fromkeys(locations):
+        if location.warning:
+            yield Finding(Health.WARNING, location.warning)
+        yield check_store(location.path)
+
+
+def _adapters(subject: Subject) -> Iterator[Finding]:
+    return check_adapters(subject.project)
+
+
+def _pipelines(subject: Subject) -> Iterator[Finding]:
+    settings = list(subject.project.config.ignored_keys())  # the config check reports these
+    report = validate_report(subject.config)
+    for each in report.messages:
+        message, _, hint = each.message.partition("\n  hint: ")
+        if each.severity == "error":
+            yield Finding(Health.CRITICAL, message, hint or "`rocky validate` lists every problem")
+        elif not any(sentence in message for sentence in settings):
+            yield Finding(Health.WARNING, message, hint or None)
+    names = ", ".join(each.name for each in report.pipelines)
+    yield Finding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
+
+
+def _auth(subject: Subject) -> Iterator[Finding]:
+    yield Finding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
+    for name, adapter in subject.project.config.adapter.items():
+        if adapter.type != "duckdb":
+            message = f"the credentials of adapter '{name}' were not tried: its type is not built"
+            yield Finding(Health.WARNING, message)
+
+
+def _scheduler(subject: Subject) -> Iterator[Finding]:
+    yield Finding(Health.HEALTHY, "nothing to check: no pipeline has a schedule")
+    for name, pipeline in subject.project.pipelines.items():
+        if "schedule" in (pipeline.model_extra or {}):
+            yield Finding(
+                Health.WARNING,
+                f"pipeline '{name}' has a schedule, but this version has no scheduler to follow it",
+                "schedule the pipeline in Dagster, or start `rocky run` from cron",
+            )
+
+
+CHECKS: dict[str, Callable[[Subject], Iterator[Finding]]] = {
+    "config": _config,
+    "state": _state,
+    "adapters": _adapters,
+    "pipelines": _pipelines,
+    "auth": _auth,
+    "scheduler": _scheduler,
+}
+
+
+def doctor_report(subject: Subject, names: Sequence[str] = ()) -> DoctorReport:
+    """Run the checks named, or all of them."""
+    for name in names:
+        if name not in CHECKS:
+            hint = did_you_mean(name, CHECKS, f"the checks are {', '.join(CHECKS)}")
+            raise UsageError(f"unknown check '{name}'", hint=hint)
+    checks, suggestions = [], []
+    for name in dict.fromkeys(names or CHECKS):
+        started = time.monotonic()
+        findings = _findings(name, subject)
+        suggestions += [each.suggestion for each in findings if each.suggestion]
+        checks.append(
+            HealthCheck(
+                name=name,
+                status=_worst(each.status for each in findings),
+                message=_summary(findings),
+                duration_ms=round((time.monotonic() - started) * 1000),
+            )
+        )
+    return DoctorReport(
+        overall=_worst(each.status for each in checks),
+        checks=tuple(checks),
+        suggestions=tuple(dict.fromkeys(suggestions)),
+    )
+
+
+def _findings(name: str, subject: Subject) -> list[Finding]:
+    """The problems, worst first; if there are none, what was found to be well."""
+    try:
+        findings = list(dict.fromkeys(CHECKS[name](subject)))
+    except UsageError:
+        raise
+    except RockyError as error:
+        return [Finding.of(error)]
+    except OSError as error:
+        message = f"cannot read {error.filename}: {error.strerror}"
+        return [Finding(Health.CRITICAL, message, "check the path and its permissions")]
+    problems = [each for each in findings if each.status is not Health.HEALTHY]
+    return sorted(problems, key=lambda each: each.status is not Health.CRITICAL) or findings
+
+
+def _summary(findings: list[Finding]) -> str:
+    shown = "; ".join(each.message for each in findings[:_FINDINGS_SHOWN])
+    more = len(findings) - _FINDINGS_SHOWN
+    return f"{shown}; and {more} more" if more > 0 else shown
+
+
+def _worst(statuses: Iterable[Health]) -> Health:
+    return max(statuses, key=list(Health).index)

@@ -1,0 +1,26 @@
+"""What a check has to say."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rocky_engine.errors import RockyError, located
+
+
+class Health(StrEnum):
+    """From best to worst."""
+
+    HEALTHY = "healthy"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Health
+    message: str
+    suggestion: str | None = None
+
+    @classmethod
+    def of(cls, error: RockyError, status: Health = Health.CRITICAL) -> "Finding":
+        message = located(error.message, None, error.file, error.line, error.model)
+        return cls(status, message, error.hint)

@@ -1,0 +1,121 @@
+"""`rocky state`: what the store holds, and its upkeep. None of these creates a store."""
+
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import select
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.project.config import StateConfig
+from rocky_engine.state import retention, schema_cache, tables
+from rocky_engine.state.store import StoreAbsent, open_store, read_store
+
+_COUNTED = (
+    tables.runs,
+    tables.executions,
+    tables.recipes,
+    tables.baselines,
+    tables.branches,
+    tables.dag_snapshots,
+    tables.quality_snapshots,
+    tables.schema_cache,
+)
+
+
+class StoredWatermark(Value):
+    table: str
+    last_value: datetime
+    updated_at: datetime
+
+
+class StateReport(Document):
+    command: str = "state"
+    # Only replication stores any. An incremental model reads its bound from its own table.
+    watermarks: tuple[StoredWatermark, ...] = ()
+    schema_version_supported: int = int(tables.SCHEMA_VERSION)
+    schema_version_on_disk: int | None = None
+    state_path: str
+    counts: dict[str, int] | None = None
+    swept_at: datetime | None = None
+    message: str | None = None  # why there is nothing to show
+
+
+class ClearedCache(Document):
+    command: str = "state-clear-schema-cache"
+    entries_deleted: int
+    dry_run: bool
+    message: str | None = None
+
+
+class SweepReport(Document):
+    command: str = "state-retention-sweep"
+    dry_run: bool
+    max_age_days: int
+    min_runs_kept: int
+    domains: tuple[str, ...]
+    runs_deleted: int
+    runs_kept: int
+    lineage_deleted: int
+    lineage_kept: int
+    audit_deleted: int
+    audit_kept: int
+    traces_deleted: int = 0  # clients require it; a trace is drawn from its run
+    duration_ms: int
+    message: str | None
+
+
+def state_report(path: Path) -> StateReport:
+    try:
+        with read_store(path) as store:
+            counts = {table.name: retention.count_rows(store, table) for table in _COUNTED}
+            with store.transaction() as connection:
+                swept_at = connection.scalar(select(tables.identity.c.swept_at))
+    except StoreAbsent as absent:
+        return StateReport(state_path=str(path), message=absent.message)
+    return StateReport(
+        # A store of any other version does not open.
+        schema_version_on_disk=int(tables.SCHEMA_VERSION),
+        state_path=str(path),
+        counts=counts,
+        swept_at=swept_at,
+    )
+
+
+def clear_schema_cache(path: Path, *, dry_run: bool = False) -> ClearedCache:
+    try:
+        with read_store(path) as store:
+            entries = schema_cache.count_entries(store)
+    except StoreAbsent as absent:
+        return ClearedCache(entries_deleted=0, dry_run=dry_run, message=absent.message)
+    if entries and not dry_run:
+        with open_store(path) as store:
+            entries = schema_cache.clear(store)
+    return ClearedCache(entries_deleted=entries, dry_run=dry_run)
+
+
+def sweep_store(path: Path, config: StateConfig, *, dry_run: bool = False) -> SweepReport:
+    policy, swept, message = config.retention, retention.Swept(), None
+    try:
+        # Opened for reading first, because opening for writing would create it.
+        with read_store(path) as store:
+            if dry_run:
+                swept = retention.sweep(store, policy, config.idempotency, dry_run=True)
+        if not dry_run:
+            with open_store(path) as store:
+                swept = retention.sweep(store, policy, config.idempotency)
+    except StoreAbsent as absent:
+        message = absent.message
+    return SweepReport(
+        dry_run=dry_run,
+        max_age_days=policy.max_age_days,
+        min_runs_kept=policy.min_runs_kept,
+        domains=tuple(dict.fromkeys(policy.applies_to)),
+        runs_deleted=swept.history.deleted,
+        runs_kept=swept.history.kept,
+        lineage_deleted=swept.lineage.deleted,
+        lineage_kept=swept.lineage.kept,
+        audit_deleted=swept.audit.deleted,
+        audit_kept=swept.audit.kept,
+        duration_ms=swept.duration_ms,
+        message=message,
+    )
