@@ -14,7 +14,7 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.project.files import label
 from rocky_engine.project.project import Pipeline
-from rocky_engine.reports.history import RecipeIdentity
+from rocky_engine.reports.recorded_run import RecipeIdentity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state import schema_cache
