@@ -1,8 +1,10 @@
 """The global flags, and the project and state store that they point at."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,6 +40,18 @@ class Invocation:
         from rocky_engine.project.project import load_project
 
         return load_project(self.config_path)
+
+    def project_or_defaults(self) -> "Project":
+        """A store can be read without its project. A config that is there must still load."""
+        from rocky_engine.cli.output import say
+        from rocky_engine.project.config import Config
+        from rocky_engine.project.project import CONFIG_NAME, Project
+
+        path = self.config_path / CONFIG_NAME if self.config_path.is_dir() else self.config_path
+        if not os.path.lexists(path):
+            say(f"warning: {path} does not exist, so no adapter or rate is configured")
+            self.project = Project(path.absolute().parent.resolve(), path.name, Config(), "")
+        return self.project
 
     def store(self, pipeline: str | None = None) -> Path:
         from rocky_engine.cli.output import say
@@ -100,6 +114,18 @@ def global_options(command: F) -> F:
     return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
 
 
+def parse_moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{text!r} is not a date; write 2026-03-01 or 2026-03-01T14:30:00Z"
+        ) from None
+
+
 def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("write NAME=VALUE")
@@ -118,6 +144,13 @@ variables_option = click.option(
     multiple=True,
     callback=_variables,
     help="A value for @var(NAME). Repeatable.",
+)
+contracts_option = click.option(
+    "--contracts",
+    "contracts_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Read contracts from DIR instead of contracts/.",
 )
 _models_option = click.option(
     "--models",

@@ -43,6 +43,17 @@ def duration(milliseconds: int) -> str:
     return f"{milliseconds / 1000:.1f} s"
 
 
+def dollars(amount: float | None) -> str:
+    """A local build costs a fraction of a cent, which must not look free."""
+    if amount is None:
+        return "-"
+    sign, size = "-" if amount < 0 else "", abs(amount)
+    if 0 < size < 0.000001:
+        return f"{sign}<$0.000001"
+    places = 2 if size == 0 or size >= 1 else 3 if size >= 0.01 else 6
+    return f"{sign}${size:,.{places}f}"
+
+
 def show(invocation: Invocation, document: D, layout: Callable[[D], Iterable[Block]]) -> None:
     if invocation.format == "json":
         click.echo(json.dumps(document.as_json(), indent=2))

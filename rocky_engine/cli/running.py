@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import NoReturn
 
 from rocky_engine.cli.context import Invocation
-from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
 from rocky_engine.cli.progress import OUTCOMES, follow
 from rocky_engine.compile.diagnostics import CompileError
 from rocky_engine.errors import RockyError
@@ -81,10 +81,10 @@ def run_layout(result: RunResult) -> Iterator[Block]:
         yield f"Checks: {sum(check.passed for check in checks)} of {len(checks)} passed."
     yield _totals(result)
     if (savings := result.savings) and result.tables_skipped:
-        dollars = f" (${savings.net_usd:.4f})" if savings.avoided_usd else ""
+        money = f" ({dollars(savings.net_usd)})" if savings.avoided_usd else ""
         yield (
             f"Skips avoided {duration(savings.avoided_ms)} of building and probing took "
-            f"{duration(savings.probe_ms)}: net {duration(savings.net_ms)}{dollars}."
+            f"{duration(savings.probe_ms)}: net {duration(savings.net_ms)}{money}."
         )
 
 

@@ -48,4 +48,4 @@ def tidy(context: StepContext, store: Store) -> str | None:
         tables = context.judge.observer.observed_tables()
         described = {survey.table_key(t.name): t.known_columns for t in tables if t.known_columns}
         schema_cache.remember(store, described)
-    return retention.sweep_if_due(store, config.state.retention)
+    return retention.sweep_if_due(store, config.state.retention, config.state.idempotency)

@@ -7,20 +7,13 @@ import click
 
 from rocky_engine.cli.context import (
     Invocation,
+    contracts_option,
     global_options,
     pass_invocation,
     pipeline_options,
 )
 from rocky_engine.cli.output import Block, Table, say, show
 from rocky_engine.reports.compile import CompileReport, compile_report
-
-contracts_option = click.option(
-    "--contracts",
-    "contracts_dir",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Read contracts from DIR instead of contracts/.",
-)
 
 
 @click.command("compile")

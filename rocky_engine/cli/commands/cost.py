@@ -1,18 +1,14 @@
 """`rocky cost`"""
 
-import os
 from collections.abc import Iterator
 from datetime import datetime
 
 import click
 
-from rocky_engine.cli.commands.history import _moment
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation
-from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.cli.context import Invocation, global_options, parse_moment, pass_invocation
+from rocky_engine.cli.output import Block, Table, dollars, duration, show
 from rocky_engine.errors import UsageError
-from rocky_engine.project.config import Config
 from rocky_engine.project.pricing import Prices
-from rocky_engine.project.project import CONFIG_NAME, Project
 from rocky_engine.reports.cost import (
     CostReport,
     Dimension,
@@ -25,7 +21,9 @@ from rocky_engine.reports.cost import (
 
 @click.command("cost")
 @click.argument("target", metavar="[RUN]", required=False)
-@click.option("--since", metavar="DATE", callback=_moment, help="Add up production's runs instead.")
+@click.option(
+    "--since", metavar="DATE", callback=parse_moment, help="Add up production's runs instead."
+)
 @click.option("--model", metavar="NAME", help="Only this model.")
 @click.option(
     "--by", type=click.Choice(Dimension, case_sensitive=False), help="Add totals for each of these."
@@ -50,33 +48,12 @@ def command(
         raise UsageError(f"--since cannot be used with a run ('{target}')", hint="give one of them")
     if target is None and since is None:
         raise UsageError("no run was named", hint="pass a run id, `latest`, or --since DATE")
-    prices = Prices.of(project_or_defaults(invocation).config)
+    prices = Prices.of(invocation.project_or_defaults().config)
     store = invocation.store()
     if since:
         show(invocation, period_cost(store, prices, since, model=model, by=by), _period)
     else:
         show(invocation, run_cost(store, prices, str(target), model=model, by=by), _run)
-
-
-def project_or_defaults(invocation: Invocation) -> Project:
-    """A store can be read without its project. A config that is there must still load."""
-    path = invocation.config_path
-    path = path / CONFIG_NAME if path.is_dir() else path
-    if not os.path.lexists(path):
-        say(f"warning: {path} does not exist, so no adapter or rate is configured")
-        invocation.project = Project(path.absolute().parent.resolve(), path.name, Config(), "")
-    return invocation.project
-
-
-def dollars(amount: float | None) -> str:
-    """A local build costs a fraction of a cent, which must not look free."""
-    if amount is None:
-        return "-"
-    sign, size = "-" if amount < 0 else "", abs(amount)
-    if 0 < size < 0.000001:
-        return f"{sign}<$0.000001"
-    places = 2 if size == 0 or size >= 1 else 3 if size >= 0.01 else 6
-    return f"{sign}${size:,.{places}f}"
 
 
 def _time(milliseconds: int) -> str:

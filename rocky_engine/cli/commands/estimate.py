@@ -5,9 +5,13 @@ from pathlib import Path
 
 import click
 
-from rocky_engine.cli.commands.cost import dollars
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
-from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.cli.context import (
+    Invocation,
+    global_options,
+    pass_invocation,
+    pipeline_options,
+)
+from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
 from rocky_engine.estimate import EstimateReport, estimate_report
 from rocky_engine.run.options import RunOptions
 

@@ -1,11 +1,11 @@
 """`rocky history`"""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 
 import click
 
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.context import Invocation, global_options, parse_moment, pass_invocation
 from rocky_engine.cli.output import Block, Table, duration, say, show
 from rocky_engine.errors import UsageError
 from rocky_engine.reports.history import HistoryReport, Run, history_report, run_history_report
@@ -28,22 +28,12 @@ _COMMIT_WIDTH = 8
 _HOST_WIDTH = 11
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            f"{text!r} is not a date; write 2026-03-01 or 2026-03-01T14:30:00Z"
-        ) from None
-
-
 @click.command("history")
 @click.option("--model", metavar="NAME", help="List this model's executions.")
 @click.option("--recipe", metavar="HASH", help="List every execution with this recipe hash.")
-@click.option("--since", metavar="DATE", callback=_moment, help="YYYY-MM-DD or ISO 8601, in UTC.")
+@click.option(
+    "--since", metavar="DATE", callback=parse_moment, help="YYYY-MM-DD or ISO 8601, in UTC."
+)
 @click.option("--run", "run_id", metavar="RUN_ID", help="Show this run alone.")
 @click.option("--rolling-stats", is_flag=True, help="With --model: how usual its last build was.")
 @click.option(

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from rocky_engine.cli.commands.cost import dollars, project_or_defaults
 from rocky_engine.cli.context import Invocation, global_options, pass_invocation
-from rocky_engine.cli.output import Block, Table, show
+from rocky_engine.cli.output import Block, Table, dollars, show
 from rocky_engine.reports.optimize import OptimizeReport, optimize_report
 
 
@@ -29,7 +28,7 @@ def command(invocation: Invocation, model: str | None, models_dir: Path | None) 
     Example:
       rocky optimize --model revenue_by_customer
     """
-    project = project_or_defaults(invocation)
+    project = invocation.project_or_defaults()
     report = optimize_report(project, invocation.store(), model=model, models_dir=models_dir)
     show(invocation, report, _layout)
 

@@ -7,8 +7,13 @@ from typing import NoReturn, TypeVar
 
 import click
 
-from rocky_engine.cli.commands.compile import contracts_option
-from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.context import (
+    Invocation,
+    contracts_option,
+    global_options,
+    pass_invocation,
+    pipeline_options,
+)
 from rocky_engine.cli.output import Block, Table, say, show
 from rocky_engine.compile.diagnostics import Severity
 from rocky_engine.errors import UsageError
