@@ -14,7 +14,7 @@ from rocky_engine.documents import Document
 
 D = TypeVar("D", bound=Document)
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|]")
 _PIPED_WIDTH = 1000
 
@@ -88,7 +88,8 @@ def print_table(table: Table) -> None:
 
 
 def _cell(value: object) -> str:
-    return f"{value:,}" if isinstance(value, int) else inert(value)
+    """A line break in a value could pass for another row."""
+    return f"{value:,}" if isinstance(value, int) else inert(value).replace("\n", "\\n")
 
 
 def _markdown(block: Block) -> str:

@@ -1,10 +1,9 @@
 """Carries out a run for a command: progress, Ctrl-C, the printed result and the exit code."""
 
-import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import NoReturn
 
 from rocky_engine.cli.context import Invocation
@@ -18,14 +17,16 @@ from rocky_engine.run.result import RunResult
 from rocky_engine.run.runner import stream
 from rocky_engine.run.summary import summarize_compile_error
 from rocky_engine.state.records import Decision, ModelStatus, RunStatus
+from rocky_engine.warehouse.duckdb.interruption import STOP_SIGNALS, cancelling_on
 
 _EXIT_CODES = {RunStatus.FAILURE: 1, RunStatus.PARTIAL_FAILURE: 2}
 _INTERRUPTED = 130
 
 
 def execute(invocation: Invocation, pipeline: Pipeline, options: RunOptions) -> RunResult:
-    started = time.perf_counter()
-    with _cancel_on_signal() as cancel:
+    started, cancel = time.perf_counter(), threading.Event()
+    # A signal only asks the run to stop, so that it is still recorded.
+    with cancelling_on(STOP_SIGNALS, cancel):
         try:
             with closing(stream(pipeline, options, cancel)) as events:
                 return follow(events)
@@ -50,19 +51,6 @@ def exit_code(result: RunResult) -> int:
         return _INTERRUPTED
     # A run that built everything can still be over its budget.
     return _EXIT_CODES.get(result.status, 1 if result.failures else 0)
-
-
-@contextmanager
-def _cancel_on_signal() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a request to stop, so that the run is still recorded."""
-    cancel = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    previous = {number: signal.signal(number, lambda *_: cancel.set()) for number in numbers}
-    try:
-        yield cancel
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def run_layout(result: RunResult) -> Iterator[Block]:

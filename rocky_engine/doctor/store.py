@@ -9,6 +9,7 @@ from pathlib import Path
 from rocky_engine.doctor.findings import Finding, Health
 from rocky_engine.errors import StateError
 from rocky_engine.state import tables
+from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.retention import count_rows
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
@@ -31,7 +32,11 @@ def check_store(path: Path) -> Finding:
                     f"the state store {path} is corrupt: {verdict}",
                     "restore it, or move it away: the next run then builds every model",
                 )
-            runs = count_rows(store, tables.runs)
+            # Sound pages can still lack a table, or hold rows that cannot be decoded.
+            counts = {table: count_rows(store, table) for table in tables.metadata.sorted_tables}
+            runs, ledger = counts[tables.runs], Ledger(store)
+            if newest := ledger.newest_attempt():
+                ledger.executions_of(newest.run_id)
     except StoreAbsent as absent:
         return Finding.of(absent, Health.WARNING)
     except StateError as error:

@@ -146,7 +146,7 @@ class CacheConfig(Settings):
 
 class Retention(Settings):
     max_age_days: NonNegativeInt = 365
-    min_runs_kept: NonNegativeInt = 100
+    min_runs_kept: int = Field(100, ge=0, lt=2**63)
     applies_to: tuple[Literal["history", "lineage", "audit"], ...] = ("history", "lineage", "audit")
     sweep_interval_seconds: NonNegativeInt = 3600
     sweep_budget_ms: NonNegativeInt = 5000

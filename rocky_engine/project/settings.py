@@ -37,7 +37,7 @@ CatalogName = Annotated[str, AfterValidator(_catalog)]  # empty: the adapter's o
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True, allow_inf_nan=False)
 
     # Keys of Rocky's format that this engine accepts and does not act on.
     inert: ClassVar[str] = ""

@@ -12,7 +12,15 @@ from rocky_engine.reports.recorded_run import (
     reading_run,
 )
 from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import Audit, Execution, ModelStatus, RunScope, RunStatus, Trigger
+from rocky_engine.state.records import (
+    Audit,
+    BudgetBreach,
+    Execution,
+    ModelStatus,
+    RunScope,
+    RunStatus,
+    Trigger,
+)
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _RUNS_SHOWN = 50
@@ -41,6 +49,7 @@ class Run(Value):
     models_executed: int
     models: tuple[ExecutedModel, ...]
     skipped_models: tuple[SkippedModel, ...] | None
+    budget_breaches: tuple[BudgetBreach, ...] | None
 
     # The audit trail, which is filled in only on request.
     triggering_identity: str | None = None
@@ -121,6 +130,7 @@ def _run(recorded: RecordedRun, audit: bool) -> Run:
         models_executed=len(executed),
         models=tuple(map(_executed, executed)),
         skipped_models=recorded.skipped(),
+        budget_breaches=run.budget_breaches or None,
         **(run.model_dump(include=set(Audit.model_fields)) if audit else {}),
     )
 

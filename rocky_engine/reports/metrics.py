@@ -51,12 +51,15 @@ def metrics_report(
     alerts: bool = False,
 ) -> MetricsReport:
     """`project_models` is called only if the store has never heard of the model."""
-    shown = _TREND if trend else 1
+    shown = _TREND if trend or column else 1
     try:
         with read_store(state_path) as store:
             history = quality_history(store, model, shown + BASELINE_BUILDS)
             is_known = bool(history) or has_executed(store, model)
-        absence = f"no production build of {model} has been measured; views are not"
+        absence = (
+            f"the store has no snapshot of {model}; a production build of a table records one, "
+            "unless `[run] metrics = false`"
+        )
     except StoreAbsent as absent:
         history, is_known, absence = [], False, absent.message
     if not is_known and fold(model) not in map(fold, names := project_models()):

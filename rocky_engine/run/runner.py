@@ -135,6 +135,8 @@ class _Run:
 
     def _execute(self, survey: Survey, store: Store) -> RunResult:
         plan, warehouse = survey.plan, survey.warehouse
+        # As in the ledger, the run's time starts here: waiting for a lock breaks no budget.
+        self._started = time.perf_counter()
         keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
         request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
         upkeep.keep_graph(survey, store)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy import select
 
 from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import storable
 from rocky_engine.state.records import Quality
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import dag_snapshots, executions, quality_snapshots
@@ -18,14 +19,16 @@ class QualitySnapshot(Quality):
 def quality_history(store: Store, model: str, limit: int) -> list[QualitySnapshot]:
     """Newest first."""
     table = quality_snapshots
-    query = select(table).where(table.c.model_key == fold(model)).order_by(table.c.id.desc())
+    query = (
+        select(table).where(table.c.model_key == fold(storable(model))).order_by(table.c.id.desc())
+    )
     with store.transaction() as connection:
         rows = connection.execute(query.limit(limit)).mappings()
         return [QualitySnapshot.model_validate(dict(row)) for row in rows]
 
 
 def has_executed(store: Store, model: str) -> bool:
-    query = select(executions.c.id).where(executions.c.model_key == fold(model)).limit(1)
+    query = select(executions.c.id).where(executions.c.model_key == fold(storable(model))).limit(1)
     with store.transaction() as connection:
         return connection.scalar(query) is not None
 

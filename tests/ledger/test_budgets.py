@@ -1,8 +1,5 @@
 import pytest
 
-from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.store import read_store
-
 WORK = "SELECT sum(n) AS total FROM range(2000000) r(n)"
 RATE = "[cost]\ncompute_cost_per_machine_hour = 3600\n"  # a dollar a second
 
@@ -17,8 +14,7 @@ def test_a_breach_is_reported_after_the_work_is_done(project, on_breach, code):
     assert breach["actual"] == pytest.approx(built["duration_ms"] / 1000)
     assert "budget_breach: the run is over max_usd" in answer.stderr
     assert project.rows("m") == [(1999999000000,)]
-    with read_store(project.state) as store:
-        assert Ledger(store).newest_attempt().budget_breaches[0].actual == breach["actual"]
+    assert project.command("history").json["runs"][0]["budget_breaches"] == [breach]
 
 
 def test_a_models_budget_covers_its_own_builds_only(project):
@@ -36,3 +32,8 @@ def test_a_limit_that_is_kept_or_not_measured_is_no_breach(project):
     project.configure('[budget]\nmax_usd = 0\nmax_bytes_scanned = 0\non_breach = "error"')
     project.model("m", WORK)
     assert "budget_breaches" not in project.run().json
+
+
+def test_a_rate_that_is_no_number_is_refused(project):
+    project.configure("[cost]\ncompute_cost_per_machine_hour = inf")
+    assert "finite" in project.refused("run")

@@ -115,3 +115,12 @@ def test_choosing_checks(one):
     answer = one.command("doctor", "--check", "stat")
     assert (answer.code, answer.stdout) == (2, "")
     assert "did you mean 'state'?" in answer.stderr
+
+
+@pytest.mark.parametrize("damage", ["DROP TABLE executions", "UPDATE executions SET status = 'x'"])
+def test_a_store_whose_records_cannot_be_read_is_critical(project, damage):
+    project.model("m", "SELECT 1 AS n")
+    project.run()
+    with closing(sqlite3.connect(project.state)) as store, store:
+        store.execute(damage)
+    assert project.command("doctor", "--check", "state").code == 3

@@ -40,7 +40,8 @@ def test_the_freshness_table_names_the_time_column(shop):
 def test_a_trend_is_newest_first_and_follows_a_column(project):
     first, second = build(project, 10, 1), build(project, 20, 1)
     assert project.command("metrics", "m").json["count"] == 1
-    answer = project.command("metrics", "m", "--trend", "--column", "VALUE").json
+    assert project.command("metrics", "m", "--trend").json["count"] == 2
+    answer = project.command("metrics", "m", "--column", "VALUE").json
     points = [
         (each["run_id"], each["row_count"], each["null_rate"]) for each in answer["column_trend"]
     ]
@@ -84,7 +85,7 @@ def test_what_is_not_measured_gets_a_message(project, config, sidecar, flags):
     project.run(*flags)
     answer = project.command("metrics", "m")
     assert (answer.code, answer.json["snapshots"]) == (0, [])
-    assert "has been measured" in answer.json["message"]
+    assert "has no snapshot" in answer.json["message"]
 
 
 def test_an_unknown_model_or_column_is_named_and_no_store_is_made(project):
@@ -92,4 +93,5 @@ def test_an_unknown_model_or_column_is_named_and_no_store_is_made(project):
     assert "does not exist" in project.command("metrics", "m").json["message"]
     assert "unknown model 'other'" in project.refused("metrics", "other")
     build(project, 1)
+    assert "unknown model" in project.refused("metrics", "\udcff")
     assert "did you mean 'value'?" in project.refused("metrics", "m", "--column", "valeu")

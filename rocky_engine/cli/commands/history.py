@@ -101,6 +101,9 @@ def _runs(report: HistoryReport) -> Iterator[Block]:
     yield Table(["RUN ID", "STARTED", "STATUS", "MODELS", "TRIGGER", "SKIPPED", "WROTE TO"], rows)
     if not rows:
         yield f"No runs: {report.message}." if report.message else "No runs."
+    yield from (
+        f"{run.run_id}: {each}" for run in report.runs for each in run.budget_breaches or ()
+    )
     for run in report.unrecorded_runs or ():
         yield f"{run.run_id} started and has not ended: it is still running, or it was killed."
     if any(run.session_source for run in report.runs):

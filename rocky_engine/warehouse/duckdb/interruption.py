@@ -1,30 +1,41 @@
 """Lets Ctrl-C stop a statement without unwinding the code that runs it."""
 
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from threading import Event
+from contextlib import contextmanager
+from threading import Event, current_thread, main_thread
 from typing import TypeVar
 
 T = TypeVar("T")
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 _TICK_SECONDS = 0.1
+
+
+@contextmanager
+def cancelling_on(numbers: Iterable[int], cancel: Event) -> Iterator[None]:
+    """Have these signals set `cancel`. An exception could strike between any two lines."""
+    handled = numbers if current_thread() is main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: cancel.set()) for number in handled}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def interruptibly(work: Callable[[], T], interrupt: Callable[[], None], cancel: Event) -> T:
     """Do `work` on another thread. Ctrl-C sets `cancel`, which fails the work's statements."""
-    with ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
-        future = None
-        while not (future and future.done()):
-            try:
-                future = future or pool.submit(work)
-                # Again and again, because an interrupt between two statements is lost.
-                if cancel.is_set():
-                    interrupt()
-                wait([future], _TICK_SECONDS)
-            except KeyboardInterrupt:
-                cancel.set()
-                if future is None:
-                    raise
+    raising = [n for n in STOP_SIGNALS if signal.getsignal(n) is signal.default_int_handler]
+    with cancelling_on(raising, cancel), ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
+        future = pool.submit(work)
+        while not future.done():
+            # Again and again, because an interrupt between two statements is lost.
+            if cancel.is_set():
+                interrupt()
+            wait([future], _TICK_SECONDS)
         return future.result()
 
 
