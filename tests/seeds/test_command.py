@@ -2,12 +2,11 @@
 
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 from filelock import FileLock
 
+from tests.interrupting import ENDLESS, interrupt
 from tests.seeds.support import seed, write_seed
 
 
@@ -80,46 +79,13 @@ def test_a_seed_waits_for_the_lock_of_a_run(project):
         assert "locked by another run" in project.refused("seed")
 
 
-# Says when the long statement is about to start, so that the test need not guess.
-ANNOUNCING = """
-import sys
-from rocky_engine.cli.main import main
-from rocky_engine.warehouse.duckdb.session import DuckDBSession
-
-execute = DuckDBSession.execute
-
-def announce(session, sql):
-    if "range(" in sql:
-        print("hooked", file=sys.stderr, flush=True)
-    return execute(session, sql)
-
-DuckDBSession.execute = announce
-main()
-"""
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_the_old_table_and_starts_no_other_seed(project, number):
     write_seed(project, "id\n1\n")
     seed(project)
-    endless = "SELECT max(hash(i)) FROM range(1000000000000000) t(i)"
-    write_seed(project, "id\n2\n", f'post_hook = ["{endless}"]')
+    write_seed(project, "id\n2\n", f'post_hook = ["{ENDLESS}"]')
     write_seed(project, "id\n3\n", file="later.csv")
-    with subprocess.Popen(
-        [sys.executable, "-c", ANNOUNCING, "seed"],
-        cwd=project.root,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            assert "hooked\n" in process.stderr
-            process.send_signal(number)
-            stdout, stderr = process.communicate(timeout=30)
-        finally:
-            process.kill()
-    assert process.returncode == 130, stderr
+    stdout = interrupt(project, "seed", number=number)
     assert json.loads(stdout)["interrupted"]
     assert project.tables() == {"seeds.items"}
     assert project.rows("seeds.items") == [(1,)]

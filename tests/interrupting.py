@@ -1,0 +1,45 @@
+"""Sends a signal to the real command in the middle of a query that would never end."""
+
+import signal
+import subprocess
+import sys
+
+# Says when the long statement is about to start, so that the test need not guess.
+ANNOUNCING = """
+import sys
+from rocky_engine.cli.main import main
+from rocky_engine.warehouse.duckdb.session import DuckDBSession
+
+execute = DuckDBSession.execute
+
+def announce(session, sql):
+    if "1000000000000000" in sql:
+        print("building", file=sys.stderr, flush=True)
+    return execute(session, sql)
+
+DuckDBSession.execute = announce
+main()
+"""
+ENDLESS = "SELECT max(hash(i)) AS id FROM range(1000000000000000) t(i)"
+
+
+def interrupt(shop, *arguments, number=signal.SIGINT):
+    with subprocess.Popen(
+        [sys.executable, "-c", ANNOUNCING, *arguments],
+        cwd=shop.root,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run that was started in the background would pass on its deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert "building\n" in process.stderr
+            process.send_signal(number)
+            stdout, stderr = process.communicate(timeout=30)  # the query would take weeks
+        finally:
+            process.kill()
+
+    assert process.returncode == 130, stderr
+    assert "Traceback" not in stderr
+    return stdout
