@@ -44,7 +44,10 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
 
 def time_window(context: dg.AssetExecutionContext) -> Interval | None:
     """The time that the run's partitions cover, in UTC, if the assets are partitioned by time."""
-    if not isinstance(context.assets_def.partitions_def, dg.TimeWindowPartitionsDefinition):
+    defined = context.assets_def.partitions_def
+    if not isinstance(defined, dg.TimeWindowPartitionsDefinition) and not (
+        isinstance(defined, dg.MultiPartitionsDefinition) and defined.has_time_window_dimension
+    ):
         return None
     window = context.partition_time_window
     return Interval(

@@ -1,13 +1,15 @@
 """A Rocky project, as Dagster definitions refer to it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
 from rocky_dagster.errors import as_definition_error
+from rocky_dagster.options import resolved
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.graph import Graph
+from rocky_engine.errors import RockyError
 from rocky_engine.project.project import Pipeline, load_project
 from rocky_engine.run.destination import layout
 from rocky_engine.state.location import locate_store
@@ -57,10 +59,29 @@ class RockyProject:
     def _graph(self) -> Graph:
         """The graph as it was when the definitions loaded. A run compiles afresh."""
         with as_definition_error():
-            return compile_pipeline(self._pipeline, self.vars, require_values=False)
+            return compile_pipeline(self._pipeline, resolved(self.vars), require_values=False)
 
     def _reload(self) -> Pipeline:
         return load_project(self.root / self._pipeline.project.file).pipeline(self.pipeline)
+
+    def _compare_with_loaded(self, pipeline: Pipeline, models: Iterable[str]) -> list[str]:
+        """Refuse models that Dagster would file wrongly, and warn of those merely edited."""
+        loaded = self._graph
+        now = compile_pipeline(pipeline, resolved(self.vars), require_values=False)
+        warnings = []
+        for name in models:
+            if name not in now.models or _place(now, name) != _place(loaded, name):
+                raise RockyError(
+                    "it is gone, or has another target or other parents than when loaded",
+                    hint="reload the code location",
+                    model=name,
+                )
+            if now.models[name].definition_key != loaded.models[name].definition_key:
+                warnings.append(
+                    f"model {name} was edited after the definitions loaded. The new SQL runs, but "
+                    "Dagster records the old code version: reload the code location"
+                )
+        return warnings
 
     @property
     def _identity(self) -> str:
@@ -68,3 +89,10 @@ class RockyProject:
 
     def __repr__(self) -> str:
         return f"RockyProject({str(self.root)!r}, target={self.target!r})"
+
+
+def _place(graph: Graph, name: str) -> object:
+    model = graph.models.get(name)
+    if model is None or model.spec.is_ephemeral:
+        return None
+    return model.spec.target, set(graph.stored_parents(name))

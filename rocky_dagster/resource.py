@@ -13,6 +13,7 @@ from pydantic import Field
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.errors import as_failure
+from rocky_dagster.options import merged, resolved
 from rocky_dagster.project import RockyProject
 from rocky_dagster.reporting import report
 from rocky_engine.project.config import Evidence
@@ -47,9 +48,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
     as_defined: dg.ResourceDependency[_AsDefined]
 
     skip_unchanged: bool | None = Field(None, description="Skip what is provably unchanged.")
-    skip_evidence: str | None = Field(
-        None, pattern="^(watermark|content)$", description="watermark or content."
-    )
+    skip_evidence: str | None = Field(None, description="watermark or content.")
     force_rebuild: bool | None = Field(None, description="Build even what could be skipped.")
     full_refresh: bool | None = Field(None, description="Rebuild incremental tables from nothing.")
     defer: bool | None = Field(
@@ -66,6 +65,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
     lookback: int | None = Field(None, ge=0, description="Also this many earlier partitions.")
     vars: dict[str, str] | None = Field(None, description="Values for @var(...).")
     parallel: int | None = Field(None, description="How many models build at once.")
+    expected_target: str | None = Field(
+        None, description="Refuse to run unless the project writes to this target."
+    )
 
     def __init__(self, *, project: RockyProject | str | Path, **options: Any) -> None:
         unknown = options.keys() - type(self).model_fields.keys()
@@ -88,10 +90,18 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 f"these assets are defined for {defined_for or 'no Rocky project'}, but the "
                 f"resource runs {self.project._identity}; give both the same RockyProject"
             )
+        if self.expected_target not in (None, self.project.target):
+            raise dg.Failure(
+                f"this run is meant for the target {self.expected_target}, but these assets write "
+                f"to {self.project.target or 'production'}; a run's config cannot change that"
+            )
         keys = dagster_run.selected_models(context)
         with as_failure():
+            pipeline = self.project._reload()
+            for warning in self.project._compare_with_loaded(pipeline, keys):
+                context.log.warning(warning)
             options = self._run_options(context, tuple(keys))
-            with closing(stream(self.project._reload(), options)) as events:
+            with closing(stream(pipeline, options)) as events:
                 yield from report(context, events, keys)
 
     @contextmanager
@@ -132,7 +142,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             built_elsewhere=dagster_run.parents_built_elsewhere(context) if defer else frozenset(),
             variables=given["vars"],
             skip_unchanged=given.get("skip_unchanged"),
-            skip_evidence=Evidence(given["skip_evidence"]) if "skip_evidence" in given else None,
+            skip_evidence=_evidence(given.get("skip_evidence")),
             force_rebuild=given.get("force_rebuild", False),
             full_refresh=given.get("full_refresh", False),
             defer=defer,
@@ -153,18 +163,18 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
 
     def _effective_options(self) -> dict[str, Any]:
         names = [name for name in type(self).model_fields if name not in _NOT_OPTIONS]
-        defined = {k: v for k, v in self.as_defined.options.items() if v is not None}
-        of_run = {name: value for name in names if (value := getattr(self, name)) is not None}
-        # These two exclude each other, so the run's choice replaces the definition's.
-        if "defer_to" in of_run:
-            defined.pop("defer_to_state", None)
-            defined.pop("defer_run_id", None)
-        if "defer_to_state" in of_run:
-            defined.pop("defer_to", None)
-        variables = self.project.vars | defined.get("vars", {}) | of_run.get("vars", {})
-        return defined | of_run | {"vars": variables}
+        given = merged(self.as_defined.options, {name: getattr(self, name) for name in names})
+        return given | {"vars": resolved(self.project.vars) | given["vars"]}
 
     def _convert_to_config_dictionary(self) -> Mapping[str, Any]:
         """Lets an instance stand in a `RunConfig`, which has no place for the project."""
-        values = super()._convert_to_config_dictionary()
+        values = dict(super()._convert_to_config_dictionary())
+        if self.project.target:
+            values["expected_target"] = self.project.target
         return {name: value for name, value in values.items() if name not in _NOT_OPTIONS}
+
+
+def _evidence(name: str | None) -> Evidence | None:
+    if name is not None and name not in list(Evidence):
+        raise dg.Failure(f"skip_evidence is {name!r}; it must be {' or '.join(Evidence)}")
+    return None if name is None else Evidence(name)

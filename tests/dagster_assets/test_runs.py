@@ -3,7 +3,7 @@
 import dagster as dg
 import pytest
 
-from rocky_dagster import RockyProject, RockyResource, rocky_assets
+from rocky_dagster import RockyProject, RockyResource, rocky_assets, rocky_definitions
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import read_store
 from tests.dagster_assets.support import decisions, definitions, events, key, materialize
@@ -139,26 +139,28 @@ DAILY = (
 )
 
 
-def test_a_dagster_partition_chooses_the_models_partition(shop, instance):
+DAYS = dg.DailyPartitionsDefinition("2026-01-01", "2026-01-09")
+BY_SHOP = dg.MultiPartitionsDefinition({"day": DAYS, "shop": dg.StaticPartitionsDefinition(["a"])})
+
+
+@pytest.mark.parametrize(("days", "partition"), [(DAYS, "2026-01-02"), (BY_SHOP, "2026-01-02|a")])
+def test_a_dagster_partition_chooses_the_models_partition(shop, instance, days, partition):
     shop.model("daily", *DAILY)
-    project, days = (
-        RockyProject(shop.root),
-        dg.DailyPartitionsDefinition("2026-01-01", "2026-01-09"),
-    )
+    project = RockyProject(shop.root)
 
     @rocky_assets(project=project, select="daily", partitions_def=days)
     def daily(context: dg.AssetExecutionContext, rocky: RockyResource):
         yield from rocky.run(context)
 
     defs = dg.Definitions(assets=[daily], resources={"rocky": RockyResource(project=project)})
-    materialize(defs, instance, partition_key="2026-01-02")
+    materialize(defs, instance, partition_key=partition)
     assert shop.rows("daily", "id") == [(2,)]
 
 
 def test_a_runs_config_can_name_the_partitions(shop, instance):
     shop.model("daily", *DAILY)
     config = {"from_partition": "2025-12-31", "to_partition": "2026-01-01"}
-    materialize(definitions(shop), instance, config=config)
+    materialize(definitions(shop, partition="2026-01-02"), instance, config=config)
     assert shop.rows("daily", "id") == [(1,)]
 
 
@@ -168,3 +170,45 @@ def test_a_failed_check_fails_the_step_and_holds_back_the_children(shop, instanc
     [failure] = result.get_step_failure_events()
     assert "check in_range_amount failed" in failure.step_failure_data.user_failure_data.description
     assert (decisions(result), "main.report" in shop.tables()) == ({"orders": "build"}, False)
+
+
+@pytest.mark.parametrize("config", [None, {"force_rebuild": True}])
+def test_options_can_come_from_the_environment(shop, instance, monkeypatch, config):
+    for name, value in {"WORD": "hello", "POLICY": "content", "WORKERS": "2"}.items():
+        monkeypatch.setenv(name, value)
+    shop.model("report", "SELECT '@var(a)' AS a, '@var(b)' AS b")
+    project = RockyProject(shop.root, vars={"a": dg.EnvVar("WORD")})
+    rocky = RockyResource(
+        project=project,
+        vars={"b": dg.EnvVar("WORD")},
+        skip_evidence=dg.EnvVar("POLICY"),
+        parallel=dg.EnvVar.int("WORKERS"),
+    )
+    materialize(rocky_definitions(project, resources={"rocky": rocky}), instance, config=config)
+    assert shop.rows("report") == [("hello", "hello")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda shop: shop.model("report", "SELECT 1 AS total"),
+        lambda shop: shop.write("models/report.toml", '[target]\nschema = "elsewhere"'),
+        lambda shop: (shop.root / "models/report.sql").unlink(),
+    ],
+)
+def test_a_graph_that_changed_after_loading_asks_for_a_reload(shop, instance, change):
+    defs = definitions(shop)
+    change(shop)
+    with pytest.raises(dg.Failure, match="reload the code location"):
+        materialize(defs, instance)
+    assert shop.tables() == {"raw.orders"}
+
+
+def test_a_run_config_made_for_a_target_cannot_write_production(shop, instance):
+    development = RockyResource(project=RockyProject(shop.root, target="dev"))
+    config = dg.RunConfig(resources={"rocky": development}).to_config_dict()
+    config = config["resources"]["rocky"]["config"]
+    with pytest.raises(dg.Failure, match="meant for the target dev"):
+        materialize(definitions(shop), instance, config=config)
+    materialize(definitions(shop, target="dev"), instance, config=config)
+    assert shop.tables() == {"raw.orders", "dev_main.orders", "dev_main.report"}
