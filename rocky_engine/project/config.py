@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from rocky_engine.project.freshness import Freshness
 from rocky_engine.project.settings import CatalogName, FilePath, Identifier, Settings
 from rocky_engine.sql.names import IDENTIFIER
 
@@ -125,12 +126,6 @@ class Budget(Settings):
     max_duration_ms: NonNegativeInt | None = None
     max_bytes_scanned: NonNegativeInt | None = None
     on_breach: Literal["warn", "error"] | None = None  # a model's falls back on the project's
-
-
-class Freshness(Settings):
-    time_column: Identifier | None = None  # what a build measures its data's lag by
-
-    inert = "max_lag_seconds expected_lag_seconds severity warn_after error_after"
 
 
 class SchemaCacheConfig(Settings):

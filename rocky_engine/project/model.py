@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.project.config import Budget, DeclaredSource, Freshness
+from rocky_engine.project.config import Budget, DeclaredSource
 from rocky_engine.project.contract import Contract
+from rocky_engine.project.freshness import Freshness
 from rocky_engine.project.sidecar import Defaults, Group, Sidecar, Skip, SurrogateKey
 from rocky_engine.project.strategy import Ephemeral, FullRefresh, Strategy, View
 from rocky_engine.project.tests import DataTest, UnitTest
@@ -33,6 +34,8 @@ class Model:
     unit_tests: tuple[UnitTest, ...]
     budget: Budget | None
     freshness: Freshness | None
+    column_descriptions: Mapping[str, str]
+    classification: Mapping[str, str]  # each classified column's tag
     contract: Contract | None = None
 
     @property
@@ -84,6 +87,8 @@ def assemble(
         unit_tests=sidecar.test,
         budget=sidecar.budget,
         freshness=sidecar.freshness or defaults.freshness,
+        column_descriptions={c: n.description for c, n in sidecar.columns.items() if n.description},
+        classification=sidecar.classification,
     )
 
 

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from rocky_engine.project.config import Budget, DeclaredSource, Freshness
+from rocky_engine.project.config import Budget, DeclaredSource
+from rocky_engine.project.freshness import Freshness
 from rocky_engine.project.settings import CatalogName, Identifier, Settings
 from rocky_engine.project.strategy import Strategy
 from rocky_engine.project.tests import DataTest, UnitTest, UseTest
@@ -27,6 +28,10 @@ class SurrogateKey(Settings):
     columns: tuple[Identifier, ...] = Field(min_length=1)
 
 
+class ColumnNotes(Settings):
+    description: str | None = None
+
+
 class Sidecar(Settings):
     name: Identifier | None = None
     intent: str | None = None
@@ -44,8 +49,10 @@ class Sidecar(Settings):
     test: tuple[UnitTest, ...] = ()
     budget: Budget | None = None
     freshness: Freshness | None = None
+    columns: dict[str, ColumnNotes] = Field(default_factory=dict)
+    classification: dict[str, str] = Field(default_factory=dict)
 
-    inert = "retention classification columns adapter format format_options governance"
+    inert = "retention adapter format format_options governance"
     lenient = True
 
 
