@@ -15,6 +15,7 @@ from rocky_engine.errors import RockyError, UsageError, did_you_mean
 from rocky_engine.project.files import expand_home
 from rocky_engine.project.project import Project, load_project
 from rocky_engine.reports.validate import validate_report
+from rocky_engine.schedule.recorded import is_paused
 from rocky_engine.state.location import locate_store
 
 _FINDINGS_SHOWN = 5
@@ -105,14 +106,22 @@ def _auth(subject: Subject) -> Iterator[Finding]:
 
 
 def _scheduler(subject: Subject) -> Iterator[Finding]:
-    yield Finding(Health.HEALTHY, "nothing to check: no pipeline has a schedule")
-    for name, pipeline in subject.project.pipelines.items():
-        if "schedule" in (pipeline.model_extra or {}):
-            yield Finding(
-                Health.WARNING,
-                f"pipeline '{name}' has a schedule, but this version has no scheduler to follow it",
-                "schedule the pipeline in Dagster, or start `rocky run` from cron",
-            )
+    project = subject.project
+    scheduled = [name for name, each in project.pipelines.items() if each.schedule]
+    if not scheduled:
+        yield Finding(Health.HEALTHY, "nothing to check: no pipeline has a schedule")
+    for name in scheduled:
+        store = locate_store(
+            project,
+            namespace=subject.state_namespace,
+            pipeline=name,
+            working_dir=subject.working_dir,
+        )
+        if is_paused(expand_home(subject.state_path or store.path), name):
+            resume = f"`rocky state schedule resume {name}` releases it"
+            yield Finding(Health.WARNING, f"the schedule of '{name}' is paused", resume)
+        else:
+            yield Finding(Health.HEALTHY, f"'{name}' has a schedule for Dagster to follow")
 
 
 CHECKS: dict[str, Callable[[Subject], Iterator[Finding]]] = {

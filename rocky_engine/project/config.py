@@ -3,9 +3,17 @@
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from rocky_engine.project.freshness import Freshness
+from rocky_engine.project.schedule import Schedule, ScheduleDefaults, check_schedules
 from rocky_engine.project.settings import CatalogName, FilePath, Identifier, Settings
 from rocky_engine.sql.names import IDENTIFIER
 
@@ -70,15 +78,16 @@ class PipelineConfig(Settings):
     sources: tuple[DeclaredSource, ...] = ()
     depends_on: tuple[str, ...] = ()
     execution: Execution = Field(default_factory=Execution)
+    schedule: Schedule | None = None
 
-    inert = "checks schedule"
+    inert = "checks"
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
         if table.get("type") == "transformation":
             return table
         # Only running such a pipeline is an error, so that the project's others still work.
-        return {"type": table["type"]} if "type" in table else {}
+        return {key: table[key] for key in ("type", "schedule") if key in table}
 
 
 def _schema_template(template: str) -> str:
@@ -199,9 +208,10 @@ class Config(Settings):
     freshness: Freshness | None = None
     contracts: ContractsConfig = Field(default_factory=ContractsConfig)
     resilience: Resilience = Field(default_factory=Resilience)
+    schedule: ScheduleDefaults = Field(default_factory=ScheduleDefaults)
 
     inert = """
-        mask classifications schedule ai branch connector fulfill
+        mask classifications ai branch connector fulfill
         gc hook imports lint policy portability residency retry reuse role selectors
     """
 
@@ -214,3 +224,8 @@ class Config(Settings):
             if isinstance(body, dict) and not all(isinstance(v, dict) for v in body.values()):
                 table[section] = {DEFAULT: body}
         return table
+
+    @model_validator(mode="after")
+    def _check_schedules(self) -> "Config":
+        check_schedules(self.pipeline)
+        return self

@@ -9,6 +9,7 @@ from rocky_engine.compile.graph import Graph, reachable
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.project.project import Project, load_project
+from rocky_engine.schedule.rules import rules_of
 from rocky_engine.reports.contracts import check_contracts
 from rocky_engine.scratch.seed_script import has_seed_script
 from rocky_engine.sql.placeholders import find_variables
@@ -84,6 +85,7 @@ def _count_models(project: Project, name: str, diagnostics: list[Diagnostic]) ->
         pipeline = project.pipeline(name)
         configured_databases(pipeline)
         graph = compile_pipeline(pipeline, {}, require_values=False)
+        rules_of(graph)
         breaches = _check_contracts(graph)
     except CompileError as error:
         diagnostics += error.diagnostics

@@ -145,6 +145,13 @@ branches = Table(
     Column("created_by", Text),
 )
 
+schedule_holds = Table(
+    "schedule_holds",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("held_at", Instant, nullable=False),
+)
+
 quality_snapshots = Table(
     "quality_snapshots",
     metadata,

@@ -102,9 +102,11 @@ def test_broken_files(one):
     assert one.command("doctor").json["suggestions"] == ["did you mean 'run'?"]
 
 
-def test_a_schedule_that_nothing_follows(one):
-    one.configure('[pipeline.main.schedule]\ncron = "0 3 * * *"')
-    says(one, "scheduler", "warning", "no scheduler")
+def test_a_paused_schedule_and_an_unused_setting(one):
+    one.configure('[pipeline.main.schedule]\ncron = "0 3 * * *"\n[lint]')
+    says(one, "scheduler", "healthy", "has a schedule")
+    one.command("state", "schedule", "pause", "main")
+    says(one, "scheduler", "warning", "paused")
     says(one, "config", "warning", "no effect")
     says(one, "pipelines", "healthy", "models: 1")
 

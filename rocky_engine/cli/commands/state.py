@@ -16,6 +16,7 @@ from rocky_engine.reports.state import (
     state_report,
     sweep_store,
 )
+from rocky_engine.schedule.recorded import HoldReport, set_paused
 from rocky_engine.state.store import export_store
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")
@@ -109,6 +110,55 @@ def sweep(invocation: Invocation, dry_run: bool) -> None:
     """
     config = invocation.project.config.state
     show(invocation, sweep_store(invocation.store(), config, dry_run=dry_run), _swept)
+
+
+@command.group("schedule")
+@global_options
+def schedule() -> None:
+    """Hold or release a pipeline's schedule.
+
+    \b
+    Example:
+      rocky state schedule pause orders
+    """
+
+
+@schedule.command("pause")
+@click.argument("pipeline")
+@global_options
+@pass_invocation
+def pause(invocation: Invocation, pipeline: str) -> None:
+    """Start no more scheduled runs of PIPELINE. A run that is going on continues.
+
+    \b
+    Example:
+      rocky state schedule pause orders
+    """
+    report = set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=True)
+    show(invocation, report, _held)
+
+
+@schedule.command("resume")
+@click.argument("pipeline")
+@global_options
+@pass_invocation
+def resume(invocation: Invocation, pipeline: str) -> None:
+    """Let the schedule of PIPELINE start runs again.
+
+    \b
+    Example:
+      rocky state schedule resume orders
+    """
+    report = set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=False)
+    show(invocation, report, _held)
+
+
+def _held(report: HoldReport) -> Iterator[Block]:
+    if report.paused:
+        state = "is now paused" if report.changed else "was already paused"
+    else:
+        state = "is resumed" if report.changed else "was not paused"
+    yield f"The schedule of {report.pipeline} {state} in {report.state_path}."
 
 
 def _contents(report: StateReport) -> Iterator[Block]:

@@ -108,6 +108,11 @@ def upgrade() -> None:
         sa.Column("created_by", sa.Text),
     )
     op.create_table(
+        "schedule_holds",
+        sa.Column("pipeline", sa.Text, primary_key=True),
+        sa.Column("held_at", sa.DateTime, nullable=False),
+    )
+    op.create_table(
         "quality_snapshots",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("run_id", sa.Text, nullable=False),

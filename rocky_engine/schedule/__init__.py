@@ -1,0 +1,1 @@
+"""Decides when a pipeline is due. Starting it is the business of a scheduler."""

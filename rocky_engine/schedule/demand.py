@@ -1,0 +1,157 @@
+"""Whether a pipeline is due. Every scheduler asks this one pure function."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from itertools import islice, takewhile
+
+from rocky_engine.schedule.backoff import Attempts, Outcome
+from rocky_engine.schedule.cron import Cron
+from rocky_engine.schedule.rules import Rules
+from rocky_engine.state.successes import Success
+
+MAX_MISSED = 1000
+
+
+class Source(StrEnum):
+    """In order of priority."""
+
+    CRON = "cron"
+    AFTER = "after"
+    FRESHNESS = "freshness"
+
+
+class Reason(StrEnum):
+    DUE = "due"
+    SUPERSEDED = "superseded"
+    NOT_DUE = "not_due"
+    DISABLED = "disabled"
+    PAUSED = "paused"
+    CATCHUP_SKIPPED = "catchup_skipped"
+    FAILURE_BACKOFF = "failure_backoff"
+    PARTIAL_BACKOFF = "partial_backoff"
+    HISTORY_UNAVAILABLE = "history_unavailable"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    paused: bool = False
+    anchor: datetime | None = None  # cron's occurrences up to here are dealt with
+    attempts: Attempts = field(default_factory=Attempts)
+    # The newest success of each pipeline that has one. None if the history could not be read.
+    successes: Mapping[str, Success] | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    source: Source
+    reason: Reason
+    message: str
+    logical_ts: datetime | None = None  # the moment that a due run answers to
+    resume_at: datetime | None = None
+    missed: int | None = None
+
+
+@dataclass(frozen=True)
+class Demand:
+    findings: tuple[Finding, ...]  # one for each source that the pipeline has
+    anchor: datetime | None  # to keep for the next evaluation, even if the run then fails
+
+    @property
+    def due(self) -> Finding | None:
+        return next((each for each in self.findings if each.reason is Reason.DUE), None)
+
+
+def evaluate(rules: Rules, facts: Facts, now: datetime) -> Demand:
+    """At most one source is due: the first that has a reason to be."""
+    if not rules.enabled:
+        return _suppressed(rules, facts, Reason.DISABLED, "the schedule has `enabled = false`")
+    if facts.paused:
+        return _suppressed(rules, facts, Reason.PAUSED, "the schedule is paused")
+
+    findings, anchor = [], facts.anchor
+    if rules.cron:
+        finding, anchor = _cron(rules.cron, rules.catches_up, facts.anchor, now)
+        findings.append(finding)
+    if rules.after:
+        findings.append(_rested(_after(rules, facts), facts.attempts, now))
+    if rules.freshness_budget:
+        finding = _freshness(rules.pipeline, rules.freshness_budget, facts, now)
+        findings.append(_rested(finding, facts.attempts, now))
+
+    losers = [each for each in findings if each.reason is Reason.DUE][1:]
+    ranked = (replace(f, reason=Reason.SUPERSEDED) if f in losers else f for f in findings)
+    return Demand(tuple(ranked), anchor)
+
+
+def _suppressed(rules: Rules, facts: Facts, reason: Reason, message: str) -> Demand:
+    """The anchor stays, so what passes meanwhile falls to the catch-up rule afterwards."""
+    configured = zip(Source, (rules.cron, rules.after, rules.freshness_budget), strict=True)
+    findings = (Finding(source, reason, message) for source, rule in configured if rule)
+    return Demand(tuple(findings), facts.anchor)
+
+
+def _cron(
+    cron: Cron, catches_up: bool, anchor: datetime | None, now: datetime
+) -> tuple[Finding, datetime]:
+    if anchor is None:
+        return Finding(Source.CRON, Reason.NOT_DUE, "occurrences count from now on"), now
+    passed = list(islice(takewhile(lambda each: each > anchor, cron.back_from(now)), MAX_MISSED))
+    if not passed:
+        return Finding(Source.CRON, Reason.NOT_DUE, f"no occurrence since {_at(anchor)}"), anchor
+    newest = passed[0]
+    if len(passed) > 1 and not catches_up:
+        message = f'{len(passed)} occurrences were missed, and the schedule has `catchup = "skip"`'
+        return Finding(Source.CRON, Reason.CATCHUP_SKIPPED, message, missed=len(passed)), newest
+    return Finding(Source.CRON, Reason.DUE, f"it was due at {_at(newest)}", newest), newest
+
+
+def _after(rules: Rules, facts: Facts) -> Finding:
+    if facts.successes is None:
+        return _unavailable(Source.AFTER)
+    own = facts.successes.get(rules.pipeline)
+    # Against the start: a run that was already going may not have seen the upstream's tables.
+    newer = {
+        name: success.finished_at
+        for name in rules.after
+        if (success := facts.successes.get(name))
+        and (own is None or success.finished_at > own.started_at)
+    }
+    if waiting := [name for name in rules.after if name not in newer]:
+        message = f"waiting for a new success of {', '.join(waiting)}"
+        return Finding(Source.AFTER, Reason.NOT_DUE, message)
+    return Finding(Source.AFTER, Reason.DUE, f"{', '.join(newer)} succeeded", max(newer.values()))
+
+
+def _freshness(pipeline: str, budget: timedelta, facts: Facts, now: datetime) -> Finding:
+    if facts.successes is None:
+        return _unavailable(Source.FRESHNESS)
+    own = facts.successes.get(pipeline)
+    if own is None:
+        return Finding(Source.FRESHNESS, Reason.DUE, "it has no success yet", now)
+    expiry = own.finished_at + budget
+    if now > expiry:
+        return Finding(Source.FRESHNESS, Reason.DUE, f"stale since {_at(expiry)}", expiry)
+    return Finding(Source.FRESHNESS, Reason.NOT_DUE, f"fresh until {_at(expiry)}")
+
+
+def _rested(finding: Finding, attempts: Attempts, now: datetime) -> Finding:
+    resume_at = attempts.resume_at
+    if finding.reason is not Reason.DUE or resume_at is None or now >= resume_at:
+        return finding
+    if attempts.last_outcome is Outcome.PARTIAL:
+        reason, cause = Reason.PARTIAL_BACKOFF, "the last attempt built only part of the pipeline"
+    else:
+        reason = Reason.FAILURE_BACKOFF
+        cause = f"the last attempt failed ({attempts.consecutive_failures} in a row)"
+    message = f"{cause}; the next waits until {_at(resume_at)}"
+    return Finding(finding.source, reason, message, resume_at=resume_at)
+
+
+def _unavailable(source: Source) -> Finding:
+    return Finding(source, Reason.HISTORY_UNAVAILABLE, "the run history cannot be read")
+
+
+def _at(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

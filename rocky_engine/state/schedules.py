@@ -1,0 +1,28 @@
+"""Holds on pipelines' schedules. They are operational: no sweep removes one."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import select
+
+from rocky_engine.state.store import Store
+from rocky_engine.state.tables import schedule_holds
+
+
+def is_held(store: Store, pipeline: str) -> bool:
+    query = select(schedule_holds.c.pipeline).where(schedule_holds.c.pipeline == pipeline)
+    with store.transaction() as connection:
+        return connection.scalar(query) is not None
+
+
+def set_hold(store: Store, pipeline: str, held: bool) -> bool:
+    """Gives whether that changed anything."""
+    its_row = schedule_holds.c.pipeline == pipeline
+    with store.transaction() as connection:
+        if held == (connection.scalar(select(schedule_holds).where(its_row)) is not None):
+            return False
+        if held:
+            row = {"pipeline": pipeline, "held_at": datetime.now(UTC)}
+            connection.execute(schedule_holds.insert(), row)
+        else:
+            connection.execute(schedule_holds.delete().where(its_row))
+    return True
