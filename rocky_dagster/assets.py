@@ -7,11 +7,12 @@ import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject
-from rocky_dagster.specs import Specs
+from rocky_dagster.specs import MODEL, Specs
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.compile.selection import select_models
 
 PROJECT_TAG = "rocky/project"
+OUTLINE_TAG = "rocky/outline"
 
 Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
 
@@ -39,22 +40,26 @@ def rocky_assets(
         names = select_models(project._graph, select=_listed(select), exclude=_listed(exclude))
     if not names:
         raise dg.DagsterInvalidDefinitionError(f"no model of {project!r} is selected")
-    specs = Specs(project._graph, translator or RockyTranslator()).models(names)
-    return multi_asset(project, specs, name, partitions_def)
+    with as_definition_error():
+        specs = project._specs(translator)
+        models = specs.models(names)
+    if partitions_def:
+        models = [spec.replace_attributes(partitions_def=partitions_def) for spec in models]
+    return multi_asset(project, specs, models, name)
 
 
 def multi_asset(
-    project: RockyProject,
-    specs: Sequence[dg.AssetSpec],
-    name: str | None,
-    partitions_def: dg.PartitionsDefinition[str] | None = None,
+    project: RockyProject, specs: Specs, chosen: Sequence[dg.AssetSpec], name: str | None
 ) -> Decorator:
+    models = (spec.metadata[MODEL] for spec in chosen if MODEL in spec.metadata)
+    by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
     return dg.multi_asset(
         name=name,
-        specs=specs,
+        specs=chosen,
+        check_specs=[check for model in models for check in specs.checks(model).values()],
         can_subset=True,
-        partitions_def=partitions_def,
-        op_tags={PROJECT_TAG: project._identity},
+        backfill_policy=dg.BackfillPolicy.single_run() if by_time else None,
+        op_tags={PROJECT_TAG: project._identity, OUTLINE_TAG: project._outline},
     )
 
 

@@ -1,14 +1,20 @@
 """What the engine needs to know about the Dagster run that it is part of."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC
+from itertools import takewhile
 
 import dagster as dg
 
+from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG
+from rocky_dagster.checks import CHECK, QUALITY
 from rocky_dagster.specs import MODEL
 from rocky_engine.run.options import Caller
 from rocky_engine.state.records import Trigger
 from rocky_engine.warehouse.facts import Interval
 
+_FROM_FAILURE = "dagster/is_resume_retry"
 _TRIGGER_TAGS = {
     "dagster/schedule_name": Trigger.SCHEDULE,
     "dagster/sensor_name": Trigger.SENSOR,
@@ -22,19 +28,59 @@ def selected_models(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]
     return {specs[key].metadata[MODEL]: key for key in context.selected_asset_keys}
 
 
+def selected_checks(context: dg.AssetExecutionContext) -> dict[str, dict[str, dg.AssetCheckKey]]:
+    """The checks of this step, by the engine's names for their model and for them."""
+    assets, found = context.assets_def, defaultdict[str, dict[str, dg.AssetCheckKey]](dict)
+    for check in assets.check_specs:
+        if check.key in context.selected_asset_check_keys:
+            model = assets.specs_by_key[check.asset_key].metadata[MODEL]
+            found[model][check.metadata.get(CHECK, QUALITY)] = check.key
+    return dict(found)
+
+
+def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
+    """This run, and the runs that it re-executes."""
+    run: dg.DagsterRun | None = context.run
+    while run:
+        yield run
+        run = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+
+
+def earlier_attempts(context: dg.AssetExecutionContext) -> list[str]:
+    """The runs whose work this step takes up: its own on a retry, others after their failure."""
+    resumed = takewhile(lambda run: run.tags.get(_FROM_FAILURE) == "true", _with_parents(context))
+    parents = [run.parent_run_id for run in resumed if run.parent_run_id]
+    return [context.run.run_id, *parents] if context.retry_number else parents
+
+
+def is_outdated(context: dg.AssetExecutionContext) -> bool:
+    """Whether the graph has changed since the code location that planned this run loaded it.
+
+    A run's own process loads the files again, so only the run's snapshot still has the old one.
+    """
+    if not context.run.job_snapshot_id:
+        return False
+    snapshot = context.instance.get_job_snapshot(context.run.job_snapshot_id)
+    own = context.op_def.tags
+    return any(
+        op.tags.get(PROJECT_TAG) == own[PROJECT_TAG]
+        and op.tags.get(OUTLINE_TAG) != own[OUTLINE_TAG]
+        for op in snapshot.node_defs_snapshot.op_def_snaps
+    )
+
+
 def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]:
     """The parents that another step of this run, or of a run that it re-executes, was to build.
 
-    Dagster splits a multi-asset around a Python asset. The second half must read what the first
-    half built, and not defer it.
+    The models below a Python asset are a step of their own. It must read what the step above
+    built, and not defer it.
     """
-    planned: set[dg.AssetKey | None] = set()
-    run: dg.DagsterRun | None = context.run
-    while run:
-        kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
-        entries = context.instance.all_logs(run.run_id, of_type=kind)
-        planned |= {entry.get_dagster_event().asset_key for entry in entries}
-        run = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
+    planned = {
+        entry.get_dagster_event().asset_key
+        for run in _with_parents(context)
+        for entry in context.instance.all_logs(run.run_id, of_type=kind)
+    }
     specs = context.assets_def.specs_by_key
     deps = (dep for key in context.selected_asset_keys for dep in specs[key].deps)
     return frozenset(
@@ -44,7 +90,12 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
 
 def time_window(context: dg.AssetExecutionContext) -> Interval | None:
     """The time that the run's partitions cover, in UTC, if the assets are partitioned by time."""
-    defined = context.assets_def.partitions_def
+    specs = context.assets_def.specs_by_key
+    defined = next(
+        filter(None, (specs[k].partitions_def for k in context.selected_asset_keys)), None
+    )
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return None
     if not isinstance(defined, dg.TimeWindowPartitionsDefinition) and not (
         isinstance(defined, dg.MultiPartitionsDefinition) and defined.has_time_window_dimension
     ):
@@ -55,6 +106,6 @@ def time_window(context: dg.AssetExecutionContext) -> Interval | None:
     )
 
 
-def caller(context: dg.AssetExecutionContext) -> Caller:
+def caller(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Caller:
     triggers = (trigger for tag, trigger in _TRIGGER_TAGS.items() if tag in context.run.tags)
     return Caller("dagster", next(triggers, Trigger.MANUAL), context.run.run_id)

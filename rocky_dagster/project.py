@@ -5,12 +5,18 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+import dagster as dg
+
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.options import resolved
+from rocky_dagster.specs import Specs
+from rocky_dagster.translator import RockyTranslator
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RockyError
+from rocky_engine.hashing import digest
 from rocky_engine.project.project import Pipeline, load_project
+from rocky_engine.project.strategy import TimeInterval
 from rocky_engine.run.destination import layout
 from rocky_engine.state.location import locate_store
 
@@ -49,6 +55,8 @@ class RockyProject:
         self.pipeline = self._pipeline.name
         self.state_path = loaded.path(str(state_path)) if state_path else default_store
         self.vars = dict(vars or {})
+        self._own_keys: frozenset[dg.AssetKey] = frozenset()
+        self._translated: list[tuple[RockyTranslator | None, Specs]] = []
 
     def table(self, model: str) -> str:
         """The quoted name of the table that this project writes a model to, ready for SQL."""
@@ -61,8 +69,37 @@ class RockyProject:
         with as_definition_error():
             return compile_pipeline(self._pipeline, resolved(self.vars), require_values=False)
 
+    def _specs(self, translator: RockyTranslator | None) -> Specs:
+        for known, specs in self._translated:
+            if known is translator:
+                return specs
+        specs = Specs(
+            self._graph,
+            translator or RockyTranslator(),
+            self._own_keys,
+            is_production=self.target is None,
+        )
+        self._translated.append((translator, specs))
+        return specs
+
+    def _around(self, keys: Iterable[dg.AssetKey]) -> None:
+        """Say which assets are the user's own. They decide how sources are spelled."""
+        self._own_keys, self._translated = frozenset(keys), []
+
     def _reload(self) -> Pipeline:
         return load_project(self.root / self._pipeline.project.file).pipeline(self.pipeline)
+
+    def _stale_models(self, now: Graph) -> list[str]:
+        """The models that the loaded definitions lack, or show otherwise than they are now."""
+        names = dict.fromkeys([*now.stored, *self._graph.stored])
+        return [name for name in names if _place(now, name) != _place(self._graph, name)]
+
+    @cached_property
+    def _outline(self) -> str:
+        """Changes with any edit after which the definitions need a reload."""
+        return digest([(name, _place(self._graph, name)) for name in sorted(self._graph.stored)])[
+            :16
+        ]
 
     def _compare_with_loaded(self, pipeline: Pipeline, models: Iterable[str]) -> list[str]:
         """Refuse models that Dagster would file wrongly, and warn of those merely edited."""
@@ -70,9 +107,10 @@ class RockyProject:
         now = compile_pipeline(pipeline, resolved(self.vars), require_values=False)
         warnings = []
         for name in models:
-            if name not in now.models or _place(now, name) != _place(loaded, name):
+            if _place(now, name) != _place(loaded, name):
                 raise RockyError(
-                    "it is gone, or has another target or other parents than when loaded",
+                    "it is gone, or has other parents, partitions, checks or another target than "
+                    "when the definitions loaded",
                     hint="reload the code location",
                     model=name,
                 )
@@ -95,4 +133,11 @@ def _place(graph: Graph, name: str) -> object:
     model = graph.models.get(name)
     if model is None or model.spec.is_ephemeral:
         return None
-    return model.spec.target, set(graph.stored_parents(name))
+    strategy = model.spec.strategy
+    return (
+        model.spec.target.parts,
+        sorted(graph.stored_parents(name)),
+        sorted(table.key for table in graph.sources(name)),
+        sorted((check.name, check.severity) for check in model.checks),
+        isinstance(strategy, TimeInterval) and (strategy.granularity, strategy.first_partition),
+    )

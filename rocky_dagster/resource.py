@@ -1,25 +1,25 @@
 """The resource that runs the engine inside a Dagster step."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import duckdb
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.errors import as_failure
 from rocky_dagster.options import merged, resolved
 from rocky_dagster.project import RockyProject
-from rocky_dagster.reporting import report
+from rocky_dagster.seeds import run_seeds, selected_seeds
+from rocky_dagster.step import Result, Step
 from rocky_engine.project.config import Evidence
 from rocky_engine.run.destination import layout
-from rocky_engine.run.options import RunOptions
-from rocky_engine.run.runner import stream
+from rocky_engine.run.options import Caller, RunOptions
 from rocky_engine.warehouse.duckdb.connection import connect
 
 _NOT_OPTIONS = ("project", "as_defined")
@@ -69,6 +69,8 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         None, description="Refuse to run unless the project writes to this target."
     )
 
+    _open_steps: ExitStack = PrivateAttr(default_factory=ExitStack)
+
     def __init__(self, *, project: RockyProject | str | Path, **options: Any) -> None:
         unknown = options.keys() - type(self).model_fields.keys()
         if unknown:
@@ -82,8 +84,8 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             project = RockyProject(project)
         super().__init__(project=project, **options)
 
-    def run(self, context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        """Build or skip the step's models, and yield a result for each as it finishes."""
+    def run(self, context: dg.AssetExecutionContext) -> Iterator[Result]:
+        """Build or skip the step's models, and yield each with its checks as it finishes."""
         defined_for = context.op_def.tags.get(PROJECT_TAG)
         if defined_for != self.project._identity:
             raise dg.Failure(
@@ -95,14 +97,31 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 f"this run is meant for the target {self.expected_target}, but these assets write "
                 f"to {self.project.target or 'production'}; a run's config cannot change that"
             )
-        keys = dagster_run.selected_models(context)
+        models = tuple(dagster_run.selected_models(context))
+        if dagster_run.is_outdated(context):
+            context.log.warning(
+                "models were added, removed or rewired since the code location loaded, so this run "
+                "was planned on an old graph: reload the code location"
+            )
         with as_failure():
             pipeline = self.project._reload()
-            for warning in self.project._compare_with_loaded(pipeline, keys):
+            concerned = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
+            for warning in self.project._compare_with_loaded(pipeline, concerned):
                 context.log.warning(warning)
-            options = self._run_options(context, tuple(keys))
-            with closing(stream(pipeline, options)) as events:
-                yield from report(context, events, keys)
+            options = self._run_options(dagster_run.caller(context), models)
+            options = replace(options, time_window=dagster_run.time_window(context))
+            if options.defer:
+                elsewhere = dagster_run.parents_built_elsewhere(context)
+                options = replace(options, built_elsewhere=elsewhere)
+            if selected_seeds(context):
+                yield from run_seeds(context, pipeline, options)
+            else:
+                step = Step(context, pipeline, options).run()
+                yield from self._open_steps.enter_context(closing(step))
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        """A run that is cancelled between two results leaves the step suspended, and building."""
+        self._open_steps.close()
 
     @contextmanager
     def connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -121,9 +140,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 connection.execute("SET python_enable_replacements = true")
                 yield connection
 
-    def _run_options(
-        self, context: dg.AssetExecutionContext, models: tuple[str, ...]
-    ) -> RunOptions:
+    def _run_options(self, caller: Caller, models: tuple[str, ...]) -> RunOptions:
         given = self._effective_options()
         defer = given.get("defer", any(name in given for name in _DEFER_OPTIONS))
         deferring = given if defer else {}
@@ -139,7 +156,6 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             state_path=self.project.state_path,
             target=self.project.target,
             models=models,
-            built_elsewhere=dagster_run.parents_built_elsewhere(context) if defer else frozenset(),
             variables=given["vars"],
             skip_unchanged=given.get("skip_unchanged"),
             skip_evidence=_evidence(given.get("skip_evidence")),
@@ -155,10 +171,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             to_partition=given.get("to_partition"),
             missing=given.get("missing", False),
             lookback=given.get("lookback"),
-            time_window=dagster_run.time_window(context),
             parallel=given.get("parallel"),
             count_view_rows=True,
-            caller=dagster_run.caller(context),
+            caller=caller,
         )
 
     def _effective_options(self) -> dict[str, Any]:

@@ -1,47 +1,29 @@
-"""How models and sources appear as assets."""
+"""How models, seeds and sources appear as assets."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
+from rocky_dagster.markdown import as_code, as_text
+from rocky_dagster.nodes import RockyColumn, RockyModel, RockySeed, RockySource
+
+COLUMN_SCHEMA = "dagster/column_schema"
+
 _VALID_TAG = re.compile(r"[A-Za-z0-9_.-]{0,63}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RockySource:
-    """A table that models read and no model writes."""
-
-    catalog: str
-    schema: str
-    table: str
-
-    @property
-    def name(self) -> str:
-        return self.table
-
-
-@dataclass(frozen=True, kw_only=True)
-class RockyModel:
-    """A model. Its table is the configured one, whatever target the project writes to."""
-
-    name: str
-    catalog: str
-    schema: str
-    table: str
-    path: Path
-    sql: str
-    strategy: str
-    description: str | None
-    group: str | None
-    tags: Mapping[str, str]
-    definition_key: str
+_EMAIL = re.compile(r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
+_SHORTEST_WINDOW = timedelta(minutes=1)  # Dagster's limit
 
 
 class RockyTranslator:
     """Subclass this to change keys, groups or anything else about the assets.
+
+    Args:
+        quality_checks: Whether every table, or none, gets the `quality` asset check. By default
+            those do that have another check: each one adds to the time that Dagster takes.
 
     Example::
 
@@ -50,21 +32,40 @@ class RockyTranslator:
                 return super().get_asset_spec(node).replace_attributes(key=node.name)
     """
 
+    quality_checks: bool | None = None
+
+    def __init__(self, *, quality_checks: bool | None = None) -> None:
+        self.quality_checks = quality_checks
+
     def get_asset_spec(self, node: RockyModel | RockySource) -> dg.AssetSpec:
-        """The spec of one model or source. Its dependencies are added afterwards."""
+        """The spec of one node. Dependencies, column lineage and partitions are added later."""
         parts = [node.catalog, node.schema, node.table]
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in parts])
-        metadata = {"dagster/table_name": ".".join(parts)}
+        metadata: dict[str, Any] = {"dagster/table_name": ".".join(parts)}
         group = re.sub(r"[^A-Za-z0-9_]", "_", node.schema)
+        if isinstance(node, RockySeed):
+            return dg.AssetSpec(
+                key,
+                description=as_text(f"The seed {node.path.name}."),
+                group_name=group,
+                kinds={"csv", "duckdb"},
+                metadata=metadata | _link(node.path),
+            )
         if isinstance(node, RockySource):
             return dg.AssetSpec(key, group_name=group, kinds={"duckdb"}, metadata=metadata)
+        metadata["rocky/strategy"] = node.strategy
+        if node.columns:
+            metadata[COLUMN_SCHEMA] = dg.TableSchema([_column(each) for each in node.columns])
+        summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
         return dg.AssetSpec(
             key,
-            description=node.description,
+            description=f"{as_text(summary)}\n\n{as_code(node.sql, 'sql')}",
             group_name=node.group or group,
             kinds={"sql", "duckdb"},
             code_version=node.definition_key,
-            metadata=metadata,
+            metadata=metadata | _link(node.path),
+            owners=_owners(node.tags.get("owner", "")),
+            freshness_policy=_freshness_policy(node),
             # Dagster allows fewer characters in a tag than a sidecar does.
             tags={
                 name: value
@@ -72,3 +73,33 @@ class RockyTranslator:
                 if name and _VALID_TAG.fullmatch(name) and _VALID_TAG.fullmatch(value)
             },
         )
+
+
+def _link(path: Path) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        reference = dg.LocalFileCodeReference(file_path=str(path), line_number=1, label=path.name)
+        links = dg.CodeReferencesMetadataValue(code_references=[reference])
+    return {"dagster/code_references": links}
+
+
+def _column(column: RockyColumn) -> dg.TableColumn:
+    return dg.TableColumn(
+        column.name,
+        column.type or "",
+        description=column.description and as_text(column.description),
+        tags={"classification": column.classification} if column.classification else None,
+    )
+
+
+def _owners(text: str) -> list[str]:
+    """Dagster takes only an address or a team."""
+    names = filter(None, (name.strip().removeprefix("team:") for name in text.split(",")))
+    return [name if _EMAIL.fullmatch(name) else f"team:{name}" for name in names]
+
+
+def _freshness_policy(node: RockyModel) -> dg.FreshnessPolicy | None:
+    """A policy must be able to fail, so a lone limit is the one at which it does."""
+    limits = {max(each, _SHORTEST_WINDOW) for each in (node.warn_after, node.error_after) if each}
+    if not limits:
+        return None
+    return dg.FreshnessPolicy.time_window(max(limits), min(limits) if len(limits) > 1 else None)

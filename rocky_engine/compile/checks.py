@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rocky_engine.project.contract import Contract
+from rocky_engine.project.freshness import FRESHNESS
 from rocky_engine.project.model import Model
 from rocky_engine.project.tests import CheckSeverity, DataTest
 from rocky_engine.sql.names import fold, literal, quote
@@ -27,7 +28,7 @@ def check_texts(model: Model) -> Iterator[CheckText]:
     """With names that are unique within the model."""
     checks = [*_contract(model.name, model.contract), *(_test(model.name, t) for t in model.tests)]
     seen: Counter[str] = Counter()
-    taken: set[str] = set()
+    taken = {FRESHNESS}
     for check in checks:
         name = check.name
         while name in taken:

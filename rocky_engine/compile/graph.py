@@ -10,6 +10,7 @@ from rocky_engine.compile.diagnostics import Diagnostic
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.project.config import DeclaredSource
+from rocky_engine.project.freshness import Freshness
 from rocky_engine.project.model import Model
 from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline
@@ -99,6 +100,10 @@ class Graph:
     @cached_property
     def layers(self) -> list[list[str]]:
         return in_layers(self.parents)
+
+    def freshness(self, name: str) -> Freshness | None:
+        """A model's own limits, or else the project's, taken whole."""
+        return self.models[name].spec.freshness or self.pipeline.project.config.freshness
 
     def inlined(self, name: str) -> list[CompiledModel]:
         """The ephemeral models inside a model's SQL, parents first, and then the model."""

@@ -34,6 +34,9 @@ class ColumnLineage:
         """`*` stands for the columns that come whole from a source, `#3` for an unnamed third."""
         return self._columns[model]
 
+    def named_columns(self, model: str) -> list[str]:
+        return [c for c in self._columns[model] if c != EVERY_COLUMN and not c.startswith("#")]
+
     def may_have(self, model: str, column: str) -> bool:
         key = (model, fold(column))
         if key not in self._possible:
@@ -94,9 +97,28 @@ class ColumnLineage:
                         reached.add((model, fold(column)))
                         yield edge
 
+    def stored_origins(self, model: str, column: str) -> list[tuple[Referent, str]]:
+        """The columns of tables that this one is made from, through ephemeral models."""
+        found: dict[tuple[Referent, str], None] = {}
+        pending: list[tuple[str, str]] = [(model, column)]
+        for name, each in pending:
+            for parent, origin, _ in self._feeding(name, each):
+                if not isinstance(parent, str):
+                    found[parent, origin] = None
+                elif not self._graph.models[parent].spec.is_ephemeral:
+                    found[parent, self.spelled(parent, origin)] = None
+                elif (parent, origin) not in pending:
+                    pending.append((parent, origin))
+        return list(found)
+
     def _into(self, target: ColumnRef) -> Iterator[Edge]:
-        model = self._graph.models[target.model]
-        origins = self._origins(target.model, target.column)
+        for parent, column, transform in self._feeding(target.model, target.column):
+            source = ColumnRef(model=_label(parent), column=column)
+            yield Edge(source=source, target=target, transform=transform)
+
+    def _feeding(self, name: str, column: str) -> list[tuple[Referent, str, str]]:
+        model = self._graph.models[name]
+        origins = self._origins(name, column)
         plausible = [o for o in origins if self._holds(model.referents[o.table], o.column)]
         # An unqualified name in a join could be any table's. A model known to have it settles it.
         certain = {
@@ -105,17 +127,14 @@ class ColumnLineage:
             if self._holds(model.referents[o.table], o.column, True)
         }
         edges = {
-            (_label(referent), origin.column, origin.transform)
+            (referent, origin.column, origin.transform)
             for origin in plausible
             for referent in [model.referents[origin.table]]
             if not origin.guessed
             or fold(origin.column) not in certain
             or self._holds(referent, origin.column, True)
         }
-        for name, column, transform in sorted(edges):
-            yield Edge(
-                source=ColumnRef(model=name, column=column), target=target, transform=transform
-            )
+        return sorted(edges, key=lambda edge: (_label(edge[0]), *edge[1:]))
 
     def _origins(self, model: str, column: str) -> frozenset[Origin]:
         compiled = self._graph.models[model]

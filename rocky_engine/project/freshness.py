@@ -8,6 +8,9 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 from rocky_engine.project.settings import Identifier, Settings
 from rocky_engine.project.tests import CheckSeverity
 
+# The name and the kind of the check on a table's lag.
+FRESHNESS = "freshness"
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -16,6 +19,12 @@ def _seconds(text: object) -> int:
     if not match:
         raise ValueError('write a whole number and s, m, h, d or w, such as "6h"')
     return int(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def spelled(seconds: int) -> str:
+    """In days, hours, minutes or seconds, whichever reads best: `1.5h`."""
+    unit = next((unit for unit in "dhm" if seconds >= _UNIT_SECONDS[unit]), "s")
+    return f"{seconds / _UNIT_SECONDS[unit]:,.1f}".removesuffix(".0") + unit
 
 
 Seconds = Annotated[PositiveInt, BeforeValidator(_seconds)]

@@ -2,20 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
 from rocky_engine.documents import Value
+from rocky_engine.project.freshness import FRESHNESS
 from rocky_engine.project.project import Pipeline
 from rocky_engine.project.tests import CheckSeverity
-from rocky_engine.run.checker import Checker
+from rocky_engine.run.inspection import Inspected, inspect_tables
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import make_plan
-from rocky_engine.run.survey import take_survey
-from rocky_engine.state.records import CheckResult
-from rocky_engine.warehouse.duckdb.adapter import open_warehouse
-from rocky_engine.warehouse.duckdb.connection import read_only
-from rocky_engine.warehouse.duckdb.interruption import stop_on_ctrl_c
 
 Status = Literal["pass", "fail", "error"]
 
@@ -48,22 +42,8 @@ class DeclarativeResults(Value):
 def check_tables(
     pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
 ) -> DeclarativeResults:
-    plan, results = make_plan(pipeline, options), []
-    with (
-        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
-        warehouse.session() as session,
-    ):
-        survey = take_survey(plan, warehouse)
-        checker = Checker(survey)
-        for name in plan.selected:
-            table = plan.destination.tables[name]
-            # A branch holds only the models that were built into it.
-            if options.branch and not options.models and table not in survey.catalog.relations:
-                continue
-            for check in plan.graph.models[name].checks:
-                evaluate = partial(checker.evaluate, session, check)
-                result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
-                results.append(_describe(name, str(table), checker.sql(check), result))
+    tests = inspect_tables(pipeline, options, on_notice, lambda model, check: check != FRESHNESS)
+    results = [_describe(each) for each in tests]
     tally = Counter(
         "warn" if each.status == "fail" and each.severity is CheckSeverity.WARNING else each.status
         for each in results
@@ -78,16 +58,17 @@ def check_tables(
     )
 
 
-def _describe(model: str, table: str, sql: str, result: CheckResult) -> DeclarativeResult:
+def _describe(inspected: Inspected) -> DeclarativeResult:
+    result = inspected.result
     status: Status = "pass" if result.passed else "error" if result.error else "fail"
     return DeclarativeResult(
-        model=model,
-        table=table,
+        model=inspected.model,
+        table=str(inspected.table),
         name=result.name,
         test_type=result.kind,
         column=result.column,
         status=status,
         severity=result.severity,
-        sql=sql,
+        sql=inspected.sql,
         detail=None if result.passed else result.detail,
     )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.run.result import RunResult
-from rocky_engine.state.records import BudgetBreach, Execution
+from rocky_engine.state.records import BudgetBreach, Execution, Quality, RunRecord
+from rocky_engine.warehouse.facts import Column
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class RunStarted:
     run_id: str
     models: tuple[str, ...]
     state_path: Path
+    record: RunRecord
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class ModelFinished:
     """Built, skipped or failed. A model's parents finish before it does."""
 
     execution: Execution
+    quality: Quality | None
+    columns: tuple[Column, ...]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """What a build records about the table that it left."""
 
-import time
-
 from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.project.model import Model
 from rocky_engine.project.strategy import Snapshot, TimeInterval, appends
+from rocky_engine.run.freshness import lag_seconds
 from rocky_engine.run.plan import Plan
 from rocky_engine.state.records import Quality, RunScope
 from rocky_engine.warehouse.interface import Session
@@ -18,7 +17,7 @@ def request_measures(plan: Plan, model: Model, table: ObservedTable) -> None:
     """
     config = plan.graph.pipeline.project.config
     if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
-        freshness = model.freshness or config.freshness
+        freshness = plan.graph.freshness(model.name)
         table.request_measures((freshness and freshness.time_column) or _own_time_column(model))
 
 
@@ -36,7 +35,7 @@ def measure(session: Session, table: ObservedTable) -> Quality | None:
         null_rates={
             n: nulls / (scan.rows or 1) for n, nulls in zip(names, scan.nulls, strict=True)
         },
-        freshness_lag_seconds=None if newest is None else max(0, time.time_ns() - newest) // 10**9,
+        freshness_lag_seconds=None if newest is None else lag_seconds(newest),
     )
 
 

@@ -1,20 +1,30 @@
 """`--resume`: what is left of an earlier run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rocky_engine.compile.graph import reachable
 from rocky_engine.errors import RunRefused
+from rocky_engine.project.freshness import FRESHNESS
 from rocky_engine.project.project import Pipeline, Project
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.request import pinned, restore
 from rocky_engine.state.baselines import was_rebuilt_after
-from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunStatus
-from rocky_engine.state.store import Store, read_store
+from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.records import (
+    Cause,
+    Decision,
+    Execution,
+    ModelStatus,
+    Reason,
+    RunRecord,
+    RunStatus,
+)
+from rocky_engine.state.store import Store, StoreAbsent, read_store
 from rocky_engine.warehouse.duckdb.adapter import DuckDBWarehouse
 
 
@@ -47,6 +57,37 @@ def resume(
     return chosen, pinned(options, left, partitions)
 
 
+def finished_earlier(
+    pipeline: Pipeline, options: RunOptions, attempts: Sequence[str]
+) -> dict[str, Entry]:
+    """The selected models that need no second turn, after these attempts at the same work.
+
+    `attempts` are the ids of Dagster runs, newest first.
+    """
+    plan = make_plan(pipeline, options)
+    newest: dict[str, Entry] = {}
+    with suppress(StoreAbsent), read_store(options.state_path) as store:
+        ledger = Ledger(store)
+        for run in (run for attempt in attempts for run in ledger.runs_named(attempt)):
+            for execution in ledger.executions_of(run.run_id):
+                if plan.writes.get(execution.table) == execution.model_name:
+                    newest.setdefault(execution.model_name, Entry(run, execution))
+        newest = {n: e for n, e in newest.items() if _still_stands(store, plan, e.execution)}
+    done = {name for name, entry in newest.items() if _succeeded(plan, entry.execution)}
+    redone = reachable({*plan.selected} - done, plan.graph.children)
+    return {name: newest[name] for name in plan.selected if name not in redone}
+
+
+def carried_over(entry: Entry) -> Execution:
+    """An earlier turn as the skip that stands for it in a later attempt."""
+    cause = Cause(
+        reason=Reason.UNCHANGED, message=f"the earlier attempt {entry.run.run_id} finished it"
+    )
+    idle = {"duration_ms": 0, "cost_usd": 0, "saved_ms": 0, "saved_usd": 0, "rows_affected": None}
+    skip = {"status": ModelStatus.SKIPPED, "decision": Decision.SKIP, "causes": (cause,)}
+    return entry.execution.model_copy(update=skip | idle)
+
+
 def _find(ledger: Ledger, run_id: str | None, pipeline: str | None, store: Path) -> RunRecord:
     named = [ledger.newest_attempt(pipeline)] if run_id is None else ledger.runs_named(run_id)
     for run in named:
@@ -74,7 +115,8 @@ def _succeeded(plan: Plan, execution: Execution | None) -> bool:
         execution is not None
         and execution.status is not ModelStatus.FAILED
         and not any(check.blocks for check in execution.checks)
-        and len(execution.checks) == len(plan.graph.models[execution.model_name].checks)
+        and sum(check.kind != FRESHNESS for check in execution.checks)
+        == len(plan.graph.models[execution.model_name].checks)
     )
 
 

@@ -140,8 +140,10 @@ class _Run:
         keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
         request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
         upkeep.keep_graph(survey, store)
-        journal = Journal(store, start_record(plan, request))
-        self._emit(RunStarted(journal.run_id, plan.selected, store.path))
+        record = start_record(plan, request)
+        journal = Journal(store, record)
+        record = record.model_copy(update={"run_id": journal.run_id})
+        self._emit(RunStarted(record.run_id, plan.selected, store.path, record))
         schemas = preflight.missing_schemas(survey)
         with warehouse.session() as session:
             # Before the workers start: two of them creating one schema would conflict.
@@ -215,7 +217,7 @@ class _Run:
                     if outcome.holds_back_children:
                         journal.flush()
                     self._warn_of_checks(outcome.execution.model_name, outcome.execution.checks)
-                    self._emit(ModelFinished(outcome.execution))
+                    self._emit(ModelFinished(outcome.execution, outcome.quality, outcome.columns))
                 journal.flush_if_due()
         return outcomes
 

@@ -15,7 +15,8 @@ from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.project.config import Evidence
 from rocky_engine.run import events
-from rocky_engine.run.checker import Checker
+from rocky_engine.run.checker import Checker, Results
+from rocky_engine.run.freshness import check_freshness
 from rocky_engine.run.judge import Judge, Judgement
 from rocky_engine.run.quality import measure, request_measures
 from rocky_engine.run.recipe import Identity, identify
@@ -33,7 +34,7 @@ from rocky_engine.state.records import (
 from rocky_engine.strategies.build import Built, build
 from rocky_engine.strategies.job import BatchDone, Job
 from rocky_engine.strategies.staging import require_free_names
-from rocky_engine.warehouse.facts import Stamp, new_build_id
+from rocky_engine.warehouse.facts import Column, Stamp, new_build_id
 from rocky_engine.warehouse.interface import Session
 
 
@@ -44,6 +45,7 @@ class Outcome:
     history: TableHistory | None = None  # what to remember of the table, if anything is new
     failure: FailureKind | None = None
     quality: Quality | None = None
+    columns: tuple[Column, ...] = ()
 
     @property
     def holds_back_children(self) -> bool:
@@ -77,19 +79,24 @@ class Step:
 
     def run(self) -> Outcome:
         outcome = self._build_or_skip()
-        execution = outcome.execution
-        if outcome.failure or not self._model.checks:
-            return outcome
-        skipped = execution.status is ModelStatus.SKIPPED
-        results, memory = self._context.checker.after_step(
-            self._session, self._model.name, str(execution.build_id), skipped
-        )
-        history = outcome.history or self._survey.history(self._table)
-        return replace(
-            outcome,
-            execution=execution.model_copy(update={"checks": results}),
-            history=history.model_copy(update={"checks": memory}),
-        )
+        return outcome if outcome.failure else self._checked(outcome)
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        execution, history, name = outcome.execution, outcome.history, self._model.name
+        results: Results = ()
+        if self._model.checks:
+            skipped = execution.status is ModelStatus.SKIPPED
+            results, memory = self._context.checker.after_step(
+                self._session, name, str(execution.build_id), skipped
+            )
+            history = history or self._survey.history(self._table)
+            history = history.model_copy(update={"checks": memory})
+        measured = outcome.quality.freshness_lag_seconds if outcome.quality else None
+        if freshness := check_freshness(self._plan, self._session, name, measured):
+            results += (freshness,)
+        if results:
+            execution = execution.model_copy(update={"checks": results})
+        return replace(outcome, execution=execution, history=history)
 
     def _build_or_skip(self) -> Outcome:
         name = self._model.name
@@ -126,7 +133,7 @@ class Step:
             column_count=len(baseline.columns),
             saved_ms=baseline.duration_ms,
         )
-        return Outcome(execution)
+        return Outcome(execution, columns=baseline.columns)
 
     def _build(self, judgement: Judgement, sql: str) -> Built:
         spec = self._model.spec
@@ -198,7 +205,8 @@ class Step:
         )
         # After the execution is timed: measuring is no part of what the gate costs.
         quality = measure(self._session, table)
-        return Outcome(execution, identity.recipe, TableHistory(baseline=baseline), quality=quality)
+        history, columns = TableHistory(baseline=baseline), baseline.columns if baseline else ()
+        return Outcome(execution, identity.recipe, history, quality=quality, columns=columns)
 
     def _content_version(self, table: ObservedTable) -> str | None:
         """The output's fingerprint. The same scan takes the ones that its readers will ask for."""

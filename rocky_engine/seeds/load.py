@@ -22,7 +22,7 @@ from rocky_engine.warehouse.interface import Warehouse
 @dataclass(frozen=True)
 class SeedOptions:
     seeds_dir: Path | None = None
-    filter: str | None = None
+    names: tuple[str, ...] = ()  # none: every seed
     skip_unchanged: bool | None = None  # None: as in rocky.toml
     force_rebuild: bool = False
 
@@ -42,7 +42,7 @@ def load_seeds(
     files = find_seeds(pipeline, options.seeds_dir)
     for message in files.warnings:
         warn(message)
-    seeds = select_seeds(pipeline, files, options.filter, warn)
+    seeds = select_seeds(pipeline, files, options.names, warn)
     gate = options.skip_unchanged
     if gate is None:
         gate = pipeline.project.config.run.skip_unchanged

@@ -1,5 +1,7 @@
 """What `rocky seed` reports."""
 
+from pydantic import Field
+
 from rocky_engine.documents import Document, Value
 
 
@@ -12,6 +14,7 @@ class SeedTable(Value):
     skipped: bool | None = None
     warnings: tuple[str, ...] | None = None
     error: str | None = None
+    data_version: str | None = Field(None, exclude=True)
 
 
 class SeedResult(Document):

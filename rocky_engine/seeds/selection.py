@@ -1,6 +1,6 @@
 """Chooses the seeds to load, and refuses those that would overwrite another's table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
 from rocky_engine.project.model import Model
@@ -11,9 +11,9 @@ from rocky_engine.sql.names import TableName, fold
 
 
 def select_seeds(
-    pipeline: Pipeline, files: SeedFiles, name: str | None, warn: Callable[[str], None]
+    pipeline: Pipeline, files: SeedFiles, names: Sequence[str], warn: Callable[[str], None]
 ) -> list[Seed | BrokenSeed]:
-    chosen = files.seeds if name is None else _named(files, name)
+    chosen = [seed for name in names for seed in _named(files, name)] or files.seeds
     valid = [seed for seed in files.seeds if isinstance(seed, Seed)]
     models = _models_by_target(pipeline, warn)
     for seed in (each for each in chosen if isinstance(each, Seed)):

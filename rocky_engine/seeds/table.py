@@ -26,6 +26,7 @@ class _Contents:
     rows: int
     columns: int
     digest: str
+    is_exact: bool  # every column is in the digest
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class SeedLoader:
         contents = self._contents()
         if stamp.logic != self._logic(file_digest(self.seed), contents):
             return None
-        return self._report(contents, skipped=True)
+        return self._report(contents, stamp.build_id, skipped=True)
 
     def load(self) -> SeedTable:
         session, seed, target = self.session, self.seed, self.seed.target
@@ -64,7 +65,7 @@ class SeedLoader:
             session.stamp(target, "table", stamp)
             if self.cancel.is_set():
                 raise RockyError("interrupted")
-        return self._report(contents, warnings=tuple(warnings))
+        return self._report(contents, stamp.build_id, warnings=tuple(warnings))
 
     def _run_hooks(self, key: str, hooks: tuple[str, ...]) -> None:
         for number, hook in enumerate(hooks, 1):
@@ -82,7 +83,8 @@ class SeedLoader:
         summed = [column for column in columns if self.session.can_checksum(column)]
         scan = self.session.scan(self.seed.target, checksums=[summed])
         described = [column.model_dump() for column in columns]
-        return _Contents(scan.rows, len(columns), digest(described, scan.rows, scan.checksums))
+        fingerprint = digest(described, scan.rows, scan.checksums)
+        return _Contents(scan.rows, len(columns), fingerprint, len(summed) == len(columns))
 
     def _logic(self, file: str, contents: _Contents) -> str:
         seed = self.seed
@@ -90,13 +92,19 @@ class SeedLoader:
         return digest(_READER_VERSION, file, settings, self.environment, contents.digest)
 
     def _report(
-        self, contents: _Contents, *, skipped: bool = False, warnings: tuple[str, ...] = ()
+        self,
+        contents: _Contents,
+        build_id: str,
+        *,
+        skipped: bool = False,
+        warnings: tuple[str, ...] = (),
     ) -> SeedTable:
         return SeedTable(
             name=self.seed.name,
             target=str(self.seed.target),
             rows=contents.rows,
             columns=contents.columns,
+            data_version=contents.digest[:32] if contents.is_exact else build_id,
             skipped=skipped or None,
             warnings=tuple(f"{self.seed.file}: {text}" for text in warnings) or None,
         )

@@ -126,10 +126,12 @@ class Ledger:
         statuses: Iterable[ModelStatus],
         limit: int,
         since: datetime | None = None,
+        before: datetime | None = None,
     ) -> list[Entry]:
         """What runs of any scope did with one model."""
         named = executions.c.model_key == fold(storable(model))
-        return self._entries(named, executions.c.status.in_(statuses), _started(since), limit=limit)
+        when = [_started(since), *([executions.c.started_at < before] if before else [])]
+        return self._entries(named, executions.c.status.in_(statuses), *when, limit=limit)
 
     def recipe_entries(self, recipe_hash: str, since: datetime | None = None) -> list[Entry]:
         """Every execution of one program. A skip executes nothing."""

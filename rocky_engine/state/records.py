@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from rocky_engine.documents import Value
+from rocky_engine.project.freshness import FRESHNESS, spelled
 from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import InputEvidence
@@ -96,15 +97,22 @@ class CheckResult(Value):
     sample: tuple[str, ...] | None = None  # a few of those rows; never stored
     error: str | None = None  # why it could not be evaluated
     reused: bool = False
+    # Only for freshness: the age of the newest row, and the limit that it is held to.
+    lag_seconds: int | None = None
+    limit_seconds: int | None = None
 
     @property
     def blocks(self) -> bool:
-        return not self.passed and self.severity is CheckSeverity.ERROR
+        """Late data is reported, but holding back its readers would only make them later."""
+        return not self.passed and self.severity is CheckSeverity.ERROR and self.kind != FRESHNESS
 
     @property
     def detail(self) -> str:
         if self.error:
             return f"it could not be evaluated: {self.error}"
+        if self.lag_seconds is not None and self.limit_seconds is not None:
+            lag, limit = spelled(self.lag_seconds), spelled(self.limit_seconds)
+            return f"the newest {self.column} is {lag} old; the limit is {limit}"
         rows = f"{self.failing_rows:,} offending row{'' if self.failing_rows == 1 else 's'}"
         return "\n    ".join([rows, *(self.sample or ())])
 

@@ -16,12 +16,16 @@ class QualitySnapshot(Quality):
     taken_at: datetime
 
 
-def quality_history(store: Store, model: str, limit: int) -> list[QualitySnapshot]:
+def quality_history(
+    store: Store, model: str, limit: int, until: datetime | None = None
+) -> list[QualitySnapshot]:
     """Newest first."""
     table = quality_snapshots
     query = (
         select(table).where(table.c.model_key == fold(storable(model))).order_by(table.c.id.desc())
     )
+    if until:
+        query = query.where(table.c.taken_at <= until)
     with store.transaction() as connection:
         rows = connection.execute(query.limit(limit)).mappings()
         return [QualitySnapshot.model_validate(dict(row)) for row in rows]

@@ -26,7 +26,7 @@ _INTERRUPTED = 130
     metavar="DIR",
     help="Default: seeds, beside rocky.toml.",
 )
-@click.option("--filter", metavar="NAME", help="Load only this seed.")
+@click.option("--filter", "name", metavar="NAME", help="Load only this seed.")
 @click.option(
     "--skip-unchanged/--no-skip-unchanged",
     default=None,
@@ -35,7 +35,9 @@ _INTERRUPTED = 130
 @click.option("--force-rebuild", is_flag=True, help="Load even what could be skipped.")
 @global_options
 @pass_invocation
-def command(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> None:
+def command(
+    invocation: Invocation, /, pipeline: str | None, name: str | None, **flags: Any
+) -> None:
     """Load the .csv and .tsv files in seeds/ as tables.
 
     \b
@@ -44,9 +46,10 @@ def command(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> No
       rocky seed --filter countries
     """
     chosen, cancel = invocation.project.pipeline(pipeline), Event()
+    names = () if name is None else (name,)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        result = load_seeds(chosen, SeedOptions(**flags), say, cancel)
+        result = load_seeds(chosen, SeedOptions(names=names, **flags), say, cancel)
     except RockyError:
         if cancel.is_set():
             raise SystemExit(_INTERRUPTED) from None

@@ -31,11 +31,20 @@ def interruptibly(work: Callable[[], T], interrupt: Callable[[], None], cancel: 
     raising = [n for n in STOP_SIGNALS if signal.getsignal(n) is signal.default_int_handler]
     with cancelling_on(raising, cancel), ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
         future = pool.submit(work)
-        while not future.done():
-            # Again and again, because an interrupt between two statements is lost.
-            if cancel.is_set():
-                interrupt()
-            wait([future], _TICK_SECONDS)
+
+        def finish() -> None:
+            while not future.done():
+                # Again and again, because an interrupt between two statements is lost.
+                if cancel.is_set():
+                    interrupt()
+                wait([future], _TICK_SECONDS)
+
+        try:
+            finish()
+        except BaseException:  # from a host's own signal handler, such as Dagster's
+            cancel.set()
+            finish()
+            raise
         return future.result()
 
 
@@ -43,7 +52,10 @@ def stop_on_ctrl_c(work: Callable[[], T], interrupt: Callable[[], None]) -> T:
     """The same, for a caller that wants the `KeyboardInterrupt` once the work has ended."""
     cancel = Event()
     try:
-        return interruptibly(work, interrupt, cancel)
-    finally:
-        if cancel.is_set():
-            raise KeyboardInterrupt from None
+        result = interruptibly(work, interrupt, cancel)
+    except Exception:
+        if not cancel.is_set():
+            raise
+    if cancel.is_set():
+        raise KeyboardInterrupt
+    return result

@@ -1,0 +1,107 @@
+"""Tests, contracts, freshness and quality alerts as asset checks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import dagster as dg
+
+from rocky_dagster.markdown import as_code, as_text
+from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.lineage import ColumnLineage
+from rocky_engine.project.freshness import FRESHNESS
+from rocky_engine.project.tests import CheckSeverity
+from rocky_engine.reports.alerts import Alert
+from rocky_engine.state.records import CheckResult
+
+# On a check's spec: the engine's name for it.
+CHECK = "rocky/check"
+# No test has this name: the engine's are never empty.
+QUALITY = ""
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    severity: dg.AssetCheckSeverity
+    description: str
+    metadata: dict[str, Any]
+
+    def as_result(self, key: dg.AssetCheckKey) -> dg.AssetCheckResult:
+        return dg.AssetCheckResult(asset_key=key.asset_key, check_name=key.name, **self._asdict())
+
+
+def check_specs(
+    graph: Graph, lineage: ColumnLineage, name: str, key: dg.AssetKey, quality: bool | None
+) -> dict[str, dg.AssetCheckSpec]:
+    """By the engine's names. `quality` is None to add that check only beside others."""
+    checks = list(_declared(graph, lineage, name))
+    if len(checks) if quality is None else quality:
+        about = "Null rates, lag and row count, against thresholds and earlier builds."
+        checks.append((QUALITY, about, False))
+    specs: dict[str, dg.AssetCheckSpec] = {}
+    for check, description, blocking in checks:
+        label = re.sub(r"[^A-Za-z0-9_]", "_", check) or "quality"
+        while any(spec.name == label for spec in specs.values()):
+            label += "_"
+        specs[check] = dg.AssetCheckSpec(
+            label,
+            asset=key,
+            description=description,
+            blocking=blocking,
+            metadata={CHECK: check} if check else None,
+        )
+    return specs
+
+
+def _declared(graph: Graph, lineage: ColumnLineage, name: str) -> Iterator[tuple[str, str, bool]]:
+    model, freshness = graph.models[name], graph.freshness(name)
+    for check in model.checks:
+        subject = f" on {check.column}" if check.column else ""
+        about = as_text(f"The {check.kind} check{subject}. It fails if this finds a row:")
+        is_error = check.severity is CheckSeverity.ERROR
+        yield check.name, f"{about}\n\n{as_code(check.query.text, 'sql')}", is_error
+    column = freshness.time_column if freshness and freshness.limits else None
+    if column and (model.spec.freshness or lineage.may_have(name, column)):
+        yield FRESHNESS, as_text(f"The age of the newest {column}, also on a skip."), False
+
+
+def check_outcome(result: CheckResult) -> Outcome:
+    metadata: dict[str, Any] = {}
+    if result.kind == FRESHNESS:
+        figures = {"lag_seconds": result.lag_seconds, "limit_seconds": result.limit_seconds}
+        metadata |= {name: value for name, value in figures.items() if value is not None}
+    elif not result.error:
+        metadata["failing_rows"] = result.failing_rows
+    if result.sample:
+        metadata["sample"] = _table([{"row": row} for row in result.sample])
+    if result.reused:
+        description = "It passed on this build of the table, which has not changed since."
+    else:
+        description = result.detail if result.error else result.detail.partition("\n")[0]
+    severity = _severity(result.severity is CheckSeverity.ERROR)
+    return Outcome(result.passed, severity, as_text(description), metadata)
+
+
+def quality_outcome(alerts: Sequence[Alert] | None) -> Outcome:
+    if alerts is None:
+        return Outcome(False, _severity(False), "No build has measured this table yet.", {})
+    rows = [
+        {"severity": each.severity, "type": each.type, "column": each.column, "alert": each.message}
+        for each in alerts
+    ]
+    headlines = [f"{a.column}: {a.message}" if a.column else a.message for a in alerts]
+    return Outcome(
+        not alerts,
+        _severity(any(each.severity == "critical" for each in alerts)),
+        as_text("; ".join(headlines)) or "No alert on the last build.",
+        {"alerts": len(alerts)} | ({"details": _table(rows)} if rows else {}),
+    )
+
+
+def _table(rows: Sequence[dict[str, str | None]]) -> dg.TableMetadataValue:
+    schema = dg.TableSchema([dg.TableColumn(name) for name in rows[0]])
+    return dg.MetadataValue.table([dg.TableRecord(dict(row)) for row in rows], schema)
+
+
+def _severity(is_error: bool) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN

@@ -1,0 +1,79 @@
+"""What a materialization carries. Numbers stay numbers, so that Dagster plots them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from rocky_dagster.translator import COLUMN_SCHEMA
+from rocky_engine.reports.digest import ModelDigest
+from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import Entry
+from rocky_engine.state.records import Audit, ModelStatus
+from rocky_engine.warehouse.facts import Column
+
+_HISTORY = dg.TableSchema(
+    [
+        *map(dg.TableColumn, ("started (UTC)", "outcome", "where")),
+        dg.TableColumn("ms", "int"),
+        dg.TableColumn("rows", "int"),
+        *map(dg.TableColumn, ("reason", "run")),
+    ]
+)
+_OUTCOMES = {ModelStatus.SUCCESS: "built", ModelStatus.SKIPPED: "skipped"}
+
+
+def materialization_metadata(digest: ModelDigest) -> dict[str, Any]:
+    run, execution, text = digest.run, digest.execution, dg.MetadataValue.text
+    audit = run.model_dump(mode="json", include={*Audit.model_fields, "trigger"}, exclude_none=True)
+    deferred = {
+        read.upstream: f"{read.table} in {read.database}" if read.database else read.table
+        for read in execution.deferred
+    }
+    history = [_history_row(entry) for entry in digest.recent]
+    metadata = {
+        "rocky/decision": text(execution.decision.value),
+        "rocky/reason": text(execution.reason),
+        "rocky/deferred": dg.MetadataValue.json(deferred) if deferred else None,
+        "rocky/run_id": text(run.run_id),
+        "rocky/table": text(str(execution.table)),
+        "dagster/row_count": execution.row_count,
+        "rocky/rows_affected": execution.rows_affected,
+        "rocky/duration_ms": execution.duration_ms,
+        "rocky/cost_usd": float(execution.cost_usd),
+        "rocky/saved_ms": execution.saved_ms,
+        "rocky/saved_usd": float(execution.saved_usd),
+        "rocky/health_score": digest.health_score,
+        "rocky/history": dg.MetadataValue.table(history, _HISTORY) if history else None,
+        "rocky/audit": dg.MetadataValue.json(audit),
+        "rocky/recipe_hash": text(execution.recipe_hash),
+    }
+    return {name: value for name, value in metadata.items() if value is not None}
+
+
+def built_schema(spec: dg.AssetSpec, columns: Sequence[Column]) -> dict[str, dg.TableSchema]:
+    """The table's real columns and types, with what the definition says about them."""
+    declared = spec.metadata.get(COLUMN_SCHEMA)
+    notes = (
+        {fold(c.name): c for c in declared.columns} if isinstance(declared, dg.TableSchema) else {}
+    )
+
+    def described(column: Column) -> dg.TableColumn:
+        note = notes.get(fold(column.name)) or dg.TableColumn(column.name)
+        return dg.TableColumn(column.name, column.type, note.description, tags=note.tags)
+
+    return {COLUMN_SCHEMA: dg.TableSchema([*map(described, columns)])} if columns else {}
+
+
+def _history_row(entry: Entry) -> dg.TableRecord:
+    run, execution = entry.run, entry.execution
+    values = (
+        f"{execution.started_at:%Y-%m-%d %H:%M:%S}",
+        _OUTCOMES.get(execution.status, "failed"),
+        run.target or run.branch or run.scope.value,
+        execution.duration_ms,
+        execution.row_count,
+        execution.reason,
+        run.run_id,
+    )
+    return dg.TableRecord({c.name: v for c, v in zip(_HISTORY.columns, values, strict=True)})

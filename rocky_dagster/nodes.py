@@ -1,0 +1,108 @@
+"""What a translator is told about a model, a seed or a source."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.lineage import ColumnLineage
+from rocky_engine.project.model import Model
+from rocky_engine.project.tests import CheckSeverity
+from rocky_engine.sql.names import fold
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockySource:
+    """A table that models read and no model writes."""
+
+    catalog: str
+    schema: str
+    table: str
+
+    @property
+    def name(self) -> str:
+        return self.table
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockySeed(RockySource):
+    """A source that is loaded from a file of the project."""
+
+    path: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockyColumn:
+    name: str
+    type: str | None  # only a contract gives one before the model is built
+    description: str | None
+    classification: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockyModel:
+    """A model. Its table is the configured one, whatever target the project writes to."""
+
+    name: str
+    catalog: str
+    schema: str
+    table: str
+    path: Path
+    sql: str
+    strategy: str
+    description: str | None
+    group: str | None
+    tags: Mapping[str, str]
+    definition_key: str
+    columns: tuple[RockyColumn, ...]
+    warn_after: timedelta | None
+    error_after: timedelta | None
+
+
+def model_node(graph: Graph, lineage: ColumnLineage, name: str) -> RockyModel:
+    compiled, freshness = graph.models[name], graph.freshness(name)
+    model, limits = compiled.spec, freshness.limits if freshness else {}
+    after = {severity: timedelta(seconds=seconds) for severity, seconds in limits.items()}
+    return RockyModel(
+        name=name,
+        catalog=model.target.catalog,
+        schema=model.target.schema,
+        table=model.target.table,
+        path=model.path,
+        sql=model.sql.strip(),
+        strategy=model.strategy.type,
+        description=model.description,
+        group=model.group,
+        tags=model.tags,
+        definition_key=compiled.definition_key,
+        columns=_columns(model, lineage.named_columns(name)),
+        warn_after=after.get(CheckSeverity.WARNING),
+        error_after=after.get(CheckSeverity.ERROR),
+    )
+
+
+def _columns(model: Model, selected: list[str]) -> tuple[RockyColumn, ...]:
+    """Those that the SQL names, and those that the settings do: `*` over a source names none."""
+    promised = model.contract.columns if model.contract else ()
+    names: dict[str, str] = {}
+    for name in (
+        *selected,
+        *(column.name for column in promised),
+        *model.column_descriptions,
+        *model.classification,
+    ):
+        names.setdefault(fold(name), name)
+    types = {fold(column.name): column.type for column in promised}
+    descriptions = {fold(column.name): column.description for column in promised}
+    descriptions |= {fold(name): text for name, text in model.column_descriptions.items()}
+    tags = {fold(name): tag for name, tag in model.classification.items()}
+    return tuple(
+        RockyColumn(
+            name=name,
+            type=types.get(key),
+            description=descriptions.get(key),
+            classification=tags.get(key),
+        )
+        for key, name in names.items()
+    )

@@ -1,0 +1,139 @@
+"""One Dagster step: has the engine build and check its models, and reports them as they finish."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+
+import dagster as dg
+
+from rocky_dagster import context as dagster_run
+from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
+from rocky_dagster.metadata import built_schema, materialization_metadata
+from rocky_engine.errors import StateError
+from rocky_engine.project.project import Pipeline
+from rocky_engine.reports.digest import ModelDigest, digest_of, latest_alerts
+from rocky_engine.run import events
+from rocky_engine.run.inspection import inspect_tables
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import RunResult
+from rocky_engine.run.resume import carried_over, finished_earlier
+from rocky_engine.run.runner import stream
+from rocky_engine.state.records import CheckResult, ModelStatus, RunRecord
+from rocky_engine.state.store import Store, StoreAbsent, read_store
+
+Result = dg.MaterializeResult[None] | dg.AssetCheckResult
+
+
+class Step:
+    def __init__(
+        self, context: dg.AssetExecutionContext, pipeline: Pipeline, options: RunOptions
+    ) -> None:
+        self._context = context
+        self._pipeline = pipeline
+        self._options = options
+        self._keys = dagster_run.selected_models(context)
+        self._unreported = dagster_run.selected_checks(context)
+
+    def run(self) -> Generator[Result, None, None]:
+        options, result = self._options, None
+        attempts = dagster_run.earlier_attempts(self._context) if options.models else []
+        finished = finished_earlier(self._pipeline, options, attempts) if attempts else {}
+        for entry in finished.values():
+            yield self._materialization(ModelDigest(entry.run, carried_over(entry)))
+        if left := tuple(name for name in options.models if name not in finished):
+            elsewhere = options.built_elsewhere.union(finished)
+            result = yield from self._build(
+                replace(options, models=left, built_elsewhere=elsewhere)
+            )
+        if not (result and result.interrupted):
+            yield from self._inspect(self._unreported.keys() - {*left})
+        if result and (result.failures or result.interrupted):
+            raise _failure(result)
+
+    def _build(self, options: RunOptions) -> Generator[Result, None, RunResult]:
+        log = self._context.log
+        with closing(stream(self._pipeline, options)) as happenings, ExitStack() as stack:
+            for event in happenings:
+                match event:
+                    case events.Notice(message, is_warning):
+                        (log.warning if is_warning else log.info)(message)
+                    case events.RunStarted():
+                        log.info(f"Rocky run {event.run_id}, state in {event.state_path}")
+                        run, store = event.record, stack.enter_context(read_store(event.state_path))
+                    case events.ModelFinished() if event.execution.status is not ModelStatus.FAILED:
+                        yield from self._finished(event, self._digest(store, run, event))
+                    case events.RunFinished(result):
+                        # Some had to wait for the end, and some are those of a failing parent.
+                        for each in result.check_results:
+                            yield from self._checked(each.model, each.checks)
+                        return result
+        raise AssertionError("a run ends with RunFinished or with an error")
+
+    def _digest(self, store: Store, run: RunRecord, event: events.ModelFinished) -> ModelDigest:
+        """The table is built, and Dagster must hear of it even if its history cannot be read."""
+        try:
+            return digest_of(store, run, event.execution, event.quality)
+        except StateError as error:
+            self._context.log.warning(str(error))
+            return ModelDigest(run, event.execution)
+
+    def _finished(self, event: events.ModelFinished, digest: ModelDigest) -> Iterator[Result]:
+        name = event.execution.model_name
+        spec = self._context.assets_def.specs_by_key[self._keys[name]]
+        materialization = self._materialization(digest, built_schema(spec, event.columns))
+        if spec.partitions_def and self._options.time_window is None:
+            self._log_partitions(spec, digest, materialization)
+        yield materialization
+        yield from self._checked(name, event.execution.checks)
+        if key := self._unreported.get(name, {}).pop(QUALITY, None):
+            yield quality_outcome(digest.alerts).as_result(key)
+
+    def _materialization(
+        self, digest: ModelDigest, more: Mapping[str, dg.TableSchema] | None = None
+    ) -> dg.MaterializeResult[None]:
+        """A skip is one too, with the old data version: the steps below run, none turns stale."""
+        return dg.MaterializeResult(
+            asset_key=self._keys[digest.execution.model_name],
+            metadata={**materialization_metadata(digest), **(more or {})},
+            data_version=dg.DataVersion(str(digest.execution.data_version)),
+        )
+
+    def _log_partitions(
+        self, spec: dg.AssetSpec, digest: ModelDigest, whole: dg.MaterializeResult[None]
+    ) -> None:
+        """The run named no partition, so the engine chose. Dagster should know which."""
+        assert spec.partitions_def and whole.metadata
+        brief = {n: whole.metadata[n] for n in ("rocky/decision", "rocky/reason", "rocky/run_id")}
+        for key in (key for batch in digest.execution.partitions for key in batch.keys):
+            if spec.partitions_def.has_partition_key(key):
+                self._context.log_event(dg.AssetMaterialization(spec.key, None, brief, key))
+
+    def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[Result]:
+        for result in results:
+            if key := self._unreported.get(model, {}).pop(result.name, None):
+                yield check_outcome(result).as_result(key)
+
+    def _inspect(self, models: set[str]) -> Iterator[Result]:
+        """The checks that were selected without their model."""
+        wanted = {name: {*self._unreported[name]} for name in models}
+        if queried := tuple(name for name, checks in wanted.items() if checks - {QUALITY}):
+            elsewhere = self._options.built_elsewhere.union(self._options.models)
+            options = replace(self._options, models=queried, built_elsewhere=elsewhere)
+            inspected = inspect_tables(
+                self._pipeline, options, self._context.log.info, lambda m, c: c in wanted[m]
+            )
+            for each in list(inspected):
+                yield from self._checked(each.model, [each.result])
+        for name in sorted(name for name, checks in wanted.items() if QUALITY in checks):
+            alerts = None
+            with suppress(StoreAbsent), read_store(self._options.state_path) as store:
+                alerts = latest_alerts(store, name)
+            yield quality_outcome(alerts).as_result(self._unreported[name].pop(QUALITY))
+
+
+def _failure(result: RunResult) -> dg.Failure:
+    lines = result.failures
+    if result.contained:
+        lines.append(f"Not run: {', '.join(each.model for each in result.contained)}")
+    metadata = {"rocky/run_id": dg.MetadataValue.text(str(result.run_id))}
+    return dg.Failure("\n".join(lines) or "the run was interrupted", metadata=metadata)

@@ -1,0 +1,56 @@
+"""Evaluates checks on the tables as they are. Nothing is built, and nothing is recorded."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from rocky_engine.project.freshness import FRESHNESS
+from rocky_engine.project.project import Pipeline
+from rocky_engine.run.checker import Checker
+from rocky_engine.run.freshness import check_freshness
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan import make_plan
+from rocky_engine.run.survey import take_survey
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import CheckResult
+from rocky_engine.warehouse.duckdb.adapter import open_warehouse
+from rocky_engine.warehouse.duckdb.connection import read_only
+from rocky_engine.warehouse.duckdb.interruption import stop_on_ctrl_c
+
+
+@dataclass(frozen=True)
+class Inspected:
+    model: str
+    table: TableName
+    result: CheckResult
+    sql: str = ""
+
+
+def inspect_tables(
+    pipeline: Pipeline,
+    options: RunOptions,
+    on_notice: Callable[[str], None],
+    is_wanted: Callable[[str, str], bool],
+) -> Iterator[Inspected]:
+    """`is_wanted` is given the names of a selected model and of one of its checks."""
+    plan = make_plan(pipeline, options)
+    with (
+        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
+        warehouse.session() as session,
+    ):
+        survey = take_survey(plan, warehouse)
+        checker = Checker(survey)
+        for name in plan.selected:
+            table = plan.destination.tables[name]
+            # A branch holds only the models that were built into it.
+            if options.branch and not options.models and table not in survey.catalog.relations:
+                continue
+            for check in plan.graph.models[name].checks:
+                if is_wanted(name, check.name):
+                    evaluate = partial(checker.evaluate, session, check)
+                    result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
+                    yield Inspected(name, table, result, checker.sql(check))
+            if is_wanted(name, FRESHNESS):
+                measure = partial(check_freshness, plan, session, name)
+                if freshness := stop_on_ctrl_c(measure, warehouse.interrupt):
+                    yield Inspected(name, table, freshness)
