@@ -7,6 +7,8 @@ from pathlib import Path
 from rocky_engine.documents import Document
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.project.project import Project
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import RunStatus
 from rocky_engine.state.schedules import is_held, set_hold
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
 from rocky_engine.state.successes import Success, newest_success
@@ -42,6 +44,14 @@ def set_paused(project: Project, state_path: Path, pipeline: str, paused: bool) 
         with open_store(state_path) as store:
             changed = set_hold(store, pipeline, paused)
     return HoldReport(pipeline=pipeline, paused=paused, changed=changed, state_path=str(state_path))
+
+
+def made_progress(state_path: Path, dagster_run_id: str) -> bool:
+    """Whether a Dagster run that failed built something first."""
+    with suppress(StoreAbsent), read_store(state_path) as store:
+        statuses = {run.status for run in Ledger(store).runs_named(dagster_run_id)}
+        return bool(statuses & {RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE})
+    return False
 
 
 def read_successes(stores: Mapping[str, Path]) -> dict[str, Success]:

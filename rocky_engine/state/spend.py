@@ -1,6 +1,7 @@
 """Sums over the ledger. The database adds them up, so a long history is never loaded."""
 
-from datetime import datetime
+from datetime import date, datetime
+from itertools import groupby
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Executable, case, func, or_, select
@@ -67,6 +68,18 @@ def spend_since(store: Store, since: datetime) -> tuple[int, list[Spend]]:
             select(func.count(), func.max(runs.c.id)).where(where)
         ).one()
     return count, _spend(store, where & (runs.c.id <= newest)) if count else []
+
+
+def spend_by_day(store: Store, pipeline: str, since: datetime) -> dict[date, list[Spend]]:
+    """What a pipeline's production runs used, by the day in UTC on which they started."""
+    where = _PRODUCTION & (runs.c.pipeline == pipeline) & (runs.c.started_at >= since)
+    with store.transaction() as connection:
+        starts = connection.scalars(select(runs.c.started_at).where(where).order_by("started_at"))
+        days = [list(same_day) for _, same_day in groupby(starts, datetime.date)]
+    return {
+        day[0].date(): _spend(store, where & runs.c.started_at.between(day[0], day[-1]))
+        for day in days
+    }
 
 
 def recent_usage(store: Store, limit: int) -> RecentUsage:

@@ -1,0 +1,1 @@
+"""What runs by the clock: a pipeline's schedule, the rollups and the retention sweep."""

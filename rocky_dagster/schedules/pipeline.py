@@ -1,0 +1,108 @@
+"""What the cron schedule and the sensor share: the run that they request, and why they do not."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import dagster as dg
+
+from rocky_dagster.errors import as_definition_error
+from rocky_dagster.project import RockyProject
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.hashing import digest
+from rocky_engine.project.schedule import Schedule
+from rocky_engine.schedule.demand import Demand, Reason
+from rocky_engine.schedule.rules import Rules, rules_of
+from rocky_engine.state.location import locate_store
+
+SCHEDULE_TAG = "rocky/schedule"
+SOURCE_TAG = "rocky/schedule_source"
+LOGICAL_TS_TAG = "rocky/logical_ts"
+
+
+@dataclass(frozen=True)
+class ScheduledPipeline:
+    project: RockyProject
+    config: Schedule
+    rules: Rules
+    own_keys: frozenset[dg.AssetKey]
+
+    @classmethod
+    def of(cls, project: RockyProject, translator: RockyTranslator | None) -> "ScheduledPipeline":
+        if project.target:
+            raise dg.DagsterInvalidDefinitionError(
+                f"{project!r} cannot be scheduled: only a production run counts as a pipeline's "
+                "success, and these assets write to a development target"
+            )
+        with as_definition_error():
+            rules = rules_of(project._graph)
+        config = project._pipeline.config.schedule
+        if rules is None or config is None or not project._graph.stored:
+            raise dg.DagsterInvalidDefinitionError(
+                f"pipeline '{project.pipeline}' has nothing to schedule; it needs models, and a "
+                f"[pipeline.{project.pipeline}.schedule] in rocky.toml"
+            )
+        specs = project._specs(translator)
+        keys = frozenset([*map(specs.key, project._graph.stored), *specs.seed_keys])
+        return cls(project, config, rules, keys)
+
+    @property
+    def tag(self) -> dict[str, str]:
+        """Marks its runs. One Dagster instance may serve several pipelines of the same name."""
+        store = digest(str(self.project.state_path))[:8]
+        return {SCHEDULE_TAG: f"{self.project.pipeline}-{store}"}
+
+    @property
+    def selection(self) -> dg.AssetSelection:
+        """With the user's assets between two models, or the second would read a stale table."""
+        own = dg.AssetSelection.assets(*self.own_keys)
+        return own.upstream() & own.downstream()
+
+    def store_of(self, pipeline: str) -> Path:
+        """Each pipeline may have a store of its own, unless the project was given one."""
+        loaded = self.project._pipeline.project
+        is_default = (
+            self.project.state_path == locate_store(loaded, pipeline=self.rules.pipeline).path
+        )
+        if is_default:
+            return locate_store(loaded, pipeline=pipeline).path
+        return self.project.state_path
+
+    def answer(
+        self, demand: Demand, context: dg.ScheduleEvaluationContext | dg.SensorEvaluationContext
+    ) -> dg.RunRequest | dg.SkipReason:
+        """The run has no partition key, so the engine chooses each model's, as in `rocky run`.
+
+        That is also what lets one run hold models of several grains.
+        """
+        due = demand.due
+        if due is None or due.logical_ts is None:
+            return dg.SkipReason(self._why_not(demand))
+        tags = self.tag | {SOURCE_TAG: due.source.value, LOGICAL_TS_TAG: due.logical_ts.isoformat()}
+        if self.config.timeout_minutes:
+            tags["dagster/max_runtime"] = str(self.config.timeout_minutes * 60)
+        if self.config.retry.max:
+            # Every step, because a retry of only the rest would not be a run of the pipeline.
+            tags["dagster/retry_strategy"] = "ALL_STEPS"
+            tags["dagster/max_retries"] = str(self.config.retry.max)
+        return dg.RunRequest(asset_selection=self._keys(context.repository_def), tags=tags)
+
+    def _keys(self, repository: dg.RepositoryDefinition | None) -> list[dg.AssetKey]:
+        if repository is None:
+            return sorted(self.own_keys)
+        graph = repository.asset_graph
+        between = (graph.get(key) for key in self.selection.resolve(graph) - self.own_keys)
+        # A partitioned asset of the user's could not tell which partition to build.
+        runnable = (node for node in between if node.is_materializable and not node.is_partitioned)
+        return sorted([*self.own_keys, *(node.key for node in runnable)])
+
+    def _why_not(self, demand: Demand) -> str:
+        name, first = self.project.pipeline, demand.findings[0]
+        if first.reason is Reason.PAUSED:
+            config = self.project.root / self.project._pipeline.project.file
+            flags = ["--config", str(config), "--state-path", str(self.project.state_path)]
+            command = shlex.join(["rocky", *flags, "state", "schedule", "resume", name])
+            return f"The schedule of {name} is paused. To resume it: {command}"
+        if first.reason is Reason.DISABLED:
+            return f"{name} is not run: {first.message} in rocky.toml."
+        return " ".join(f"{each.source}: {each.message}." for each in demand.findings)

@@ -1,0 +1,163 @@
+"""Assets that add up a pipeline's ledger. They open no warehouse."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import Any
+
+import dagster as dg
+
+from rocky_dagster.errors import as_failure
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.cron import ALL_ASSETS_JOB
+from rocky_dagster.schedules.naming import named
+from rocky_engine.project.pricing import Prices
+from rocky_engine.reports.audit_rollup import AuditLine, audit_rollup
+from rocky_engine.reports.cost import CostLine, cost_rollup
+
+_GROUP = "rocky_reports"
+_ROWS_SHOWN = 200  # a table is stored whole with every materialization
+
+_COST_COLUMNS = {
+    "builds": "int",
+    "compute_seconds": "float",
+    "cost_usd": "float",
+    "skips": "int",
+    "saved_seconds": "float",
+    "saved_usd": "float",
+}
+_AUDIT_COUNTS = ("runs", "succeeded", "failed", "unfinished", "budget_breaches")
+
+Cell = str | int | float | None
+
+
+def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
+    """An asset with what production cost and what skipping saved, by day, model and tenant.
+
+    It covers `days` days in UTC, today included, at today's prices.
+    """
+    _check_days(days)
+
+    @dg.asset(
+        name=named(project, "cost_rollup"),
+        group_name=_GROUP,
+        description=f"Cost and savings of the pipeline {project.pipeline} over {days} days.",
+    )
+    def rollup() -> dg.MaterializeResult[None]:
+        since = _start_of(days)
+        with as_failure():
+            prices = Prices.of(project._reload().project.config)
+            report = cost_rollup(project.state_path, prices, project.pipeline, since)
+        totals = zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)
+        tables = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}
+        return _result(
+            since,
+            {name: value for name, value in totals if value is not None},
+            {
+                by: _table(
+                    {by: "string"} | _COST_COLUMNS,
+                    [[line.key, *_cost_cells(line)] for line in lines],
+                )
+                for by, lines in tables.items()
+            },
+        )
+
+    return rollup
+
+
+def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
+    """An asset with who ran the pipeline and how it went, by day, caller and git commit.
+
+    It covers `days` days in UTC, today included, and runs outside Dagster too.
+    """
+    _check_days(days)
+
+    @dg.asset(
+        name=named(project, "audit_rollup"),
+        group_name=_GROUP,
+        description=f"Who ran the pipeline {project.pipeline} over {days} days, and how it went.",
+    )
+    def rollup() -> dg.MaterializeResult[None]:
+        since = _start_of(days)
+        with as_failure():
+            report = audit_rollup(project.state_path, project.pipeline, since)
+        caller = ["identity", "session_source", "trigger", "host", "scope"]
+        tables = {
+            "day": _audit_table(["day"], report.by_day),
+            "caller": _audit_table(caller, report.by_caller),
+            "commit": _audit_table(["git_commit", "git_branch"], report.by_commit),
+        }
+        return _result(since, report.total.model_dump(include=set(_AUDIT_COUNTS)), tables)
+
+    return rollup
+
+
+def rocky_rollup_schedule(
+    project: RockyProject,
+    rollups: Sequence[dg.AssetsDefinition],
+    *,
+    cron: str = "15 0 * * *",
+    default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
+) -> dg.ScheduleDefinition:
+    """Materialize these rollups at `cron`, in UTC.
+
+    Example::
+
+        rollups = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
+        dg.Definitions(assets=rollups, schedules=[rocky_rollup_schedule(project, rollups)])
+    """
+
+    @dg.schedule(
+        name=named(project, "rollups"),
+        description=f"Adds up the ledger of the Rocky pipeline {project.pipeline}.",
+        cron_schedule=cron,
+        execution_timezone="UTC",
+        job_name=ALL_ASSETS_JOB,
+        default_status=default_status,
+    )
+    def schedule() -> dg.RunRequest:
+        return dg.RunRequest(asset_selection=[each.key for each in rollups])
+
+    return schedule
+
+
+def _check_days(days: int) -> None:
+    if not 1 <= days <= 36_500:
+        raise dg.DagsterInvalidDefinitionError(f"days is {days}; it must be from 1 to 36500")
+
+
+def _start_of(days: int) -> datetime:
+    return datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
+
+
+def _cost_cells(line: CostLine) -> list[Cell]:
+    savings = line.savings
+    saved = [savings.skips, savings.net_ms / 1000, savings.net_usd] if savings else [0, None, None]
+    return [line.executions, line.total_compute_seconds, line.total_cost_usd, *saved]
+
+
+def _audit_table(keys: Sequence[str], lines: Sequence[AuditLine]) -> dg.TableMetadataValue:
+    columns = dict.fromkeys(keys, "string") | dict.fromkeys(_AUDIT_COUNTS, "int")
+    rows = [
+        [*line.key, *(getattr(line, name) for name in _AUDIT_COUNTS), line.last_run_id]
+        for line in lines
+    ]
+    return _table(columns | {"last_run_id": "string"}, rows)
+
+
+def _table(columns: Mapping[str, str], rows: Sequence[Sequence[Cell]]) -> dg.TableMetadataValue:
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in rows[:_ROWS_SHOWN]],
+        dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()]),
+    )
+
+
+def _result(
+    since: datetime, totals: Mapping[str, Any], tables: Mapping[str, dg.TableMetadataValue]
+) -> dg.MaterializeResult[None]:
+    return dg.MaterializeResult(
+        metadata={
+            "rocky/since": dg.MetadataValue.timestamp(since),
+            **{f"rocky/{name}": value for name, value in totals.items()},
+            **{f"rocky/by_{name}": table for name, table in tables.items()},
+        }
+    )

@@ -1,0 +1,33 @@
+"""The schedules that `rocky_definitions` gives a project."""
+
+import dagster as dg
+
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.cron import rocky_cron_schedule
+from rocky_dagster.schedules.demand import rocky_demand_sensor
+from rocky_dagster.schedules.rollups import (
+    rocky_audit_rollup,
+    rocky_cost_rollup,
+    rocky_rollup_schedule,
+)
+from rocky_dagster.schedules.sweep import rocky_sweep_schedule
+from rocky_dagster.translator import RockyTranslator
+
+
+def standard_schedules(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:
+    """What `rocky.toml` asks for starts running, or its tables would go stale in silence.
+
+    The rollups and the sweep, which nobody asked for, start stopped.
+    """
+    rollups = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
+    schedules = [rocky_rollup_schedule(project, rollups), rocky_sweep_schedule(project)]
+    sensors = []
+    asked = project._pipeline.config.schedule
+    if asked and asked.enabled and project._graph.stored and not project.target:
+        if asked.cron:
+            on = dg.DefaultScheduleStatus.RUNNING
+            schedules.append(rocky_cron_schedule(project, translator=translator, default_status=on))
+        if asked.after or asked.freshness:
+            status = dg.DefaultSensorStatus.RUNNING
+            sensors = [rocky_demand_sensor(project, translator=translator, default_status=status)]
+    return dg.Definitions(assets=rollups, schedules=schedules, sensors=sensors)
