@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from rocky_dagster import RockyProject, rocky_definitions
-from rocky_dagster.schedules.standard import standard_schedules
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -14,8 +13,6 @@ class Deployment:
     def __init__(self, sandbox, instance, assets=(), **settings):
         project = RockyProject(sandbox.root, **settings)
         defs = rocky_definitions(project, assets=assets)
-        if not defs.schedules:
-            defs = dg.Definitions.merge(defs, standard_schedules(project, None))
         self.instance = instance
         self.repository = defs.get_repository_def()
         self._prefix = f"rocky_{project.pipeline}_"
