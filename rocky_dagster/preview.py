@@ -1,0 +1,152 @@
+"""A job that builds models somewhere other than production, and leaves the assets as they are."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import dagster as dg
+from pydantic import Field
+
+from rocky_dagster.context import caller
+from rocky_dagster.errors import as_definition_error, as_failure
+from rocky_dagster.project import RockyProject
+from rocky_dagster.resource import RockyResource
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.branches.aside import prepare_aside
+from rocky_engine.run import events
+from rocky_engine.run.destination import layout
+from rocky_engine.run.options import Caller, RunOptions
+from rocky_engine.run.runner import stream
+from rocky_engine.state.branches import branch_schema
+from rocky_engine.state.records import Execution
+
+STEP = "preview"
+_DEFAULT_BRANCH = "preview"
+
+
+class PreviewConfig(dg.Config):
+    models: list[str] = Field([], description="The models to build.")
+    select: list[str] = Field(
+        [], description="As `rocky run --select`. With no models either: state:modified."
+    )
+    target: str | None = Field(None, description="A [targets.NAME] to write to.")
+    branch: str | None = Field(None, description="A branch to write to. It is created if need be.")
+
+
+def rocky_preview_job(
+    project: RockyProject,
+    *,
+    target: str | None = None,
+    branch: str | None = None,
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    resource_key: str = "rocky",
+) -> dg.JobDefinition:
+    """A job that builds models into a target or a branch, reading their upstreams from production.
+
+    It selects no assets and logs only observations, so no asset or check changes its status. A
+    run's config names the `models`, and may name another `target` or `branch`. With neither here
+    nor there, it writes to the project's target, or else to the branch `preview`.
+
+    Example::
+
+        preview = rocky_preview_job(project, target="dev")
+    """
+    if target is not None and branch is not None:
+        raise dg.DagsterInvalidDefinitionError("give a preview a target or a branch, not both")
+    if target is None and branch is None:
+        target, branch = project.target, None if project.target else _DEFAULT_BRANCH
+    with as_definition_error():
+        layout(project._pipeline, target)
+        if branch is not None:
+            branch_schema(branch)
+    name = name or named(project, "preview")
+
+    @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
+    def build(context: dg.OpExecutionContext, config: PreviewConfig) -> None:
+        rocky = getattr(context.resources, resource_key)
+        is_chosen = config.target is not None or config.branch is not None
+        with as_failure():
+            pipeline = project._reload()
+            options = deferring_options(project, rocky, caller(context))
+            options = prepare_aside(
+                pipeline,
+                replace(options, models=tuple(config.models), select=tuple(config.select)),
+                target=config.target if is_chosen else target,
+                branch=config.branch if is_chosen else branch,
+            )
+            with closing(stream(pipeline, options)) as happenings:
+                _follow(context, happenings, project, translator, options)
+
+    @dg.job(name=name, description="Builds models beside production, reading its tables.")
+    def job() -> None:
+        # The alias gives every preview job the same config, and op names must be unique.
+        build.alias(STEP)()
+
+    return job
+
+
+def deferring_options(project: RockyProject, rocky: RockyResource, asker: Caller) -> RunOptions:
+    """The resource's options, as they are with `defer` on."""
+    if rocky.project._identity != project._identity:
+        raise dg.Failure(
+            f"this is defined for {project._identity}, but the resource runs "
+            f"{rocky.project._identity}; give both the same RockyProject, or set `resource_key`"
+        )
+    return rocky.model_copy(update={"defer": True})._run_options(asker, ())
+
+
+def _follow(
+    context: dg.OpExecutionContext,
+    happenings: Iterator[events.Event],
+    project: RockyProject,
+    translator: RockyTranslator | None,
+    options: RunOptions,
+) -> None:
+    place = f"target {options.target}" if options.target else f"branch {options.branch}"
+    assets, run_id = set(project._graph.stored), ""
+    for event in happenings:
+        match event:
+            case events.Notice(message, is_warning):
+                (context.log.warning if is_warning else context.log.info)(message)
+            case events.RunStarted():
+                run_id = event.run_id
+                context.log.info(f"Rocky run {run_id}: {len(event.models)} to build in {place}")
+            case events.ModelFinished(execution) if execution.model_name in assets:
+                key = project._specs(translator).key(execution.model_name)
+                context.log_event(_observation(key, execution, run_id, place))
+            case events.ModelFinished(execution):
+                context.log.info(
+                    f"model {execution.model_name}, which is no asset yet: {execution.status} "
+                    f"in {execution.table}"
+                )
+            case events.RunFinished(result) if result.failures or result.interrupted:
+                raise dg.Failure("\n".join(result.failures) or "the run was interrupted")
+
+
+def _observation(
+    key: dg.AssetKey, execution: Execution, run_id: str, place: str
+) -> dg.AssetObservation:
+    """Its metadata has names of its own, or the UI would show and plot it as production's."""
+    texts = {
+        "place": place,
+        "status": execution.status.value,
+        "reason": execution.reason,
+        "table": str(execution.table),
+        "run_id": run_id,
+        "error": execution.error,
+    }
+    checks = {each.name: "passed" if each.passed else "failed" for each in execution.checks}
+    documents = {
+        "checks": checks,
+        "deferred": {read.upstream: read.table for read in execution.deferred},
+    }
+    numbers = {"row_count": execution.row_count, "duration_ms": execution.duration_ms}
+    values = {
+        **{name: dg.MetadataValue.text(text) for name, text in texts.items() if text},
+        **{name: dg.MetadataValue.json(each) for name, each in documents.items() if each},
+        **{name: dg.MetadataValue.int(n) for name, n in numbers.items() if n is not None},
+    }
+    metadata = {f"rocky/preview_{name}": value for name, value in values.items()}
+    return dg.AssetObservation(key, f"Previewed in {place}: {execution.status}", metadata)

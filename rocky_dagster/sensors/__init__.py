@@ -1,0 +1,1 @@
+"""Sensors that watch a project's files, its sources and its ledger."""

@@ -1,0 +1,154 @@
+"""The sensor that builds edited models against production."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from rocky_dagster.preview import STEP, deferring_options, rocky_preview_job
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.sensors.stages import requestable, stages
+from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.graph import Graph
+from rocky_engine.errors import RockyError
+from rocky_engine.run.options import Caller
+from rocky_engine.watch.edits import Receipt, find_edits
+
+
+def rocky_defer_sensor(
+    project: RockyProject,
+    *,
+    defer_to_state: str | PathLike[str] | None = None,
+    include_children: bool = False,
+    target: str | None = None,
+    branch: str | None = None,
+    job: dg.JobDefinition | str | None = None,
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
+    minimum_interval_seconds: int = 30,
+    resource_key: str = "rocky",
+) -> dg.SensorDefinition:
+    """Request a deferred build of the models whose definition differs from production's.
+
+    Where the project has a `target`, that is a run of its assets. Otherwise, or if you name a
+    `target`, `branch` or `job` here, it is a run of a preview job. Neither writes production.
+
+    Args:
+        defer_to_state: Production's store. Default: the resource's, else the project's own.
+        include_children: Also build everything below the edited models.
+        job: A `rocky_preview_job`, or the name of one. Default: a job of the sensor's own.
+
+    Example::
+
+        rocky_defer_sensor(project, branch="edits", include_children=True)
+    """
+    name = name or named(project, "defer_sensor")
+    is_redirected = target is not None or branch is not None
+    if job is not None and is_redirected:
+        raise dg.DagsterInvalidDefinitionError(
+            "give `target` or `branch` to the rocky_preview_job, not to the sensor that has a `job`"
+        )
+    if job is None and (is_redirected or not project.target):
+        job = rocky_preview_job(
+            project,
+            target=target,
+            branch=branch,
+            translator=translator,
+            name=f"{name}_preview",
+            resource_key=resource_key,
+        )
+
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        try:
+            return request(context)
+        except RockyError as error:
+            return dg.SensorResult(skip_reason=f"Nothing is requested: {error}")
+
+    def request(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        options = deferring_options(project, getattr(context.resources, resource_key), Caller())
+        state = options.defer_to_state or project.state_path
+        if defer_to_state:
+            state = project.root / Path(defer_to_state).expanduser()
+        graph = compile_pipeline(project._reload(), options.variables)
+        edits = find_edits(graph, state, options.defer_run_id, children=include_children)
+        models = list(edits.models)
+        if not models:
+            return dg.SensorResult(skip_reason="No model differs from production.")
+        if edits.are_in(read_cursor(context, Receipt) or Receipt()):
+            return dg.SensorResult(skip_reason=f"Already requested: {listed(models)}.")
+
+        settings: dict[str, Any] = {"defer": True, "defer_to_state": str(state)}
+        if edits.needs_full_refresh:
+            settings["full_refresh"] = True
+        if job is None:
+            settings["expected_target"] = project.target
+        config: dict[str, Any] = {"resources": {resource_key: {"config": settings}}}
+        if job is None:
+            requests = _asset_runs(context, project, translator, graph, models, config)
+        else:
+            config["ops"] = {STEP: {"config": {"models": models}}}
+            requests = [dg.RunRequest(run_config=config)]
+        return dg.SensorResult(requests, cursor=edits.receipt.model_dump_json())
+
+    return dg.SensorDefinition(
+        name,
+        evaluation_fn=evaluate,
+        job=None if isinstance(job, str) else job,
+        job_name=job if isinstance(job, str) else None,
+        asset_selection=dg.AssetSelection.all() if job is None else None,
+        required_resource_keys={resource_key},
+        default_status=default_status,
+        minimum_interval_seconds=minimum_interval_seconds,
+        description="Builds the models that differ from production's, deferring to its tables.",
+    )
+
+
+def _asset_runs(
+    context: dg.SensorEvaluationContext,
+    project: RockyProject,
+    translator: RockyTranslator | None,
+    graph: Graph,
+    models: list[str],
+    config: Mapping[str, Any],
+) -> list[dg.RunRequest]:
+    outdated = set(project._stale_models(graph))
+    if stale := [name for name in models if name in outdated]:
+        raise RockyError(
+            f"the graph has changed at {listed(stale)} since the definitions loaded",
+            hint="reload the code location, and the build follows",
+        )
+    assets, specs = asset_graph(context), project._specs(translator)
+    names = {specs.key(name): name for name in models}
+    requests: list[dg.RunRequest] = []
+    built: set[dg.AssetKey] = set()
+    for stage in stages(assets, requestable(assets, names)):
+        # A run defers every parent that it does not build, so it would not read that one's edit.
+        keys: set[dg.AssetKey] = set()
+        for key in stage.keys:
+            if names.keys() & assets.get(key).parent_keys <= keys | {key}:
+                keys.add(key)
+        if keys:
+            is_partitioned = any(assets.get(key).partitions_def for key in keys)
+            partition = stage.partition_key if is_partitioned else None
+            requests.append(
+                dg.RunRequest(
+                    run_config=config, asset_selection=sorted(keys), partition_key=partition
+                )
+            )
+        built |= keys
+    if left_out := [name for key, name in names.items() if key not in built]:
+        problem = RockyError(
+            f"no asset run can build {listed(left_out)} with the other edits: one run holds one "
+            "partitioning, and only assets of this code location",
+            hint="the preview job builds them all in one run",
+        )
+        if not requests:
+            raise problem
+        context.log.warning(str(problem))
+    return requests

@@ -1,0 +1,236 @@
+"""The sensor that puts runs from outside Dagster on their assets."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import dagster as dg
+
+from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
+from rocky_dagster.metadata import materialization_metadata
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.sensors.ticks import asset_graph, read_cursor
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.errors import StateError
+from rocky_engine.reports.digest import ModelDigest, digest_of
+from rocky_engine.state.feed import Deployment
+from rocky_engine.state.records import Execution, ModelStatus
+from rocky_engine.state.store import Store, read_store
+from rocky_engine.watch.outside_runs import Place, Turn, turns_after
+
+# Dagster gives a tick 60 seconds. What is left over waits for the next.
+TICK_SECONDS = 20.0
+
+_RUN_ID = "rocky/run_id"
+_PAGE = 1000
+_PARENT_EVENTS = 20
+
+_Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+
+
+def rocky_history_sensor(
+    project: RockyProject,
+    *,
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.RUNNING,
+    minimum_interval_seconds: int = 30,
+) -> dg.SensorDefinition:
+    """Report what `rocky run` built, skipped and checked on the assets, once.
+
+    It follows only the runs that wrote where the project's assets do. Of those from before its
+    first tick, it reports each model's last.
+    """
+
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        reporter = _Reporter(context, project, translator)
+        try:
+            with read_store(project.state_path) as store:
+                reporter.catch_up(store)
+            message = (
+                f"Reported {reporter.count} events from outside runs."
+                if reporter.count
+                else "No new run from outside Dagster."
+            )
+        except StateError as error:
+            message = f"Cannot read the history: {error}"
+        return dg.SensorResult(skip_reason=message, cursor=reporter.place.model_dump_json())
+
+    return dg.SensorDefinition(
+        name or named(project, "history_sensor"),
+        evaluation_fn=evaluate,
+        default_status=default_status,
+        minimum_interval_seconds=minimum_interval_seconds,
+        description="Shows runs that were started outside Dagster on their assets.",
+    )
+
+
+class _Reporter:
+    """Writes each event itself, because a child's names the stored event of its parent.
+
+    It asks Dagster what it has before it writes, so a lost cursor repeats nothing.
+    """
+
+    def __init__(
+        self,
+        context: dg.SensorEvaluationContext,
+        project: RockyProject,
+        translator: RockyTranslator | None,
+    ) -> None:
+        self._context = context
+        self._instance = context.instance
+        self._project = project
+        self._specs = project._specs(translator)
+        self._assets = asset_graph(context)
+        self._models = set(project._graph.stored)
+        self.place = read_cursor(context, Place) or Place.first()
+        self.count = 0
+
+    def catch_up(self, store: Store) -> None:
+        deadline, start = time.monotonic() + TICK_SECONDS, self.place
+        deployment = Deployment(self._project.pipeline, self._project.target)
+
+        def is_time_up() -> bool:
+            return time.monotonic() > deadline and (self.count > 0 or self.place != start)
+
+        for place, turn in turns_after(store, deployment, start):
+            for event in self._events(store, turn) if turn else ():
+                if is_time_up():
+                    return
+                self._instance.report_runless_asset_event(event)
+                self.count += 1
+            self.place = place
+            if is_time_up():
+                return
+
+    def _events(self, store: Store, turn: Turn) -> Iterator[_Event]:
+        run, execution = turn.entry.run, turn.entry.execution
+        key = self._key(execution)
+        if key is None:
+            self._context.log.warning(
+                f"run {run.run_id}: no loaded asset stands for {execution.table}, so model "
+                f"{execution.model_name} is not reported"
+            )
+            return
+        digest, partitions = digest_of(store, run, execution), self._partitions(key, turn)
+        known = self._recorded(self._instance.fetch_materializations, key, turn)
+        if new := [each for each in partitions if each not in known]:
+            metadata = materialization_metadata(digest)
+            # Times and costs are those of the whole build, and must be plotted only once.
+            brief = {name: metadata[name] for name in (_RUN_ID, "rocky/decision", "rocky/reason")}
+            tags = self._versions(key, execution)
+            for partition in new:
+                yield dg.AssetMaterialization(
+                    key,
+                    f"Run outside Dagster, at {execution.finished_at:%Y-%m-%d %H:%M:%S} UTC",
+                    metadata if partition == partitions[-1] else brief,
+                    partition,
+                    tags,
+                )
+        has_failed = execution.status is ModelStatus.FAILED
+        if has_failed or not partitions:
+            if not self._recorded(self._instance.fetch_observations, key, turn):
+                yield _observation(key, turn)
+        elif not turn.is_overtaken:
+            yield from self._checks(digest, None if new else max(known.values()))
+
+    def _key(self, execution: Execution) -> dg.AssetKey | None:
+        name = execution.model_name
+        if name not in self._models or self._project.table(name) != execution.table.sql:
+            return None
+        key = self._specs.key(name)
+        return key if self._assets.has(key) else None
+
+    def _partitions(self, key: dg.AssetKey, turn: Turn) -> list[str | None]:
+        defined = self._assets.get(key).partitions_def
+        if defined is None:
+            return [None] if turn.standing and not turn.is_overtaken else []
+        return [each for each in turn.standing if each and defined.has_partition_key(each)]
+
+    def _recorded(
+        self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: Turn
+    ) -> dict[str | None, float]:
+        """The partitions that Dagster has an event of this run for, and when it got them."""
+        since = turn.entry.execution.started_at.timestamp()
+        wanted = dg.AssetRecordsFilter(key, after_timestamp=since)
+        found: dict[str | None, float] = {}
+        page = None
+        while page is None or page.has_more:
+            page = fetch(wanted, limit=_PAGE, cursor=page.cursor if page else None)
+            for record in page.records:
+                event = record.asset_materialization or record.asset_observation
+                run_id = event.metadata.get(_RUN_ID) if event else None
+                if run_id and run_id.value == turn.entry.run.run_id:
+                    found[record.partition_key] = record.timestamp
+        return found
+
+    def _checks(
+        self, digest: ModelDigest, reported_at: float | None
+    ) -> Iterator[dg.AssetCheckEvaluation]:
+        """`reported_at` is when an earlier tick wrote the materialization, if one did."""
+        execution = digest.execution
+        outcomes = {result.name: check_outcome(result) for result in execution.checks}
+        outcomes[QUALITY] = quality_outcome(digest.alerts)
+        for name, outcome in outcomes.items():
+            key = self._specs.check_key(execution.model_name, name)
+            if key is None or key not in self._assets.asset_check_keys:
+                continue
+            if reported_at:
+                last = self._instance.get_latest_asset_check_evaluation_record(key)
+                if last and last.event and last.event.timestamp >= reported_at:
+                    continue
+            yield dg.AssetCheckEvaluation(
+                key.asset_key,
+                key.name,
+                outcome.passed,
+                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(digest.run.run_id)},
+                severity=outcome.severity,
+                description=outcome.description,
+            )
+
+    def _versions(self, key: dg.AssetKey, execution: Execution) -> dict[str, str]:
+        """The tags that a Dagster run would set, from which the UI tells fresh from stale."""
+        tags = {"dagster/code_version": execution.definition_key}
+        if version := execution.data_version or execution.build_id:
+            tags["dagster/data_version"] = version
+            tags["dagster/data_version_is_user_provided"] = "true"
+        for parent in self._assets.get(key).parent_keys:
+            record, name = self._as_read(parent, execution), parent.to_user_string()
+            theirs = (record and record.event_log_entry.tags) or {}
+            pointer = str(record.storage_id) if record else "NULL"
+            tags[f"dagster/input_event_pointer/{name}"] = pointer
+            tags[f"dagster/input_data_version/{name}"] = theirs.get(
+                "dagster/data_version", "INITIAL"
+            )
+        return tags
+
+    def _as_read(self, parent: dg.AssetKey, reader: Execution) -> dg.EventLogRecord | None:
+        """The parent's last event before the build. Ours are written late, but in order."""
+        is_observed = self._assets.get(parent).is_observable
+        instance = self._instance
+        fetch = instance.fetch_observations if is_observed else instance.fetch_materializations
+        for record in fetch(parent, _PARENT_EVENTS).records:
+            event = record.asset_materialization
+            is_ours = not record.run_id and event and _RUN_ID in event.metadata
+            if is_ours or record.timestamp <= reader.finished_at.timestamp():
+                return record
+        return None
+
+
+def _observation(key: dg.AssetKey, turn: Turn) -> dg.AssetObservation:
+    """For a turn that must not become the asset's latest materialization."""
+    execution = turn.entry.execution
+    if execution.status is ModelStatus.FAILED:
+        description = "Failed in a run outside Dagster"
+    elif turn.is_overtaken:
+        description = "Run outside Dagster, and since then in Dagster"
+    else:
+        description = "Run outside Dagster, for none of the asset's partitions"
+    texts = {
+        _RUN_ID: turn.entry.run.run_id,
+        "rocky/status": execution.status.value,
+        "rocky/reason": execution.reason,
+        "rocky/error": execution.error,
+    }
+    metadata = {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
+    return dg.AssetObservation(key, description, metadata)

@@ -1,0 +1,124 @@
+"""The sensor that turns budget breaches, quality alerts and unrecorded runs into events."""
+
+from collections.abc import Callable
+
+import dagster as dg
+
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.sensors.ticks import read_cursor
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.documents import Value
+from rocky_engine.errors import StateError
+from rocky_engine.watch.incidents import Incident, Place, incidents_after
+
+OnIncident = Callable[[dg.SensorEvaluationContext, Incident], object]
+
+_ATTEMPTS = 10
+_UNDELIVERED_KEPT = 50
+
+
+class _Undelivered(Value):
+    incident: Incident
+    attempts: int
+
+
+class _Cursor(Value):
+    place: Place
+    undelivered: tuple[_Undelivered, ...] = ()
+
+
+def rocky_ledger_sensor(
+    project: RockyProject,
+    *,
+    on_incident: OnIncident | None = None,
+    required_resource_keys: set[str] | None = None,
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.RUNNING,
+    minimum_interval_seconds: int = 60,
+) -> dg.SensorDefinition:
+    """Log each budget breach, quality alert and unrecorded run as an observation.
+
+    `on_incident` is called with each. If it raises, it gets that incident again on later ticks.
+    The resources in `required_resource_keys` are on the context that it is given.
+
+    Example::
+
+        def alert(context, incident: RockyIncident):
+            context.resources.pager.send(incident.message)
+
+        rocky_ledger_sensor(project, on_incident=alert, required_resource_keys={"pager"})
+    """
+
+    def key_of(incident: Incident, models: set[str]) -> dg.AssetKey:
+        if incident.model is not None and incident.model in models:
+            return project._specs(translator).key(incident.model)
+        return dg.AssetKey(named(project, "runs"))
+
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        cursor = read_cursor(context, _Cursor)
+        try:
+            place, incidents = incidents_after(
+                project._pipeline,
+                project.target,
+                project.state_path,
+                cursor.place if cursor else None,
+            )
+        except StateError as error:
+            return dg.SensorResult(skip_reason=f"Cannot read the ledger: {error}")
+        for incident in incidents:
+            context.log.warning(f"{incident.kind}: {incident.message}")
+        due = [*(cursor.undelivered if cursor else ())]
+        due += (_Undelivered(incident=each, attempts=0) for each in incidents)
+        undelivered = _deliver(context, on_incident, due) if on_incident else ()
+        message = f"New incidents: {len(incidents)}." if incidents else "No new incident."
+        if undelivered:
+            message += f" The callback failed for {len(undelivered)}, and will be tried again."
+        models = set(project._graph.stored)
+        return dg.SensorResult(
+            skip_reason=message,
+            cursor=_Cursor(place=place, undelivered=undelivered).model_dump_json(),
+            asset_events=[_observation(key_of(each, models), each) for each in incidents],
+        )
+
+    return dg.SensorDefinition(
+        name or named(project, "ledger_sensor"),
+        evaluation_fn=evaluate,
+        required_resource_keys=required_resource_keys,
+        default_status=default_status,
+        minimum_interval_seconds=minimum_interval_seconds,
+        description="Reports budget breaches, quality alerts and runs that never ended.",
+    )
+
+
+def _deliver(
+    context: dg.SensorEvaluationContext, callback: OnIncident, due: list[_Undelivered]
+) -> tuple[_Undelivered, ...]:
+    """Gives those to try again. Failing the tick would repeat the ones that were delivered."""
+    again: list[_Undelivered] = []
+    for each in due:
+        try:
+            callback(context, each.incident)
+        except Exception:
+            retries = each.attempts + 1 < _ATTEMPTS and len(again) < _UNDELIVERED_KEPT
+            fate = "will be tried again" if retries else "is given up"
+            context.log.exception(f"the callback failed, and {fate}: {each.incident.message}")
+            if retries:
+                again.append(_Undelivered(incident=each.incident, attempts=each.attempts + 1))
+    return tuple(again)
+
+
+def _observation(key: dg.AssetKey, incident: Incident) -> dg.AssetObservation:
+    texts = {
+        "rocky/incident": incident.kind,
+        "rocky/incident_severity": incident.severity,
+        "rocky/incident_message": incident.message,
+        "rocky/incident_run_id": incident.run_id,
+    }
+    metadata: dict[str, dg.TextMetadataValue | dg.DagsterRunMetadataValue] = {
+        name: dg.MetadataValue.text(text) for name, text in texts.items()
+    }
+    if incident.dagster_run_id:
+        metadata["rocky/incident_run"] = dg.MetadataValue.dagster_run(incident.dagster_run_id)
+    return dg.AssetObservation(key, incident.kind.replace("_", " ").capitalize(), metadata)

@@ -1,0 +1,189 @@
+"""The sensor that builds what lies below a changed source."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+from uuid import uuid4
+
+import dagster as dg
+
+from rocky_dagster.project import RockyProject
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.sensors.stages import requestable, stages
+from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.documents import Value
+from rocky_engine.errors import RockyError
+from rocky_engine.hashing import digest
+from rocky_engine.sql.names import TableName
+from rocky_engine.watch.sources import SourceVersion, source_versions, sources_of
+
+# On the runs that answer one change.
+CHANGE_TAG = "rocky/source_change"
+
+
+class _Cursor(Value):
+    seen: tuple[str, ...] = ()  # a short hash of each source with its version
+    change: str | None = None  # the change being worked through
+    changed: tuple[str, ...] = ()  # a short hash of each of its sources
+
+
+def rocky_source_sensor(
+    project: RockyProject,
+    *,
+    asset_selection: dg.AssetSelection | None = None,
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
+    minimum_interval_seconds: int = 300,
+) -> dg.SensorDefinition:
+    """Record each raw source's data version, and request the assets below one that changed.
+
+    A tick scans the sources, unless a run holds the warehouse. Of a partitioned asset it requests
+    the newest partition. `asset_selection` limits what it requests, and so what it scans.
+
+    Example::
+
+        rocky_source_sensor(project, asset_selection=dg.AssetSelection.groups("marts"))
+    """
+    allowed = dg.AssetSelection.all() if asset_selection is None else asset_selection
+
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        return _Tick(context, project, translator, allowed).result()
+
+    return dg.SensorDefinition(
+        name or named(project, "source_sensor"),
+        evaluation_fn=evaluate,
+        asset_selection=allowed,
+        default_status=default_status,
+        minimum_interval_seconds=minimum_interval_seconds,
+        description="Observes the raw sources, and builds what is downstream of a change.",
+    )
+
+
+class _Tick:
+    def __init__(
+        self,
+        context: dg.SensorEvaluationContext,
+        project: RockyProject,
+        translator: RockyTranslator | None,
+        allowed: dg.AssetSelection,
+    ) -> None:
+        self._context = context
+        self._project = project
+        self._assets = asset_graph(context)
+        self._allowed = allowed.resolve(self._assets)
+        nodes = self._assets.asset_nodes
+        self._parents = {node.key: node.parent_keys for node in nodes}
+        self._children = {node.key: node.child_keys for node in nodes}
+        self._cursor = read_cursor(context, _Cursor) or _Cursor()
+        self._sources = self._raw_sources(translator)
+
+    def result(self) -> dg.SensorResult:
+        """One change is worked through before the next is looked for, which loses none."""
+        if self._cursor.change:
+            runs = self._context.instance.get_runs(
+                dg.RunsFilter(tags={CHANGE_TAG: self._cursor.change})
+            )
+            if going := [run.run_id for run in runs if not run.is_finished]:
+                return dg.SensorResult(skip_reason=f"Waiting for run {listed(going)}.")
+            if request := self._next_request(self._cursor, runs):
+                return dg.SensorResult([request])
+        done = _Cursor(seen=self._cursor.seen).model_dump_json()
+        try:
+            versions = source_versions(self._project._graph, self._sources)
+        except RockyError as error:
+            reason = f"The sources are observed on a later tick: {error.message}"
+            return dg.SensorResult(skip_reason=reason, cursor=done)
+        return self._answer(versions)
+
+    def _answer(self, versions: list[SourceVersion]) -> dg.SensorResult:
+        for source in versions:
+            for problem in source.problems:
+                self._context.log.warning(f"source {source.table}: {problem}")
+        marks = {_short(each.table.key, each.version): each for each in versions if each.version}
+        seen = set(self._cursor.seen)
+        changed = [source for mark, source in marks.items() if mark not in seen]
+        cursor = _Cursor(
+            seen=tuple(marks),
+            change=uuid4().hex if changed else None,
+            changed=tuple(_short(each.table.key) for each in changed),
+        )
+        request = self._next_request(cursor, [])
+        unread = [each.table.short for each in versions if not each.version]
+        reason = "Nothing to build below the change." if changed else "No source has changed."
+        reason += f" Could not read {listed(unread)}." if unread else ""
+        return dg.SensorResult(
+            run_requests=[request] if request else [],
+            skip_reason=None if request else reason,
+            cursor=cursor.model_dump_json(),
+            asset_events=[self._event(each) for each in changed],
+        )
+
+    def _event(self, source: SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:
+        """Dagster takes an asset's version from one kind of event, which depends on the asset.
+
+        A version on the other kind would leave its readers looking stale for good.
+        """
+        node, version = self._assets.get(self._sources[source.table]), str(source.version)
+        metadata: dict[str, Any] = {"rocky/source_version": dg.MetadataValue.text(version)}
+        if source.rows is not None:
+            metadata["dagster/row_count"] = source.rows
+        if node.is_materializable or node.is_partitioned:
+            return dg.AssetObservation(node.key, "Its contents changed", metadata)
+        kind = dg.AssetObservation if node.is_observable else dg.AssetMaterialization
+        tags = {"dagster/data_version": version}
+        return kind(node.key, "Its contents changed", metadata, tags=tags)
+
+    def _next_request(self, cursor: _Cursor, runs: Iterable[dg.DagsterRun]) -> dg.RunRequest | None:
+        """`runs` are the finished runs of this change, newest first."""
+        changed = set(cursor.changed)
+        roots = [key for table, key in self._sources.items() if _short(table.key) in changed]
+        succeeded: dict[dg.AssetKey, bool] = {}
+        for run in runs:
+            for key in run.asset_selection or self._allowed:
+                succeeded.setdefault(key, run.is_success)
+        failed = [key for key, success in succeeded.items() if not success]
+        wanted = (self._below(roots) & self._allowed) - succeeded.keys()
+        held = wanted & self._below(failed)
+        possible = requestable(self._assets, wanted - held)
+        for keys, why in (
+            (held, "they are below a run that failed"),
+            (wanted - held - possible, "they have no newest partition"),
+        ):
+            if names := sorted(key.to_user_string() for key in keys):
+                self._context.log.warning(f"not requested, because {why}: {listed(names)}")
+        stage = next(stages(self._assets, possible), None)
+        if stage is None:
+            return None
+        return dg.RunRequest(
+            asset_selection=stage.keys,
+            partition_key=stage.partition_key,
+            tags={CHANGE_TAG: str(cursor.change)},
+        )
+
+    def _raw_sources(self, translator: RockyTranslator | None) -> dict[TableName, dg.AssetKey]:
+        """Not seeds, and not what a Python asset makes of our models: runs of ours write those."""
+        graph, specs = self._project._graph, self._project._specs(translator)
+        ours = self._below(map(specs.key, graph.stored)) | set(specs.seed_keys)
+        watched = _reachable(self._allowed, self._parents) - ours
+        keys = {table: specs.source_key(table) for table in sources_of(graph)}
+        return {table: key for table, key in keys.items() if key in watched}
+
+    def _below(self, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
+        children = {child for key in keys for child in self._children.get(key, ())}
+        return _reachable(children, self._children)
+
+
+def _reachable(
+    start: Set[dg.AssetKey], edges: Mapping[dg.AssetKey, Set[dg.AssetKey]]
+) -> set[dg.AssetKey]:
+    found, pending = set(start), list(start)
+    while pending:
+        new = edges[pending.pop()] - found
+        found |= new
+        pending += new
+    return found
+
+
+def _short(*values: object) -> str:
+    return digest(*values)[:12]

@@ -1,0 +1,73 @@
+"""Finds the models whose definition differs from production's, and which of those are news."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.selection import select_models
+from rocky_engine.documents import Value
+from rocky_engine.errors import RunRefused
+from rocky_engine.hashing import digest
+from rocky_engine.project.strategy import FullRefresh, TimeInterval, View
+from rocky_engine.run.production import ProductionState
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.store import StoreAbsent, read_store
+
+# Beyond this many, a receipt holds one hash for all of them.
+_ITEMIZED = 200
+
+
+class Receipt(Value):
+    """The edits that a build was asked for."""
+
+    marks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Edits:
+    models: tuple[str, ...]  # to build, parents first
+    # Whether one of them would otherwise keep rows that an earlier edit built.
+    needs_full_refresh: bool
+    _marks: tuple[str, ...]
+
+    @property
+    def receipt(self) -> Receipt:
+        is_short = len(self._marks) <= _ITEMIZED
+        return Receipt(marks=self._marks if is_short else (digest(self._marks)[:16],))
+
+    def are_in(self, receipt: Receipt) -> bool:
+        """Also when production has taken some of them over, and the rest are as they were."""
+        return receipt == self.receipt or set(self._marks) <= set(receipt.marks)
+
+
+def find_edits(graph: Graph, state_path: Path, run_id: str | None, *, children: bool) -> Edits:
+    """What `state:modified` selects. Without a production to differ from, it raises."""
+    hint = "run production once, or point `defer_to_state` at production's store"
+    try:
+        with read_store(state_path) as store:
+            ledger = Ledger(store)
+            if ledger.newest_production_run() is None:
+                raise RunRefused(f"the state store {state_path} holds no production run", hint=hint)
+            production = ProductionState(state_path, ledger, run_id)
+
+            def recorded_key(name: str) -> str | None:
+                entry = production.entry(name)
+                return entry.execution.definition_key if entry else None
+
+            selector = "state:modified+" if children else "state:modified"
+            models = select_models(graph, select=[selector], recorded_key=recorded_key)
+    except StoreAbsent as absent:
+        raise RunRefused(absent.message, hint=hint) from None
+
+    # A mark covers the ancestors too: undoing a parent's edit outdates the child's build.
+    marks: dict[str, str] = {}
+    for name, model in graph.models.items():
+        above = sorted(marks[parent] for parent in model.parents)
+        marks[name] = digest(name, model.definition_key, above)[:12]
+    # A partition that is built is replaced whole, and refreshing would build all the others.
+    replacing = FullRefresh | View | TimeInterval
+    return Edits(
+        models,
+        any(not isinstance(graph.models[name].spec.strategy, replacing) for name in models),
+        tuple(sorted(marks[name] for name in models)),
+    )
