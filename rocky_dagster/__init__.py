@@ -7,14 +7,32 @@ defs = rocky_definitions("analytics/", assets=[raw_orders, forecast])
 
 from rocky_dagster.assets import rocky_assets
 from rocky_dagster.automation import eager_on_change
+from rocky_dagster.component import RockyComponent
 from rocky_dagster.definitions import rocky_definitions
 from rocky_dagster.nodes import RockyColumn, RockyModel, RockySeed, RockySource
+from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
+from rocky_dagster.schedules.cron import rocky_cron_schedule
+from rocky_dagster.schedules.demand import rocky_demand_sensor
+from rocky_dagster.schedules.rollups import (
+    rocky_audit_rollup,
+    rocky_cost_rollup,
+    rocky_rollup_schedule,
+)
+from rocky_dagster.schedules.sweep import rocky_sweep_schedule
+from rocky_dagster.sensors.defer import rocky_defer_sensor
+from rocky_dagster.sensors.history import rocky_history_sensor
+from rocky_dagster.sensors.ledger import rocky_ledger_sensor
+from rocky_dagster.sensors.source import rocky_source_sensor
+from rocky_dagster.standard_assets import rocky_seeds
 from rocky_dagster.translator import RockyTranslator
+from rocky_engine.watch.incidents import Incident as RockyIncident
 
 __all__ = [
     "RockyColumn",
+    "RockyComponent",
+    "RockyIncident",
     "RockyModel",
     "RockyProject",
     "RockyResource",
@@ -23,5 +41,17 @@ __all__ = [
     "RockyTranslator",
     "eager_on_change",
     "rocky_assets",
+    "rocky_audit_rollup",
+    "rocky_cost_rollup",
+    "rocky_cron_schedule",
+    "rocky_defer_sensor",
     "rocky_definitions",
+    "rocky_demand_sensor",
+    "rocky_history_sensor",
+    "rocky_ledger_sensor",
+    "rocky_preview_job",
+    "rocky_rollup_schedule",
+    "rocky_seeds",
+    "rocky_source_sensor",
+    "rocky_sweep_schedule",
 ]

@@ -1,6 +1,5 @@
 """Tests, contracts, freshness and quality alerts as asset checks."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -40,7 +39,7 @@ def check_specs(
         checks.append((QUALITY, about, False))
     specs: dict[str, dg.AssetCheckSpec] = {}
     for check, description, blocking in checks:
-        label = re.sub(r"[^A-Za-z0-9_]", "_", check) or "quality"
+        label = check or "quality"
         while any(spec.name == label for spec in specs.values()):
             label += "_"
         specs[check] = dg.AssetCheckSpec(

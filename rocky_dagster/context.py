@@ -25,7 +25,8 @@ _TRIGGER_TAGS = {
 def selected_models(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]:
     """The models of this step."""
     specs = context.assets_def.specs_by_key
-    return {specs[key].metadata[MODEL]: key for key in context.selected_asset_keys}
+    keys = (key for key in context.selected_asset_keys if MODEL in specs[key].metadata)
+    return {specs[key].metadata[MODEL]: key for key in keys}
 
 
 def selected_checks(context: dg.AssetExecutionContext) -> dict[str, dict[str, dg.AssetCheckKey]]:
@@ -48,7 +49,21 @@ def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
 
 def earlier_attempts(context: dg.AssetExecutionContext) -> list[str]:
     """The runs whose work this step takes up: its own on a retry, others after their failure."""
-    resumed = takewhile(lambda run: run.tags.get(_FROM_FAILURE) == "true", _with_parents(context))
+    step = context.op_execution_context.op_handle.name
+
+    def takes_up_parent(run: dg.DagsterRun) -> bool:
+        if run.tags.get(_FROM_FAILURE) == "true":
+            return True
+        # Dagster's Python API sets no tag. Unlike "all steps", its plan builds on the parent's.
+        if not (run.parent_run_id and run.step_keys_to_execute and run.execution_plan_snapshot_id):
+            return False
+        plan = context.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+        if not (plan.initial_known_state and plan.initial_known_state.parent_state):
+            return False
+        failures = context.instance.all_logs(run.parent_run_id, dg.DagsterEventType.STEP_FAILURE)
+        return any(entry.step_key == step for entry in failures)
+
+    resumed = takewhile(takes_up_parent, _with_parents(context))
     parents = [run.parent_run_id for run in resumed if run.parent_run_id]
     return [context.run.run_id, *parents] if context.retry_number else parents
 

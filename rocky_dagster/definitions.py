@@ -1,19 +1,17 @@
 """A whole project as Dagster definitions, in one call."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import dagster as dg
 
-from rocky_dagster.assets import multi_asset
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
-from rocky_dagster.specs import Specs
-from rocky_dagster.stages import in_stages
-from rocky_dagster.step import Result
+from rocky_dagster.schedules.standard import standard_rollups, standard_schedules
+from rocky_dagster.sensors.standard import standard_sensors
+from rocky_dagster.standard_assets import rocky_seeds, staged_models
 from rocky_dagster.translator import RockyTranslator
 
 
@@ -21,14 +19,25 @@ def rocky_definitions(
     project: RockyProject | str | PathLike[str],
     *,
     assets: Iterable[dg.AssetsDefinition | dg.AssetSpec] = (),
+    jobs: Iterable[Any] = (),
+    sensors: Iterable[dg.SensorDefinition] = (),
+    schedules: Iterable[dg.ScheduleDefinition] = (),
     resources: Mapping[str, Any] | None = None,
     translator: RockyTranslator | None = None,
+    operations: bool = True,
+    rollups: bool = False,
+    external_sources: bool = True,
 ) -> dg.Definitions:
-    """An asset for each model, around your own `assets`.
+    """An asset for each model and seed, with their checks, around your own `assets`.
 
-    One of yours that has a source's key becomes the parent of that source's readers. The other
-    sources become external assets. The resource is named `rocky`; put your own under that name in
-    `resources` to set its options.
+    Args:
+        assets: One that has a source's key becomes the parent of that source's readers.
+        jobs, sensors, schedules: One that has the name of a standard one replaces it.
+        resources: Put a `RockyResource` under the name `rocky` to set its options.
+        operations: Whether to add the standard sensors, schedules and jobs.
+        rollups: Whether to add the cost and audit rollups, as assets with a schedule.
+        external_sources: Whether to describe the other sources as external assets. Turn it off
+            if definitions that you merge with these have them.
 
     Example::
 
@@ -41,32 +50,25 @@ def rocky_definitions(
     project._around(spec.key for spec in own_specs)
     with as_definition_error():
         specs = project._specs(translator)
-        built = [*_model_assets(project, specs, own_specs), *_seed_assets(project, specs)]
-        taken = {spec.key for spec in own_specs} | {*specs.seed_keys}
-        outside = {s.key: s for s in (*specs.sources(project._graph.stored), *specs.seeds())}
+        built = [
+            *rocky_seeds(project, translator=translator),
+            *staged_models(project, specs, own_specs),
+        ]
+        builders = (standard_sensors, standard_schedules) if operations else ()
+        standard = [build(project, translator) for build in builders]
+        standard += [standard_rollups(project)] if rollups else []
+    taken = {spec.key for spec in own_specs} | {*specs.seed_keys}
+    sources = [*specs.sources(project._graph.stored), *specs.seeds()] if external_sources else []
+    outside = {spec.key: spec for spec in sources if spec.key not in taken}
     return dg.Definitions(
-        assets=[*own, *(spec for key, spec in outside.items() if key not in taken), *built],
+        assets=[*own, *outside.values(), *built, *(a for d in standard for a in d.assets or ())],
+        jobs=_by_name([*(each.jobs for each in standard), jobs]),
+        sensors=_by_name([*(each.sensors for each in standard), sensors]),
+        schedules=_by_name([*(each.schedules for each in standard), schedules]),
         resources={"rocky": RockyResource(project=project), **(resources or {})},
     )
 
 
-def _model_assets(
-    project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec]
-) -> Iterator[dg.AssetsDefinition]:
-    stages = in_stages(specs.models(project._graph.stored), others)
-    for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
-        name = _step_name(project, "" if number == 1 else f"_{number}")
-        yield multi_asset(project, specs, stages[stage], name)(_build)
-
-
-def _seed_assets(project: RockyProject, specs: Specs) -> Iterator[dg.AssetsDefinition]:
-    if specs.seed_keys:
-        yield multi_asset(project, specs, specs.seeds(), _step_name(project, "_seeds"))(_build)
-
-
-def _step_name(project: RockyProject, suffix: str) -> str:
-    return "rocky_" + re.sub(r"[^A-Za-z0-9_]", "_", project.pipeline) + suffix
-
-
-def _build(context: dg.AssetExecutionContext, rocky: RockyResource) -> Iterator[Result]:
-    yield from rocky.run(context)
+def _by_name(groups: Sequence[Iterable[Any] | None]) -> list[Any]:
+    """Of two with one name, the later stays."""
+    return list({each.name: each for group in groups for each in group or ()}.values())

@@ -17,10 +17,9 @@ from rocky_dagster.translator import RockyTranslator
 def standard_schedules(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:
     """What `rocky.toml` asks for starts running, or its tables would go stale in silence.
 
-    The rollups and the sweep, which nobody asked for, start stopped.
+    The sweep, which nobody asked for, starts stopped.
     """
-    rollups = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
-    schedules = [rocky_rollup_schedule(project, rollups), rocky_sweep_schedule(project)]
+    schedules = [rocky_sweep_schedule(project)]
     sensors = []
     asked = project._pipeline.config.schedule
     if asked and asked.enabled and project._graph.stored and not project.target:
@@ -30,4 +29,9 @@ def standard_schedules(project: RockyProject, translator: RockyTranslator | None
         if asked.after or asked.freshness:
             status = dg.DefaultSensorStatus.RUNNING
             sensors = [rocky_demand_sensor(project, translator=translator, default_status=status)]
-    return dg.Definitions(assets=rollups, schedules=schedules, sensors=sensors)
+    return dg.Definitions(schedules=schedules, sensors=sensors)
+
+
+def standard_rollups(project: RockyProject) -> dg.Definitions:
+    rollups = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
+    return dg.Definitions(assets=rollups, schedules=[rocky_rollup_schedule(project, rollups)])

@@ -4,6 +4,8 @@ import dagster as dg
 
 from rocky_dagster import RockyProject, RockyResource, rocky_definitions
 
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
 
 def key(table, schema="main"):
     return dg.AssetKey(["shop", schema, table])
@@ -16,7 +18,7 @@ def definitions(sandbox, *, assets=(), target=None, **options):
 
 
 def materialize(defs, instance, *keys, config=None, **settings):
-    run_config = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    run_config = dict(QUIET)
     if config is not None:
         run_config["resources"] = {"rocky": {"config": config}}
     return defs.resolve_implicit_global_asset_job_def().execute_in_process(
@@ -30,7 +32,7 @@ def events(result):
     for event in result.get_asset_materialization_events():
         each = event.step_materialization_data.materialization
         values = {name: entry.value for name, entry in each.metadata.items()}
-        found[each.asset_key.path[-1]] = values | dict(each.tags)
+        found[each.asset_key.path[-1]] = values | dict(each.tags or {})
     return found
 
 
@@ -38,3 +40,13 @@ def decisions(result):
     return {
         name: e["rocky/decision"] for name, e in events(result).items() if "rocky/decision" in e
     }
+
+
+def only_checks(defs, instance, *keys):
+    job = defs.resolve_implicit_global_asset_job_def()
+    checks = {
+        check for check in job.asset_layer.asset_graph.asset_check_keys if check.asset_key in keys
+    }
+    return job.get_subset(asset_selection=set(), asset_check_selection=checks).execute_in_process(
+        instance=instance, run_config=QUIET, raise_on_error=False
+    )

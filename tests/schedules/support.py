@@ -12,7 +12,7 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 class Deployment:
     def __init__(self, sandbox, instance, assets=(), **settings):
         project = RockyProject(sandbox.root, **settings)
-        defs = rocky_definitions(project, assets=assets)
+        defs = rocky_definitions(project, assets=assets, rollups=True)
         self.instance = instance
         self.repository = defs.get_repository_def()
         self._prefix = f"rocky_{project.pipeline}_"

@@ -1,0 +1,45 @@
+"""The multi-assets for which users write no function of their own."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from rocky_dagster.assets import multi_asset
+from rocky_dagster.errors import as_definition_error
+from rocky_dagster.project import RockyProject
+from rocky_dagster.resource import RockyResource
+from rocky_dagster.specs import Specs
+from rocky_dagster.stages import in_stages
+from rocky_dagster.step import Result
+from rocky_dagster.translator import RockyTranslator
+
+
+def rocky_seeds(
+    project: RockyProject, *, translator: RockyTranslator | None = None
+) -> list[dg.AssetsDefinition]:
+    """The project's seeds as assets, to list beside `rocky_assets`. They use the resource `rocky`.
+
+    A development target does not redirect seeds, so a project with one gets none.
+    """
+    with as_definition_error():
+        specs = project._specs(translator)
+        seeds = specs.seeds() if specs.seed_keys else []
+    return [multi_asset(project, specs, seeds, _name(project, "_seeds"))(_build)] if seeds else []
+
+
+def staged_models(
+    project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec]
+) -> Iterator[dg.AssetsDefinition]:
+    stages = in_stages(specs.models(project._graph.stored), others)
+    for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
+        name = _name(project, "" if number == 1 else f"_{number}")
+        yield multi_asset(project, specs, stages[stage], name)(_build)
+
+
+def _name(project: RockyProject, suffix: str) -> str:
+    return "rocky_" + re.sub(r"[^A-Za-z0-9_]", "_", project.pipeline) + suffix
+
+
+def _build(context: dg.AssetExecutionContext, rocky: RockyResource) -> Iterator[Result]:
+    yield from rocky.run(context)
