@@ -1,3 +1,13 @@
-from tests.dagster_assets.conftest import instance, shop
+import dagster as dg
+import pytest
 
-__all__ = ["instance", "shop"]
+from tests.dagster_assets.conftest import shop
+
+__all__ = ["shop"]
+
+
+@pytest.fixture
+def instance():
+    """The same storage as on disk, in memory: these tests write many events."""
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance
