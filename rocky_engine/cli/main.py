@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when that command is used."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -11,6 +12,8 @@ import click
 from rocky_engine.cli.context import Invocation, global_options
 from rocky_engine.errors import RockyError, UsageError, did_you_mean
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
+
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 # The summaries are here so that `rocky --help` imports no command.
 COMMANDS = {
@@ -108,4 +111,10 @@ def main() -> None:
     # A pipe on Windows is not UTF-8, and a name it cannot show must not cost the whole result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    rocky(sys.argv[1:], prog_name="rocky")
+    # A command makes many objects that live until it ends, and hardly any cycles. At the default
+    # threshold, a fifth of a large run goes into looking for them.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        rocky(sys.argv[1:], prog_name="rocky")
+    finally:
+        gc.freeze()  # or the interpreter looks once more as it exits

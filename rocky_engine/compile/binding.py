@@ -1,18 +1,19 @@
 """Gives a model's placeholders their values and analyzes the result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from rocky_engine.errors import SqlError
 from rocky_engine.project.model import Model
 from rocky_engine.project.strategy import TimeInterval, appends
 from rocky_engine.sql import placeholders
-from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import quote
 from rocky_engine.sql.placeholders import Variable
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.shape import token_shape
 from rocky_engine.sql.tokens import line_at, splice
+
+Analyze = Callable[[str], Query]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ def filter_predicate(model: Model) -> str | None:
     return placeholders.incremental_predicate(quote(*column.split(".")))
 
 
-def bind(model: Model, values: Mapping[str, str], *, require_values: bool) -> Binding:
+def bind(
+    model: Model, values: Mapping[str, str], analyze: Analyze, *, require_values: bool
+) -> Binding:
     """Without `require_values`, a variable that has none stays open: enough for a graph."""
     sql = _fill_markers(model)
     variables = placeholders.find_variables(sql)
@@ -51,7 +54,7 @@ def bind(model: Model, values: Mapping[str, str], *, require_values: bool) -> Bi
             placeholders.fill_variables(sql, variables, lambda v: value(v, v.stand_in)),
             placeholders.fill_variables(sql, variables, lambda v: value(v, "0")),
         ]
-        guessed = None if require_values else _first_that_parses(*attempts)
+        guessed = None if require_values else _first_that_parses(analyze, *attempts)
         if guessed is None:
             name, line = open_variables[0].name, open_variables[0].line
             raise SqlError(
@@ -61,10 +64,12 @@ def bind(model: Model, values: Mapping[str, str], *, require_values: bool) -> Bi
             )
         bound = guessed
     template = placeholders.fill_variables(sql, variables, lambda variable: variable.stand_in)
-    return Binding(bound, _first_that_parses(template) or token_shape(template))
+    return Binding(bound, _first_that_parses(analyze, template) or token_shape(template))
 
 
 def _fill_markers(model: Model) -> str:
+    if "@" not in model.sql:
+        return model.sql
     markers = placeholders.find_incremental_filters(model.sql)
     predicate = filter_predicate(model)
     if markers and predicate is None:
@@ -83,7 +88,7 @@ def _fill_markers(model: Model) -> str:
     return splice(model.sql, [*bounds, *((marker, predicate or "") for marker in markers)])
 
 
-def _first_that_parses(*texts: str) -> Query | None:
+def _first_that_parses(analyze: Analyze, *texts: str) -> Query | None:
     for text in texts:
         try:
             return analyze(text)

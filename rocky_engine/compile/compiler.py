@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from rocky_engine.compile import rules
 from rocky_engine.compile.binding import Binding, bind
+from rocky_engine.compile.cache import Analyses
 from rocky_engine.compile.checks import check_texts
 from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
 from rocky_engine.compile.graph import Check, CompiledModel, Graph, Referent, build_order
@@ -14,7 +16,6 @@ from rocky_engine.hashing import digest
 from rocky_engine.project.model import Model
 from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline
-from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.sql.query import Query
@@ -23,26 +24,39 @@ _JINJA = re.compile(r"\{\{\s*(ref|source|config|var)\(|\{%")
 
 
 def compile_pipeline(
-    pipeline: Pipeline, variables: Mapping[str, str], *, require_values: bool = True
+    pipeline: Pipeline,
+    variables: Mapping[str, str],
+    *,
+    require_values: bool = True,
+    write_cache: bool = True,
 ) -> Graph:
     """Raises `CompileError` with every problem found, not only the first."""
-    return _Compiler(pipeline).compile(variables, require_values)
+    analyses = Analyses(pipeline)
+    graph = _Compiler(pipeline, analyses).compile(variables, require_values)
+    if write_cache:
+        analyses.save()
+    return graph
 
 
 class _Compiler:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, analyses: Analyses) -> None:
         self._pipeline = pipeline
+        self._analyses = analyses
         self._diagnostics: list[Diagnostic] = []
         self._by_name: dict[str, Model] = {}
         self._by_target: dict[TableName, Model] = {}
         self._compiled: dict[str, CompiledModel] = {}
+        self._referent = cache(self._resolve)
 
     def compile(self, variables: Mapping[str, str], require_values: bool) -> Graph:
         self._load()
+        self._analyses.prepare(m.sql for m in self._by_name.values() if "@" not in m.sql)
         bindings: dict[str, Binding] = {}
         for model in self._by_name.values():
             try:
-                bindings[model.name] = bind(model, variables, require_values=require_values)
+                bindings[model.name] = bind(
+                    model, variables, self._analyses.of, require_values=require_values
+                )
             except SqlError as error:
                 if _JINJA.search(model.sql):
                     error.hint = "Jinja is not rendered: name a model directly, and use @var(name)"
@@ -99,7 +113,7 @@ class _Compiler:
     def _referents(self, query: Query) -> tuple[Referent, ...]:
         return tuple(self._referent(table.parts) for table in query.tables)
 
-    def _referent(self, parts: tuple[str, ...]) -> Referent:
+    def _resolve(self, parts: tuple[str, ...]) -> Referent:
         if len(parts) == 1 and fold(parts[0]) in self._by_name:
             return self._by_name[fold(parts[0])].name
         candidates = self._pipeline.namespace.candidates(parts)
@@ -126,16 +140,15 @@ class _Compiler:
         inlined = [
             self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
         ]
+        logic = self._logic(binding.bound)
         definition_key = digest(
-            self._logic(binding.unbound),
+            logic if binding.unbound is binding.bound else self._logic(binding.unbound),
             [parent.definition_key for parent in inlined],
             _settings(model),
         )
-        bound_key = digest(
-            definition_key, self._logic(binding.bound), [parent.bound_key for parent in inlined]
-        )
+        bound_key = digest(definition_key, logic, [parent.bound_key for parent in inlined])
         referents = self._referents(binding.bound)
-        checks = tuple(self._checks(model))
+        checks = tuple(self._checks(model)) if model.tests or model.contract else ()
         return CompiledModel(
             model, binding.bound, referents, parents, definition_key, bound_key, checks
         )
@@ -144,7 +157,7 @@ class _Compiler:
         # The contract of an ephemeral model is checked only when compiling.
         for text in check_texts(replace(model, contract=None) if model.is_ephemeral else model):
             try:
-                query = analyze(text.sql)
+                query = self._analyses.of(text.sql)
             except SqlError as error:
                 problem = ProjectError(f"test {text.name}: {error.message}", hint="correct its SQL")
                 self._report(Code.INVALID_TEST, problem, model)

@@ -107,6 +107,8 @@ class Graph:
 
     def inlined(self, name: str) -> list[CompiledModel]:
         """The ephemeral models inside a model's SQL, parents first, and then the model."""
+        if len(self.stored) == len(self.models):
+            return [self.models[name]]
         found = {name}
         pending = [name]
         while pending:

@@ -51,6 +51,8 @@ def compare(
 
 def describe_columns(then: Sequence[Column], now: Sequence[Column]) -> str | None:
     """The first difference between two lists of columns."""
+    if then == now:
+        return None
     before, after = {c.name: c for c in then}, {c.name: c for c in now}
     for name, column in after.items():
         if name not in before:

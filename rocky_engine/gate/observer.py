@@ -1,7 +1,8 @@
 """Gathers the evidence about a model's inputs and its own table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
 
@@ -22,6 +23,8 @@ from rocky_engine.state.evidence import (
 from rocky_engine.state.records import Cause, Reason
 from rocky_engine.warehouse.facts import Catalog, Stamp, Watermark
 from rocky_engine.warehouse.interface import Session
+
+_COUNTS_PER_STATEMENT = 100
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Observer:
         self._histories = histories
         self._demands: defaultdict[TableName, Demand] = defaultdict(Demand)
         self._tables: dict[TableName, ObservedTable] = {}
+        self._counts: dict[TableName, int] = {}
         self._files = FileObserver()
         self._lock = Lock()
         self.fresh_builds: set[str] = set()
@@ -63,12 +67,23 @@ class Observer:
                     *probe.timestamp_inputs,
                 }
 
+    def count(self, session: Session, names: Iterable[TableName]) -> None:
+        """Count tables many at a time, before any is looked at or written."""
+        relations = self._catalog.relations
+        tables = [name for name in names if name in relations and relations[name].kind == "table"]
+        for start in range(0, len(tables), _COUNTS_PER_STATEMENT):
+            batch = tables[start : start + _COUNTS_PER_STATEMENT]
+            # If one cannot be read, each is counted when it is needed, and that one says why.
+            with suppress(WarehouseError):
+                self._counts.update(zip(batch, session.count_rows(batch), strict=True))
+
     def table(self, name: TableName) -> ObservedTable:
         with self._lock:
             if name not in self._tables:
                 relation = self._catalog.relations.get(name)
-                stamp = relation.stamp if relation else None
-                self._tables[name] = ObservedTable(name, stamp, self._demands[name])
+                stamp, columns = (relation.stamp, relation.columns) if relation else (None, None)
+                demand, rows = self._demands[name], self._counts.get(name)
+                self._tables[name] = ObservedTable(name, stamp, demand, rows, columns)
             return self._tables[name]
 
     def built(self, name: TableName, stamp: Stamp, rows: int | None) -> ObservedTable:

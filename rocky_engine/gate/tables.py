@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from threading import Lock
 
 from rocky_engine.errors import WarehouseError
@@ -32,14 +33,19 @@ class ObservedTable:
     """
 
     def __init__(
-        self, name: TableName, stamp: Stamp | None, demand: Demand, rows: int | None = None
+        self,
+        name: TableName,
+        stamp: Stamp | None,
+        demand: Demand,
+        rows: int | None = None,
+        columns: tuple[Column, ...] | None = None,
     ) -> None:
         self.name = name
         self.stamp = stamp
         self.fingerprints: dict[str, str] = {}  # by the key of a column set
         self._demand = demand
         self._rows = rows
-        self._columns: tuple[Column, ...] | None = None
+        self._columns = columns
         self._watermarks: dict[str, Watermark | None] = {}
         self._wants_measures = False
         self._time_column: str | None = None
@@ -63,20 +69,20 @@ class ObservedTable:
         return self._measures
 
     def columns(self, session: Session) -> tuple[Column, ...]:
-        with self._lock:
-            if self._columns is None:
-                self._columns = session.columns(self.name)
-            return self._columns
+        if self._columns is None:
+            self._columns = session.columns(self.name)
+        return self._columns
 
     def columns_among(self, session: Session, names: Columns) -> list[Column]:
         chosen = (c for c in self.columns(session) if names is None or fold(c.name) in names)
         return sorted(chosen, key=lambda column: column.name)
 
     def rows(self, session: Session) -> int:
-        with self._lock:
-            if self._rows is None:
-                self._rows = session.scan(self.name).rows
-            return self._rows
+        if self._rows is None:
+            with self._lock:
+                if self._rows is None:
+                    self._rows = session.scan(self.name).rows
+        return self._rows
 
     def is_build(self, session: Session, baseline: Baseline) -> bool:
         """Whether this is still the table that the baseline's build left."""
@@ -107,16 +113,17 @@ class ObservedTable:
         for column in columns:
             if not session.can_checksum(column):
                 raise Unfingerprintable(f"column {column.name} has the type {column.type}")
-        others = [self.columns_among(session, each) for each in self._demand.column_sets]
+        key = _key(columns)
         with self._lock:
-            if _key(columns) not in self.fingerprints:
+            if key not in self.fingerprints:
+                others = [self.columns_among(session, each) for each in self._demand.column_sets]
                 possible = [each for each in others if all(map(session.can_checksum, each))]
                 try:
                     self._scan(session, [columns, *possible])
                 except WarehouseError:
                     # The trouble may lie in a column that only other models read.
                     self._scan(session, [columns])
-            return self.fingerprints[_key(columns)]
+            return self.fingerprints[key]
 
     def _scan(self, session: Session, column_sets: Iterable[list[Column]]) -> None:
         new = {_key(each): each for each in column_sets if _key(each) not in self.fingerprints}
@@ -131,4 +138,9 @@ class ObservedTable:
 
 
 def _key(columns: list[Column]) -> str:
-    return digest([(column.name, column.type) for column in columns])[:16]
+    return _digest_of(tuple((column.name, column.type) for column in columns))
+
+
+@lru_cache(maxsize=4096)
+def _digest_of(columns: tuple[tuple[str, str], ...]) -> str:
+    return digest(columns)[:16]

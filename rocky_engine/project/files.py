@@ -16,7 +16,9 @@ _TOML_POSITION = re.compile(r" \(at line (\d+), column \d+\)$")
 
 def label(path: Path, root: Path) -> str:
     """A path as messages show it: relative to the project where it lies inside."""
-    return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+    # By parts: `relative_to` would take as long as reading the file.
+    depth = len(root.parts)
+    return "/".join(path.parts[depth:]) or "." if path.parts[:depth] == root.parts else str(path)
 
 
 def expand_home(path: str | Path) -> Path:

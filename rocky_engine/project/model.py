@@ -14,6 +14,8 @@ from rocky_engine.project.strategy import Ephemeral, FullRefresh, Strategy, View
 from rocky_engine.project.tests import DataTest, UnitTest
 from rocky_engine.sql.names import IDENTIFIER, Namespace, TableName
 
+_DEFAULT_STRATEGY = FullRefresh()
+
 
 @dataclass(frozen=True)
 class Model:
@@ -75,7 +77,7 @@ def assemble(
         target=TableName(
             catalog or namespace.catalog, schema or namespace.schema, own.table or name
         ),
-        strategy=sidecar.strategy or group.strategy or defaults.strategy or FullRefresh(),
+        strategy=sidecar.strategy or group.strategy or defaults.strategy or _DEFAULT_STRATEGY,
         depends_on=sidecar.depends_on,
         sources=sidecar.sources,
         skip=sidecar.skip,

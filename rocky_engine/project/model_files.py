@@ -23,6 +23,7 @@ _DEFAULTS = "_defaults.toml"
 _TEST_DEFINITIONS = "test_definitions.toml"
 _CONTRACT = ".contract.toml"
 _GROUPS = "groups"
+_NO_SIDECAR, _NO_GROUP = Sidecar.model_construct(), Group.model_construct()
 
 
 @dataclass
@@ -52,7 +53,7 @@ class _Loader:
         self._groups: dict[str, Group] = {}
 
     def load(self) -> ModelFiles:
-        for path in sorted(set(self._matching_files())):
+        for path in sorted(set(self._matching_files()), key=lambda path: path.parts):
             try:
                 self._visit(path)
             except ProjectError as error:
@@ -92,13 +93,13 @@ class _Loader:
         return self._sibling(path.parent, f"{stem}.sql") is None
 
     def _model(self, path: Path) -> Model:
-        file = self._label(path)
+        file, folder = self._label(path), path.parent
         try:
             frontmatter, sql = _split_frontmatter(files.read_text(path, file))
         except ProjectError as error:
             error.model = path.stem
             raise
-        sidecar_path = self._sibling(path.parent, f"{path.stem}.toml")
+        sidecar_path = self._sibling(folder, f"{path.stem}.toml")
         if sidecar_path and frontmatter is not None:
             raise ProjectError(
                 f"the model has both frontmatter and the sidecar {sidecar_path.name}",
@@ -106,13 +107,17 @@ class _Loader:
             )
         if sidecar_path:
             sidecar = self._settings(Sidecar, sidecar_path, model=path.stem)
+        elif frontmatter:
+            sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter)
         else:
-            sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter or "")
+            sidecar = _NO_SIDECAR
         try:
-            group, defaults = self._group(sidecar.group), self._folder_defaults(path.parent)
+            group, defaults = self._group(sidecar.group), self._folder_defaults(folder)
             model = assemble(path, file, sql, sidecar, group, defaults, self._pipeline.namespace)
-            named = tuple(self._named_test(path.parent, use) for use in sidecar.use_test)
-            return replace(model, tests=model.tests + named, contract=self._contract(model))
+            named = tuple(self._named_test(folder, use) for use in sidecar.use_test)
+            if (contract := self._contract(model, folder)) or named:
+                model = replace(model, tests=model.tests + named, contract=contract)
+            return model
         except ProjectError as error:
             if error.file is None:
                 error.file, error.model = (
@@ -142,9 +147,9 @@ class _Loader:
             error.message = f"[{use.name}]: {error.message}"
             raise
 
-    def _contract(self, model: Model) -> Contract | None:
+    def _contract(self, model: Model, folder: Path) -> Contract | None:
         shared = self._sibling(self._pipeline.contracts_dir, model.name + _CONTRACT)
-        path = shared or self._sibling(model.path.parent, model.path.stem + _CONTRACT)
+        path = shared or self._sibling(folder, model.path.stem + _CONTRACT)
         if path is None:
             return None
         file = self._label(path)
@@ -158,12 +163,14 @@ class _Loader:
     def _folder_defaults(self, folder: Path) -> Defaults:
         if folder not in self._defaults:
             path = self._sibling(folder, _DEFAULTS)
-            self._defaults[folder] = self._settings(Defaults, path) if path else Defaults()
+            self._defaults[folder] = (
+                self._settings(Defaults, path) if path else Defaults.model_construct()
+            )
         return self._defaults[folder]
 
     def _group(self, name: str | None) -> Group:
         if name is None:
-            return Group()
+            return _NO_GROUP
         if name not in self._groups:
             folder = self._pipeline.models_dir / _GROUPS
             path = self._sibling(folder, f"{name}.toml")

@@ -79,7 +79,7 @@ class Settings(BaseModel):
                 yield f"`{prefix}{key}` is accepted but has no effect in this version"
             else:
                 yield f"`{prefix}{key}` is unknown and ignored; {self.unknown_key_hint(key)}"
-        for name in type(self).model_fields:
+        for name in (name for name in type(self).model_fields if name in self.model_fields_set):
             for label, item in _members(getattr(self, name)):
                 if isinstance(item, Settings):
                     yield from item.ignored_keys(f"{prefix}{name}.{label}".rstrip(".") + ".")

@@ -41,7 +41,7 @@ class Sidecar(Settings):
     strategy: Strategy | None = None
     depends_on: tuple[str, ...] = ()
     sources: tuple[DeclaredSource, ...] = ()
-    skip: Skip = Field(default_factory=Skip)
+    skip: Skip = Field(default_factory=Skip.model_construct)
     surrogate_key: tuple[SurrogateKey, ...] = ()
     tags: dict[str, str] = Field(default_factory=dict)
     tests: tuple[DataTest, ...] = ()

@@ -44,6 +44,10 @@ class Judge:
             self._subjects[name], self._probes[name] = subject, probe
             self.observer.expect(probe)
 
+    def count_targets(self, session: Session) -> None:
+        tables = self._survey.plan.destination.tables
+        self.observer.count(session, (tables[n] for n, p in self._probes.items() if p.evidence))
+
     def judge(self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]) -> Judgement:
         survey, probe = self._survey, self._probes[name]
         table = survey.plan.destination.tables[name]

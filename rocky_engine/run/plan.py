@@ -97,6 +97,8 @@ class Plan:
         return Renderer(self.graph, located).sql(name, self.destination.tables[name])
 
     def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
+        if not self.deferral.tables:
+            return ()
         upstreams = (each for each in self.graph.reads(name) if isinstance(each, str))
         return tuple(
             DeferredRead(
@@ -146,7 +148,7 @@ class Plan:
 
 
 def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
-    graph = compile_pipeline(pipeline, options.variables)
+    graph = compile_pipeline(pipeline, options.variables, write_cache=not options.dry_run)
     destination = choose_destination(graph, options)
     with ExitStack() as stack:
 

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -156,6 +156,7 @@ class _Run:
         context = StepContext(
             survey, Judge(survey), checker, store.store_id(), self._emit, self._cancel
         )
+        self._stoppable(survey, context.judge.count_targets)
         outcomes = self._schedule(context, journal, held)
         finished = {name for name, outcome in outcomes.items() if not outcome.failure}
         late = self._stoppable(survey, lambda session: checker.late(session, finished))
@@ -193,21 +194,21 @@ class _Run:
     ) -> dict[str, Outcome]:
         survey, plan = context.survey, context.survey.plan
 
-        def work(name: str) -> Outcome:
+        @contextmanager
+        def worker() -> Iterator[Callable[[str], Outcome]]:
             with survey.warehouse.session() as session:
-                return Step(context, session, name).run()
+                yield lambda name: Step(context, session, name).run()
 
+        baselines = {n: survey.history(plan.destination.tables[n]).baseline for n in plan.selected}
         scheduler = Scheduler(
             survey.waits_for,
+            {name: baseline.duration_ms for name, baseline in baselines.items() if baseline},
             held,
-            work,
-            plan.parallel,
-            plan.stops_at_first_failure,
-            self._cancel,
-            survey.warehouse.interrupt,
+            stop_at_first_failure=plan.stops_at_first_failure,
+            cancel=self._cancel,
         )
         outcomes: dict[str, Outcome] = {}
-        with closing(scheduler.run()) as batches:
+        with closing(scheduler.run(worker, plan.parallel, survey.warehouse.interrupt)) as batches:
             for batch in batches:
                 for outcome in batch:
                     outcomes[outcome.execution.model_name] = outcome

@@ -1,6 +1,7 @@
 """What a run learns from the warehouse's catalog and the state store before its first write."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,11 +88,11 @@ class Survey:
 
     def table_key(self, table: TableName) -> str:
         """Names a physical table. It survives a move of the project with its database."""
-        database = self._database_labels.get(table.key[0], table.key[0])
-        return "/".join((database, *table.key[1:]))
+        catalog, schema, name = table.key
+        return f"{self._database_labels.get(catalog, catalog)}/{schema}/{name}"
 
     def history(self, table: TableName) -> TableHistory:
-        return self.histories.get(self.table_key(table), TableHistory())
+        return self.histories.get(self.table_key(table)) or TableHistory()
 
     @cached_property
     def _database_labels(self) -> dict[str, str]:
@@ -104,8 +105,11 @@ def take_survey(plan: Plan, warehouse: Warehouse) -> Survey:
     """Call this with the warehouse open, so that no other run can outdate what it reads."""
     histories: dict[str, TableHistory] = {}
     branches: list[Branch] = []
-    with suppress(StoreAbsent), read_store(plan.options.state_path) as store:
-        histories, branches = load_histories(store), list_branches(store)
+    # The warehouse answers without the interpreter, so this takes no longer than the store alone.
+    with ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
+        catalog = pool.submit(warehouse.catalog)
+        with suppress(StoreAbsent), read_store(plan.options.state_path) as store:
+            histories, branches = load_histories(store), list_branches(store)
     if plan.options.branch:
         find_branch(branches, plan.options.branch)
-    return Survey(plan, warehouse, warehouse.catalog(), histories)
+    return Survey(plan, warehouse, catalog.result(), histories)

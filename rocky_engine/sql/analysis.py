@@ -1,14 +1,19 @@
 """Reads a query once, so that the graph, the gate, defer and lineage share one answer."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
 from rocky_engine.errors import SqlError
-from rocky_engine.sql.parser import parse_tree
+from rocky_engine.sql.parser import parse_tree, serialize_all
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.source_text import SourceText
 from rocky_engine.sql.tokens import code_tokens, line_at
 from rocky_engine.sql.walker import Walker
 
+_BATCH = 200
 
-def analyze(sql: str) -> Query:
+
+def analyze(sql: str, serialized: str | None = None) -> Query:
     """Analyze one query. Semicolons and comments may follow it.
 
     >>> [table.parts for table in analyze("WITH a AS (FROM raw.t) FROM a, b;").tables]
@@ -30,10 +35,20 @@ def analyze(sql: str) -> Query:
             )
     text = sql.encode()[: tokens[-1].end].decode()
     try:
-        tree = parse_tree(sql, tokens)
+        tree = parse_tree(sql, tokens, serialized)
         return Walker(SourceText(text, tokens)).read(text, tree)
     except RecursionError:
         raise SqlError("the SQL is nested too deeply", hint="split it into models") from None
+
+
+def analyze_all(texts: Iterable[str]) -> Iterator[tuple[str, Query]]:
+    """Those that are valid, faster than one by one."""
+    texts = [sql for sql in texts if "\0" not in sql]
+    for start in range(0, len(texts), _BATCH):
+        batch = texts[start : start + _BATCH]
+        for sql, serialized in zip(batch, serialize_all(batch), strict=True):
+            with suppress(SqlError):
+                yield sql, analyze(sql, serialized)
 
 
 def analyze_view(definition: str) -> Query:

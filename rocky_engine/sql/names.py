@@ -16,7 +16,7 @@ def fold(name: str) -> str:
 
 def quote(*parts: str) -> str:
     """A dotted name with every part quoted."""
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+    return ".".join(['"' + part.replace('"', '""') + '"' for part in parts])
 
 
 def literal(text: str) -> str:
@@ -34,6 +34,9 @@ class TableName:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", (fold(self.catalog), fold(self.schema), fold(self.table)))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     @property
     def parts(self) -> tuple[str, str, str]:

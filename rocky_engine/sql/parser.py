@@ -3,13 +3,14 @@
 import json
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import duckdb
 
 from rocky_engine.errors import SqlError
+from rocky_engine.sql.names import literal
 from rocky_engine.sql.tokens import Span, Token, line_at, splice
 
 Node = dict[str, Any]
@@ -24,10 +25,10 @@ _ENDS_PIVOT_COLUMNS = ("USING", "GROUP", "ORDER", "LIMIT", "OFFSET", "UNION", "E
 _lock = threading.Lock()
 
 
-def parse_tree(sql: str, tokens: list[Token]) -> Node:
+def parse_tree(sql: str, tokens: list[Token], serialized: str | None = None) -> Node:
     """The tree of one query. `tokens` are its tokens without comments."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    answer = _serialize(sql)
+    answer = json.loads(serialized) if serialized else _serialize(sql)
     if _NOT_A_QUERY in answer.get("error_message", ""):
         answer = _serialize_with_static_pivots(sql, tokens) or answer
     if not answer["error"]:
@@ -60,10 +61,16 @@ def _parser() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"threads": 1, "enable_external_access": False})
 
 
-def _serialize(sql: str) -> Node:
+def serialize_all(texts: Sequence[str]) -> list[str]:
+    """One statement for all: its overhead is several times what parsing a model takes."""
+    # As literals, because DuckDB imports pandas, where it is installed, to bind a parameter.
+    query = f"SELECT json_serialize_sql(unnest([{', '.join(map(literal, texts))}]))"
     with _lock:
-        [(text,)] = _parser().execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
-    answer: Node = json.loads(text)
+        return [tree for (tree,) in _parser().execute(query).fetchall()]
+
+
+def _serialize(sql: str) -> Node:
+    answer: Node = json.loads(serialize_all([sql])[0])
     return answer
 
 

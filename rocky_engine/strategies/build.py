@@ -39,7 +39,7 @@ def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built
         if written.kept_rows and job.existing and job.existing.stamp:
             stamp = replace(stamp, logic=job.existing.stamp.logic)
         session.stamp(job.table, "table", stamp)
-        rows = session.scan(job.table).rows
+        rows = session.scan(job.table).rows if written.rows is None else written.rows
         affected = rows if written.rows_affected is None else written.rows_affected
         return Built(stamp, rows, affected, written.settled)
 
@@ -54,5 +54,4 @@ def _write_table(session: Session, job: Job, strategy: Strategy) -> Written:
             return merge.delete_insert(session, job, strategy)
         case Snapshot():
             return snapshot.write(session, job, strategy)
-    session.replace_table(job.table, job.query, job.existing)
-    return Written()
+    return Written(rows=session.replace_table(job.table, job.query, job.existing))

@@ -63,11 +63,18 @@ class Stamp:
         return cls(match[1], match[2], match[3], tuple(intervals))
 
 
+class Column(Value):
+    name: str
+    type: str
+    collation: str | None = None
+
+
 @dataclass(frozen=True)
 class Relation:
     kind: Literal["table", "view"]
     stamp: Stamp | None
     definition: str | None = None  # a view's CREATE statement
+    columns: tuple[Column, ...] | None = None  # None where the catalog does not tell all
 
 
 @dataclass(frozen=True)
@@ -90,12 +97,6 @@ class Catalog:
     macros: Mapping[str, tuple[Macro, ...]]  # by folded name, from any schema
     types: Mapping[str, str]  # the definition of each user-defined type, by folded name
     environment: Mapping[str, str]  # the settings that results depend on
-
-
-class Column(Value):
-    name: str
-    type: str
-    collation: str | None = None
 
 
 class Watermark(Value):

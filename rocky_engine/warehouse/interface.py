@@ -25,7 +25,8 @@ class Session(ABC):
         """Read timestamps that have no zone as UTC."""
 
     @abstractmethod
-    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None: ...
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
+        """Gives the number of rows, if the engine says."""
 
     @abstractmethod
     def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None: ...
@@ -43,6 +44,10 @@ class Session(ABC):
 
     @abstractmethod
     def columns(self, name: TableName) -> tuple[Column, ...]: ...
+
+    @abstractmethod
+    def count_rows(self, names: Sequence[TableName]) -> list[int]:
+        """Of several tables, in one statement."""
 
     @abstractmethod
     def can_checksum(self, column: Column) -> bool:

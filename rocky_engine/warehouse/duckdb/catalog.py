@@ -1,16 +1,26 @@
 """Reads DuckDB's catalog, one query for each kind of object."""
 
+import json
 from collections import defaultdict
+from functools import cache
 
 from rocky_engine.sql.names import TableName, fold, quote
-from rocky_engine.warehouse.facts import Catalog, Macro, Relation, Stamp
+from rocky_engine.warehouse.facts import Catalog, Column, Macro, Relation, Stamp
 from rocky_engine.warehouse.interface import Session
 
-_RELATIONS = """
-    SELECT database_name, schema_name, table_name, 'table', comment, NULL
-    FROM duckdb_tables() WHERE NOT internal
+# A table's DDL shows a collation, except inside a nested type. Such tables are asked one by one.
+_RELATIONS = r"""
+    SELECT database_name, schema_name, table_name, 'table', comment, NULL,
+           CASE WHEN is_plain AND sql NOT ILIKE '%COLLATE%' THEN columns END
+    FROM duckdb_tables() LEFT JOIN (
+        SELECT database_name, schema_name, table_name,
+               to_json(list([column_name, data_type] ORDER BY column_index)) AS columns,
+               bool_and(regexp_full_match(data_type, '[A-Z_ ]+|DECIMAL\(\d+,\d+\)')) AS is_plain
+        FROM duckdb_columns() WHERE NOT internal GROUP BY ALL
+    ) USING (database_name, schema_name, table_name)
+    WHERE NOT internal
     UNION ALL
-    SELECT database_name, schema_name, view_name, 'view', comment, sql
+    SELECT database_name, schema_name, view_name, 'view', comment, sql, NULL
     FROM duckdb_views() WHERE NOT internal
 """
 _MACROS = """
@@ -24,9 +34,16 @@ _TYPES = """
 
 
 def read_catalog(session: Session) -> Catalog:
+    types, decode = _types(session), cache(_columns)
     relations = {
-        TableName(catalog, schema, name): Relation(kind, Stamp.parse(comment), definition)
-        for catalog, schema, name, kind, comment, definition in session.execute(_RELATIONS)
+        TableName(catalog, schema, name): Relation(
+            kind,
+            Stamp.parse(comment),
+            definition,
+            # A user's type may go by its name here, which hides what it stands for.
+            decode(columns) if columns and not types else None,
+        )
+        for catalog, schema, name, kind, comment, definition, columns in session.execute(_RELATIONS)
     }
     schemas = session.execute("SELECT database_name, schema_name FROM duckdb_schemas()")
     [(version, zone, calendar)] = session.execute(
@@ -37,9 +54,13 @@ def read_catalog(session: Session) -> Catalog:
         relations=relations,
         schemas=frozenset((fold(catalog), fold(schema)) for catalog, schema in schemas),
         macros=_macros(session),
-        types=_types(session),
+        types=types,
         environment={"DuckDB version": version, "time zone": zone, "calendar": calendar},
     )
+
+
+def _columns(text: str) -> tuple[Column, ...]:
+    return tuple(Column(name=name, type=type_name) for name, type_name in json.loads(text))
 
 
 def _macros(session: Session) -> dict[str, tuple[Macro, ...]]:

@@ -51,10 +51,12 @@ class DuckDBSession(Session):
         finally:
             self.execute(f"SET SESSION TimeZone = {literal(zone)}")
 
-    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None:
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
         if existing and existing.kind == "view":
             self.execute(f"DROP VIEW {name.sql}")
-        self.execute(f"CREATE OR REPLACE TABLE {name.sql} AS {query}")
+        answer = self.execute(f"CREATE OR REPLACE TABLE {name.sql} AS {query}")
+        # A PIVOT on values from the data expands to several statements, and gives no count.
+        return int(answer[0][0]) if answer else None
 
     def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
         if existing and existing.kind == "table":
@@ -102,6 +104,10 @@ class DuckDBSession(Session):
         [(text,)] = self.execute(f"SELECT json_serialize_plan({query}, optimize := false)")
         answer: Node = json.loads(text)
         return answer
+
+    def count_rows(self, names: Sequence[TableName]) -> list[int]:
+        counts = (f"SELECT {index}, count(*) FROM {name.sql}" for index, name in enumerate(names))
+        return [rows for _, rows in sorted(self.execute(" UNION ALL ".join(counts)))]
 
     def can_checksum(self, column: Column) -> bool:
         # Sort keys treat variants of different types as equal when their values are.

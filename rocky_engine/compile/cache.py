@@ -1,0 +1,77 @@
+"""Remembers how each text of SQL was analyzed.
+
+An entry depends on its text and on the code that analyzed it, and on nothing else in the project.
+So no entry can go stale: a file that is damaged, or that other code wrote, is simply not used.
+"""
+
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import duckdb
+from blake3 import blake3
+from pydantic import TypeAdapter
+
+from rocky_engine import sql
+from rocky_engine.hashing import digest
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.analysis import analyze, analyze_all
+from rocky_engine.sql.query import Query
+from rocky_engine.version import PACKAGE_VERSION
+
+
+class Analyses:
+    def __init__(self, pipeline: Pipeline) -> None:
+        folder = pipeline.project.root / ".rocky" / "cache"
+        self._path = folder / f"analyses-{digest(pipeline.name)[:8]}.json"
+        self._known: dict[str, Query] = {}
+        self._used: dict[str, Query] = {}
+        with suppress(OSError, ValueError):
+            seal, _, entries = self._path.read_bytes().partition(b"\n")
+            if seal == _seal(entries):
+                self._known = _codec().validate_json(entries)
+        self._stored = len(self._known)
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        self._known.update(analyze_all({text for text in texts if text not in self._known}))
+
+    def of(self, text: str) -> Query:
+        if text not in self._known:
+            self._known[text] = analyze(text)
+        self._used[text] = self._known[text]
+        return self._used[text]
+
+    def save(self) -> None:
+        """Keep what this compilation used, if it had to analyze anything."""
+        if len(self._known) == self._stored:
+            return
+        entries = _codec().dump_json(self._used)
+        partial = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.with_name(".gitignore").write_text("*\n")
+            try:
+                partial.write_bytes(_seal(entries) + b"\n" + entries)
+                partial.replace(self._path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+@cache
+def _codec() -> TypeAdapter[dict[str, Query]]:
+    return TypeAdapter(dict[str, Query])
+
+
+def _seal(entries: bytes) -> bytes:
+    return blake3(_analyzer().encode() + entries).hexdigest().encode()
+
+
+@cache
+def _analyzer() -> str:
+    """The version alone would not tell two commits of the engine apart."""
+    modules = sorted(Path(sql.__file__).parent.glob("*.py"))
+    code = blake3(b"".join(module.read_bytes() for module in modules)).hexdigest()
+    return digest(PACKAGE_VERSION, duckdb.__version__, code)
