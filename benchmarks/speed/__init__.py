@@ -1,0 +1,1 @@
+"""Times whole processes against the database's own time and against other tools."""
