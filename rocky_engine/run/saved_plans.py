@@ -1,38 +1,27 @@
 """`rocky plan` and `rocky apply`: a run that is written down first and carried out later."""
 
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
-from rocky_engine.documents import Document, Value
+from rocky_engine.documents import Document
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.project.files import label
 from rocky_engine.project.project import Pipeline, Project
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan, make_plan
+from rocky_engine.run.plan_store import StoredPlan, write_plan
 from rocky_engine.run.request import capture, restore
 from rocky_engine.run.statements import Statement, statements
 from rocky_engine.state.records import Request
 
-_PLAN_AGAIN = "make a new plan with `rocky plan`"
 
-
-class SavedPlan(Value):
-    """The contents of a plan's file. Its name is their hash."""
-
-    format: Literal[1] = 1
+class SavedPlan(StoredPlan):
     kind: Literal["run"] = "run"
     request: Request
     models: dict[str, str]  # a hash of each model's logic, checks, and where it reads and writes
     statements: tuple[Statement, ...]
-
-    @property
-    def id(self) -> str:
-        return digest(self.model_dump(mode="json"))
 
 
 class PlanReport(Document):
@@ -52,15 +41,9 @@ def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
     saved = SavedPlan(
         request=capture(pipeline, options), models=_model_hashes(plan), statements=statements(plan)
     )
-    path = _path(pipeline.project, saved.id)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(saved.model_dump_json(indent=2), encoding="utf-8")
-    except OSError as error:
-        raise RunRefused(f"cannot write {path}: {error.strerror}") from None
     layers = ([name for name in layer if name in saved.models] for layer in plan.graph.layers)
     return PlanReport(
-        plan_id=saved.id,
+        plan_id=write_plan(pipeline.project, saved),
         plan_kind=saved.kind,
         created_at=datetime.now(UTC),
         models=plan.selected,
@@ -68,19 +51,6 @@ def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
         statements=saved.statements,
         warnings=tuple(plan.warnings) or None,
     )
-
-
-def load_plan(project: Project, plan_id: str) -> SavedPlan:
-    path = _path(project, plan_id)
-    try:
-        saved = SavedPlan.model_validate_json(path.read_bytes(), extra="forbid")
-    except OSError:
-        raise RunRefused(f"there is no plan {plan_id} in {path.parent}", hint=_PLAN_AGAIN) from None
-    except ValidationError:
-        saved = None
-    if saved is None or saved.id != plan_id:
-        raise RunRefused(f"the plan {path} was edited after it was made", hint=_PLAN_AGAIN)
-    return saved
 
 
 def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Pipeline, RunOptions]:
@@ -93,18 +63,9 @@ def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Pipel
     if changed:
         raise RunRefused(
             f"these models have changed since the plan was made: {', '.join(changed)}",
-            hint=_PLAN_AGAIN,
+            hint="make a new plan with `rocky plan`",
         )
     return pipeline, options
-
-
-def _path(project: Project, plan_id: str) -> Path:
-    if not re.fullmatch(r"[0-9a-f]{64}", plan_id):
-        raise RunRefused(
-            f"{plan_id!r} is not a plan id",
-            hint="an id is the 64 hex digits that `rocky plan` prints",
-        )
-    return project.root / ".rocky" / "plans" / f"{plan_id}.json"
 
 
 def _model_hashes(plan: Plan) -> dict[str, str]:

@@ -5,7 +5,8 @@ import click
 from rocky_engine.cli.context import Invocation, global_options, inert_option, pass_invocation
 from rocky_engine.cli.run_flags import idempotency_option
 from rocky_engine.cli.running import conclude, execute
-from rocky_engine.run.saved_plans import load_plan, prepare_apply
+from rocky_engine.run.plan_store import read_plan
+from rocky_engine.run.saved_plans import SavedPlan, prepare_apply
 
 
 @click.command("apply")
@@ -21,7 +22,7 @@ def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -
     Example:
       rocky apply "$(rocky plan -o json | jq -r .plan_id)"
     """
-    saved = load_plan(invocation.project, plan_id)
+    saved = read_plan(invocation.project, plan_id, SavedPlan)
     store = invocation.store(saved.request.pipeline)
     run = prepare_apply(
         invocation.project, saved, state_path=store, idempotency_key=idempotency_key
