@@ -29,5 +29,5 @@ test-gate-long: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[ui,example,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[ui,lake,example,dev]'
 	@touch $@

@@ -19,11 +19,7 @@ from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.settings import Identifier, Settings
 from rocky_engine.sql.names import fold, literal
 
-_NOT_BUILT = (
-    "content_addressed",
-    "materialized_view",
-    "dynamic_table",
-)
+_NOT_BUILT = ("materialized_view", "dynamic_table")
 
 
 def _matching(pattern: str, expected: str) -> AfterValidator:
@@ -167,6 +163,32 @@ class Snapshot(Settings):
         return self.hard_deletes or ("invalidate" if self.invalidate_hard_deletes else "ignore")
 
 
+class ContentAddressed(Settings):
+    type: Literal["content_addressed"]
+    storage_prefix: str  # a folder, relative to the project
+    partition_columns: ColumnList = ()
+
+    @field_validator("storage_prefix")
+    @classmethod
+    def _is_local(cls, prefix: str) -> str:
+        # A URL may carry credentials, so only its scheme is repeated.
+        if remote := re.match(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/", prefix):
+            raise ValueError(
+                f"{remote[1]}:// is not supported in this version; give the path of a local "
+                "folder, such as 'lake/orders'"
+            )
+        if not prefix.strip() or not prefix.isprintable():
+            raise ValueError("it must be the path of a folder, such as 'lake/orders'")
+        return prefix
+
+    @field_validator("partition_columns")
+    @classmethod
+    def _are_distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(map(fold, names))) < len(names):
+            raise ValueError("a column is listed twice; keep one")
+        return names
+
+
 _Built = (
     FullRefresh
     | View
@@ -177,6 +199,7 @@ _Built = (
     | DeleteInsert
     | TimeInterval
     | Snapshot
+    | ContentAddressed
 )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RunRefused, did_you_mean
+from rocky_engine.lake.location import production_folder, redirected_folder
 from rocky_engine.project.project import Pipeline, catalog_of
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
@@ -20,6 +22,7 @@ class Destination:
     scope: RunScope
     tables: Mapping[str, TableName]  # for every stored model, selected or not
     databases: tuple[Database, ...]
+    folders: Mapping[str, Path]  # of the Delta table of every content_addressed model
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ def choose_destination(graph: Graph, options: RunOptions) -> Destination:
         scope = RunScope.BRANCH
         chosen = replace(chosen, redirect=_beside(branch_schema(options.branch), None))
     tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
+    project, specs = graph.pipeline.project, (model.spec for model in graph.models.values())
+    folders = {m.name: f for m in specs if (f := production_folder(project, m))}
     if scope is not RunScope.PRODUCTION:
+        file = next(database.path for database in chosen.databases if database.writable)
+        folders = {name: redirected_folder(project, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
         _refuse_collisions(graph, tables, flag)
-    return Destination(scope, tables, chosen.databases)
+    return Destination(scope, tables, chosen.databases, folders)
 
 
 def layout(pipeline: Pipeline, name: str | None) -> Layout:

@@ -148,6 +148,8 @@ class Step:
             filter_predicate(spec),
             self._survey.partitions.get(spec.name, ()),
             self._batches.append,
+            self._plan.destination.folders.get(spec.name),
+            self._context.cancel,
         )
         stamp = Stamp(new_build_id(self._context.store_id), spec.name, judgement.subject.logic_key)
 
@@ -196,6 +198,8 @@ class Step:
             identity,
             build_id=built.stamp.build_id,
             data_version=baseline.data_version if baseline else built.stamp.build_id,
+            output_hash=built.output_hash,
+            bytes_written=built.bytes_written,
             row_count=rows,
             rows_affected=sum(batch.rows for batch in self._batches)
             if self._model.name in self._survey.partitions

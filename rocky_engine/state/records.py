@@ -218,6 +218,7 @@ class Execution(Value):
     table_name: str
     build_id: str | None = None
     data_version: str | None = None
+    output_hash: str | None = None  # of the files that a content_addressed build wrote
 
     strategy: str
     definition_key: str

@@ -105,6 +105,7 @@ executions = Table(
     Column("table_name", Text, nullable=False),
     Column("build_id", Text, index=True),
     Column("data_version", Text),
+    Column("output_hash", Text),
     Column("strategy", Text, nullable=False),
     Column("definition_key", Text, nullable=False),
     Column("logic_key", Text, nullable=False),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rocky_engine.project.strategy import (
+    ContentAddressed,
     DeleteInsert,
     Merge,
     Snapshot,
@@ -11,7 +12,7 @@ from rocky_engine.project.strategy import (
     View,
     appends,
 )
-from rocky_engine.strategies import incremental, merge, snapshot, time_interval
+from rocky_engine.strategies import content_addressed, incremental, merge, snapshot, time_interval
 from rocky_engine.strategies.job import Job, Written
 from rocky_engine.warehouse.facts import Stamp
 from rocky_engine.warehouse.interface import Session
@@ -23,6 +24,8 @@ class Built:
     rows: int | None  # None for a view
     rows_affected: int | None  # None for a view, and where the batches tell
     settled: bool = True
+    output_hash: str | None = None  # of a Delta table's files
+    bytes_written: int | None = None
 
 
 def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built:
@@ -30,6 +33,9 @@ def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built
         with session.in_utc():
             stamp = time_interval.write(session, job, strategy, stamp)
         return Built(stamp, session.scan(job.table).rows, None)
+    if isinstance(strategy, ContentAddressed):
+        new = content_addressed.write(session, job, strategy, stamp)
+        return Built(stamp, new.rows, new.rows, output_hash=new.output_hash, bytes_written=new.size)
     with session.transaction():
         if isinstance(strategy, View):
             session.replace_view(job.table, job.query, job.existing)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
+from threading import Event
 
 from rocky_engine.project.partitions import Partition
 from rocky_engine.sql.names import TableName
@@ -28,6 +30,8 @@ class Job:
     filter_predicate: str | None  # the text in `query` that stands for @incremental_filter
     partitions: Sequence[Partition] = ()
     on_batch: Callable[[BatchDone], None] = lambda batch: None  # called once it is committed
+    folder: Path | None = None  # of a content_addressed model's Delta table
+    cancel: Event | None = None  # for work that the warehouse's interrupt does not reach
 
     @property
     def starts_afresh(self) -> bool:

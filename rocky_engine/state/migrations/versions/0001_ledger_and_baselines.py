@@ -74,6 +74,7 @@ def upgrade() -> None:
         sa.Column("table_name", sa.Text, nullable=False),
         sa.Column("build_id", sa.Text, index=True),
         sa.Column("data_version", sa.Text),
+        sa.Column("output_hash", sa.Text),
         sa.Column("strategy", sa.Text, nullable=False),
         sa.Column("definition_key", sa.Text, nullable=False),
         sa.Column("logic_key", sa.Text, nullable=False),

@@ -1,0 +1,137 @@
+"""Reads and extends a Delta log. A handle is never kept: a stale one can lose a commit."""
+
+import json
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+
+from rocky_engine.lake.extra import LakeError
+from rocky_engine.lake.layout import Layout
+from rocky_engine.lake.snapshot import DataFile, Snapshot
+
+_DESCRIPTION = "Built by Rocky's content_addressed strategy"
+_NAIVE_TIMESTAMPS = "timestampNtz"
+
+
+def read(folder: Path) -> Snapshot | None:
+    table = _open(folder)
+    return _snapshot(folder, table) if table else None
+
+
+def commit(
+    folder: Path,
+    base: Snapshot | None,
+    layout: Layout,
+    files: Collection[DataFile],
+    build_id: str,
+    changes_rows: bool,
+) -> None:
+    """Make `files` the live files, in one commit on top of `base`."""
+    table = _open(folder)
+    if (table.version() if table else None) != (base.version if base else None):
+        raise LakeError(
+            f"another writer committed to {folder} during this write", hint="run it again"
+        )
+    schema, partition_by = Schema.from_json(layout.schema_json), list(layout.partition_columns)
+    properties, now = _properties({"build_id": build_id}), int(time.time() * 1000)
+
+    def values(file: DataFile) -> dict[str, str | None]:
+        return dict(zip(partition_by, file.partition, strict=True))
+
+    def add(file: DataFile) -> AddAction:
+        stats = json.dumps({"numRecords": file.rows})
+        return AddAction(file.path, file.size, values(file), now, changes_rows, stats)
+
+    if table and base and base.layout == layout:
+        # Only the difference: one commit must not both remove and add a path.
+        live, wanted = {file.path for file in base.files}, {file.path for file in files}
+        actions: list[AddAction | RemoveAction] = [
+            RemoveAction(file.path, changes_rows, now, file.size, values(file))
+            for file in base.files
+            if file.path not in wanted
+        ]
+        actions += [add(file) for file in files if file.path not in live]
+        table.create_write_transaction(
+            actions, "append", schema, partition_by, commit_properties=properties
+        )
+        return
+    # Replacing a table does not raise its protocol, as creating one does.
+    if table and '"timestamp_ntz"' in layout.schema_json and not table.protocol().reader_features:
+        table.alter.add_feature(
+            TableFeatures.TimestampWithoutTimezone,
+            allow_protocol_versions_increase=True,
+            commit_properties=_properties({}),
+        )
+    create_table_with_add_actions(
+        str(folder),
+        schema,
+        [add(file) for file in files],
+        mode="overwrite" if base else "error",
+        partition_by=partition_by,
+        description=_DESCRIPTION,
+        configuration=base.properties if base else None,
+        commit_properties=properties,
+    )
+
+
+def set_properties(folder: Path, properties: Mapping[str, str]) -> None:
+    DeltaTable(folder).alter.set_table_properties(
+        dict(properties), commit_properties=_properties({})
+    )
+
+
+def vacuum(folder: Path, retention_hours: int | None, dry_run: bool) -> list[str]:
+    return DeltaTable(folder).vacuum(
+        retention_hours, dry_run=dry_run, enforce_retention_duration=False, full=True
+    )
+
+
+def _properties(metadata: dict[str, str]) -> CommitProperties:
+    """With no retries, a race with another writer is an error and never a merge."""
+    return CommitProperties(metadata, max_commit_retries=0)
+
+
+def _open(folder: Path) -> DeltaTable | None:
+    log = folder / "_delta_log"
+    has_commits = log.is_dir() and any(e.suffix in (".json", ".parquet") for e in log.iterdir())
+    return DeltaTable(folder) if has_commits else None
+
+
+def _snapshot(folder: Path, table: DeltaTable) -> Snapshot:
+    protocol, metadata = table.protocol(), table.metadata()
+    features = set(protocol.reader_features or ()) - {_NAIVE_TIMESTAMPS}
+    # With deletion vectors or mapped columns, the files alone no longer say what the rows are.
+    if features or protocol.min_reader_version == 2:
+        raise LakeError(
+            f"another writer turned on {', '.join(sorted(features)) or 'columnMapping'} in "
+            f"{folder}, which is not supported",
+            hint="move the folder away and build the model again",
+        )
+    layout = Layout.parse(table.schema().to_json(), metadata.partition_columns)
+    files = (
+        DataFile(
+            add["path"],
+            add["size_bytes"],
+            add["num_records"] or 0,
+            tuple(_text(add["partition"][name]) for name in layout.partition_columns),
+        )
+        for add in pa.table(table.get_add_actions()).to_pylist()
+    )
+    return Snapshot(
+        folder,
+        table.version(),
+        layout,
+        tuple(sorted(files, key=lambda file: file.path)),
+        dict(metadata.configuration),
+        is_ours=metadata.description == _DESCRIPTION,
+    )
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if value is None else str(value)

@@ -1,0 +1,22 @@
+"""Replaces a Delta table, and then the view that shows it.
+
+No transaction spans the two. After a crash between them the view shows the earlier version, whole,
+and the gate sees that the log has moved past it.
+"""
+
+from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.table import LakeTable
+from rocky_engine.lake.view import publish
+from rocky_engine.project.strategy import ContentAddressed
+from rocky_engine.strategies.job import Job
+from rocky_engine.warehouse.facts import Stamp
+from rocky_engine.warehouse.interface import Session
+
+
+def write(session: Session, job: Job, strategy: ContentAddressed, stamp: Stamp) -> Snapshot:
+    assert job.folder is not None, "the destination has a folder for every such model"
+    snapshot = LakeTable(job.folder).rewrite(
+        session, job.query, strategy.partition_columns, stamp.build_id, cancel=job.cancel
+    )
+    publish(session, job.table, job.existing, snapshot, stamp)
+    return snapshot
