@@ -45,6 +45,7 @@ class Inputs:
     macros: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # pattern to match: pattern as written
+    indirect: set[TableName] = field(default_factory=set)  # named by a stored view or a macro
     obstacles: list[Obstacle] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
 
@@ -78,6 +79,12 @@ class Resolver:
         """What reading all of a table or view comes down to."""
         walk = _Walk(self)
         walk.table(table, None, _Place(None, None))
+        return walk.inputs
+
+    def of_query(self, query: Query) -> Inputs:
+        """The same for a query whose names all mean tables."""
+        walk = _Walk(self)
+        walk.foreign(query, None, _Place(None, None))
         return walk.inputs
 
     def exists(self, table: TableName) -> bool:
@@ -190,9 +197,9 @@ class _Walk:
             except SqlError as error:
                 self._unreadable(error, place)
                 return
-            self._foreign(query, None if renames_columns(str(view.definition)) else wanted, place)
+            self.foreign(query, None if renames_columns(str(view.definition)) else wanted, place)
 
-    def _foreign(self, query: Query, wanted: Columns, place: _Place) -> None:
+    def foreign(self, query: Query, wanted: Columns, place: _Place) -> None:
         """Follow SQL from the catalog, whose names mean tables and never models."""
         for ref, columns in zip(query.tables, self._query(query, wanted, place), strict=True):
             candidates = list(self._graph.pipeline.namespace.candidates(ref.parts))
@@ -203,6 +210,7 @@ class _Walk:
                 candidates.append(TableName(ref.parts[0], "main", ref.parts[1]))
             table = next(filter(self._resolver.exists, candidates), None)
             if table:
+                self.inputs.indirect.add(table)
                 self.table(table, columns, place)
             else:
                 self._unknown(".".join(ref.parts), place, ref.line)
@@ -259,7 +267,7 @@ class _Walk:
         except SqlError as error:
             self._unreadable(error, place)
             return True
-        self._foreign(query, None, place)
+        self.foreign(query, None, place)
         calls_more = any(call.name in self._catalog.macros for call in query.calls)
         names = query.loose_names
         return calls_more or names is None or not names <= set(macro.parameters)

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.hashing import digest
+from rocky_engine.project.strategy import Snapshot
+from rocky_engine.run.judge import Judgement
 from rocky_engine.run.plan import Plan
-from rocky_engine.state.evidence import InputEvidence, TableEvidence
-from rocky_engine.state.records import Recipe
+from rocky_engine.run.survey import Survey
+from rocky_engine.sql.query import Hazard
+from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence, TableEvidence
+from rocky_engine.state.records import Provenance, Recipe
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
+from rocky_engine.warehouse.interface import Session
 
 # These tell how an input came to be, not what it holds.
 _PROVENANCE = {"build_id", "model", "name"}
@@ -52,3 +58,36 @@ def identify(plan: Plan, name: str, dialect: str) -> Identity:
         sql_hash=digest(recipe.sql)[:16],
         env_hash=digest(CONTRACT_VERSION, PACKAGE_VERSION, dialect),
     )
+
+
+def provenance_of(survey: Survey, name: str, judgement: Judgement) -> Provenance:
+    plan, inputs = survey.plan, survey.inputs[name]
+    strategy = plan.graph.models[name].spec.strategy
+    existing = survey.catalog.relations.get(plan.destination.tables[name])
+    # Not even a full refresh discards a snapshot's history.
+    refreshed = plan.options.full_refresh and not isinstance(strategy, Snapshot)
+
+    def constructs(hazard: Hazard) -> tuple[str, ...]:
+        found = (each for each in inputs.obstacles if each.hazard is hazard)
+        return tuple(
+            dict.fromkeys(o.construct + (f" (in {o.via})" if o.via else "") for o in found)
+        )
+
+    return Provenance(
+        environment=dict(survey.catalog.environment),
+        from_scratch=refreshed or existing is None or existing.kind == "view",
+        impure=constructs(Hazard.IMPURE),
+        opaque=constructs(Hazard.OPAQUE),
+        indirect=tuple(table.parts for table in sorted(inputs.indirect)),
+        definitions=tuple(
+            each
+            for each in judgement.observed
+            if isinstance(each, DefinitionEvidence) and each.kind != "view"
+        ),
+    )
+
+
+def content_version(session: Session, table: ObservedTable) -> str:
+    """A hash of a table's columns and of its rows, in any order."""
+    fingerprint = table.fingerprint(session, None)
+    return digest(fingerprint, [column.model_dump() for column in table.columns(session)])[:32]

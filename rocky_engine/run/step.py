@@ -12,14 +12,13 @@ from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.compile.render import standalone_sql
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError, located
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
-from rocky_engine.hashing import digest
 from rocky_engine.project.config import Evidence
 from rocky_engine.run import events
 from rocky_engine.run.checker import Checker, Results
 from rocky_engine.run.freshness import check_freshness
 from rocky_engine.run.judge import Judge, Judgement
 from rocky_engine.run.quality import measure, request_measures
-from rocky_engine.run.recipe import Identity, identify
+from rocky_engine.run.recipe import Identity, content_version, identify, provenance_of
 from rocky_engine.run.retry import with_retries
 from rocky_engine.run.survey import Survey
 from rocky_engine.state.evidence import Baseline, TableHistory
@@ -205,6 +204,7 @@ class Step:
             if self._model.name in self._survey.partitions
             else built.rows_affected,
             column_count=len(baseline.columns) if baseline else None,
+            provenance=provenance_of(self._survey, self._model.name, judgement),
             **identity.of_inputs(judgement.subject.logic_key, inputs),
         )
         # After the execution is timed: measuring is no part of what the gate costs.
@@ -219,10 +219,9 @@ class Step:
         if not by_content or self._model.spec.is_view or not self._plan.keeps_baselines:
             return None
         try:
-            fingerprint = table.fingerprint(self._session, None)
+            return content_version(self._session, table)
         except (Unfingerprintable, WarehouseError):
             return None
-        return digest(fingerprint, [c.model_dump() for c in table.columns(self._session)])[:32]
 
     def _view_rows(self) -> int | None:
         if self._plan.options.count_view_rows:

@@ -4,11 +4,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from pydantic import Field
+
 from rocky_engine.documents import Value
 from rocky_engine.project.freshness import FRESHNESS, spelled
 from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.sql.names import TableName
-from rocky_engine.state.evidence import InputEvidence
+from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence
 
 
 class RunStatus(StrEnum):
@@ -189,6 +191,18 @@ class RunRecord(Audit):
     budget_breaches: tuple[BudgetBreach, ...] = ()
 
 
+class Provenance(Value):
+    """What a build depended on that its recipe does not show."""
+
+    environment: dict[str, str] = Field(default_factory=dict)
+    from_scratch: bool = False  # its table had no earlier rows to keep
+    # Constructs in its SQL, or in the views and macros behind it.
+    impure: tuple[str, ...] = ()
+    opaque: tuple[str, ...] = ()
+    indirect: tuple[tuple[str, str, str], ...] = ()  # the tables named by stored views and macros
+    definitions: tuple[DefinitionEvidence, ...] = ()  # of macros and types, gate or no gate
+
+
 class Execution(Value):
     """What one run did with one model."""
 
@@ -230,6 +244,7 @@ class Execution(Value):
     input_proof_class: str | None = None
     hash_scheme: str = "v1"
     inputs: tuple[InputEvidence, ...] | None = None
+    provenance: Provenance | None = None  # only for a build that succeeded
     deferred: tuple[DeferredRead, ...] = ()
     checks: tuple[CheckResult, ...] = ()
     partitions: tuple[PartitionBatch, ...] = ()  # those committed, even if a later one failed

@@ -116,6 +116,7 @@ executions = Table(
     Column("input_proof_class", Text),
     Column("hash_scheme", Text, nullable=False),
     Column("inputs", JSON),
+    Column("provenance", JSON),
     Column("deferred", JSON, nullable=False),
     Column("checks", JSON, nullable=False),
     Column("partitions", JSON, nullable=False),

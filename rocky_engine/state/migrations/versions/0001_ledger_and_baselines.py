@@ -85,6 +85,7 @@ def upgrade() -> None:
         sa.Column("input_proof_class", sa.Text),
         sa.Column("hash_scheme", sa.Text, nullable=False),
         sa.Column("inputs", sa.JSON),
+        sa.Column("provenance", sa.JSON),
         sa.Column("deferred", sa.JSON, nullable=False),
         sa.Column("checks", sa.JSON, nullable=False),
         sa.Column("partitions", sa.JSON, nullable=False),
