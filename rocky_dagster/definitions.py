@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
+from rocky_dagster.governance import rocky_governance_checks
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.schedules.standard import standard_rollups, standard_schedules
@@ -62,6 +63,7 @@ def rocky_definitions(
     outside = {spec.key: spec for spec in sources if spec.key not in taken}
     return dg.Definitions(
         assets=[*own, *outside.values(), *built, *(a for d in standard for a in d.assets or ())],
+        asset_checks=rocky_governance_checks(project, translator=translator),
         jobs=_by_name([*(each.jobs for each in standard), jobs]),
         sensors=_by_name([*(each.sensors for each in standard), sensors]),
         schedules=_by_name([*(each.schedules for each in standard), schedules]),

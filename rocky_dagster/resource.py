@@ -64,6 +64,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
     missing: bool | None = Field(None, description="Build the partitions that a table lacks.")
     lookback: int | None = Field(None, ge=0, description="Also this many earlier partitions.")
     vars: dict[str, str] | None = Field(None, description="Values for @var(...).")
+    env: str | None = Field(None, description="The [mask.ENV] that masked views follow.")
     parallel: int | None = Field(None, description="How many models build at once.")
     expected_target: str | None = Field(
         None, description="Refuse to run unless the project writes to this target."
@@ -171,6 +172,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             to_partition=given.get("to_partition"),
             missing=given.get("missing", False),
             lookback=given.get("lookback"),
+            env=given.get("env"),
             parallel=given.get("parallel"),
             count_view_rows=True,
             caller=caller,

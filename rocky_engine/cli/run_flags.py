@@ -58,8 +58,8 @@ _FLAGS: list[Callable[[Any], Any]] = [
     click.option(
         "--lookback", type=click.IntRange(min=0), help="Also this many earlier partitions."
     ),
+    click.option("--env", metavar="NAME", help="Give masked views the masks of [mask.NAME]."),
     inert_option("--filter"),
-    inert_option("--env"),
 ]
 
 

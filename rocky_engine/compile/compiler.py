@@ -11,6 +11,7 @@ from rocky_engine.compile.cache import Analyses
 from rocky_engine.compile.checks import check_texts
 from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
 from rocky_engine.compile.graph import Check, CompiledModel, Graph, Referent, build_order
+from rocky_engine.compile.storage import overlaps
 from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.project.model import Model
@@ -72,6 +73,11 @@ class _Compiler:
         except ProjectError as error:
             self._report(Code.CYCLE, error, self._by_name[fold(str(error.model))])
         self._stop_on_errors()
+        if any(model.is_governed for model in self._by_name.values()):
+            from rocky_engine.compile import governance
+
+            self._diagnostics += governance.check(Graph(self._pipeline, self._compiled, ()))
+            self._stop_on_errors()
         return Graph(self._pipeline, self._compiled, tuple(self._diagnostics))
 
     def _load(self) -> None:
@@ -100,6 +106,8 @@ class _Compiler:
                     message = f"model {other.name} ({other.file}) also writes {model.target}"
                     hint = "give one of them another `target.table` or `target.schema`"
                     self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+        for problem, model in overlaps(self._pipeline, self._by_name.values()):
+            self._report(Code.DUPLICATE, problem, model)
 
     def _check_variables(self, variables: Mapping[str, str]) -> None:
         """A misspelt --var would otherwise build with the default, in silence."""

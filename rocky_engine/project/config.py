@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from rocky_engine.project.freshness import Freshness
+from rocky_engine.project.governance import MaskEntry, MaskPolicy
 from rocky_engine.project.schedule import Schedule, ScheduleDefaults, check_schedules
 from rocky_engine.project.settings import CatalogName, FilePath, Identifier, Settings
 from rocky_engine.sql.names import IDENTIFIER
@@ -102,6 +103,11 @@ class DevelopmentTarget(Settings):
     )
     catalog: CatalogName = ""
     path: FilePath | None = None
+
+
+class Classifications(Settings):
+    allow_unmasked: tuple[str, ...] = ()
+    masked_schema: Annotated[str, AfterValidator(_schema_template)] | None = None
 
 
 class RunConfig(Settings):
@@ -209,9 +215,11 @@ class Config(Settings):
     contracts: ContractsConfig = Field(default_factory=ContractsConfig)
     resilience: Resilience = Field(default_factory=Resilience)
     schedule: ScheduleDefaults = Field(default_factory=ScheduleDefaults)
+    mask: dict[str, MaskEntry] = Field(default_factory=dict)
+    classifications: Classifications = Field(default_factory=Classifications)
 
     inert = """
-        mask classifications ai branch connector fulfill
+        ai branch connector fulfill
         gc hook imports lint policy portability residency retry reuse role selectors
     """
 
@@ -224,6 +232,10 @@ class Config(Settings):
             if isinstance(body, dict) and not all(isinstance(v, dict) for v in body.values()):
                 table[section] = {DEFAULT: body}
         return table
+
+    @property
+    def mask_policy(self) -> MaskPolicy:
+        return MaskPolicy(self.mask, self.classifications.allow_unmasked)
 
     @model_validator(mode="after")
     def _check_schedules(self) -> "Config":

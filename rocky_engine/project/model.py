@@ -38,11 +38,16 @@ class Model:
     freshness: Freshness | None
     column_descriptions: Mapping[str, str]
     classification: Mapping[str, str]  # each classified column's tag
+    retention_days: int | None = None
     contract: Contract | None = None
 
     @property
     def is_ephemeral(self) -> bool:
         return isinstance(self.strategy, Ephemeral)
+
+    @property
+    def is_governed(self) -> bool:
+        return bool(self.classification or self.retention_days)
 
     @property
     def is_view(self) -> bool:
@@ -91,6 +96,7 @@ def assemble(
         freshness=sidecar.freshness or defaults.freshness,
         column_descriptions={c: n.description for c, n in sidecar.columns.items() if n.description},
         classification=sidecar.classification,
+        retention_days=sidecar.retention,
     )
 
 

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from rocky_engine.project.config import Budget, DeclaredSource
 from rocky_engine.project.freshness import Freshness
+from rocky_engine.project.governance import ColumnTags, RetentionDays
 from rocky_engine.project.settings import CatalogName, Identifier, Settings
 from rocky_engine.project.strategy import Strategy
 from rocky_engine.project.tests import DataTest, UnitTest, UseTest
@@ -50,9 +51,10 @@ class Sidecar(Settings):
     budget: Budget | None = None
     freshness: Freshness | None = None
     columns: dict[str, ColumnNotes] = Field(default_factory=dict)
-    classification: dict[str, str] = Field(default_factory=dict)
+    classification: ColumnTags = Field(default_factory=dict)
+    retention: RetentionDays | None = None
 
-    inert = "retention adapter format format_options governance"
+    inert = "adapter format format_options governance"
     lenient = True
 
 

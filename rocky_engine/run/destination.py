@@ -23,6 +23,7 @@ class Destination:
     tables: Mapping[str, TableName]  # for every stored model, selected or not
     databases: tuple[Database, ...]
     folders: Mapping[str, Path]  # of the Delta table of every content_addressed model
+    masked_views: Mapping[str, TableName]  # for every classified model, if views are published
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,30 @@ def choose_destination(graph: Graph, options: RunOptions) -> Destination:
     tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
     project, specs = graph.pipeline.project, (model.spec for model in graph.models.values())
     folders = {m.name: f for m in specs if (f := production_folder(project, m))}
+    views = configured = _configured_views(graph)
     if scope is not RunScope.PRODUCTION:
         file = next(database.path for database in chosen.databases if database.writable)
         folders = {name: redirected_folder(project, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
-        _refuse_collisions(graph, tables, flag)
-    return Destination(scope, tables, chosen.databases, folders)
+        views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
+        _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
+    return Destination(scope, tables, chosen.databases, folders, views)
+
+
+def _configured_views(graph: Graph) -> dict[str, TableName]:
+    if not graph.pipeline.project.config.classifications.masked_schema:
+        return {}
+    from rocky_engine.compile.governance import masked_views
+
+    return masked_views(graph)
+
+
+def _redirect_view(view: TableName, table: TableName, chosen: Layout) -> TableName:
+    """It goes beside its table if it would fall on that, or stay among production's views."""
+    moved = chosen.redirect(view)
+    if moved != table and moved.key[:2] != view.key[:2]:
+        return moved
+    return TableName(table.catalog, table.schema, f"{view.schema}__{table.table}")
 
 
 def layout(pipeline: Pipeline, name: str | None) -> Layout:
@@ -88,7 +107,9 @@ def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], Tab
     return lambda table: TableName(table.catalog, schema or table.schema, table.table + suffix)
 
 
-def _refuse_collisions(graph: Graph, tables: Mapping[str, TableName], flag: str) -> None:
+def _refuse_collisions(
+    graph: Graph, written: list[tuple[str, TableName]], flag: str, views: Mapping[str, TableName]
+) -> None:
     taken = {
         table: f"the configured target of model {name}"
         for table, name in (graph.neighbours | graph.owners).items()
@@ -98,7 +119,10 @@ def _refuse_collisions(graph: Graph, tables: Mapping[str, TableName], flag: str)
     for name in graph.models:
         for source in graph.sources(name):
             taken.setdefault(source, f"a source of model {name}")
-    for name, table in tables.items():
+    masked_schemas = {view.key[:2] for view in views.values()}
+    for name, table in written:
+        if table.key[:2] in masked_schemas:
+            taken.setdefault(table, "in the schema of production's masked views")
         if table in taken:
             raise RunRefused(
                 f"{flag} would write {table}, which is {taken[table]}",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.project.config import Evidence
+from rocky_engine.project.governance import check_env
 from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
@@ -67,6 +68,7 @@ class RunOptions:
     shadow: bool = False
     shadow_suffix: str | None = None
     shadow_schema: str | None = None
+    env: str | None = None  # the [mask.ENV] that masked views follow
 
     partition: str | None = None
     from_partition: str | None = None
@@ -88,6 +90,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         self._check_combinations()
+        check_env(self.env)
         for flag in ("defer_to", "shadow_suffix", "shadow_schema"):
             name = getattr(self, flag)
             if name is not None and not IDENTIFIER.fullmatch(name):

@@ -121,6 +121,15 @@ class Drift(Value):
     actions_taken: tuple[()] = ()
 
 
+class Governed(Value):
+    """What the governance pass changed."""
+
+    env: str | None
+    views_published: tuple[str, ...]
+    views_dropped: tuple[str, ...]
+    retention_set: tuple[str, ...]  # models
+
+
 class RunResult(Document):
     command: str = "run"
     status: RunStatus
@@ -151,6 +160,7 @@ class RunResult(Document):
     idempotency_key: str | None = None
     skipped_by_run_id: str | None = None
     resumed_from: str | None = None
+    governance: Governed | None = None
     execution: ExecutionSummary
     permissions: Permissions = Field(default_factory=Permissions)
     drift: Drift = Field(default_factory=Drift)

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rocky_engine.errors import RunRefused
+from rocky_engine.project.governance import MASKED_ALIAS
 from rocky_engine.project.project import Pipeline
-from rocky_engine.run import preflight, upkeep
+from rocky_engine.run import delta_tables, preflight, upkeep
 from rocky_engine.run.audit import start_record
 from rocky_engine.run.budget import breaches
 from rocky_engine.run.checker import Checker, Results
@@ -40,6 +41,9 @@ from rocky_engine.warehouse.duckdb.adapter import open_warehouse
 from rocky_engine.warehouse.duckdb.connection import read_only
 from rocky_engine.warehouse.duckdb.interruption import interruptibly
 from rocky_engine.warehouse.interface import Session
+
+if TYPE_CHECKING:
+    from rocky_engine.run.governing import GovernancePass
 
 T = TypeVar("T")
 
@@ -110,17 +114,31 @@ class _Run:
         with open_warehouse(pipeline, databases, on_wait, self._cancel) as warehouse:
             if repeat := self._repeat(plan, holding_lock=True):
                 return repeat
-            survey = take_survey(plan, warehouse)
+            survey = delta_tables.prepare(take_survey(plan, warehouse))
             with warehouse.session() as session:
                 for warning in preflight.check(survey, session):
                     self._emit(Notice(warning))
+                governance = self._governance(survey, session)
             if options.dry_run:
                 verdicts = self._stoppable(survey, lambda session: predict(survey, session))
                 if self._cancel.is_set():
                     raise RunRefused("the dry run was interrupted")
                 return summarize_dry_run(plan, verdicts, self._elapsed_ms(), self._warnings)
             with open_store(options.state_path) as store:
-                return self._execute(survey, store)
+                return self._execute(survey, store, governance)
+
+    def _governance(self, survey: Survey, session: Session) -> "GovernancePass | None":
+        """A project that has nothing to govern, and no view left over, does not load the pass."""
+        plan, relations = survey.plan, survey.catalog.relations.values()
+        if not (
+            plan.options.env
+            or any(model.spec.is_governed for model in plan.graph.models.values())
+            or any(MASKED_ALIAS in each.definition for each in relations if each.definition)
+        ):
+            return None
+        from rocky_engine.run.governing import GovernancePass
+
+        return GovernancePass(survey, session, self._emit)
 
     def _repeat(self, plan: Plan, *, holding_lock: bool) -> RunResult | None:
         earlier = earlier_run(plan, holding_lock=holding_lock)
@@ -133,8 +151,13 @@ class _Run:
             run_id = Journal(store, ended).run_id
         return summarize_repeat(plan, status, run_id, earlier_id, self._elapsed_ms())
 
-    def _execute(self, survey: Survey, store: Store) -> RunResult:
+    def _execute(
+        self, survey: Survey, store: Store, governance: "GovernancePass | None"
+    ) -> RunResult:
         plan, warehouse = survey.plan, survey.warehouse
+        if governance:
+            with warehouse.session() as session:
+                governance.before_builds(session)
         # As in the ledger, the run's time starts here: waiting for a lock breaks no budget.
         self._started = time.perf_counter()
         keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
@@ -175,6 +198,9 @@ class _Run:
             interrupted=self._cancel.is_set(),
             schemas_created=len(schemas),
         )
+        if governance:
+            with warehouse.session() as session:
+                result = governance.after_builds(session, finished, result)
         over = breaches(plan, result.executions, result.duration_ms)
         journal.finish(result.status, over)
         for breach in over:

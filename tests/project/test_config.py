@@ -108,12 +108,12 @@ def test_every_setting_without_effect_is_named(project):
         f"{ADAPTER}{PIPELINE}checks = {{}}\n[lint]\nlevel = 1\n"
         '[[pipeline.main.sources]]\nschema = "raw"\ntable = "t"\nfreshness = {}\n',
     )
-    project.model("one", "SELECT 1", 'retention = "9d"\n[stratgy]\ntype = "view"\n')
+    project.model("one", "SELECT 1", 'format = "delta"\n[stratgy]\ntype = "view"\n')
     project.write("models/gone.toml", "")
     warnings = project.run().stderr
     for key in ("lint", "pipeline.main.checks", "pipeline.main.sources.0.freshness"):
         assert f"rocky.toml: `{key}` is accepted but has no effect" in warnings
-    assert "models/one.toml: `retention` is accepted but has no effect" in warnings
+    assert "models/one.toml: `format` is accepted but has no effect" in warnings
     assert "`stratgy` is unknown and ignored; did you mean 'strategy'?" in warnings
     assert "models/gone.toml: no .sql file has this name" in warnings
 

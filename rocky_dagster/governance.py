@@ -1,0 +1,116 @@
+"""Compliance and retention drift as asset checks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import dagster as dg
+
+from rocky_dagster.checks import Outcome
+from rocky_dagster.context import caller
+from rocky_dagster.errors import as_definition_error, as_failure
+from rocky_dagster.markdown import as_text
+from rocky_dagster.project import RockyProject
+from rocky_dagster.resource import RockyResource
+from rocky_dagster.schedules.naming import named
+from rocky_dagster.translator import RockyTranslator
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.compile.selection import select_models
+from rocky_engine.governance.retention import ModelRetention, probe_retention
+from rocky_engine.governance.standing import Standing, standings
+from rocky_engine.run.destination import choose_destination
+
+_COMPLIANCE, _RETENTION = "compliance", "retention_drift"
+_ABOUT = {
+    _COMPLIANCE: "Every classified column has a mask, and none is copied without a tag.",
+    _RETENTION: "The table has the retention that the model declares.",
+}
+
+
+def rocky_governance_checks(
+    project: RockyProject,
+    *,
+    select: str | Sequence[str] = (),
+    translator: RockyTranslator | None = None,
+    name: str | None = None,
+    resource_key: str = "rocky",
+) -> list[dg.AssetsDefinition]:
+    """`compliance` on each classified model, and `retention_drift` on each with a retention.
+
+    They open no warehouse and block nothing. The list is empty if no model has either.
+
+    Example::
+
+        dg.Definitions(assets=[core], asset_checks=rocky_governance_checks(project), ...)
+    """
+    graph = project._graph
+    subjects: dict[dg.AssetCheckKey, tuple[str, str]] = {}
+    with as_definition_error():
+        specs = project._specs(translator)
+        for model in select_models(graph, select=[select] if isinstance(select, str) else select):
+            spec = graph.models[model].spec
+            for kind, asked in (
+                (_COMPLIANCE, spec.classification),
+                (_RETENTION, spec.retention_days),
+            ):
+                if asked:
+                    label = kind
+                    while any(each.name == label for each in specs.checks(model).values()):
+                        label += "_"
+                    subjects[dg.AssetCheckKey(specs.key(model), label)] = model, kind
+    if not subjects:
+        return []
+
+    @dg.multi_asset_check(
+        name=name or named(project, "governance"),
+        specs=[
+            dg.AssetCheckSpec(key.name, asset=key.asset_key, description=_ABOUT[kind])
+            for key, (_, kind) in subjects.items()
+        ],
+        can_subset=True,
+        required_resource_keys={resource_key},
+    )
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        rocky: RockyResource = getattr(context.resources, resource_key)
+        with as_failure():
+            options = rocky._run_options(caller(context.op_execution_context), ())
+            now = compile_pipeline(project._reload(), options.variables, require_values=False)
+            folders = choose_destination(now, replace(options, target=project.target)).folders
+            by_model = standings(now, options.env)
+            for key in sorted(context.selected_asset_check_keys):
+                model, kind = now.find(subjects[key][0]).spec, subjects[key][1]
+                if kind == _COMPLIANCE:
+                    yield _compliance(by_model[model.name]).as_result(key)
+                else:
+                    found = probe_retention(now.pipeline, model, folders.get(model.name))
+                    yield _retention(found).as_result(key)
+
+    return [checks]
+
+
+def _compliance(standing: Standing) -> Outcome:
+    problems = standing.errors + standing.warnings
+    severity = dg.AssetCheckSeverity.ERROR if standing.errors else dg.AssetCheckSeverity.WARN
+    rows = [
+        dg.TableRecord(
+            {"column": c.column, "tag": c.classification, "env": e.env, "mask": e.masking_strategy}
+        )
+        for c in standing.columns
+        for e in c.envs
+    ]
+    return Outcome(
+        not problems,
+        severity,
+        as_text("; ".join(problems)) or "Every classified column has a mask or is allowed.",
+        {"problems": len(problems)} | ({"masks": dg.MetadataValue.table(rows)} if rows else {}),
+    )
+
+
+def _retention(status: ModelRetention) -> Outcome:
+    figures = {"configured_days": status.configured_days, "warehouse_days": status.warehouse_days}
+    wanted, found = (f"{days} days" if days is not None else "none" for days in figures.values())
+    return Outcome(
+        status.in_sync,
+        dg.AssetCheckSeverity.WARN,
+        as_text(status.probe_error or f"Retention declared: {wanted}. On the table: {found}."),
+        {name: days for name, days in figures.items() if days is not None},
+    )

@@ -1,0 +1,81 @@
+"""`rocky compliance`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.governance.compliance import ComplianceReport, compliance_report
+from rocky_engine.governance.models import pipelines_to_report
+
+
+@click.command("compliance")
+@click.option("--env", metavar="NAME", help="Only this environment. Default: all of them.")
+@click.option("--exceptions-only", is_flag=True, help="List only the columns with an exception.")
+@click.option("--fail-on", type=click.Choice(["exception"]), help="Exit with 1 if there is one.")
+@click.option("--lineage", is_flag=True, help="Also find untagged columns made from tagged ones.")
+@pipeline_options
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    env: str | None,
+    exceptions_only: bool,
+    fail_on: str | None,
+    lineage: bool,
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+) -> None:
+    """Check that every classified column has a mask. Opens no warehouse.
+
+    \b
+    Example:
+      rocky compliance --env prod --fail-on exception
+    """
+    report = compliance_report(
+        pipelines_to_report(invocation.project, pipeline, models_dir),
+        env,
+        exceptions_only=exceptions_only,
+        lineage=lineage,
+        variables=variables,
+    )
+    for warning in report.warnings or ():
+        say(f"warning: {warning}")
+    show(invocation, report, _layout)
+    raise SystemExit(int(bool(fail_on and report.exceptions)))
+
+
+def _layout(report: ComplianceReport) -> Iterator[Block]:
+    masks = [
+        (
+            c.model,
+            c.column,
+            c.classification,
+            e.env,
+            e.masking_strategy,
+            "yes" if e.enforced else "no",
+        )
+        for c in report.per_column
+        for e in c.envs
+    ]
+    untagged = [
+        (each.model, each.column, f"{root.model}.{root.column}", root.classification)
+        for each in report.untagged or ()
+        for root in [each.derived_from]
+    ]
+    exceptions = [(each.model, each.column, each.env, each.reason) for each in report.exceptions]
+    for table in (
+        Table(["MODEL", "COLUMN", "TAG", "ENV", "MASK", "ENFORCED"], masks),
+        Table(["MODEL", "UNTAGGED COLUMN", "DERIVES FROM", "TAG"], untagged),
+        Table(["MODEL", "COLUMN", "ENV", "EXCEPTION"], exceptions),
+    ):
+        if table.rows:
+            yield from (table, "")
+    totals = report.summary
+    yield (
+        f"Classified: {totals.total_classified}. Masked: {totals.total_masked}. "
+        f"Exceptions: {totals.total_exceptions}."
+    )

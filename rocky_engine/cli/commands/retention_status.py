@@ -1,0 +1,64 @@
+"""`rocky retention-status`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation, pipeline_options
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.governance.models import pipelines_to_report
+from rocky_engine.governance.retention import RetentionReport, retention_report
+
+_HEADERS = ("MODEL", "CONFIGURED", "WAREHOUSE", "IN SYNC")
+_LINE = "{:<40} {:<16} {:<16} {}"
+_RULE = "-" * 82
+
+
+@click.command("retention-status")
+@click.option("--model", metavar="NAME", help="Show only this model.")
+@click.option("--drift", is_flag=True, help="Only models with a policy, and what their tables say.")
+@pipeline_options
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    model: str | None,
+    drift: bool,
+    pipeline: str | None,
+    models_dir: Path | None,
+    variables: dict[str, str],
+) -> None:
+    """Show each model's retention, and whether its table has it.
+
+    \b
+    Example:
+      rocky retention-status --drift
+    """
+    chosen = pipelines_to_report(invocation.project, pipeline, models_dir)
+    report = retention_report(chosen, variables, model, drift=drift)
+    for each in report.models:
+        if each.probe_error:
+            say(f"warning: {each.probe_error}")
+    show(invocation, report, _markdown if invocation.format == "md" else _fixed_width)
+
+
+def _rows(report: RetentionReport) -> list[tuple[str, ...]]:
+    def days(count: int | None) -> str:
+        return "-" if count is None else f"{count} days"
+
+    return [
+        (m.model, days(m.configured_days), days(m.warehouse_days), "yes" if m.in_sync else "no")
+        for m in report.models
+    ]
+
+
+def _fixed_width(report: RetentionReport) -> Iterator[Block]:
+    if report.message:
+        yield report.message
+    else:
+        yield from (_LINE.format(*_HEADERS), _RULE, *(_LINE.format(*row) for row in _rows(report)))
+
+
+def _markdown(report: RetentionReport) -> Iterator[Block]:
+    yield report.message or Table(_HEADERS, _rows(report))

@@ -1,0 +1,71 @@
+"""Checks on the models' classifications and retention."""
+
+from collections.abc import Iterator
+
+from rocky_engine.compile.diagnostics import Code, Diagnostic
+from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.lineage import ColumnLineage
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.project.model import Model
+from rocky_engine.project.strategy import ContentAddressed, Snapshot
+from rocky_engine.sql.names import TableName
+
+
+def check(graph: Graph) -> Iterator[Diagnostic]:
+    lineage, known = ColumnLineage(graph), graph.pipeline.project.config.mask_policy.tags
+    for model in (each.spec for each in graph.models.values()):
+        for column, tag in model.classification.items():
+            if tag not in known:
+                add = "give it one under [mask], or list it in [classifications] allow_unmasked"
+                message = f"the tag '{tag}' of column {column} has no mask"
+                yield _found(Code.UNMASKED_TAG, model, message, did_you_mean(tag, known, add))
+            # A snapshot has columns that its query lacks.
+            if not lineage.may_have(model.name, column) and not isinstance(
+                model.strategy, Snapshot
+            ):
+                hint = did_you_mean(column, lineage.named_columns(model.name), "remove it there")
+                message = f"[classification] names the column '{column}', which is not selected"
+                yield _found(Code.UNKNOWN_CLASSIFIED_COLUMN, model, message, hint)
+        if model.retention_days and not isinstance(model.strategy, ContentAddressed):
+            message = "`retention` is accepted but has no effect, because this is no Delta table"
+            hint = "use the content_addressed strategy, or remove it"
+            yield _found(Code.IGNORED_SETTING, model, message, hint)
+    yield from _colliding_views(graph)
+
+
+def masked_views(graph: Graph) -> dict[str, TableName]:
+    """Where production publishes the view of each classified model."""
+    template = graph.pipeline.project.config.classifications.masked_schema
+    models = (graph.models[name].spec for name in graph.stored)
+    return {
+        model.name: TableName(catalog, template.replace("{schema}", schema), table)
+        for model in models
+        if template and model.classification
+        for catalog, schema, table in [model.target.parts]
+    }
+
+
+def _colliding_views(graph: Graph) -> Iterator[Diagnostic]:
+    views = masked_views(graph)
+    if not views:
+        return
+    taken: dict[TableName, str] = {}
+    for source in graph.declared_tables(graph.pipeline.config.sources):
+        taken[source] = "a declared source"
+    for name in graph.models:
+        taken |= dict.fromkeys(graph.sources(name), f"a source of model {name}")
+    for table, name in (graph.neighbours | graph.owners).items():
+        taken[table] = f"the target of model {name}"
+    for name, view in views.items():
+        if view in taken:
+            yield _found(
+                Code.DUPLICATE,
+                graph.models[name].spec,
+                f"its masked view would be {view}, which is {taken[view]}",
+                'give masked views names of their own, as masked_schema = "masked_{schema}" does',
+            )
+        taken[view] = f"also the masked view of model {name}"
+
+
+def _found(code: Code, model: Model, message: str, hint: str) -> Diagnostic:
+    return Diagnostic.of(code, ProjectError(message, hint=hint, file=model.file, model=model.name))

@@ -1,0 +1,1 @@
+"""Classified columns and retention: the reports on them, and what a run does about them."""

@@ -1,0 +1,45 @@
+"""The comment on a masked view, which says whose it is and what it shows.
+
+It commits with the view, so it survives a crash and a lost state store. Replacing a view by hand
+removes its comment, and the view is then no longer ours.
+"""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from rocky_engine.documents import Value
+from rocky_engine.sql.names import TableName, literal
+from rocky_engine.warehouse.interface import Session
+
+_PREFIX = "rocky masked view "
+
+
+class Mark(Value):
+    project: str  # its folder, relative to the database's
+    pipeline: str
+    place: str  # production, or the flag that redirected the run
+    env: str
+    schema_name: str  # of the table behind it, in the same catalog
+    table: str
+    untagged: tuple[str, ...]  # the folded columns that it shows because they have no tag
+    query: str  # a hash
+
+    def table_behind(self, view: TableName) -> TableName:
+        return TableName(view.catalog, self.schema_name, self.table)
+
+
+def read_marks(session: Session) -> dict[TableName, Mark]:
+    marks = {}
+    for catalog, schema, name, comment in session.execute(
+        "SELECT database_name, schema_name, view_name, comment FROM duckdb_views() "
+        f"WHERE starts_with(comment, {literal(_PREFIX)})"
+    ):
+        with suppress(ValidationError):
+            mark = Mark.model_validate_json(comment.removeprefix(_PREFIX))
+            marks[TableName(catalog, schema, name)] = mark
+    return marks
+
+
+def write_mark(session: Session, view: TableName, mark: Mark) -> None:
+    session.execute(f"COMMENT ON VIEW {view.sql} IS {literal(_PREFIX + mark.model_dump_json())}")

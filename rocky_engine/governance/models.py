@@ -1,0 +1,68 @@
+"""Finds the models for a report, which must never take "cannot tell" for "there are none"."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from rocky_engine.errors import ProjectError
+from rocky_engine.project.config import AdapterConfig
+from rocky_engine.project.model import Model
+from rocky_engine.project.model_files import load_models
+from rocky_engine.project.project import Pipeline, Project
+
+
+def pipelines_to_report(project: Project, name: str | None, models: Path | None) -> list[Pipeline]:
+    """The one that was asked for, or else all. No warehouse is opened, so any adapter will do."""
+    if models and not (project.root / models).is_dir():
+        # Before the path is resolved, which would turn a dangling link into a mere absence.
+        for given in (project.root / models, models.absolute()):
+            _is_there(given)
+    config = project.config
+    kept = {each: config.pipeline[each] for each in project.transformations if config.pipeline}
+    project = replace(project, config=config.model_copy(update={"pipeline": kept}))
+    used = {each.target.adapter for each in project.pipelines.values()}
+    declared = dict.fromkeys(used, AdapterConfig(type="duckdb")) | config.adapter
+    as_duckdb = {key: each.model_copy(update={"type": "duckdb"}) for key, each in declared.items()}
+    project = replace(project, config=project.config.model_copy(update={"adapter": as_duckdb}))
+    names: list[str | None] = [name] if name or models else list(project.pipelines)
+    found = (project.pipeline(each, models) for each in names)
+    return [replace(each, adapter=declared[each.config.target.adapter]) for each in found]
+
+
+def read_models(pipeline: Pipeline) -> list[Model]:
+    """A models directory that does not exist yet has none."""
+    if not _is_there(pipeline.models_dir):
+        return []
+    files = load_models(pipeline)
+    if files.errors:
+        raise ProjectError("\n".join(map(str, files.errors)))
+    return files.models
+
+
+def _is_there(folder: Path) -> bool:
+    """Raises if it is, and cannot be read."""
+    if _is_absent(folder):
+        return False
+    for _ in os.walk(folder, onerror=_refuse):
+        pass  # the loader passes over a folder that it cannot list
+    return True
+
+
+def _is_absent(folder: Path) -> bool:
+    """A missing name in a directory that can be read, and not a link that leads nowhere."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        nearest.stat()
+        folder.lstat()
+    except FileNotFoundError:
+        return nearest.is_dir()
+    except OSError:
+        pass  # listing it says what is wrong
+    return False
+
+
+def _refuse(error: OSError) -> None:
+    raise ProjectError(
+        f"cannot read the models in {error.filename}: {error.strerror}",
+        hint="restore the directory or what it links to, or correct the path",
+    )

@@ -1,0 +1,121 @@
+"""`rocky retention-status`, and a model's retention as properties of its Delta table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.lake.extra import LakeError
+from rocky_engine.lake.location import production_folder
+from rocky_engine.lake.table import LakeTable
+from rocky_engine.project.model import Model
+from rocky_engine.project.project import Pipeline
+from rocky_engine.sql.names import fold
+
+# With the days that Delta assumes when a table does not have the property.
+_PROPERTIES = {"delta.logRetentionDuration": 30, "delta.deletedFileRetentionDuration": 7}
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_INTERVAL = re.compile(rf"(?:interval +)?([0-9]{{1,18}}) +({'|'.join(_SECONDS)})s?")
+
+
+class ModelRetention(Value):
+    model: str
+    configured_days: int | None
+    warehouse_days: int | None
+    in_sync: bool
+    probe_error: str | None = None
+
+
+class RetentionReport(Document):
+    command: str = "retention-status"
+    models: tuple[ModelRetention, ...]
+    message: str | None = None
+
+
+def apply_retention(days: int, folder: Path) -> bool:
+    """Whether the table had to change. Its files stay, so neither it nor a reader rebuilds."""
+    table, wanted = LakeTable(folder), dict.fromkeys(_PROPERTIES, f"interval {days} days")
+    if wanted.items() <= table.snapshot().properties.items():
+        return False
+    table.set_properties(wanted)
+    return True
+
+
+def retention_report(
+    pipelines: Sequence[Pipeline],
+    variables: Mapping[str, str],
+    name: str | None = None,
+    *,
+    drift: bool = False,
+) -> RetentionReport:
+    found: dict[Path, tuple[Model, Pipeline]] = {}
+    for pipeline in pipelines:
+        graph = compile_pipeline(pipeline, variables, require_values=False)
+        found |= {each.spec.path: (each.spec, pipeline) for each in graph.models.values()}
+    chosen = [pair for pair in found.values() if name is None or fold(pair[0].name) == fold(name)]
+    if name is not None and not chosen:
+        known = (model.name for model, _ in found.values())
+        raise ProjectError(
+            f"model '{name}' not found (no transformation model with that name)",
+            hint=did_you_mean(name, known, "`rocky dag` lists the models"),
+        )
+    chosen.sort(key=lambda pair: pair[0].name)
+    if not drift:
+        return RetentionReport(models=tuple(_status(model, None) for model, _ in chosen))
+    rows = tuple(
+        probe_retention(pipeline, model, production_folder(pipeline.project, model))
+        for model, pipeline in chosen
+        if model.retention_days
+    )
+    if rows:
+        return RetentionReport(models=rows)
+    subject = f"model '{name}' declares no" if name else "no models declare a"
+    return RetentionReport(models=(), message=f"{subject} retention policy")
+
+
+def probe_retention(pipeline: Pipeline, model: Model, folder: Path | None) -> ModelRetention:
+    """`folder` holds the model's Delta table. A table in DuckDB has no retention to report."""
+    adapter = pipeline.adapter.type
+    try:
+        if folder:
+            return _status(model, _days(LakeTable(folder).snapshot().properties, model))
+        if adapter in ("duckdb", "bigquery"):
+            return _status(model, None)
+        cause = "that type is not built in this version"
+    except LakeError as error:
+        cause = error.message
+    where = f"adapter '{pipeline.config.target.adapter}' ({adapter})"
+    return _status(
+        model, None, f"model {model.name}: cannot read its retention on {where}: {cause}"
+    )
+
+
+def _status(model: Model, days: int | None, error: str | None = None) -> ModelRetention:
+    return ModelRetention(
+        model=model.name,
+        configured_days=model.retention_days,
+        warehouse_days=days,
+        in_sync=model.retention_days == days,
+        probe_error=error,
+    )
+
+
+def _days(properties: Mapping[str, str], model: Model) -> int | None:
+    """Where the two properties disagree, one that has drifted."""
+    if properties.keys().isdisjoint(_PROPERTIES):
+        return None
+    days = [
+        _whole_days(key, properties[key]) if key in properties else default
+        for key, default in _PROPERTIES.items()
+    ]
+    return next((each for each in days if each != model.retention_days), days[0])
+
+
+def _whole_days(key: str, text: str) -> int:
+    if match := _INTERVAL.fullmatch(text.strip().lower()):
+        days, rest = divmod(int(match[1]) * _SECONDS[match[2]], _SECONDS["day"])
+        if not rest:
+            return days
+    raise LakeError(f"{key} is {text!r}, which is not a whole number of days")

@@ -1,0 +1,137 @@
+"""A run's governance pass: masked views before and after the builds, and retention after them."""
+
+from collections.abc import Collection, Iterator
+
+from rocky_engine.errors import FailureKind, RockyError, RunRefused, located
+from rocky_engine.governance.retention import apply_retention
+from rocky_engine.governance.views import Changes, MaskedViews, Site
+from rocky_engine.project.governance import DEFAULT_ENV, Mask
+from rocky_engine.run.destination import is_writable
+from rocky_engine.run.events import Emit, Notice
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import Governed, RunError, RunResult
+from rocky_engine.run.survey import Survey
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import RunStatus
+from rocky_engine.warehouse.interface import Session
+
+
+class GovernancePass:
+    def __init__(self, survey: Survey, session: Session, emit: Emit) -> None:
+        """Raises if the run must not start, and warns. Nothing is written."""
+        self._plan = plan = survey.plan
+        self._emit = emit
+        self._config = plan.graph.pipeline.project.config
+        site = Site(
+            place=_place(plan.options),
+            tables=plan.destination.tables,
+            views=plan.destination.masked_views,
+            writes=plan.writes,
+            is_writable=lambda table: is_writable(table, plan.destination.databases),
+            was_built_here=lambda table: survey.history(table).baseline is not None,
+        )
+        self._views = MaskedViews(plan.graph, site, survey.catalog, session, plan.options.env)
+        self._before = Changes()
+        _refuse_reading(survey, self._views.own_marks(session).keys() - plan.writes.keys())
+        if site.views and plan.options.env is None and self._views.env != DEFAULT_ENV:
+            kept = f"the masked views keep the masks of {self._views.env}; --env chooses others"
+            emit(Notice(kept, is_warning=False))
+        for warning in self._left_out() if site.views else self._not_enforced():
+            emit(Notice(warning))
+
+    def before_builds(self, session: Session) -> None:
+        self._before = self._views.align(session)
+
+    def after_builds(self, session: Session, current: set[str], result: RunResult) -> RunResult:
+        """`current` are the models that were built or skipped. What goes wrong fails the run."""
+        plan, errors = self._plan, list[RunError]()
+
+        def fail(key: tuple[str, ...], message: str) -> None:
+            errors.append(RunError(asset_key=key, error=message, failure_kind=FailureKind.UNKNOWN))
+
+        try:
+            after = self._views.align(session, current)
+        except RockyError as error:
+            after = Changes()
+            fail((plan.graph.pipeline.name,), f"the masked views were not published: {error}")
+        views = plan.destination.masked_views
+        for name, message in (self._before.withheld | after.withheld).items():
+            if name not in current:
+                self._emit(Notice(message))
+            elif name in after.withheld:
+                fail(plan.graph.models[name].spec.target.parts, message)
+        retained = []
+        for model in (plan.graph.models[name].spec for name in plan.selected if name in current):
+            days, folder = model.retention_days, plan.destination.folders.get(model.name)
+            try:
+                if days and folder and apply_retention(days, folder):
+                    retained.append(model.name)
+            except RockyError as error:
+                message = f"its retention was not set: {error.message}"
+                fail(model.target.parts, located(message, error.hint, model.file, None, model.name))
+
+        published = {*self._before.published, *after.published} - {*after.dropped}
+        dropped = {*self._before.dropped, *after.dropped} - published
+        governed = Governed(
+            env=self._views.env if views else None,
+            views_published=tuple(map(str, sorted(published))),
+            views_dropped=tuple(map(str, sorted(dropped))),
+            retention_set=tuple(retained),
+        )
+        if views or dropped or retained:
+            result = result.model_copy(update={"governance": governed})
+        if not errors:
+            return result
+        status = RunStatus.PARTIAL_FAILURE if result.materializations else RunStatus.FAILURE
+        return result.model_copy(
+            update={"status": status, "errors": (*(result.errors or ()), *errors)}
+        )
+
+    def _classified(self) -> Iterator[tuple[str, str, str]]:
+        for name in self._plan.selected:
+            for column, tag in self._plan.graph.models[name].spec.classification.items():
+                yield name, column, tag
+
+    def _left_out(self) -> Iterator[str]:
+        """Compiling has already warned of a tag that has no mask anywhere."""
+        policy, env = self._config.mask_policy, self._views.env
+        for name, column, tag in self._classified():
+            if tag in policy.tags and policy.treatment(tag, env) is None:
+                yield (
+                    f"model {name}: its masked view leaves out {column}, because the tag '{tag}' "
+                    f"has no mask in the environment {env}"
+                )
+
+    def _not_enforced(self) -> Iterator[str]:
+        policy, env = self._config.mask_policy, self._plan.options.env
+        masks = policy.masks(env or DEFAULT_ENV)
+        hiding = (n for n, _, tag in self._classified() if masks.get(tag, Mask.NONE) != Mask.NONE)
+        if models := list(dict.fromkeys(hiding)):
+            more = f" and {len(models) - 3} more" if len(models) > 3 else ""
+            yield (
+                f"masks are not enforced on {', '.join(models[:3])}{more}, because DuckDB has no "
+                "masking policies; set `masked_schema` under [classifications] for masked views"
+            )
+        if env:
+            doubt = policy.doubt_about(env)
+            cause = f"{doubt[0]}; {doubt[1]}" if doubt else "no masked view is published"
+            yield f"--env is accepted but has no effect here: {cause}"
+
+
+def _refuse_reading(survey: Survey, views: Collection[TableName]) -> None:
+    """The gate would judge the reader by a definition that this very run replaces."""
+    for name, inputs in survey.inputs.items():
+        for view in (view for view in inputs.views if view in views):
+            raise RunRefused(
+                f"it reads {view}, a masked view of its own pipeline",
+                hint="read the model itself, or move this one to another pipeline",
+                model=name,
+            )
+
+
+def _place(options: RunOptions) -> str:
+    if options.shadow:
+        return f"shadow {options.shadow_schema or ''}/{options.shadow_suffix or ''}"
+    if options.branch:
+        return f"branch {options.branch}"
+    return f"target {options.target}" if options.target else "production"

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.governance.support import GATE, PEOPLE, PUBLISHING, tagged
+
+
+@pytest.fixture
+def people(project):
+    project.sql(PEOPLE)
+    project.configure(PUBLISHING + GATE)
+    project.model("users", "SELECT id, email, note FROM raw.people", tagged(email="pii"))
+    return project
