@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.errors import SqlError
 from rocky_engine.project.model import Model
-from rocky_engine.project.strategy import TimeInterval, appends
+from rocky_engine.project.strategy import Strategy, TimeInterval, appends
 from rocky_engine.sql import placeholders
 from rocky_engine.sql.names import quote
 from rocky_engine.sql.placeholders import Variable
@@ -25,10 +25,14 @@ class Binding:
 
 def filter_predicate(model: Model) -> str | None:
     """The text that stands for `@incremental_filter` in the model's compiled SQL."""
-    strategy = appends(model.strategy)
-    if strategy is None:
+    return strategy_predicate(model.strategy)
+
+
+def strategy_predicate(strategy: Strategy) -> str | None:
+    appending = appends(strategy)
+    if appending is None:
         return None
-    column = strategy.filter_column or strategy.timestamp_column
+    column = appending.filter_column or appending.timestamp_column
     return placeholders.incremental_predicate(quote(*column.split(".")))
 
 

@@ -38,26 +38,22 @@ def test_a_run_must_be_named(project):
     assert expected in project.refused("replay")
 
 
-@pytest.mark.parametrize("flag", ["--execute", "--verify", "--warehouse", "--keep"])
-def test_executing_is_refused(project, flag):
-    assert f"{flag} is not built" in project.refused("replay", "latest", flag)
-
-
 @pytest.mark.parametrize(
     "config", ["", "[run]\nskip_unchanged = true\nskip_rowcount_fallback = true"]
 )
-def test_without_fingerprints_only_the_runs_own_models_are_pinned(shop, config):
+def test_without_fingerprints_neither_a_source_nor_what_is_below_it_is_pinned(shop, config):
     shop.configure(config)
     shop.model("a", "SELECT id FROM raw.orders")
     shop.model("b", "SELECT id FROM a")
     shop.model("clock", "SELECT now()::VARCHAR AS moment", VIEW)
     shop.run()
     found, models = checked(shop)
-    assert (found["replayable"], found["model_count"], found["replayable_count"]) == (False, 3, 2)
+    assert (found["replayable"], found["model_count"], found["replayable_count"]) == (False, 3, 1)
     [source] = models["a"]["inputs"]
     assert (source["kind"], source["resolvable"]) == ("watermark", False)
     assert "raw.orders" in models["a"]["reasons"][0]
-    assert [each["kind"] for each in models["b"]["inputs"]] == ["content"]
+    [parent] = models["b"]["inputs"]
+    assert (parent["kind"], parent["resolvable"]) == ("content", False)
     assert [name for name, each in models.items() if each["nondeterministic"]] == ["clock"]
 
 
@@ -66,6 +62,7 @@ def test_a_fingerprint_pins_a_source_but_not_a_tables_earlier_rows(shop):
     shop.model("a", "SELECT id FROM raw.orders")
     shop.model("log", "SELECT id, updated_at FROM raw.orders", INCREMENTAL)
     shop.run()
+    shop.run("--force-rebuild")
     shop.model("a", "the working tree is not read")
     _, models = checked(shop)
     assert (models["a"]["verdict"], models["a"]["proof_class"]) == ("replayable", "strong")

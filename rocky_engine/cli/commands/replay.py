@@ -1,61 +1,76 @@
 """`rocky replay`"""
 
 from collections.abc import Iterator
-from typing import Any
+from threading import Event
 
 import click
 
 from rocky_engine.cli.context import Invocation, global_options, pass_invocation
-from rocky_engine.cli.output import Block, Table, duration, show
-from rocky_engine.errors import RockyError
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.errors import RockyError, UsageError
+from rocky_engine.replay.check import ReplayCheckReport, replay_check_report
+from rocky_engine.replay.execute import ReplayExecuteReport, ReplayOptions, execute_replay
 from rocky_engine.reports.recorded_run import SkippedModel
 from rocky_engine.reports.replay import ReplayReport, replay_report
-from rocky_engine.reports.replay_check import ReplayCheckReport, replay_check_report
-
-
-def _not_built(_: click.Context, option: click.Parameter, given: bool) -> None:
-    if given:
-        raise RockyError(
-            f"{option.opts[0]} is not built: this engine does not execute a recorded run again",
-            hint="`rocky replay --check` tells whether the run could be repeated",
-        )
-
-
-_REFUSED: dict[str, Any] = {
-    "is_flag": True,
-    "hidden": True,
-    "expose_value": False,
-    "callback": _not_built,
-}
+from rocky_engine.warehouse.duckdb.interruption import STOP_SIGNALS, cancelling_on
 
 
 @click.command("replay")
 @click.argument("target", required=False)
 @click.option("--at", metavar="RUN_ID", help="The run to read. Wins over TARGET.")
-@click.option("--model", metavar="NAME", help="Show this model alone.")
+@click.option("--model", metavar="NAME", help="Report on this model alone.")
 @click.option("--check", is_flag=True, help="Tell whether each model could be repeated.")
-@click.option("--execute", **_REFUSED)
-@click.option("--verify", **_REFUSED)
-@click.option("--warehouse", **_REFUSED)
-@click.option("--keep", **_REFUSED)
+@click.option("--execute", is_flag=True, help="Run the recorded recipes again, in memory.")
+@click.option("--verify", is_flag=True, help="With --execute: compare with the recorded hashes.")
+@click.option("--warehouse", is_flag=True, help="With --execute: use a schema in the warehouse.")
+@click.option("--keep", is_flag=True, help="With --warehouse: do not drop that schema.")
 @global_options
 @pass_invocation
 def command(
-    invocation: Invocation, target: str | None, at: str | None, model: str | None, check: bool
+    invocation: Invocation,
+    /,
+    target: str | None,
+    at: str | None,
+    model: str | None,
+    check: bool,
+    execute: bool,
+    **flags: bool,
 ) -> None:
-    """Show what a run recorded. TARGET is a run id, or `latest`. Executes nothing.
+    """Show what a run recorded, or repeat it. TARGET is a run id, or `latest`.
+
+    Production's tables and the state store are never written.
 
     \b
     Example:
-      rocky replay latest --check
+      rocky replay latest --execute --verify
     """
+    options = ReplayOptions(**flags)
+    for flag in ("verify", "warehouse"):
+        if flags[flag] and not execute:
+            raise UsageError(f"--{flag} requires --execute", hint="add --execute")
+    if check and execute:
+        raise UsageError(
+            "--check executes nothing, so it cannot go with --execute", hint="pass one"
+        )
     run = target if at is None else at
     if run is None:
         raise RockyError("provide a run id (positional or --at <RUN_ID>), or the literal 'latest'")
-    if check:
+    if execute:
+        show(invocation, _execute(invocation, run, model, options), _results)
+    elif check:
         show(invocation, replay_check_report(invocation.store(), run, model=model), _verdicts)
     else:
         show(invocation, replay_report(invocation.store(), run, model=model), _records)
+
+
+def _execute(
+    invocation: Invocation, run: str, model: str | None, options: ReplayOptions
+) -> ReplayExecuteReport:
+    store, cancel = invocation.store(), Event()
+    project = invocation.project if options.warehouse else invocation.project_or_defaults()
+    # A signal only asks the replay to stop, so that it still drops its schema.
+    with cancelling_on(STOP_SIGNALS, cancel):
+        return execute_replay(project, store, run, options, model=model, on_wait=say, cancel=cancel)
 
 
 def _records(report: ReplayReport) -> Iterator[Block]:
@@ -95,6 +110,28 @@ def _verdicts(report: ReplayCheckReport) -> Iterator[Block]:
         for each in report.models
     ]
     yield Table(["MODEL", "VERDICT", "REASONS", "NON-DETERMINISTIC"], rows)
+    yield from _skips(report.skipped_models)
+
+
+def _results(report: ReplayExecuteReport) -> Iterator[Block]:
+    yield f"run: {report.run_id}"
+    if report.verified:
+        yield f"bit_exact: {report.bit_exact_count} of {report.model_count} executed models"
+    if report.replay_schema:
+        fate = "dropped" if report.replay_schema_dropped else "kept"
+        yield f"replay schema: {report.replay_schema} ({fate})"
+    yield ""
+    rows = [
+        (
+            each.model_name,
+            each.verdict,
+            each.rows,
+            "; ".join(each.reasons),
+            "; ".join(each.nondeterministic_constructs or ()),
+        )
+        for each in report.models
+    ]
+    yield Table(["MODEL", "VERDICT", "ROWS", "REASONS", "NON-DETERMINISTIC"], rows)
     yield from _skips(report.skipped_models)
 
 

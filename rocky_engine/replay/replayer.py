@@ -1,0 +1,138 @@
+"""Builds each recipe again in the replay's schema, from the replays of its upstreams."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from rocky_engine.compile.binding import strategy_predicate
+from rocky_engine.errors import BuildError, SqlError, WarehouseError
+from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.lake.table import output_of
+from rocky_engine.project.partitions import Partition
+from rocky_engine.project.strategy import ContentAddressed, FullRefresh
+from rocky_engine.replay.audit import UPSTREAM_UNUSABLE, Audit
+from rocky_engine.replay.builds import Build, Builds, full_name
+from rocky_engine.replay.pins import Pins
+from rocky_engine.replay.workspace import Place
+from rocky_engine.run.recipe import content_version
+from rocky_engine.sql.names import literal
+from rocky_engine.sql.rewrite import redirect
+from rocky_engine.strategies.build import build as write
+from rocky_engine.strategies.job import Job
+from rocky_engine.warehouse.facts import Column
+from rocky_engine.warehouse.interface import Session
+
+# DuckDB's names for the parts of a recorded environment that can be set again.
+_SETTINGS = {"time zone": "TimeZone", "calendar": "Calendar"}
+
+
+@dataclass(frozen=True)
+class Refused:
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Output:
+    rows: int
+    columns: tuple[Column, ...]
+    content: str | None  # the hash of the rows; None if a column's type has no exact one
+    hash: str | None  # the same, or for a content_addressed model that of its files
+    other_version: str | None  # the DuckDB that made the recorded build, if not this one
+
+
+class Replayer:
+    """Call `replay` for parents before their children."""
+
+    def __init__(
+        self, builds: Builds, place: Place, session: Session, pins: Pins, cancel: Event
+    ) -> None:
+        self._builds = builds
+        self._place = place
+        self._session = session
+        self._pins = pins
+        self._cancel = cancel
+        self._made: set[str] = set()
+
+    def replay(self, build: Build, audited: Audit) -> Output | Refused | None:
+        """None for a view that is only an upstream: its readers execute it."""
+        if not audited.is_readable:
+            return Refused(audited.reasons)
+        if lost := [p.name for p in self._builds.upstreams(build) if p.name not in self._made]:
+            return Refused(tuple(f"{name}: {UPSTREAM_UNUSABLE}" for name in lost))
+        try:
+            self._restore_settings(build)
+            sql = self._redirected(build)
+            return self._view(build, sql, audited) if build.is_view else self._table(build, sql)
+        except (WarehouseError, BuildError, SqlError) as error:
+            return Refused((f"its recipe fails now: {error.message}",))
+
+    def _table(self, build: Build, sql: str) -> Output | Refused:
+        if differences := self._pins.differences(build, sql):
+            return Refused(tuple(differences))
+        self._write(build, sql)
+        result = self._output(build, sql)
+        if isinstance(result, Output):
+            self._made.add(build.name)
+        else:
+            self._session.execute(f"DROP TABLE {self._place.table(build.name).sql}")
+        return result
+
+    def _view(self, build: Build, sql: str, audited: Audit) -> Output | Refused | None:
+        # Creating a view reads no rows. A reader may well use only columns that are unchanged.
+        differences = list(audited.reasons)
+        is_asked = build.name in self._builds.asked
+        if is_asked and not differences:
+            differences = self._pins.differences(build, sql)
+        try:
+            self._write(build, sql)
+        except WarehouseError:
+            if not differences:
+                raise
+        else:
+            self._made.add(build.name)
+        if differences:
+            return Refused(tuple(differences))
+        return self._output(build, sql) if is_asked else None
+
+    def _restore_settings(self, build: Build) -> None:
+        environment = {**self._pins.environment, **build.provenance.environment}
+        for key, setting in _SETTINGS.items():
+            self._session.execute(f"SET SESSION {setting} = {literal(environment[key])}")
+
+    def _redirected(self, build: Build) -> str:
+        assert build.query is not None
+        view = build.execution.table if build.is_view else None
+        names = [
+            self._place.table(parent).parts if parent else full_name(ref, view) if view else None
+            for ref, parent in zip(build.query.tables, build.parents, strict=True)
+        ]
+        # The recipe's file names are absolute already.
+        return redirect(build.query, names, Path())
+
+    def _write(self, build: Build, sql: str) -> None:
+        assert build.strategy is not None
+        table, execution = self._place.table(build.name), build.execution
+        partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
+        # A replay writes no Delta table. Its readers get the same rows from a plain one.
+        strategy = FullRefresh() if isinstance(build.strategy, ContentAddressed) else build.strategy
+        job = Job(table, sql, None, True, strategy_predicate(strategy), partitions)
+        write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
+        self._pins.replayed(table, sql if build.is_view else None)
+
+    def _output(self, build: Build, sql: str) -> Output | Refused:
+        table = ObservedTable(self._place.table(build.name), None, Demand())
+        try:
+            content = content_version(self._session, table)
+        except Unfingerprintable:
+            content = None
+        rows, columns = table.rows(self._session), table.columns(self._session)
+        if not self._pins.files_held_still(build, sql):
+            return Refused(("a file that it reads changed during the replay",))
+        digest = content
+        if isinstance(build.strategy, ContentAddressed):
+            query, partitioning = (
+                f"SELECT * FROM {table.name.sql}",
+                build.strategy.partition_columns,
+            )
+            digest = output_of(self._session, query, partitioning, self._cancel).hash
+        return Output(rows, columns, content, digest, self._pins.other_version(build))
