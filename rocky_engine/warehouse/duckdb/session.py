@@ -17,7 +17,14 @@ from rocky_engine.warehouse.interface import Session
 
 _STAGE = TableName("temp", "main", "__rocky_stage")
 _EMPTY = TableName("temp", "main", "__rocky_empty")
-_FLOAT = re.compile(r"\b(FLOAT|DOUBLE)\b")
+# The types of at most 64 bits, on which DuckDB's hash is one to one.
+_ONE_WORD = re.compile(
+    r"BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|DATE|TIME|TIMESTAMP[A-Z_ ]*"
+    r"|DECIMAL\((\d|1[0-8]),\d+\)"
+)
+# Values of these that compare equal, and so sort alike, can still behave differently.
+_LOSSY_KEY = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL)\b")
+_ORDER = literal("ASC NULLS LAST")
 
 
 class DuckDBSession(Session):
@@ -143,17 +150,27 @@ class DuckDBSession(Session):
 
 def _checksum(columns: Sequence[Column]) -> str:
     """A sum of row hashes. XOR would cancel duplicates; a sum per column would miss swaps."""
-    values = []
-    for column in columns:
-        name = quote(column.name)
-        values.append(name)
-        # Sort keys make 0.0 and -0.0 equal, though dividing by them is not the same.
-        if column.type in ("FLOAT", "DOUBLE"):
-            values.append(f"signbit({name})")
-        elif _FLOAT.search(column.type):
-            values.append(f"CAST({name} AS VARCHAR)")
-    keys = ", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)
-    return f"sum(hash(create_sort_key({keys})))" if keys else "0"
+    values = ", ".join(value for column in columns for value in _hashable(column))
+    # The inner hash only XORs its last argument in, which a sum could partly undo.
+    return f"sum(hash(hash({values})))" if values else "0"
+
+
+def _hashable(column: Column) -> list[str]:
+    """Expressions whose hashes, together, tell a column's values apart."""
+    name = quote(column.name)
+    if _ONE_WORD.fullmatch(column.type):
+        return [name]
+    if column.type in ("FLOAT", "DOUBLE"):
+        # 0.0 and -0.0 hash alike, though dividing by them is not the same.
+        return [name, f"signbit({name})"]
+    # DuckDB hashes bytes eight at a time, and changes to the last bytes of two such words cancel
+    # one time in 256. Shifted by four, the same bytes lie where they do not.
+    if column.type == "VARCHAR":
+        return [f"encode({name})", f"encode('....' || {name})"]  # as bytes, which have no collation
+    # Its hashes of wider and nested values collide easily. Their sort keys are distinct bytes.
+    parts = [name, f"CAST({name} AS VARCHAR)"] if _LOSSY_KEY.search(column.type) else [name]
+    key = f"create_sort_key({', '.join(f'{part}, {_ORDER}' for part in parts)})"
+    return [key, f"'....'::BLOB || {key}"]
 
 
 def _nanoseconds(column: Column) -> str:
