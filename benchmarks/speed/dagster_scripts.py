@@ -1,14 +1,8 @@
 """The programs that the Dagster cases time. Each ends by checking what it did."""
 
 _MATERIALIZE = """
-import tempfile
-
 quiet = {{"loggers": {{"console": {{"config": {{"log_level": "ERROR"}}}}}}}}
-settings = {{"telemetry": {{"enabled": False}}}}
-with tempfile.TemporaryDirectory() as home:
-    with dg.DagsterInstance.local_temp(home, overrides=settings) as instance:
-        job = defs.resolve_implicit_global_asset_job_def()
-        result = job.execute_in_process(instance=instance, run_config=quiet)
+result = defs.resolve_implicit_global_asset_job_def().execute_in_process(run_config=quiet)
 assert len(result.get_asset_materialization_events()) == {models}
 """
 _LOAD = """

@@ -5,7 +5,7 @@ No warehouse is asked, so a source's columns are known only where a query names 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from rocky_engine.compile.graph import Graph, Referent
 from rocky_engine.documents import Value
@@ -29,6 +29,7 @@ class ColumnLineage:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._possible: dict[tuple[str, str], bool] = {}
+        self._outputs = cache(self._named_outputs)
 
     def columns(self, model: str) -> list[str]:
         """`*` stands for the columns that come whole from a source, `#3` for an unnamed third."""
@@ -55,7 +56,7 @@ class ColumnLineage:
 
     def spelled(self, model: str, column: str) -> str:
         """The column as the model writes it."""
-        return next((c for c in self._columns[model] if fold(c) == fold(column)), column)
+        return self._spellings[model].get(fold(column), column)
 
     def reads(self, model: str) -> dict[str, tuple[str, ...]]:
         compiled = self._graph.models[model]
@@ -120,11 +121,12 @@ class ColumnLineage:
         model = self._graph.models[name]
         origins = self._origins(name, column)
         plausible = [o for o in origins if self._holds(model.referents[o.table], o.column)]
+        guessed = any(origin.guessed for origin in plausible)
         # An unqualified name in a join could be any table's. A model known to have it settles it.
         certain = {
             fold(o.column)
             for o in plausible
-            if self._holds(model.referents[o.table], o.column, True)
+            if guessed and self._holds(model.referents[o.table], o.column, True)
         }
         edges = {
             (referent, origin.column, origin.transform)
@@ -152,7 +154,7 @@ class ColumnLineage:
         written = self._graph.models[model].query.outputs
         return frozenset(o for output in written if _is_open_ended(output) for o in output.origins)
 
-    def _outputs(self, model: str) -> list[Output]:
+    def _named_outputs(self, model: str) -> list[Output]:
         outputs = enumerate(self._graph.models[model].query.outputs, 1)
         return [output if output.name else replace(output, name=f"#{n}") for n, output in outputs]
 
@@ -160,8 +162,12 @@ class ColumnLineage:
         if not isinstance(referent, str):
             return not for_certain
         if for_certain:
-            return fold(column) in map(fold, self._columns[referent])
+            return fold(column) in self._spellings[referent]
         return column == EVERY_COLUMN or self.may_have(referent, column)
+
+    @cached_property
+    def _spellings(self) -> dict[str, dict[str, str]]:
+        return {name: {fold(c): c for c in reversed(each)} for name, each in self._columns.items()}
 
     @cached_property
     def _columns(self) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """Reads a query once, so that the graph, the gate, defer and lineage share one answer."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from rocky_engine.errors import SqlError
@@ -44,11 +45,13 @@ def analyze(sql: str, serialized: str | None = None) -> Query:
 def analyze_all(texts: Iterable[str]) -> Iterator[tuple[str, Query]]:
     """Those that are valid, faster than one by one."""
     texts = [sql for sql in texts if "\0" not in sql]
-    for start in range(0, len(texts), _BATCH):
-        batch = texts[start : start + _BATCH]
-        for sql, serialized in zip(batch, serialize_all(batch), strict=True):
-            with suppress(SqlError):
-                yield sql, analyze(sql, serialized)
+    batches = [texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH)]
+    # DuckDB parses the next batch while this thread reads the trees of the last.
+    with ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
+        for batch, trees in zip(batches, pool.map(serialize_all, batches), strict=True):
+            for sql, serialized in zip(batch, trees, strict=True):
+                with suppress(SqlError):
+                    yield sql, analyze(sql, serialized)
 
 
 def analyze_view(definition: str) -> Query:
