@@ -3,10 +3,15 @@
 import click
 
 from rocky_engine.cli.context import Invocation, global_options, inert_option, pass_invocation
+from rocky_engine.cli.maintaining import carry_out
+from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option
 from rocky_engine.cli.running import conclude, execute
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan
 from rocky_engine.run.plan_store import read_plan
 from rocky_engine.run.saved_plans import SavedPlan, prepare_apply
+
+_KINDS: list[type[SavedPlan | CompactPlan | ArchivePlan]] = [SavedPlan, CompactPlan, ArchivePlan]
 
 
 @click.command("apply")
@@ -16,13 +21,18 @@ from rocky_engine.run.saved_plans import SavedPlan, prepare_apply
 @global_options
 @pass_invocation
 def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -> None:
-    """Run a saved plan, unless it was edited or its models have changed.
+    """Carry out a plan of `plan`, `compact` or `archive`, unless it was edited or is out of date.
 
     \b
     Example:
       rocky apply "$(rocky plan -o json | jq -r .plan_id)"
     """
-    saved = read_plan(invocation.project, plan_id, SavedPlan)
+    saved = read_plan(invocation.project, plan_id, *_KINDS)
+    if not isinstance(saved, SavedPlan):
+        if idempotency_key:
+            say(f"warning: an idempotency key has no effect on a plan of `rocky {saved.kind}`")
+        carry_out(invocation, saved)
+        return
     store = invocation.store(saved.request.pipeline)
     run = prepare_apply(
         invocation.project, saved, state_path=store, idempotency_key=idempotency_key

@@ -1,0 +1,66 @@
+"""`rocky archive`"""
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.maintaining import (
+    carry_out,
+    catalog_option,
+    dry_run_option,
+    plan_to_apply,
+    show_plan,
+)
+from rocky_engine.maintenance.arguments import DEFAULT_TIME_COLUMN
+from rocky_engine.maintenance.planning import plan_archive
+from rocky_engine.maintenance.plans import ArchivePlan
+from rocky_engine.run.plan_store import read_plan
+
+
+@click.command("archive")
+@click.argument("words", nargs=-1, metavar="[apply PLAN_ID]")
+@click.option("--older-than", metavar="DURATION", help="The age to delete from: 90d, 6m or 1y.")
+@click.option("--model", "table", metavar="TABLE", help="One table, as catalog.schema.table.")
+@catalog_option
+@click.option(
+    "--column",
+    metavar="NAME",
+    default=DEFAULT_TIME_COLUMN,
+    show_default=True,
+    help="The date or timestamp that gives a row's age.",
+)
+@dry_run_option
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    words: tuple[str, ...],
+    older_than: str | None,
+    table: str | None,
+    catalog: str | None,
+    column: str,
+    dry_run: bool,
+) -> None:
+    """Plan to delete the old rows of a Delta table, for good.
+
+    \b
+    Examples:
+      rocky archive --model shop.lake.events --older-than 90d --column happened_at
+      rocky archive apply PLAN_ID
+    """
+    if words[:1] == ("apply",):
+        plan_id = plan_to_apply(words)
+        carry_out(invocation, read_plan(invocation.project, plan_id, ArchivePlan))
+        return
+    if words:
+        raise click.UsageError(f"unexpected argument {words[0]!r}; name a table with --model")
+    if older_than is None:
+        raise click.UsageError("--older-than is required, as in --older-than 90d")
+    plan = plan_archive(
+        invocation.project,
+        older_than,
+        table=table,
+        catalog=catalog,
+        column=column,
+        dry_run=dry_run,
+    )
+    show_plan(invocation, plan)

@@ -1,0 +1,125 @@
+"""`rocky compact`"""
+
+from collections.abc import Iterator
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.maintaining import (
+    carry_out,
+    catalog_option,
+    dry_run_option,
+    plan_to_apply,
+    refuse_flags,
+    show_plan,
+)
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.maintenance.arguments import DEFAULT_TARGET_SIZE
+from rocky_engine.maintenance.dedup import METADATA_COLUMNS, DedupReport, measure_dedup
+from rocky_engine.maintenance.planning import plan_compaction
+from rocky_engine.maintenance.plans import CompactPlan
+from rocky_engine.run.plan_store import read_plan
+
+_DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
+
+
+@click.command("compact")
+@click.argument("words", nargs=-1, metavar="[TABLE | apply PLAN_ID]")
+@catalog_option
+@click.option(
+    "--target-size",
+    metavar="SIZE",
+    default=DEFAULT_TARGET_SIZE,
+    show_default=True,
+    help="The size of file to aim for, such as 512MB or 1GB.",
+)
+@dry_run_option
+@click.option(
+    "--measure-dedup", "dedup", is_flag=True, help="Measure what is stored twice; plan nothing."
+)
+@click.option(
+    "--exclude-columns",
+    metavar="COLS",
+    default=",".join(METADATA_COLUMNS),
+    show_default=True,
+    help="With --measure-dedup: the columns that the semantic measure leaves out.",
+)
+@click.option(
+    "--calibrate-bytes", is_flag=True, help="With --measure-dedup: compare 3 tables row by row."
+)
+@click.option(
+    "--all-tables", is_flag=True, help="With --measure-dedup: also tables that no model writes."
+)
+@global_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    words: tuple[str, ...],
+    catalog: str | None,
+    target_size: str,
+    dry_run: bool,
+    dedup: bool,
+    exclude_columns: str,
+    calibrate_bytes: bool,
+    all_tables: bool,
+) -> None:
+    """Plan to merge the small files of a Delta table, written catalog.schema.table.
+
+    \b
+    Examples:
+      rocky compact shop.lake.events --target-size 512MB
+      rocky compact apply PLAN_ID
+      rocky compact --measure-dedup
+    """
+    if words[:1] == ("apply",):
+        plan_id = plan_to_apply(words)
+        carry_out(invocation, read_plan(invocation.project, plan_id, CompactPlan))
+        return
+    if len(words) + (catalog is not None) + dedup != 1:
+        raise click.UsageError("give exactly one of a table, --catalog and --measure-dedup")
+    if dedup:
+        report = measure_dedup(
+            invocation.project,
+            exclude_columns=[name for each in exclude_columns.split(",") if (name := each.strip())],
+            calibrate_bytes=calibrate_bytes,
+            all_tables=all_tables,
+            notify=say,
+        )
+        for warning in report.warnings or ():
+            say(f"warning: {warning}")
+        show(invocation, report, _dedup)
+        return
+    refuse_flags("requires --measure-dedup", among=_DEDUP_FLAGS)
+    plan = plan_compaction(
+        invocation.project,
+        table=words[0] if words else None,
+        catalog=catalog,
+        target_size=target_size,
+        dry_run=dry_run,
+    )
+    show_plan(invocation, plan)
+
+
+def _dedup(report: DedupReport) -> Iterator[Block]:
+    yield f"Tables scanned: {report.tables_scanned} ({report.scope})"
+    yield Table(
+        ["MEASURE", "ROWS", "UNIQUE", "DUPLICATES", "RATIO", "SAVINGS"],
+        [
+            (
+                label,
+                each.total_rows,
+                each.unique_partitions,
+                each.duplicate_partitions,
+                f"{each.dedup_ratio:.3f}",
+                f"{each.estimated_savings_pct:.1f}%",
+            )
+            for label, each in (("raw", report.raw), ("semantic", report.semantic))
+        ],
+    )
+    pairs = [(each.table_a, each.table_b, each.shared_rows) for each in report.top_dedup_pairs]
+    yield Table(["TABLE", "SAME AS", "ROWS"], pairs)
+    if sample := report.calibration:
+        yield (
+            f"In {', '.join(sample.tables_sampled) or 'no tables'}, {sample.byte_dedup_pct:.1f}% "
+            f"of the bytes are in shared rows; by whole tables, {sample.partition_dedup_pct:.1f}%"
+        )

@@ -1,0 +1,34 @@
+"""`rocky profile-storage`"""
+
+from collections.abc import Iterator
+
+import click
+
+from rocky_engine.cli.context import Invocation, global_options, pass_invocation
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.maintenance.profile import StorageProfile, profile_storage
+
+
+@click.command("profile-storage")
+@click.argument("table")
+@global_options
+@pass_invocation
+def command(invocation: Invocation, table: str) -> None:
+    """Recommend an encoding for each column of TABLE, written catalog.schema.table.
+
+    \b
+    Example:
+      rocky profile-storage shop.main.orders -o json | jq -r .profile_sql | rocky shell
+    """
+    show(invocation, profile_storage(invocation.project, table, say), _layout)
+
+
+def _layout(report: StorageProfile) -> Iterator[Block]:
+    yield report.message or Table(
+        ["COLUMN", "TYPE", "CARDINALITY", "ENCODING", "WHY"],
+        [
+            (r.column, r.data_type, r.estimated_cardinality, r.recommended_encoding, r.reasoning)
+            for r in report.recommendations
+        ],
+    )
+    yield f"To measure the cardinalities:\n{report.profile_sql};"

@@ -1,0 +1,73 @@
+"""What `compact`, `archive` and `apply` share."""
+
+from collections.abc import Container, Iterator
+
+import click
+from click.core import ParameterSource
+
+from rocky_engine.cli.context import Invocation
+from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.maintenance.applying import ApplyReport, apply_plan
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, PlanReport
+
+_INTERRUPTED = 130
+
+catalog_option = click.option(
+    "--catalog", metavar="NAME", help="Every table that the project's models write there."
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the SQL, and save no plan.")
+
+
+def plan_to_apply(words: tuple[str, ...]) -> str:
+    """The id in `apply ID`. A flag beside it, such as --dry-run, must not be passed over."""
+    if len(words) != 2:
+        raise click.UsageError("apply takes one plan id")
+    refuse_flags("is for making a plan, and does not go with apply")
+    return words[1]
+
+
+def refuse_flags(why: str, among: Container[str] | None = None) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = str(option.name)
+        given = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        own = isinstance(option, click.Option) and option.expose_value
+        if given and own and (among is None or name in among):
+            raise click.UsageError(f"{option.opts[0]} {why}")
+
+
+def show_plan(invocation: Invocation, report: PlanReport) -> None:
+    for warning in report.warnings or ():
+        say(f"warning: {warning}")
+    show(invocation, report, _plan)
+
+
+def carry_out(invocation: Invocation, plan: CompactPlan | ArchivePlan) -> None:
+    report = apply_plan(invocation.project, plan, say)
+    show(invocation, report, _outcome)
+    if not report.success:
+        say(f"error: {report.error}")
+        raise SystemExit(_INTERRUPTED if report.interrupted else 1)
+
+
+def _plan(report: PlanReport) -> Iterator[Block]:
+    """A script: the semicolon has a line of its own where the SQL ends in a comment."""
+    for each in report.statements:
+        end = "\n;" if each.sql.splitlines()[-1].lstrip().startswith("--") else ";"
+        yield f"-- {each.purpose}\n{each.sql}{end}"
+    for line in report.effects or ():
+        yield f"-- {line}"
+    if report.plan_id is None:
+        yield "-- A dry run: no plan was saved"
+    else:
+        yield f"-- Plan {report.plan_id}"
+        if report.can_apply:
+            yield f"-- To carry it out: rocky {report.command} apply {report.plan_id}"
+
+
+def _outcome(report: ApplyReport) -> Iterator[Block]:
+    rows = [
+        (each.table, each.purpose, each.error or each.result, duration(each.duration_ms))
+        for each in report.statements
+    ]
+    yield Table(["TABLE", "STEP", "RESULT", "TIME"], rows)

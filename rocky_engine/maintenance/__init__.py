@@ -1,0 +1,1 @@
+"""Compacting, archiving and measuring what the warehouse stores."""

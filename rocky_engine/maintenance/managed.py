@@ -1,0 +1,122 @@
+"""The tables that a project writes, and where each is, read from its files alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
+from rocky_engine.project.model import Model
+from rocky_engine.project.model_files import load_models
+from rocky_engine.project.project import Pipeline, Project
+from rocky_engine.sql.names import TableName, fold
+
+DATABRICKS, DUCKDB = "databricks", "duckdb"
+_ONLY_SOURCES = {"fivetran", "airbyte", "manual"}
+
+
+@dataclass(frozen=True)
+class Located:
+    """A table, and the warehouse that holds it."""
+
+    name: TableName
+    engine: str  # the adapter's type
+    pipeline: Pipeline | None = None  # one that reaches it; always there on DuckDB
+    model: Model | None = None  # None unless the project writes it
+
+
+def pipelines(project: Project) -> Iterator[Pipeline]:
+    """The transformation pipelines, also those whose warehouse this engine cannot connect to."""
+    for name in project.transformations:
+        config = project.pipelines[name]
+        adapter = project.config.adapter.get(config.target.adapter)
+        if adapter is None or adapter.type == DUCKDB:
+            yield project.pipeline(name)
+        else:
+            folder, pattern = project.models_location(name)
+            yield Pipeline(
+                project, name, config, adapter, folder, pattern, project.root / "contracts"
+            )
+
+
+def managed_tables(project: Project) -> list[Located]:
+    """In the order of their names. Views and ephemeral models store nothing."""
+    tables = [table for pipeline in pipelines(project) for table in _targets(pipeline)]
+    stored = (table for table in tables if table.model and not table.model.is_view)
+    return sorted(stored, key=lambda table: table.name)
+
+
+def in_catalog(project: Project, catalog: str) -> list[Located]:
+    tables = [each for each in managed_tables(project) if _has_catalog(each)]
+    if chosen := [each for each in tables if fold(each.name.catalog) == catalog]:
+        return [_only([each for each in chosen if each.name == one.name]) for one in chosen]
+    available = sorted({fold(each.name.catalog) for each in tables})
+    hint = "tables are found from the models' targets; set `catalog` under [target]"
+    raise RunRefused(
+        f"no Rocky-managed tables found in catalog '{catalog}'; available catalogs: "
+        f"{', '.join(available) or 'none'}",
+        hint=did_you_mean(catalog, available, "name one of those") if available else hint,
+    )
+
+
+def locate(project: Project, name: TableName) -> Located:
+    """A table need not be a model's. A DuckDB file claims its catalogs, and Databricks the rest."""
+    kinds = engines(project)
+    if kinds == [DATABRICKS]:
+        return Located(name, DATABRICKS)
+    reaching = [
+        each
+        for each in pipelines(project)
+        if each.adapter.type == DUCKDB and fold(name.catalog) in each.namespace.catalogs
+    ]
+    if owned := [table for each in reaching for table in _targets(each) if table.name == name]:
+        return _only(owned)
+    if reaching:
+        return Located(name, DUCKDB, reaching[0])
+    if others := [kind for kind in kinds if kind != DUCKDB]:
+        return Located(name, DATABRICKS if DATABRICKS in others else others[0])
+    known = sorted({c for each in pipelines(project) for c in each.namespace.catalogs})
+    raise RunRefused(
+        f"no pipeline of this project has a catalog '{name.catalog}'",
+        hint=f"the catalogs are {', '.join(known)}" if known else "declare a pipeline",
+    )
+
+
+def engines(project: Project) -> list[str]:
+    """The types of the adapters that the project writes to."""
+    adapters = project.config.adapter
+    if not adapters:
+        raise ProjectError(
+            "the project declares no adapter, so the warehouse's dialect is unknown",
+            hint='add [adapter] with type = "duckdb" or "databricks"',
+            file=project.file,
+        )
+    named = [each.target.adapter for each in project.pipelines.values()]
+    if all(name in adapters for name in named):
+        return sorted({adapters[name].type for name in named})
+    # The target of a pipeline type that is not built is not read, so it could be any of them.
+    kinds = {each.type for each in adapters.values()}
+    return sorted(kinds - _ONLY_SOURCES or kinds)
+
+
+def _targets(pipeline: Pipeline) -> list[Located]:
+    files = load_models(pipeline)
+    # A plan that lacked the broken model's table would look complete.
+    if files.errors:
+        raise files.errors[0]
+    models = (model for model in files.models if not model.is_ephemeral)
+    return [Located(model.target, pipeline.adapter.type, pipeline, model) for model in models]
+
+
+def _has_catalog(table: Located) -> bool:
+    """A model that names none gets DuckDB's default, which means nothing elsewhere."""
+    default = table.pipeline and table.pipeline.namespace.catalog
+    return table.engine == DUCKDB or table.name.catalog != default
+
+
+def _only(namesakes: list[Located]) -> Located:
+    if len(namesakes) > 1:
+        files = ", ".join(each.model.file for each in namesakes if each.model)
+        raise RunRefused(
+            f"{namesakes[0].name} is the target of several models: {files}",
+            hint="give each a target of its own",
+        )
+    return namesakes[0]
