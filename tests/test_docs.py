@@ -51,7 +51,9 @@ def test_the_reference_lists_each_command_with_exactly_its_flags(name, command):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
-        text = (page.parent / target if target else page).read_text("utf-8")
+        linked = page.parent / target if target else page
+        assert linked.is_file(), target
+        text = linked.read_text("utf-8") if anchor else ""
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
         assert not anchor or anchor in anchors, f"{target}#{anchor}"
