@@ -14,6 +14,10 @@ from rocky_engine.run.options import Caller
 from rocky_engine.state.records import Trigger
 from rocky_engine.warehouse.facts import Interval
 
+# On the runs that answer one change of the sources.
+CHANGE_TAG = "rocky/source_change"
+
+_SERIES_TAGS = (CHANGE_TAG, "dagster/backfill")
 _FROM_FAILURE = "dagster/is_resume_retry"
 _TRIGGER_TAGS = {
     "dagster/schedule_name": Trigger.SCHEDULE,
@@ -88,12 +92,17 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     """The parents that another step of this run, or of a run that it re-executes, was to build.
 
     The models below a Python asset are a step of their own. It must read what the step above
-    built, and not defer it.
+    built, and not defer it. So must the runs that a backfill or a sensor splits its work into.
     """
+    runs, tags = [*_with_parents(context)], context.run.tags
+    for tag in filter(tags.__contains__, _SERIES_TAGS):
+        series = context.instance.get_runs(dg.RunsFilter(tags={tag: tags[tag]}))
+        # A backfill may have thousands of runs, but few different selections.
+        runs += {frozenset(run.asset_selection or ()): run for run in series}.values()
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
     planned = {
         entry.get_dagster_event().asset_key
-        for run in _with_parents(context)
+        for run in runs
         for entry in context.instance.all_logs(run.run_id, of_type=kind)
     }
     specs = context.assets_def.specs_by_key

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import dagster as dg
 
+from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.naming import named
 from rocky_dagster.sensors.stages import requestable, stages
@@ -16,9 +17,6 @@ from rocky_engine.errors import RockyError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName
 from rocky_engine.watch.sources import SourceVersion, source_versions, sources_of
-
-# On the runs that answer one change.
-CHANGE_TAG = "rocky/source_change"
 
 
 class _Cursor(Value):

@@ -112,3 +112,13 @@ def test_steps_are_split_by_partitioning_and_around_python_assets(shop):
     }
     expected = ({"orders", "apart"}, {"scored"}, {"daily"}, {"monthly"}, {"report"})
     assert steps >= set(map(frozenset, expected))
+
+
+@pytest.mark.parametrize("tag", ["dagster/backfill", "rocky/source_change"])
+def test_a_later_run_of_a_series_reads_what_an_earlier_one_built(shop, instance, tag):
+    shop.run("--model", "orders", "--model", "daily", "--partition", "2026-01-02")
+    defs = definitions(shop, target="dev", defer=True)
+    materialize(defs, instance, key("daily"), partition_key="2026-01-04", tags={tag: "one"})
+    for series, amount in (("one", 5), ("another", 20)):
+        materialize(defs, instance, key("monthly"), partition_key="2026-01", tags={tag: series})
+        assert shop.rows("dev_main.monthly", "amount") == [(amount,)]
