@@ -10,7 +10,7 @@ from rocky_engine.project.project import Pipeline
 from rocky_engine.state.ledger import Entry
 
 # The strategies whose every build does the whole work, as a first build in a branch does.
-_WHOLE = ("full_refresh", "view")
+_WHOLE = ("full_refresh", "view", "content_addressed")
 
 
 class Spend(Value):

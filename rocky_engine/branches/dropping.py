@@ -1,9 +1,11 @@
 """Drops what is in a branch's schema, and nothing else."""
 
+import shutil
 from collections.abc import Iterable
 
 from rocky_engine.branches.contents import BranchTable
 from rocky_engine.errors import RunRefused, WarehouseError
+from rocky_engine.lake.location import schema_folder
 from rocky_engine.project.model_files import load_models
 from rocky_engine.project.project import Pipeline, Project
 from rocky_engine.sql.names import fold, quote
@@ -41,6 +43,19 @@ def refuse_production_schema(project: Project, schema: str) -> None:
                     file=model.file,
                     model=model.name,
                 )
+
+
+def remove_delta_tables(project: Project, schema: str) -> None:
+    """By the folder and not by the views, so that those of a killed run go too."""
+    folder = schema_folder(project, schema)
+    try:
+        if folder.exists():
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise RunRefused(
+            f"cannot remove the branch's Delta tables in {folder}: {error}",
+            hint="remove that folder, then try again",
+        ) from None
 
 
 def drop(

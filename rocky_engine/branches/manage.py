@@ -14,7 +14,12 @@ from rocky_engine.branches.contents import (
     require_branch,
     tables_in,
 )
-from rocky_engine.branches.dropping import built_pipelines, drop, refuse_production_schema
+from rocky_engine.branches.dropping import (
+    built_pipelines,
+    drop,
+    refuse_production_schema,
+    remove_delta_tables,
+)
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.project.project import Pipeline, Project
@@ -135,6 +140,7 @@ def delete_branch(project: Project, state_path: Path, name: str, on_wait: OnWait
                 tables = tables_in(warehouse.catalog(), branch, ledger)
             drop(warehouse, tables, (pipeline.namespace.catalog, schema))
             dropped += (str(each.table) for each in tables)
+        remove_delta_tables(project, schema)
         with open_store(state_path) as store:
             remove_branch(store, branch)
     return BranchDeleted(name=branch.name, schema_name=schema, dropped=tuple(dropped))

@@ -45,6 +45,7 @@ class Target:
     rows: int | None = None  # None for a view
     columns: tuple[Column, ...] = ()
     problem: str | None = None
+    drift: str | None = None  # how its Delta table differs from what the build left
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 from rocky_engine.compile.graph import CompiledModel, Graph
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
+from rocky_engine.lake.view import pin_of
 from rocky_engine.project.strategy import appends
 from rocky_engine.sql.analysis import analyze, analyze_view, renames_columns
 from rocky_engine.sql.names import TableName, fold
@@ -113,6 +114,11 @@ def timestamp_inputs(graph: Graph, name: str) -> tuple[str, ...]:
     return tuple(sorted(names - {own}))
 
 
+def _is_transparent(relation: Relation) -> bool:
+    """The view of a Delta table stands for stored rows, and is judged as a table."""
+    return relation.kind == "view" and not pin_of(relation)
+
+
 class _Walk:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
@@ -170,7 +176,7 @@ class _Walk:
         if model and model.spec.is_view:
             self.inputs.views[table] = model.logic_key(table, self._resolver.dialect)
             self._inline(model, columns, f"view {model.name}", place)
-        elif not model and self._catalog.relations[table].kind == "view":
+        elif not model and _is_transparent(self._catalog.relations[table]):
             self._stored_view(table, self._catalog.relations[table], columns, place)
         else:
             known = self.inputs.tables.get(table, frozenset())

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Lock
 
 from rocky_engine.errors import WarehouseError
@@ -11,6 +12,7 @@ from rocky_engine.gate.facts import Observation, Target, Unobserved
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.lake.view import drift, pin_of
 from rocky_engine.project.config import Evidence
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns
@@ -96,13 +98,18 @@ class Observer:
     def observed_tables(self) -> list[ObservedTable]:
         return list(self._tables.values())
 
-    def target(self, session: Session, name: TableName) -> Target:
+    def target(self, session: Session, name: TableName, folder: Path | None = None) -> Target:
+        """`folder` is where its Delta table belongs, if the model has one."""
         relation = self._catalog.relations.get(name)
         if relation is None:
             return Target(name.short, exists=False)
         build_id = relation.stamp.build_id if relation.stamp else None
         if relation.kind == "view":
-            return Target(name.short, True, build_id)
+            pin = pin_of(relation) if folder else None
+            if pin is None:
+                return Target(name.short, True, build_id)
+            if moved_on := drift(pin, folder):
+                return Target(name.short, True, build_id, drift=moved_on)
         try:
             table = self.table(name)
             return Target(name.short, True, build_id, table.rows(session), table.columns(session))

@@ -67,6 +67,8 @@ def _target(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
         text = "does not exist"
     elif target.build_id != baseline.build_id:
         text = "does not carry the stamp of the recorded build"
+    elif target.drift:
+        text = f"is not as it was built: {target.drift}"
     elif target.rows is None:  # a view: its stamp would be gone had it been replaced
         return
     elif target.rows != baseline.rows:

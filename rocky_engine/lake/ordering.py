@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, TypeVar
@@ -83,14 +84,16 @@ def with_sorted_rows(
         try:
             return attempt(memory_limit)
         except (duckdb.Error, OSError) as error:  # Arrow's stream passes it on as an OSError
+            if cancel.is_set():
+                raise LakeError("the write was interrupted") from None
             if "Out of Memory" not in str(error):
                 raise
     return attempt(_MEMORY_LIMITS[-1])
 
 
 def _until(cancel: Event, batches: Iterator["pa.RecordBatch"]) -> Iterator["pa.RecordBatch"]:
-    yield from batches
-    # An interrupted stream may end as if it were complete.
+    yield from takewhile(lambda _: not cancel.is_set(), batches)
+    # Also because an interrupted stream may end as if it were complete.
     if cancel.is_set():
         raise LakeError("the write was interrupted")
 

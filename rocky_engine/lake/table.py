@@ -113,7 +113,6 @@ class LakeTable:
         with self._writing():
             from rocky_engine.lake import log
 
-            self._own_base()
             return sorted(log.vacuum(self.folder, retention_hours, dry_run))
 
     @contextmanager
@@ -121,6 +120,7 @@ class LakeTable:
         """The warehouse's lock does not keep out a project with another database."""
         with reporting("write the Delta table in", self.folder):
             self._refuse_used_folder()
+            self._own_base()  # before the lock leaves a file there
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
                 with FileLock(self.folder / _LOCK, timeout=0):

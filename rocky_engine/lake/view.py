@@ -72,11 +72,14 @@ def _typed(value: str, column: Column) -> str:
     return f"CAST({value} AS {column.type}){collation} AS {quote(column.name)}"
 
 
-def drift(pin: Pin) -> str | None:
+def drift(pin: Pin, expected: Path | None = None) -> str | None:
     """Why the Delta table is no longer what the view shows, or None if it is.
 
     Later commits that left the files and columns alone, as a vacuum does, are no drift.
+    `expected` is where the project now says that the table is.
     """
+    if expected and expected != pin.folder:
+        return f"it shows the Delta table in {pin.folder}, and not one in {expected}"
     try:
         now = LakeTable(pin.folder).find()
     except LakeError as error:

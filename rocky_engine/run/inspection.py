@@ -7,6 +7,7 @@ from functools import partial
 from rocky_engine.project.freshness import FRESHNESS
 from rocky_engine.project.project import Pipeline
 from rocky_engine.run.checker import Checker
+from rocky_engine.run.delta_tables import behind_models, refuse_drift
 from rocky_engine.run.freshness import check_freshness
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import make_plan
@@ -39,6 +40,10 @@ def inspect_tables(
         warehouse.session() as session,
     ):
         survey = take_survey(plan, warehouse)
+        models = (plan.graph.models[name] for name in plan.selected)
+        checked = [m for m in models if any(is_wanted(m.name, check.name) for check in m.checks)]
+        read = (name for model in checked for name in (model.name, *model.compared_with))
+        refuse_drift(survey, behind_models(survey, read))
         checker = Checker(survey)
         for name in plan.selected:
             table = plan.destination.tables[name]

@@ -51,11 +51,12 @@ class Judge:
     def judge(self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]) -> Judgement:
         survey, probe = self._survey, self._probes[name]
         table = survey.plan.destination.tables[name]
+        folder = survey.plan.destination.folders.get(name)
         facts = Facts(
             policy=survey.plan.policy,
             subject=self._subjects[name],
             history=survey.history(table),
-            target=self.observer.target(session, table) if probe.evidence else None,
+            target=self.observer.target(session, table, folder) if probe.evidence else None,
             environment=survey.catalog.environment,
             inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
             fresh_builds=self.observer.fresh_builds,

@@ -29,6 +29,11 @@ def statements(plan: Plan) -> tuple[Statement, ...]:
             query = _first_versions(query, spec.strategy)
         if spec.is_view or isinstance(spec.strategy, FullRefresh):
             sql = f"CREATE OR REPLACE {'VIEW' if spec.is_view else 'TABLE'} {table.sql} AS\n{query}"
+        elif name in plan.destination.folders:
+            sql = (
+                "-- content_addressed: a run writes these rows to a Delta table instead\n"
+                f"CREATE TABLE IF NOT EXISTS {table.sql} AS\n{query}"
+            )
         else:
             sql = (
                 f"-- {spec.strategy.type}: if the table exists, a run writes into it instead\n"

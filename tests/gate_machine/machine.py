@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from rocky_engine.run.events import ModelStarted
 from tests.gate_machine.checks import CHECKS
+from tests.gate_machine.delta import ACCIDENTS
 from tests.gate_machine.plans import DAYS, DEV_SCHEMA, Model, Run
 from tests.gate_machine.referee import Referee
 from tests.gate_machine.shapes import FILES, MACROS, SHAPES, SOURCES, USER_VIEW, USER_VIEWS
@@ -194,6 +195,16 @@ class GateMachine(RuleBasedStateMachine):
             self._execute(f"DROP VIEW {table}")
         elif kind and {"k", "v"} <= dict(columns_of(db, table)).keys():
             self._execute(TAMPERINGS[how].format(t=table))
+
+    @rule(name=names, how=one_of(ACCIDENTS))
+    def upset_delta_table(self, name, how):
+        """Until the model is built again, its readers are refused; so that follows at once."""
+        folder = self.world.project.root / "lake" / name
+        if self.world.models[name].kind != "delta" or not self.referee.settled:
+            return
+        if folder.exists() and ACCIDENTS[how](folder):
+            self._changed()
+        self.full_run()
 
     @rule()
     def lose_state(self):

@@ -252,6 +252,20 @@ class Snapshot(FullRefresh):
                 db.execute(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
 
 
+class Delta(FullRefresh):
+    """Stored rows behind a view, so a strategy that follows it starts afresh."""
+
+    sidecar = (
+        '[strategy]\ntype = "content_addressed"\nstorage_prefix = "lake/{name}"\n'
+        'partition_columns = ["k"]\n'
+    )
+
+    def build(self, db, table, query, run):
+        rows = f"raw.delta_{table.replace('.', '_')}"
+        db.execute(f"CREATE OR REPLACE TABLE {rows} AS {query}")
+        _create(db, "VIEW", table, f"FROM {rows}")
+
+
 STRATEGIES = {
     "table": FullRefresh(),
     "view": View(),
@@ -263,4 +277,5 @@ STRATEGIES = {
     "delete_insert": DeleteInsert(),
     "daily": Daily(),
     "snapshot": Snapshot(),
+    "delta": Delta(),
 }
