@@ -9,10 +9,12 @@ from rocky_dagster.assets import rocky_assets
 from rocky_dagster.automation import eager_on_change
 from rocky_dagster.component import RockyComponent
 from rocky_dagster.definitions import rocky_definitions
+from rocky_dagster.governance import rocky_governance_checks
 from rocky_dagster.nodes import RockyColumn, RockyModel, RockySeed, RockySource
 from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
+from rocky_dagster.schedules.compaction import rocky_compaction_schedule
 from rocky_dagster.schedules.cron import rocky_cron_schedule
 from rocky_dagster.schedules.demand import rocky_demand_sensor
 from rocky_dagster.schedules.rollups import (
@@ -42,11 +44,13 @@ __all__ = [
     "eager_on_change",
     "rocky_assets",
     "rocky_audit_rollup",
+    "rocky_compaction_schedule",
     "rocky_cost_rollup",
     "rocky_cron_schedule",
     "rocky_defer_sensor",
     "rocky_definitions",
     "rocky_demand_sensor",
+    "rocky_governance_checks",
     "rocky_history_sensor",
     "rocky_ledger_sensor",
     "rocky_preview_job",
