@@ -163,6 +163,10 @@ class Checker:
             [(count,)] = session.execute(f"SELECT count(*) FROM {offenders}")
         except RockyError as error:
             return _result(check, error=error.message)
+        # A sample ends up in logs and in Dagster, where no mask applies.
+        read = (self._models[each] for each in check.referents if isinstance(each, str))
+        if check.name != "contract" and any(model.spec.classification for model in read):
+            return _result(check, failing_rows=count)
         try:
             shown = f"left(CAST(__rocky_row AS VARCHAR), {_SAMPLE_CHARACTERS})"
             query = f"SELECT {shown} FROM {offenders} LIMIT {_SAMPLE_ROWS}"

@@ -12,6 +12,7 @@ from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.result import (
     Contained,
     ExecutionSummary,
+    Governed,
     Permissions,
     RunError,
     RunResult,
@@ -140,8 +141,14 @@ def _combine(results: list[RunResult], errors: list[RunError], held: list[Contai
     if errors or any(result.status in _FAILED for result in results):
         status = RunStatus.PARTIAL_FAILURE if joined("materializations") else RunStatus.FAILURE
     savings = [result.savings for result in results if result.savings]
+    governed = [result.governance for result in results if result.governance]
+    changes = {
+        field: tuple(item for each in governed for item in getattr(each, field))
+        for field in Governed.model_fields.keys() - {"env"}
+    }
     return RunResult(
         status=status,
+        governance=Governed(env=governed[0].env, **changes) if governed else None,
         dry_run=results[0].dry_run,
         idempotency_key=results[0].idempotency_key,
         duration_ms=total("duration_ms"),

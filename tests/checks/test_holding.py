@@ -208,3 +208,11 @@ def test_a_table_that_failed_its_check_in_production_is_not_deferred_to(guarded)
     )
     assert guarded.command(*own_store, "run", *deferring).code == 1
     assert "dev.total" not in guarded.tables()
+
+
+def test_no_row_of_a_model_with_a_classified_column_is_shown(shop):
+    test = '[[tests]]\ntype = "in_range"\ncolumn = "id"\nmax = 1\n[classification]\nemail = "pii"'
+    shop.model("users", "SELECT 2 AS id, 'someone@example.org' AS email", test)
+    answer = shop.command("run")
+    assert "1 offending row" in answer.stderr
+    assert "someone" not in answer.stderr + answer.stdout
