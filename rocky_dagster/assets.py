@@ -8,6 +8,7 @@ import dagster as dg
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject
 from rocky_dagster.specs import MODEL, Specs
+from rocky_dagster.stages import require_time_windows
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.compile.selection import select_models
 
@@ -52,6 +53,8 @@ def multi_asset(
     project: RockyProject, specs: Specs, chosen: Sequence[dg.AssetSpec], name: str | None
 ) -> Decorator:
     models = (spec.metadata[MODEL] for spec in chosen if MODEL in spec.metadata)
+    for spec in (spec for spec in chosen if MODEL in spec.metadata):
+        require_time_windows(project._graph, spec.metadata[MODEL], spec.partitions_def)
     by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
     return dg.multi_asset(
         name=name,

@@ -1,6 +1,7 @@
 """Tests, contracts, freshness and quality alerts as asset checks."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -30,9 +31,18 @@ class Outcome(NamedTuple):
 
 
 def check_specs(
-    graph: Graph, lineage: ColumnLineage, name: str, key: dg.AssetKey, quality: bool | None
+    graph: Graph,
+    lineage: ColumnLineage,
+    name: str,
+    key: dg.AssetKey,
+    quality: bool | None,
+    outputs: Set[str],
 ) -> dict[str, dg.AssetCheckSpec]:
-    """By the engine's names. `quality` is None to add that check only beside others."""
+    """By the engine's names. `quality` is None to add that check only beside others.
+
+    `outputs` are Dagster's names for the models' outputs. It would give the check `quality` of
+    `orders` the same one as a model `orders_quality`, and refuse both.
+    """
     checks = list(_declared(graph, lineage, name))
     if len(checks) if quality is None else quality:
         about = "Null rates, lag and row count, against thresholds and earlier builds."
@@ -40,7 +50,8 @@ def check_specs(
     specs: dict[str, dg.AssetCheckSpec] = {}
     for check, description, blocking in checks:
         label = check or "quality"
-        while any(spec.name == label for spec in specs.values()):
+        taken = {spec.name for spec in specs.values()}
+        while label in taken or f"{key.to_python_identifier()}_{label}" in outputs:
             label += "_"
         specs[check] = dg.AssetCheckSpec(
             label,

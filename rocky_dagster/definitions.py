@@ -48,12 +48,14 @@ def rocky_definitions(
         project = RockyProject(project)
     own = list(assets)
     own_specs = [s for a in own for s in (a.specs if isinstance(a, dg.AssetsDefinition) else [a])]
+    checks = (c for a in own if isinstance(a, dg.AssetsDefinition) for c in a.check_specs)
+    gated = {check.asset_key for check in checks if check.blocking}
     project._around(spec.key for spec in own_specs)
     with as_definition_error():
         specs = project._specs(translator)
         built = [
             *rocky_seeds(project, translator=translator),
-            *staged_models(project, specs, own_specs),
+            *staged_models(project, specs, own_specs, gated),
         ]
         builders = (standard_sensors, standard_schedules) if operations else ()
         standard = [build(project, translator) for build in builders]

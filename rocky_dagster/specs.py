@@ -96,10 +96,23 @@ class Specs:
                 raise seed.error
         return {seed.target: seed for seed in found if isinstance(seed, Seed)}
 
+    @cached_property
+    def _model_keys(self) -> dict[dg.AssetKey, str]:
+        return {self.key(name): name for name in self._graph.stored}
+
+    @cached_property
+    def _outputs(self) -> frozenset[str]:
+        return frozenset(key.to_python_identifier() for key in self._model_keys)
+
     def _completed(self, name: str) -> dg.AssetSpec:
         spec, partitions = self._model(name), self.partitions_def(name)
         deps = {dep.asset_key: dep for dep in spec.deps}
         for table in self._graph.sources(name):
+            if other := self._model_keys.get(self.source_key(table)):
+                raise dg.DagsterInvalidDefinitionError(
+                    f"model {other} and source {table.short} both have the asset key "
+                    f"{self.key(other).to_user_string()}; make the translator tell them apart"
+                )
             deps.setdefault(self.source_key(table), dg.AssetDep(self.source_key(table)))
         for parent in self._graph.stored_parents(name):
             key, both = self.key(parent), (partitions, self.partitions_def(parent))
@@ -133,7 +146,7 @@ class Specs:
             and not graph.models[name].spec.is_view
         )
         quality = is_measured and self._translator.quality_checks
-        return check_specs(graph, self._lineage, name, self.key(name), quality)
+        return check_specs(graph, self._lineage, name, self.key(name), quality, self._outputs)
 
     def _translate_model(self, name: str) -> dg.AssetSpec:
         return self._translator.get_asset_spec(model_node(self._graph, self._lineage, name))

@@ -1,7 +1,7 @@
 """The multi-assets for which users write no function of their own."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import dagster as dg
 
@@ -29,9 +29,9 @@ def rocky_seeds(
 
 
 def staged_models(
-    project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec]
+    project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec], gated: Set[dg.AssetKey]
 ) -> Iterator[dg.AssetsDefinition]:
-    stages = in_stages(specs.models(project._graph.stored), others)
+    stages = in_stages(specs.models(project._graph.stored), others, gated)
     for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
         name = _name(project, "" if number == 1 else f"_{number}")
         yield multi_asset(project, specs, stages[stage], name)(_build)

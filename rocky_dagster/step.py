@@ -9,6 +9,8 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
 from rocky_dagster.metadata import built_schema, materialization_metadata
+from rocky_dagster.specs import MODEL
+from rocky_dagster.stages import covered_keys
 from rocky_engine.errors import StateError
 from rocky_engine.project.project import Pipeline
 from rocky_engine.reports.digest import ModelDigest, digest_of, latest_alerts
@@ -18,7 +20,7 @@ from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
 from rocky_engine.run.resume import carried_over, finished_earlier
 from rocky_engine.run.runner import stream
-from rocky_engine.state.records import CheckResult, ModelStatus, RunRecord
+from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunRecord
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
 Result = dg.MaterializeResult[None] | dg.AssetCheckResult
@@ -37,7 +39,11 @@ class Step:
     def run(self) -> Generator[Result, None, None]:
         options, result = self._options, None
         attempts = dagster_run.earlier_attempts(self._context) if options.models else []
-        finished = finished_earlier(self._pipeline, options, attempts) if attempts else {}
+        finished = (
+            finished_earlier(self._pipeline, options, attempts, self._has_newer_source)
+            if attempts
+            else {}
+        )
         for entry in finished.values():
             yield self._materialization(ModelDigest(entry.run, carried_over(entry)))
         if left := tuple(name for name in options.models if name not in finished):
@@ -49,6 +55,17 @@ class Step:
             yield from self._inspect(self._unreported.keys() - {*left})
         if result and (result.failures or result.interrupted):
             raise _failure(result)
+
+    def _has_newer_source(self, execution: Execution) -> bool:
+        """Dagster would take the model's skip as proof that it has read the new version."""
+        instance, since = self._context.instance, execution.started_at.timestamp()
+        spec = self._context.assets_def.specs_by_key[self._keys[execution.model_name]]
+        return any(
+            fetch(dg.AssetRecordsFilter(dep.asset_key, after_timestamp=since), limit=1).records
+            for dep in spec.deps
+            if MODEL not in dep.metadata
+            for fetch in (instance.fetch_materializations, instance.fetch_observations)
+        )
 
     def _build(self, options: RunOptions) -> Generator[Result, None, RunResult]:
         log = self._context.log
@@ -104,9 +121,9 @@ class Step:
         """The run named no partition, so the engine chose. Dagster should know which."""
         assert spec.partitions_def and whole.metadata
         brief = {n: whole.metadata[n] for n in ("rocky/decision", "rocky/reason", "rocky/run_id")}
-        for key in (key for batch in digest.execution.partitions for key in batch.keys):
-            if spec.partitions_def.has_partition_key(key):
-                self._context.log_event(dg.AssetMaterialization(spec.key, None, brief, key))
+        built = (key for batch in digest.execution.partitions for key in batch.keys)
+        for key in covered_keys(spec.partitions_def, built):
+            self._context.log_event(dg.AssetMaterialization(spec.key, None, brief, key))
 
     def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[Result]:
         for result in results:

@@ -29,7 +29,8 @@ class RockyTranslator:
 
         class ShortKeys(RockyTranslator):
             def get_asset_spec(self, node):
-                return super().get_asset_spec(node).replace_attributes(key=node.name)
+                key = [node.schema, node.table]
+                return super().get_asset_spec(node).replace_attributes(key=key)
     """
 
     quality_checks: bool | None = None

@@ -56,7 +56,7 @@ class ScheduledPipeline:
     def selection(self) -> dg.AssetSelection:
         """With the user's assets between two models, or the second would read a stale table."""
         own = dg.AssetSelection.assets(*self.own_keys)
-        return own.upstream() & own.downstream()
+        return (own.upstream() & own.downstream()).required_multi_asset_neighbors()
 
     def store_of(self, pipeline: str) -> Path:
         """Each pipeline may have a store of its own, unless the project was given one."""

@@ -10,6 +10,7 @@ from rocky_dagster.metadata import materialization_metadata
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.naming import named
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
+from rocky_dagster.stages import covered_keys
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.errors import StateError
 from rocky_engine.reports.digest import ModelDigest, digest_of
@@ -145,7 +146,7 @@ class _Reporter:
         defined = self._assets.get(key).partitions_def
         if defined is None:
             return [None] if turn.standing and not turn.is_overtaken else []
-        return [each for each in turn.standing if each and defined.has_partition_key(each)]
+        return [*covered_keys(defined, filter(None, turn.standing))]
 
     def _recorded(
         self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: Turn

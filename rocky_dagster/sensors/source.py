@@ -9,7 +9,7 @@ import dagster as dg
 from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.naming import named
-from rocky_dagster.sensors.stages import requestable, stages
+from rocky_dagster.sensors.stages import requestable, stages, with_inseparable
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.documents import Value
@@ -18,11 +18,18 @@ from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName
 from rocky_engine.watch.sources import SourceVersion, source_versions, sources_of
 
+_CHANGES_KEPT = 20
+
+
+class _Change(Value):
+    id: str
+    sources: frozenset[str]  # a short hash of each
+
 
 class _Cursor(Value):
     seen: tuple[str, ...] = ()  # a short hash of each source with its version
-    change: str | None = None  # the change being worked through
-    changed: tuple[str, ...] = ()  # a short hash of each of its sources
+    # Oldest first: those that wait for a failed run's re-execution, and the one being worked on.
+    changes: tuple[_Change, ...] = ()
 
 
 def rocky_source_sensor(
@@ -51,7 +58,7 @@ def rocky_source_sensor(
     return dg.SensorDefinition(
         name or named(project, "source_sensor"),
         evaluation_fn=evaluate,
-        asset_selection=allowed,
+        asset_selection=allowed.required_multi_asset_neighbors(),
         default_status=default_status,
         minimum_interval_seconds=minimum_interval_seconds,
         description="Observes the raw sources, and builds what is downstream of a change.",
@@ -78,20 +85,22 @@ class _Tick:
 
     def result(self) -> dg.SensorResult:
         """One change is worked through before the next is looked for, which loses none."""
-        if self._cursor.change:
-            runs = self._context.instance.get_runs(
-                dg.RunsFilter(tags={CHANGE_TAG: self._cursor.change})
-            )
+        stalled = []
+        for change in reversed(self._cursor.changes):
+            runs = self._context.instance.get_runs(dg.RunsFilter(tags={CHANGE_TAG: change.id}))
             if going := [run.run_id for run in runs if not run.is_finished]:
                 return dg.SensorResult(skip_reason=f"Waiting for run {listed(going)}.")
-            if request := self._next_request(self._cursor, runs):
+            wanted, held = self._left(change, runs)
+            if request := self._next_request(change, wanted, held):
                 return dg.SensorResult([request])
-        done = _Cursor(seen=self._cursor.seen).model_dump_json()
+            if held:
+                stalled.append(change)
+        self._cursor = _Cursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
         try:
             versions = source_versions(self._project._graph, self._sources)
         except RockyError as error:
             reason = f"The sources are observed on a later tick: {error.message}"
-            return dg.SensorResult(skip_reason=reason, cursor=done)
+            return dg.SensorResult(skip_reason=reason, cursor=self._cursor.model_dump_json())
         return self._answer(versions)
 
     def _answer(self, versions: list[SourceVersion]) -> dg.SensorResult:
@@ -101,12 +110,11 @@ class _Tick:
         marks = {_short(each.table.key, each.version): each for each in versions if each.version}
         seen = set(self._cursor.seen)
         changed = [source for mark, source in marks.items() if mark not in seen]
-        cursor = _Cursor(
-            seen=tuple(marks),
-            change=uuid4().hex if changed else None,
-            changed=tuple(_short(each.table.key) for each in changed),
-        )
-        request = self._next_request(cursor, [])
+        new = _Change(id=uuid4().hex, sources=frozenset(_short(e.table.key) for e in changed))
+        changes = [each for each in self._cursor.changes if not each.sources <= new.sources]
+        changes += [new] if changed else []
+        cursor = _Cursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
+        request = self._next_request(new, *self._left(new, []))
         unread = [each.table.short for each in versions if not each.version]
         reason = "Nothing to build below the change." if changed else "No source has changed."
         reason += f" Could not read {listed(unread)}." if unread else ""
@@ -132,17 +140,25 @@ class _Tick:
         tags = {"dagster/data_version": version}
         return kind(node.key, "Its contents changed", metadata, tags=tags)
 
-    def _next_request(self, cursor: _Cursor, runs: Iterable[dg.DagsterRun]) -> dg.RunRequest | None:
-        """`runs` are the finished runs of this change, newest first."""
-        changed = set(cursor.changed)
-        roots = [key for table, key in self._sources.items() if _short(table.key) in changed]
+    def _left(
+        self, change: _Change, runs: Iterable[dg.DagsterRun]
+    ) -> tuple[set[dg.AssetKey], set[dg.AssetKey]]:
+        """What no run was to build yet, and the part of it that is below a failure.
+
+        `runs` are the finished runs of this change, newest first.
+        """
+        roots = [key for table, key in self._sources.items() if _short(table.key) in change.sources]
         succeeded: dict[dg.AssetKey, bool] = {}
         for run in runs:
             for key in run.asset_selection or self._allowed:
                 succeeded.setdefault(key, run.is_success)
         failed = [key for key, success in succeeded.items() if not success]
         wanted = (self._below(roots) & self._allowed) - succeeded.keys()
-        held = wanted & self._below(failed)
+        return wanted, wanted & self._below(failed)
+
+    def _next_request(
+        self, change: _Change, wanted: set[dg.AssetKey], held: set[dg.AssetKey]
+    ) -> dg.RunRequest | None:
         possible = requestable(self._assets, wanted - held)
         for keys, why in (
             (held, "they are below a run that failed"),
@@ -154,9 +170,9 @@ class _Tick:
         if stage is None:
             return None
         return dg.RunRequest(
-            asset_selection=stage.keys,
+            asset_selection=with_inseparable(self._assets, stage.keys),
             partition_key=stage.partition_key,
-            tags={CHANGE_TAG: str(cursor.change)},
+            tags={CHANGE_TAG: change.id},
         )
 
     def _raw_sources(self, translator: RockyTranslator | None) -> dict[TableName, dg.AssetKey]:

@@ -24,6 +24,12 @@ def requestable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> set[dg.As
     return {node.key for node in nodes if node.is_materializable and node.partitions_def in usable}
 
 
+def with_inseparable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> list[dg.AssetKey]:
+    """Dagster refuses a run of only a part of a multi-asset that cannot be subset."""
+    whole = (other for key in keys for other in graph.get(key).execution_set_asset_keys)
+    return list(dict.fromkeys([*keys, *whole]))
+
+
 def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[Stage]:
     """Runs to make one after the other. Each builds the newest partition of its partitioning."""
     remaining = set(keys)

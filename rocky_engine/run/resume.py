@@ -1,6 +1,6 @@
 """`--resume`: what is left of an earlier run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +26,8 @@ from rocky_engine.state.records import (
 )
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 from rocky_engine.warehouse.duckdb.adapter import DuckDBWarehouse
+
+_LATER_TURNS = 1000
 
 
 def resume(
@@ -58,7 +60,10 @@ def resume(
 
 
 def finished_earlier(
-    pipeline: Pipeline, options: RunOptions, attempts: Sequence[str]
+    pipeline: Pipeline,
+    options: RunOptions,
+    attempts: Sequence[str],
+    has_newer_source: Callable[[Execution], bool],
 ) -> dict[str, Entry]:
     """The selected models that need no second turn, after these attempts at the same work.
 
@@ -73,7 +78,8 @@ def finished_earlier(
                 if plan.writes.get(execution.table) == execution.model_name:
                     newest.setdefault(execution.model_name, Entry(run, execution))
         newest = {n: e for n, e in newest.items() if _still_stands(store, plan, e.execution)}
-    done = {name for name, entry in newest.items() if _succeeded(plan, entry.execution)}
+    turns = {name: entry.execution for name, entry in newest.items()}
+    done = {n for n, turn in turns.items() if _succeeded(plan, turn) and not has_newer_source(turn)}
     redone = reachable({*plan.selected} - done, plan.graph.children)
     return {name: newest[name] for name in plan.selected if name not in redone}
 
@@ -100,13 +106,24 @@ def _find(ledger: Ledger, run_id: str | None, pipeline: str | None, store: Path)
 
 
 def _still_stands(store: Store, plan: Plan, execution: Execution) -> bool:
-    """Whether the model is unedited since, and no later run has built its table again."""
+    """Whether the model is unedited since, and no later run has built it or a parent again."""
     model = plan.graph.models.get(execution.model_name)
     if model is None or execution.logic_key != model.logic_key(
         execution.table, DuckDBWarehouse.dialect
     ):
         return False
-    return not was_rebuilt_after(store, execution)
+    return not was_rebuilt_after(store, execution) and not _has_newer_parent(store, plan, execution)
+
+
+def _has_newer_parent(store: Store, plan: Plan, execution: Execution) -> bool:
+    """A build that failed may have committed some partitions first."""
+    ledger, statuses = Ledger(store), [ModelStatus.SUCCESS, ModelStatus.FAILED]
+    return any(
+        later.execution.table == plan.locate(parent)
+        and (later.execution.status is ModelStatus.SUCCESS or later.execution.partitions)
+        for parent in plan.graph.stored_parents(execution.model_name)
+        for later in ledger.model_entries(parent, statuses, _LATER_TURNS, execution.finished_at)
+    )
 
 
 def _succeeded(plan: Plan, execution: Execution | None) -> bool:

@@ -129,3 +129,24 @@ def test_a_run_planned_on_an_old_graph_says_to_reload(shop, instance, job):
     shop.model("report", "SELECT min(amount) AS total FROM raw.orders")
     [warning] = warnings(loaded)
     assert warning.endswith("reload the code location")
+
+
+@pytest.mark.parametrize("changed", ["parent", "source"])
+def test_reexecution_builds_a_model_again_whose_input_is_newer(shop, instance, job, changed):
+    shop.model("broken", "SELECT error('no') FROM report")
+    shop.run("--model", "orders")
+    chosen = [key("report"), key("broken"), *([key("orders")] if changed == "source" else [])]
+    with dg.execute_job(job, instance, run_config=QUIET, asset_selection=chosen) as failed:
+        assert shop.rows("report") == [(30,)]
+    shop.model("broken", "FROM report")
+    shop.sql(THIRD_ORDER)
+    if changed == "parent":
+        shop.run("--model", "orders")
+    else:
+        instance.report_runless_asset_event(dg.AssetMaterialization(key("orders", "raw")))
+
+    again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+    with dg.execute_job(
+        job, instance, reexecution_options=again, asset_selection=chosen, raise_on_error=True
+    ):
+        assert shop.rows("report") == shop.rows("broken") == [(60,)]

@@ -122,3 +122,26 @@ def test_a_later_run_of_a_series_reads_what_an_earlier_one_built(shop, instance,
     for series, amount in (("one", 5), ("another", 20)):
         materialize(defs, instance, key("monthly"), partition_key="2026-01", tags={tag: series})
         assert shop.rows("dev_main.monthly", "amount") == [(amount,)]
+
+
+def with_own_partitions(shop, partitions):
+    project = RockyProject(shop.root)
+
+    @rocky_assets(project=project, select="daily", partitions_def=partitions)
+    def daily(context: dg.AssetExecutionContext, rocky: RockyResource):
+        yield from rocky.run(context)
+
+    return dg.Definitions(assets=[daily], resources={"rocky": RockyResource(project=project)})
+
+
+def test_partitions_that_say_no_time_are_refused(shop):
+    with pytest.raises(dg.DagsterInvalidDefinitionError, match="daily is built by time interval"):
+        with_own_partitions(shop, dg.StaticPartitionsDefinition(["2026-01-02"]))
+
+
+def test_a_day_does_not_mark_the_week_that_has_its_key(shop, instance):
+    shop.run("--model", "orders")
+    defs = with_own_partitions(shop, dg.WeeklyPartitionsDefinition("2026-01-04"))
+    materialize(defs, instance, config={"partition": "2026-01-04"})
+    assert shop.rows("daily", "amount") == [(5,)]
+    assert instance.get_materialized_partitions(key("daily")) == set()

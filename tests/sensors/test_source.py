@@ -143,3 +143,31 @@ def test_a_column_without_a_fingerprint_does_not_hide_the_others(shop, start):
     daemon = start()
     shop.sql("UPDATE raw.notes SET id = 2")
     assert decisions(daemon.tick_and_launch()) == {"notes": "build"}
+
+
+def test_the_rest_of_a_change_follows_the_reexecution_of_its_failed_run(shop, start):
+    add_partitioned(shop)
+    daemon = start()
+    shop.sql(f"INSERT INTO raw.events VALUES ('{TODAY}', 7)")
+    sql = (shop.root / "models/daily.sql").read_text()
+    [request] = daemon.tick().run_requests
+    shop.model("daily", f"{sql} AND error('no')")
+    assert not daemon.launch(request, raise_on_error=False).success
+    shop.model("daily", sql)
+    assert daemon.skip_message() == "No source has changed."
+    shop.sql(THIRD_ORDER)
+    assert decisions(daemon.tick_and_launch()) == {"orders": "build", "report": "build"}
+    assert daemon.skip_message() == "No source has changed."
+
+    daemon.launch(request)
+    daemon.tick_and_launch()
+    assert shop.rows("overall") == [(7,)]
+    assert daemon.skip_message() == "No source has changed."
+
+
+def test_a_multi_asset_that_cannot_be_subset_is_requested_whole(start, instance):
+    @dg.multi_asset(specs=[dg.AssetSpec("export", deps=[key("report")]), dg.AssetSpec("log")])
+    def both(): ...
+
+    start(assets=[both])
+    assert len(materializations(instance, dg.AssetKey("export"))) == 1
