@@ -19,6 +19,11 @@ CHECK = "rocky/check"
 # No test has this name: the engine's are never empty.
 QUALITY = ""
 
+# The space before a clause, or text in which there are no clauses.
+_CLAUSE = re.compile(
+    r"""('[^']*'|"[^"]*"|--.*)| (?=(?:FROM|WHERE|AND|ANTI JOIN|LEFT JOIN|ON|GROUP BY|HAVING) )"""
+)
+
 
 class Outcome(NamedTuple):
     passed: bool
@@ -69,10 +74,15 @@ def _declared(graph: Graph, lineage: ColumnLineage, name: str) -> Iterator[tuple
         subject = f" on {check.column}" if check.column else ""
         about = as_text(f"The {check.kind} check{subject}. It fails if this finds a row:")
         is_error = check.severity is CheckSeverity.ERROR
-        yield check.name, f"{about}\n\n{as_code(check.query.text, 'sql')}", is_error
+        yield check.name, f"{about}\n\n{as_code(_in_lines(check.query.text), 'sql')}", is_error
     column = freshness.time_column if freshness and freshness.limits else None
     if column and (model.spec.freshness or lineage.may_have(name, column)):
         yield FRESHNESS, as_text(f"The age of the newest {column}, also on a skip."), False
+
+
+def _in_lines(sql: str) -> str:
+    """Dagster does not wrap code, so one long line would push the page out of the window."""
+    return _CLAUSE.sub(lambda match: match[1] or "\n", sql)
 
 
 def check_outcome(result: CheckResult) -> Outcome:

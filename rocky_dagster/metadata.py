@@ -40,9 +40,9 @@ def materialization_metadata(digest: ModelDigest) -> dict[str, Any]:
         "dagster/row_count": execution.row_count,
         "rocky/rows_affected": execution.rows_affected,
         "rocky/duration_ms": execution.duration_ms,
-        "rocky/cost_usd": float(execution.cost_usd),
+        "rocky/cost_usd": _dollars(execution.cost_usd),
         "rocky/saved_ms": execution.saved_ms,
-        "rocky/saved_usd": float(execution.saved_usd),
+        "rocky/saved_usd": _dollars(execution.saved_usd),
         "rocky/health_score": digest.health_score,
         "rocky/history": dg.MetadataValue.table(history, _HISTORY) if history else None,
         "rocky/audit": dg.MetadataValue.json(audit),
@@ -63,6 +63,11 @@ def built_schema(spec: dg.AssetSpec, columns: Sequence[Column]) -> dict[str, dg.
         return dg.TableColumn(column.name, column.type, note.description, tags=note.tags)
 
     return {COLUMN_SCHEMA: dg.TableSchema([*map(described, columns)])} if columns else {}
+
+
+def _dollars(amount: float) -> float:
+    """Dagster prints every digit, and a short build costs millionths of a dollar."""
+    return round(float(amount), 9)
 
 
 def _history_row(entry: Entry) -> dg.TableRecord:
