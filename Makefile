@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test dev lint test-gate-long
+WORKSPACES := -w workspace.yaml
+
+.PHONY: run test test-browser dev dev-partitioned screenshots lint test-gate-long
 
 ## Take the example through Dagster, step by step.
 run: $(INSTALLED)
@@ -11,11 +13,23 @@ run: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto
 
+## The example in the real `dagster dev`, driven by the `chromium` on PATH, or $CHROMIUM.
+test-browser: $(INSTALLED)
+	$(BIN)/pytest tests/browser
+
+## The same, and take the pictures in docs/images again.
+screenshots: $(INSTALLED)
+	$(BIN)/pytest tests/browser --screenshots=docs/images
+
 ## Open the example in Dagster's UI, on http://127.0.0.1:3000.
 dev: $(INSTALLED)
 	@mkdir -p .dagster
 	@test -f .dagster/dagster.yaml || printf 'telemetry:\n  enabled: false\n' > .dagster/dagster.yaml
-	PATH="$(CURDIR)/$(BIN):$$PATH" DAGSTER_HOME="$(CURDIR)/.dagster" dagster dev -w workspace.yaml
+	PATH="$(CURDIR)/$(BIN):$$PATH" DAGSTER_HOME="$(CURDIR)/.dagster" dagster dev $(WORKSPACES)
+
+## The same, with daily and monthly partitioned models added.
+dev-partitioned: WORKSPACES += -w example_project/partitioned/workspace.yaml
+dev-partitioned: dev
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

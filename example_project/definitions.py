@@ -2,8 +2,28 @@
 
 from pathlib import Path
 
+import dagster as dg
+
 from example_project.forecast import departures_forecast
 from example_project.raw_data import raw_tables
-from rocky_dagster import rocky_definitions
+from rocky_dagster import RockyProject, rocky_defer_sensor, rocky_definitions, rocky_preview_job
 
-defs = rocky_definitions(Path(__file__).parent, assets=[raw_tables, departures_forecast])
+project = RockyProject(Path(__file__).parent)
+
+# These two replace the standard ones: save an edit to a model, and it is built in a dev_ schema.
+preview = rocky_preview_job(project, target="dev")
+build_edits = rocky_defer_sensor(
+    project,
+    job=preview,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    minimum_interval_seconds=15,
+)
+
+# This adds the other sensors, and the schedule in rocky.toml.
+defs = rocky_definitions(
+    project,
+    assets=[raw_tables, departures_forecast],
+    jobs=[preview],
+    sensors=[build_edits],
+    rollups=True,
+)

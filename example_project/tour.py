@@ -17,7 +17,8 @@ from example_project.forecast import departures_forecast
 from example_project.raw_data import raw_tables
 from rocky_dagster import RockyProject, RockyResource, rocky_definitions
 
-_QUIET = {"console": {"config": {"log_level": "WARNING"}}}
+# The data ends in 2013, so every run would warn that fct_flights is old.
+_QUIET = {"console": {"config": {"log_level": "ERROR"}}}
 _PIPED_WIDTH = 150
 
 
@@ -44,7 +45,8 @@ class Step:
 def copy_project(folder: Path) -> Path:
     source = Path(__file__).parent
     hidden = shutil.ignore_patterns(".*")
-    shutil.copytree(source / "models", folder / "models", ignore=hidden, dirs_exist_ok=True)
+    for part in ("models", "seeds"):
+        shutil.copytree(source / part, folder / part, ignore=hidden, dirs_exist_ok=True)
     shutil.copy(source / "rocky.toml", folder)
     return folder
 
@@ -87,7 +89,8 @@ def _materialize(
     selection: dg.AssetSelection,
     through_month: int | None,
 ) -> list[ModelEvent]:
-    defs = rocky_definitions(rocky.project, assets=[raw_tables, departures_forecast])
+    python_assets = [raw_tables, departures_forecast]
+    defs = rocky_definitions(rocky.project, assets=python_assets, operations=False)
     ops = {"raw_tables": {"config": {"through_month": through_month}}} if through_month else {}
     result = dg.materialize(
         [asset for asset in defs.assets or () if isinstance(asset, dg.AssetsDefinition)],
@@ -100,7 +103,7 @@ def _materialize(
     for event in result.get_asset_materialization_events():
         materialization = event.step_materialization_data.materialization
         values = {key: entry.value for key, entry in materialization.metadata.items()}
-        if "rocky/decision" in values:
+        if "rocky/run_id" in values:  # seeds and Python assets have none
             events.append(_model_event(materialization.asset_key, values))
     return sorted(events, key=lambda event: event.table.split(".")[1] != "staging")
 

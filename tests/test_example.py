@@ -1,10 +1,15 @@
 """The example project, on the real data, through Dagster."""
 
+import shutil
+from datetime import date
+
 import dagster as dg
 import duckdb
 
 from example_project.definitions import defs
+from example_project.partitioned import definitions as partitioned
 from example_project.tour import copy_project, tour
+from rocky_dagster import rocky_definitions
 from tests.harness import Sandbox
 
 MARTS = "carrier_monthly carrier_scorecard daily_departures fleet_age seat_capacity weather_impact"
@@ -14,6 +19,8 @@ def test_the_code_location_loads():
     dg.Definitions.validate_loadable(defs)
     graph = defs.resolve_asset_graph()
     assert all(graph.get(key).is_materializable for key in graph.get_all_asset_keys())
+    # With a partitioned asset, "Materialize all" would ask questions.
+    assert not any(node.is_partitioned for node in graph.asset_nodes)
 
 
 def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
@@ -23,9 +30,9 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
             copy_project(tmp_path), instance
         )
 
-    assert len(first.built) == len(first.events) == 18
+    assert len(first.built) == len(first.events) == 19
     assert unchanged.built == set()
-    assert {"fct_flights", "weather_impact"} <= new_month.built
+    assert {"fct_flights", "weather_impact", "departures_outlook"} <= new_month.built
     assert not {"dim_planes", "dim_airports"} & new_month.built
     assert corrected.built == {"stg_planes", "dim_planes", "planes_history", "seat_capacity"}
     assert refactored.built == {"carrier_monthly"}
@@ -38,9 +45,49 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
     ]
     versions = project.rows("core.planes_history WHERE tail_number = 'N14228'", "seats, is_current")
     assert versions == [(149, False), (150, True)]
+    assert project.rows("forecast.departures_outlook", "origin_code, forecast_date") == [
+        (airport, date(2013, 3, 7)) for airport in ("EWR", "JFK", "LGA")
+    ]
+    assert project.rows("core.dim_airports WHERE airport_code IN ('HNL', 'ORD')", "region") == [
+        ("Central",),
+        ("Other",),
+    ]
     assert project.command("test").json["unit_tests"]["passed"] == 1
     project.run("--shadow", "--shadow-schema", "clean")
     with duckdb.connect(project.database) as connection:
         for mart in MARTS.split():
             tables = [connection.sql(f"FROM {s}.{mart} ORDER BY ALL") for s in ("marts", "clean")]
             assert tables[0].fetchall() == tables[1].fetchall() != []
+
+
+def test_the_partitioned_models_add_days_up_to_months(tmp_path):
+    project = Sandbox(tmp_path, database="flights.duckdb")
+    project.sql("""
+        CREATE SCHEMA core;
+        CREATE TABLE core.fct_flights (flight_date DATE, carrier_code TEXT, is_on_time BOOLEAN);
+        INSERT INTO core.fct_flights VALUES
+            ('2013-01-01', 'UA', true), ('2013-01-31', 'UA', false), ('2013-01-31', 'UA', NULL),
+            ('2013-02-01', 'UA', true)
+    """)
+    source = partitioned.project.root
+    root = shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns(".*"))
+    copy = rocky_definitions(root, translator=partitioned.Only2013(), operations=False)
+    graph = copy.resolve_asset_graph()
+
+    def backfill(model, first, last):
+        key = dg.AssetKey(["flights", "punctuality", model])
+        edges = {"start": first, "end": last}
+        dg.materialize(
+            copy.assets,
+            selection=[key],
+            resources=copy.resources,
+            tags={f"dagster/asset_partition_range_{edge}": at for edge, at in edges.items()},
+        )
+        return graph.get(key).partitions_def.get_num_partitions()
+
+    assert backfill("punctuality_daily", "2013-01-01", "2013-02-28") == 365
+    assert backfill("punctuality_monthly", "2013-01", "2013-02") == 12
+    assert project.rows("punctuality.punctuality_monthly") == [
+        (date(2013, 1, 1), "UA", 3, 50),
+        (date(2013, 2, 1), "UA", 1, 100),
+    ]

@@ -1,15 +1,12 @@
 ---toml
 intent = "One row for each airport, with the part of the country that it serves."
+
+[tags]
+owner = "data-platform"
 ---
 SELECT
-    airport_code,
-    airport_name,
-    CASE time_zone
-        WHEN 'America/New_York' THEN 'Eastern'
-        WHEN 'America/Chicago' THEN 'Central'
-        WHEN 'America/Denver' THEN 'Mountain'
-        WHEN 'America/Phoenix' THEN 'Mountain'
-        WHEN 'America/Los_Angeles' THEN 'Pacific'
-        ELSE 'Other'
-    END AS region
-FROM stg_airports
+    airports.airport_code,
+    airports.airport_name,
+    coalesce(regions.region, 'Other') AS region
+FROM stg_airports AS airports
+LEFT JOIN seeds.regions USING (time_zone)

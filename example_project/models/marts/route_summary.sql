@@ -1,6 +1,19 @@
 ---toml
 intent = "Routes with enough flights to judge, and how late they arrive."
 group = "marts"
+
+[columns]
+flights.description = "Completed flights. A route needs 20 to be listed."
+on_time_pct.description = "The share that arrived less than 15 minutes late, from 0 to 100."
+
+[[tests]]
+type = "not_null"
+column = "on_time_pct"
+
+[[tests]]
+type = "accepted_values"
+column = "region"
+values = ["Eastern", "Central", "Mountain", "Pacific", "Other"]
 ---
 SELECT
     flights.origin_code,

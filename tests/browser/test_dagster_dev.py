@@ -1,0 +1,150 @@
+"""A first hour with the example, in a browser. Its steps build on each other."""
+
+import re
+import subprocess
+
+from playwright.sync_api import expect
+
+from rocky_dagster import RockyResource
+from tests.browser.screenshots import take_screenshots
+from tests.browser.server import BIN
+
+MODEL = ["flights", "marts", "route_summary"]
+MODEL_PAGE = "/assets/" + "/".join(MODEL)
+ASSET_JOB = "__ASSET_JOB"
+PREVIEW_JOB = "rocky_flights_preview"
+TABLES = ("information_schema.tables", "table_schema, table_name")
+
+RUNS = """{ runsOrError { ... on Runs {
+    results { status jobName runConfig tags { key value } }
+} } }"""
+STATUS = """{ assetNodes {
+    assetKey { path }
+    staleStatus
+    dataVersion
+    assetMaterializations(limit: 1) { runId }
+    assetChecksOrError { ... on AssetChecks { checks {
+        name executionForLatestMaterialization { runId status }
+    } } }
+} }"""
+LATEST_RUN = """query($key: AssetKeyInput!) {
+    assetsLatestInfo(assetKeys: [$key]) { latestRun { id status } }
+}"""
+
+
+def test_build_skip_defer_and_the_local_loop(server, page, pytestconfig):
+    # The example's morning run must not start in the middle of this.
+    hold = [BIN / "rocky", "state", "schedule", "pause", "flights"]
+    subprocess.run(hold, cwd=server.project, check=True, capture_output=True)
+
+    # The graph has the models among the seed and the Python assets.
+    page.goto("/asset-groups")
+    for group in ("raw", "seeds", "staging", "core", "marts", "forecast"):
+        expect(page.get_by_role("button", name=re.compile(f"{group} {group}$"))).to_be_visible()
+    page.goto(f"{MODEL_PAGE}?view=lineage&lineageScope=upstream&lineageDepth=3")
+    for asset in ("airports", "regions", "stg_flights", "fct_flights", "route_summary"):
+        expect(page.locator("foreignObject").get_by_text(asset, exact=True)).to_be_visible()
+
+    # One click builds it all, and a second skips it.
+    for decision, reason in [
+        ("build", "no earlier successful build is recorded"),
+        ("skip", "logic and inputs unchanged"),
+    ]:
+        page.goto("/asset-groups")
+        materialize(server, page, "Materialize all")
+        expect_metadata(page, {"rocky/decision": decision, "rocky/reason": reason})
+    server.wait_for("every run to end", lambda: all(map(has_ended, runs(server))))
+    if folder := pytestconfig.getoption("screenshots"):
+        take_screenshots(page, folder)
+
+    # The daemon builds each edit beside production. The first fails a check, which must not show.
+    before = production(server)
+    routes = rows(server, "marts.route_summary")
+    tables = set(rows(server, *TABLES))
+    expect_checks_to_pass(page)
+    failed = edit(server, "round(100 * avg(flights.is_on_time::INTEGER), 1)", "NULL::DOUBLE")
+    assert failed["status"] == "FAILURE"
+    assert set(rows(server, "dev_marts.route_summary", "on_time_pct")) == {(None,)}
+    assert production(server) == before
+
+    preview = edit(server, "NULL::DOUBLE", "round(100 * avg(flights.is_on_time::INTEGER))")
+    assert preview["status"] == "SUCCESS"
+    page.goto(f"{MODEL_PAGE}?view=events")
+    expect(page.get_by_text("flights.dev_marts.route_summary", exact=True)).to_be_visible()
+    assert set(rows(server, *TABLES)) == tables | {("dev_marts", "route_summary")}
+    edited = rows(server, "dev_marts.route_summary")
+    assert len(edited) == len(routes)
+    assert edited != routes
+    assert all(on_time_pct.is_integer() for *_, on_time_pct in edited)
+    assert production(server) == before
+    expect_metadata(page, {"rocky/decision": "skip", "rocky/table": "flights.marts.route_summary"})
+    expect_checks_to_pass(page)
+
+    # With no reload, a click runs the new SQL.
+    page.goto(MODEL_PAGE)
+    materialize(server, page, "Materialize")
+    expect_metadata(page, {"rocky/decision": "build", "rocky/reason": "logic changed"})
+    assert rows(server, "marts.route_summary") == edited
+
+
+def materialize(server, page, label):
+    known = len(runs(server, ASSET_JOB))
+    page.get_by_role("button", name=re.compile(f"{label}$")).click()
+    assert next_run(server, ASSET_JOB, known)["status"] == "SUCCESS"
+
+
+def edit(server, old, new):
+    """Save an edit to the model, and give the run with which the defer sensor answers."""
+    known = len(runs(server, PREVIEW_JOB))
+    path = server.project / "models" / "marts" / "route_summary.sql"
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+    run = next_run(server, PREVIEW_JOB, known)
+    assert {"key": "dagster/sensor_name", "value": "rocky_flights_defer_sensor"} in run["tags"]
+    assert run["runConfig"]["ops"]["preview"]["config"]["models"] == ["route_summary"]
+    return run
+
+
+def runs(server, job=None):
+    """Oldest first."""
+    found = reversed(server.query(RUNS)["runsOrError"]["results"])
+    return [run for run in found if job in (None, run["jobName"])]
+
+
+def has_ended(run):
+    return run["status"] in ("SUCCESS", "FAILURE", "CANCELED")
+
+
+def next_run(server, job, known):
+    return server.wait_for(
+        f"a run of {job}", lambda: next(filter(has_ended, runs(server, job)[known:]), None)
+    )
+
+
+def expect_metadata(page, values):
+    page.goto(MODEL_PAGE)
+    for key, value in values.items():
+        row = page.get_by_role("row").filter(has=page.get_by_text(key, exact=True))
+        expect(row.get_by_role("cell").last).to_contain_text(value)
+
+
+def expect_checks_to_pass(page):
+    page.goto(f"{MODEL_PAGE}?view=checks")
+    expect(page.get_by_text("Checks (3)")).to_be_visible()
+    expect(page.get_by_text("Succeeded", exact=True).nth(2)).to_be_visible()
+    expect(page.get_by_text("Failed", exact=True)).to_have_count(0)
+
+
+def production(server):
+    """The edited model's table, and all that Dagster holds true of the assets and their checks."""
+    return (
+        rows(server, "marts.route_summary"),
+        server.query(STATUS),
+        server.query(LATEST_RUN, key={"path": MODEL}),
+    )
+
+
+def rows(server, table, columns="*"):
+    with RockyResource(project=server.project).connect() as connection:
+        return connection.execute(f"SELECT {columns} FROM {table} ORDER BY ALL").fetchall()
