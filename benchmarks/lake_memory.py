@@ -43,5 +43,5 @@ def measure(rows: int) -> str:
 
 
 if __name__ == "__main__":
-    for count in map(int, sys.argv[1:] or ["300000", "3000000", "30000000"]):
+    for count in map(int, sys.argv[1:] or ["200000", "2000000", "20000000"]):
         print(measure(count), flush=True)

@@ -1,5 +1,6 @@
 """The folder of a model's Delta table, in production and in a redirected run."""
 
+import glob
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from rocky_engine.project.files import label
 from rocky_engine.project.model import Model
 from rocky_engine.project.project import Project
 from rocky_engine.project.strategy import ContentAddressed
-from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.names import TableName, fold, literal
 
 
 def production_folder(project: Project, model: Model) -> Path | None:
@@ -33,3 +34,8 @@ def schema_folder(project: Project, schema: str) -> Path:
 def path_segment(text: str) -> str:
     """Only a label: it is safe in any file system and URL, and is never read back."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
+
+
+def path_literal(path: Path) -> str:
+    """For DuckDB's readers, which take every path for a glob."""
+    return literal(glob.escape(str(path)))

@@ -5,7 +5,6 @@ would use most of the machine's memory before it spilled, and its limit is share
 Nor can a collation, a macro or a setting of the user's reach the private one.
 """
 
-import glob
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -20,6 +19,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from rocky_engine.lake.extra import LakeError
 from rocky_engine.lake.layout import Layout, children_of, stored_type
+from rocky_engine.lake.location import path_literal
 from rocky_engine.sql.names import TableName, literal, quote
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.duckdb.interruption import interruptibly
@@ -146,8 +146,3 @@ def _one_nan(value: str, kind: DuckDBPyType, depth: int = 0) -> str:
     if kind.id == "map":
         return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: {packed}))"
     return f"CASE WHEN {value} IS NOT NULL THEN {packed} END"
-
-
-def path_literal(path: Path) -> str:
-    """For DuckDB's readers, which take every path for a glob."""
-    return literal(glob.escape(str(path)))

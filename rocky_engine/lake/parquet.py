@@ -19,7 +19,12 @@ from rocky_engine.lake.snapshot import DataFile, PartitionValues, file_name
 
 # Changing either changes the name of every file.
 _GROUP_ROWS = 32_768
-_OPTIONS = {"compression": "zstd", "compression_level": 3, "version": "2.6"}
+_OPTIONS = {
+    "version": "2.6",
+    "compression": "zstd",
+    "compression_level": 1,
+    "dictionary_pagesize_limit": 65_536,  # give up early on a column of distinct values
+}
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 

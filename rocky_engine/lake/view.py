@@ -7,16 +7,18 @@ running query sees. Whether the log still agrees with it is for `drift` to say.
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote
 
 from rocky_engine.lake.extra import LakeError
-from rocky_engine.lake.ordering import path_literal
-from rocky_engine.lake.snapshot import Snapshot
-from rocky_engine.lake.table import LakeTable
+from rocky_engine.lake.location import path_literal
 from rocky_engine.sql.names import TableName, literal, quote
 from rocky_engine.warehouse.facts import Column, Relation, Stamp
 from rocky_engine.warehouse.interface import Session
+
+if TYPE_CHECKING:
+    from rocky_engine.lake.snapshot import Snapshot
 
 # In the view's own text, so that it cannot be parted from the list of files.
 _PIN = re.compile(r"'rocky delta folder=(\S+) version=(\d+) hash=(\w+)'")
@@ -42,7 +44,11 @@ def pin_of(relation: Relation | None) -> Pin | None:
 
 
 def publish(
-    session: Session, table: TableName, existing: Relation | None, snapshot: Snapshot, stamp: Stamp
+    session: Session,
+    table: TableName,
+    existing: Relation | None,
+    snapshot: "Snapshot",
+    stamp: Stamp,
 ) -> None:
     """Point the view at this version and stamp it, in one transaction.
 
@@ -53,7 +59,7 @@ def publish(
         session.stamp(table, "view", stamp)
 
 
-def view_query(snapshot: Snapshot) -> str:
+def view_query(snapshot: "Snapshot") -> str:
     pin, columns = (
         Pin(snapshot.folder, snapshot.version, snapshot.output_hash),
         snapshot.layout.columns,
@@ -78,6 +84,8 @@ def drift(pin: Pin, expected: Path | None = None) -> str | None:
     Later commits that left the files and columns alone, as a vacuum does, are no drift.
     `expected` is where the project now says that the table is.
     """
+    from rocky_engine.lake.table import LakeTable  # every run imports this module
+
     if expected and expected != pin.folder:
         return f"it shows the Delta table in {pin.folder}, and not one in {expected}"
     try:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from rocky_engine.errors import RunRefused
 from rocky_engine.lake.extra import LakeError, require_extra
-from rocky_engine.lake.table import LakeTable
 from rocky_engine.lake.view import drift, pin_of, publish
 from rocky_engine.run.destination import is_writable
 from rocky_engine.run.survey import Survey
@@ -60,6 +59,8 @@ def _require_extra() -> None:
 
 def _follow_move(survey: Survey) -> bool:
     """A view has absolute paths. If its very files are now elsewhere, it keeps its stamp."""
+    from rocky_engine.lake.table import LakeTable  # only projects with such tables pay for it
+
     destination, moved = survey.plan.destination, False
     for name, folder in destination.folders.items():
         table = destination.tables[name]

@@ -12,7 +12,7 @@ from rocky_engine.project.strategy import (
     View,
     appends,
 )
-from rocky_engine.strategies import content_addressed, incremental, merge, snapshot, time_interval
+from rocky_engine.strategies import incremental, merge, snapshot, time_interval
 from rocky_engine.strategies.job import Job, Written
 from rocky_engine.warehouse.facts import Stamp
 from rocky_engine.warehouse.interface import Session
@@ -34,6 +34,8 @@ def build(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Built
             stamp = time_interval.write(session, job, strategy, stamp)
         return Built(stamp, session.scan(job.table).rows, None)
     if isinstance(strategy, ContentAddressed):
+        from rocky_engine.strategies import content_addressed  # only its users pay for it
+
         new = content_addressed.write(session, job, strategy, stamp)
         return Built(stamp, new.rows, new.rows, output_hash=new.output_hash, bytes_written=new.size)
     with session.transaction():

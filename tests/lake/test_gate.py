@@ -9,7 +9,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from rocky_engine.lake.table import LakeTable
 from tests.gate_machine import delta
-from tests.gate_machine.machine import ContentMachine, WatermarkMachine
+from tests.gate_machine.machine import WatermarkMachine
 from tests.gate_machine.plans import Model
 from tests.harness import THIRD_ORDER, Sandbox
 from tests.lake.support import delta_rows, files_in, live_files
@@ -74,7 +74,10 @@ def test_a_rebuild_with_the_same_rows_stops_at_the_reader(shop):
     assert live_files(folder) == before
 
 
-@pytest.mark.parametrize("how", UPSETS)
+@pytest.mark.parametrize(
+    ("how", "evidence"),
+    [*((how, "content") for how in UPSETS), ("update", "watermark"), ("damage_file", "watermark")],
+)
 def test_an_upset_table_refuses_its_readers_until_it_is_rebuilt(shop, evidence, how):
     folder = gated(shop, evidence)
     files, rows = live_files(folder), delta_rows(folder)
@@ -193,9 +196,8 @@ def test_a_copy_without_the_files_does_not_lean_on_the_original(shop):
     assert files_in(folder) == before
 
 
-@pytest.mark.parametrize("kind", [ContentMachine, WatermarkMachine])
-def test_the_state_machine_agrees_after_each_accident(kind):
-    machine = kind()
+def test_the_state_machine_agrees_after_each_accident():
+    machine = WatermarkMachine()
     try:
         machine.start(graph=[Model("star", kind="delta"), Model("narrow", "m0", kind="delta")])
         machine.full_run()

@@ -192,7 +192,7 @@ def test_a_project_without_such_models_loads_neither_package(shop):
     shop.model("orders", "SELECT * FROM raw.orders", "")
     imports = shop.process("run", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "rocky_engine.run.runner" in imports
-    assert not {"deltalake", "pyarrow"} & set(imports.split())
+    assert not {"deltalake", "pyarrow", "rocky_engine.lake.table"} & set(imports.split())
 
 
 def test_unit_tests_contracts_and_checks_apply(shop):
