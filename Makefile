@@ -4,13 +4,15 @@ INSTALLED := .venv/.installed
 
 WORKSPACES := -w workspace.yaml
 
-.PHONY: run test test-browser dev dev-partitioned screenshots lint test-gate-long
+.PHONY: run test test-browser dev dev-partitioned screenshots lint test-gate-long benchmark
 
 ## Take the example through Dagster, step by step.
 run: $(INSTALLED)
 	@$(BIN)/python -m example_project.tour
 
+## Many tests start a process, and each would compile the source again where Python keeps no bytecode.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q rocky_engine rocky_dagster
 	$(BIN)/pytest -n auto
 
 ## The example in the real `dagster dev`, driven by the `chromium` on PATH, or $CHROMIUM.
@@ -40,6 +42,10 @@ lint: $(INSTALLED)
 ## The gate's state machine, for at least 10,000 runs of the engine.
 test-gate-long: $(INSTALLED)
 	$(BIN)/python -m tests.gate_machine.long_run
+
+## Whole processes against the database's own time and against dbt and SQLMesh. Takes about an hour.
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

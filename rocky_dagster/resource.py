@@ -111,6 +111,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 context.log.warning(warning)
             options = self._run_options(dagster_run.caller(context), models)
             options = replace(options, time_window=dagster_run.time_window(context))
+            if dagster_run.CHANGE_TAG in context.run.tags:
+                # The sensor saw a change by content, which a watermark might not show.
+                options = replace(options, skip_evidence=Evidence.CONTENT)
             if options.defer:
                 elsewhere = dagster_run.parents_built_elsewhere(context)
                 options = replace(options, built_elsewhere=elsewhere)

@@ -13,7 +13,7 @@ from rocky_dagster.specs import MODEL
 from rocky_dagster.stages import covered_keys
 from rocky_engine.errors import StateError
 from rocky_engine.project.project import Pipeline
-from rocky_engine.reports.digest import ModelDigest, digest_of, latest_alerts
+from rocky_engine.reports.digest import ModelDigest, alerts_after, digest_of, latest_alerts
 from rocky_engine.run import events
 from rocky_engine.run.inspection import inspect_tables
 from rocky_engine.run.options import RunOptions
@@ -78,7 +78,7 @@ class Step:
                         log.info(f"Rocky run {event.run_id}, state in {event.state_path}")
                         run, store = event.record, stack.enter_context(read_store(event.state_path))
                     case events.ModelFinished() if event.execution.status is not ModelStatus.FAILED:
-                        yield from self._finished(event, self._digest(store, run, event))
+                        yield from self._finished(event, store, run)
                     case events.RunFinished(result):
                         # Some had to wait for the end, and some are those of a failing parent.
                         for each in result.check_results:
@@ -89,13 +89,15 @@ class Step:
     def _digest(self, store: Store, run: RunRecord, event: events.ModelFinished) -> ModelDigest:
         """The table is built, and Dagster must hear of it even if its history cannot be read."""
         try:
-            return digest_of(store, run, event.execution, event.quality)
+            return digest_of(store, run, event.execution)
         except StateError as error:
             self._context.log.warning(str(error))
             return ModelDigest(run, event.execution)
 
-    def _finished(self, event: events.ModelFinished, digest: ModelDigest) -> Iterator[Result]:
-        name = event.execution.model_name
+    def _finished(
+        self, event: events.ModelFinished, store: Store, run: RunRecord
+    ) -> Iterator[Result]:
+        name, digest = event.execution.model_name, self._digest(store, run, event)
         spec = self._context.assets_def.specs_by_key[self._keys[name]]
         materialization = self._materialization(digest, built_schema(spec, event.columns))
         if spec.partitions_def and self._options.time_window is None:
@@ -103,7 +105,8 @@ class Step:
         yield materialization
         yield from self._checked(name, event.execution.checks)
         if key := self._unreported.get(name, {}).pop(QUALITY, None):
-            yield quality_outcome(digest.alerts).as_result(key)
+            alerts = alerts_after(store, run, event.execution, event.quality)
+            yield quality_outcome(alerts).as_result(key)
 
     def _materialization(
         self, digest: ModelDigest, more: Mapping[str, dg.TableSchema] | None = None

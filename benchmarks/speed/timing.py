@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,15 @@ _ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "DAGSTER_DISABLE_TELEMETRY": "1",
 }
+# A small process of its own, because a child starts with its parent's peak memory.
+_STOPWATCH = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as figures:
+    print(time.perf_counter() - started, usage.ru_maxrss, file=figures)
+sys.exit(status != 0)
+"""
 
 
 @dataclass
@@ -27,23 +35,23 @@ class Timings:
         """Gives what the command printed. Without a name, it is not recorded."""
         arguments = [str(part) for part in command]
         path = f"{Path(arguments[0]).parent}{os.pathsep}{_ENVIRONMENT['PATH']}"
-        stdout, stderr = folder / "stdout.log", folder / "stderr.log"
-        with stdout.open("w") as out, stderr.open("w") as err:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                arguments, cwd=folder, stdout=out, stderr=err, env=_ENVIRONMENT | {"PATH": path}
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            elapsed = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            ending = stdout.read_text()[-2000:] + stderr.read_text()[-2000:]
+        figures = folder / "figures"
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _STOPWATCH, figures, *arguments],
+            cwd=folder,
+            env=_ENVIRONMENT | {"PATH": path},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            ending = done.stdout[-2000:] + done.stderr[-2000:]
             raise SystemExit(f"{' '.join(arguments)} failed:\n{ending}")
+        elapsed, kilobytes = map(float, figures.read_text().split())
         if name:
             self.seconds[name].append(elapsed)
-            self.megabytes[name] = max(self.megabytes[name], usage.ru_maxrss / 1024)
+            self.megabytes[name] = max(self.megabytes[name], kilobytes / 1024)
             print(f"{name}: {elapsed:.2f} s", file=sys.stderr)
-        return stdout.read_text()
+        return done.stdout
 
     def median(self, names: Sequence[str]) -> float:
         return sum(median(self.seconds[name]) for name in names)

@@ -13,7 +13,7 @@ from rocky_dagster.sensors.ticks import asset_graph, read_cursor
 from rocky_dagster.stages import covered_keys
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.errors import StateError
-from rocky_engine.reports.digest import ModelDigest, digest_of
+from rocky_engine.reports.digest import alerts_after, digest_of
 from rocky_engine.state.feed import Deployment
 from rocky_engine.state.records import Execution, ModelStatus
 from rocky_engine.state.store import Store, read_store
@@ -133,7 +133,7 @@ class _Reporter:
             if not self._recorded(self._instance.fetch_observations, key, turn):
                 yield _observation(key, turn)
         elif not turn.is_overtaken:
-            yield from self._checks(digest, None if new else max(known.values()))
+            yield from self._checks(store, turn, None if new else max(known.values()))
 
     def _key(self, execution: Execution) -> dg.AssetKey | None:
         name = execution.model_name
@@ -166,12 +166,12 @@ class _Reporter:
         return found
 
     def _checks(
-        self, digest: ModelDigest, reported_at: float | None
+        self, store: Store, turn: Turn, reported_at: float | None
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """`reported_at` is when an earlier tick wrote the materialization, if one did."""
-        execution = digest.execution
+        execution = turn.entry.execution
         outcomes = {result.name: check_outcome(result) for result in execution.checks}
-        outcomes[QUALITY] = quality_outcome(digest.alerts)
+        outcomes[QUALITY] = quality_outcome(alerts_after(store, turn.entry.run, execution))
         for name, outcome in outcomes.items():
             key = self._specs.check_key(execution.model_name, name)
             if key is None or key not in self._assets.asset_check_keys:

@@ -20,7 +20,7 @@ _DAYS_PER_MONTH = 30
 _ASSUMED_GIB = 0.1
 _FAST_MS = 2000
 _TABLE, _VIEW, _UNKNOWN = "table", "view", "unknown"
-_KEEPS_NO_ROWS = (_TABLE, _VIEW, "ephemeral")
+_KEEPS_NO_ROWS = (_TABLE, _VIEW, "ephemeral", "content_addressed")
 
 
 class Recommendation(Value):

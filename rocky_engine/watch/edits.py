@@ -8,7 +8,7 @@ from rocky_engine.compile.selection import select_models
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
-from rocky_engine.project.strategy import FullRefresh, TimeInterval, View
+from rocky_engine.project.strategy import ContentAddressed, FullRefresh, TimeInterval, View
 from rocky_engine.run.production import ProductionState
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
@@ -65,7 +65,7 @@ def find_edits(graph: Graph, state_path: Path, run_id: str | None, *, children: 
         above = sorted(marks[parent] for parent in model.parents)
         marks[name] = digest(name, model.definition_key, above)[:12]
     # A partition that is built is replaced whole, and refreshing would build all the others.
-    replacing = FullRefresh | View | TimeInterval
+    replacing = FullRefresh | View | TimeInterval | ContentAddressed
     return Edits(
         models,
         any(not isinstance(graph.models[name].spec.strategy, replacing) for name in models),

@@ -129,7 +129,7 @@ def layout_is_in_the_logic_key(patch):
 
 @case(4, WrongTable, [Model("star", USER_VIEW)], ("update", "raw.a", 1, ("v", 0)))
 def a_view_hides_what_it_reads(patch):
-    patch.setattr(inputs._Walk, "_foreign", nothing)
+    patch.setattr(inputs._Walk, "foreign", nothing)
 
 
 @case(4, WrongTable, [Model("macro")], ("redefine_macro", "triple"))

@@ -171,3 +171,11 @@ def test_a_multi_asset_that_cannot_be_subset_is_requested_whole(start, instance)
 
     start(assets=[both])
     assert len(materializations(instance, dg.AssetKey("export"))) == 1
+
+
+def test_an_update_that_no_watermark_shows_is_built(shop, start):
+    shop.configure("[run]\nskip_unchanged = true\nskip_rowcount_fallback = true")
+    daemon = start()
+    shop.sql("UPDATE raw.orders SET amount = 11 WHERE id = 1")
+    daemon.launch(*daemon.tick().run_requests)
+    assert shop.rows("report") == [(31,)]
