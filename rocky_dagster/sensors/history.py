@@ -184,7 +184,7 @@ class _Reporter:
                 key.asset_key,
                 key.name,
                 outcome.passed,
-                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(digest.run.run_id)},
+                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(turn.entry.run.run_id)},
                 severity=outcome.severity,
                 description=outcome.description,
             )
