@@ -1,6 +1,5 @@
 """Errors that a user can act on. Any other exception is a fault in the engine."""
 
-import difflib
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -80,6 +79,8 @@ def located(
 
 def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
     """A hint that offers the nearest known name, or `otherwise` when none is near."""
+    import difflib  # here, so that `rocky --version` does without it
+
     by_lower = {candidate.lower(): candidate for candidate in known}
     near = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f"did you mean '{by_lower[near[0]]}'?" if near else otherwise

@@ -80,6 +80,10 @@ def rocky_defer_sensor(
         models = list(edits.models)
         if not models:
             return dg.SensorResult(skip_reason="No model differs from production.")
+        # Between two of its steps, the models of the later ones are not recorded yet.
+        run_id = edits.production_dagster_run
+        if run_id and (run := context.instance.get_run_by_id(run_id)) and not run.is_finished:
+            return dg.SensorResult(skip_reason=f"Waiting for production's run {run_id}.")
         if edits.are_in(read_cursor(context, Receipt) or Receipt()):
             return dg.SensorResult(skip_reason=f"Already requested: {listed(models)}.")
 

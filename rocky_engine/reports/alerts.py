@@ -5,6 +5,7 @@ from statistics import fmean, median, pstdev
 from typing import Literal
 
 from rocky_engine.documents import Value
+from rocky_engine.project.freshness import spelled
 from rocky_engine.state.snapshots import QualitySnapshot
 
 # An anomaly is judged against up to this many earlier builds, and at least `_FEWEST`.
@@ -45,7 +46,7 @@ def _thresholds(snapshot: QualitySnapshot) -> Iterator[Alert]:
             )
     lag = snapshot.freshness_lag_seconds
     if lag is not None and lag > _STALE_SECONDS:
-        message = f"the newest row was {lag / 3600:,.0f} hours old"
+        message = f"the newest row was {spelled(lag)} old"
         yield Alert(type="freshness", message=message, run_id=snapshot.run_id)
 
 

@@ -12,6 +12,7 @@ from rocky_engine.project.strategy import ContentAddressed, FullRefresh, TimeInt
 from rocky_engine.run.production import ProductionState
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.warehouse.locks import is_locked
 
 # Beyond this many, a receipt holds one hash for all of them.
 _ITEMIZED = 200
@@ -29,6 +30,7 @@ class Edits:
     # Whether one of them would otherwise keep rows that an earlier edit built.
     needs_full_refresh: bool
     _marks: tuple[str, ...]
+    production_dagster_run: str | None  # the one behind production's newest run
 
     @property
     def receipt(self) -> Receipt:
@@ -42,11 +44,15 @@ class Edits:
 
 def find_edits(graph: Graph, state_path: Path, run_id: str | None, *, children: bool) -> Edits:
     """What `state:modified` selects. Without a production to differ from, it raises."""
+    database = graph.pipeline.database
+    if database and is_locked(database):
+        raise RunRefused("a run holds the warehouse, and may be building what looks edited")
     hint = "run production once, or point `defer_to_state` at production's store"
     try:
         with read_store(state_path) as store:
             ledger = Ledger(store)
-            if ledger.newest_production_run() is None:
+            newest = ledger.newest_production_run()
+            if newest is None:
                 raise RunRefused(f"the state store {state_path} holds no production run", hint=hint)
             production = ProductionState(state_path, ledger, run_id)
 
@@ -70,4 +76,5 @@ def find_edits(graph: Graph, state_path: Path, run_id: str | None, *, children: 
         models,
         any(not isinstance(graph.models[name].spec.strategy, replacing) for name in models),
         tuple(sorted(marks[name] for name in models)),
+        newest.dagster_run_id,
     )

@@ -1,8 +1,9 @@
+import dagster as dg
 import pytest
 
-from rocky_dagster import rocky_defer_sensor
+from rocky_dagster import RockyResource, rocky_defer_sensor
 from rocky_engine.watch import edits
-from tests.dagster_assets.support import decisions, events, key
+from tests.dagster_assets.support import decisions, definitions, events, key, materialize
 from tests.harness import INCREMENTAL
 from tests.sensors.support import (
     TODAY,
@@ -154,3 +155,21 @@ def test_a_child_with_other_partitions_is_not_built_on_productions_parent(shop, 
 
     assert (names(request), request.partition_key) == (["daily"], str(TODAY))
     assert shop.rows("dev_main.daily") == [(TODAY, -2)]
+
+
+def test_what_production_is_still_building_is_no_edit(shop, instance):
+    said = []
+
+    @dg.asset(key=key("scores", "raw"), deps=[key("orders")])
+    def scores(rocky: RockyResource):
+        said.append(daemon.skip_message())
+        with rocky.connect() as connection:
+            said.append(daemon.skip_message())
+            connection.execute("CREATE TABLE raw.scores AS SELECT 1 AS score")
+
+    shop.model("scored", "FROM raw.scores")
+    daemon = Daemon(instance, *load(shop, rocky_defer_sensor, assets=[scores]))
+    materialize(definitions(shop, assets=[scores]), instance)
+    assert "Waiting for production's run" in said[0]
+    assert "a run holds the warehouse" in said[1]
+    assert daemon.skip_message() == "No model differs from production."
