@@ -7,6 +7,7 @@ from itertools import takewhile
 from rocky_engine.compile.graph import CompiledModel, Graph
 from rocky_engine.compile.lineage import ColumnLineage, ColumnRef, Edge
 from rocky_engine.documents import Value
+from rocky_engine.project.strategy import Snapshot
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.sql.scope import origins_of
@@ -52,6 +53,13 @@ def untagged_columns(graph: Graph) -> Iterator[Untagged]:
                 known[name][key] = roots
                 if not model.spec.is_ephemeral:
                     yield from (Untagged(model=name, column=column, derived_from=r) for r in roots)
+        if isinstance(strategy := model.spec.strategy, Snapshot):
+            # A version's id is an unsalted hash of its key, so a guess of the key can be checked.
+            column = strategy.snapshot_meta_column_names.snapshot_id
+            roots = [r for key in strategy.unique_key for r in known[name].get(fold(key), ())]
+            if roots and fold(column) not in tagged:
+                known[name][fold(column)] = roots = list(dict.fromkeys(roots))
+                yield from (Untagged(model=name, column=column, derived_from=r) for r in roots)
 
 
 def _inputs(lineage: ColumnLineage, parents: _Holdings, tagged: list[Classified]) -> _Holdings:
@@ -76,6 +84,9 @@ def _roots(
         is_row = fold(origin.column) in map(fold, names) and isinstance(parent, str)
         if is_row and fold(origin.column) not in map(fold, lineage.columns(str(parent))):
             sources.append((str(parent), EVERY_COLUMN))
+        elif isinstance(parent, str):
+            # Lineage has no edge from a column that the parent's strategy adds.
+            sources.append((parent, origin.column))
     roots: list[Classified] = []
     for source, read in sources:
         for key, held in inputs.get(source, {}).items():

@@ -6,6 +6,7 @@ Wherever a run stops between the two, no view shows more than it should.
 """
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,9 @@ from rocky_engine.project.governance import DEFAULT_ENV, Mask
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.warehouse.facts import Catalog, Column
 from rocky_engine.warehouse.interface import Session
+
+# What DuckDB adds to the name of a column that is selected twice.
+_REPEAT = re.compile(r"(.+)[_:][0-9]+", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class MaskedViews:
             raise BuildError("the model has another table now", hint="run the model")
         columns = session.columns(table)
         self._require_classified(name, columns, is_current)
-        tags = {fold(c): tag for c, tag in self._graph.models[name].spec.classification.items()}
+        tags = _tags(self._graph.models[name].spec.classification, columns)
         untagged = [fold(column.name) for column in columns if fold(column.name) not in tags]
         if not is_current:
             untagged = [key for key in untagged if earlier and key in earlier.untagged]
@@ -180,3 +184,16 @@ class MaskedViews:
     @cached_property
     def _lineage(self) -> ColumnLineage:
         return ColumnLineage(self._graph)
+
+
+def _tags(classification: Mapping[str, str], columns: Collection[Column]) -> dict[str, str]:
+    """By folded column. `*` over a join can select `email` twice, and the second is `email_1`."""
+    declared = {fold(column): tag for column, tag in classification.items()}
+    tags = {}
+    for column in columns:
+        key = stem = fold(column.name)
+        while stem not in declared and (repeat := _REPEAT.fullmatch(stem)):
+            stem = repeat[1]
+        if stem in declared:
+            tags[key] = declared[stem]
+    return tags

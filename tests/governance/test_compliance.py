@@ -167,6 +167,19 @@ def test_lineage_follows_stars_and_whole_rows(project):
     assert untagged(project) == dict.fromkeys(expected, "users.email")
 
 
+def test_a_snapshots_id_derives_from_its_key(project):
+    def snapshot(name, key, **tags):
+        strategy = f'[strategy]\ntype = "snapshot"\nunique_key = ["{key}"]\ncheck_cols = "all"\n'
+        project.model(name, "SELECT id, email FROM raw.people", strategy + tagged(**tags))
+
+    snapshot("by_email", "email", email="pii")
+    snapshot("by_id", "id", email="pii")
+    snapshot("covered", "email", email="pii", snapshot_id="pii")
+    project.model("ids", "SELECT snapshot_id AS version FROM by_email")
+    expected = ["by_email.snapshot_id", "ids.version"]
+    assert untagged(project) == dict.fromkeys(expected, "by_email.email")
+
+
 def test_the_report_covers_every_pipeline_whatever_its_adapter(project):
     adapter = '[adapter]\ntype = "databricks"\n[pipeline.copy]\ntype = "replication"\n'
     project.write("rocky.toml", adapter)

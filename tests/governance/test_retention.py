@@ -98,6 +98,13 @@ def test_without_drift_every_model_has_a_row(events):
     ]
 
 
+def test_without_drift_a_note_says_why_a_sound_table_is_not_in_sync(events):
+    events.run()
+    assert "pass --drift" in events.command("retention-status").stderr
+    for flags in (["--drift"], ["--model", "reader"]):
+        assert events.command("retention-status", *flags).stderr == ""
+
+
 def test_an_empty_answer_explains_itself_and_an_unknown_model_is_refused(people):
     for flags, message in [
         ([], "no models declare a retention policy"),

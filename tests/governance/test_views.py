@@ -173,6 +173,17 @@ def test_a_view_model_does_not_pass_on_a_column_that_its_source_gains(people):
     assert list(shown(people)) == ["id", "email", "phone", "note"]
 
 
+@pytest.mark.parametrize("strategy", ["", VIEW], ids=["table", "view"])
+def test_a_column_that_is_selected_twice_is_masked_twice(people, strategy):
+    query = "SELECT * FROM raw.people AS a JOIN raw.people AS b ON a.id = b.id"
+    people.configure(PUBLISHING + 'allow_unmasked = ["public"]')
+    people.model("users", query, tagged(email="pii", phone="pii", phone_1="public") + strategy)
+    people.run()
+    row = shown(people)
+    assert (row["email"], row["email_1"], row["phone"]) == ("***", "***", "***")
+    assert (row["id_1"], row["phone_1"]) == (1, "555-0100")
+
+
 def test_names_with_quotes_and_in_any_case(people):
     query = 'SELECT email AS "E ""Mail\'", id AS "select" FROM raw.people'
     people.model("users", query, '[classification]\n"e \\"mail\'" = "pii"')

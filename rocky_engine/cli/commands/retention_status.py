@@ -40,6 +40,8 @@ def command(
     for each in report.models:
         if each.probe_error:
             say(f"warning: {each.probe_error}")
+    if not drift and not all(each.in_sync for each in report.models):
+        say("note: no table was read, so no model with a policy counts as in sync; pass --drift")
     show(invocation, report, _markdown if invocation.format == "md" else _fixed_width)
 
 
