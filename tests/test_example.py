@@ -53,6 +53,8 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
         ("Other",),
     ]
     assert project.command("test").json["unit_tests"]["passed"] == 1
+    assert project.command("compliance", "--lineage").json["exceptions"] == []
+    assert project.rows("masked.aircraft_last_seen", "DISTINCT length(tail_number)")[0] == (64,)
     project.run("--shadow", "--shadow-schema", "clean")
     with duckdb.connect(project.database) as connection:
         for mart in MARTS.split():

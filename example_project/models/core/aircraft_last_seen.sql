@@ -4,6 +4,9 @@ intent = "When each aircraft last left New York. It stays listed after its fligh
 [strategy]
 type = "merge"
 unique_key = ["tail_number"]
+
+[classification]
+tail_number = "pii"
 ---
 SELECT tail_number, max(flight_date) AS last_flight_date
 FROM completed_flights
