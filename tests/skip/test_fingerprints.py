@@ -35,6 +35,41 @@ def test_two_changed_numbers_never_cancel(shift):
     assert collisions(f"SELECT {pair} FROM range(60) x(i), range(60) y(j)") == 0
 
 
+@pytest.mark.parametrize(
+    ("macro", "edit"),
+    [
+        ("hash(x) AS md5(CAST(x AS VARCHAR))", "n = 2"),
+        ("encode(x) AS length(x)", "s = 'b'"),
+        ("sum(x) AS 0", "n = 2"),
+        ("signbit(x) AS x < 0", "d = '-0.0'"),
+        ("create_sort_key(x, y) AS 'k'::BLOB", "l = [2]"),
+    ],
+)
+def test_a_macro_named_like_a_builtin_does_not_blind_the_gate(project, macro, edit):
+    project.configure('[run]\nskip_unchanged = true\nskip_evidence = "content"')
+    project.sql(f"CREATE MACRO {macro}")
+    project.sql("CREATE TABLE source AS SELECT 1 AS n, 'a' AS s, 0.0::DOUBLE AS d, [1] AS l")
+    project.model("mirror", "SELECT * FROM source")
+    project.run()
+    assert project.run().skipped == {"mirror"}
+
+    project.sql(f"UPDATE source SET {edit}")
+    project.run()
+    assert str(project.rows("mirror")) == str(project.rows("source"))
+
+
+def test_a_macro_named_like_a_builtin_does_not_move_a_watermark():
+    with duckdb.connect() as connection:
+        session = DuckDBSession(connection)
+        session.execute(
+            "CREATE TABLE t AS SELECT DATE '2026-01-01' d, '2026-01-01'::TIMESTAMP_NS n"
+        )
+        before = session.scan(TABLE, session.columns(TABLE))
+        for macro in ("max(a, b) AS greatest(a, b)", "epoch_us(x) AS 0", "epoch_ns(x) AS 0"):
+            session.execute(f"CREATE MACRO {macro}")
+        assert session.scan(TABLE, session.columns(TABLE)) == before
+
+
 def test_columns_and_nulls_keep_their_places():
     value = "(SELECT unnest([NULL, 0, 1, -1, 2]) AS {})"
     assert collisions("FROM " + ", ".join(map(value.format, "abcde"))) == 0

@@ -25,6 +25,8 @@ _ONE_WORD = re.compile(
 # Values of these that compare equal, and so sort alike, can still behave differently.
 _LOSSY_KEY = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL)\b")
 _ORDER = literal("ASC NULLS LAST")
+# A user's macro takes the place of a built-in function of its name, unless that is qualified.
+_BUILTIN = "system.main"
 
 
 class DuckDBSession(Session):
@@ -130,7 +132,8 @@ class DuckDBSession(Session):
         filled = [f"count({quote(column.name)})" for column in nulls]
         items = ["count(*)", *filled, *map(_checksum, checksums)]
         for column in watermarks:
-            items += [f"CAST(max({quote(column.name)}) AS VARCHAR)", _nanoseconds(column)]
+            latest = f"{_BUILTIN}.max({quote(column.name)})"
+            items += [f"CAST({latest} AS VARCHAR)", _nanoseconds(column, latest)]
         [(rows, *rest)] = self.execute(f"SELECT {', '.join(items)} FROM {name.sql}")
         counts, rest = rest[: len(nulls)], rest[len(nulls) :]
         sums, maxima = rest[: len(checksums)], rest[len(checksums) :]
@@ -152,7 +155,7 @@ def _checksum(columns: Sequence[Column]) -> str:
     """A sum of row hashes. XOR would cancel duplicates; a sum per column would miss swaps."""
     values = ", ".join(value for column in columns for value in _hashable(column))
     # The inner hash only XORs its last argument in, which a sum could partly undo.
-    return f"sum(hash(hash({values})))" if values else "0"
+    return f"{_BUILTIN}.sum({_BUILTIN}.hash({_BUILTIN}.hash({values})))" if values else "0"
 
 
 def _hashable(column: Column) -> list[str]:
@@ -162,23 +165,23 @@ def _hashable(column: Column) -> list[str]:
         return [name]
     if column.type in ("FLOAT", "DOUBLE"):
         # 0.0 and -0.0 hash alike, though dividing by them is not the same.
-        return [name, f"signbit({name})"]
+        return [name, f"{_BUILTIN}.signbit({name})"]
     # DuckDB hashes bytes eight at a time, and changes to the last bytes of two such words cancel
     # one time in 256. Shifted by four, the same bytes lie where they do not.
     if column.type == "VARCHAR":
-        return [f"encode({name})", f"encode('....' || {name})"]  # as bytes, which have no collation
+        # As bytes, which have no collation.
+        return [f"{_BUILTIN}.encode({text})" for text in (name, f"'....' || {name}")]
     # Its hashes of wider and nested values collide easily. Their sort keys are distinct bytes.
     parts = [name, f"CAST({name} AS VARCHAR)"] if _LOSSY_KEY.search(column.type) else [name]
-    key = f"create_sort_key({', '.join(f'{part}, {_ORDER}' for part in parts)})"
+    key = f"{_BUILTIN}.create_sort_key({', '.join(f'{part}, {_ORDER}' for part in parts)})"
     return [key, f"'....'::BLOB || {key}"]
 
 
-def _nanoseconds(column: Column) -> str:
-    latest = f"max({quote(column.name)})"
+def _nanoseconds(column: Column, latest: str) -> str:
     if column.type == "TIMESTAMP_NS":
-        return f"epoch_ns({latest})"
+        return f"{_BUILTIN}.epoch_ns({latest})"
     if re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", column.type):
-        return f"CAST(epoch_us({latest}) AS HUGEINT) * 1000"
+        return f"CAST({_BUILTIN}.epoch_us({latest}) AS HUGEINT) * 1000"
     return "NULL"
 
 
