@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -84,10 +85,30 @@ def set_properties(folder: Path, properties: Mapping[str, str]) -> None:
     )
 
 
-def vacuum(folder: Path, retention_hours: int | None, dry_run: bool) -> list[str]:
-    return DeltaTable(folder).vacuum(
-        retention_hours, dry_run=dry_run, enforce_retention_duration=False, full=True
+def vacuum(folder: Path, retention_hours: int) -> list[str]:
+    """deltalake's own answer repeats files, and has those that an earlier vacuum deleted."""
+    before = [path for path in folder.rglob("*") if path.is_file()]
+    sweep = partial(
+        DeltaTable(folder).vacuum, retention_hours, enforce_retention_duration=False, full=True
     )
+    # It goes by a file's first removal, but ours come back under their names when their rows do.
+    doomed = {Path(path).name for path in sweep(dry_run=True)}
+    since = (time.time() - retention_hours * 3600) * 1000
+    sweep(dry_run=False, keep_versions=_versions_that_lost(folder, doomed, since) or None)
+    gone = (path.relative_to(folder) for path in before if not path.exists())
+    return [path.as_posix() for path in gone if path.parts[0] != "_delta_log"]
+
+
+def _versions_that_lost(folder: Path, names: Collection[str], since_ms: float) -> list[int]:
+    """The last versions to list a file of one of these names, if it was removed that recently."""
+    versions = set()
+    for commit_file in (folder / "_delta_log").glob("[0-9]" * 20 + ".json") if names else ():
+        for line in commit_file.read_bytes().splitlines():
+            removal = json.loads(line).get("remove") or {}
+            is_recent = (removal.get("deletionTimestamp") or 0) > since_ms
+            if is_recent and Path(removal["path"]).name in names:
+                versions.add(int(commit_file.stem) - 1)
+    return sorted(versions)
 
 
 def _properties(metadata: dict[str, str]) -> CommitProperties:

@@ -33,7 +33,7 @@ def write_files(
     batches: Iterator[pa.RecordBatch], layout: Layout, folder: Path, target_bytes: int
 ) -> list[DataFile]:
     """A file ends with its partition, or with the row group that takes it to `target_bytes`."""
-    schema = pa.schema(Schema.from_json(layout.schema_json).to_arrow())
+    schema = _arrow_schema(layout)
     files: list[DataFile] = []
     draft = folder / "draft.parquet"
     for key, pieces in groupby(_by_partition(batches), key=itemgetter(0)):
@@ -50,6 +50,12 @@ def write_files(
             files.append(DataFile(path.as_posix(), draft.stat().st_size, rows, values))
             draft.replace(folder / path)
     return files
+
+
+def _arrow_schema(layout: Layout) -> pa.Schema:
+    """deltalake gives a field's metadata in a random order, and the file would keep it."""
+    fields = pa.schema(Schema.from_json(layout.schema_json).to_arrow())
+    return pa.schema(field.with_metadata(dict(sorted(field.metadata.items()))) for field in fields)
 
 
 def _write_file(

@@ -103,17 +103,17 @@ class LakeTable:
             log.set_properties(self.folder, properties)
         return self.snapshot()
 
-    def vacuum(self, retention_hours: int | None, *, dry_run: bool = False) -> list[str]:
+    def vacuum(self, retention_hours: int) -> list[str]:
         """Delete the files that have not been live for that long, or were never committed.
 
-        None goes by the table's properties. Publish the latest version first: a view of an older
-        one may lose its files. A view of the latest stays valid.
+        Publish the latest version first: a view of an older one may lose its files. A view of the
+        latest stays valid.
         """
         self.snapshot()
         with self._writing():
             from rocky_engine.lake import log
 
-            return sorted(log.vacuum(self.folder, retention_hours, dry_run))
+            return sorted(log.vacuum(self.folder, retention_hours))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,7 +1,9 @@
 """The same rows give the same files, and every reader gets those rows back."""
 
+import time
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 from blake3 import blake3
@@ -72,6 +74,34 @@ def test_a_collation_decides_no_order_but_stays_on_the_column(session, table):
     assert output_of(session, query.format(["b", "á", "A", "a"]), ["s"]).hash == built.output_hash
     assert delta_rows(table.folder, "s") == [("A",), ("a",), ("b",), ("á",)]
     assert session.execute("SELECT count(*) FROM shown WHERE s = 'A'") == [(3,)]
+
+
+def test_collated_columns_give_the_same_files_every_time(session):
+    query = "SELECT " + ", ".join(f"'a' COLLATE NOCASE AS c{n}" for n in range(20))
+    assert output_of(session, query, ()) == output_of(session, query, ())
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_a_vacuum_spares_a_file_that_came_back_and_counts_each_once(session, table, checkpoint):
+    for value in (1, 2, 1, 3, 2):
+        write(session, table, f"SELECT {value} AS x")
+    if checkpoint:
+        DeltaTable(table.folder).create_checkpoint()
+
+    assert [len(table.vacuum(0)), len(table.vacuum(0))] == [2, 0]
+    assert delta_rows(table.folder) == session.execute("FROM shown") == [(2,)]
+
+
+def test_retention_counts_from_the_last_time_that_a_file_was_live(session, table, monkeypatch):
+    with monkeypatch.context() as patch:
+        a_month_ago = SimpleNamespace(time=lambda: time.time() - 30 * 86400)
+        patch.setattr("rocky_engine.lake.log.time", a_month_ago)
+        for value in (1, 2, 1):
+            until_now = write(session, table, f"SELECT {value} AS x, 'a' AS p", ["p"])
+    write(session, table, "SELECT 3 AS x, 'a' AS p", ["p"])
+
+    assert len(table.vacuum(168)) == 1
+    assert until_now.damage() is None
 
 
 def test_every_type_reads_back_as_the_query_gave_it(session, table):
@@ -179,7 +209,7 @@ def test_vacuum_spares_a_file_that_came_back(session, table):
     for value in (1, 2, 1, 1):
         write(session, table, f"SELECT {value} AS x")
 
-    assert table.vacuum(None) == []
+    assert table.vacuum(168) == []
     assert len(table.vacuum(0)) == 1
     assert [path.name for path in table.folder.glob("*.parquet")] == live_files(table.folder)
     assert delta_rows(table.folder) == session.execute("FROM shown") == [(1,)]
