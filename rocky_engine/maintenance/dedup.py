@@ -1,6 +1,6 @@
 """`rocky compact --measure-dedup`: how much of what is stored is stored more than once.
 
-A whole table is one partition. Two are the same when their row counts and sums of row hashes are.
+A whole table is one partition. Two are the same when their types and fingerprints are.
 """
 
 import heapq
@@ -15,6 +15,7 @@ from typing import Literal
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, WarehouseError
+from rocky_engine.hashing import digest
 from rocky_engine.maintenance.managed import DUCKDB, engines, managed_tables, pipelines
 from rocky_engine.maintenance.reading import Notify, read
 from rocky_engine.project.project import Pipeline, Project
@@ -173,8 +174,10 @@ def _scan(
         except WarehouseError as error:
             warn(f"{name} is left out: {error.message}")
             continue
-        sums = scan.checksums
-        partitions.append(_Partition(name, pipeline, semantic, scan.rows, sums[0], sums[-1]))
+        # A row's hash is blind to types: 1.00 and 100 have the same bits.
+        raw = digest([each.type for each in columns], scan.checksums[0])
+        meant = digest([each.type for each in semantic], scan.checksums[-1])
+        partitions.append(_Partition(name, pipeline, semantic, scan.rows, raw, meant))
     return partitions
 
 

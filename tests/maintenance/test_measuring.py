@@ -62,6 +62,15 @@ def test_other_columns_and_all_tables(copies):
     assert (report["scope"], report["tables_scanned"], len(pairs(report))) == ("all", 7, 10)
 
 
+def test_other_values_with_the_same_bits_are_no_copies(project):
+    project.model("cents", "SELECT 100 AS x")
+    project.model("euros", "SELECT 1.00::DECIMAL(9, 2) AS x")
+    project.model("wider", "SELECT 0 AS w, 100 AS x")
+    project.run()
+    report = measure(project)
+    assert (pairs(report), report["raw"]["duplicate_partitions"]) == ([], 0)
+
+
 def test_calibration_also_finds_tables_that_overlap_in_part(copies):
     (copies.root / "models" / "later.sql").unlink()
     copies.model("tiny", "SELECT 1 AS id")
