@@ -1,6 +1,13 @@
+import gc
+
 import pytest
 
 from tests.harness import ORDERS, Sandbox
+
+
+def pytest_collection_finish():
+    """With Dagster imported, each full collection of garbage takes longer than most tests."""
+    gc.freeze()
 
 
 @pytest.fixture

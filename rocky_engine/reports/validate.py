@@ -9,8 +9,8 @@ from rocky_engine.compile.graph import Graph, reachable
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.project.project import Project, load_project
-from rocky_engine.schedule.rules import rules_of
 from rocky_engine.reports.contracts import check_contracts
+from rocky_engine.schedule.rules import rules_of
 from rocky_engine.scratch.seed_script import has_seed_script
 from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.warehouse.duckdb.connection import configured_databases
@@ -84,7 +84,7 @@ def _count_models(project: Project, name: str, diagnostics: list[Diagnostic]) ->
     try:
         pipeline = project.pipeline(name)
         configured_databases(pipeline)
-        graph = compile_pipeline(pipeline, {}, require_values=False)
+        graph = compile_pipeline(pipeline, {}, require_values=False, write_cache=False)
         rules_of(graph)
         breaches = _check_contracts(graph)
     except CompileError as error:

@@ -3,7 +3,14 @@ import pytest
 
 
 @pytest.fixture
-def instance(tmp_path):
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance
+
+
+@pytest.fixture
+def stored_instance(tmp_path):
+    """One that another process can open. Its events take three times as long."""
     home = tmp_path / "dagster_home"
     home.mkdir()
     overrides = {"telemetry": {"enabled": False}}

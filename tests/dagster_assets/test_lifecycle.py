@@ -49,16 +49,18 @@ def test_the_automation_condition_ignores_a_skip(shop, instance):
     assert requested == [0, 0, 1]
 
 
-def test_reexecution_from_failure_builds_only_the_rest(shop, instance, job):
+def test_reexecution_from_failure_builds_only_the_rest(shop, stored_instance, job):
     shop.model("orders", "FROM raw.orders", '[[tests]]\ntype = "unique"\ncolumn = "id"')
     shop.model("report", "SELECT sum(amount * rate) AS total FROM orders, raw.rates")
     shop.sql("CREATE TABLE raw.rates AS SELECT 'two' AS rate")
-    with dg.execute_job(job, instance, run_config=QUIET) as failed:
+    with dg.execute_job(job, stored_instance, run_config=QUIET) as failed:
         assert decisions(failed) == {"orders": "build"}
     shop.sql(f"CREATE OR REPLACE TABLE raw.rates AS SELECT 2 AS rate; {THIRD_ORDER}")
 
-    again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
-    with dg.execute_job(job, instance, reexecution_options=again, raise_on_error=True) as result:
+    again = dg.ReexecutionOptions.from_failure(failed.run_id, stored_instance)
+    with dg.execute_job(
+        job, stored_instance, reexecution_options=again, raise_on_error=True
+    ) as result:
         assert decisions(result) == {"orders": "skip", "report": "build"}
         version = "dagster/data_version"
         assert events(result)["orders"][version] == events(failed)["orders"][version]
@@ -69,21 +71,21 @@ def test_reexecution_from_failure_builds_only_the_rest(shop, instance, job):
     assert shop.rows("report") == [(60,)]
 
 
-def test_reexecuting_all_steps_builds_everything(shop, instance, job):
+def test_reexecuting_all_steps_builds_everything(shop, stored_instance, job):
     shop.model("report", "SELECT error('no') FROM orders")
-    with dg.execute_job(job, instance, run_config=QUIET) as failed:
+    with dg.execute_job(job, stored_instance, run_config=QUIET) as failed:
         again = dg.ReexecutionOptions(parent_run_id=failed.run_id)
-    with dg.execute_job(job, instance, reexecution_options=again) as result:
+    with dg.execute_job(job, stored_instance, reexecution_options=again) as result:
         assert decisions(result) == {"orders": "build"}
 
 
-def test_reexecution_builds_a_model_again_that_was_edited_since(shop, instance, job):
+def test_reexecution_builds_a_model_again_that_was_edited_since(shop, stored_instance, job):
     shop.model("report", "SELECT sum(amount * rate) AS total FROM orders")
-    with dg.execute_job(job, instance, run_config=QUIET) as failed:
+    with dg.execute_job(job, stored_instance, run_config=QUIET) as failed:
         assert not failed.success
     shop.model("orders", "SELECT amount, 3 AS rate FROM raw.orders")
-    again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
-    with dg.execute_job(job, instance, reexecution_options=again, raise_on_error=True):
+    again = dg.ReexecutionOptions.from_failure(failed.run_id, stored_instance)
+    with dg.execute_job(job, stored_instance, reexecution_options=again, raise_on_error=True):
         assert shop.rows("report") == [(90,)]
 
 
@@ -99,13 +101,13 @@ with capture_interrupts():
 """
 
 
-def test_cancelling_a_run_stops_its_query(shop, instance, job):
+def test_cancelling_a_run_stops_its_query(shop, stored_instance, job):
     shop.model("report", f"SELECT * FROM orders, ({ENDLESS})")
-    home = {"DAGSTER_HOME": instance.root_directory}
+    home = {"DAGSTER_HOME": stored_instance.root_directory}
     command = [sys.executable, "-c", CANCELLED, __name__, shop.root]
     with subprocess.Popen(command, env=os.environ | home) as process:
         try:
-            while not instance.get_latest_materialization_event(key("orders")):
+            while not stored_instance.get_latest_materialization_event(key("orders")):
                 assert process.poll() is None
                 time.sleep(0.1)
             process.send_signal(signal.SIGINT)
@@ -132,21 +134,21 @@ def test_a_run_planned_on_an_old_graph_says_to_reload(shop, instance, job):
 
 
 @pytest.mark.parametrize("changed", ["parent", "source"])
-def test_reexecution_builds_a_model_again_whose_input_is_newer(shop, instance, job, changed):
+def test_reexecution_builds_a_model_again_whose_input_is_newer(shop, stored_instance, job, changed):
     shop.model("broken", "SELECT error('no') FROM report")
     shop.run("--model", "orders")
     chosen = [key("report"), key("broken"), *([key("orders")] if changed == "source" else [])]
-    with dg.execute_job(job, instance, run_config=QUIET, asset_selection=chosen) as failed:
+    with dg.execute_job(job, stored_instance, run_config=QUIET, asset_selection=chosen) as failed:
         assert shop.rows("report") == [(30,)]
     shop.model("broken", "FROM report")
     shop.sql(THIRD_ORDER)
     if changed == "parent":
         shop.run("--model", "orders")
     else:
-        instance.report_runless_asset_event(dg.AssetMaterialization(key("orders", "raw")))
+        stored_instance.report_runless_asset_event(dg.AssetMaterialization(key("orders", "raw")))
 
-    again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+    again = dg.ReexecutionOptions.from_failure(failed.run_id, stored_instance)
     with dg.execute_job(
-        job, instance, reexecution_options=again, asset_selection=chosen, raise_on_error=True
+        job, stored_instance, reexecution_options=again, asset_selection=chosen, raise_on_error=True
     ):
         assert shop.rows("report") == shop.rows("broken") == [(60,)]

@@ -78,16 +78,18 @@ def development_job():
     return dg.Definitions.merge(defs, dg.Definitions(jobs=[job])).resolve_job_def("dev")
 
 
-def test_a_reexecution_does_not_defer_what_its_parent_run_built(shop, instance, monkeypatch):
-    materialize(definitions(shop, assets=[scores]), instance)
+def test_a_reexecution_does_not_defer_what_its_parent_run_built(shop, stored_instance, monkeypatch):
+    materialize(definitions(shop, assets=[scores]), stored_instance)
     shop.sql(THIRD_ORDER)
     monkeypatch.setenv("SHOP_ROOT", str(shop.root))
     monkeypatch.setenv("SCORES_FAIL", "yes")
     job = dg.reconstructable(development_job)
-    with dg.execute_job(job, instance) as failed:
+    with dg.execute_job(job, stored_instance) as failed:
         assert not failed.success
     monkeypatch.delenv("SCORES_FAIL")
-    again = dg.ReexecutionOptions.from_failure(failed.run_id, instance)
-    with dg.execute_job(job, instance, reexecution_options=again, raise_on_error=True) as result:
+    again = dg.ReexecutionOptions.from_failure(failed.run_id, stored_instance)
+    with dg.execute_job(
+        job, stored_instance, reexecution_options=again, raise_on_error=True
+    ) as result:
         assert decisions(result) == {"final": "build"}
     assert shop.rows("dev_main.final") == [(140, 2)]
