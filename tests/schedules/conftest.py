@@ -1,3 +1,3 @@
-from tests.dagster_assets.conftest import instance
+from tests.dagster_assets.conftest import stored_instance as instance
 
 __all__ = ["instance"]
