@@ -44,8 +44,8 @@ class Bench:
         (self.folder / _STATE).unlink(missing_ok=True)
         shutil.copyfile(self.folder / "sources.duckdb", self.folder / DATABASE)
 
-    def prepare(self, work: Workload) -> None:
-        work.write_raw(self.folder / "sources.duckdb")
+    def prepare(self, work: Workload, **settings: str) -> None:
+        work.write_raw(self.folder / "sources.duckdb", **settings)
         work.write_floor(self.folder)
 
     def floor(self, name: str | None) -> None:
@@ -123,7 +123,7 @@ def dbt(bench: Bench) -> Round:
 
 def sqlmesh(bench: Bench) -> Round:
     plan = (peer_bin(bench.peers, "sqlmesh") / "sqlmesh", "plan", "--auto-apply", "--no-prompts")
-    bench.prepare(WIDE)
+    bench.prepare(WIDE, storage_compatibility_version="v1.4.0")  # SQLMesh installs DuckDB 1.x
     WIDE.write_sqlmesh(bench.folder)
     bench.floor(None)
     expected = bench.checksum(WIDE.last)

@@ -84,8 +84,8 @@ class Workload:
         reads = re.compile(r"(?:FROM|JOIN) (?:raw\.)?(\w+)")
         return {name: reads.findall(query) for name, query in self.queries().items()}
 
-    def write_raw(self, path: Path) -> None:
-        with duckdb.connect(path) as connection:
+    def write_raw(self, path: Path, **settings: str) -> None:
+        with duckdb.connect(path, config=settings) as connection:
             connection.execute("CREATE SCHEMA raw")
             for table in range(_RAW_TABLES):
                 connection.execute(
