@@ -43,7 +43,7 @@ lint: $(INSTALLED)
 test-gate-long: $(INSTALLED)
 	$(BIN)/python -m tests.gate_machine.long_run
 
-## Whole processes against the database's own time and against dbt and SQLMesh. Takes about an hour.
+## Whole processes against the database's own time and against dbt and SQLMesh.
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
 
