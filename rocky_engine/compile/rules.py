@@ -6,6 +6,7 @@ from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.compile.diagnostics import Code, Diagnostic
 from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.project.strategy import Incremental, Snapshot, TimeInterval, appends
+from rocky_engine.sql.interval_edges import misplaced_edges
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.placeholders import END_DATE, START_DATE
 from rocky_engine.sql.query import EVERY_COLUMN
@@ -99,6 +100,16 @@ def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             f"the query does not use {' or '.join(unused)}",
             f"filter it: WHERE {column} >= @start_date AND {column} < @end_date",
         )
+    # A row at the end bound gives the result a time outside the interval, which fails the build.
+    checked = timing(model.query, model.spec.dialect, strategy.time_column).made_from
+    for edge in misplaced_edges(model.query.text, model.spec.dialect):
+        if not (edge.is_read_twice and edge.column in checked):
+            yield (
+                Code.NO_INTERVAL_BOUNDS,
+                f"a row whose {edge.column} is exactly @end_date would be read by "
+                + ("two partitions" if edge.is_read_twice else "no partition"),
+                f"write {edge.column} >= @start_date AND {edge.column} < @end_date",
+            )
 
 
 def _snapshot(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:

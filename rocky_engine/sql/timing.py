@@ -36,6 +36,7 @@ _CLOCKS = {
 class Timing:
     """Facts about one time column of a result. "The filter" is `@incremental_filter`."""
 
+    made_from: set[str]  # the input columns that give each row its time, without an aggregate
     is_copied: bool  # it is an input column, unchanged
     is_aggregated: bool  # as in max(ts)
     is_maximum: bool
@@ -92,6 +93,7 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
         reads_twice and (groups or words.calls_an_aggregate())
     )
     return Timing(
+        made_from=set() if aggregates else sources,
         is_copied=is_copied,
         is_aggregated=bool(aggregates),
         is_maximum=aggregates == {"aggregation: max"},

@@ -274,6 +274,41 @@ def test_a_query_needs_both_bounds(days, where, unused):
     assert f"does not use {unused}" in days.refused("run")
 
 
+TOTAL = "SELECT @start_date AS ts, sum(v) AS v FROM events e WHERE "
+
+
+@pytest.mark.parametrize(
+    ("sql", "readers"),
+    [
+        (TOTAL + "ts BETWEEN @start_date AND @end_date", "two partitions"),
+        (
+            TOTAL + "(e.ts::DATE between '@start_date' and CAST(@end_date AS DATE))",
+            "two partitions",
+        ),
+        (TOTAL + '"ts" >= @start_date AND @end_date >= e.ts', "two partitions"),
+        (SQL.replace(">=", ">"), "no partition"),
+    ],
+)
+def test_a_row_at_midnight_must_belong_to_one_partition(days, sql, readers):
+    define(days, sql=sql)
+    assert f"ts is exactly @end_date would be read by {readers}" in days.refused("run")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        TOTAL + "ts BETWEEN @start_date AND @end_date - INTERVAL 1 MICROSECOND",
+        TOTAL + "ts BETWEEN @start_date AND (@end_date) - INTERVAL 1 MICROSECOND",
+        TOTAL + "ts > @start_date AND ts <= @end_date",
+        "SELECT ts, v FROM events WHERE ts BETWEEN @start_date AND @end_date",
+        "FROM events WHERE ts BETWEEN @start_date AND @end_date",
+    ],
+)
+def test_bounds_that_cannot_count_a_row_twice_compile(days, sql):
+    define(days, sql=sql)
+    assert codes(days) == []
+
+
 def test_it_never_skips_but_its_readers_do_while_its_rows_stay_the_same(days):
     days.configure('[run]\nskip_unchanged = true\nskip_evidence = "content"\n')
     days.model("reader", "SELECT sum(v) AS v FROM m")
