@@ -1,5 +1,6 @@
 """What a run will do, as far as that is known without opening the warehouse."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -39,7 +40,16 @@ class Plan:
     selected: tuple[str, ...]
     destination: Destination
     deferral: Deferral
-    implied: frozenset[str] = frozenset()  # the seeds that are selected only because they are read
+    implied: frozenset[str] = frozenset()  # the seeds that are selected if, and as, they are read
+
+    def with_seeds(self, read: Iterable[str]) -> "Plan":
+        """Return the plan with these seeds selected too. Left out, one might not hold its file."""
+        chosen = self.implied.intersection(read).union(self.selected)
+        if len(chosen) == len(self.selected):
+            return self
+        plan = replace(self, selected=tuple(name for name in self.graph.stored if name in chosen))
+        _check_definitions(plan)
+        return plan
 
     @cached_property
     def writes(self) -> dict[TableName, str]:
@@ -243,18 +253,16 @@ def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
             selected = tuple(
                 n for n, copy in copies if (takes(copy) if copy else not options.filter)
             )
-        implied = _implied_seeds(graph, selected, options, recorded_key)
-        if implied:
-            chosen = implied.union(selected)
-            selected = tuple(name for name in graph.stored if name in chosen)
+        loadable = _loadable_seeds(graph, selected, options, recorded_key)
         if options.defers:
             destination = deferred_destination(graph, selected, options, production())
             options = replace(options, target=DEV) if destination.instead_of else options
             deferral = plan_deferral(graph, selected, destination, options, production())
         else:
             destination, deferral = choose_destination(graph, options), Deferral()
-    plan = Plan(graph, options, selected, destination, deferral, implied)
+    plan = Plan(graph, options, selected, destination, deferral, loadable)
     _check_definitions(plan)
+    plan = plan.with_seeds(graph.seeds_read_by(selected))
     _check_partitions(plan)
     return plan
 
@@ -263,19 +271,19 @@ def _copies(options: RunOptions) -> dict[TableName, TableName]:
     return {TableName(*configured): TableName(*made) for configured, made in options.copies}
 
 
-def _implied_seeds(
+def _loadable_seeds(
     graph: Graph, selected: tuple[str, ...], options: RunOptions, recorded_key: RecordedKey
 ) -> frozenset[str]:
-    """The unselected seeds that the selection reads. Left out, one might not hold its file.
+    """Return the unselected seeds that the run may load, if a selected model reads them.
 
     A deferred run asks for production's tables, and a resumed one has its selection spelled out.
     """
     if options.defers or options.resumed_from or len(selected) == len(graph.stored):
         return frozenset()
-    read = graph.seeds_read_by(selected).difference(selected, options.built_elsewhere)
-    if read and options.exclude:
-        read &= {*select_models(graph, exclude=options.exclude, recorded_key=recorded_key)}
-    return frozenset(read)
+    seeds = frozenset(graph.seeds).difference(selected, options.built_elsewhere)
+    if seeds and options.exclude:
+        seeds &= {*select_models(graph, exclude=options.exclude, recorded_key=recorded_key)}
+    return seeds
 
 
 def _check_definitions(plan: Plan) -> None:

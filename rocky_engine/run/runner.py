@@ -107,15 +107,23 @@ class _Run:
         self._watch = Stopwatch()
 
     def run(self, pipeline: Pipeline, options: RunOptions) -> RunResult:
-        def on_wait(message: str) -> None:
-            self._emit(Notice(message, is_warning=False))
-
-        pipeline = discovered(pipeline, on_wait, self._cancel, remember=not options.dry_run)
+        pipeline = discovered(pipeline, self._on_wait, self._cancel, remember=not options.dry_run)
         plan = make_plan(pipeline, options)
         for warning in plan.warnings:
             self._emit(Notice(warning))
         if repeat := self._repeat(plan, holding_lock=False):
             return repeat
+        outcome: Plan | RunResult = plan
+        while isinstance(outcome, Plan):
+            outcome = self._open_and_run(outcome)
+        return outcome
+
+    def _on_wait(self, message: str) -> None:
+        self._emit(Notice(message, is_warning=False))
+
+    def _open_and_run(self, plan: Plan) -> Plan | RunResult:
+        """Return a wider plan, unrun, if a view or a macro turns out to read an unselected seed."""
+        pipeline, options, on_wait = plan.graph.pipeline, plan.options, self._on_wait
         if options.dry_run:
             opening = open_warehouse(pipeline, read_only(plan.databases), on_wait, self._cancel)
         else:
@@ -125,7 +133,12 @@ class _Run:
         with opening as warehouse:
             if repeat := self._repeat(plan, holding_lock=True):
                 return repeat
-            survey = delta_tables.prepare(take_survey(plan, warehouse))
+            survey = take_survey(plan, warehouse)
+            tables = (table for inputs in survey.inputs.values() for table in inputs.tables)
+            wider = plan.with_seeds(plan.graph.owners.get(table, "") for table in tables)
+            if wider is not plan:
+                return wider
+            survey = delta_tables.prepare(survey)
             with warehouse.session() as session:
                 for warning in self._preflight(survey):
                     self._emit(Notice(warning))

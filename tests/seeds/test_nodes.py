@@ -73,6 +73,15 @@ def test_a_selection_takes_in_the_seeds_that_it_reads(loaded):
     assert loaded.run("--select", "path:seeds").built == {"unread"}
 
 
+def test_a_selection_takes_in_a_seed_that_it_reads_through_a_users_view(loaded):
+    loaded.sql("CREATE VIEW by_hand AS FROM seeds.items")
+    loaded.model("behind", "SELECT id FROM by_hand")
+    edit(loaded, 2)
+    assert loaded.run("--model", "behind", "--exclude", "items").built == {"behind"}
+    assert loaded.run("--model", "behind").built == {"items", "behind"}
+    assert loaded.rows("behind") == [(2,)]
+
+
 @pytest.mark.parametrize(
     ("flags", "reader"),
     [
