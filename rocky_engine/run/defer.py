@@ -44,6 +44,9 @@ def plan_deferral(
     for name in selected:
         planner.add_upstreams_of(name, built)
     planner.check_writes(selected)
+    if options.defer_to and options.defer_database and options.defer_database.is_file():
+        # Even if nothing is read from it, the run must see whether it has that schema.
+        planner.attach(options.defer_database, graph.pipeline.namespace.catalog)
     return planner.deferral
 
 
@@ -131,11 +134,17 @@ class _Planner:
                 hint="pass --defer-database with the path of production's database or a copy",
                 model=reader,
             )
+        database = self.attach(file, table.catalog)
+        moved = TableName(database.catalog, table.schema, table.table)
+        is_extra = database in self.deferral.databases
+        return DeferredTable(moved, database.path if is_extra else None, entry)
+
+    def attach(self, file: Path, catalog: str) -> Database:
+        """The run's database for this file. One that it lacks is added, under an alias."""
         file, extra = file.resolve(), self.deferral.databases
         known = [*self._destination.databases, *extra]
         database = next((each for each in known if each.path == file), None)
         if database is None:
-            alias = unused_catalog(f"{table.catalog}_deferred", "2", known)
+            alias = unused_catalog(f"{catalog}_deferred", "2", known)
             extra.append(database := Database(alias, file, writable=False))
-        moved = TableName(database.catalog, table.schema, table.table)
-        return DeferredTable(moved, file if database in extra else None, entry)
+        return database

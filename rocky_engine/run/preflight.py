@@ -10,7 +10,7 @@ from rocky_engine.run.file_paths import check_file_paths
 from rocky_engine.run.isolation import check_isolation
 from rocky_engine.run.survey import Survey
 from rocky_engine.run.time_zones import refuse_changed_times
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import RunScope
 from rocky_engine.warehouse.interface import Session
 
@@ -21,6 +21,7 @@ def check(survey: Survey, session: Session) -> list[str]:
     for name, inputs in survey.inputs.items():
         for missing in inputs.missing:
             _check_missing(survey, session, name, missing)
+    _check_defer_to(survey, session)
     check_isolation(survey, session)  # before any of the queries is run
     check_file_paths(survey)
     build_order(survey.waits_for)
@@ -61,6 +62,20 @@ def _check_destinations(survey: Survey) -> None:
             hint=f"create it, or set `auto_create_schemas = true` under [{section}]",
             file=plan.graph.models[plan.writes[table]].spec.file,
             model=plan.writes[table],
+        )
+
+
+def _check_defer_to(survey: Survey, session: Session) -> None:
+    """Under a misspelt name, production's real schema would pass for a developer's."""
+    plan, named = survey.plan, survey.plan.options.defer_to
+    if not (named and plan.options.defers):
+        return
+    catalogs = {each.catalog for each in (*plan.graph.owners, *plan.deferral.databases)}
+    known = [schema for catalog in sorted(catalogs) for schema in session.schemas(catalog)]
+    if fold(named) not in map(fold, known):
+        raise RunRefused(
+            f"--defer-to names the schema '{named}', which does not exist",
+            hint=did_you_mean(named, known, "name the schema that holds production's tables"),
         )
 
 

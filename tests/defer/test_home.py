@@ -87,7 +87,7 @@ def test_every_way_of_naming_the_upstream_is_deferred(prod, sql):
 
 def test_a_cte_or_a_source_named_like_a_model_is_left_alone(prod):
     prod.model("report", "WITH orders AS (FROM raw.orders) SELECT sum(amount) AS total FROM orders")
-    answer = prod.run("--model", "report", "--defer", "--defer-to", "nowhere")
+    answer = prod.run("--model", "report", "--defer", "--defer-to", "raw")
     assert "deferred" not in answer.json
     assert prod.rows("prod.report") == [(2,)]
 
@@ -139,3 +139,11 @@ def test_two_upstreams_cannot_be_deferred_to_one_table(prod):
     prod.model("report", "SELECT amount, n FROM orders, staged")
     message = prod.refused("run", *DEV, "--model", "report", "--defer", "--defer-to", "prod")
     assert "would both be read from shop.prod.orders" in message
+
+
+def test_a_misspelt_schema_is_refused_although_nothing_is_deferred(prod, laptop):
+    flags = ("run", "--model", "orders", "--defer", "--defer-to")
+    assert "did you mean 'prod'?" in prod.refused(*flags, "prdo")
+    prod.sql("CREATE SCHEMA live")
+    assert "does not exist" in laptop.refused(*flags, "live")
+    assert laptop.command(*flags, "live", "--defer-database", prod.database).code == 0
