@@ -15,7 +15,7 @@ from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import USERS_SEEDS_TAG
 from rocky_dagster.project import RockyProject
 from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.written import written_keys
 from rocky_engine.errors import RockyError
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
@@ -24,7 +24,7 @@ from rocky_engine.watch.drafts import find_drafts, recorded_as_written, with_rea
 if TYPE_CHECKING:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
 
-# On the observation of an asset that was left out: why, and each draft's definition key.
+# On the observation of an asset that was left out: why, and a hash of each draft as written.
 LEFT_OUT = "rocky/left_out"
 DRAFTS = "rocky/drafts"
 
@@ -49,6 +49,7 @@ def leave_out_drafts(
     drafts = find_drafts(graph, options.state_path, own_runs, context.log.info)
     left_out = with_readers(graph, (name for name in drafts if name not in users_seeds))
 
+    keys = written_keys(graph)
     assets = dagster_run.selected_models(context)
     for name, checks in dagster_run.selected_checks(context).items():
         assets.setdefault(name, next(iter(checks.values())).asset_key)
@@ -57,11 +58,10 @@ def leave_out_drafts(
     job = context.job_def.asset_layer
     for key, causes in _with_descendants(job.asset_graph, own).items():
         if key in own or key in job.selected_asset_keys:
-            observation = _observation(graph, key, causes)
+            observation = _observation(keys, key, causes)
             context.log.warning(str(observation.description))
             context.log_event(observation)
     models = tuple(name for name in options.models if name not in left_out)
-    keys = {name: model.definition_key for name, model in graph.models.items()}
     return replace(options, models=models, expected_definitions=keys), frozenset(left_out)
 
 
@@ -90,8 +90,9 @@ def without_steps_below_drafts(
         parents = filter(causes.__contains__, node.parent_keys)
         if any(p in dropped or assets.get(p).assets_def is not node.assets_def for p in parents):
             dropped = dict.fromkeys(node.execution_set_asset_keys, causes[node.key]) | dropped
+    keys = written_keys(graph) if dropped else {}
     for key, names in dropped.items():
-        observation = _observation(graph, key, names)
+        observation = _observation(keys, key, names)
         context.log.warning(str(observation.description))
         context.instance.report_runless_asset_event(observation)
     return [key for key in wanted if key not in dropped]
@@ -109,7 +110,9 @@ def _with_descendants(
     return found
 
 
-def _observation(graph: Graph, key: dg.AssetKey, drafts: Sequence[str]) -> dg.AssetObservation:
+def _observation(
+    written: Mapping[str, str], key: dg.AssetKey, drafts: Sequence[str]
+) -> dg.AssetObservation:
     """It has no data version, so the asset turns neither fresh nor stale."""
     names = ", ".join(drafts)
     reason = (
@@ -117,7 +120,7 @@ def _observation(graph: Graph, key: dg.AssetKey, drafts: Sequence[str]) -> dg.As
         "and under `dagster dev` no schedule or sensor publishes a draft. "
         f"To publish it, materialize {names} yourself."
     )
-    keys = {name: graph.models[name].definition_key for name in drafts}
+    keys = {name: written[name] for name in drafts}
     metadata: dict[str, Any] = {LEFT_OUT: reason, DRAFTS: dg.MetadataValue.json(keys)}
     return dg.AssetObservation(key, reason, metadata)
 
@@ -127,7 +130,7 @@ class LeftOut:
     """An asset that a run left out."""
 
     key: dg.AssetKey
-    drafts: Mapping[str, object]  # the definition key that each had then
+    drafts: Mapping[str, object]  # the hash that each had then
 
 
 def left_out_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[LeftOut]:
@@ -151,10 +154,12 @@ def still_waiting(project: RockyProject, left_out: Iterable[LeftOut]) -> set[dg.
     except RockyError:
         return {each.key for each in left_out}
 
+    written = written_keys(graph)
+
     def is_draft(name: str, key: object) -> bool:
         if name in published:
             return not published[name]
         # Without a record only a run can tell, so each further edit gets one.
-        return name in graph.models and graph.models[name].definition_key == key
+        return written.get(name) == key
 
     return {each.key for each in left_out if all(is_draft(*d) for d in each.drafts.items())}

@@ -37,6 +37,7 @@ class Site:
     was_built_here: Callable[[TableName], bool]  # whether the state store knows a table
     tags_before: Classifier  # of the tables as the run finds them
     tags_after: Classifier  # once the selected models are built
+    only_selected: bool  # the other models may be drafts, so their views stay as they are
 
 
 @dataclass
@@ -82,7 +83,10 @@ class MaskedViews:
 
     def align(self, session: Session, current: Collection[str] = ()) -> Changes:
         """`current` are the models that this run has built or skipped. All or nothing changes."""
-        marks, changes = self.own_marks(session), Changes()
+        marks = ours = self.own_marks(session)
+        changes = Changes()
+        if self._site.only_selected:
+            marks = {v: m for v, m in marks.items() if m.table_behind(v) in self._site.writes}
         wanted: dict[TableName, tuple[str, Mark]] = {}
         for name, view in self._site.views.items():
             if name in current or view in marks:
@@ -102,7 +106,7 @@ class MaskedViews:
             for view in changes.published:
                 query, mark = wanted[view]
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(view.catalog, view.schema)}")
-                replace = "OR REPLACE " if view in marks else ""
+                replace = "OR REPLACE " if view in ours else ""
                 session.execute(f"CREATE {replace}VIEW {view.sql} AS {query}")
                 write_mark(session, view, mark)
         return changes

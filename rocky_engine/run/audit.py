@@ -6,6 +6,7 @@ import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
+from rocky_engine.compile.written import blocking_checks, settings_keys
 from rocky_engine.run.plan import Plan
 from rocky_engine.state.journal import run_id_at
 from rocky_engine.state.records import Request, RunRecord, Trigger
@@ -19,9 +20,17 @@ def start_record(plan: Plan, request: Request | None) -> RunRecord:
     triggers = {trigger.lower(): trigger for trigger in Trigger}
     trigger = triggers.get(os.environ.get("ROCKY_RUN_TRIGGER", "").lower(), Trigger.MANUAL)
     if request:
-        specs = (plan.graph.models[name].spec for name in plan.selected)
+        graph = plan.graph
+        specs = (graph.models[name].spec for name in plan.selected)
         environments = {m.name: m.target_environment for m in specs if m.target_environment}
-        request = request.model_copy(update={"target_environments": environments})
+        checks = {name: keys for name in plan.selected if (keys := blocking_checks(graph, name))}
+        request = request.model_copy(
+            update={
+                "target_environments": environments,
+                "settings": settings_keys(graph, plan.selected),
+                "blocking_checks": checks,
+            }
+        )
     return RunRecord(
         run_id=run_id_at(now),
         started_at=now,

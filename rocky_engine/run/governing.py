@@ -45,6 +45,7 @@ class GovernancePass:
             was_built_here=lambda table: survey.history(table).baseline is not None,
             tags_before=before,
             tags_after=after,
+            only_selected=plan.options.expected_definitions is not None,
         )
         self._views = MaskedViews(plan.graph, site, survey.catalog, session, plan.options.env)
         self._before = Changes()

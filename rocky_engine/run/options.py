@@ -57,7 +57,8 @@ class RunOptions:
     # Under a redirected `--all`: the name in production of each copy made, and where it was made.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-    # The definition keys that the caller chose the selection by. A later edit refuses the run.
+    # The `written_keys` by which the caller left out the drafts. A later edit refuses the run, and
+    # the masked views of the models that are not selected stay as they are.
     expected_definitions: Mapping[str, str] | None = None
 
     skip_unchanged: bool | None = None

@@ -11,6 +11,7 @@ from rocky_engine.compile.graph import Graph
 from rocky_engine.compile.render import Renderer
 from rocky_engine.compile.selection import RecordedKey, select_models
 from rocky_engine.compile.sources import with_sources_at
+from rocky_engine.compile.written import written_keys
 from rocky_engine.errors import RunRefused
 from rocky_engine.gate.facts import Policy
 from rocky_engine.project.config import Evidence
@@ -287,9 +288,11 @@ def _loadable_seeds(
 
 
 def _check_definitions(plan: Plan) -> None:
-    expected = plan.options.expected_definitions
+    if (expected := plan.options.expected_definitions) is None:
+        return
+    written = written_keys(plan.graph)
     for name in plan.selected:
-        if expected is not None and expected.get(name) != plan.graph.models[name].definition_key:
+        if expected.get(name) != written[name]:
             raise RunRefused("it was edited as the run started", hint="run again", model=name)
 
 

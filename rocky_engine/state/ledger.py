@@ -134,13 +134,17 @@ class Ledger:
         among = succeeded if run_ids is None else runs.c.run_id.in_(run_ids)
         return self._newest(of_model(model), IN_PRODUCTION, _HAS_TABLE, among)
 
-    def last_published(self, model: str, table: TableName) -> Entry | None:
-        """Production's newest build or skip of the model in this table, however its run ended."""
+    def last_published(self, model: str, table: TableName, *, by_run: bool = False) -> Entry | None:
+        """Production's newest build or skip of the model in this table, however its run ended.
+
+        `by_run` passes over `rocky seed`, which records no request.
+        """
+        asked = ~_has_no("pipeline") if by_run else true()
         columns = (executions.c.table_schema, executions.c.table_name)
         here = (
             func.lower(c) == func.lower(n) for c, n in zip(columns, table.parts[1:], strict=True)
         )
-        return self._newest(of_model(model), IN_PRODUCTION, _HAS_TABLE, *here)
+        return self._newest(of_model(model), IN_PRODUCTION, _HAS_TABLE, asked, *here)
 
     def production_schemas(self) -> list[tuple[str, str, str]]:
         """Every warehouse, catalog and schema in which a production run has left a table."""

@@ -194,6 +194,9 @@ class Request(Value):
     warehouse: str | None = None  # the adapter's file or server; version 0.1 did not record it
     # A hash of the environment variables in each model's target, for those that have any.
     target_environments: dict[str, str] = Field(default_factory=dict)
+    # Hashes of each model's settings and blocking checks (`compile/written.py`), if it has any.
+    settings: dict[str, str] | None = None  # version 0.1 did not record them
+    blocking_checks: dict[str, tuple[str, ...]] = Field(default_factory=dict)
 
 
 class Audit(Value):

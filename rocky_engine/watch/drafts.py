@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from rocky_engine.compile.graph import Graph, reachable
+from rocky_engine.compile.written import blocking_checks, settings_keys
+from rocky_engine.run.request import warehouse_of
+from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Execution, RunRecord
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.warehouse.duckdb.connection import configured_databases, read_only
 from rocky_engine.warehouse.opening import open_warehouse
+
+
+class _Record(NamedTuple):
+    execution: Execution  # production's last build or skip of a model
+    run: RunRecord  # the last that published its settings
 
 
 def find_drafts(
@@ -48,24 +58,45 @@ def with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, Entry]:
+def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Record]:
+    found, warehouse = {}, warehouse_of(graph.pipeline)
     with suppress(StoreAbsent), read_store(state_path) as store:
         last = Ledger(store).last_published
-        return {n: entry for n in names if (entry := last(n, graph.models[n].spec.target))}
-    return {}
+        for name in names:
+            target = graph.models[name].spec.target
+            if (entry := last(name, target)) is None:
+                continue
+            run = (entry if entry.run.request else last(name, target, by_run=True) or entry).run
+            place = (run.request and run.request.warehouse, fold(entry.table.catalog))
+            if place[0] is None or place == (warehouse, fold(target.catalog)):
+                found[name] = _Record(entry.execution, run)
+    return found
 
 
-def _records_match(graph: Graph, records: Mapping[str, Entry]) -> dict[str, bool]:
+def _records_match(graph: Graph, records: Mapping[str, _Record]) -> dict[str, bool]:
+    settings = settings_keys(graph, records)
+
+    def has_same_settings(name: str, run: RunRecord) -> bool:
+        if run.request is None or run.request.settings is None:
+            return name not in settings or run.config_hash == graph.pipeline.project.config_hash
+        # A new check lets no other rows through, but the loss of one does.
+        lost = {*run.request.blocking_checks.get(name, ())} - {*blocking_checks(graph, name)}
+        return run.request.settings.get(name) == settings.get(name) and not lost
+
     return {
-        name: entry.execution.definition_key == graph.models[name].definition_key
-        for name, entry in records.items()
+        name: execution.definition_key == graph.models[name].definition_key
+        and has_same_settings(name, run)
+        for name, (execution, run) in records.items()
     }
 
 
 def _stamps_match(
     graph: Graph, names: Collection[str], on_wait: Callable[[str], None]
 ) -> dict[str, bool]:
-    """For each of these models that has a table, whether its stamp is of the model as written."""
+    """For each of these models that has a table, whether its stamp is of the model as written.
+
+    A stamp does not say which masks were published, so it cannot vouch for a classified model.
+    """
     database = graph.pipeline.database
     if not names or (graph.pipeline.adapter.is_local and not (database and database.exists())):
         return {}
@@ -76,5 +107,7 @@ def _stamps_match(
     for model in (graph.models[name] for name in names):
         if relation := relations.get(model.spec.target):
             logic = model.logic_key(model.spec.target, dialect)
-            found[model.name] = relation.stamp is not None and relation.stamp.logic == logic
+            stamp = relation.stamp
+            is_classified = bool(model.spec.classification or (stamp and stamp.tags))
+            found[model.name] = stamp is not None and stamp.logic == logic and not is_classified
     return found

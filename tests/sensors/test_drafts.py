@@ -1,5 +1,7 @@
 """Under `dagster dev`, only a person publishes an edit."""
 
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
 import dagster as dg
@@ -8,6 +10,7 @@ import pytest
 from rocky_dagster import RockyResource, drafts, rocky_demand_sensor, rocky_source_sensor
 from rocky_dagster.context import is_started_by_a_person
 from tests.dagster_assets.support import decisions, definitions, key, materialize
+from tests.governance.support import tagged
 from tests.harness import EPHEMERAL, THIRD_ORDER
 from tests.sensors.support import POSITIVE, Daemon, load, names, observations
 
@@ -101,6 +104,61 @@ def test_seeds_ephemeral_parents_new_models_and_new_parents_are_drafts(shop, ins
     assert "main.fresh" not in shop.tables()
     shop.run()
     assert len(decisions(scheduled(shop, instance))) == 7
+
+
+SETTINGS = """
+[vars]
+least = 0
+[mask]
+pii = "redact"
+other = "none"
+[classifications]
+masked_schema = "masked"
+"""
+
+
+@pytest.fixture
+def governed(shop):
+    shop.configure(SETTINGS)
+    shop.model("large", "SELECT id FROM raw.orders WHERE amount > @var(least)")
+    shop.model("buyers", "SELECT DISTINCT customer FROM raw.orders", tagged(customer="pii"))
+    shop.model("named", "FROM buyers")
+    shop.run()
+    return shop
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "left_out"),
+    [
+        ("rocky.toml", "least = 0", "least = 15", {"large"}),
+        ("rocky.toml", '"redact"', '"none"', {"buyers", "named"}),
+        ("rocky.toml", '"masked"', '"open"', {"buyers", "named"}),
+        ("models/buyers.toml", '"pii"', '"other"', {"buyers", "named"}),
+        ("models/buyers.toml", 'customer = "pii"', "", {"buyers", "named"}),
+        ("models/orders.toml", POSITIVE, "", {"orders", "report"}),
+        ("rocky.toml", 'other = "none"', 'other = "hash"', set()),
+    ],
+)
+def test_an_edited_setting_is_a_draft(governed, instance, file, old, new, left_out):
+    every = {"orders", "report", "tally", "large", "buyers", "named"}
+    governed.write(file, (governed.root / file).read_text().replace(old, new))
+    assert every - decisions(scheduled(governed, instance)).keys() == left_out
+    assert governed.rows("large") == [(1,), (2,)]
+    assert governed.rows("masked.buyers") == governed.rows("masked.named") == [("***",)] * 2
+    governed.run()
+    assert decisions(scheduled(governed, instance)).keys() == every
+
+
+def test_a_variable_that_a_run_was_given_is_no_edit(governed, instance):
+    governed.run("--var", "least=15")
+    assert "large" in decisions(scheduled(governed, instance))
+    assert governed.rows("large") == [(1,), (2,)]
+
+
+def test_a_record_without_settings_vouches_for_an_unedited_project(governed, instance):
+    with closing(sqlite3.connect(governed.state)) as store, store:
+        store.execute("UPDATE runs SET request = json_remove(request, '$.settings', '$.warehouse')")
+    assert len(decisions(scheduled(governed, instance))) == 6
 
 
 def test_a_seed_that_the_user_loads_is_no_draft(shop, instance):
