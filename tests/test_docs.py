@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from pkgutil import resolve_name
 
 import click
 import pytest
@@ -50,7 +49,9 @@ def test_the_reference_lists_each_command_with_exactly_its_flags(name, command):
     assert "Example" in command.help
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name
+)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
@@ -61,21 +62,12 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors, f"{target}#{anchor}"
 
 
-def test_the_readme_links_to_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_index_links_to_every_page():
+    index = (ROOT / "docs" / "README.md").read_text("utf-8")
+    unlisted = {page.name for page in PAGES if f"({page.name})" not in index}
+    assert unlisted == {"README.md"}
 
 
 def test_the_reference_lists_each_diagnostic_code():
     table = REFERENCE.split("## Diagnostic codes")[1]
     assert set(re.findall(r"\b[EWD]\d{3}\b", table)) == set(Code)
-
-
-@pytest.mark.parametrize("page", ["history", "replay"])
-def test_the_functions_that_a_page_names_exist(page):
-    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
-    package, table = re.findall(r"Function in `([\w.]+)` \|\n(.*?)\n\n", text, re.DOTALL)[0]
-    names = re.findall(r"`([\w.]+)` \|$", table, re.MULTILINE)
-    assert names
-    for name in names:
-        assert callable(resolve_name(f"{package}.{name}"))

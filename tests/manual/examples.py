@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from tests.test_docs import PAGES
+from tests.test_docs import PAGES, ROOT
 
-_TEXTS = {page.stem: page.read_text("utf-8") for page in PAGES}
+_NAMES = {ROOT / "docs" / "README.md": "index"}
+_TEXTS = {_NAMES.get(page, page.stem): page.read_text("utf-8") for page in PAGES}
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -14,8 +15,17 @@ def languages():
     return {language for text in _TEXTS.values() for language, _ in _FENCE.findall(text)}
 
 
+def all_blocks(page):
+    """Return the language and the text of each block, from the top of the page."""
+    return _FENCE.findall(_TEXTS[page])
+
+
 def blocks(page, language):
-    return [text for kind, text in _FENCE.findall(_TEXTS[page]) if kind == language]
+    return [text for kind, text in all_blocks(page) if kind == language]
+
+
+def commands_and_output(console_block):
+    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", console_block, re.MULTILINE)
 
 
 def pages_with(*wanted):

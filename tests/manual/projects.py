@@ -38,7 +38,7 @@ def _edit_a_model():
     write("models/revenue_by_customer.sql", "SELECT customer_id, amount AS revenue FROM orders")
 
 
-def _branches(shell):
+def _defer(shell):
     shell("rocky run")
     _git("init")
     _git("add", ".")
@@ -51,18 +51,9 @@ def _built(shell):
     shell("rocky run")
 
 
-def _cost(shell):
-    shell("rocky run && rocky state export copy.db")
-
-
-def _defer(shell):
-    shell("rocky run")
-    _edit_a_model()
-
-
-def _maintenance(shell):
+def _lakehouse(shell):
     write("models/events.sql", "SELECT unnest([DATE '2020-01-01', DATE '9000-01-01']) happened_at")
-    write("models/events.toml", 'strategy = {type = "content_addressed", storage_prefix = "lake"}')
+    write("models/events.toml", 'strategy = {type = "content_addressed", storage_prefix = "files"}')
     shell("rocky run")
 
 
@@ -74,19 +65,13 @@ def _replication(shell):
     """)
 
 
-def _scheduler(shell):
-    config = Path("rocky.toml").read_text("utf-8")
-    write("rocky.toml", f'{config}\n[pipeline.main.schedule]\ncron = "0 3 1 1 *"\n')
-
-
 def _schedules(shell):
     for name in ("staging", "marts"):
         write(f"models/{name}/{name}.sql", "SELECT 1 AS n")
 
 
-def _seeds(shell):
+def _projects(shell):
     write("seeds/countries.csv", "code,joined,vat\nPT,1986-01-01,0.23\n")
-    shell("rocky seed")
 
 
 def _skip(shell):
@@ -107,13 +92,7 @@ def _skip(shell):
     shell("rocky run")
 
 
-def _state(shell):
-    """A file stands in for the PostgreSQL store that the old one moves to."""
-    shell("rocky run")
-    shell.global_flags = ["--state-path", "moved.db"]
-
-
-def _unit_tests(shell):
+def _checks(shell):
     write("models/revenue.sql", REVENUE.format("WHERE refunded IS NOT TRUE"))
     write(
         "models/stg_orders.sql",
@@ -122,16 +101,13 @@ def _unit_tests(shell):
 
 
 PREPARATIONS = {
-    "branches": _branches,
-    "cost": _cost,
+    "checks": _checks,
     "defer": _defer,
-    "maintenance": _maintenance,
-    "metrics": _built,
+    "history": _built,
+    "lakehouse": _lakehouse,
+    "projects": _projects,
     "replication": _replication,
-    "scheduler": _scheduler,
     "schedules": _schedules,
-    "seeds": _seeds,
     "skip": _skip,
-    "state": _state,
-    "unit-tests": _unit_tests,
+    "state": _built,
 }

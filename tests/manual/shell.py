@@ -24,18 +24,21 @@ NOT_RUN = {
     "curl ": "it needs a server",
 }
 
-# The one warning that a page tells its reader to expect.
-_EXPECTED_WARNING = "warning: the next run of an archived model builds it again"
+# The warnings that the manual tells its reader to expect, at an archive and in the run after it.
+_EXPECTED_WARNINGS = re.compile(
+    r"warning: (the next run of an archived model builds it again"
+    r"|the state store .* does not know the build stamps on analytics\.events:)"
+)
 
 
 class Shell:
-    """Runs a line in the working directory. It must succeed, and warn of nothing unexpected."""
+    """Runs a line in the working directory. It must exit as expected, and not warn."""
 
     def __init__(self):
-        self.global_flags = []
+        self.terminal = ""  # what the last `rocky` command printed, on both streams
         self._plan_id = None
 
-    def __call__(self, line):
+    def __call__(self, line, exit_code=0):
         if line.startswith(tuple(NOT_RUN)):
             if line.startswith("rocky "):
                 parse(shlex.split(line, comments=True)[1:])
@@ -44,29 +47,33 @@ class Shell:
         for command in re.sub(r"\s+# .*", "", line).split(" && "):
             command, *redirection = re.split(r" >>? ", command)
             for stage in command.split(" | "):
-                output = self._run(shlex.split(stage), output)
+                output = self._run(shlex.split(stage), output, exit_code)
             for name in redirection:
                 with Path(name).open("a", encoding="utf-8") as file:
                     file.write(output)
         return output
 
-    def _run(self, words, piped):
+    def _run(self, words, piped, exit_code):
         match words:
             case ["cd", folder]:
                 os.chdir(folder)
                 return ""
+            case ["echo", text]:
+                return f"{text}\n"
             case ["jq", "-r", field]:
                 return json.loads(piped)[field.removeprefix(".")]
             case ["rocky", *arguments]:
-                return self._rocky(arguments, piped)
+                return self._rocky(arguments, piped, exit_code)
         raise AssertionError(f"{words} can be neither run nor found in NOT_RUN")
 
-    def _rocky(self, arguments, piped):
+    def _rocky(self, arguments, piped, exit_code):
         arguments = [self._plan_id if word == "ID" else word for word in arguments]
-        arguments = [*self.global_flags, *arguments]
+        if arguments[:2] == ["state", "import"]:  # a file stands in for the PostgreSQL store
+            arguments = ["--state-path", "moved.db", *arguments]
         result = CliRunner().invoke(rocky, arguments, input=piped, catch_exceptions=False)
-        assert result.exit_code == 0, f"{arguments}: {result.output}"
-        assert "warning:" not in result.stderr.replace(_EXPECTED_WARNING, ""), (
+        self.terminal = result.output
+        assert result.exit_code == exit_code, f"{arguments}: {result.output}"
+        assert "warning:" not in _EXPECTED_WARNINGS.sub("", result.stderr), (
             f"{arguments}: {result.stderr}"
         )
         if saved := re.search(r'"plan_id": ?"(\w+)"', result.stdout):

@@ -11,13 +11,22 @@ from click.testing import CliRunner
 from rocky_engine.cli.main import rocky
 from rocky_engine.project.config import Config
 from rocky_engine.project.scaffold import create_project
-from tests.manual.examples import blocks, each_block, languages, pages_with
+from tests.manual.examples import (
+    all_blocks,
+    blocks,
+    commands_and_output,
+    each_block,
+    languages,
+    pages_with,
+)
 from tests.manual.projects import PREPARATIONS, REVENUE, SOURCES, sql, write
 from tests.manual.settings import files_in, problems, with_defaults
 from tests.manual.shell import Shell, parse
 
 # These begin with `rocky init`, or have nothing to run in a project.
-OUTSIDE_A_PROJECT = {"README", "commands", "performance"}
+OUTSIDE_A_PROJECT = {"README", "performance"}
+# The tutorial has a test of its own, which writes each file when the page does.
+PAGES = [page for page in pages_with("sh", "console", "toml", "sql") if page != "tutorial"]
 
 
 @pytest.fixture
@@ -53,7 +62,8 @@ def write_models(page):
         if block.startswith("GRANT"):  # it is for the PostgreSQL server
             assert sqlglot.parse(block, "postgres")
         else:
-            models.append(write(f"models/query_{number}.sql", block))
+            named = re.match(r"-- (\S+\.sql)\n", block)
+            models.append(write(named[1] if named else f"models/query_{number}.sql", block))
     return bool(models)
 
 
@@ -71,25 +81,26 @@ def timeless(text):
     return re.sub(r"run-[\d-]+|\d{4}-\d\d-\d\d [\d:]+", "...", text).strip()
 
 
-@pytest.mark.parametrize("page", pages_with("sh", "console", "toml", "sql"))
+@pytest.mark.parametrize("page", PAGES)
 def test_a_page_can_be_followed(page, shell):
     has_files = page not in OUTSIDE_A_PROJECT and start(page, shell)
 
-    for block in blocks(page, "sh"):
-        for line in block.replace("\\\n", "").splitlines():
-            shell(line)
-    for block in blocks(page, "console"):
-        for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
-            assert timeless(shell(f"{line} --output table")) == timeless(shown)
+    for language, block in all_blocks(page):
+        if language == "sh":
+            for line in block.replace("\\\n", "").splitlines():
+                shell(line)
+        elif language == "console":
+            for line, shown in commands_and_output(block):
+                assert timeless(shell(f"{line} --output table")) == timeless(shown)
 
     if has_files:
         shell("rocky validate && rocky run --dag")
 
 
 def test_a_failed_unit_test_looks_as_shown(shell):
-    start("unit-tests", shell)
+    start("checks", shell)
     write("models/revenue.sql", REVENUE.format(""))
-    [shown] = blocks("unit-tests", "text")
+    [shown] = blocks("checks", "text")
 
     result = CliRunner().invoke(rocky, ["test", "--output", "table"])
 
