@@ -158,6 +158,14 @@ class Graph:
         referents = (referent for part in self.inlined(name) for referent in part.referents)
         return [each for each in dict.fromkeys(referents) if not self._is_ephemeral(each)]
 
+    def behind(self, view: str) -> list[str]:
+        """A view, and every model that it reads directly or through other views."""
+        found = [view]
+        for name in found:
+            if self.models[name].spec.is_view:
+                found += [r for r in self.reads(name) if isinstance(r, str) and r not in found]
+        return found
+
     def stored_parents(self, name: str) -> list[str]:
         """A model's parents, `depends_on` included, with each ephemeral one replaced by its own."""
         found: dict[str, None] = {}

@@ -6,21 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.compile.render import standalone_sql
 from rocky_engine.errors import WarehouseError
-from rocky_engine.project.seeds import Seed
 from rocky_engine.project.strategy import KeepsRows, appends, time_column_of
 from rocky_engine.replication import guards
 from rocky_engine.run import events
 from rocky_engine.run.checker import Checker
+from rocky_engine.run.jobs import job_for
 from rocky_engine.run.judge import Judge
 from rocky_engine.run.lookahead import Lookahead
 from rocky_engine.run.restore import rows_as_built
 from rocky_engine.run.retry import with_retries
 from rocky_engine.run.survey import Survey
 from rocky_engine.run.verification import Verification
-from rocky_engine.seeds.hooks import confined
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.build import Built, build
 from rocky_engine.strategies.job import BatchDone, Job
@@ -67,19 +65,10 @@ class Builder:
         if spec.surrogate_keys:
             names = [key.name for key in spec.surrogate_keys]
             require_free_names(self._session, standalone_sql(spec, sql), names)
-        job = Job(
-            self._table,
-            sql,
-            self._write.existing,
-            self._write.starts_afresh,
-            filter_predicate(spec),
-            self._write.partitions,
-            self.batches.append,
-            self._plan.destination.folders.get(spec.name),
-            self._context.cancel,
-            follows_source=spec.copy is not None,
-            asked=self._plan.options.wanted_partitions().interval,
-            seed=self._seed(),
+        job = replace(
+            job_for(self._survey, spec.name, sql, self._notify),
+            on_batch=self.batches.append,
+            cancel=self._context.cancel,
             warn=lambda message: self._context.emit(events.Notice(message)),
             verify=self._verify,
         )
@@ -109,8 +98,16 @@ class Builder:
             self._context.emit(events.Notice(f"model {spec.name}: trying again after: {error}"))
 
         resilience = self._plan.graph.pipeline.project.config.resilience
-        with self._rows_to_restore(job) as rows:
+        with self._rows_to_restore(job) as rows, self._turn():
             return with_retries(lambda: attempt(rows), resilience, self._context.cancel, on_retry)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Waiting for another parent of a checked view is part of what the checks take."""
+        started = time.perf_counter()
+        with self._context.lookahead.turn(self._model.name):
+            self.check_seconds += time.perf_counter() - started
+            yield
 
     @contextmanager
     def _rows_to_restore(self, job: Job) -> Iterator[TableName | None]:
@@ -132,20 +129,8 @@ class Builder:
             self._context.emit(events.Notice(message))
             yield rows
 
-    def _seed(self) -> Seed | None:
-        def notify(message: str) -> None:
-            self._context.emit(events.Notice(message, is_warning=False))
-
-        def hides(column: str | None) -> bool:
-            name, privacy = self._model.name, self._survey.privacy
-            return bool(
-                privacy and (privacy.hides(name, column) if column else privacy.hides_any(name))
-            )
-
-        seed = self._model.seed and replace(self._model.seed, hides=hides)
-        if seed is None or not self._plan.is_development:
-            return seed
-        return confined(seed, self._table, self._plan.graph.pipeline, notify)
+    def _notify(self, message: str) -> None:
+        self._context.emit(events.Notice(message, is_warning=False))
 
     def _verify(self, draft: TableName) -> None:
         """What the checks take is no part of the build's time or cost."""

@@ -47,7 +47,7 @@ class Checker:
             if all(result.passed for result in results.values()):
                 if not is_blocking(check):
                     break
-            elif session.is_exclusive and not _answers(session):
+            elif not answers(session):
                 break
             results[check.name] = self.evaluate(session, check, drafts)
         return tuple(results[check.name] for check in checks if check.name in results)
@@ -76,7 +76,7 @@ class Checker:
         return results, memory if checks else None
 
     def late(self, session: Session, finished: Collection[str]) -> dict[str, Results]:
-        """The checks that had to wait for the end of the run. They hold nothing back."""
+        """The checks that read a later model, on its real table. They have seen only its stage."""
         checks = {name: self._survey.late_checks(name) for name in finished}
         for name in self._own_upstreams:
             # It was checked before the run, against tables that the run has replaced since.
@@ -272,10 +272,14 @@ def is_blocking(check: Check) -> bool:
     return check.severity is CheckSeverity.ERROR
 
 
-def _answers(session: Session) -> bool:
+def unevaluated(checks: Sequence[Check], reason: str) -> Results:
+    return tuple(_result(check, error=reason) for check in checks)
+
+
+def answers(session: Session) -> bool:
     """False once an error has aborted the session's transaction."""
     try:
-        return bool(session.execute("SELECT 1"))
+        return not session.is_exclusive or bool(session.execute("SELECT 1"))
     except WarehouseError:
         return False
 

@@ -76,6 +76,11 @@ class Step:
         self._builder = Builder(context, session, name)
 
     def run(self) -> Outcome:
+        outcome = self._outcome()
+        self._context.lookahead.finish(self._model.name, failed=outcome.holds_back_children)
+        return outcome
+
+    def _outcome(self) -> Outcome:
         outcome = self._build_or_skip()
         if not outcome.failure:
             return self._with_freshness(self._checked(outcome))

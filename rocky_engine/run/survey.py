@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING
 
 from rocky_engine.compile.graph import Check, Referent, reachable
@@ -77,6 +78,7 @@ class Survey:
 
         Besides its parents, those are the models that it reaches through a view or a macro, the
         ancestors that it reaches through a model that is not selected, and those its checks read.
+        A view shows a parent's rows at once, so that parent follows what the view's checks read.
         """
         plan, selected = self.plan, set(self.plan.selected)
         nearest: dict[str, set[str]] = {}
@@ -90,6 +92,14 @@ class Survey:
         for name in plan.selected:
             for other in selected.intersection(plan.graph.models[name].compared_with):
                 if name not in reachable([other], waits):
+                    waits[name].add(other)
+        for view, model in plan.graph.models.items():
+            compared = [other for other in model.compared_with if other in selected]
+            shown = plan.graph.behind(view) if compared and model.spec.is_view else ()
+            for name, other in product(shown, compared):
+                # Seeds are loaded before all else.
+                can_wait = name in selected and name not in plan.graph.seeds
+                if can_wait and name not in reachable([other], waits):
                     waits[name].add(other)
         return waits
 

@@ -1,12 +1,13 @@
 """Decides whether a build may be published, and explains one that may not."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from rocky_engine.errors import BuildError
 from rocky_engine.project.strategy import REPLACING, TimeInterval
 from rocky_engine.run.checker import Checker, Results, is_blocking
-from rocky_engine.run.lookahead import Inconclusive, Lookahead
+from rocky_engine.run.lookahead import DraftLost, Lookahead
 from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
@@ -26,9 +27,7 @@ class Verification:
         self, survey: Survey, checker: Checker, lookahead: Lookahead, session: Session, name: str
     ) -> None:
         self._lookahead = lookahead
-        # A seed's hooks name its table, so only a transaction can be its draft.
-        can_draft = session.is_exclusive or not survey.plan.graph.models[name].spec.seed
-        self._looks_ahead = can_draft and lookahead.concerns(name)
+        self._looks_ahead = lookahead.concerns(name)
         self._checker = checker
         self._session = session
         self._name = name
@@ -43,14 +42,11 @@ class Verification:
 
     def guard(self, build: Callable[[Job], Built], job: Job) -> Built:
         """Build, and use the job's `verify` only if a check can keep it from being published."""
-        if self._looks_ahead:
-            try:
+        if not (self._looks_ahead or any(map(is_blocking, self._checks))):
+            return build(replace(job, verify=None))
+        while True:
+            with suppress(DraftLost):
                 return build(job)
-            except Inconclusive:
-                # The error may have aborted the transaction. Its own model will report it.
-                self._looks_ahead = False
-        has_checks = any(map(is_blocking, self._checks))
-        return build(job if has_checks else replace(job, verify=None))
 
     def verify(self, draft: TableName) -> None:
         """Raises `ChecksFailed` unless every blocking check passes."""
@@ -68,15 +64,17 @@ class Verification:
 
         That table can fail too: it may be older than the check, or be a view of changed rows.
         """
-        table = self._table.short
+        table, hint = self._table.short, None
+        if behind := ", ".join(self._lookahead.left_behind(self._name)):
+            hint = f"if the check needs the new rows in {behind}, select that in the same run"
         if self._existing is None:
-            return BuildError(f"{error.message}; {table} was not created"), None
+            return BuildError(f"{error.message}; {table} was not created", hint=hint), None
         found = {result.name for result in self.results if result.blocks and not result.error}
         again = [check for check in self._checks if check.name in found]
         results = {check.key: self._checker.evaluate(self._session, check) for check in again}
         failing = {key: each for key, each in results.items() if each.blocks and not each.error}
         if not failing:
-            return BuildError(f"{error.message}; {table} is as it was"), None
+            return BuildError(f"{error.message}; {table} is as it was", hint=hint), None
         names = ", ".join(result.name for result in failing.values())
         message = f"{error.message}; {table} is as it was, and already fails {names}"
         memory = CheckMemory(

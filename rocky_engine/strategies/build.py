@@ -1,5 +1,7 @@
 """One build: the strategy's statements, the stamp, and the checks that come before publishing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from rocky_engine.project.strategy import (
@@ -52,6 +54,11 @@ def build(
         session.require_visible(job.table)
     if job.verify is None:
         return _write(session, job, strategy, stamp, restore_from)
+    if isinstance(strategy, SeedLoad) and not session.is_exclusive:
+        # Its hooks name the real table and may write others, so a draft cannot be published.
+        with rehearsed(session, job, strategy, stamp) as draft:
+            job.verify(draft)
+        return _write(session, job, strategy, stamp, restore_from)
     batches: list[BatchDone] = []
     with session.drafting(job.table, job.existing, stamp, _draft_kind(job, strategy)) as draft:
         built = _write(
@@ -67,6 +74,14 @@ def build(
     for batch in batches:
         job.on_batch(batch)
     return built
+
+
+@contextmanager
+def rehearsed(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> Iterator[TableName]:
+    """A scratch table that holds what the job would leave in its own, which is not touched."""
+    with session.rehearsing(job.table, job.existing, stamp, _draft_kind(job, strategy)) as draft:
+        _write(session, replace(job, table=draft, warn=lambda message: None), strategy, stamp, None)
+        yield draft
 
 
 def _draft_kind(job: Job, strategy: Strategy) -> DraftKind:

@@ -40,7 +40,8 @@ class Job:
     folder: Path | None = None  # of a content_addressed model's Delta table
     cancel: Event | None = None  # for work that the warehouse's interrupt does not reach
     follows_source: bool = False  # a copy takes on its source's columns, where a model refuses
-    seed: Seed | None = None  # the file to load, in place of `query`
+    # In place of `query`: the file to load, with the hooks that may run when it goes to a table.
+    seed_for: Callable[[TableName], Seed] | None = None
     warn: Callable[[str], None] = lambda message: None
     frozen_columns: tuple[str, ...] = ()  # folded; a merge leaves their stored values alone
     # Is given the whole table as it will be published, before any reader can see it. If it

@@ -10,8 +10,8 @@ from rocky_engine.warehouse.interface import Session
 
 
 def write(session: Session, job: Job, strategy: SeedLoad, stamp: Stamp) -> Written:
-    seed = job.seed
-    assert seed is not None
+    assert job.seed_for is not None
+    seed = job.seed_for(job.table)
     # The real stamp covers what the hooks do, so on a server a pending one stands till then.
     with session.writing(job.table, None, stamp.pending()):
         try:

@@ -134,6 +134,12 @@ class Session(ABC):
         """
 
     @abstractmethod
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> AbstractContextManager[TableName]:
+        """Gives a draft of a table that is never published. Another draft may be under way."""
+
+    @abstractmethod
     def staged(self, query: str, *, is_view: bool = False) -> AbstractContextManager[TableName]:
         """The query's result as a scratch table, or a scratch view of it. Use it while writing."""
 

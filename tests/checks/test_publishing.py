@@ -159,13 +159,15 @@ def test_a_backfill_that_breaks_off_publishes_no_partition_unchecked(shop):
     assert shop.rows("m", "id") == [(1,)]
 
 
-def test_a_seed_is_not_published_under_a_view_that_it_would_break(shop):
-    shop.write("seeds/prices.csv", "id,amount\n1,10\n")
-    shop.model("live", "FROM prices", VIEW + POSITIVE)
+def test_a_parent_is_not_published_under_a_users_view_that_a_checked_one_reads(shop):
+    shop.model("base", "FROM raw.orders")
     shop.run()
-    shop.write("seeds/prices.csv", "id,amount\n1,10\n2,-20\n")
+    shop.sql("CREATE VIEW raw.mine AS SELECT id, amount FROM main.base")
+    shop.model("live", "FROM raw.mine", VIEW + POSITIVE)
+    shop.run()
+    shop.sql("UPDATE raw.orders SET amount = -amount")
     assert "of the view live" in shop.command("run").stderr
-    assert shop.rows("live") == [(1, 10)]
+    assert shop.rows("live") == [(1, 10), (2, 20)]
 
 
 @pytest.mark.parametrize("lower", [VIEW, ""])

@@ -1,10 +1,14 @@
 """Checks come before publishing on each stand-in, where the draft is a stage."""
 
 from tests.adapters.test_lookahead import (  # noqa: F401
+    test_a_check_on_a_later_model_that_cannot_pass_has_failed,
+    test_a_check_reads_the_next_build_of_a_child_that_keeps_rows,
     test_a_check_that_reads_a_child_comes_before_publishing,
+    test_a_parent_is_not_published_if_the_view_then_gives_an_error,
     test_a_parent_is_not_published_under_a_view_that_it_would_break,
+    test_a_seed_is_not_published_under_a_view_that_it_would_break,
+    test_a_view_of_two_seeds_is_judged_by_both_files,
     test_a_views_own_fault_does_not_hold_its_parent_back,
-    test_an_error_in_the_later_model_is_its_own,
 )
 from tests.adapters.test_publishing import (  # noqa: F401
     GOOD_AND_BAD,
@@ -65,3 +69,23 @@ def test_the_next_build_drops_a_draft_view_that_was_left_behind(site):
     site.server.before = lambda sql: None
     site.run()
     assert others(site) == {f"{site.schema}.m"}
+
+
+def test_a_parent_is_not_published_under_a_materialized_view_that_it_would_break(site):
+    site.model("parent", ALL)
+    site.model("live", "SELECT amount FROM parent", strategy("materialized_view", "") + POSITIVE)
+    site.run()
+    site.add_order(*GOOD_AND_BAD)
+    assert "of the view live" in site.command("run").stderr
+    assert site.rows(f"{site.schema}.parent", "id") == [(1,), (2,)]
+
+
+def test_a_draft_that_a_users_view_hides_from_a_check_is_not_published(site):
+    site.model("parent", ALL)
+    site.run()
+    site.sql(f"CREATE VIEW raw.mine AS SELECT amount FROM {site.catalog}.{site.schema}.parent")
+    site.model("live", "SELECT amount FROM raw.mine", VIEW + POSITIVE)
+    site.run()
+    site.add_order(*GOOD_AND_BAD)
+    assert "make that view a model" in site.command("run").stderr
+    assert site.rows(f"{site.schema}.parent", "id") == [(1,), (2,)]

@@ -219,8 +219,9 @@ def test_a_model_that_another_run_has_built_since_is_redone(stuck):
 def test_a_check_that_ran_at_the_end_is_not_forgotten(shop):
     test = '[[tests]]\ntype = "relationships"\ncolumn = "id"\nto_table = "child"\nto_column = "id"'
     shop.model("parent", "SELECT id FROM raw.orders", test)
-    # A model that keeps rows cannot be staged, so the check has to wait for it.
-    shop.model("child", "FROM parent WHERE id = 1", '[strategy]\ntype = "merge"\nunique_key = "id"')
+    # The child has both rows when it is staged for the check, and none when it is built.
+    shop.sql("CREATE SEQUENCE turns")
+    shop.model("child", "FROM parent WHERE nextval('turns') <= 2")
     assert shop.command("run").built == {"parent", "child"}
     assert "check relationships_id failed" in shop.command("run", "--resume-latest").stderr
 

@@ -75,6 +75,11 @@ class DuckDBSession(Session):
         with self.transaction():
             yield name
 
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> AbstractContextManager[TableName]:
+        return self.staged(f"FROM {name.sql}" if kind == "copy" else "SELECT 1")
+
     @contextmanager
     def in_zone(self, zone: str) -> Iterator[None]:
         [(before,)] = self.execute(f"SELECT {BUILTIN}.current_setting('TimeZone')")
@@ -88,9 +93,10 @@ class DuckDBSession(Session):
         return self.in_zone("UTC")
 
     def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
-        if existing and existing.kind == "view":
+        temp = "TEMP " if name.catalog == _EMPTY.catalog else ""
+        if existing and existing.kind == "view" and not temp:
             self.execute(f"DROP VIEW {name.sql}")
-        answer = self.execute(f"CREATE OR REPLACE TABLE {name.sql} AS {query}")
+        answer = self.execute(f"CREATE OR REPLACE {temp}TABLE {name.sql} AS {query}")
         # A PIVOT on values from the data expands to several statements, and gives no count.
         return int(answer[0][0]) if answer else None
 

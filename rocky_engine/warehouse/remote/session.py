@@ -35,6 +35,7 @@ class Build:
     table: TableName
     existing: Relation | None
     stamp: Stamp
+    stages_of: TableName  # its stages lie beside this table, whose next build drops any left over
     shown: Stamp | None = None  # the one that this build has left on the table
     is_replacing: bool = False
     columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
@@ -148,7 +149,7 @@ class RemoteSession(Reader):
             self._current.stamp = stamp
             yield
             return
-        self._build = Build(name, existing, stamp)
+        self._build = Build(name, existing, stamp, name)
         try:
             for stage in self._link.take_leftovers(name):
                 self._drop_stage(stage)
@@ -161,21 +162,40 @@ class RemoteSession(Reader):
         self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
     ) -> Iterator[TableName]:
         with self.writing(name, existing, stamp), ExitStack() as cleanup:
-            self._draft = draft = Draft(new_stage(name, is_view=kind == "view"), cleanup)
-            cleanup.callback(self._drop_stage, draft.stage)
-            try:
-                if kind == "copy":
-                    self._create_stage(draft.stage, f"SELECT * FROM {self.dialect.table(name)}")
+            with self._new_draft(kind, cleanup) as draft:
                 yield draft.stage
-            except RockyError as error:
-                # The user knows the table, and not its draft.
-                error.message = error.message.replace(draft.stage.table, name.table)
-                error.hint = error.hint and error.hint.replace(draft.stage.table, name.table)
-                raise
-            finally:
-                self._draft = None
             for step in draft.steps:
                 step()
+
+    @contextmanager
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> Iterator[TableName]:
+        outer = self._build
+        self._build = Build(name, existing, stamp, outer.stages_of if outer else name)
+        try:
+            with ExitStack() as cleanup, self._new_draft(kind, cleanup) as draft:
+                yield draft.stage
+        finally:
+            self._build = outer
+
+    @contextmanager
+    def _new_draft(self, kind: DraftKind, cleanup: ExitStack) -> Iterator[Draft]:
+        outer, name = self._draft, self._current.table
+        stage = new_stage(self._current.stages_of, is_view=kind == "view")
+        self._draft = Draft(stage, cleanup)
+        cleanup.callback(self._drop_stage, stage)
+        try:
+            if kind == "copy":
+                self._create_stage(stage, f"SELECT * FROM {self.dialect.table(name)}")
+            yield self._draft
+        except RockyError as error:
+            # The user knows the table, and not its draft.
+            error.message = error.message.replace(stage.table, name.table)
+            error.hint = error.hint and error.hint.replace(stage.table, name.table)
+            raise
+        finally:
+            self._draft = outer
 
     def _draft_named(self, name: TableName) -> Draft | None:
         return self._draft if self._draft and self._draft.stage == name else None
@@ -192,7 +212,7 @@ class RemoteSession(Reader):
     def staged_for(
         self, table: TableName, query: str, *, is_view: bool = False
     ) -> Iterator[TableName]:
-        stage = new_stage(self._current.table, is_view=is_view)
+        stage = new_stage(self._current.stages_of, is_view=is_view)
         with ExitStack() as own:
             (self._draft.cleanup if self._draft else own).callback(self._drop_stage, stage)
             self._create_stage(stage, query, table)
