@@ -137,6 +137,22 @@ class Classifier:
         project.pipelines += (Classifier(e._graph, e._stored, project) for e in self._pipelines)
         return project.pipelines[0]
 
+    @cached_property
+    def hidden_anywhere(self) -> Tags:
+        """The hidden columns of all the project's tables, as if they were one table's."""
+        found = [*self._project.more.values()]
+        for pipeline in self._pipelines:
+            graph = pipeline._graph
+            sources = {table for name in graph.models for table in graph.sources(name, own=True)}
+            found += (*map(pipeline.of, graph.models), *map(pipeline.of, sources))
+        named = {c: each for tags in found for c, each in tags.named.items() if self.hides(each)}
+        return Tags(named, frozenset().union(*(t.others for t in found if self.hides(t.others))))
+
+    @property
+    def origins(self) -> list[str]:
+        """The columns in which `with_inputs` found hidden values, each with its table."""
+        return [f"{key}.{c}" for key, tags in self._project.more.items() for c in tags.named]
+
     def _of_model(self, model: CompiledModel) -> Tags:
         spec, own = model.spec, own_tags(model.spec)
         tags = self._derived(model.query, model.referents, own, model.parents)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rocky_engine.errors import HIDDEN
 from rocky_engine.gate.facts import Policy, Subject
+from rocky_engine.gate.salt import salt_id
 from rocky_engine.project.config import Evidence
 from rocky_engine.sql.names import fold
 from rocky_engine.state.evidence import (
@@ -168,6 +169,8 @@ def _by_content(then: TableEvidence, now: TableEvidence) -> Difference:
         return count
     if then.fingerprint is None or now.fingerprint is None:
         return _NO_BASELINE
+    if salt_id(then.fingerprint) != salt_id(now.fingerprint):
+        return _NO_BASELINE
     if then.fingerprint == now.fingerprint:
         return None
     read = "its rows" if now.read is None else f"the columns read ({', '.join(now.read)})"
@@ -198,6 +201,8 @@ def _movement(then: Watermark, now: Watermark, tolerance_seconds: int) -> Differ
         if then.column == now.column and 0 < moved < tolerance_seconds * 10**9:
             return None
     if then.value.startswith(HIDDEN) or now.value.startswith(HIDDEN):
+        if salt_id(then.value) != salt_id(now.value):
+            return _NO_BASELINE
         return _changed(f"MAX({now.column}) moved; its values are classified")
     return _changed(f"MAX({now.column}) moved from {then.value} to {now.value}")
 

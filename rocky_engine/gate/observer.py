@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from rocky_engine.errors import HIDDEN, WarehouseError
+from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.facts import Observation, Target, Unobserved
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.fingerprint_cache import CachedTable, FingerprintCache
 from rocky_engine.gate.inputs import Inputs
+from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.lake.view import drift, pin_of
@@ -42,13 +43,6 @@ class Probe:
     timestamp_inputs: tuple[str, ...] = ()  # the other columns that decide which rows are new
     hides_maxima: bool = False  # the timestamp is classified
 
-    def recorded(self, watermark: Watermark | None) -> Watermark | None:
-        """A hash still shows that a maximum moved, but not how far."""
-        if watermark is None or not self.hides_maxima:
-            return watermark
-        value = HIDDEN + digest(watermark.value)[:16]
-        return Watermark(column=watermark.column, value=value, nanoseconds=None)
-
 
 class Observer:
     def __init__(
@@ -57,8 +51,10 @@ class Observer:
         owners: Mapping[TableName, str],
         table_key: Callable[[TableName], str],
         histories: Mapping[str, TableHistory],
+        salt: Salt,
         cache: FingerprintCache | None = None,
     ) -> None:
+        self.salt = salt
         self._cache = cache
         self._catalog = catalog
         self._owners = owners
@@ -163,12 +159,13 @@ class Observer:
             return Target(name.short, True, problem=error.message)
 
     def content_version(self, session: Session, name: TableName, baseline: Baseline) -> str | None:
-        """The fingerprint of a model's whole table, or None if it cannot have one."""
+        """The fingerprint of a model's whole table, or None if it cannot be compared."""
         table = self.table(name)
         try:
-            version = table.content_version(session, alone=True)
+            plain = table.content_version(session, alone=True)
         except (Unfingerprintable, WarehouseError):
             return None
+        version = self.salt.like(baseline.data_version, plain)
         if version == baseline.data_version and table.build_id == baseline.build_id:
             table.is_verified = True
             table.adopt(baseline.fingerprints)
@@ -206,11 +203,14 @@ class Observer:
         """On a server, a source can change during a build and then change back. A stamp cannot."""
         if session.is_exclusive or not probe.evidence:
             return True
-        again = Observer(self._catalog, self._owners, self._table_key, self._histories)
+        again = Observer(self._catalog, self._owners, self._table_key, self._histories, self.salt)
         return all(
             then.model or again._table(session, name, read, probe) == then
             for (name, read), then in zip(probe.inputs.tables.items(), seen, strict=True)
         )
+
+    def _recorded(self, probe: Probe, watermark: Watermark | None) -> Watermark | None:
+        return self.salt.watermark(watermark) if watermark and probe.hides_maxima else watermark
 
     def _model(self, name: TableName, probe: Probe) -> str | None:
         """A parent may be deferred to a table that is another model's target."""
@@ -238,7 +238,7 @@ class Observer:
             digest=definition,
             model=model,
             build_id=view.stamp.build_id if view.stamp else None,
-            watermark=probe.recorded(watermark),
+            watermark=self._recorded(probe, watermark),
         )
 
     def _file(self, session: Session, pattern: str, written: str, probe: Probe) -> Observation:
@@ -257,7 +257,7 @@ class Observer:
         key, model = self._table_key(name), self._model(name, probe)
         what = f"upstream {model}" if model else f"source {name.short}"
         try:
-            return self._probe_table(session, name, read, probe)
+            return self.salt.evidence(self._probe_table(session, name, read, probe))
         except WarehouseError as error:
             return _unproven(key, f"{what}: the probe failed: {error.message}")
         except Unfingerprintable as error:
@@ -296,8 +296,8 @@ class Observer:
             if read is None
             else tuple(c.name for c in table.columns_among(session, read)),
             rows=table.rows(session) if (model or probe.evidence) and not version else None,
-            watermark=probe.recorded(watermark),
-            other_watermarks=tuple(filter(None, map(probe.recorded, others))),
+            watermark=self._recorded(probe, watermark),
+            other_watermarks=tuple(filter(None, (self._recorded(probe, w) for w in others))),
             fingerprint=fingerprint,
             version=version,
         )

@@ -8,6 +8,7 @@ from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs, Resolver
+from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
 from rocky_engine.project.files import label
 from rocky_engine.project.pipeline import Pipeline
@@ -36,6 +37,8 @@ class Pins:
     def __init__(self, pipeline: Pipeline, warehouse: Warehouse, session: Session) -> None:
         catalog = warehouse.catalog()
         self.environment = catalog.environment
+        self.salt, self.project = Salt(pipeline), pipeline.project
+        self.lost_salt = f"its hash was made with a salt that is not in {self.salt.file}"
         self._relations = dict(catalog.relations)
         self._root = pipeline.project.root
         self._warehouse = warehouse
@@ -118,8 +121,9 @@ class Pins:
         try:
             if _among(table.columns(self._session), relevant) != _among(evidence.columns, relevant):
                 return "its columns have changed since the run"
-            if table.fingerprint(self._session, read) == evidence.fingerprint:
-                return None
+            now = self.salt.like(evidence.fingerprint, table.fingerprint(self._session, read))
+            if now in (None, evidence.fingerprint):
+                return None if now else self.lost_salt
             rows = table.rows(self._session)
         except (WarehouseError, Unfingerprintable) as error:
             return f"it cannot be fingerprinted: {error}"

@@ -8,6 +8,7 @@ from rocky_engine.compile.binding import strategy_predicate
 from rocky_engine.errors import BuildError, SqlError, WarehouseError
 from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
 from rocky_engine.lake.table import output_of
+from rocky_engine.project.classified import has_classified_columns
 from rocky_engine.project.partitions import Partition
 from rocky_engine.project.strategy import ContentAddressed, FullRefresh
 from rocky_engine.replay.audit import UPSTREAM_UNUSABLE, Audit
@@ -127,6 +128,11 @@ class Replayer:
         rows, columns = table.rows(self._session), table.columns(self._session)
         if not self._pins.files_held_still(build, sql):
             return Refused(("a file that it reads changed during the replay",))
+        if content and build.recorded_content:
+            if not (content := self._pins.salt.like(build.recorded_content, content)):
+                return Refused((self._pins.lost_salt,))
+        elif content and has_classified_columns(self._pins.project):
+            content = self._pins.salt.of(content)
         digest = content
         if isinstance(build.strategy, ContentAddressed):
             query, partitioning = (

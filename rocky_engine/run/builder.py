@@ -119,7 +119,8 @@ class Builder:
             yield None
             return
         query, column = standalone_sql(spec, job.query), time_column_of(strategy)
-        with rows_as_built(self._session, self._table, query, column, baseline) as rows:
+        salt = self._survey.observer.salt
+        with rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
             outcome = (
                 "its rows are put back as they were built"
                 if rows

@@ -70,7 +70,8 @@ def _check_defer_to(survey: Survey, session: Session) -> None:
     plan, named = survey.plan, survey.plan.options.defer_to
     if not (named and plan.options.defers):
         return
-    catalogs = {each.catalog for each in (*plan.graph.owners, *plan.deferral.databases)}
+    catalogs = {table.catalog for table in plan.graph.owners}
+    catalogs |= {database.catalog for database in plan.deferral.databases}
     known = [schema for catalog in sorted(catalogs) for schema in session.schemas(catalog)]
     if fold(named) not in map(fold, known):
         raise RunRefused(

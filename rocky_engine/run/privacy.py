@@ -12,7 +12,7 @@ from rocky_engine.governance.stored import InCatalog, pack
 from rocky_engine.project.strategy import KEEPING
 from rocky_engine.run.writes.write import Write
 from rocky_engine.sql.names import TableName
-from rocky_engine.sql.query import Hazard, Query
+from rocky_engine.sql.query import EVERY_COLUMN, Hazard, Query
 from rocky_engine.warehouse.facts import Stamp
 
 if TYPE_CHECKING:
@@ -46,6 +46,20 @@ class Privacy:
     def hides(self, referent: Referent, column: str) -> bool:
         return self._hides(self._hidden.of(referent).of(column))
 
+    def hides_name(self, column: str) -> bool:
+        """Whether any table has a hidden column of this name."""
+        return bool(self._hidden.hidden_anywhere.of(column))
+
+    @cached_property
+    def hidden(self) -> set[str]:
+        """Names for what the run hides, so that the next can tell whether it hides more."""
+        anywhere = self._hidden.hidden_anywhere
+        return {
+            *self._hidden.origins,
+            *anywhere.named,
+            *([EVERY_COLUMN] if anywhere.others else ()),
+        }
+
     def hides_any(self, referent: Referent) -> bool:
         return self._hides(self._hidden.of(referent).every)
 
@@ -57,7 +71,7 @@ class Privacy:
 
     def may_read_hidden(self, name: str) -> bool:
         """Whether a statement that builds this model could fail on a classified value."""
-        inputs = self._survey.inputs[name]
+        inputs = self._survey.inputs.get(name) or self._survey.resolver.inputs(name)
         return (
             self.hides_any(name)
             or any(each.hazard is Hazard.OPAQUE for each in inputs.obstacles)

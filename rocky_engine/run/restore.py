@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rocky_engine.errors import WarehouseError
+from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
 from rocky_engine.sql.names import TableName, quote
 from rocky_engine.sql.rewrite import subquery
@@ -20,7 +21,12 @@ _ROWS = TableName("temp", "main", "__rocky_as_built")
 
 @contextmanager
 def rows_as_built(
-    session: Session, table: TableName, query: str, time_column: str | None, baseline: Baseline
+    session: Session,
+    table: TableName,
+    query: str,
+    time_column: str | None,
+    baseline: Baseline,
+    salt: Salt,
 ) -> Iterator[TableName | None]:
     """A temporary table of those rows. `query` has no bound.
 
@@ -36,7 +42,7 @@ def rows_as_built(
                 f"FROM {subquery(query)} {oldest}"
             )
             version = ObservedTable(_ROWS, None, Demand()).content_version(session)
-            is_same = version == baseline.data_version
+            is_same = salt.like(baseline.data_version, version) == baseline.data_version
     try:
         yield _ROWS if is_same else None
     finally:

@@ -138,7 +138,12 @@ class _Run:
             wider = plan.with_seeds(plan.graph.owners.get(table, "") for table in tables)
             if wider is not plan:
                 return wider
-            survey = delta_tables.prepare(survey)
+            scrubber = None
+            if survey.privacy:
+                from rocky_engine.run.scrubbing import scrubber_for
+
+                scrubber = scrubber_for(survey, survey.privacy)
+            survey = delta_tables.prepare(scrubber.survey() if scrubber else survey)
             with warehouse.session() as session:
                 for warning in self._preflight(survey):
                     self._emit(Notice(warning))
@@ -149,6 +154,8 @@ class _Run:
                     raise RunRefused("the dry run was interrupted")
                 return summarize_dry_run(plan, verdicts, self._watch.ms, self._warnings)
             with open_store(options.state_path) as store, in_use(store):
+                if scrubber:
+                    scrubber.scrub(store)
                 return self._execute(survey, store, governance)
 
     def _preflight(self, survey: Survey) -> list[str]:
@@ -197,6 +204,8 @@ class _Run:
         self._watch = Stopwatch()
         keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
         request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
+        if survey.privacy:
+            request = request.model_copy(update={"hidden": tuple(sorted(survey.privacy.hidden))})
         upkeep.keep_graph(survey, store)
         record = start_record(plan, request)
         journal = Journal(store, record)

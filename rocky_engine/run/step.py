@@ -230,6 +230,7 @@ class Step:
                 stamp=self._write.recorded(built.stamp),
                 fingerprints=table.fingerprints,
             )
+            baseline = self._survey.observer.salt.baseline(baseline)
         inputs = baseline.inputs if baseline and is_gated else None
         execution = self._execution(
             ModelStatus.SUCCESS,

@@ -12,6 +12,7 @@ from rocky_engine.compile.graph import Check, Referent, reachable
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.observer import Observer
+from rocky_engine.gate.salt import Salt
 from rocky_engine.project.partitions import Partition
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.writes.write import Write
@@ -54,8 +55,10 @@ class Survey:
     @cached_property
     def observer(self) -> Observer:
         """One for the whole run, so that a table is scanned once."""
+        privacy = self.privacy
+        salt = Salt(self.plan.graph.pipeline, lambda c: bool(privacy and privacy.hides_name(c)))
         return Observer(
-            self.catalog, self.owners, self.table_key, self.histories, self.fingerprints
+            self.catalog, self.owners, self.table_key, self.histories, salt, self.fingerprints
         )
 
     @cached_property

@@ -34,7 +34,9 @@ def keep_fingerprints(
             continue
         if table.is_verified and table.build_id == baseline.build_id:
             known = baseline.fingerprints | table.fingerprints
-            updated = baseline.model_copy(update={"fingerprints": known})
+            updated = survey.observer.salt.baseline(
+                baseline.model_copy(update={"fingerprints": known})
+            )
             journal.remember(
                 survey.table_key(table.name), history.model_copy(update={"baseline": updated})
             )

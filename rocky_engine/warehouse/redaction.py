@@ -23,6 +23,8 @@ _ABOUT_THE_STATEMENT = re.compile(
     r"|\[(UNRESOLVED_|PARSE_SYNTAX|AMBIGUOUS_|DATATYPE_MISMATCH|INSUFFICIENT_PERM)"
     r"|(\d+ )?(Unrecognized name|Syntax error|No matching signature|Access Denied)"
 )
+_NOT_PUBLISHED = "the build was not published, because it fails"  # and the names of checks
+_NOTE = "(values are hidden: they may be classified)"
 _CODE = re.compile(r"(\[[A-Z_.]+\]|[A-Z]+(_[A-Z]+)+:|\d{6} \(\w{5}\):)?")
 _QUOTED = re.compile(r"""(?<!\w)'.*?'(?![\w'])|".*?"(?![\w"])""", re.DOTALL)
 _LITERAL = re.compile(r"'(?:[^'\\]|\\.)*'", re.DOTALL)
@@ -59,6 +61,12 @@ def redacted(error: WarehouseError, sql: str, project: Project | None) -> Wareho
     return safe
 
 
+def redacted_record(message: str) -> str:
+    """The same for the text of an error that was stored."""
+    is_harmless = _ABOUT_THE_STATEMENT.match(message) or message.startswith(_NOT_PUBLISHED)
+    return message if is_harmless or _NOTE in message else without_values(message, "")
+
+
 def without_values(message: str, sql: str) -> str:
     """Keeps the usual words of errors, and the names in the statement.
 
@@ -76,4 +84,4 @@ def without_values(message: str, sql: str) -> str:
     code = start[0] if start else ""
     rest = _QUOTED.sub(HIDDEN, message.removeprefix(code))
     text = code + _RUN.sub(HIDDEN, _TOKEN.sub(kept, rest))
-    return text if text == message else f"{text} (values are hidden: they may be classified)"
+    return text if text == message else f"{text} {_NOTE}"

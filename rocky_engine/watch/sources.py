@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from threading import Event
 
 from rocky_engine.compile.graph import Graph
+from rocky_engine.compile.tags import Tags
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.gate.facts import Unobserved
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.gate.observer import Observer, Probe
+from rocky_engine.gate.salt import Salt
+from rocky_engine.governance.stored import in_production
 from rocky_engine.hashing import digest
+from rocky_engine.project.classified import has_classified_columns
 from rocky_engine.project.config import Evidence
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Hazard
@@ -51,7 +55,11 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
     ):
         catalog = warehouse.catalog()
         resolver = Resolver(graph, catalog, lambda name: None, {}, warehouse.dialect)
-        observer = Observer(catalog, {}, str, {})
+        hidden = Tags()
+        if has_classified_columns(graph.pipeline.project):
+            hidden = in_production(graph, catalog).with_inputs().hidden_anywhere
+        salt = Salt(graph.pipeline, lambda column: bool(hidden.of(column)))
+        observer = Observer(catalog, {}, str, {}, salt)
         return [_version(table, resolver, observer, session) for table in tables]
 
 

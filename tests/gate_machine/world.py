@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from rocky_engine.project.project import load_project
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.runner import run as run_engine
+from tests.gate_machine.plans import DEV_SCHEMA
 from tests.gate_machine.reference import Reference, contents
 from tests.gate_machine.shapes import (
     FILES,
@@ -50,6 +51,7 @@ class World:
         self._clock = datetime(2026, 1, 1, 23, 59, 59, 999_997)  # the rows span two partitions
 
         self.execute("CREATE SCHEMA raw")
+        self.project.sql(f"CREATE SCHEMA {DEV_SCHEMA}")  # for --defer-to
         for source in SOURCES:
             self.execute(f"CREATE TABLE {source} (id INT, k INT, v INT, s VARCHAR, ts TIMESTAMP)")
         for row in ROWS:

@@ -211,7 +211,7 @@ def test_no_history_shows_or_stores_a_classified_value(project, instance, seed):
     ("guard", "instead", "where"),
     [
         ("warehouse.redaction.without_values", lambda text, sql: text, "the output"),
-        ("gate.observer.Probe.recorded", lambda probe, watermark: watermark, ".*rocky-state.db"),
+        ("gate.salt.Salt.watermark", lambda salt, watermark: watermark, ".*rocky-state.db"),
         ("compile.tags.Tags.names", lambda tags, column: [], "masked"),
     ],
 )

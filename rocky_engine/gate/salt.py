@@ -1,0 +1,82 @@
+"""Salts the hashes of classified values, so that nobody can test a guess against one.
+
+The salt is a secret in a file of its own, and is in no store, stamp or log. Losing it costs one
+build of the models whose evidence it is in.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from threading import Lock
+
+from rocky_engine.errors import HIDDEN
+from rocky_engine.hashing import digest
+from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.state.evidence import Baseline, TableEvidence
+from rocky_engine.warehouse.facts import Watermark
+
+_CREATING = Lock()
+
+
+def salt_id(value: str) -> str:
+    """Which salt a hash was made with. Empty for a plain one."""
+    return value.rpartition(".")[0]
+
+
+class Salt:
+    def __init__(self, pipeline: Pipeline, hides: Callable[[str], bool] = lambda _: False) -> None:
+        """`hides` tells by a column's name whether it may be classified."""
+        database, root = pipeline.database, pipeline.project.root
+        self.file = (
+            database.with_name(f"{database.name}.salt") if database else root / ".rocky/salt"
+        )
+        self._hides = hides
+
+    def of(self, value: str) -> str:
+        """The salted form of a hash."""
+        return value if salt_id(value) else f"{self._id}.{digest(self._secret, value)[:32]}"
+
+    def like(self, recorded: str, plain: str) -> str | None:
+        """A hash in the form of a recorded one. None if that one's salt is lost."""
+        if not salt_id(recorded):
+            return plain
+        return self.of(plain) if salt_id(recorded) == self._id else None
+
+    def watermark(self, watermark: Watermark) -> Watermark:
+        """A hash still shows that a maximum moved, but not how far."""
+        if watermark.value.startswith(HIDDEN):
+            return watermark
+        value = HIDDEN + self.of(digest(watermark.value))
+        return Watermark(column=watermark.column, value=value, nanoseconds=None)
+
+    def evidence(self, table: TableEvidence) -> TableEvidence:
+        read = (column.name for column in table.columns) if table.read is None else table.read
+        if not (table.fingerprint and self._covers(read)):
+            return table
+        return table.model_copy(update={"fingerprint": self.of(table.fingerprint)})
+
+    def baseline(self, baseline: Baseline) -> Baseline:
+        """The fingerprints that it keeps for its readers only save scans, so they are left out."""
+        if not self._covers(column.name for column in baseline.columns):
+            return baseline
+        version = self.of(baseline.data_version) if baseline.has_fingerprint else baseline.build_id
+        return baseline.model_copy(update={"data_version": version, "fingerprints": {}})
+
+    def _covers(self, columns: Iterable[str]) -> bool:
+        return any(map(self._hides, columns))
+
+    @cached_property
+    def _id(self) -> str:
+        return digest(self._secret)[:6]
+
+    @cached_property
+    def _secret(self) -> str:
+        """Where the file cannot be written, the salt lasts for one run."""
+        secret = secrets.token_hex(32)
+        with _CREATING, suppress(OSError):
+            if self.file.exists() and (kept := self.file.read_bytes()):
+                return kept.hex()
+            self.file.parent.mkdir(exist_ok=True)
+            self.file.write_bytes(bytes.fromhex(secret))
+        return secret

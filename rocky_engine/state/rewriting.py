@@ -1,0 +1,49 @@
+"""Changes what the store has recorded, to take values out of it."""
+
+from collections.abc import Callable, Collection
+
+from sqlalchemy import func, select
+
+from rocky_engine.sql.names import fold
+from rocky_engine.state.records import Execution
+from rocky_engine.state.store import Store
+from rocky_engine.state.tables import executions, quality_snapshots, watermarks
+
+_ROWS_PER_TRANSACTION = 1000
+
+
+def rewrite_executions(store: Store, rewrite: Callable[[Execution], Execution]) -> None:
+    """In short transactions, so that other runs can go on recording."""
+    last = 0
+    while True:
+        batch = select(executions).where(executions.c.id > last).order_by(executions.c.id)
+        with store.transaction() as connection:
+            rows = connection.execute(batch.limit(_ROWS_PER_TRANSACTION)).mappings().all()
+            for row in rows:
+                old = Execution.model_validate(dict(row))
+                if (new := rewrite(old)) != old:
+                    values = new.model_dump(mode="json", exclude={"started_at", "finished_at"})
+                    own = executions.c.id == row["id"]
+                    connection.execute(executions.update().where(own).values(values))
+        if not rows:
+            return
+        last = rows[-1]["id"]
+
+
+def clear_newest_times(store: Store, models: Collection[str], tables: Collection[str]) -> None:
+    """Remove these models' freshness lags, and these copies' watermarks."""
+    with store.transaction() as connection:
+        for model in models:
+            own = quality_snapshots.update().where(quality_snapshots.c.model_key == fold(model))
+            connection.execute(own.values(freshness_lag_seconds=None))
+        for table in tables:
+            same = func.lower(watermarks.c.table) == func.lower(table)
+            connection.execute(watermarks.delete().where(same))
+
+
+def erase_free_space(store: Store) -> None:
+    """SQLite keeps the bytes of replaced rows in the file. PostgreSQL vacuums by itself."""
+    with store.transaction() as connection:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("COMMIT")
+            connection.exec_driver_sql("VACUUM")
