@@ -6,6 +6,14 @@ from textwrap import dedent
 from rocky_engine.project.adapter import CAPABILITIES
 from tests.harness import Sandbox
 
+BRONZE = """
+[pipeline.bronze]
+timestamp_column = "updated_at"
+source.schema_pattern = {prefix = "r", separator = "_", components = ["rest"]}
+target.catalog_template = ""
+target.schema_template = "st_{rest}"
+target.governance.auto_create_schemas = true
+"""
 PIPELINE = """
 [pipeline.main]
 type = "transformation"

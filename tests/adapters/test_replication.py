@@ -1,15 +1,10 @@
 """A replication pipeline discovers, copies and follows new columns on every warehouse."""
 
+from tests.adapters.sites import BRONZE
+
 
 def test_new_rows_and_columns_reach_the_copy(site):
-    site.configure("""
-        [pipeline.bronze]
-        timestamp_column = "updated_at"
-        source.schema_pattern = {prefix = "r", separator = "_", components = ["rest"]}
-        target.catalog_template = ""
-        target.schema_template = "st_{rest}"
-        target.governance.auto_create_schemas = true
-    """)
+    site.configure(BRONZE)
     site.run("--pipeline", "bronze")
     site.add_order((3, "c", 30, "2026-01-03 00:00:00"))
     site.sql("ALTER TABLE raw.orders ADD COLUMN note INTEGER")

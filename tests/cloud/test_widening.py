@@ -2,16 +2,9 @@
 
 import pytest
 
+from tests.adapters.sites import BRONZE
 from tests.cloud.standin import Rejected
 
-BRONZE = """
-    [pipeline.bronze]
-    timestamp_column = "updated_at"
-    source.schema_pattern = {prefix = "r", separator = "_", components = ["rest"]}
-    target.catalog_template = ""
-    target.schema_template = "st_{rest}"
-    target.governance.auto_create_schemas = true
-"""
 CHECKED = "checks = {enabled = true, column_match = true, cross_source_overlap.keys = ['id']}"
 
 
