@@ -62,7 +62,10 @@ def leave_out_drafts(
             context.log.warning(str(observation.description))
             context.log_event(observation)
     models = tuple(name for name in options.models if name not in left_out)
-    return replace(options, models=models, expected_definitions=keys), frozenset(left_out)
+    # Otherwise the run would load a draft seed that a model reads through a user's view.
+    elsewhere = options.built_elsewhere.union(set(graph.seeds).intersection(left_out))
+    options = replace(options, models=models, expected_definitions=keys, built_elsewhere=elsewhere)
+    return options, frozenset(left_out)
 
 
 def without_steps_below_drafts(

@@ -161,6 +161,17 @@ def test_a_record_without_settings_vouches_for_an_unedited_project(governed, ins
     assert len(decisions(scheduled(governed, instance))) == 6
 
 
+def test_a_draft_seed_is_not_loaded_for_a_reader_of_a_users_view(shop, instance):
+    shop.write("seeds/rates.csv", "rate\n1\n")
+    shop.run()
+    shop.sql("CREATE VIEW raw.rates AS FROM seeds.rates")
+    shop.model("rated", "FROM raw.rates")
+    shop.run()
+    shop.write("seeds/rates.csv", "rate\n2\n")
+    scheduled(shop, instance)
+    assert shop.rows("seeds.rates") == shop.rows("rated") == [(1,)]
+
+
 def test_a_seed_that_the_user_loads_is_no_draft(shop, instance):
     shop.write("seeds/rates.csv", "rate\n1\n")
     shop.model("rated", "FROM rates")
