@@ -286,21 +286,20 @@ class Lookahead:
         return {each for each in self._graph.behind(view) if self._graph.models[each].spec.is_view}
 
     def _is_guarded_view(self, name: str) -> bool:
-        """Whether readers see it, and its SQL is what they will see when the run is over."""
+        """Whether readers see it where this run writes. An edited one is judged by its new SQL."""
         model = self._graph.models[name]
         if not (model.spec.is_view and any(map(is_blocking, model.checks))):
             return False
-        relation = self._survey.catalog.relations.get(self._plan.destination.tables[name])
-        is_published = relation is not None and relation.kind != "table"
-        return is_published and self._edited(self._views_behind(name)) <= self._selected
+        tables = self._plan.destination.tables
+        relation = self._survey.catalog.relations.get(tables[name])
+        is_here = all(self._plan.locate(view) == tables[view] for view in self._views_behind(name))
+        return is_here and relation is not None and relation.kind != "table"
 
     def _edited(self, views: set[str]) -> set[str]:
         return {view for view in views if not self._is_published_as_written(view)}
 
     def _is_published_as_written(self, view: str) -> bool:
-        table = self._plan.locate(view)
-        if table is None or table != self._plan.destination.tables[view]:
-            return False
+        table = self._plan.destination.tables[view]
         relation = self._survey.catalog.relations.get(table)
         logic = self._graph.models[view].logic_key(table, self._survey.warehouse.dialect)
         return bool(relation and relation.stamp and relation.stamp.logic == logic)

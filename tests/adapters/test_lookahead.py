@@ -228,3 +228,15 @@ def test_parents_that_break_a_view_only_together_are_not_both_published(site):
     site.add_order(GOOD)
     assert site.command("run", "--parallel", "2").code
     assert ids(site, "live") == [1, 2, 3]
+
+
+def test_an_edited_view_that_is_not_selected_still_guards_its_parent(site):
+    site.model("parent", ALL)
+    site.model("live", "SELECT id, amount FROM parent", VIEW + POSITIVE)
+    site.run()
+    site.model("live", "SELECT id, amount, customer FROM parent")
+    site.add_order(GOOD)
+    site.run("--model", "parent")
+    site.add_order((4, "d", -40, "2026-01-04 00:00:00"))
+    assert "of the view live" in site.command("run", "--model", "parent").stderr
+    assert ids(site, "live") == [1, 2, 3]
