@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import Any, Literal
 
 from rocky_engine.sql.dialects import Dialect
@@ -88,6 +89,15 @@ class Session(ABC):
     def version(self, name: TableName) -> str | None:
         """Text that changes whenever the table's rows do, if the warehouse guarantees one."""
         return None
+
+    def rolled_back_hours(
+        self, name: TableName, column: str, since: datetime | None
+    ) -> list[datetime]:
+        """The hours of a time column whose rows a rollback changed while the stamp stayed.
+
+        `since` is when the table's last recorded build began.
+        """
+        return []
 
     def matching_files(self, pattern: str) -> list[str]:
         """The local files that a query would read for this path or glob."""

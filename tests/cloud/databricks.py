@@ -18,6 +18,7 @@ _ALTER = r"ALTER (?:TABLE|MATERIALIZED VIEW) (\S+) ALTER COLUMN (\S+)"
 
 class Databricks(StandIn):
     dialect = "databricks"
+    inherited = ()  # the catalog's attribute-based policies, or None if they may not be listed
 
     def about(self, relation, _):
         entries = [(*key, entry) for key, entry in self.entries.items()]
@@ -78,7 +79,28 @@ class Databricks(StandIn):
 
     @answers(r"DESCRIBE DETAIL (\S+)", parses=False)
     def detail(self, name):
-        return ["format", "id"], [("delta", self.entry(name).id)]
+        entry = self.entry(name)
+        return ["format", "id", "numFiles"], [("delta", entry.id, len(entry.history))]
+
+    @answers(r"SHOW EFFECTIVE POLICIES ON TABLE (\S+)", parses=False)
+    def effective_policies(self, name):
+        self.entry(name)
+        if self.inherited is None:
+            raise Rejected("PERMISSION_DENIED")
+        return ["Policy Name", "Policy Type"], list(self.inherited)
+
+    @answers(r"ALTER TABLE (\S+) RENAME TO (\S+)")
+    def rename(self, name, new):
+        self.duck('ALTER TABLE "{}"."{}" RENAME TO "{}"'.format(*key_of(name), key_of(new)[1]))
+        self.entries[key_of(new)] = self.entries.pop(key_of(name))
+
+    @answers(
+        r"(CREATE (?:OR REPLACE )?MATERIALIZED VIEW (\S+)) \((.*?)\)( COMMENT .*)", parses=False
+    )
+    def create_masked(self, head, name, columns, rest):
+        self.apply(self._parse(head + rest), self.dialect)
+        for column, policy in re.findall(r"(`\w+`) \S+ MASK ([^,]+)", columns):
+            self.mask(name, column, policy)
 
     @answers(r"DESCRIBE HISTORY (\S+) LIMIT (\d+)", parses=False)
     def history(self, name, limit):

@@ -47,6 +47,31 @@ def test_masks_outlive_a_rebuild_and_cost_no_skip(site):
 
 
 @GOVERNED
+@pytest.mark.parametrize("kind", ["full_refresh", "materialized_view"])
+def test_no_statement_leaves_a_classified_value_unmasked(site, kind):
+    def never_bare(sql):
+        with server.lock:
+            for (schema, table), entry in server.entries.items():
+                if entry.row_filter or entry.is_temporary:
+                    continue
+                names, rows = server.duck(f'SELECT * FROM "{schema}"."{table}"')
+                values = (pair for row in rows for pair in zip(names, row, strict=True))
+                assert {n.lower() for n, v in values if "@" in str(v)} <= {*entry.masks}, sql
+
+    server, sidecar = site.server, f'[strategy]\ntype = "{kind}"\n{TAGS}'
+    server.after = never_bare
+    site.configure(MASKS)
+    site.model("users", USERS, sidecar)
+    site.model("loud", "SELECT id, 'none' AS old FROM users")
+    site.run()
+    site.model("users", f"SELECT *, email AS copied FROM ({USERS})", sidecar)
+    site.model("loud", "SELECT id, email AS old, email AS new FROM users")
+    site.run()
+    for table, column in [("users", "copied"), ("loud", "old"), ("loud", "new")]:
+        assert server.seen_by("builder", f"{site.schema}.{table}", column) == CLEAR
+
+
+@GOVERNED
 def test_no_identity_merges_on_keys_that_it_sees_masked(site, monkeypatch):
     # The stamps of version 0.1 keep no tags, so nothing renews a mask whose tag is removed.
     monkeypatch.setattr("rocky_engine.run.privacy.pack", lambda tags: "")

@@ -43,6 +43,8 @@ def watch_stages(site):
                 if key[1].startswith("rocky_stage") and (is_view or server.duck(query)[1]):
                     filled.add(key)
                     is_guarded = "CURRENT_USER() = 'builder'" in (stage.definition or "")
+                    # One that is about to become a new table has that table's masks instead.
+                    is_guarded |= set(stage.masks) == {"email", "amount"}
                     assert stage.is_temporary or stage.row_filter or is_guarded, sql
 
     server.after = check
@@ -65,6 +67,28 @@ def test_kept_rows_are_not_read_under_a_policy_until_the_builder_is_exempt(site)
     site.run()
     assert (ids(site), entry(site).row_filter) == ([1, 2, 3], "raw.regions")
     assert filled
+
+
+@only("databricks")
+@pytest.mark.parametrize("inherited", [[("regions", "ROW_FILTER")], None])
+def test_an_attribute_based_policy_counts_where_it_can_hide_something(site, inherited):
+    named = "regions" if inherited else "READ METADATA"
+    site.configure("[run]\nskip_unchanged = true")
+    site.server.inherited = inherited
+    site.model("m", ALL, MERGE)
+    site.run()
+    site.add_order(THIRD)
+    filled = watch_stages(site)
+    site.run()
+    assert filled and site.run().skipped == {"m"}
+
+    site.server.entry("raw.orders").tags["customer"] = "region"
+    assert "keeps no version" in site.run().reason("m")
+    entry(site).tags["customer"] = "region"
+    assert named in refusal(site)
+    entry(site).tags.clear()
+    site.server.duck('DELETE FROM "default".m')  # its files stay, as if a filter hid every row
+    assert named in refusal(site)
 
 
 def test_rows_that_may_be_hidden_are_neither_counted_nor_moved(site):
@@ -97,7 +121,7 @@ def test_the_stage_of_a_child_is_hidden_as_the_child_is(site):
     site.model("m", "SELECT id FROM raw.orders", f"[[tests]]\n{reads_child}")
     site.model("users", USERS + " WHERE id IN (SELECT id FROM m)", TAGS)
     site.run()
-    [filling] = [sql for sql in site.sent("@example.com") if sql.startswith("INSERT")]
+    filling = next(sql for sql in site.sent("@example.com") if sql.startswith("INSERT"))
     [hiding] = site.sent("SET ROW FILTER")
     assert hiding.split()[2] == filling.split()[2]
 

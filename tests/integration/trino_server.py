@@ -1,6 +1,7 @@
 """A Trino cluster of a coordinator and a worker on loopback, with an Iceberg catalog."""
 
 import hashlib
+import json
 import os
 import socket
 import subprocess
@@ -54,6 +55,21 @@ iceberg.expire_snapshots.min-retention=0s
 iceberg.extended-statistics.enabled=false
 iceberg.table-statistics-enabled=false
 """
+_ALL = ["SELECT", "INSERT", "DELETE", "UPDATE", "OWNERSHIP", "GRANT_SELECT"]
+# What each of these logins is shown of the tables named `guarded`. Others are shown everything.
+LIMITS = {
+    "sees_some": {"filter": "id > 1"},
+    "sees_none": {"filter": "false"},
+    "sees_masks": {"columns": [{"name": "id", "mask": "0"}]},
+}
+_RULES = {
+    "tables": [
+        *({"user": u, "table": "guarded", "privileges": _ALL, **v} for u, v in LIMITS.items()),
+        {"user": "sees_no_stage", "table": "rocky_stage.*", "privileges": _ALL, "filter": "false"},
+        {"privileges": _ALL},
+    ],
+    "procedures": [{"privileges": ["EXECUTE"]}],
+}
 
 
 def free_port():
@@ -146,6 +162,9 @@ class Cluster:
             "jvm.config": _JVM,
             "config.properties": f"http-server.http.port={port}\ndiscovery.uri={self.url}\n"
             f"{role}\n{_SHARED}",
+            "rules.json": json.dumps(_RULES),
+            "access-control.properties": "access-control.name=file\n"
+            f"security.config-file={etc / 'rules.json'}\nsecurity.refresh-period=1s\n",
             "catalog/tpch.properties": "connector.name=tpch\n",
         }
         for catalog in CATALOGS:

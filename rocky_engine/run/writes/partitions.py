@@ -33,6 +33,14 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
     return ()
 
 
+def rolled_back(
+    session: Session, table: TableName, strategy: TimeInterval, since: datetime | None
+) -> list[Interval]:
+    """Return the time whose rows a rollback by hand has changed. The stamp still claims it."""
+    hours = session.rolled_back_hours(table, strategy.time_column, since)
+    return [Interval(hour, hour + timedelta(hours=1)) for hour in hours]
+
+
 def covering(intervals: Iterable[Interval], grain: Grain) -> list[Partition]:
     every = (partition for interval in intervals for partition in overlapping(*interval, grain))
     found = sorted(set(islice(every, MAX_PARTITIONS + 1)))

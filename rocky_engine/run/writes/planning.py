@@ -1,5 +1,6 @@
 """The rule before every write: a table is replaced only if it is ours and can be made again."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -29,13 +30,13 @@ from rocky_engine.run.writes.moves import (
     refuse_stranded_rows,
     refuse_unordered_tables,
 )
-from rocky_engine.run.writes.partitions import covering, occupied
+from rocky_engine.run.writes.partitions import covering, occupied, rolled_back
 from rocky_engine.run.writes.policies import refuse_hidden_rows, refuse_protected_move
 from rocky_engine.run.writes.stamps import Stamps, place_of
 from rocky_engine.run.writes.write import FormerTable, Write
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import Cause, Reason, Recipe
-from rocky_engine.warehouse.facts import TIME_ZONE, Relation, Stamp
+from rocky_engine.warehouse.facts import TIME_ZONE, Interval, Relation, Stamp
 
 
 def plan_writes(survey: Survey) -> dict[str, Write]:
@@ -118,10 +119,17 @@ class _Planner:
         return write
 
     def _partitions(self, name: str, strategy: TimeInterval, write: Write) -> tuple[Partition, ...]:
-        """A table that starts afresh gets back all that it held, whichever were asked for."""
+        """A table gets back what it lost to starting afresh or to a rollback, asked for or not."""
         existing, afresh = write.existing, write.starts_afresh
         chosen = self._plan.choose_partitions(name, existing, afresh)
-        held = existing.stamp.partitions if existing and existing.stamp and afresh else ()
+        held: Sequence[Interval] = existing.stamp.partitions if existing and existing.stamp else ()
+        if held and not afresh:
+            table = self._plan.destination.tables[name]
+            table = write.moves_from.table if write.moves_from else table
+            baseline = self._survey.history(table).baseline
+            since = baseline.built_at if baseline else None
+            with self._survey.warehouse.session() as session:
+                held = rolled_back(session, table, strategy, since)
         return tuple(sorted({*chosen, *covering(held, strategy.granularity)}))
 
     def _new_stamp(self, model: Model, existing: Relation | None, known: Stamp | None) -> Stamp:

@@ -10,8 +10,9 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.databricks.types import spelt_type
 from rocky_engine.warehouse.facts import Column, Kind, Listing, Relation
 from rocky_engine.warehouse.remote.governed import TAG, GovernedSession
+from rocky_engine.warehouse.remote.link import new_stage
 from rocky_engine.warehouse.remote.policies import MASK, ROW_FILTER, Policy, last_part
-from rocky_engine.warehouse.remote.rules import delta_retention
+from rocky_engine.warehouse.remote.rules import Rules, delta_retention
 
 _KINDS: dict[str, Kind] = {
     "VIEW": "view",
@@ -65,7 +66,7 @@ class DatabricksSession(GovernedSession):
         """The Delta table's id, and its last commit that can have changed a value or a column."""
         table = self.dialect.table(name)
         try:
-            if not all(self._sees_through(each.name) for each in self._attached(name, "table")):
+            if self._hiding(name):
                 return None
             [detail] = self.records(f"DESCRIBE DETAIL {table}")
             if detail["format"] != "delta" or not detail["id"]:
@@ -88,22 +89,102 @@ class DatabricksSession(GovernedSession):
             # With the default for even one commit, Delta could clean up history that should stay.
             properties = f" {self._properties(rules.retention_days)}"
             rules.retention_was_set = True
+        if kind == "materialized view" and rules and rules.masks:
+            name += self._masked_columns(query, rules)
         using = " USING DELTA" if kind == "table" else ""
         clauses = f"{using} COMMENT {comment}{properties}"
         return f"CREATE OR REPLACE {kind.upper()} {name}{clauses} AS {query}"
 
     def _put(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
-        """Replacing a view would drop its grants, and altering it keeps them."""
-        if not (existing and existing.kind == kind == "view"):
+        """A table's masks come before its rows. CREATE TABLE AS cannot name any."""
+        rules = self._link.rules.get(name)
+        if existing and existing.kind == kind == "view":
+            self._alter_view(name, query, existing)
+        elif not (kind == "table" and rules and rules.masks):
             super()._put(kind, name, query, existing)
-            return
+        elif existing and existing.kind == kind:
+            self._mask_ahead(name, query, rules)
+            super()._put(kind, name, query, existing)
+        else:
+            self._create_masked(name, query, existing, rules)
+
+    def _alter_view(self, name: TableName, query: str, existing: Relation) -> None:
+        """Replacing a view would drop its grants, and altering it keeps them."""
         stamp = self._current.stamp
         self.output_names(query)  # so that a query that is wrong leaves the stamp alone
-        self.stamp(name, kind, stamp.pending(existing.stamp))
+        self.stamp(name, "view", stamp.pending(existing.stamp))
         self._write(f"ALTER VIEW {self.dialect.table(name)} AS {query}")
-        self.stamp(name, kind, stamp)
+        self.stamp(name, "view", stamp)
 
     # Governance
+
+    def _create_masked(
+        self, name: TableName, query: str, existing: Relation | None, rules: Rules
+    ) -> None:
+        """Mask an empty stage, fill it and rename it, so that the table appears whole."""
+        stage, rows = new_stage(name), f"SELECT * FROM {subquery(query)} AS q"
+        quoted, stamp = self.dialect.table(stage), self.dialect.literal(str(self._current.stamp))
+        scratch = self.dialect.literal("scratch rows of a rocky build")
+        try:
+            self._write(self._create("table", quoted, scratch, f"{rows} LIMIT 0"))
+            self.protect(stage, "table", rules, is_current=False)
+            self._write(f"INSERT INTO {quoted} {rows}")
+            self._write(self._comment("table", quoted, stamp))
+            if existing:
+                self._write(f"DROP {existing.kind.upper()} IF EXISTS {self.dialect.table(name)}")
+            self._write(f"ALTER TABLE {quoted} RENAME TO {self.dialect.table(name)}")
+        finally:
+            self._drop_stage(stage)
+
+    def _mask_ahead(self, name: TableName, query: str, rules: Rules) -> None:
+        """Give the old table the new one's masked columns, since replacing keeps masks by name."""
+        masked = {column for column in map(fold, self.output_names(query)) if column in rules.masks}
+        if bare := masked - self._policies(name).keys():
+            if new := bare - {fold(column.name) for column in self._columns(name)}:
+                for column in self._shape(query):
+                    if fold(column.name) in new:
+                        self.add_column(name, column)
+            self.protect(name, "table", rules, is_current=False)
+
+    def _masked_columns(self, query: str, rules: Rules) -> str:
+        """Return the list of a materialized view's columns, with their masks."""
+        items = []
+        for column in self._shape(query):
+            item = f"{self.dialect.quote(column.name)} {column.type}"
+            if fold(column.name) in rules.masks:
+                item += f" MASK {self._made_policy(self._current.table, column, rules)}"
+            items.append(item)
+        return f" ({', '.join(items)})"
+
+    def _inherited(self, name: TableName) -> list[Policy]:
+        """Return the attribute-based policies in whose scope the table lies."""
+        try:
+            rows = self.execute(f"SHOW EFFECTIVE POLICIES ON TABLE {self.dialect.table(name)}")
+        except WarehouseError as error:
+            if error.kind is FailureKind.NOT_FOUND:
+                return []
+            if error.kind is not FailureKind.QUERY_REJECTED:
+                raise
+            return [Policy("policies", "that only READ METADATA could rule out")]
+        kinds = ((policy, fold(kind).replace("_", " ")) for policy, kind, *_ in rows)
+        return [
+            Policy(kind, policy)
+            for policy, kind in kinds
+            if kind not in ("grant", "deny")
+            and (kind != "column mask" or self._listed("column_tags", name))
+        ]
+
+    def _hiding(self, name: TableName) -> list[Policy]:
+        """An attribute-based policy finds columns by tag. With none, it hides all rows or none."""
+        table, inherited = self.dialect.table(name), self._inherited(name)
+        may_hide = inherited and (
+            self._listed("column_tags", name)
+            or (
+                not self.execute(f"SELECT 1 FROM {table} LIMIT 1")
+                and self.records(f"DESCRIBE DETAIL {table}")[0].get("numfiles") != 0
+            )
+        )
+        return super()._hiding(name) + (inherited if may_hide else [])
 
     def _attached(self, name: TableName, kind: str) -> list[Policy]:
         if not self.can_govern(kind):

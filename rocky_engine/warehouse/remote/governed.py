@@ -13,6 +13,7 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.project.governance import Mask
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.facts import Column, Relation
 from rocky_engine.warehouse.remote.client import ClientSession
 from rocky_engine.warehouse.remote.policies import OWN_MASK
@@ -115,6 +116,11 @@ class GovernedSession(ClientSession):
         super().add_column(name, column)
         if (rules := self._link.rules.get(name)) and fold(column.name) in rules.tags:
             self.protect(name, "table", rules, is_current=False)  # before it holds a value
+
+    def _shape(self, query: str) -> tuple[Column, ...]:
+        """Return the columns that a table of this query would have."""
+        with self.staged(f"SELECT * FROM {subquery(query)} AS q LIMIT 0") as stage:
+            return self._columns(stage)
 
     def _sees_through(self, policy: str) -> bool:
         match = OWN_MASK.fullmatch(policy)

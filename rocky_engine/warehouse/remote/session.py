@@ -74,6 +74,14 @@ class RemoteSession(Reader):
         """Every policy on a relation, ours included."""
         return []
 
+    def _inherited(self, name: TableName) -> list[Policy]:
+        """The policies that reach a table by a rule, and so stay when it is replaced."""
+        return []
+
+    def _hiding(self, name: TableName) -> list[Policy]:
+        """The policies that may hide a table's rows or values from this session."""
+        return [p for p in self._attached(name, "table") if not self._sees_through(p.name)]
+
     def _sees_through(self, policy: str) -> bool:
         """Whether it is a mask of ours that exempts this session's identity."""
         return False
@@ -103,7 +111,9 @@ class RemoteSession(Reader):
         return known[name]
 
     def require_visible(self, name: TableName) -> None:
-        hiding = [p for p in self._attached(name, "table") if not self._sees_through(p.name)]
+        self._refuse_hiding(name, self._hiding(name))
+
+    def _refuse_hiding(self, name: TableName, hiding: list[Policy]) -> None:
         for policy in (each for each in hiding if each.is_ours):
             raise policies.masked_by_another_builder(name, policy)
         if hiding and fold(name.short) not in map(fold, self._link.adapter.policy_exempt_tables):
@@ -137,7 +147,11 @@ class RemoteSession(Reader):
         if table not in known:
             existing = self._current.existing if table == self._current.table else None
             kind = existing.kind if existing else "table"
-            known[table] = bool((rules and rules.masks) or self._attached(table, kind))
+            known[table] = bool(
+                (rules and rules.masks)
+                or self._attached(table, kind)
+                or (kind != "view" and self._inherited(table))
+            )
         return known[table]
 
     def transaction(self) -> AbstractContextManager[None]:

@@ -6,7 +6,6 @@ from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql import names
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.facts import Column, Kind, Listing, Relation
 from rocky_engine.warehouse.remote.governed import TAG, GovernedSession
 from rocky_engine.warehouse.remote.policies import Policy, last_part
@@ -93,12 +92,12 @@ class SnowflakeSession(GovernedSession):
             if not times or not all(times[0]):
                 return None
             [(token,)] = self.execute(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({named})")
-            policies = self._attached(name, "table")
+            hiding = self._hiding(name)
         except WarehouseError as error:
             if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
                 return None
             raise
-        if not token or not all(self._sees_through(each.name) for each in policies):
+        if not token or hiding:
             return None
         [(created, last_ddl)] = times
         return f"change {token} ({digest(created, last_ddl)[:8]})"
@@ -141,10 +140,8 @@ class SnowflakeSession(GovernedSession):
         others = {each.column: each.clause for each in self._current.restated if each.column}
         if not (others or (rules and rules.masks)):
             return ""
-        with self.staged(f"SELECT * FROM {subquery(query)} AS q LIMIT 0") as shape:
-            columns = self._columns(shape)
         items = []
-        for column in columns:
+        for column in self._shape(query):
             words = [names.quote(column.name)]
             if kind.endswith("table"):
                 words.append(column.type)

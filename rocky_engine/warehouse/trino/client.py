@@ -20,7 +20,7 @@ _TRANSIENT = re.compile(
     "|ICEBERG_COMMIT_ERROR|TRANSACTION_CONFLICT"
 )
 _ABSENT = ("NOT_FOUND", "TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "CATALOG_NOT_FOUND")
-_READ = re.compile(r"\s*(SELECT|WITH|VALUES|SHOW|DESCRIBE)\b", re.IGNORECASE)
+_READ = re.compile(r"\s*(SELECT|WITH|VALUES|SHOW|DESCRIBE|EXPLAIN)\b", re.IGNORECASE)
 # A gateway's answers, on which Trino's protocol asks for the request again.
 _TRY_AGAIN = (429, 502, 503, 504)
 _RETRIES = 8

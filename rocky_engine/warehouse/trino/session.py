@@ -4,15 +4,21 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import closing
+from datetime import datetime
+from typing import Any
+
+from sqlglot import ParseError, exp
 
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.warehouse.facts import Column, Listing, Relation
-from rocky_engine.warehouse.remote.link import Link, mark_of
+from rocky_engine.warehouse.remote.link import Link, kind_of_stage, mark_of
+from rocky_engine.warehouse.remote.policies import Policy
 from rocky_engine.warehouse.remote.reading import Answer
 from rocky_engine.warehouse.remote.session import RemoteSession
 from rocky_engine.warehouse.trino.client import Client
+from rocky_engine.warehouse.trino.plans import leaves, scanned_fields
 
 _INQUIRY_SECONDS = 5
 _ENDED = ("FINISHED", "FAILED")
@@ -108,33 +114,84 @@ class TrinoSession(RemoteSession):
         return tuple(Column(name=column, type=kind) for column, kind in pairs)
 
     def version(self, name: TableName) -> str | None:
-        """The snapshot, looking past compactions, and what the files say of today's columns.
+        """The snapshot, looking past compactions, and the fields that a query reads from it."""
+        try:
+            [(snapshot, compactions)] = self.execute(f"""
+                SELECT (SELECT max(snapshot_id) FROM {_about(name, "refs")} WHERE name = 'main'), (
+                    SELECT map_agg(snapshot_id, parent_id) FROM {_about(name, "snapshots")}
+                    WHERE operation = 'replace'
+                )
+            """)
+            fields = self._fields(name)
+        except WarehouseError as error:
+            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
+                return None
+            raise
+        except ParseError:
+            return None
+        while parent := (compactions or {}).get(snapshot):
+            snapshot = parent
+        return f"snapshot {snapshot} ({digest(fields)[:8]})" if fields else None
 
-        A column that is dropped and added again loses its values, yet moves neither the snapshot
-        nor the list of columns. Only the files' statistics show it. No data file is opened.
+    def _fields(self, name: TableName) -> list[str] | None:
+        """Return the id of each field, or None under a row filter or a mask.
+
+        A field that is dropped and added again loses its values and gets a new id, yet moves
+        neither the snapshot nor the columns. No plan shows the ids inside an array or a map, so
+        such a column's values are summed instead.
         """
-        refs, snapshots, partitions = (
-            quote(name.catalog, name.schema, f"{name.table}${part}")
-            for part in ("refs", "snapshots", "partitions")
-        )
-        history = (
-            f"SELECT (SELECT max(snapshot_id) FROM {refs} WHERE name = 'main'), "
-            f"(SELECT map_agg(snapshot_id, parent_id) FROM {snapshots} WHERE operation = 'replace')"
-        )
-        # A table whose columns are all nested, or all partition it, has no statistics.
-        for statistics in (f"(SELECT to_hex(checksum(data)) FROM {partitions})", "NULL"):
-            try:
-                [(snapshot, compactions, summed)] = self.execute(f"{history}, {statistics}")
-            except WarehouseError as error:
-                if error.kind is FailureKind.NOT_FOUND:
-                    return None
-                if error.kind is not FailureKind.QUERY_REJECTED:
-                    raise
-                continue
-            while parent := (compactions or {}).get(snapshot):
-                snapshot = parent
-            return f"snapshot {snapshot} ({digest(summed)[:8]})"
-        return None
+        paths: dict[str, bool] = {}
+        for column in self._columns(name):
+            if "row(" in column.type:
+                paths.update(leaves(quote(column.name), exp.DataType.build(column.type, "trino")))
+            else:
+                paths[quote(column.name)] = False
+        fields = self._scanned(name, ", ".join(paths))
+        sums = [f"to_hex(checksum({path}))" for path, has_fields in paths.items() if has_fields]
+        if fields and sums:
+            fields += self.execute(f"SELECT {', '.join(sums)} FROM {name.sql}")[0]
+        return fields
+
+    def _scanned(self, name: TableName, selected: str) -> list[str] | None:
+        [(plan,)] = self.execute(f"EXPLAIN (FORMAT JSON) SELECT {selected} FROM {name.sql}")
+        return scanned_fields(plan)
+
+    def _hiding(self, name: TableName) -> list[Policy]:
+        is_plain = self._scanned(name, "*") is not None
+        return [] if is_plain else [Policy("row filter or mask", "of the cluster's access control")]
+
+    def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
+        """A rule for a whole schema covers the stage, whose hidden rows would not be published."""
+        super()._create_stage(stage, query, table)
+        if kind_of_stage(stage) == "table":
+            self._refuse_hiding(table or self._current.table, self._hiding(stage))
+
+    def rolled_back_hours(
+        self, name: TableName, column: str, since: datetime | None
+    ) -> list[datetime]:
+        """A rollback leaves its snapshots in the history, off the current one's line of descent.
+
+        So does replacing the table, but those are older than the build that replaced it.
+        """
+        history = _about(name, "history")
+        current = f"SELECT max(made_current_at) FROM {history} WHERE is_current_ancestor"
+        built = f" OR to_unixtime(made_current_at) > {since.timestamp()}" if since else ""
+        undone = self.execute(f"""
+            SELECT snapshot_id FROM {history}
+            WHERE NOT is_current_ancestor AND (made_current_at > ({current}){built})
+                AND snapshot_id NOT IN (SELECT parent_id FROM {history} WHERE parent_id IS NOT NULL)
+        """)
+        if not undone:
+            return []
+
+        def by_hour(version: str) -> set[tuple[Any, ...]]:
+            hour = f"date_trunc('hour', CAST({quote(column)} AS TIMESTAMP(6)))"
+            files = 'count(*), to_hex(checksum("$path"))'
+            return set(self.execute(f"SELECT {hour}, {files} FROM {name.sql}{version} GROUP BY 1"))
+
+        now = by_hour("")
+        earlier = (by_hour(f" FOR VERSION AS OF {snapshot}") for (snapshot,) in undone)
+        return sorted({hour for then in earlier for hour, *_ in then ^ now if hour})
 
     def _create(self, kind: str, name: str, comment: str, query: str) -> str:
         return f"CREATE OR REPLACE {kind.upper()} {name} COMMENT {comment} AS {query}"
@@ -142,6 +199,11 @@ class TrinoSession(RemoteSession):
     def _write(self, sql: str) -> None:
         mark = mark_of(self._build.table) if self._build else "upkeep"
         super()._write(f"/* rocky writes {mark} */ {sql}")
+
+
+def _about(name: TableName, part: str) -> str:
+    """Return one of an Iceberg table's metadata tables."""
+    return quote(name.catalog, name.schema, f"{name.table}${part}")
 
 
 def _end(client: Client, query_id: str, timeout: float) -> str | None:

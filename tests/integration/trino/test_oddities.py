@@ -2,10 +2,14 @@
 
 from unittest.mock import patch
 
+import pytest
+
 from rocky_engine.warehouse.trino.session import TrinoSession
-from tests.adapters.test_strategies import DAILY, WINDOW, strategy
+from tests.adapters.test_publishing import POSITIVE
+from tests.adapters.test_strategies import ALL, DAILY, WINDOW, strategy
 from tests.harness import INCREMENTAL, VIEW
 from tests.integration.trino.killing import killed_after
+from tests.integration.trino_server import LIMITS
 
 
 def test_a_rounded_time_or_a_nan_key_repeats_no_row(site):
@@ -45,3 +49,57 @@ def test_a_new_table_and_its_list_of_partitions_arrive_together(site):
     with patch.object(TrinoSession, "_relations", lambda *given: []):
         assert "already exists" in site.command("run", "--partition", "2026-01-02").stderr
     assert site.rows("daily", "id") == [(1,), (2,)]
+
+
+def test_a_field_that_is_dropped_and_added_again_is_a_change(site):
+    site.configure("[run]\nskip_unchanged = true")
+    site.sql("""
+        CREATE TABLE raw.nested AS SELECT ARRAY[1] AS list,
+            CAST(ROW(1, ROW(2, 3)) AS ROW("order" INT, b ROW(c INT, "d e" INT))) AS r,
+            ARRAY[CAST(ROW(1) AS ROW(z INT))] AS items
+    """)
+    site.model("m", "SELECT list, r.b.c FROM raw.nested")
+    site.run()
+    for field, kind, row in [("r.b.c", "INT", ([1], None)), ("list", "ARRAY(INT)", (None, None))]:
+        assert site.run().skipped == {"m"}
+        site.sql(f"ALTER TABLE raw.nested DROP COLUMN {field}")
+        site.sql(f"ALTER TABLE raw.nested ADD COLUMN {field} {kind}")
+        site.run()
+        assert site.rows("m") == [row]
+
+
+def test_the_partitions_that_a_rollback_undid_are_built_again(site):
+    site.model("daily", WINDOW, DAILY)
+    site.run("--partition", "2026-01-01")
+    [(first,)] = site.sql('SELECT snapshot_id FROM "daily$refs"')
+    site.run("--partition", "2026-01-02")
+    site.sql(f"CALL system.rollback_to_snapshot('main', 'daily', {first})")
+    site.sql("UPDATE raw.orders SET amount = 0")
+
+    site.run("--partition", "2026-01-05")
+    assert site.rows("daily", "id, amount") == [(1, 10), (2, 0)]
+    site.sql("UPDATE raw.orders SET amount = 1")
+    site.run("--partition", "2026-01-05")
+    assert site.rows("daily", "id, amount") == [(1, 10), (2, 0)]
+
+
+@pytest.mark.parametrize("login", LIMITS)
+def test_rows_under_access_control_are_neither_merged_nor_skipped(site, login):
+    site.model("guarded", ALL, strategy("merge", 'unique_key = "id"'))
+    site.sql(f"CREATE TABLE raw.guarded WITH (partitioning = ARRAY['id']) AS {ALL}")
+    site.model("reader", "SELECT id FROM raw.guarded")
+    site.configure("[run]\nskip_unchanged = true")
+    site.run()
+    site.configure("[run]\nskip_unchanged = true", username=login)
+
+    assert "keeps no version" in site.run("--model", "reader").reason("reader")
+    assert "access control" in " ".join(site.command("run").stderr.split())
+    assert site.rows("guarded", "id") == [(1,), (2,)]
+
+
+def test_rows_hidden_in_a_stage_are_not_left_out_of_the_table(site):
+    site.model("m", ALL, POSITIVE)
+    site.configure(username="sees_no_stage")
+
+    assert "access control" in " ".join(site.command("run").stderr.split())
+    assert site.tables() == {"raw.orders"}
