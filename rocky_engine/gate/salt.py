@@ -1,7 +1,7 @@
 """Salts the hashes of classified values, so that nobody can test a guess against one.
 
-The salt is a secret in a file of its own, and is in no store, stamp or log. Losing it costs one
-build of the models whose evidence it is in.
+The salt is a secret in a folder that git ignores, and is in no store, stamp or log. Losing it costs
+one build of the models whose evidence it is in.
 """
 
 import secrets
@@ -28,9 +28,8 @@ class Salt:
     def __init__(self, pipeline: Pipeline, hides: Callable[[str], bool] = lambda _: False) -> None:
         """`hides` tells by a column's name whether it may be classified."""
         database, root = pipeline.database, pipeline.project.root
-        self.file = (
-            database.with_name(f"{database.name}.salt") if database else root / ".rocky/salt"
-        )
+        folder = database.with_name(f"{database.name}.salt") if database else root / ".rocky/salt"
+        self.file = folder / "secret"
         self._hides = hides
 
     def of(self, value: str) -> str:
@@ -77,6 +76,7 @@ class Salt:
         with _CREATING, suppress(OSError):
             if self.file.exists() and (kept := self.file.read_bytes()):
                 return kept.hex()
-            self.file.parent.mkdir(exist_ok=True)
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            self.file.with_name(".gitignore").write_text("*\n")
             self.file.write_bytes(bytes.fromhex(secret))
         return secret

@@ -1,7 +1,9 @@
 """No classified value can be read or guessed from the store, even if its tag came later."""
 
 import json
+import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -56,10 +58,18 @@ def test_a_lost_salt_costs_one_build(people):
 
     people.run()
     assert replayed()["verdict"] == "bit_exact"
-    (people.root / "shop.duckdb.salt").unlink()
+    shutil.rmtree(people.root / "shop.duckdb.salt")
     assert "salt" in replayed()["reasons"][0]
     assert "nothing to compare" in people.run().reason("users")
     assert people.run().skipped == {"users"}
+
+
+def test_git_ignores_the_salt_in_a_project_without_a_gitignore(people):
+    people.run()
+    subprocess.run(["git", "init", "-q"], cwd=people.root, check=True)
+    status = subprocess.check_output(["git", "status", "--porcelain"], cwd=people.root, text=True)
+    assert (people.root / "shop.duckdb.salt").exists()
+    assert "rocky.toml" in status and "salt" not in status
 
 
 def test_a_new_tag_takes_earlier_values_out_of_the_store(project):
