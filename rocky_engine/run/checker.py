@@ -233,6 +233,8 @@ class Checker:
         if check.kind == "cross_source_overlap":
             query = offending_rows.masked(self._survey, session, check, query)
         found = inline.measure(session, check, query, compared, added)
+        if (privacy := self._survey.privacy) and privacy.hides_result(check):
+            found.pop("result_value", None)  # such as max(salary); a count is not classified
         if "query" in found:
             found["query"] = self.sql(check)  # a draft's name would be of no use afterwards
         return _result(check).model_copy(update=found)

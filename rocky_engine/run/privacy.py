@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rocky_engine.compile.classification import Classifier
-from rocky_engine.compile.graph import Referent
+from rocky_engine.compile.graph import Check, Referent
 from rocky_engine.compile.tags import TagSet
 from rocky_engine.governance.stored import InCatalog, pack
 from rocky_engine.project.strategy import KEEPING
@@ -68,6 +68,9 @@ class Privacy:
     ) -> set[str]:
         tags = self._hidden.of_query(query, referents)
         return {name for name in names if self._hides(tags.of(name))}
+
+    def hides_result(self, check: Check) -> bool:
+        return self._hides(self._hidden.of_query(check.query, check.referents).every)
 
     def may_read_hidden(self, name: str) -> bool:
         """Whether a statement that builds this model could fail on a classified value."""

@@ -125,7 +125,8 @@ class Scrubber:
         is_hidden = check.column and self._privacy.hides_name(check.column)
         error = check.error and redacted_record(check.error)
         lag = None if is_hidden else check.lag_seconds
-        return check.model_copy(update={"error": error, "lag_seconds": lag, "sample": None})
+        update = {"error": error, "lag_seconds": lag, "sample": None, "result_value": None}
+        return check.model_copy(update=update)
 
 
 def _redacted(text: str, before: re.Pattern[str]) -> str:

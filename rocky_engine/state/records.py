@@ -148,6 +148,9 @@ class CheckResult(Value):
             )
         if self.result_value is not None:
             return f"its query gives {self.result_value:,}; the limit is {self.threshold:,}"
+        if self.query and self.threshold is not None:
+            side = "within" if self.passed else "over"
+            return f"what its query gives is classified, and {side} the limit of {self.threshold:,}"
         rows = f"{self.failing_rows:,} offending row{'' if self.failing_rows == 1 else 's'}"
         return "\n    ".join([rows, *(self.sample or ())])
 

@@ -86,3 +86,19 @@ def test_a_setting_that_matches_nothing_is_an_error(bronze):
 
     for said in ("'amonut'", "'odrers'", "quarantine`", "number 1 matches no table", "{tenat}"):
         assert said in message
+
+
+def test_a_custom_check_does_not_give_away_a_classified_value(bronze):
+    top = '{name = "top", sql = "SELECT max(amount) FROM {target}"}, '
+    bronze.configure(CHECKS.replace("custom = [", "custom = [" + top) + '[mask]\npii = "redact"')
+    bronze.sql(f"UPDATE {SOURCE} SET amount = 987654321")
+    bronze.model("pay", f"SELECT amount FROM {COPY}")
+    assert results(bronze.command("run", *ZED))["top"]["result_value"] == 987654321
+
+    bronze.write("models/pay.toml", '[classification]\namount = "pii"')
+    answer = bronze.command("run", *ZED)
+    assert "top" in failed(answer) and results(answer)["large"]["result_value"] == 0
+    assert "classified, and over the limit of 0" in answer.stderr
+    stores = [path.read_bytes() for path in bronze.root.rglob(".rocky-state.db")]
+    everything = b"".join([*stores, answer.stdout.encode(), answer.stderr.encode()])
+    assert stores and b"987654321" not in everything.replace(b",", b"")
