@@ -41,13 +41,20 @@ def leave_out_drafts(
     options: RunOptions,
 ) -> tuple[RunOptions, frozenset[str]]:
     """Return the options for the rest of the step and the models left out, and report those."""
-    if not keeps_drafts(project) or dagster_run.is_started_by_a_person(context):
+    by_hand = dagster_run.is_started_by_a_person(context)
+    has_masked_views = pipeline.project.config.classifications.masked_schema is not None
+    if not keeps_drafts(project) or (by_hand and not has_masked_views):
         return options, frozenset()
     graph = compile_pipeline(pipeline, options.variables, require_values=False)
     own_runs = {run.run_id for run in dagster_run.related_runs(context)}
     users_seeds = json.loads(context.op_def.tags[USERS_SEEDS_TAG])
     drafts = find_drafts(graph, options.state_path, own_runs, context.log.info)
-    left_out = with_readers(graph, (name for name in drafts if name not in users_seeds))
+    drafts = [name for name in drafts if name not in users_seeds]
+    if by_hand:
+        # A person publishes the drafts that they chose, and not the masks of the others.
+        others = with_readers(graph, (name for name in drafts if name not in options.models))
+        return replace(options, unpublished=frozenset(others)), frozenset()
+    left_out = with_readers(graph, drafts)
 
     keys = written_keys(graph)
     assets = dagster_run.selected_models(context)

@@ -37,7 +37,7 @@ class Site:
     was_built_here: Callable[[TableName], bool]  # whether the state store knows a table
     tags_before: Classifier  # of the tables as the run finds them
     tags_after: Classifier  # once the selected models are built
-    only_selected: bool  # the other models may be drafts, so their views stay as they are
+    may_be_draft: Callable[[TableName], bool]  # the view of such a table stays as it is
 
 
 @dataclass
@@ -56,10 +56,11 @@ class MaskedViews:
         self._policy = graph.pipeline.project.config.mask_policy
         self._model_of = {view: name for name, view in site.views.items()}
         ours = self.own_marks(session)
-        # Leaving the flag off a later run must not bring weaker masks back.
+        # Leaving the flag off a later run must not bring weaker masks back. The record comes
+        # first, since the view of a draft may still follow an earlier environment.
         self._recorded_env = read_env(session, catalog, self._env_key, site.is_writable)
         in_force = (mark.env for mark in ours.values())
-        self.env = env or next(in_force, self._recorded_env or DEFAULT_ENV)
+        self.env = env or self._recorded_env or next(in_force, DEFAULT_ENV)
         if site.views and (doubt := self._policy.doubt_about(self.env)):
             raise RunRefused(
                 doubt[0] if env else f"the masked views follow {self.env}, but {doubt[0]}",
@@ -83,10 +84,8 @@ class MaskedViews:
 
     def align(self, session: Session, current: Collection[str] = ()) -> Changes:
         """`current` are the models that this run has built or skipped. All or nothing changes."""
-        marks = ours = self.own_marks(session)
-        changes = Changes()
-        if self._site.only_selected:
-            marks = {v: m for v, m in marks.items() if m.table_behind(v) in self._site.writes}
+        ours, changes = self.own_marks(session), Changes()
+        marks = {v: m for v, m in ours.items() if not self._site.may_be_draft(m.table_behind(v))}
         wanted: dict[TableName, tuple[str, Mark]] = {}
         for name, view in self._site.views.items():
             if name in current or view in marks:

@@ -45,7 +45,7 @@ class GovernancePass:
             was_built_here=lambda table: survey.history(table).baseline is not None,
             tags_before=before,
             tags_after=after,
-            only_selected=plan.options.expected_definitions is not None,
+            may_be_draft=lambda table: _may_be_draft(plan, table),
         )
         self._views = MaskedViews(plan.graph, site, survey.catalog, session, plan.options.env)
         self._before = Changes()
@@ -153,6 +153,14 @@ class GovernancePass:
             doubt = policy.doubt_about(env)
             cause = f"{doubt[0]}; {doubt[1]}" if doubt else "no masked view is published"
             yield f"--env is accepted but has no effect here: {cause}"
+
+
+def _may_be_draft(plan: Plan, table: TableName) -> bool:
+    options = plan.options
+    return table not in plan.writes and (
+        options.expected_definitions is not None
+        or plan.graph.owners.get(table) in options.unpublished
+    )
 
 
 def _views(plan: Plan, classified: list[str]) -> Mapping[str, TableName]:

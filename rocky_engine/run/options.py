@@ -60,6 +60,8 @@ class RunOptions:
     # The `written_keys` by which the caller left out the drafts. A later edit refuses the run, and
     # the masked views of the models that are not selected stay as they are.
     expected_definitions: Mapping[str, str] | None = None
+    # Drafts and their readers. Their masked views stay as they are, unless they are selected.
+    unpublished: frozenset[str] = frozenset()
 
     skip_unchanged: bool | None = None
     skip_evidence: Evidence | None = None

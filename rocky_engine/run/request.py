@@ -25,6 +25,7 @@ _OF_THE_CALLER = {
     "resumed_from",
     "count_view_rows",
     "expected_definitions",
+    "unpublished",
     "show_offending_rows",
 }
 _NOT_DEFERRED: dict[str, Any] = {

@@ -149,6 +149,28 @@ def test_an_edited_setting_is_a_draft(governed, instance, file, old, new, left_o
     assert decisions(scheduled(governed, instance)).keys() == every
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("rocky.toml", '"redact"', '"none"'), ("models/buyers.toml", '"pii"', '"other"')],
+)
+def test_a_person_publishes_only_the_masks_of_what_they_chose(governed, instance, file, old, new):
+    governed.write(file, (governed.root / file).read_text().replace(old, new))
+    materialize(definitions(governed), instance, key("tally"))
+    assert governed.rows("masked.buyers") == governed.rows("masked.named") == [("***",)] * 2
+    materialize(definitions(governed), instance, key("buyers"))
+    assert governed.rows("masked.buyers") == governed.rows("buyers")
+
+
+def test_the_view_of_a_draft_does_not_bring_weaker_masks_back(governed, instance):
+    governed.configure(SETTINGS + '[mask.dev]\npii = "none"\n[mask.prod]\npii = "redact"')
+    governed.model("people", "SELECT DISTINCT customer FROM raw.orders", tagged(customer="pii"))
+    governed.run("--env", "dev")
+    governed.model("buyers", "SELECT customer FROM raw.orders")
+    scheduled(governed, instance, env="prod")
+    governed.run()
+    assert governed.rows("masked.people") == governed.rows("masked.buyers") == [("***",)] * 2
+
+
 def test_a_variable_that_a_run_was_given_is_no_edit(governed, instance):
     governed.run("--var", "least=15")
     assert "large" in decisions(scheduled(governed, instance))
