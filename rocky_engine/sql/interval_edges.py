@@ -36,8 +36,10 @@ def misplaced_edges(sql: str, dialect: Dialect) -> Iterator[Edge]:
             rf"(?<![-+] ){bound}{reversed_operator} {_OPENS}(?:\w+ \. )*{_COLUMN}",
         )
 
-    inclusive = compared(">=", "<=", start) & compared("<=", ">=", end)
-    for column in sorted(inclusive | columns(f"{_COLUMN}between {start}and {end}")):
+    between = columns(f"{_COLUMN}between {start}and {end}")
+    from_start, to_end = compared(">=", "<=", start), compared("<=", ">=", end)
+    before_end = compared("<", ">", end)
+    for column in sorted((between | (from_start & to_end)) - before_end):
         yield Edge(column, is_read_twice=True)
-    for column in sorted(compared(">", "<", start) & compared("<", ">", end)):
+    for column in sorted(compared(">", "<", start) & before_end):
         yield Edge(column, is_read_twice=False)

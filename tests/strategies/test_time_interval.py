@@ -300,6 +300,7 @@ def test_a_row_at_midnight_must_belong_to_one_partition(days, sql, readers):
         TOTAL + "ts BETWEEN @start_date AND @end_date - INTERVAL 1 MICROSECOND",
         TOTAL + "ts BETWEEN @start_date AND (@end_date) - INTERVAL 1 MICROSECOND",
         TOTAL + "ts > @start_date AND ts <= @end_date",
+        TOTAL + "ts BETWEEN @start_date AND @end_date AND ts < @end_date",
         "SELECT ts, v FROM events WHERE ts BETWEEN @start_date AND @end_date",
         "FROM events WHERE ts BETWEEN @start_date AND @end_date",
     ],
