@@ -27,7 +27,7 @@ _NOWHERE = TableName("", "", "")
 
 
 class DraftLost(Exception):
-    """A view's own error may have ended the transaction. The next draft goes without that check."""
+    """A view's error may have ended the transaction. The next draft avoids that error."""
 
 
 @dataclass
@@ -51,6 +51,7 @@ class _Turn:
     pending: set[str]  # the models that may still have to catch up with it
     failed: set[str]
     excused: set[tuple[str, str]] = field(default_factory=set)  # views, each with a broken check
+    mismatched: set[str] = field(default_factory=set)  # views that fail until all parents are new
     left_behind: list[str] = field(default_factory=list)
 
 
@@ -126,12 +127,16 @@ class Lookahead:
         if not checks:
             return ()
         stages = self._stages(name, draft, checks, views)
-        results = self._evaluate(session, name, draft, checks, stages)
-        if all(result.passed for result in results):
-            if stages.is_final and views <= self._selected:
-                passed[view] = results
-            return ()
-        if stages.unstaged and answers(session):
+        if view not in turn.mismatched:
+            results = self._evaluate(session, name, draft, checks, stages)
+            if all(result.passed for result in results):
+                if stages.is_final and views <= self._selected:
+                    passed[view] = results
+                return ()
+            if stages.unstaged and not answers(session):
+                turn.mismatched.add(view)
+                raise DraftLost
+        if stages.unstaged:
             # The view's other parents may be about to catch up.
             stages = self._stages(name, draft, checks, views | turn.pending)
             results = self._evaluate(session, name, draft, checks, stages)

@@ -240,3 +240,16 @@ def test_an_edited_view_that_is_not_selected_still_guards_its_parent(site):
     site.add_order((4, "d", -40, "2026-01-04 00:00:00"))
     assert "of the view live" in site.command("run", "--model", "parent").stderr
     assert ids(site, "live") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("view", "columns"),
+    [("SELECT * FROM a UNION ALL SELECT * FROM b", "id, amount"), (JOINED, "customer AS id")],
+)
+def test_the_parents_of_a_view_can_change_their_columns_together(site, view, columns):
+    site.model("live", view, VIEW + MATCHED.replace("known", "id"))
+    for each in ("id", columns):
+        site.model("a", f"SELECT {each} FROM raw.orders")
+        site.model("b", f"SELECT {each} FROM raw.orders")
+        site.run("--parallel", "1")
+    assert {*ids(site, "live")} == ({"a", "b"} if view == JOINED else {1, 2})
