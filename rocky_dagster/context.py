@@ -149,4 +149,5 @@ def time_window(context: dg.AssetExecutionContext) -> Interval | None:
 
 def caller(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Caller:
     triggers = (trigger for tag, trigger in _TRIGGER_TAGS.items() if tag in context.run.tags)
-    return Caller("dagster", next(triggers, Trigger.MANUAL), context.run.run_id)
+    has_other_steps = len(context.job_def.graph.nodes) > 1
+    return Caller("dagster", next(triggers, Trigger.MANUAL), context.run.run_id, has_other_steps)

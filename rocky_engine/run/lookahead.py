@@ -52,7 +52,7 @@ class _Turn:
     failed: set[str]
     excused: set[tuple[str, str]] = field(default_factory=set)  # views, each with a broken check
     mismatched: set[str] = field(default_factory=set)  # views that fail until all parents are new
-    left_behind: list[str] = field(default_factory=list)
+    left_behind: set[str] = field(default_factory=set)
 
 
 class Lookahead:
@@ -96,8 +96,9 @@ class Lookahead:
         self._has_failed[name] = failed
 
     def left_behind(self, name: str) -> list[str]:
-        """The unselected models below this one that a failed check has read as they are."""
-        return self._turns[name].left_behind if name in self._turns else []
+        """The unselected tables that a failed check has read as they are, ancestors aside."""
+        read = self._turns[name].left_behind if name in self._turns else set()
+        return sorted(read - self._selected - reachable([name], self._graph.parents))
 
     def failures(self, session: Session, name: str, draft: TableName) -> dict[str, Results]:
         """By model, the checks that publishing this draft of `name` would break."""
@@ -105,7 +106,7 @@ class Lookahead:
             stages = self._stages(name, draft, late, self._selected)
             results = self._evaluate(session, name, draft, late, stages)
             if failed := tuple(result for result in results if result.blocks):
-                self._turns[name].left_behind = stages.unstaged
+                self._turns[name].left_behind.update(stages.unstaged)
                 return {name: failed}
         found: dict[str, Results] = {}
         passed: dict[str, Results] = {}
@@ -143,7 +144,7 @@ class Lookahead:
         failed = {result.name: result for result in results if result.blocks}
         checks = [check for check in checks if check.name in failed]
         if broken := self._due_to(session, name, views, checks, failed) if failed else ():
-            turn.left_behind += stages.unstaged
+            turn.left_behind.update(stages.unstaged, set(self._graph.behind(view)) - views)
             return broken
         errors = {(view, result.name) for result in failed.values() if result.error}
         if errors and session.is_exclusive:
@@ -235,10 +236,11 @@ class Lookahead:
     ) -> _Stages:
         """The models that the checks reach and that are `wanted`, or are views of new rows."""
         stages, turn, seen = _Stages(), self._turns[name], {name}
+        has_other_steps = self._plan.options.caller.has_other_steps
 
         def will_be_built(model: str) -> bool:
             if model not in self._selected:
-                return not self._needs_rehearsal(model)
+                return has_other_steps and not self._needs_rehearsal(model)
             return turn.failed.isdisjoint(reachable([model], self._survey.waits_for))
 
         def visit(model: str) -> None:

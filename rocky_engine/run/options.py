@@ -40,6 +40,7 @@ class Caller:
     session_source: str | None = None
     trigger: Trigger | None = None
     dagster_run_id: str | None = None
+    has_other_steps: bool = False  # of its Dagster run, which may build what is not selected here
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,10 @@ class Verification:
         """
         table, hint = self._table.short, None
         if behind := ", ".join(self._lookahead.left_behind(self._name)):
-            hint = f"if the check needs the new rows in {behind}, select that in the same run"
+            hint = (
+                f"if the check needs the new rows in {behind}, select that in the same run; if "
+                'Dagster builds that in another step, give the check severity = "warning"'
+            )
         if self._existing is None:
             return BuildError(f"{error.message}; {table} was not created", hint=hint), None
         found = {result.name for result in self.results if result.blocks and not result.error}

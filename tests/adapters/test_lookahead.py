@@ -253,3 +253,16 @@ def test_the_parents_of_a_view_can_change_their_columns_together(site, view, col
         site.model("b", f"SELECT {each} FROM raw.orders")
         site.run("--parallel", "1")
     assert {*ids(site, "live")} == ({"a", "b"} if view == JOINED else {1, 2})
+
+
+@pytest.mark.parametrize("source", ["raw.orders", "a"])
+def test_a_view_is_judged_by_its_unselected_parent_as_that_is(site, source):
+    site.model("a", ALL)
+    site.model("b", f"SELECT id FROM {source}")
+    site.model("live", JOINED, VIEW + MATCHED)
+    site.run()
+    site.add_order(GOOD)
+    assert "new rows in b, select that" in site.command("run", "--model", "a").stderr
+    assert ids(site, "live") == [1, 2]
+    site.run("--model", "a", "--model", "b")
+    assert ids(site, "live") == [1, 2, 3]
