@@ -25,7 +25,7 @@ _CLAUSE = re.compile(
 )
 
 
-class Outcome(NamedTuple):
+class CheckOutcome(NamedTuple):
     passed: bool
     severity: dg.AssetCheckSeverity
     description: str
@@ -85,7 +85,7 @@ def _in_lines(sql: str) -> str:
     return _CLAUSE.sub(lambda match: match[1] or "\n", sql)
 
 
-def check_outcome(result: CheckResult) -> Outcome:
+def check_outcome(result: CheckResult) -> CheckOutcome:
     metadata: dict[str, Any] = {}
     if result.kind == FRESHNESS:
         figures = {"lag_seconds": result.lag_seconds, "limit_seconds": result.limit_seconds}
@@ -99,18 +99,18 @@ def check_outcome(result: CheckResult) -> Outcome:
     else:
         description = result.detail if result.error else result.detail.partition("\n")[0]
     severity = _severity(result.severity is CheckSeverity.ERROR)
-    return Outcome(result.passed, severity, as_text(description), metadata)
+    return CheckOutcome(result.passed, severity, as_text(description), metadata)
 
 
-def quality_outcome(alerts: Sequence[Alert] | None) -> Outcome:
+def quality_outcome(alerts: Sequence[Alert] | None) -> CheckOutcome:
     if alerts is None:
-        return Outcome(False, _severity(False), "No build has measured this table yet.", {})
+        return CheckOutcome(False, _severity(False), "No build has measured this table yet.", {})
     rows = [
         {"severity": each.severity, "type": each.type, "column": each.column, "alert": each.message}
         for each in alerts
     ]
     headlines = [f"{a.column}: {a.message}" if a.column else a.message for a in alerts]
-    return Outcome(
+    return CheckOutcome(
         not alerts,
         _severity(any(each.severity == "critical" for each in alerts)),
         as_text("; ".join(headlines)) or "No alert on the last build.",

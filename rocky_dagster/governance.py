@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import dagster as dg
 
-from rocky_dagster.checks import Outcome
+from rocky_dagster.checks import CheckOutcome
 from rocky_dagster.context import caller
 from rocky_dagster.errors import as_definition_error, as_failure
 from rocky_dagster.markdown import as_text
@@ -16,7 +16,7 @@ from rocky_dagster.translator import RockyTranslator
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.selection import select_models
 from rocky_engine.governance.retention import ModelRetention, probe_retention
-from rocky_engine.governance.standing import Standing, standings
+from rocky_engine.governance.standing import ComplianceStatus, standings
 from rocky_engine.run.destination import choose_destination
 
 _COMPLIANCE, _RETENTION = "compliance", "retention_drift"
@@ -88,7 +88,7 @@ def rocky_governance_checks(
     return [checks]
 
 
-def _compliance(standing: Standing) -> Outcome:
+def _compliance(standing: ComplianceStatus) -> CheckOutcome:
     problems = standing.errors + standing.warnings
     severity = dg.AssetCheckSeverity.ERROR if standing.errors else dg.AssetCheckSeverity.WARN
     rows = [
@@ -98,7 +98,7 @@ def _compliance(standing: Standing) -> Outcome:
         for c in standing.columns
         for e in c.envs
     ]
-    return Outcome(
+    return CheckOutcome(
         not problems,
         severity,
         as_text("; ".join(problems)) or "Every classified column has a mask or is allowed.",
@@ -106,10 +106,10 @@ def _compliance(standing: Standing) -> Outcome:
     )
 
 
-def _retention(status: ModelRetention) -> Outcome:
+def _retention(status: ModelRetention) -> CheckOutcome:
     figures = {"configured_days": status.configured_days, "warehouse_days": status.warehouse_days}
     wanted, found = (f"{days} days" if days is not None else "none" for days in figures.values())
-    return Outcome(
+    return CheckOutcome(
         status.in_sync,
         dg.AssetCheckSeverity.WARN,
         as_text(status.probe_error or f"Retention declared: {wanted}. On the table: {found}."),

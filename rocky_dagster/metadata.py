@@ -9,7 +9,7 @@ from rocky_dagster.translator import COLUMN_SCHEMA
 from rocky_engine.compile.tags import Tags
 from rocky_engine.reports.digest import ModelDigest
 from rocky_engine.sql.names import fold
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import Audit, ModelStatus
 from rocky_engine.warehouse.facts import Column
 
@@ -77,7 +77,7 @@ def _dollars(amount: float) -> float:
     return round(float(amount), 9)
 
 
-def _history_row(entry: Entry) -> dg.TableRecord:
+def _history_row(entry: LedgerEntry) -> dg.TableRecord:
     run, execution = entry.run, entry.execution
     values = (
         f"{execution.started_at:%Y-%m-%d %H:%M:%S}",

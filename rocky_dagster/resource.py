@@ -18,7 +18,7 @@ from rocky_dagster.options import merged
 from rocky_dagster.outline import check_edits
 from rocky_dagster.project import RockyProject
 from rocky_dagster.run_options import for_step, run_options
-from rocky_dagster.step import Result, Step
+from rocky_dagster.step import DagsterStep, Result
 from rocky_engine.errors import RockyError
 from rocky_engine.project.adapter import Capability
 from rocky_engine.replication.discovery import discovered
@@ -122,7 +122,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             concerned = (name for name in selected if name not in left_out)
             for warning in check_edits(project._graph, graph, concerned):
                 context.log.warning(warning)
-            step = Step(context, graph, options, left_out).run()
+            step = DagsterStep(context, graph, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:

@@ -26,7 +26,7 @@ from rocky_engine.state.store import Store, StoreAbsent, read_store
 Result = dg.MaterializeResult[None] | dg.AssetCheckResult
 
 
-class Step:
+class DagsterStep:
     def __init__(
         self,
         context: dg.AssetExecutionContext,

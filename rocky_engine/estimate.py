@@ -9,9 +9,9 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.pricing import Prices
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import make_plan
-from rocky_engine.run.survey import Survey
 from rocky_engine.state.spend import PastBuild, recent_builds
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.warehouse.duckdb.connection import read_only
@@ -60,8 +60,8 @@ def estimate_report(
         open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
         warehouse.session() as session,
     ):
-        survey = Survey(plan, warehouse, warehouse.catalog(), histories={})
-        plans = {name: _explain(survey, name, session) for name in plan.selected}
+        run = RunContext(plan, warehouse, warehouse.catalog(), histories={})
+        plans = {name: _explain(run, name, session) for name in plan.selected}
     estimates = tuple(
         _estimate(plan.graph.models[name], text, reason, past.get(name, ()), prices)
         for name, (text, reason) in plans.items()
@@ -77,9 +77,9 @@ def estimate_report(
     )
 
 
-def _explain(survey: Survey, name: str, session: Session) -> tuple[str, str | None]:
+def _explain(run: RunContext, name: str, session: Session) -> tuple[str, str | None]:
     """The plan of a model's query, or why there is none."""
-    plan, catalog = survey.plan, survey.catalog
+    plan, catalog = run.plan, run.catalog
     if name in plan.graph.seeds:
         return "", "it is a seed, and has no query"
     explain = _EXPLAIN.get(session.dialect.name, "EXPLAIN")
@@ -91,7 +91,7 @@ def _explain(survey: Survey, name: str, session: Session) -> tuple[str, str | No
             f"no table exists yet for upstream {', '.join(unbuilt)}; "
             f"run `rocky run --select +{name} --exclude {name}` first"
         )
-    if survey.privacy and survey.privacy.may_read_hidden(name):
+    if run.privacy and run.privacy.may_read_hidden(name):
         return "", "it reads a classified column, whose least and greatest values a plan can quote"
     query = standalone_sql(plan.graph.models[name].spec, plan.sql(name))
     try:

@@ -8,8 +8,8 @@ import pytest
 
 from rocky_engine.errors import WarehouseError
 from rocky_engine.project.project import load_project
-from rocky_engine.warehouse.remote.link import Link
-from rocky_engine.warehouse.trino.client import Client
+from rocky_engine.warehouse.remote.link import SharedState
+from rocky_engine.warehouse.trino.client import TrinoClient
 
 WRITE = "/* rocky writes 1 */ INSERT INTO t SELECT 1"
 COLUMN = {"name": "n", "type": "bigint", "typeSignature": {"rawType": "bigint", "arguments": []}}
@@ -41,7 +41,7 @@ def gateway(project):
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         adapter = f'[adapter]\ntype = "trino"\nhost = "{server.url}"\nusername = "u"'
         pipeline = load_project(project.write("rocky.toml", adapter)).pipeline()
-        server.client = Client(Link(pipeline, lambda: None), timeout=2)
+        server.client = TrinoClient(SharedState(pipeline, lambda: None), timeout=2)
         yield server
         server.client.close()
         server.shutdown()

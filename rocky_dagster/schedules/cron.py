@@ -11,7 +11,7 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import LOGICAL_TS_TAG, SOURCE_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.schedule.cron import Cron
-from rocky_engine.schedule.demand import Facts, Source, evaluate
+from rocky_engine.schedule.demand import DemandSource, ScheduleFacts, evaluate
 from rocky_engine.schedule.recorded import is_paused
 
 _ON_TIME = timedelta(minutes=5)
@@ -52,7 +52,7 @@ def rocky_cron_schedule(
         with as_failure():
             paused = is_paused(project.state_path, project.pipeline)
         anchor = _anchor(context.instance, scheduled, cron, tick)
-        demand = evaluate(rules, Facts(paused=paused, anchor=anchor, successes={}), tick)
+        demand = evaluate(rules, ScheduleFacts(paused=paused, anchor=anchor, successes={}), tick)
         return scheduled.answer(demand, context)
 
     return schedule
@@ -69,7 +69,7 @@ def _anchor(
     if cron.portable == cron.expression or cron.is_on_day_of(tick):
         anchor = next(cron.back_from(tick)) - timedelta(seconds=1)
     if datetime.now(UTC) - tick > _ON_TIME:
-        of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: Source.CRON.value})
+        of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: DemandSource.CRON.value})
         for record in instance.get_run_records(of_cron, limit=1):
             return min(anchor, datetime.fromisoformat(record.dagster_run.tags[LOGICAL_TS_TAG]))
     return anchor

@@ -11,8 +11,8 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.schedule.backoff import Attempts, Outcome
-from rocky_engine.schedule.demand import Facts, evaluate
+from rocky_engine.schedule.backoff import AttemptOutcome, Attempts
+from rocky_engine.schedule.demand import ScheduleFacts, evaluate
 from rocky_engine.schedule.recorded import is_paused, made_progress, read_successes
 from rocky_engine.state.successes import Success
 
@@ -58,7 +58,7 @@ def rocky_demand_sensor(
         with as_failure():
             names = (project.pipeline, *rules.after)
             successes = read_successes({name: scheduled.store_of(name) for name in names})
-            facts = Facts(
+            facts = ScheduleFacts(
                 paused=is_paused(project.state_path, project.pipeline),
                 attempts=_attempts(project, records, successes.get(project.pipeline)),
                 successes=successes,
@@ -88,6 +88,6 @@ def _attempts(
         # One that went well and is no success lacked a model, as when one was added since the
         # definitions loaded. Without a wait it would be requested on every tick.
         partial = run.is_success or made_progress(project.state_path, run.run_id)
-        outcome = Outcome.PARTIAL if partial else Outcome.FAILURE
+        outcome = AttemptOutcome.PARTIAL if partial else AttemptOutcome.FAILURE
         attempts = attempts.then(outcome, datetime.fromtimestamp(ended, UTC))
     return attempts

@@ -12,8 +12,8 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.hashing import digest
 from rocky_engine.project.schedule import schedule_defaults
-from rocky_engine.schedule.demand import Demand, Reason
-from rocky_engine.schedule.rules import Rules, rules_of
+from rocky_engine.schedule.demand import Demand, DemandReason
+from rocky_engine.schedule.rules import ScheduleRules, rules_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.location import locate_store
 
@@ -26,7 +26,7 @@ DEMAND_TAG = "rocky/demand_uid"
 @dataclass(frozen=True)
 class ScheduledPipeline:
     project: RockyProject
-    rules: Rules
+    rules: ScheduleRules
     models: Mapping[str, dg.AssetKey]
 
     @classmethod
@@ -45,7 +45,7 @@ class ScheduledPipeline:
         with as_definition_error():
             rules = rules_of(project._graph)
         if rules is None and not needs_schedule:
-            rules = Rules(pipeline=project.pipeline)
+            rules = ScheduleRules(pipeline=project.pipeline)
         if rules is None or not project._graph.stored:
             raise dg.DagsterInvalidDefinitionError(
                 f"pipeline '{project.pipeline}' has nothing to schedule; it needs models, and a "
@@ -121,11 +121,11 @@ class ScheduledPipeline:
 
     def _why_not(self, demand: Demand) -> str:
         name, first = self.project.pipeline, demand.findings[0]
-        if first.reason is Reason.PAUSED:
+        if first.reason is DemandReason.PAUSED:
             config = self.project.root / self.project._pipeline.project.file
             flags = ["--config", str(config), "--state-path", str(self.project.state_path)]
             command = shlex.join(["rocky", *flags, "state", "schedule", "resume", name])
             return f"The schedule of {name} is paused. To resume it: {command}"
-        if first.reason is Reason.DISABLED:
+        if first.reason is DemandReason.DISABLED:
             return f"{name} is not run: {first.message} in rocky.toml."
         return " ".join(f"{each.source}: {each.message}." for each in demand.findings)

@@ -17,7 +17,7 @@ from rocky_engine.reports.digest import alerts_after, digest_of
 from rocky_engine.state.feed import Deployment
 from rocky_engine.state.records import Execution, ModelStatus
 from rocky_engine.state.store import Store, read_store
-from rocky_engine.watch.outside_runs import Place, Turn, turns_after
+from rocky_engine.watch.outside_runs import RunCursor, Turn, turns_after
 
 # Dagster gives a tick 60 seconds. What is left over waits for the next.
 TICK_SECONDS = 20.0
@@ -84,7 +84,7 @@ class _Reporter:
         self._specs = project._specs(translator)
         self._assets = asset_graph(context)
         self._models = set(project._graph.stored)
-        self.place = read_cursor(context, Place) or Place.first()
+        self.place = read_cursor(context, RunCursor) or RunCursor.first()
         self.count = 0
 
     def catch_up(self, store: Store) -> None:

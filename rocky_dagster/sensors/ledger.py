@@ -10,7 +10,7 @@ from rocky_dagster.sensors.ticks import read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.documents import Value
 from rocky_engine.errors import StateError
-from rocky_engine.watch.incidents import Incident, Place, incidents_after
+from rocky_engine.watch.incidents import Incident, IncidentCursor, incidents_after
 
 OnIncident = Callable[[dg.SensorEvaluationContext, Incident], object]
 
@@ -23,8 +23,8 @@ class _Undelivered(Value):
     attempts: int
 
 
-class _Cursor(Value):
-    place: Place
+class _LedgerCursor(Value):
+    place: IncidentCursor
     undelivered: tuple[_Undelivered, ...] = ()
 
 
@@ -57,7 +57,7 @@ def rocky_ledger_sensor(
         return dg.AssetKey(named(project, "runs"))
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor = read_cursor(context, _Cursor)
+        cursor = read_cursor(context, _LedgerCursor)
         try:
             place, incidents = incidents_after(
                 project._pipeline,
@@ -78,7 +78,7 @@ def rocky_ledger_sensor(
         models = set(project._graph.stored)
         return dg.SensorResult(
             skip_reason=message,
-            cursor=_Cursor(place=place, undelivered=undelivered).model_dump_json(),
+            cursor=_LedgerCursor(place=place, undelivered=undelivered).model_dump_json(),
             asset_events=[_observation(key_of(each, models), each) for each in incidents],
         )
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Stage:
+class RunGroup:
     keys: list[dg.AssetKey]  # parents first
     partition_key: str | None
 
@@ -30,7 +30,7 @@ def with_inseparable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> list
     return list(dict.fromkeys([*keys, *whole]))
 
 
-def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[Stage]:
+def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[RunGroup]:
     """Runs to make one after the other. Each builds the newest partition of its partitioning."""
     remaining = set(keys)
     while remaining:
@@ -48,7 +48,7 @@ def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[Stage
                 else:
                     waiting.add(key)
         remaining -= set(taken)
-        yield Stage(taken, _newest(chosen) if chosen else None)
+        yield RunGroup(taken, _newest(chosen) if chosen else None)
 
 
 def _newest(partitions: dg.PartitionsDefinition[str]) -> str | None:

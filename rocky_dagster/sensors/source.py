@@ -27,7 +27,7 @@ class _Change(Value):
     sources: frozenset[str]  # a short hash of each
 
 
-class _Cursor(Value):
+class _SourceCursor(Value):
     seen: tuple[str, ...] = ()  # a short hash of each source with its version
     # Oldest first: those that wait for a draft or a re-execution, and the one being worked on.
     changes: tuple[_Change, ...] = ()
@@ -55,7 +55,7 @@ def rocky_source_sensor(
     allowed = dg.AssetSelection.all() if asset_selection is None else asset_selection
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _Tick(context, project, translator, allowed).result()
+        return _SensorTick(context, project, translator, allowed).result()
 
     return dg.SensorDefinition(
         name or named(project, "source_sensor"),
@@ -67,7 +67,7 @@ def rocky_source_sensor(
     )
 
 
-class _Tick:
+class _SensorTick:
     def __init__(
         self,
         context: dg.SensorEvaluationContext,
@@ -82,7 +82,7 @@ class _Tick:
         nodes = self._assets.asset_nodes
         self._parents = {node.key: node.parent_keys for node in nodes}
         self._children = {node.key: node.child_keys for node in nodes}
-        self._cursor = read_cursor(context, _Cursor) or _Cursor()
+        self._cursor = read_cursor(context, _SourceCursor) or _SourceCursor()
         self._sources = self._raw_sources(translator)
 
     def result(self) -> dg.SensorResult:
@@ -97,7 +97,7 @@ class _Tick:
                 return dg.SensorResult([request])
             if held:
                 stalled.append(change)
-        self._cursor = _Cursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
+        self._cursor = _SourceCursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
         try:
             versions = source_versions(self._project._graph, self._sources)
         except RockyError as error:
@@ -115,7 +115,7 @@ class _Tick:
         new = _Change(id=uuid4().hex, sources=frozenset(_short(e.table.key) for e in changed))
         changes = [each for each in self._cursor.changes if not each.sources <= new.sources]
         changes += [new] if changed else []
-        cursor = _Cursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
+        cursor = _SourceCursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
         request = self._next_request(new, *self._left(new, []))
         unread = [each.table.short for each in versions if not each.version]
         reason = "Nothing to build below the change." if changed else "No source has changed."

@@ -10,9 +10,9 @@ from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import DEMAND_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.schedule.demand import Facts, evaluate
+from rocky_engine.schedule.demand import ScheduleFacts, evaluate
 from rocky_engine.schedule.recorded import is_paused
-from rocky_engine.scheduler.spool import Entry, Spool
+from rocky_engine.scheduler.spool import Spool, SpoolEntry
 
 _GOING = [
     dg.DagsterRunStatus.QUEUED,
@@ -54,7 +54,7 @@ def rocky_spool_sensor(
             if entry is None:
                 return dg.SkipReason(f"No webhook demand waits in {spool.folder}.")
             paused = is_paused(project.state_path, project.pipeline)
-        facts = Facts(paused=paused, successes={}, webhook=entry.delivery.received_at)
+        facts = ScheduleFacts(paused=paused, successes={}, webhook=entry.delivery.received_at)
         demand = evaluate(rules, facts, datetime.now(UTC))
         going = context.instance.get_run_ids(dg.RunsFilter(tags=scheduled.tag, statuses=_GOING))
         if demand.due and going:
@@ -66,7 +66,7 @@ def rocky_spool_sensor(
 
 def _oldest_waiting(
     context: dg.SensorEvaluationContext, spool: Spool, pipeline: str
-) -> Entry | None:
+) -> SpoolEntry | None:
     """A demand leaves the spool only once Dagster has launched its run.
 
     Until then it is requested again and again, and its run key makes one run of that.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from rocky_engine.branches.homes import Home, OnWait, home_of
+from rocky_engine.branches.homes import BranchLocation, OnWait, home_of
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
@@ -15,7 +15,7 @@ from rocky_engine.state.branches import (
     find_branch,
     list_branches,
 )
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import ModelStatus, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.warehouse.facts import Relation
@@ -26,7 +26,7 @@ from rocky_engine.warehouse.interface import Warehouse
 class BranchTable:
     table: TableName
     relation: Relation
-    build: Entry | None  # None if no run in this store left it
+    build: LedgerEntry | None  # None if no run in this store left it
 
     @property
     def model(self) -> str | None:
@@ -75,7 +75,9 @@ def read_ledger(state_path: StoreAddress) -> Iterator[BranchLedger]:
         yield BranchLedger(store)
 
 
-def tables_in(warehouse: Warehouse, home: Home, ledger: BranchLedger) -> list[BranchTable]:
+def tables_in(
+    warehouse: Warehouse, home: BranchLocation, ledger: BranchLedger
+) -> list[BranchTable]:
     relations = warehouse.catalog().relations
     # A server's schema is read when a name in it is asked for. Its catalog may be gone.
     for schema in home.schemas:

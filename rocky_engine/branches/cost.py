@@ -9,50 +9,50 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.strategy import REPLACING
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 
 # The strategies whose every build does the whole work, as a first build in a branch does.
 
 
-class Spend(Value):
+class TimeAndCost(Value):
     duration_ms: int
     cost_usd: float
 
-    def minus(self, other: "Spend") -> "Spend":
-        return Spend(
+    def minus(self, other: "TimeAndCost") -> "TimeAndCost":
+        return TimeAndCost(
             duration_ms=self.duration_ms - other.duration_ms,
             cost_usd=self.cost_usd - other.cost_usd,
         )
 
 
-class Build(Spend):
+class TimedBuild(TimeAndCost):
     run_id: str
     strategy: str
     rows_affected: int | None
 
 
-class ModelCost(Value):
+class ModelCostChange(Value):
     model: str
-    branch: Build
-    production: Build | None  # None if production never built it
-    delta: Spend | None
+    branch: TimedBuild
+    production: TimedBuild | None  # None if production never built it
+    delta: TimeAndCost | None
     production_is_incremental: bool
 
 
 class CostTotals(Value):
     """`branch`, `production` and `delta` cover the models that both have built."""
 
-    branch: Spend
-    production: Spend
-    delta: Spend
-    new_models: Spend
+    branch: TimeAndCost
+    production: TimeAndCost
+    delta: TimeAndCost
+    new_models: TimeAndCost
 
 
 class PreviewCost(Document):
     command: str = "preview cost"
     branch: str
     run_id: str | None
-    models: tuple[ModelCost, ...]
+    models: tuple[ModelCostChange, ...]
     totals: CostTotals
     warnings: tuple[str, ...] | None
 
@@ -93,9 +93,9 @@ def cost_preview(
     )
 
 
-def _model(model: str, ours: Entry, theirs: Entry | None) -> ModelCost:
+def _model(model: str, ours: LedgerEntry, theirs: LedgerEntry | None) -> ModelCostChange:
     branch, production = _build(ours), _build(theirs) if theirs else None
-    return ModelCost(
+    return ModelCostChange(
         model=model,
         branch=branch,
         production=production,
@@ -104,9 +104,9 @@ def _model(model: str, ours: Entry, theirs: Entry | None) -> ModelCost:
     )
 
 
-def _build(entry: Entry) -> Build:
+def _build(entry: LedgerEntry) -> TimedBuild:
     execution = entry.execution
-    return Build(
+    return TimedBuild(
         run_id=entry.run.run_id,
         strategy=execution.strategy,
         duration_ms=execution.duration_ms,
@@ -115,8 +115,8 @@ def _build(entry: Entry) -> Build:
     )
 
 
-def _total(builds: Sequence[Build]) -> Spend:
-    return Spend(
+def _total(builds: Sequence[TimedBuild]) -> TimeAndCost:
+    return TimeAndCost(
         duration_ms=sum(each.duration_ms for each in builds),
         cost_usd=sum(each.cost_usd for each in builds),
     )

@@ -22,7 +22,7 @@ OnWait = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Home:
+class BranchLocation:
     pipeline: Pipeline  # one that reaches it
     schemas: tuple[TableName, ...]  # each with an empty name for the table
 
@@ -31,7 +31,9 @@ class Home:
         return open_warehouse(self.pipeline, read_only(own), on_wait)
 
 
-def home_of(pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress) -> Home:
+def home_of(
+    pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
+) -> BranchLocation:
     """Of pipelines that share a warehouse."""
     first = pipelines[0]
     catalogs = [first.namespace.catalog]
@@ -42,10 +44,12 @@ def home_of(pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddr
         with read_store(state_path) as store:
             catalogs += branch_catalogs(store, branch.name, first.adapter.address)
     schemas = {TableName(each, branch_schema(branch.name), "") for each in catalogs if each}
-    return Home(first, tuple(sorted(schemas)))
+    return BranchLocation(first, tuple(sorted(schemas)))
 
 
-def homes_of(pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress) -> list[Home]:
+def homes_of(
+    pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
+) -> list[BranchLocation]:
     """Files come in path order, which is the order in which runs take their locks."""
     storages = {each.storage for each in pipelines if each.storage}
     return [
@@ -56,8 +60,8 @@ def homes_of(pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAdd
 
 @contextmanager
 def writing(
-    homes: Collection[Home], state_path: StoreAddress, on_wait: OnWait, cancel: Event
-) -> Iterator[list[tuple[Home, Warehouse]]]:
+    homes: Collection[BranchLocation], state_path: StoreAddress, on_wait: OnWait, cancel: Event
+) -> Iterator[list[tuple[BranchLocation, Warehouse]]]:
     """Lock them all. A file that does not exist is empty, and is not created."""
     opened = []
     held: set[str] = set()

@@ -13,7 +13,7 @@ from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.seeds.nodes import load_nodes
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.store import StoreAbsent
 from rocky_engine.warehouse.duckdb.connection import (
     Database,
@@ -34,7 +34,7 @@ _NAME_THE_FILE = "pass --defer-database with the path of production's database o
 
 def production_builds(
     pipeline: Pipeline, state_path: StoreAddress, models: Iterable[str]
-) -> dict[str, Entry]:
+) -> dict[str, LedgerEntry]:
     try:
         with read_ledger(state_path) as ledger:
             builds = {model: ledger.production_build(model, pipeline.name) for model in models}
@@ -57,7 +57,7 @@ class ProductionTables:
 def locate_production(
     pipeline: Pipeline,
     models: Iterable[str],
-    builds: Mapping[str, Entry],
+    builds: Mapping[str, LedgerEntry],
     *,
     is_foreign_store: bool,
     database: Path | None,
@@ -87,7 +87,9 @@ def locate_production(
     return found
 
 
-def _require_same_server(pipeline: Pipeline, builds: Iterable[Entry], on_wait: OnWait) -> None:
+def _require_same_server(
+    pipeline: Pipeline, builds: Iterable[LedgerEntry], on_wait: OnWait
+) -> None:
     """One server may have two names, so the stamps tell whether this one is production's."""
     here = f"{pipeline.adapter.address}/"
     with open_warehouse(pipeline, [], on_wait) as warehouse:
@@ -114,7 +116,7 @@ def _attach(
     found: ProductionTables,
     file: Path,
     places: Mapping[str, list[TableName]],
-    builds: list[Entry],
+    builds: list[LedgerEntry],
     scratch: Path,
     on_wait: OnWait,
 ) -> None:

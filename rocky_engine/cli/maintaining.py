@@ -8,7 +8,7 @@ from click.core import ParameterSource
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
 from rocky_engine.maintenance.applying import apply_plan
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, PlanReport
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, MaintenancePlanReport
 from rocky_engine.maintenance.steps import ApplyReport
 
 catalog_option = click.option(
@@ -35,7 +35,7 @@ def refuse_flags(why: str, among: Container[str] | None = None) -> None:
             raise click.UsageError(f"{option.opts[0]} {why}")
 
 
-def show_plan(invocation: Invocation, report: PlanReport) -> None:
+def show_plan(invocation: Invocation, report: MaintenancePlanReport) -> None:
     warn(*report.warnings or ())
     show(invocation, report, _plan)
 
@@ -48,7 +48,7 @@ def carry_out(invocation: Invocation, plan: CompactPlan | ArchivePlan) -> None:
         raise SystemExit(INTERRUPTED if report.interrupted else 1)
 
 
-def _plan(report: PlanReport) -> Iterator[Block]:
+def _plan(report: MaintenancePlanReport) -> Iterator[Block]:
     """A script: the semicolon has a line of its own where the SQL ends in a comment."""
     for each in report.statements:
         end = "\n;" if each.sql.splitlines()[-1].lstrip().startswith("--") else ";"

@@ -13,7 +13,7 @@ from rocky_engine.project.project import Project
 
 
 @dataclass(frozen=True)
-class Scope:
+class ModelFlags:
     """Which models a command works on, and the values of their variables."""
 
     pipeline: str | None
@@ -33,6 +33,6 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
     def with_scope(
         pipeline: str | None, models_dir: Path | None, variables: dict[str, str], **flags: Any
     ) -> None:
-        command(scope=Scope(pipeline, models_dir, variables), **flags)
+        command(scope=ModelFlags(pipeline, models_dir, variables), **flags)
 
     return pipeline_option(models_option(variables_option(with_scope)))

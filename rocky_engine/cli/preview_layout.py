@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from rocky_engine.branches.changes import Change
 from rocky_engine.branches.comparison import RowDiff
-from rocky_engine.branches.cost import PreviewCost, Spend
+from rocky_engine.branches.cost import PreviewCost, TimeAndCost
 from rocky_engine.branches.diff import DiffStatus, ModelDiff, PreviewDiff
 from rocky_engine.branches.preview import PreviewCreated
 from rocky_engine.cli.output import Table, duration
@@ -127,7 +127,7 @@ def cost_layout(result: PreviewCost) -> Iterator[Piece]:
     totals = result.totals
     is_priced = any(s.cost_usd for s in (totals.branch, totals.production, totals.new_models))
 
-    def spent(spend: Spend | None, plus: str = "") -> str:
+    def spent(spend: TimeAndCost | None, plus: str = "") -> str:
         if spend is None:
             return ""
         time = (plus if spend.duration_ms > 0 else "") + duration(spend.duration_ms)

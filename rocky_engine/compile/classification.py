@@ -12,10 +12,10 @@ from functools import cached_property
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.diagnostics import CompileError
 from rocky_engine.compile.fixpoint import Fixpoint
-from rocky_engine.compile.graph import CompiledModel, Graph, Referent
+from rocky_engine.compile.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.compile.lineage import ColumnLineage
 from rocky_engine.compile.neighbours import neighbours
-from rocky_engine.compile.stored import Elsewhere, KeptTag, Stored
+from rocky_engine.compile.stored import Elsewhere, KeptTag, WarehouseDefinitions
 from rocky_engine.compile.tags import Input, Tag, Tags, TagSet, derive, stood_for
 from rocky_engine.errors import ProjectError
 from rocky_engine.project.model import Model
@@ -39,9 +39,12 @@ class Classifier:
     """For one pipeline. Threads may share it."""
 
     def __init__(
-        self, graph: Graph, stored: Stored | None = None, project: "_Project | None" = None
+        self,
+        graph: Graph,
+        stored: WarehouseDefinitions | None = None,
+        project: "_Project | None" = None,
     ) -> None:
-        self._graph, self._stored = graph, stored or Stored()
+        self._graph, self._stored = graph, stored or WarehouseDefinitions()
         self._policy = graph.pipeline.project.config.mask_policy
         self._project = project or _Project()
 
@@ -52,23 +55,23 @@ class Classifier:
         classifier._project.pipelines.append(classifier)
         return classifier
 
-    def of(self, referent: Referent) -> Tags:
+    def of(self, relation: RelationRef) -> Tags:
         """The tags of a model, by its name, or of any table or view."""
-        if not isinstance(referent, str):
-            return self._project.tags.get((self, referent), lambda: self._of_table(referent))
-        if (self, referent) not in self._project.tags and not self._project.tags.current:
+        if not isinstance(relation, str):
+            return self._project.tags.get((self, relation), lambda: self._of_table(relation))
+        if (self, relation) not in self._project.tags and not self._project.tags.current:
             # Parents first, so that a long chain of models is no deep recursion.
             for name in self._graph.models:
                 self._of_name(name)
-        return self._of_name(referent)
+        return self._of_name(relation)
 
     def _of_name(self, name: str) -> Tags:
         return self._project.tags.get(
             (self, name), lambda: self._of_model(self._graph.models[name])
         )
 
-    def of_query(self, query: Query, referents: Sequence[Referent]) -> Tags:
-        return self._derived(query, referents, {})
+    def of_query(self, query: Query, relations: Sequence[RelationRef]) -> Tags:
+        return self._derived(query, relations, {})
 
     def of_column_names(self, name: str) -> TagSet:
         """The tags of the values that a model's PIVOT turns into column names."""
@@ -76,7 +79,7 @@ class Classifier:
         if not model.query.pivoted:
             return frozenset()
         names = replace(model.query, outputs=settled([Output(None, model.query.pivoted)]))
-        return self.of_query(names, model.referents).every
+        return self.of_query(names, model.relations).every
 
     @property
     def classified(self) -> list[str]:
@@ -102,7 +105,7 @@ class Classifier:
 
         A staging model or a source holds the same values, and a message could quote them.
         """
-        pending: list[tuple[Classifier, Referent, str, TagSet]] = [
+        pending: list[tuple[Classifier, RelationRef, str, TagSet]] = [
             (pipeline, name, column, tags)
             for pipeline in self._pipelines
             for name, model in pipeline._graph.models.items()
@@ -111,20 +114,20 @@ class Classifier:
         ]
         more: dict[TableName | str, Tags] = {}
         seen = set()
-        for pipeline, referent, column, tags in pending:
-            if (id(pipeline), referent, column) in seen:
+        for pipeline, relation, column, tags in pending:
+            if (id(pipeline), relation, column) in seen:
                 continue
-            seen.add((id(pipeline), referent, column))
-            query, read = None, tuple[Referent, ...]()
-            if isinstance(referent, str):
-                model = pipeline._graph.models[referent]
-                key, query, read = _key(model.spec), model.query, model.referents
-            elif owner := self._owner(referent):
+            seen.add((id(pipeline), relation, column))
+            query, read = None, tuple[RelationRef, ...]()
+            if isinstance(relation, str):
+                model = pipeline._graph.models[relation]
+                key, query, read = _key(model.spec), model.query, model.relations
+            elif owner := self._owner(relation):
                 pending.append((*owner, column, tags))
                 continue
             else:
-                key = referent
-                if view := self._stored.view(referent):
+                key = relation
+                if view := self._stored.view(relation):
                     query, read = view.query, view.tables
             more[key] = more.get(key, Tags()) | Tags({column: tags})
             origins = stood_for(query, column, True) if query else ()
@@ -155,7 +158,7 @@ class Classifier:
 
     def _of_model(self, model: CompiledModel) -> Tags:
         spec, own = model.spec, own_tags(model.spec)
-        tags = self._derived(model.query, model.referents, own, model.parents)
+        tags = self._derived(model.query, model.relations, own, model.parents)
         more = self._project.more.get(_key(spec), Tags()).named
         added = {column: tags.of(column) | more[column] for column in more if column not in own}
         tags = tags.overridden(added)
@@ -199,18 +202,18 @@ class Classifier:
     def _derived(
         self,
         query: Query,
-        referents: Sequence[Referent],
+        relations: Sequence[RelationRef],
         own: Mapping[str, TagSet],
         parents: Sequence[str] = (),
     ) -> Tags:
-        above = [self.of(each) for each in referents]
-        unseen = self._unseen(query, [*referents, *parents], ())
+        above = [self.of(each) for each in relations]
+        unseen = self._unseen(query, [*relations, *parents], ())
         if not (own or unseen or any(above)):
             return Tags()
-        inputs = [Input(t, r, self._order(r)) for t, r in zip(above, referents, strict=True)]
+        inputs = [Input(t, r, self._order(r)) for t, r in zip(above, relations, strict=True)]
         return (derive(query, inputs, own, self.hides) | Tags(others=unseen)).overridden(own)
 
-    def _unseen(self, query: Query, read: Sequence[Referent], path: tuple[str, ...]) -> TagSet:
+    def _unseen(self, query: Query, read: Sequence[RelationRef], path: tuple[str, ...]) -> TagSet:
         """The tags of what a query reads where lineage cannot follow. Any column may show it."""
         found: set[Tag] = set()
         findings = list(query.findings)
@@ -244,9 +247,9 @@ class Classifier:
             )
         )
 
-    def _order(self, referent: Referent) -> object:
-        columns = self._lineage.columns(referent) if isinstance(referent, str) else [EVERY_COLUMN]
-        return referent if EVERY_COLUMN in columns else tuple(map(fold, columns))
+    def _order(self, relation: RelationRef) -> object:
+        columns = self._lineage.columns(relation) if isinstance(relation, str) else [EVERY_COLUMN]
+        return relation if EVERY_COLUMN in columns else tuple(map(fold, columns))
 
     def _owner(self, table: TableName) -> "tuple[Classifier, str] | None":
         if name := self._graph.owners.get(table) or self._stored.model_of(table):

@@ -10,7 +10,14 @@ from rocky_engine.compile.binding import Binding, bind
 from rocky_engine.compile.cache import Analyses
 from rocky_engine.compile.checks import check_texts
 from rocky_engine.compile.diagnostics import Code, CompileError, Diagnostic, Severity
-from rocky_engine.compile.graph import Check, CompiledModel, Graph, Referent, build_order, reachable
+from rocky_engine.compile.graph import (
+    Check,
+    CompiledModel,
+    Graph,
+    RelationRef,
+    build_order,
+    reachable,
+)
 from rocky_engine.compile.overlaps import overlaps
 from rocky_engine.compile.support import unsupported
 from rocky_engine.compile.unused import find_unused
@@ -60,7 +67,7 @@ class _Compiler:
         self._by_target: dict[TableName, Model] = {}
         self._compiled: dict[str, CompiledModel] = {}
         self._ephemerals: dict[str, set[str]] = {}  # the folded names of those inside each model
-        self._referent = cache(self._resolve)
+        self._relation = cache(self._resolve)
 
     def compile(self, given: Mapping[str, str], require_values: bool, refuse_unused: bool) -> Graph:
         project = self._pipeline.project
@@ -156,10 +163,10 @@ class _Compiler:
             read = {name for model in models for name in (*model.parents, *model.compared_with)}
             self._compiled = {m.name: m for m in models if m.name in read or not m.spec.seed}
 
-    def _referents(self, query: Query) -> tuple[Referent, ...]:
-        return tuple(self._referent(table.parts) for table in query.tables)
+    def _relations(self, query: Query) -> tuple[RelationRef, ...]:
+        return tuple(self._relation(table.parts) for table in query.tables)
 
-    def _resolve(self, parts: tuple[str, ...]) -> Referent:
+    def _resolve(self, parts: tuple[str, ...]) -> RelationRef:
         if len(parts) == 1 and fold(parts[0]) in self._by_name:
             return self._by_name[fold(parts[0])].name
         candidates = self._pipeline.namespace.candidates(parts)
@@ -168,7 +175,7 @@ class _Compiler:
 
     def _parents(self, name: str, query: Query) -> tuple[str, ...]:
         model = self._by_name[fold(name)]
-        parents = [referent for referent in self._referents(query) if isinstance(referent, str)]
+        parents = [relation for relation in self._relations(query) if isinstance(relation, str)]
         for declared in model.depends_on:
             if fold(declared) in self._by_name:
                 parents.append(self._by_name[fold(declared)].name)
@@ -186,10 +193,10 @@ class _Compiler:
         inlined = [
             self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
         ]
-        logic, referents = self._logic(binding.bound), self._referents(binding.bound)
+        logic, relations = self._logic(binding.bound), self._relations(binding.bound)
         # Their keys come without names, which is enough if they are those of the SQL, in order.
         names = [fold(parent.name) for parent in inlined]
-        is_implied = names == sorted(fold(each.name) for each in inlined if each.name in referents)
+        is_implied = names == sorted(fold(each.name) for each in inlined if each.name in relations)
         unbound = logic if binding.unbound is binding.bound else self._logic(binding.unbound)
         definition_key = digest(
             unbound,
@@ -204,7 +211,7 @@ class _Compiler:
         checks = tuple(self._checks(model)) if model.tests or model.contract or model.copy else ()
         query_key = digest(unbound, [(key.name, key.columns) for key in model.surrogate_keys])
         return CompiledModel(
-            model, binding.bound, referents, parents, definition_key, bound_key, checks, query_key
+            model, binding.bound, relations, parents, definition_key, bound_key, checks, query_key
         )
 
     def _checks(self, model: Model) -> Iterator[Check]:
@@ -216,8 +223,8 @@ class _Compiler:
                 problem = ProjectError(f"test {text.name}: {error.message}", hint="correct its SQL")
                 self._report(Code.INVALID_TEST, problem, model)
                 continue
-            referents = self._referents(query)
-            for name in referents:
+            relations = self._relations(query)
+            for name in relations:
                 if isinstance(name, str) and self._by_name[fold(name)].is_ephemeral:
                     message = f"test {text.name} reads {name}, which is ephemeral and has no table"
                     problem = ProjectError(message, hint=f"make {name} a view, or remove the test")
@@ -229,7 +236,7 @@ class _Compiler:
                 text.column,
                 text.severity,
                 query,
-                referents,
+                relations,
                 key,
                 text.promises,
                 text.limit,
@@ -241,10 +248,10 @@ class _Compiler:
         if isinstance(query, str):
             return query
         names = [
-            ["model", fold(referent)]
-            if isinstance(referent, str) and not self._by_name[fold(referent)].seed
+            ["model", fold(relation)]
+            if isinstance(relation, str) and not self._by_name[fold(relation)].seed
             else ["source", *map(fold, table.parts)]
-            for table, referent in zip(query.tables, self._referents(query), strict=True)
+            for table, relation in zip(query.tables, self._relations(query), strict=True)
         ]
         return [query.shape, names]
 

@@ -19,7 +19,7 @@ from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Query
 
 # What a name in a query stands for: a model, by its name, or a table from outside the project.
-Referent = str | TableName
+RelationRef = str | TableName
 
 # Raising this makes every model build once. Do so when the meaning of a key or of evidence moves.
 KEY_SCHEME = 1
@@ -34,7 +34,7 @@ class Check:
     column: str | None
     severity: CheckSeverity
     query: Query
-    referents: tuple[Referent, ...]
+    relations: tuple[RelationRef, ...]
     key: str  # changes with any edit that could change its result
     promises: tuple[Promise, ...] = ()  # of a contract: judged by the columns, and not by the query
     limit: float = 0  # of an inline check of a copy
@@ -45,7 +45,7 @@ class Check:
 class CompiledModel:
     spec: Model
     query: Query  # with its variables bound
-    referents: tuple[Referent, ...]  # one for each of query.tables
+    relations: tuple[RelationRef, ...]  # one for each of query.tables
     parents: tuple[str, ...]  # the models it reads, and its depends_on
     definition_key: str  # the same in every environment
     bound_key: str  # the definition with its variables bound
@@ -59,8 +59,8 @@ class CompiledModel:
     @property
     def compared_with(self) -> list[str]:
         """The other models that its checks read."""
-        referents = dict.fromkeys(each for check in self.checks for each in check.referents)
-        return [each for each in referents if isinstance(each, str) and each != self.name]
+        relations = dict.fromkeys(each for check in self.checks for each in check.relations)
+        return [each for each in relations if isinstance(each, str) and each != self.name]
 
     def logic_key(self, table: TableName, dialect: str) -> str:
         """Equal logic keys give equal results from equal inputs."""
@@ -149,14 +149,14 @@ class Graph:
         pending = [name]
         for each in pending:
             if each not in found:
-                found[each] = [str(r) for r in self.models[each].referents if self._is_ephemeral(r)]
+                found[each] = [str(r) for r in self.models[each].relations if self._is_ephemeral(r)]
                 pending += found[each]
         return [self.models[each] for each in build_order(found)]
 
-    def reads(self, name: str) -> list[Referent]:
+    def reads(self, name: str) -> list[RelationRef]:
         """The stored models and the sources in a model's SQL, through ephemeral models."""
-        referents = (referent for part in self.inlined(name) for referent in part.referents)
-        return [each for each in dict.fromkeys(referents) if not self._is_ephemeral(each)]
+        relations = (relation for part in self.inlined(name) for relation in part.relations)
+        return [each for each in dict.fromkeys(relations) if not self._is_ephemeral(each)]
 
     def behind(self, view: str) -> list[str]:
         """A view, and every model that it reads directly or through other views."""
@@ -178,8 +178,8 @@ class Graph:
 
     def sources(self, name: str, *, own: bool = False) -> list[TableName]:
         """The outside tables that a model reads or declares. `own` leaves out inlined SQL."""
-        referents = self.models[name].referents if own else self.reads(name)
-        read = [referent for referent in referents if isinstance(referent, TableName)]
+        relations = self.models[name].relations if own else self.reads(name)
+        read = [relation for relation in relations if isinstance(relation, TableName)]
         declared = self.declared_tables(self.models[name].spec.sources)
         return list(dict.fromkeys([*read, *(t for t in declared if t not in self.owners)]))
 
@@ -201,8 +201,8 @@ class Graph:
         others = neighbours(self.pipeline, every, same_database=True)
         return {model.target: model.name for _, model in others if not model.is_ephemeral}
 
-    def _is_ephemeral(self, referent: Referent) -> bool:
-        return isinstance(referent, str) and self.models[referent].spec.is_ephemeral
+    def _is_ephemeral(self, relation: RelationRef) -> bool:
+        return isinstance(relation, str) and self.models[relation].spec.is_ephemeral
 
 
 def build_order(parents: Mapping[str, Iterable[str]]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 
-from rocky_engine.compile.graph import Graph, Referent
+from rocky_engine.compile.graph import Graph, RelationRef
 from rocky_engine.documents import Value
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import EVERY_COLUMN, Origin, Output, union
@@ -19,7 +19,7 @@ class ColumnRef(Value):
     column: str
 
 
-class Edge(Value):
+class LineageEdge(Value):
     source: ColumnRef
     target: ColumnRef
     transform: str
@@ -52,7 +52,7 @@ class ColumnLineage:
         carried = origins_of(column, compiled.query.outputs, by_star=True)
         if not carried:
             return carried is not None
-        return any(self._holds(compiled.referents[o.table], o.column) for o in carried)
+        return any(self._holds(compiled.relations[o.table], o.column) for o in carried)
 
     def spelled(self, model: str, column: str) -> str:
         """The column as the model writes it."""
@@ -61,23 +61,23 @@ class ColumnLineage:
     def reads(self, model: str) -> dict[str, tuple[str, ...]]:
         compiled = self._graph.models[model]
         reads: dict[str, tuple[str, ...]] = {}
-        for referent in dict.fromkeys(compiled.referents):
-            refs = zip(compiled.query.tables, compiled.referents, strict=True)
-            names = union(ref.columns_read(None) for ref, each in refs if each == referent)
+        for relation in dict.fromkeys(compiled.relations):
+            refs = zip(compiled.query.tables, compiled.relations, strict=True)
+            names = union(ref.columns_read(None) for ref, each in refs if each == relation)
             if names is None:
-                reads[_label(referent)] = (EVERY_COLUMN,)
+                reads[_label(relation)] = (EVERY_COLUMN,)
             else:
                 aliases = {fold(part) for ref in compiled.query.tables for part in ref.names}
-                kept = (n for n in sorted(names) if self._holds(referent, n, n in aliases))
-                reads[_label(referent)] = tuple(kept)
+                kept = (n for n in sorted(names) if self._holds(relation, n, n in aliases))
+                reads[_label(relation)] = tuple(kept)
         return reads
 
-    def edges(self, models: Iterable[str]) -> Iterator[Edge]:
+    def edges(self, models: Iterable[str]) -> Iterator[LineageEdge]:
         for model in models:
             for column in self._columns[model]:
                 yield from self._into(ColumnRef(model=model, column=column))
 
-    def upstream(self, start: ColumnRef) -> Iterator[Edge]:
+    def upstream(self, start: ColumnRef) -> Iterator[LineageEdge]:
         pending = [start]
         for column in pending:
             for edge in self._into(column):
@@ -85,7 +85,7 @@ class ColumnLineage:
                 if edge.source.model in self._graph.models and edge.source not in pending:
                     pending.append(edge.source)
 
-    def downstream(self, start: ColumnRef, models: Iterable[str]) -> Iterator[Edge]:
+    def downstream(self, start: ColumnRef, models: Iterable[str]) -> Iterator[LineageEdge]:
         """`models` are the ones below the start, parents first."""
         reached = {(start.model, fold(start.column))}
         for model in models:
@@ -98,9 +98,9 @@ class ColumnLineage:
                         reached.add((model, fold(column)))
                         yield edge
 
-    def stored_origins(self, model: str, column: str) -> list[tuple[Referent, str]]:
+    def stored_origins(self, model: str, column: str) -> list[tuple[RelationRef, str]]:
         """The columns of tables that this one is made from, through ephemeral models."""
-        found: dict[tuple[Referent, str], None] = {}
+        found: dict[tuple[RelationRef, str], None] = {}
         pending: list[tuple[str, str]] = [(model, column)]
         for name, each in pending:
             for parent, origin, _ in self._feeding(name, each):
@@ -112,29 +112,29 @@ class ColumnLineage:
                     pending.append((parent, origin))
         return list(found)
 
-    def _into(self, target: ColumnRef) -> Iterator[Edge]:
+    def _into(self, target: ColumnRef) -> Iterator[LineageEdge]:
         for parent, column, transform in self._feeding(target.model, target.column):
             source = ColumnRef(model=_label(parent), column=column)
-            yield Edge(source=source, target=target, transform=transform)
+            yield LineageEdge(source=source, target=target, transform=transform)
 
-    def _feeding(self, name: str, column: str) -> list[tuple[Referent, str, str]]:
+    def _feeding(self, name: str, column: str) -> list[tuple[RelationRef, str, str]]:
         model = self._graph.models[name]
         origins = self._origins(name, column)
-        plausible = [o for o in origins if self._holds(model.referents[o.table], o.column)]
+        plausible = [o for o in origins if self._holds(model.relations[o.table], o.column)]
         guessed = any(origin.guessed for origin in plausible)
         # An unqualified name in a join could be any table's. A model known to have it settles it.
         certain = {
             fold(o.column)
             for o in plausible
-            if guessed and self._holds(model.referents[o.table], o.column, True)
+            if guessed and self._holds(model.relations[o.table], o.column, True)
         }
         edges = {
-            (referent, origin.column, origin.transform)
+            (relation, origin.column, origin.transform)
             for origin in plausible
-            for referent in [model.referents[origin.table]]
+            for relation in [model.relations[origin.table]]
             if not origin.guessed
             or fold(origin.column) not in certain
-            or self._holds(referent, origin.column, True)
+            or self._holds(relation, origin.column, True)
         }
         return sorted(edges, key=lambda edge: (_label(edge[0]), *edge[1:]))
 
@@ -158,12 +158,12 @@ class ColumnLineage:
         outputs = enumerate(self._graph.models[model].query.outputs, 1)
         return [output if output.name else replace(output, name=f"#{n}") for n, output in outputs]
 
-    def _holds(self, referent: Referent, column: str, for_certain: bool = False) -> bool:
-        if not isinstance(referent, str):
+    def _holds(self, relation: RelationRef, column: str, for_certain: bool = False) -> bool:
+        if not isinstance(relation, str):
             return not for_certain
         if for_certain:
-            return fold(column) in self._spellings[referent]
-        return column == EVERY_COLUMN or self.may_have(referent, column)
+            return fold(column) in self._spellings[relation]
+        return column == EVERY_COLUMN or self.may_have(relation, column)
 
     @cached_property
     def _spellings(self) -> dict[str, dict[str, str]]:
@@ -173,8 +173,8 @@ class ColumnLineage:
     def _columns(self) -> dict[str, list[str]]:
         columns: dict[str, list[str]] = {}
 
-        def expand(output: Output, referents: tuple[Referent, ...]) -> Iterator[str]:
-            parents = [referents[o.table] for o in output.origins if o.column == EVERY_COLUMN]
+        def expand(output: Output, relations: tuple[RelationRef, ...]) -> Iterator[str]:
+            parents = [relations[o.table] for o in output.origins if o.column == EVERY_COLUMN]
             if output.name == EVERY_COLUMN and parents:
                 for parent in parents:
                     names = columns[parent] if isinstance(parent, str) else [EVERY_COLUMN]
@@ -184,7 +184,7 @@ class ColumnLineage:
 
         for name, model in self._graph.models.items():
             selected = (
-                c for output in self._outputs(name) for c in expand(output, model.referents)
+                c for output in self._outputs(name) for c in expand(output, model.relations)
             )
             keys = (key.name for key in model.spec.surrogate_keys)
             columns[name] = list(dict.fromkeys([*selected, *keys]))
@@ -199,5 +199,5 @@ def _is_open_ended(output: Output) -> bool:
     )
 
 
-def _label(referent: Referent) -> str:
-    return referent if isinstance(referent, str) else referent.short
+def _label(relation: RelationRef) -> str:
+    return relation if isinstance(relation, str) else relation.short

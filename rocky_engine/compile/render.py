@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rocky_engine.compile.binding import filter_predicate
-from rocky_engine.compile.graph import CompiledModel, Graph, Referent
+from rocky_engine.compile.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.project.model import Model
 from rocky_engine.project.sidecar import SurrogateKey
 from rocky_engine.sql.dialects import Dialect
@@ -35,19 +35,19 @@ class Renderer:
 
     def _own_sql(self, model: CompiledModel, view: TableName | None) -> str:
         dialect = model.spec.dialect
-        pairs = zip(model.query.tables, model.referents, strict=True)
-        names = [self._name(ref.parts, referent, view) for ref, referent in pairs]
+        pairs = zip(model.query.tables, model.relations, strict=True)
+        names = [self._name(ref.parts, relation, view) for ref, relation in pairs]
         sql = redirect(model.query, names, self.graph.pipeline.project.root, dialect)
         return with_surrogate_keys(sql, model.spec.surrogate_keys, dialect)
 
     def _name(
-        self, written: tuple[str, ...], referent: Referent, view: TableName | None
+        self, written: tuple[str, ...], relation: RelationRef, view: TableName | None
     ) -> tuple[str, ...] | None:
-        if isinstance(referent, str) and self.graph.models[referent].spec.is_ephemeral:
-            return (_cte(referent),)
-        table = self.locate(referent) if isinstance(referent, str) else referent
+        if isinstance(relation, str) and self.graph.models[relation].spec.is_ephemeral:
+            return (_cte(relation),)
+        table = self.locate(relation) if isinstance(relation, str) else relation
         is_builtin = fold(".".join(written)) in self.graph.pipeline.dialect.builtin_tables
-        if not isinstance(referent, str) and (view is None or is_builtin):
+        if not isinstance(relation, str) and (view is None or is_builtin):
             return self.graph.pipeline.qualified(written)
         if view is None:
             return table.parts

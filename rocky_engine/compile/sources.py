@@ -17,14 +17,14 @@ def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Grap
 
     def moved(reader: Reader) -> Reader:
         now = [
-            tables.get(each) if isinstance(each, TableName) else None for each in reader.referents
+            tables.get(each) if isinstance(each, TableName) else None for each in reader.relations
         ]
         if not any(now):
             return reader
         names = [table.parts if table else None for table in now]
         sql = redirect(reader.query, names, pipeline.project.root, pipeline.dialect)
-        referents = tuple(new or old for new, old in zip(now, reader.referents, strict=True))
-        return replace(reader, query=pipeline.dialect.analyze(sql), referents=referents)
+        relations = tuple(new or old for new, old in zip(now, reader.relations, strict=True))
+        return replace(reader, query=pipeline.dialect.analyze(sql), relations=relations)
 
     models = {
         name: replace(moved(model), checks=tuple(map(moved, model.checks)))

@@ -7,7 +7,7 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Query
 
 
-class Definition(NamedTuple):
+class StoredDefinition(NamedTuple):
     """The SQL of a view or a macro in the warehouse."""
 
     query: Query | None  # None if it cannot be analyzed
@@ -25,7 +25,7 @@ class KeptTag(NamedTuple):
     query_key: str  # of the model's SQL at the time
 
 
-class Stored:
+class WarehouseDefinitions:
     """What only the warehouse knows. This one knows nothing, as when compiling."""
 
     def model_of(self, table: TableName) -> str | None:
@@ -38,24 +38,24 @@ class Stored:
     def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
         return ()
 
-    def view(self, table: TableName) -> Definition | None:
+    def view(self, table: TableName) -> StoredDefinition | None:
         return None
 
-    def macros(self, name: str) -> Sequence[Definition]:
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
         return ()
 
 
-class Elsewhere(Stored):
+class Elsewhere(WarehouseDefinitions):
     """The warehouse as another pipeline sees it: its models' names mean nothing to this run."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: WarehouseDefinitions) -> None:
         self._stored = stored
 
     def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
         return self._stored.kept_by_table(table)
 
-    def view(self, table: TableName) -> Definition | None:
+    def view(self, table: TableName) -> StoredDefinition | None:
         return self._stored.view(table)
 
-    def macros(self, name: str) -> Sequence[Definition]:
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
         return self._stored.macros(name)

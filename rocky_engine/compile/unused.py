@@ -24,7 +24,7 @@ def find_unused(pipeline: Pipeline, loaded: ModelFiles) -> Iterator[Unused]:
 def _contracts_of_no_model(pipeline: Pipeline, loaded: ModelFiles) -> Iterator[Unused]:
     """All pipelines share the folder, and `--models` may name only a part of this one."""
     project, folder = pipeline.project, pipeline.contracts_dir
-    beside = files.Listing(folder)
+    beside = files.FolderListing(folder)
     contracts = {
         files.name_key(path.name).removesuffix(CONTRACT): path
         for path in sorted(folder.glob("*"))
@@ -52,7 +52,7 @@ def _misplaced_contracts(pipeline: Pipeline, loaded: ModelFiles) -> Iterator[Unu
     names = {files.name_key(model.name) for model in loaded.models if not model.seed}
     for path in sorted(folder.rglob("*.toml")):
         name = files.name_key(path.name).removesuffix(CONTRACT).removesuffix(".toml")
-        if name in names and name + CONTRACT not in files.Listing(folder):
+        if name in names and name + CONTRACT not in files.FolderListing(folder):
             yield UnmetGuard(
                 f"the file is not read, so it does not bind {name}",
                 hint=f"move it to {files.label(folder / (name + CONTRACT), root)}, or remove it",

@@ -8,7 +8,7 @@ from threading import Event
 
 import duckdb
 
-from rocky_engine.doctor.findings import Finding, Health
+from rocky_engine.doctor.findings import Health, HealthFinding
 from rocky_engine.errors import WarehouseError
 from rocky_engine.project.adapter import CAPABILITIES
 from rocky_engine.project.project import Project
@@ -18,14 +18,14 @@ from rocky_engine.warehouse.locks import locked
 _LOCK_SECONDS = 0.5
 
 
-def check_adapters(project: Project) -> Iterator[Finding]:
+def check_adapters(project: Project) -> Iterator[HealthFinding]:
     if not project.config.adapter:
         hint = 'add [adapter] with type = "duckdb" and path = "warehouse.duckdb"'
-        yield Finding(Health.CRITICAL, "no adapter is declared", hint)
+        yield HealthFinding(Health.CRITICAL, "no adapter is declared", hint)
     used = {project.pipelines[name].target.adapter for name in project.transformations}
     for name, adapter in project.config.adapter.items():
         if adapter.type not in CAPABILITIES:
-            yield Finding(
+            yield HealthFinding(
                 Health.CRITICAL if name in used else Health.WARNING,
                 f"adapter '{name}' is of type '{adapter.type}', which is not built in this version",
                 f"use one of {', '.join(CAPABILITIES)}",
@@ -38,28 +38,28 @@ def check_adapters(project: Project) -> Iterator[Finding]:
             message = f"adapter '{name}' is in memory, so " + (
                 "its tables end with each run" if adapter.path else "a run is refused"
             )
-            yield Finding(Health.WARNING, message, "set `path` on the adapter")
+            yield HealthFinding(Health.WARNING, message, "set `path` on the adapter")
         for catalog, configured in adapter.attach.items():
             path = project.path(configured)
             if path.exists():
                 yield _open(path)
             else:
                 hint = f"correct `attach.{catalog}`, or create the database"
-                yield Finding(Health.CRITICAL, f"{path} does not exist", hint)
+                yield HealthFinding(Health.CRITICAL, f"{path} does not exist", hint)
 
 
-def _own(path: Path) -> Finding:
+def _own(path: Path) -> HealthFinding:
     existing = next(each for each in (path, *path.parents) if each.exists())
     if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
         hint = f"check the adapter's `path`, and the permissions of {existing}"
-        return Finding(Health.CRITICAL, f"a run could not write to {path}", hint)
+        return HealthFinding(Health.CRITICAL, f"a run could not write to {path}", hint)
     if existing != path:
         hint = "`rocky run` creates the database; if it should be there, check the adapter's `path`"
-        return Finding(Health.WARNING, f"{path} does not exist yet", hint)
+        return HealthFinding(Health.WARNING, f"{path} does not exist yet", hint)
     return _open(path)
 
 
-def _open(path: Path) -> Finding:
+def _open(path: Path) -> HealthFinding:
     # Taking the lock would create its file. Without that file no run is going, and one that
     # starts now waits for so brief a reader.
     has_lock = path.with_name(f"{path.name}.lock").exists()
@@ -67,7 +67,9 @@ def _open(path: Path) -> Finding:
         try:
             stack.enter_context(locked([path] if has_lock else [], _LOCK_SECONDS, _quiet, Event()))
         except WarehouseError as error:
-            return Finding(Health.WARNING, error.message, "check again when the run has ended")
+            return HealthFinding(
+                Health.WARNING, error.message, "check again when the run has ended"
+            )
         connection = stack.enter_context(closing(duckdb.connect()))
         try:
             attach(connection, Database("examined", path, writable=False))
@@ -75,11 +77,11 @@ def _open(path: Path) -> Finding:
             count = len(connection.execute(query).fetchall())
         except WarehouseError as error:
             in_use = error.message.startswith("another connection")
-            return Finding.of(error, Health.WARNING if in_use else Health.CRITICAL)
+            return HealthFinding.of(error, Health.WARNING if in_use else Health.CRITICAL)
         except duckdb.Error as error:
             message = f"cannot read {path}: {str(error).splitlines()[0]}"
-            return Finding(Health.CRITICAL, message, "restore the file or move it away")
-    return Finding(Health.HEALTHY, f"{path} opens (tables and views: {count:,})")
+            return HealthFinding(Health.CRITICAL, message, "restore the file or move it away")
+    return HealthFinding(Health.HEALTHY, f"{path} opens (tables and views: {count:,})")
 
 
 def _quiet(_: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rocky_engine.doctor.adapters import check_adapters
-from rocky_engine.doctor.findings import Finding, Health
+from rocky_engine.doctor.findings import Health, HealthFinding
 from rocky_engine.doctor.scheduler import check_scheduler
 from rocky_engine.doctor.servers import Visit, visit_servers
 from rocky_engine.doctor.store import check_store
@@ -17,7 +17,7 @@ from rocky_engine.project.adapter import CAPABILITIES
 from rocky_engine.project.project import Project, load_project
 from rocky_engine.project.unused import UnmetGuard
 from rocky_engine.reports.validate import validate_report
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.state.address import StoreAddress, anchored
 from rocky_engine.state.location import StoreLocation, locate_store
 from rocky_engine.stopwatch import Stopwatch
@@ -44,7 +44,7 @@ class DoctorReport(Document):
 
 
 @dataclass(frozen=True)
-class Subject:
+class DoctorTarget:
     """Where to look. The project is loaded by the checks, because it may not load."""
 
     config: Path
@@ -71,17 +71,17 @@ class Subject:
         )
 
 
-def _config(subject: Subject) -> Iterator[Finding]:
+def _config(subject: DoctorTarget) -> Iterator[HealthFinding]:
     project = subject.project
-    yield Finding(Health.HEALTHY, f"{project.file} loads")
+    yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
     for each in project.unused_settings():
         health = Health.CRITICAL if isinstance(each, UnmetGuard) else Health.WARNING
-        yield Finding(
+        yield HealthFinding(
             health, each.message, each.hint or f"remove unused settings from {project.file}"
         )
 
 
-def _state(subject: Subject) -> Iterator[Finding]:
+def _state(subject: DoctorTarget) -> Iterator[HealthFinding]:
     if subject.state_path:  # it can be checked even if the project does not load
         yield check_store(anchored(subject.state_path))
         return
@@ -89,44 +89,48 @@ def _state(subject: Subject) -> Iterator[Finding]:
     locations = map(subject.store_of, project.transformations or project.pipelines)
     for location in dict.fromkeys(locations):
         if location.warning:
-            yield Finding(Health.WARNING, location.warning)
+            yield HealthFinding(Health.WARNING, location.warning)
         yield check_store(location.path)
 
 
-def _adapters(subject: Subject) -> Iterator[Finding]:
+def _adapters(subject: DoctorTarget) -> Iterator[HealthFinding]:
     yield from check_adapters(subject.project)
     yield from (each.reach for each in subject.visits)
 
 
-def _pipelines(subject: Subject) -> Iterator[Finding]:
+def _pipelines(subject: DoctorTarget) -> Iterator[HealthFinding]:
     # The config check reports these.
     settings = [each.message for each in subject.project.unused_settings()]
     report = validate_report(subject.config)
     for each in report.messages:
         message, _, hint = each.message.partition("\n  hint: ")
         if each.severity == "error":
-            yield Finding(Health.CRITICAL, message, hint or "`rocky validate` lists every problem")
+            yield HealthFinding(
+                Health.CRITICAL, message, hint or "`rocky validate` lists every problem"
+            )
         elif not any(sentence in message for sentence in settings):
-            yield Finding(Health.WARNING, message, hint or None)
+            yield HealthFinding(Health.WARNING, message, hint or None)
     names = ", ".join(each.name for each in report.pipelines)
-    yield Finding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
+    yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
 
 
-def _auth(subject: Subject) -> Iterator[Finding]:
+def _auth(subject: DoctorTarget) -> Iterator[HealthFinding]:
     yield from (each.login for each in subject.visits)
     if not subject.visits:
-        yield Finding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
+        yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
     for name, adapter in subject.project.config.adapter.items():
         if adapter.type not in CAPABILITIES:
             message = f"the credentials of adapter '{name}' were not tried: its type is not built"
-            yield Finding(Health.WARNING, message)
+            yield HealthFinding(Health.WARNING, message)
 
 
-def _scheduler(subject: Subject) -> Iterator[Finding]:
-    return check_scheduler(Site(subject.project, lambda name: subject.store_of(name).path))
+def _scheduler(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    return check_scheduler(
+        SchedulerScope(subject.project, lambda name: subject.store_of(name).path)
+    )
 
 
-CHECKS: dict[str, Callable[[Subject], Iterator[Finding]]] = {
+CHECKS: dict[str, Callable[[DoctorTarget], Iterator[HealthFinding]]] = {
     "config": _config,
     "state": _state,
     "adapters": _adapters,
@@ -136,7 +140,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Finding]]] = {
 }
 
 
-def doctor_report(subject: Subject, names: Sequence[str] = ()) -> DoctorReport:
+def doctor_report(subject: DoctorTarget, names: Sequence[str] = ()) -> DoctorReport:
     """Run the checks named, or all of them."""
     for name in names:
         if name not in CHECKS:
@@ -162,22 +166,22 @@ def doctor_report(subject: Subject, names: Sequence[str] = ()) -> DoctorReport:
     )
 
 
-def _findings(name: str, subject: Subject) -> list[Finding]:
+def _findings(name: str, subject: DoctorTarget) -> list[HealthFinding]:
     """The problems, worst first; if there are none, what was found to be well."""
     try:
         findings = list(dict.fromkeys(CHECKS[name](subject)))
     except UsageError:
         raise
     except RockyError as error:
-        return [Finding.of(error)]
+        return [HealthFinding.of(error)]
     except OSError as error:
         message = f"cannot read {error.filename}: {error.strerror}"
-        return [Finding(Health.CRITICAL, message, "check the path and its permissions")]
+        return [HealthFinding(Health.CRITICAL, message, "check the path and its permissions")]
     problems = [each for each in findings if each.status is not Health.HEALTHY]
     return sorted(problems, key=lambda each: each.status is not Health.CRITICAL) or findings
 
 
-def _summary(findings: list[Finding]) -> str:
+def _summary(findings: list[HealthFinding]) -> str:
     shown = "; ".join(each.message for each in findings[:_FINDINGS_SHOWN])
     more = len(findings) - _FINDINGS_SHOWN
     return f"{shown}; and {more} more" if more > 0 else shown

@@ -15,12 +15,12 @@ class Health(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class HealthFinding:
     status: Health
     message: str
     suggestion: str | None = None
 
     @classmethod
-    def of(cls, error: RockyError, status: Health = Health.CRITICAL) -> "Finding":
+    def of(cls, error: RockyError, status: Health = Health.CRITICAL) -> "HealthFinding":
         message = located(error.message, None, error.file, error.line, error.model)
         return cls(status, message, error.hint)

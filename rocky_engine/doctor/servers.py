@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocky_engine.doctor.findings import Finding, Health
+from rocky_engine.doctor.findings import Health, HealthFinding
 from rocky_engine.errors import FailureKind, RockyError, WarehouseError
 from rocky_engine.project.adapter import CAPABILITIES
 from rocky_engine.project.pipeline import Pipeline
@@ -17,8 +17,8 @@ from rocky_engine.warehouse.opening import open_warehouse
 class Visit:
     """One connection answers two checks."""
 
-    reach: Finding
-    login: Finding
+    reach: HealthFinding
+    login: HealthFinding
 
 
 def visit_servers(project: Project) -> Iterator[Visit]:
@@ -30,27 +30,29 @@ def visit_servers(project: Project) -> Iterator[Visit]:
         if name in users:
             yield _visit(name, project.pipeline(users[name]))
         else:
-            unused = Finding(Health.WARNING, f"adapter '{name}' was not tried: no pipeline uses it")
+            unused = HealthFinding(
+                Health.WARNING, f"adapter '{name}' was not tried: no pipeline uses it"
+            )
             yield Visit(unused, unused)
 
 
 def _visit(name: str, pipeline: Pipeline) -> Visit:
-    def failed(error: RockyError) -> Finding:
-        return Finding(Health.CRITICAL, f"adapter '{name}': {error.message}", error.hint)
+    def failed(error: RockyError) -> HealthFinding:
+        return HealthFinding(Health.CRITICAL, f"adapter '{name}': {error.message}", error.hint)
 
     try:
         pipeline.adapter.require_login()
     except RockyError as error:
         return Visit(failed(error), failed(error))
-    login = Finding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
+    login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
     default = TableName(pipeline.namespace.catalog, pipeline.namespace.schema, "")
     try:
         with open_warehouse(pipeline, [], lambda _: None) as warehouse:
             with warehouse.session() as session:
                 stop_on_ctrl_c(lambda: session.execute("SELECT 1"), warehouse.interrupt)
-            login = Finding(Health.HEALTHY, f"adapter '{name}' signs in")
+            login = HealthFinding(Health.HEALTHY, f"adapter '{name}' signs in")
             warehouse.catalog([default] if default.catalog else [])
     except RockyError as error:
         is_refused = isinstance(error, WarehouseError) and error.kind is FailureKind.AUTH_FAILED
         return Visit(failed(error), failed(error) if is_refused else login)
-    return Visit(Finding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)
+    return Visit(HealthFinding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from rocky_engine.doctor.findings import Finding, Health
+from rocky_engine.doctor.findings import Health, HealthFinding
 from rocky_engine.errors import StateError
 from rocky_engine.state import tables
 from rocky_engine.state.address import StoreAddress
@@ -20,15 +20,17 @@ _SCAN_SECONDS = 3
 _STEPS_BETWEEN_CLOCK_READS = 10_000
 
 
-def check_store(path: StoreAddress) -> Finding:
+def check_store(path: StoreAddress) -> HealthFinding:
     if isinstance(path, Path) and _is_locked(path):
         hint = "if no run is going, close the program that has it open"
-        return Finding(Health.WARNING, f"the state store {path} is locked, so was not read", hint)
+        return HealthFinding(
+            Health.WARNING, f"the state store {path} is locked, so was not read", hint
+        )
     try:
         with read_store(path) as store:
             verdict = _scan(store) if isinstance(path, Path) else None
             if verdict not in ("ok", None):
-                return Finding(
+                return HealthFinding(
                     Health.CRITICAL,
                     f"the state store {path} is corrupt: {verdict}",
                     "restore it, or move it away: the next run then builds every model",
@@ -40,15 +42,17 @@ def check_store(path: StoreAddress) -> Finding:
                 ledger.executions_of(newest.run_id)
             refusal = _why_not_writable(store)
     except StoreAbsent as absent:
-        return Finding.of(absent, Health.WARNING)
+        return HealthFinding.of(absent, Health.WARNING)
     except StateError as error:
-        return Finding.of(error)
+        return HealthFinding.of(error)
     if refusal:
-        return Finding(Health.CRITICAL, f"a run could not write to the state store {path}", refusal)
+        return HealthFinding(
+            Health.CRITICAL, f"a run could not write to the state store {path}", refusal
+        )
     if not isinstance(path, Path):
-        return Finding(Health.HEALTHY, f"the state store {path} answers (runs: {runs:,})")
+        return HealthFinding(Health.HEALTHY, f"the state store {path} answers (runs: {runs:,})")
     extent = "is intact" if verdict else "opens, but is too large to scan whole"
-    return Finding(Health.HEALTHY, f"the state store {path} {extent} (runs: {runs:,})")
+    return HealthFinding(Health.HEALTHY, f"the state store {path} {extent} (runs: {runs:,})")
 
 
 def _why_not_writable(store: Store) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rocky_engine.errors import HIDDEN
-from rocky_engine.gate.facts import Policy, Subject
+from rocky_engine.gate.facts import GatePolicy, ModelFacts
 from rocky_engine.gate.salt import salt_id
 from rocky_engine.project.config import Evidence
 from rocky_engine.sql.names import fold
@@ -32,7 +32,7 @@ def label(evidence: InputEvidence) -> str:
 
 
 def compare(
-    then: InputEvidence, now: InputEvidence, policy: Policy, subject: Subject
+    then: InputEvidence, now: InputEvidence, policy: GatePolicy, subject: ModelFacts
 ) -> Cause | None:
     """None only when the input is proved unchanged."""
     difference: Difference = _NO_BASELINE
@@ -86,7 +86,9 @@ def _other_name(
     return None
 
 
-def _definition(then: DefinitionEvidence, now: DefinitionEvidence, policy: Policy) -> Difference:
+def _definition(
+    then: DefinitionEvidence, now: DefinitionEvidence, policy: GatePolicy
+) -> Difference:
     if then.digest != now.digest:
         return _changed("its definition changed")
     if policy.evidence is Evidence.CONTENT:
@@ -94,7 +96,7 @@ def _definition(then: DefinitionEvidence, now: DefinitionEvidence, policy: Polic
     return _maxima([*filter(None, [then.watermark])], [*filter(None, [now.watermark])], policy)
 
 
-def _maxima(then: Sequence[Watermark], now: Sequence[Watermark], policy: Policy) -> Difference:
+def _maxima(then: Sequence[Watermark], now: Sequence[Watermark], policy: GatePolicy) -> Difference:
     if len(then) != len(now):
         return _NO_BASELINE
     pairs = (pair for pair in zip(then, now, strict=True) if pair[0] != pair[1])
@@ -103,7 +105,9 @@ def _maxima(then: Sequence[Watermark], now: Sequence[Watermark], policy: Policy)
     )
 
 
-def _table(then: TableEvidence, now: TableEvidence, policy: Policy, subject: Subject) -> Difference:
+def _table(
+    then: TableEvidence, now: TableEvidence, policy: GatePolicy, subject: ModelFacts
+) -> Difference:
     by_content = policy.evidence is Evidence.CONTENT
     # Under content evidence only the columns read count, unless either side read them all.
     if by_content and then.read is not None and now.read is not None:
@@ -124,7 +128,7 @@ def _table(then: TableEvidence, now: TableEvidence, policy: Policy, subject: Sub
     return primary or _maxima(then.other_watermarks, now.other_watermarks, policy)
 
 
-def _needed_columns(evidence: TableEvidence, subject: Subject) -> list[Column]:
+def _needed_columns(evidence: TableEvidence, subject: ModelFacts) -> list[Column]:
     read, named = evidence.read or (), subject.named_columns
     needed = (each for each in evidence.columns if each.name in read or fold(each.name) in named)
     return sorted(needed, key=lambda column: column.name)
@@ -178,7 +182,7 @@ def _by_content(then: TableEvidence, now: TableEvidence) -> Difference:
 
 
 def _by_watermark(
-    then: TableEvidence, now: TableEvidence, policy: Policy, timestamp_column: str | None
+    then: TableEvidence, now: TableEvidence, policy: GatePolicy, timestamp_column: str | None
 ) -> Difference:
     if now.watermark and then.watermark:
         if now.watermark != then.watermark:

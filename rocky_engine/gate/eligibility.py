@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rocky_engine.compile.graph import CompiledModel
-from rocky_engine.gate.facts import Subject
+from rocky_engine.gate.facts import ModelFacts
 from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.project.config import Evidence
 from rocky_engine.project.strategy import TimeInterval, appends
@@ -11,9 +11,9 @@ from rocky_engine.sql.query import Hazard
 from rocky_engine.state.records import Cause, Reason
 
 
-def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> Subject:
+def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> ModelFacts:
     appending = appends(model.spec.strategy)
-    return Subject(
+    return ModelFacts(
         file=model.spec.file,
         definition_key=model.definition_key,
         logic_key=logic_key,
@@ -26,12 +26,12 @@ def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> Subject:
     )
 
 
-def blockers(subject: Subject, evidence: Evidence) -> list[Cause]:
+def blockers(subject: ModelFacts, evidence: Evidence) -> list[Cause]:
     """Every reason why the model always builds."""
     return [*_owner(subject), *_impurity(subject), *_lineage(subject, evidence)]
 
 
-def _owner(subject: Subject) -> Iterator[Cause]:
+def _owner(subject: ModelFacts) -> Iterator[Cause]:
     if subject.is_partitioned:
         yield Cause(
             reason=Reason.NOT_ELIGIBLE,
@@ -49,7 +49,7 @@ def _owner(subject: Subject) -> Iterator[Cause]:
             )
 
 
-def _impurity(subject: Subject) -> Iterator[Cause]:
+def _impurity(subject: ModelFacts) -> Iterator[Cause]:
     if subject.skip.deterministic:
         return
     for obstacle in subject.obstacles:
@@ -57,7 +57,7 @@ def _impurity(subject: Subject) -> Iterator[Cause]:
             yield _cause(Reason.NOT_ELIGIBLE, "not eligible, non-deterministic", obstacle)
 
 
-def _lineage(subject: Subject, evidence: Evidence) -> Iterator[Cause]:
+def _lineage(subject: ModelFacts, evidence: Evidence) -> Iterator[Cause]:
     for obstacle in subject.obstacles:
         if obstacle.hazard is Hazard.OPAQUE:
             yield _cause(Reason.LINEAGE_UNPROVEN, "not eligible, an input is unknown", obstacle)

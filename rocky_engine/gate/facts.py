@@ -12,7 +12,7 @@ from rocky_engine.warehouse.facts import Column
 
 
 @dataclass(frozen=True)
-class Policy:
+class GatePolicy:
     """The gate's settings for one run."""
 
     enabled: bool
@@ -23,7 +23,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelFacts:
     """The model being judged."""
 
     file: str
@@ -66,9 +66,9 @@ Observation = InputEvidence | Unobserved
 
 
 @dataclass(frozen=True)
-class Facts:
-    policy: Policy
-    subject: Subject
+class GateFacts:
+    policy: GatePolicy
+    subject: ModelFacts
     history: TableHistory
     target: Target | None  # None when it was not looked at
     environment: Mapping[str, str]

@@ -13,7 +13,7 @@ from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import anchored, is_remote
 from rocky_engine.sql.query import Call, Columns, Finding, Hazard, Query, union
 from rocky_engine.sql.views import analyze_view, renames_columns
-from rocky_engine.warehouse.facts import Catalog, Macro, Relation
+from rocky_engine.warehouse.facts import CatalogSnapshot, Macro, Relation
 
 
 @dataclass(frozen=True)
@@ -73,27 +73,27 @@ class _Place:
 @dataclass(frozen=True)
 class Resolver:
     graph: Graph
-    catalog: Catalog
+    catalog: CatalogSnapshot
     locate: Callable[[str], TableName | None]  # where a stored model is read from
     planned: Mapping[TableName, str]  # the tables that this run writes, and their models
     dialect: str
     _view_queries: dict[TableName, Query] = field(default_factory=dict, init=False)
 
     def inputs(self, name: str) -> Inputs:
-        walk = _Walk(self)
+        walk = _InputWalk(self)
         model = self.graph.models[name]
         walk.model(model, None, _Place(model.spec.file, None))
         return walk.inputs
 
     def behind(self, table: TableName) -> Inputs:
         """What reading all of a table or view comes down to."""
-        walk = _Walk(self)
+        walk = _InputWalk(self)
         walk.table(table, None, _Place(None, None))
         return walk.inputs
 
     def of_query(self, query: Query) -> Inputs:
         """The same for a query whose names all mean tables."""
-        walk = _Walk(self)
+        walk = _InputWalk(self)
         walk.foreign(query, None, _Place(None, None))
         return walk.inputs
 
@@ -142,7 +142,7 @@ def _view_digest(logic: str, view: TableName, read: Iterable[TableName | None]) 
     return digest(logic, keys)
 
 
-class _Walk:
+class _InputWalk:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._graph = resolver.graph
@@ -158,16 +158,16 @@ class _Walk:
         if place.via:
             self._owner_says(model, place)
         reads = self._query(query, None if spec.surrogate_keys else wanted, place)
-        for ref, referent, columns in zip(query.tables, model.referents, reads, strict=True):
-            if isinstance(referent, str):
-                self._parent(referent, columns, place, ref.line)
-            elif self._resolver.exists(referent):
-                self.table(referent, columns, place)
+        for ref, relation, columns in zip(query.tables, model.relations, reads, strict=True):
+            if isinstance(relation, str):
+                self._parent(relation, columns, place, ref.line)
+            elif self._resolver.exists(relation):
+                self.table(relation, columns, place)
             else:
-                self.inputs.missing.append(Missing(referent, ref.parts, None, spec.file, ref.line))
-                self._unknown(referent.short, place, ref.line)
+                self.inputs.missing.append(Missing(relation, ref.parts, None, spec.file, ref.line))
+                self._unknown(relation.short, place, ref.line)
         for parent in model.parents:
-            if parent not in model.referents:
+            if parent not in model.relations:
                 self._parent(parent, None, place, None)
 
     def _parent(self, name: str, columns: Columns, place: _Place, line: int | None) -> None:
@@ -245,7 +245,7 @@ class _Walk:
     def _tables_in_order(self, name: str) -> Iterator[TableName | None]:
         """The table at each place in a model's SQL, as it would be rendered now."""
         for part in self._graph.inlined(name):
-            for each in part.referents:
+            for each in part.relations:
                 if not isinstance(each, str):
                     yield each
                 elif not self._graph.models[each].spec.is_ephemeral:

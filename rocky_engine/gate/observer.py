@@ -13,7 +13,7 @@ from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.fingerprint_cache import CachedTable, FingerprintCache
 from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.salt import Salt
-from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.lake.view import drift, pin_of
 from rocky_engine.project.config import Evidence
@@ -27,7 +27,7 @@ from rocky_engine.state.evidence import (
     TableHistory,
 )
 from rocky_engine.state.records import Cause, Reason
-from rocky_engine.warehouse.facts import Catalog, Stamp, Watermark
+from rocky_engine.warehouse.facts import CatalogSnapshot, Stamp, Watermark
 from rocky_engine.warehouse.interface import Session
 
 _COUNTS_PER_STATEMENT = 100
@@ -47,7 +47,7 @@ class Probe:
 class Observer:
     def __init__(
         self,
-        catalog: Catalog,
+        catalog: CatalogSnapshot,
         owners: Mapping[TableName, str],
         table_key: Callable[[TableName], str],
         histories: Mapping[str, TableHistory],
@@ -60,7 +60,7 @@ class Observer:
         self._owners = owners
         self._table_key = table_key
         self._histories = histories
-        self._demands: defaultdict[TableName, Demand] = defaultdict(Demand)
+        self._demands: defaultdict[TableName, ScanRequest] = defaultdict(ScanRequest)
         self._tables: dict[TableName, ObservedTable] = {}
         self._counts: dict[TableName, int] = {}
         self._files = FileObserver()

@@ -19,7 +19,7 @@ class Unfingerprintable(Exception):
 
 
 @dataclass
-class Demand:
+class ScanRequest:
     """All that the run's models will ask about a table, so that one scan can answer."""
 
     column_sets: set[Columns] = field(default_factory=set)
@@ -36,7 +36,7 @@ class ObservedTable:
         self,
         name: TableName,
         stamp: Stamp | None,
-        demand: Demand,
+        demand: ScanRequest,
         rows: int | None = None,
         columns: tuple[Column, ...] | None = None,
     ) -> None:

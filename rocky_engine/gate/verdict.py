@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.gate.comparison import compare, describe_columns, label
 from rocky_engine.gate.eligibility import blockers
-from rocky_engine.gate.facts import Facts, Unobserved
+from rocky_engine.gate.facts import GateFacts, Unobserved
 from rocky_engine.project.config import Evidence
 from rocky_engine.state.evidence import Baseline, TableEvidence
 from rocky_engine.state.records import Cause, Decision, Reason, headline
@@ -21,7 +21,7 @@ class Verdict:
         return headline(self.causes)
 
 
-def decide(facts: Facts) -> Verdict:
+def decide(facts: GateFacts) -> Verdict:
     """BUILD, unless every check below finds nothing."""
     if not facts.policy.enabled:
         return _build(Cause(reason=Reason.GATE_OFF, message="the skip gate is off"))
@@ -49,7 +49,7 @@ def _build(*causes: Cause) -> Verdict:
     return Verdict(Decision.BUILD, causes)
 
 
-def _logic(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+def _logic(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
     subject = facts.subject
     if subject.logic_key != baseline.logic_key:
         edited = subject.definition_key != baseline.definition_key
@@ -60,7 +60,7 @@ def _logic(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
         )
 
 
-def _target(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+def _target(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
     target = facts.target
     if target is None or target.problem:
         text = f"could not be read: {target.problem}" if target else "was not looked at"
@@ -91,7 +91,7 @@ def _target(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
     yield Cause(reason=Reason.TARGET_CHANGED, message=f"{name} {text}")
 
 
-def _environment(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+def _environment(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
     for setting, now in facts.environment.items():
         then = baseline.environment.get(setting)
         if then != now:
@@ -99,7 +99,7 @@ def _environment(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
             yield Cause(reason=Reason.ENVIRONMENT_CHANGED, message=message)
 
 
-def _inputs(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
+def _inputs(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
     unobserved = [now.cause for now in facts.inputs if isinstance(now, Unobserved)]
     yield from unobserved
     if baseline.inputs is None:
@@ -123,7 +123,7 @@ def _inputs(facts: Facts, baseline: Baseline) -> Iterator[Cause]:
         yield Cause(reason=Reason.INPUT_CHANGED, message=message)
 
 
-def _unchanged(facts: Facts, baseline: Baseline) -> Cause:
+def _unchanged(facts: GateFacts, baseline: Baseline) -> Cause:
     """Say so when the skip rests on more than nothing having happened."""
     recorded = {e.key: e for e in baseline.inputs or () if isinstance(e, TableEvidence)}
     notes = []

@@ -51,7 +51,7 @@ class Violation(Value):
     reason: str
 
 
-class Summary(Value):
+class ComplianceSummary(Value):
     """Each total counts (model, column, environment)."""
 
     total_classified: int
@@ -61,7 +61,7 @@ class Summary(Value):
 
 class ComplianceReport(Document):
     command: str = "compliance"
-    summary: Summary
+    summary: ComplianceSummary
     per_column: tuple[ColumnStatus, ...]
     exceptions: tuple[Violation, ...]
     warnings: tuple[str, ...] | None = None
@@ -137,7 +137,7 @@ def compliance_report(
         at_fault = {(each.model, each.column) for each in exceptions}
         columns = [each for each in columns if (each.model, each.column) in at_fault]
     return ComplianceReport(
-        summary=Summary(
+        summary=ComplianceSummary(
             total_classified=len(statuses),
             total_masked=sum(status.enforced for status in statuses),
             total_exceptions=len(exceptions),

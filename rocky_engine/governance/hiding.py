@@ -4,28 +4,28 @@ from collections.abc import Callable, Sequence
 
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.diagnostics import CompileError
-from rocky_engine.compile.graph import Referent
+from rocky_engine.compile.graph import RelationRef
 from rocky_engine.governance.stored import in_production
 from rocky_engine.project.classified import has_classified_columns
 from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.facts import CatalogSnapshot
 
 # Whether any of these models and tables has a hidden column of this name.
-Hides = Callable[[Sequence[Referent], str], bool]
+Hides = Callable[[Sequence[RelationRef], str], bool]
 
 
-def hidden_columns(pipeline: Pipeline, catalog: Catalog) -> Hides:
+def hidden_columns(pipeline: Pipeline, catalog: CatalogSnapshot) -> Hides:
     keeps_tags = any(each.stamp and each.stamp.tags for each in catalog.relations.values())
     if not (keeps_tags or has_classified_columns(pipeline.project)):
-        return lambda referents, column: False
+        return lambda relations, column: False
     try:
         graph = compile_pipeline(pipeline, {}, require_values=False, write_cache=False)
     except CompileError:
-        return lambda referents, column: True  # any column may be classified
+        return lambda relations, column: True  # any column may be classified
     classifier = in_production(graph, catalog).with_inputs()
 
-    def hides(referents: Sequence[Referent], column: str) -> bool:
-        known = (each for each in referents if not isinstance(each, str) or each in graph.models)
+    def hides(relations: Sequence[RelationRef], column: str) -> bool:
+        known = (each for each in relations if not isinstance(each, str) or each in graph.models)
         return any(classifier.hides(classifier.of(each).of(column)) for each in known)
 
     return hides

@@ -11,14 +11,14 @@ from pydantic import ValidationError
 
 from rocky_engine.documents import Value
 from rocky_engine.sql.names import TableName, literal
-from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.facts import CatalogSnapshot
 from rocky_engine.warehouse.interface import Session
 
 _PREFIX = "rocky masked view "
 _ENV_MACRO = "rocky_mask_env_"
 
 
-class Mark(Value):
+class MaskedViewStamp(Value):
     project: str  # its folder, relative to the database's
     pipeline: str
     place: str  # production, or the flag that redirected the run
@@ -32,24 +32,24 @@ class Mark(Value):
         return TableName(view.catalog, self.schema_name, self.table)
 
 
-def read_marks(session: Session) -> dict[TableName, Mark]:
+def read_marks(session: Session) -> dict[TableName, MaskedViewStamp]:
     marks = {}
     for catalog, schema, name, comment in session.execute(
         "SELECT database_name, schema_name, view_name, comment FROM duckdb_views() "
         f"WHERE starts_with(comment, {literal(_PREFIX)})"
     ):
         with suppress(ValidationError):
-            mark = Mark.model_validate_json(comment.removeprefix(_PREFIX))
+            mark = MaskedViewStamp.model_validate_json(comment.removeprefix(_PREFIX))
             marks[TableName(catalog, schema, name)] = mark
     return marks
 
 
-def write_mark(session: Session, view: TableName, mark: Mark) -> None:
+def write_mark(session: Session, view: TableName, mark: MaskedViewStamp) -> None:
     session.execute(f"COMMENT ON VIEW {view.sql} IS {literal(_PREFIX + mark.model_dump_json())}")
 
 
 def read_env(
-    session: Session, catalog: Catalog, key: str, is_writable: Callable[[TableName], bool]
+    session: Session, catalog: CatalogSnapshot, key: str, is_writable: Callable[[TableName], bool]
 ) -> str | None:
     """The environment that was last put in force for the views with this key."""
     for macro in catalog.macros.get(_ENV_MACRO + key, ()):

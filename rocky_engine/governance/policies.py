@@ -9,14 +9,14 @@ from rocky_engine.compile.graph import Graph
 from rocky_engine.compile.tags import Tags
 from rocky_engine.errors import RockyError, RunRefused, located
 from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
-from rocky_engine.governance.views import Site
+from rocky_engine.governance.views import ViewDestination
 from rocky_engine.project.governance import DEFAULT_ENV, Mask
 from rocky_engine.project.model import Model
 from rocky_engine.sql.query import EVERY_COLUMN
-from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.facts import CatalogSnapshot
 from rocky_engine.warehouse.interface import Session
 from rocky_engine.warehouse.remote.governed import GovernedSession, env_mark
-from rocky_engine.warehouse.remote.rules import Rules
+from rocky_engine.warehouse.remote.rules import TableRules
 
 T = TypeVar("T")
 
@@ -51,8 +51,8 @@ class Policies:
     def __init__(
         self,
         graph: Graph,
-        site: Site,
-        catalog: Catalog,
+        site: ViewDestination,
+        catalog: CatalogSnapshot,
         session: Session,
         env: str | None,
     ) -> None:
@@ -79,7 +79,7 @@ class Policies:
         if env and not classified:
             self.warnings.append("--env is accepted but has no effect here: no model is classified")
 
-    def _earlier_env(self, session: GovernedSession, catalog: Catalog) -> str:
+    def _earlier_env(self, session: GovernedSession, catalog: CatalogSnapshot) -> str:
         """Leaving the flag off a later run must not bring weaker masks back."""
         marks = {mark for table in self._existing for mark in session.env_marks(table)}
         if self._classified and not marks:
@@ -96,7 +96,7 @@ class Policies:
             )
         return envs[0] if envs else DEFAULT_ENV
 
-    def _rules_of(self, model: Model, classifier: Classifier) -> Rules:
+    def _rules_of(self, model: Model, classifier: Classifier) -> TableRules:
         tags = classifier.of(model.name)
 
         def mask(names: list[str]) -> Mask | None:
@@ -104,7 +104,7 @@ class Policies:
 
         labels = _ByColumn(tags, bool, lambda column: str(tags.label(column)))
         masks = _ByColumn(tags, lambda n: mask(n) is not Mask.NONE, lambda c: mask(tags.names(c)))
-        return Rules(self._env, labels, masks, model.retention_days)
+        return TableRules(self._env, labels, masks, model.retention_days)
 
     def _warnings(self, session: GovernedSession) -> Iterator[str]:
         for model in self._models.values():

@@ -8,15 +8,15 @@ from rocky_engine.governance.compliance import ColumnStatus, compliance_report
 
 
 @dataclass
-class Standing:
+class ComplianceStatus:
     columns: list[ColumnStatus] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # a classified column can be read unmasked
     warnings: list[str] = field(default_factory=list)
 
 
-def standings(graph: Graph, env: str | None) -> dict[str, Standing]:
+def standings(graph: Graph, env: str | None) -> dict[str, ComplianceStatus]:
     report = compliance_report([graph.pipeline], env, variables=graph.variables)
-    found = {name: Standing() for name in graph.models}
+    found = {name: ComplianceStatus() for name in graph.models}
     for column in report.per_column:
         found[column.model].columns.append(column)
     for each in report.exceptions:

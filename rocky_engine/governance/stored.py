@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rocky_engine.compile.classification import Classifier
 from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.stored import Definition, KeptTag, Stored
+from rocky_engine.compile.stored import KeptTag, StoredDefinition, WarehouseDefinitions
 from rocky_engine.errors import SqlError
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.lake.view import pin_of
@@ -15,7 +15,7 @@ from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.views import renames_columns
-from rocky_engine.warehouse.facts import Catalog, Macro, Relation
+from rocky_engine.warehouse.facts import CatalogSnapshot, Macro, Relation
 
 
 def pack(tags: Sequence[KeptTag]) -> str:
@@ -33,7 +33,7 @@ def unpack(text: str) -> list[KeptTag]:
         return []
 
 
-def in_production(graph: Graph, catalog: Catalog) -> Classifier:
+def in_production(graph: Graph, catalog: CatalogSnapshot) -> Classifier:
     """The tags of the configured tables as they are now, for a caller that is no run."""
 
     def packed(table: TableName) -> str:
@@ -45,7 +45,7 @@ def in_production(graph: Graph, catalog: Catalog) -> Classifier:
     return Classifier(graph, InCatalog(resolver, packed))
 
 
-class InCatalog(Stored):
+class InCatalog(WarehouseDefinitions):
     def __init__(
         self,
         resolver: Resolver,
@@ -73,28 +73,28 @@ class InCatalog(Stored):
         packed = self._instead[table] if table in self._instead else self._packed(table)
         return unpack(packed) if packed else ()
 
-    def view(self, table: TableName) -> Definition | None:
+    def view(self, table: TableName) -> StoredDefinition | None:
         view: Relation | None = self._catalog.relations.get(table)
         if view is None or not view.definition or pin_of(view):
             return None
         try:
             query = self._resolver.view_query(table, view)
         except SqlError:
-            return Definition(None, (), view.definition)
+            return StoredDefinition(None, (), view.definition)
         renames = renames_columns(view.definition, self._resolver.graph.pipeline.dialect)
-        return Definition(query, self._read_by(query, table), view.definition, renames)
+        return StoredDefinition(query, self._read_by(query, table), view.definition, renames)
 
-    def macros(self, name: str) -> Sequence[Definition]:
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
         return [self._macro(each) for each in self._catalog.macros.get(name, ())]
 
-    def _macro(self, macro: Macro) -> Definition:
+    def _macro(self, macro: Macro) -> StoredDefinition:
         try:
             query = analyze(macro.query)
         except SqlError:
-            return Definition(None, (), macro.query, mixes_columns=True)
+            return StoredDefinition(None, (), macro.query, mixes_columns=True)
         names = query.loose_names
         captures = not macro.is_table and (names is None or not names <= set(macro.parameters))
-        return Definition(query, self._read_by(query, None), macro.query, captures)
+        return StoredDefinition(query, self._read_by(query, None), macro.query, captures)
 
     def _read_by(self, query: Query, home: TableName | None) -> tuple[TableName, ...]:
         namespace = self._resolver.graph.pipeline.namespace

@@ -14,19 +14,25 @@ from rocky_engine.compile.classification import Classifier
 from rocky_engine.compile.graph import Graph
 from rocky_engine.compile.lineage import ColumnLineage
 from rocky_engine.errors import BuildError, RunRefused, WarehouseError, located
-from rocky_engine.governance.marks import Mark, read_env, read_marks, write_env, write_mark
+from rocky_engine.governance.marks import (
+    MaskedViewStamp,
+    read_env,
+    read_marks,
+    write_env,
+    write_mark,
+)
 from rocky_engine.governance.masks import masked_query
 from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
 from rocky_engine.hashing import digest
 from rocky_engine.project.adapter import Capability
 from rocky_engine.project.governance import DEFAULT_ENV, Mask
 from rocky_engine.sql.names import TableName, fold, quote
-from rocky_engine.warehouse.facts import Catalog, Column
+from rocky_engine.warehouse.facts import CatalogSnapshot, Column
 from rocky_engine.warehouse.interface import Session
 
 
 @dataclass(frozen=True)
-class Site:
+class ViewDestination:
     """Where a run publishes."""
 
     place: str
@@ -49,7 +55,12 @@ class Changes:
 
 class MaskedViews:
     def __init__(
-        self, graph: Graph, site: Site, catalog: Catalog, session: Session, env: str | None
+        self,
+        graph: Graph,
+        site: ViewDestination,
+        catalog: CatalogSnapshot,
+        session: Session,
+        env: str | None,
     ) -> None:
         """Raises if the run must not start. Nothing is written."""
         self._graph, self._site, self._catalog = graph, site, catalog
@@ -76,7 +87,7 @@ class MaskedViews:
                     model=name,
                 )
 
-    def own_marks(self, session: Session) -> dict[TableName, Mark]:
+    def own_marks(self, session: Session) -> dict[TableName, MaskedViewStamp]:
         if not self._graph.pipeline.adapter.can(Capability.MASKED_VIEWS):
             return {}
         marks = sorted(read_marks(session).items())
@@ -86,7 +97,7 @@ class MaskedViews:
         """`current` are the models that this run has built or skipped. All or nothing changes."""
         ours, changes = self.own_marks(session), Changes()
         marks = {v: m for v, m in ours.items() if not self._site.may_be_draft(m.table_behind(v))}
-        wanted: dict[TableName, tuple[str, Mark]] = {}
+        wanted: dict[TableName, tuple[str, MaskedViewStamp]] = {}
         for name, view in self._site.views.items():
             if name in current or view in marks:
                 try:
@@ -119,8 +130,8 @@ class MaskedViews:
             self._recorded_env = self.env
 
     def _define(
-        self, session: Session, name: str, earlier: Mark | None, is_current: bool
-    ) -> tuple[str, Mark]:
+        self, session: Session, name: str, earlier: MaskedViewStamp | None, is_current: bool
+    ) -> tuple[str, MaskedViewStamp]:
         table, view = self._site.tables[name], self._site.views[name]
         if earlier and not is_current and earlier.table_behind(view) != table:
             raise BuildError("the model has another table now", hint="run the model")
@@ -137,7 +148,7 @@ class MaskedViews:
         if not shown:
             raise BuildError("none of its columns may be shown", hint="give their tags a mask")
         query = masked_query(table, shown, self._catalogs)
-        return query, Mark(
+        return query, MaskedViewStamp(
             project=self._project,
             pipeline=self._graph.pipeline.name,
             place=self._site.place,
@@ -156,7 +167,7 @@ class MaskedViews:
             if is_current or column in tagged_but_absent(model, self._lineage.named_columns(name)):
                 raise no_such_column(column, names)
 
-    def _is_ours(self, view: TableName, mark: Mark) -> bool:
+    def _is_ours(self, view: TableName, mark: MaskedViewStamp) -> bool:
         """Other pipelines, projects and destinations may publish into the same file."""
         site, pipeline = self._site, self._graph.pipeline
         table = mark.table_behind(view)

@@ -18,29 +18,29 @@ from rocky_engine.warehouse.facts import Column
 _TYPE, _COLLATION = "rocky.type", "rocky.collation"
 
 
-class Stored(NamedTuple):
+class DeltaType(NamedTuple):
     sql: str  # the DuckDB type of the values in the files
     delta: Any  # the same, as in a Delta schema
 
 
-_TEXT = Stored("VARCHAR", "string")
-_WIDEST = Stored("DECIMAL(38,0)", "decimal(38,0)")
+_TEXT = DeltaType("VARCHAR", "string")
+_WIDEST = DeltaType("DECIMAL(38,0)", "decimal(38,0)")
 _SCALARS = {
-    "boolean": Stored("BOOLEAN", "boolean"),
-    "tinyint": Stored("TINYINT", "byte"),
-    **dict.fromkeys(["smallint", "utinyint"], Stored("SMALLINT", "short")),
-    **dict.fromkeys(["integer", "usmallint", "null"], Stored("INTEGER", "integer")),
-    **dict.fromkeys(["bigint", "uinteger"], Stored("BIGINT", "long")),
-    "ubigint": Stored("DECIMAL(20,0)", "decimal(20,0)"),
+    "boolean": DeltaType("BOOLEAN", "boolean"),
+    "tinyint": DeltaType("TINYINT", "byte"),
+    **dict.fromkeys(["smallint", "utinyint"], DeltaType("SMALLINT", "short")),
+    **dict.fromkeys(["integer", "usmallint", "null"], DeltaType("INTEGER", "integer")),
+    **dict.fromkeys(["bigint", "uinteger"], DeltaType("BIGINT", "long")),
+    "ubigint": DeltaType("DECIMAL(20,0)", "decimal(20,0)"),
     **dict.fromkeys(["hugeint", "uhugeint"], _WIDEST),
-    "float": Stored("FLOAT", "float"),
-    "double": Stored("DOUBLE", "double"),
-    "blob": Stored("BLOB", "binary"),
-    "date": Stored("DATE", "date"),
+    "float": DeltaType("FLOAT", "float"),
+    "double": DeltaType("DOUBLE", "double"),
+    "blob": DeltaType("BLOB", "binary"),
+    "date": DeltaType("DATE", "date"),
     **dict.fromkeys(
-        ["timestamp", "timestamp_s", "timestamp_ms"], Stored("TIMESTAMP", "timestamp_ntz")
+        ["timestamp", "timestamp_s", "timestamp_ms"], DeltaType("TIMESTAMP", "timestamp_ntz")
     ),
-    "timestamp with time zone": Stored("TIMESTAMPTZ", "timestamp"),
+    "timestamp with time zone": DeltaType("TIMESTAMPTZ", "timestamp"),
     **dict.fromkeys(["varchar", "enum", "uuid", "interval", "bit", "bignum"], _TEXT),
     **dict.fromkeys(["time", "time_ns", "time with time zone"], _TEXT),
 }
@@ -49,18 +49,18 @@ _PARTITION_TYPES = ("string", "boolean", "byte", "short", "integer", "long", "da
 
 
 @dataclass(frozen=True)
-class Layout:
+class DeltaSchema:
     """A Delta schema and its partitioning."""
 
     schema_json: str  # with sorted keys, so that equal schemas are equal text
     partition_columns: tuple[str, ...]
 
     @classmethod
-    def parse(cls, schema_json: str, partition_columns: Sequence[str]) -> "Layout":
+    def parse(cls, schema_json: str, partition_columns: Sequence[str]) -> "DeltaSchema":
         return cls(json.dumps(json.loads(schema_json), sort_keys=True), tuple(partition_columns))
 
     @classmethod
-    def of(cls, columns: Sequence[Column], partition_columns: Sequence[str]) -> "Layout":
+    def of(cls, columns: Sequence[Column], partition_columns: Sequence[str]) -> "DeltaSchema":
         fields = {fold(column.name): _field(column) for column in columns}
         for name in partition_columns:
             if fold(name) not in fields:
@@ -126,27 +126,27 @@ def _field(column: Column) -> dict[str, Any]:
     return _struct_field(column.name, stored, metadata)
 
 
-def _struct_field(name: str, stored: Stored, metadata: dict[str, str]) -> dict[str, Any]:
+def _struct_field(name: str, stored: DeltaType, metadata: dict[str, str]) -> dict[str, Any]:
     return {"name": name, "type": stored.delta, "nullable": True, "metadata": metadata}
 
 
-def _stored(kind: DuckDBPyType) -> Stored:
+def _stored(kind: DuckDBPyType) -> DeltaType:
     """Raises `KeyError` for a type that Delta has no room for."""
     if kind.id == "decimal":
-        return Stored(str(kind), str(kind).lower())
+        return DeltaType(str(kind), str(kind).lower())
     if kind.id not in ("list", "array", "map", "struct"):
         return _SCALARS[kind.id]
     parts = [(name, _stored(child)) for name, child in children_of(kind)]
     if not parts:
         raise KeyError(kind.id)
     if kind.id == "struct":
-        return Stored(
+        return DeltaType(
             f"STRUCT({', '.join(f'{quote(name)} {part.sql}' for name, part in parts)})",
             {"type": "struct", "fields": [_struct_field(name, part, {}) for name, part in parts]},
         )
     if kind.id == "map":
         (_, key), (_, value) = parts
-        return Stored(
+        return DeltaType(
             f"MAP({key.sql}, {value.sql})",
             {
                 "type": "map",
@@ -156,6 +156,6 @@ def _stored(kind: DuckDBPyType) -> Stored:
             },
         )
     [(_, item)] = parts
-    return Stored(
+    return DeltaType(
         f"{item.sql}[]", {"type": "array", "elementType": item.delta, "containsNull": True}
     )

@@ -11,8 +11,8 @@ from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from rocky_engine.lake.extra import LakeError
-from rocky_engine.lake.layout import Layout
-from rocky_engine.lake.snapshot import DataFile, Snapshot
+from rocky_engine.lake.layout import DeltaSchema
+from rocky_engine.lake.snapshot import DataFile, DeltaVersion
 
 _DESCRIPTION = "Built by Rocky's content_addressed strategy"
 _NAIVE_TIMESTAMPS = "timestampNtz"
@@ -30,15 +30,15 @@ _HARMLESS = {
 _COLUMN_RULES = ("delta.invariants", "delta.generationExpression", "delta.identity.")
 
 
-def read(folder: Path) -> Snapshot | None:
+def read(folder: Path) -> DeltaVersion | None:
     table = _open(folder)
     return _snapshot(folder, table) if table else None
 
 
 def commit(
     folder: Path,
-    base: Snapshot | None,
-    layout: Layout,
+    base: DeltaVersion | None,
+    layout: DeltaSchema,
     files: Collection[DataFile],
     build_id: str,
     changes_rows: bool,
@@ -134,7 +134,7 @@ def _open(folder: Path) -> DeltaTable | None:
     return DeltaTable(folder) if has_commits else None
 
 
-def _snapshot(folder: Path, table: DeltaTable) -> Snapshot:
+def _snapshot(folder: Path, table: DeltaTable) -> DeltaVersion:
     protocol, metadata = table.protocol(), table.metadata()
     features = set(protocol.reader_features or ()) - {_NAIVE_TIMESTAMPS}
     # With deletion vectors or mapped columns, the files alone no longer say what the rows are.
@@ -144,7 +144,7 @@ def _snapshot(folder: Path, table: DeltaTable) -> Snapshot:
             f"{folder}, which is not supported",
             hint="move the folder away and build the model again",
         )
-    layout = Layout.parse(table.schema().to_json(), metadata.partition_columns)
+    layout = DeltaSchema.parse(table.schema().to_json(), metadata.partition_columns)
     files = (
         DataFile(
             add["path"],
@@ -154,7 +154,7 @@ def _snapshot(folder: Path, table: DeltaTable) -> Snapshot:
         )
         for add in pa.table(table.get_add_actions()).to_pylist()
     )
-    return Snapshot(
+    return DeltaVersion(
         folder,
         table.version(),
         layout,

@@ -18,7 +18,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from rocky_engine.lake.extra import LakeError
-from rocky_engine.lake.layout import Layout, children_of, stored_type
+from rocky_engine.lake.layout import DeltaSchema, children_of, stored_type
 from rocky_engine.lake.location import path_literal
 from rocky_engine.sql.names import TableName, literal, quote
 from rocky_engine.sql.rewrite import subquery
@@ -51,7 +51,7 @@ def columns_of(session: Session, query: str) -> tuple[Column, ...]:
 def with_sorted_rows(
     session: Session,
     query: str,
-    layout: Layout,
+    layout: DeltaSchema,
     work: Path,
     consume: Callable[[Iterator["pa.RecordBatch"]], T],
     cancel: Event,
@@ -99,7 +99,7 @@ def _until(cancel: Event, batches: Iterator["pa.RecordBatch"]) -> Iterator["pa.R
         raise LakeError("the write was interrupted")
 
 
-def _sorted(layout: Layout, spool: Path) -> str:
+def _sorted(layout: DeltaSchema, spool: Path) -> str:
     """By the partition columns and then by every column, so only identical rows can tie."""
     kinds = {f"c{n}": duckdb.sqltype(stored_type(c)) for n, c in enumerate(layout.columns)}
     names = [column.name for column in layout.columns]

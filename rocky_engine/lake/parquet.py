@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from deltalake import Schema
 
 from rocky_engine.lake.extra import LakeError
-from rocky_engine.lake.layout import Layout
+from rocky_engine.lake.layout import DeltaSchema
 from rocky_engine.lake.location import path_segment
 from rocky_engine.lake.snapshot import DataFile, PartitionValues, file_name
 
@@ -30,7 +30,7 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 def write_files(
-    batches: Iterator[pa.RecordBatch], layout: Layout, folder: Path, target_bytes: int
+    batches: Iterator[pa.RecordBatch], layout: DeltaSchema, folder: Path, target_bytes: int
 ) -> list[DataFile]:
     """A file ends with its partition, or with the row group that takes it to `target_bytes`."""
     schema = _arrow_schema(layout)
@@ -52,7 +52,7 @@ def write_files(
     return files
 
 
-def _arrow_schema(layout: Layout) -> pa.Schema:
+def _arrow_schema(layout: DeltaSchema) -> pa.Schema:
     """deltalake gives a field's metadata in a random order, and the file would keep it."""
     fields = pa.schema(Schema.from_json(layout.schema_json).to_arrow())
     return pa.schema(field.with_metadata(dict(sorted(field.metadata.items()))) for field in fields)
@@ -92,7 +92,7 @@ def _row_groups(pieces: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator
         yield held.combine_chunks()
 
 
-def _partition_folder(layout: Layout, schema: pa.Schema, values: PartitionValues) -> Path:
+def _partition_folder(layout: DeltaSchema, schema: pa.Schema, values: PartitionValues) -> Path:
     """The log and the files have the real values, so two partitions may share a folder."""
     segments = []
     for name, value in zip(layout.partition_columns, values, strict=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocky_engine.hashing import digest, file_hash
-from rocky_engine.lake.layout import Layout
+from rocky_engine.lake.layout import DeltaSchema
 
 # As text, one for each partition column; None is NULL. An unpartitioned table has only ().
 PartitionValues = tuple[str | None, ...]
@@ -20,10 +20,10 @@ class DataFile:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class DeltaVersion:
     folder: Path
     version: int
-    layout: Layout
+    layout: DeltaSchema
     files: tuple[DataFile, ...]  # the live ones, by path
     properties: Mapping[str, str]
     is_ours: bool  # the table was created by this engine
@@ -53,7 +53,7 @@ class Snapshot:
         return None
 
 
-def hash_of_files(layout: Layout, files: Iterable[DataFile]) -> str:
+def hash_of_files(layout: DeltaSchema, files: Iterable[DataFile]) -> str:
     """The identity of a table's contents. A commit that changes no file or column keeps it."""
     return digest(layout.key, sorted((file.path, file.partition) for file in files))
 

@@ -13,9 +13,9 @@ from threading import Event
 from filelock import FileLock, Timeout
 
 from rocky_engine.lake.extra import LakeError, reporting
-from rocky_engine.lake.layout import Layout
+from rocky_engine.lake.layout import DeltaSchema
 from rocky_engine.lake.ordering import columns_of, with_sorted_rows
-from rocky_engine.lake.snapshot import DataFile, PartitionValues, Snapshot, hash_of_files
+from rocky_engine.lake.snapshot import DataFile, DeltaVersion, PartitionValues, hash_of_files
 from rocky_engine.warehouse.interface import Session
 
 DEFAULT_FILE_BYTES = 128 << 20
@@ -26,7 +26,7 @@ _OUR_NAMES = re.compile(rf"{_WORK}|{_LOCK}|_delta_log|\.DS_Store|[0-9a-f]{{64}}\
 
 
 @dataclass(frozen=True)
-class Output:
+class DeltaOutput:
     """What a build of a query would leave."""
 
     hash: str
@@ -39,14 +39,14 @@ class LakeTable:
 
     folder: Path
 
-    def find(self) -> Snapshot | None:
+    def find(self) -> DeltaVersion | None:
         """The latest version, or None if the folder holds no Delta table."""
         with reporting("read the Delta table in", self.folder):
             from rocky_engine.lake import log
 
             return log.read(self.folder)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> DeltaVersion:
         if found := self.find():
             return found
         raise LakeError(f"there is no Delta table in {self.folder}", hint="build the model first")
@@ -62,15 +62,15 @@ class LakeTable:
         partitions: Collection[PartitionValues] | None = None,
         changes_rows: bool = True,
         cancel: Event | None = None,
-        before_commit: Callable[[Snapshot], None] = lambda new_files: None,
-    ) -> Snapshot:
+        before_commit: Callable[[DeltaVersion], None] = lambda new_files: None,
+    ) -> DeltaVersion:
         """Replace the table, or only `partitions`, with the query's rows, in one commit.
 
         The query may read the table's own view. `changes_rows=False` tells Delta's streaming
         readers that the commit only rearranges rows. `before_commit` is given the new files while
         they are still outside the table. If it raises, they are deleted.
         """
-        layout = Layout.of(columns_of(session, query), partition_columns)
+        layout = DeltaSchema.of(columns_of(session, query), partition_columns)
         with self._writing():
             from rocky_engine.lake import log
 
@@ -89,7 +89,7 @@ class LakeTable:
                 files = _encode(session, query, layout, work, target_bytes, cancel or Event())
                 if partitions is not None and any(f.partition not in partitions for f in files):
                     raise LakeError("the query has rows outside the partitions to replace")
-                before_commit(Snapshot(work, 0, layout, tuple(files), {}, is_ours=True))
+                before_commit(DeltaVersion(work, 0, layout, tuple(files), {}, is_ours=True))
                 self._move_in(work, files)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
@@ -102,7 +102,7 @@ class LakeTable:
             )
         return after
 
-    def set_properties(self, properties: Mapping[str, str]) -> Snapshot:
+    def set_properties(self, properties: Mapping[str, str]) -> DeltaVersion:
         """Commits only if a value differs. The view and its stamp stay valid."""
         before = self.snapshot()
         if properties.items() <= before.properties.items():
@@ -159,7 +159,7 @@ class LakeTable:
                         hint="point `storage_prefix` at a new or empty folder",
                     )
 
-    def _own_base(self) -> Snapshot | None:
+    def _own_base(self) -> DeltaVersion | None:
         base = self.find()
         if base and not base.is_ours:
             raise LakeError(
@@ -169,7 +169,10 @@ class LakeTable:
         return base
 
     def _outside(
-        self, base: Snapshot | None, layout: Layout, partitions: Collection[PartitionValues]
+        self,
+        base: DeltaVersion | None,
+        layout: DeltaSchema,
+        partitions: Collection[PartitionValues],
     ) -> list[DataFile]:
         if base is None or base.layout != layout:
             raise LakeError(
@@ -189,16 +192,16 @@ class LakeTable:
 
 def output_of(
     session: Session, query: str, partition_columns: Sequence[str], cancel: Event | None = None
-) -> Output:
+) -> DeltaOutput:
     """The `output_hash` that a build of this query would record. No table is touched."""
-    layout = Layout.of(columns_of(session, query), partition_columns)
+    layout = DeltaSchema.of(columns_of(session, query), partition_columns)
     with TemporaryDirectory(prefix="rocky-") as name, reporting("write in", Path(name)):
         files = _encode(session, query, layout, Path(name), DEFAULT_FILE_BYTES, cancel or Event())
-    return Output(hash_of_files(layout, files), sum(file.rows for file in files))
+    return DeltaOutput(hash_of_files(layout, files), sum(file.rows for file in files))
 
 
 def _encode(
-    session: Session, query: str, layout: Layout, work: Path, target_bytes: int, cancel: Event
+    session: Session, query: str, layout: DeltaSchema, work: Path, target_bytes: int, cancel: Event
 ) -> list[DataFile]:
     from rocky_engine.lake.parquet import write_files
 

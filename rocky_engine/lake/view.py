@@ -18,7 +18,7 @@ from rocky_engine.warehouse.facts import Column, Relation, Stamp
 from rocky_engine.warehouse.interface import Session
 
 if TYPE_CHECKING:
-    from rocky_engine.lake.snapshot import Snapshot
+    from rocky_engine.lake.snapshot import DeltaVersion
 
 # In the view's own text, so that it cannot be parted from the list of files.
 _PIN = re.compile(r"'rocky delta folder=(\S+) version=(\d+) hash=(\w+)'")
@@ -47,7 +47,7 @@ def publish(
     session: Session,
     table: TableName,
     existing: Relation | None,
-    snapshot: "Snapshot",
+    snapshot: "DeltaVersion",
     stamp: Stamp,
 ) -> None:
     """Point the view at this version and stamp it, in one transaction.
@@ -59,7 +59,7 @@ def publish(
         session.stamp(table, "view", stamp)
 
 
-def view_query(snapshot: "Snapshot") -> str:
+def view_query(snapshot: "DeltaVersion") -> str:
     pin, columns = (
         Pin(snapshot.folder, snapshot.version, snapshot.output_hash),
         snapshot.layout.columns,

@@ -27,7 +27,7 @@ from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.project import Project
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.stopwatch import Stopwatch
-from rocky_engine.warehouse.facts import Catalog, Column
+from rocky_engine.warehouse.facts import CatalogSnapshot, Column
 from rocky_engine.warehouse.interface import Session
 
 METADATA_COLUMNS = ("_loaded_by", "_loaded_at", "_fivetran_synced", "_synced_at")
@@ -158,7 +158,7 @@ def _scan(
     excluded: frozenset[str],
     warn: Notify,
     session: Session,
-    catalog: Catalog,
+    catalog: CatalogSnapshot,
 ) -> list[_Partition]:
     own = fold(pipeline.namespace.catalog)
     others = {
@@ -234,7 +234,7 @@ def _calibrate(partitions: list[_Partition], notify: Notify) -> Calibration:
     )
 
 
-def _shared_bytes(sample: list[_Partition], session: Session, _: Catalog) -> float:
+def _shared_bytes(sample: list[_Partition], session: Session, _: CatalogSnapshot) -> float:
     """The percentage of the rows' bytes, as text, that another of the tables holds too."""
     texts = " UNION ALL ".join(
         f"SELECT {index} AS source,"

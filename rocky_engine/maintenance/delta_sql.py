@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from rocky_engine.maintenance.plans import WILDCARD, Statement
+from rocky_engine.maintenance.plans import WILDCARD, MaintenanceStatement
 from rocky_engine.sql.names import TableName
 
 # Delta's own default. A reader of an older version has this long to finish.
@@ -12,14 +12,14 @@ COMPACT_RETAIN_HOURS = 168
 
 def compaction(
     table: TableName, target_size_mb: int, retain_hours: int
-) -> tuple[Statement, Statement]:
+) -> tuple[MaintenanceStatement, MaintenanceStatement]:
     name = _table(table)
     return (
-        Statement(
+        MaintenanceStatement(
             purpose="compact small files",
             sql=f"OPTIMIZE {name} WHERE true\n  -- target file size: {target_size_mb}MB",
         ),
-        Statement(
+        MaintenanceStatement(
             purpose="remove stale data files",
             sql=f"VACUUM {name} RETAIN {retain_hours} HOURS",
         ),
@@ -28,15 +28,17 @@ def compaction(
 
 def archival(
     table: TableName | None, column: str, days: int, cutoff: datetime | None = None
-) -> tuple[Statement, Statement]:
+) -> tuple[MaintenanceStatement, MaintenanceStatement]:
     """Without a table, for the wildcard. Without a cutoff, the age counts from when it runs."""
     name = _table(table) if table else WILDCARD
     return (
-        Statement(
+        MaintenanceStatement(
             purpose=f"delete rows older than {days} days",
             sql=f"DELETE FROM {name}\nWHERE {is_old(column, days, cutoff)}",
         ),
-        Statement(purpose="reclaim storage after deletion", sql=f"VACUUM {name} RETAIN 0 HOURS"),
+        MaintenanceStatement(
+            purpose="reclaim storage after deletion", sql=f"VACUUM {name} RETAIN 0 HOURS"
+        ),
     )
 
 

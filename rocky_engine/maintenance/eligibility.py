@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rocky_engine.errors import RunRefused, UsageError
-from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.snapshot import DeltaVersion
 from rocky_engine.lake.table import LakeTable
 from rocky_engine.maintenance import arguments, rewrites
 from rocky_engine.maintenance.managed import (
@@ -28,7 +28,7 @@ _WHY_NOT = {
 }
 
 
-class NotBuilt(RunRefused):
+class TableNotBuilt(RunRefused):
     """The table does not exist yet."""
 
 
@@ -37,7 +37,7 @@ def each_table(
     command: str,
     table: str | None,
     catalog: str | None,
-    add: Callable[[Located, Snapshot | None], None],
+    add: Callable[[Located, DeltaVersion | None], None],
     warn: Callable[[str], None],
 ) -> None:
     """What refuses one table only leaves it out of a catalog, unless none is left."""
@@ -59,14 +59,14 @@ def each_table(
     for found in delta:
         try:
             add(found, _snapshot(project, command, found))
-        except (NotBuilt, rewrites.NoTimeColumn) as refusal:
+        except (TableNotBuilt, rewrites.NoTimeColumn) as refusal:
             refusals.append(refusal)
             warn(f"left out: {refusal.message}")
     if len(refusals) == len(delta):
         raise refusals[0]
 
 
-def _snapshot(project: Project, command: str, found: Located) -> Snapshot | None:
+def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | None:
     """None on a server, to which planning does not connect."""
     if found.engine in (DATABRICKS, TRINO):
         if found.model and found.model.is_view:
@@ -85,7 +85,7 @@ def _snapshot(project: Project, command: str, found: Located) -> Snapshot | None
         )
     if snapshot := LakeTable(folder).find():
         return snapshot
-    raise NotBuilt(
+    raise TableNotBuilt(
         f"{found.name} has not been built", hint=f"build it: rocky run --model {found.model.name}"
     )
 

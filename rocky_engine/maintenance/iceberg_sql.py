@@ -4,7 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 
-from rocky_engine.maintenance.plans import Statement
+from rocky_engine.maintenance.plans import MaintenanceStatement
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.warehouse.facts import Column
 from rocky_engine.warehouse.interface import Session
@@ -12,33 +12,37 @@ from rocky_engine.warehouse.interface import Session
 _HOURS = {"s": 1 / 3600, "m": 1 / 60, "h": 1, "d": 24}
 
 
-def compaction(table: TableName, target_size_mb: int, retain_hours: int) -> tuple[Statement, ...]:
+def compaction(
+    table: TableName, target_size_mb: int, retain_hours: int
+) -> tuple[MaintenanceStatement, ...]:
     size = literal(f"{target_size_mb}MB")
     return (
-        Statement(
+        MaintenanceStatement(
             purpose="set the size of the new files",
             sql=f"SET SESSION {quote(fold(table.catalog))}.target_max_file_size = {size}",
         ),
-        Statement(
+        MaintenanceStatement(
             purpose="compact small files",
             sql=f"ALTER TABLE {table.sql} EXECUTE optimize(file_size_threshold => {size})",
         ),
-        Statement(purpose="remove stale data files", sql=expiry(table, retain_hours)),
+        MaintenanceStatement(purpose="remove stale data files", sql=expiry(table, retain_hours)),
     )
 
 
-def archival(table: TableName, column: str, days: int, cutoff: datetime) -> tuple[Statement, ...]:
+def archival(
+    table: TableName, column: str, days: int, cutoff: datetime
+) -> tuple[MaintenanceStatement, ...]:
     return (
-        Statement(
+        MaintenanceStatement(
             purpose=f"delete rows older than {days} days",
             sql=f"DELETE FROM {table.sql}\nWHERE {is_old(column, cutoff)}",
         ),
         # A DELETE only marks rows. They leave their files when those are written again.
-        Statement(
+        MaintenanceStatement(
             purpose="rewrite the files that held them",
             sql=f"ALTER TABLE {table.sql} EXECUTE optimize",
         ),
-        Statement(purpose="reclaim storage after deletion", sql=expiry(table, 0)),
+        MaintenanceStatement(purpose="reclaim storage after deletion", sql=expiry(table, 0)),
     )
 
 

@@ -10,20 +10,20 @@ from functools import partial
 from threading import Event
 
 from rocky_engine.errors import RockyError, RunRefused
-from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.snapshot import DeltaVersion
 from rocky_engine.lake.table import DEFAULT_FILE_BYTES, LakeTable
 from rocky_engine.lake.view import drift, pin_of, publish
 from rocky_engine.maintenance import rewrites
 from rocky_engine.maintenance.managed import delta_folder, managed_tables
 from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, TablePlan
 from rocky_engine.maintenance.reading import Notify
-from rocky_engine.maintenance.steps import ApplyReport, Step, carry_out
+from rocky_engine.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
 from rocky_engine.project.files import label
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.project import Project
 from rocky_engine.sql.names import TableName
 from rocky_engine.warehouse.duckdb.connection import configured_databases
-from rocky_engine.warehouse.facts import Catalog, Relation, Stamp, new_build_id, store_of
+from rocky_engine.warehouse.facts import CatalogSnapshot, Relation, Stamp, new_build_id, store_of
 from rocky_engine.warehouse.interface import Session
 from rocky_engine.warehouse.opening import open_warehouse
 
@@ -44,7 +44,7 @@ class _Verified:
     target: _Target
     view: Relation
     stamp: Stamp
-    snapshot: Snapshot
+    snapshot: DeltaVersion
 
 
 def apply_on_delta(
@@ -89,7 +89,9 @@ def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]
     return targets
 
 
-def _verify(plan: CompactPlan | ArchivePlan, target: _Target, catalog: Catalog) -> _Verified:
+def _verify(
+    plan: CompactPlan | ArchivePlan, target: _Target, catalog: CatalogSnapshot
+) -> _Verified:
     view, snapshot = catalog.relations.get(target.name), target.lake.snapshot()
     pin, rebuild = pin_of(view), f"run `rocky run --model {target.model}`, and make a new plan"
     if not (view and view.stamp and pin and pin.folder == target.lake.folder):
@@ -113,7 +115,7 @@ def _verify(plan: CompactPlan | ArchivePlan, target: _Target, catalog: Catalog) 
 
 def _steps(
     session: Session, plan: CompactPlan | ArchivePlan, tables: list[_Verified], cancel: Event
-) -> Iterator[Step]:
+) -> Iterator[MaintenanceStep]:
     for table in tables:
         steps: tuple[Callable[[], str], ...]
         if isinstance(plan, CompactPlan):
@@ -125,7 +127,7 @@ def _steps(
         else:
             steps = (partial(_delete, session, plan, table, cancel), partial(_vacuum, table, 0))
         for statement, step in zip(table.target.planned.statements, steps, strict=True):
-            yield Step(table.target.name, statement, step)
+            yield MaintenanceStep(table.target.name, statement, step)
 
 
 def _compact(session: Session, plan: CompactPlan, table: _Verified, cancel: Event) -> str:
@@ -156,7 +158,7 @@ def _replace(
     stamp: Stamp,
     file_bytes: int,
     cancel: Event,
-) -> Snapshot:
+) -> DeltaVersion:
     before = table.snapshot
     after = table.target.lake.rewrite(
         session,

@@ -7,12 +7,12 @@ from threading import Event
 
 from rocky_engine.errors import RunRefused
 from rocky_engine.maintenance import delta_sql, iceberg_sql, rewrites
-from rocky_engine.maintenance.eligibility import NotBuilt
+from rocky_engine.maintenance.eligibility import TableNotBuilt
 from rocky_engine.maintenance.managed import TRINO, Located, locate_all
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, Statement
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
 from rocky_engine.maintenance.reading import Notify
 from rocky_engine.maintenance.statements import retain_hours, server_statements
-from rocky_engine.maintenance.steps import ApplyReport, Step, carry_out
+from rocky_engine.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.project import Project
 from rocky_engine.sql.names import TableName
@@ -62,7 +62,7 @@ def apply_on_server(
         warehouse.session() as session,
     ):
         relations = warehouse.catalog(names).relations
-        steps: list[Step] = []
+        steps: list[MaintenanceStep] = []
         refusals = []
         for found in tables:
             try:
@@ -83,7 +83,7 @@ def _verify(
 ) -> Relation:
     if relation is None:
         hint = f"build it: rocky run --model {found.model.name}" if found.model else None
-        raise NotBuilt(f"{found.name} does not exist", hint=hint or "check its name")
+        raise TableNotBuilt(f"{found.name} does not exist", hint=hint or "check its name")
     if relation.kind != "table":
         raise RunRefused(f"{found.name} is a {relation.kind}", hint="name a table")
     if isinstance(plan, ArchivePlan):
@@ -95,7 +95,7 @@ def _verify(
 
 def _steps(
     session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation
-) -> Iterator[Step]:
+) -> Iterator[MaintenanceStep]:
     name, (*changes, vacuum) = found.name, server_statements(plan, found)
     size = plan.target_size_mb if isinstance(plan, CompactPlan) else None
     for statement in changes:
@@ -105,30 +105,38 @@ def _steps(
             work = partial(_optimize, session, name, statement, size)
         else:
             work = partial(_execute, session, statement, "done")
-        yield Step(name, statement, work)
+        yield MaintenanceStep(name, statement, work)
     result = "done"
     if found.engine == TRINO:
         least = iceberg_sql.minimum_retention_hours(session, name.catalog)
         if least > (retain_hours(found) if size else 0):
-            vacuum = Statement(purpose=vacuum.purpose, sql=iceberg_sql.expiry(name, least))
+            vacuum = MaintenanceStatement(
+                purpose=vacuum.purpose, sql=iceberg_sql.expiry(name, least)
+            )
             result = f"the snapshots of the last {least} hours stay: that is the catalog's minimum"
-    yield Step(name, vacuum, partial(_execute, session, vacuum, result))
+    yield MaintenanceStep(name, vacuum, partial(_execute, session, vacuum, result))
 
 
-def _optimize(session: Session, table: TableName, statement: Statement, size: int | None) -> str:
+def _optimize(
+    session: Session, table: TableName, statement: MaintenanceStatement, size: int | None
+) -> str:
     if not iceberg_sql.has_work(session, table, size):
         return "nothing to rewrite"
     return _execute(session, statement, "done")
 
 
-def _execute(session: Session, statement: Statement, result: str) -> str:
+def _execute(session: Session, statement: MaintenanceStatement, result: str) -> str:
     """The rows stay, and so does the stamp."""
     session.write(statement.sql)
     return result
 
 
 def _delete(
-    session: Session, plan: ArchivePlan, found: Located, relation: Relation, delete: Statement
+    session: Session,
+    plan: ArchivePlan,
+    found: Located,
+    relation: Relation,
+    delete: MaintenanceStatement,
 ) -> str:
     """The stamp moves before any row goes, so a kill leaves no table that passes for its build."""
     if found.engine == TRINO:

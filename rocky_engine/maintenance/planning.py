@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import duckdb
 
 from rocky_engine.errors import UsageError
-from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.snapshot import DeltaVersion
 from rocky_engine.maintenance import arguments, delta_sql, rewrites, statements
 from rocky_engine.maintenance.eligibility import each_table, require_some_delta
 from rocky_engine.maintenance.managed import DATABRICKS, Located, managed_tables
@@ -15,11 +15,11 @@ from rocky_engine.maintenance.plans import (
     ArchivePlan,
     CompactPlan,
     DeltaState,
-    PlanReport,
-    Statement,
+    MaintenancePlanReport,
+    MaintenanceStatement,
+    MaintenanceTotals,
     TablePlan,
     TableStatements,
-    Totals,
 )
 from rocky_engine.project.files import label
 from rocky_engine.project.pipeline import Pipeline
@@ -46,13 +46,13 @@ def plan_compaction(
     pipeline: Pipeline | None = None,
     target_size: str = arguments.DEFAULT_TARGET_SIZE,
     dry_run: bool = False,
-) -> PlanReport:
+) -> MaintenancePlanReport:
     """For one table, a catalog, or the catalogs that a pipeline writes. A dry run saves nothing."""
     size, draft = arguments.parse_megabytes(target_size), _Draft()
     if sum(each is not None for each in (table, catalog, pipeline)) != 1:
         raise UsageError("give exactly one of a table and a catalog")
 
-    def add(found: Located, snapshot: Snapshot | None) -> None:
+    def add(found: Located, snapshot: DeltaVersion | None) -> None:
         draft.tables.append(
             _table_plan(project, found, snapshot, statements.compaction(found, size, snapshot))
         )
@@ -63,7 +63,9 @@ def plan_compaction(
     for each in _catalogs(pipeline) if pipeline else [catalog]:
         each_table(project, "compact", table, each, add, draft.warnings.append)
     plan = CompactPlan(target_size_mb=size, tables=tuple(draft.tables))
-    head = PlanReport(command="compact", model=table, dry_run=dry_run, target_size_mb=size)
+    head = MaintenancePlanReport(
+        command="compact", model=table, dry_run=dry_run, target_size_mb=size
+    )
     return _conclude(project, plan, head, catalog, draft)
 
 
@@ -75,7 +77,7 @@ def plan_archive(
     catalog: str | None = None,
     column: str = arguments.DEFAULT_TIME_COLUMN,
     dry_run: bool = False,
-) -> PlanReport:
+) -> MaintenancePlanReport:
     """With neither a table nor a catalog, the plan is a pattern that cannot be applied."""
     days, column, draft = arguments.parse_days(older_than), arguments.parse_column(column), _Draft()
     if table is not None and catalog is not None:
@@ -84,7 +86,7 @@ def plan_archive(
     cutoff = datetime.now(UTC).replace(microsecond=0) - timedelta(days=days)
     archived: list[Located] = []
 
-    def add(found: Located, snapshot: Snapshot | None) -> None:
+    def add(found: Located, snapshot: DeltaVersion | None) -> None:
         if snapshot:
             time = rewrites.time_column(found.name, snapshot.layout.columns, column)
             with closing(duckdb.connect()) as private:
@@ -116,7 +118,7 @@ def plan_archive(
         cutoff=cutoff if dated else None,
         tables=tuple(draft.tables),
     )
-    head = PlanReport(
+    head = MaintenancePlanReport(
         command="archive", model=table, older_than=older_than, older_than_days=days, dry_run=dry_run
     )
     return _conclude(project, plan, head, catalog, draft)
@@ -129,7 +131,10 @@ def _catalogs(pipeline: Pipeline) -> list[str]:
 
 
 def _table_plan(
-    project: Project, found: Located, snapshot: Snapshot | None, sql: tuple[Statement, ...]
+    project: Project,
+    found: Located,
+    snapshot: DeltaVersion | None,
+    sql: tuple[MaintenanceStatement, ...],
 ) -> TablePlan:
     delta = None
     if snapshot:
@@ -141,10 +146,10 @@ def _table_plan(
 def _conclude(
     project: Project,
     plan: CompactPlan | ArchivePlan,
-    head: PlanReport,
+    head: MaintenancePlanReport,
     catalog: str | None,
     draft: _Draft,
-) -> PlanReport:
+) -> MaintenancePlanReport:
     every = tuple(statement for each in plan.tables for statement in each.statements)
     fields: dict[str, object] = {
         "statements": every,
@@ -158,6 +163,6 @@ def _conclude(
             "catalog": arguments.parse_catalog(catalog),
             "scope": "catalog",
             "tables": {t.label: TableStatements(statements=t.statements) for t in plan.tables},
-            "totals": Totals(table_count=len(plan.tables), statement_count=len(every)),
+            "totals": MaintenanceTotals(table_count=len(plan.tables), statement_count=len(every)),
         }
     return head.model_copy(update=fields)

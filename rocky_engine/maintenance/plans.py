@@ -11,7 +11,7 @@ from rocky_engine.run.plan_store import StoredPlan
 WILDCARD = "*"
 
 
-class Statement(Value):
+class MaintenanceStatement(Value):
     purpose: str
     sql: str
 
@@ -26,7 +26,7 @@ class DeltaState(Value):
 class TablePlan(Value):
     table: tuple[str, str, str] | None  # None for the wildcard
     # For reading. `apply` never executes text from a plan's file.
-    statements: tuple[Statement, ...] = Field(min_length=2)
+    statements: tuple[MaintenanceStatement, ...] = Field(min_length=2)
     delta: DeltaState | None = None
     server: str | None = None  # the adapter's address
 
@@ -50,15 +50,15 @@ class ArchivePlan(StoredPlan):
 
 
 class TableStatements(Value):
-    statements: tuple[Statement, ...]
+    statements: tuple[MaintenanceStatement, ...]
 
 
-class Totals(Value):
+class MaintenanceTotals(Value):
     table_count: int
     statement_count: int
 
 
-class PlanReport(Document):
+class MaintenancePlanReport(Document):
     model: str | None = None
     catalog: str | None = None
     scope: Literal["catalog"] | None = None
@@ -66,9 +66,9 @@ class PlanReport(Document):
     older_than_days: int | None = None
     dry_run: bool
     target_size_mb: int | None = None
-    statements: tuple[Statement, ...] = ()
+    statements: tuple[MaintenanceStatement, ...] = ()
     tables: dict[str, TableStatements] | None = None
-    totals: Totals | None = None
+    totals: MaintenanceTotals | None = None
     plan_id: str | None = None
     effects: tuple[str, ...] | None = None  # on each of our own tables
     warnings: tuple[str, ...] | None = None

@@ -13,7 +13,7 @@ from rocky_engine.project.project import Project
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.sql.types import INTEGER, POINT_IN_TIME
-from rocky_engine.warehouse.facts import Catalog, Column
+from rocky_engine.warehouse.facts import CatalogSnapshot, Column
 from rocky_engine.warehouse.interface import Session
 
 # A name that ends in one of these usually stands for a short list of values.
@@ -30,7 +30,7 @@ class Cardinality(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Recommendation(Value):
+class EncodingRecommendation(Value):
     column: str
     data_type: str
     estimated_cardinality: Cardinality
@@ -42,7 +42,7 @@ class StorageProfile(Document):
     command: str = "profile-storage"
     model: str
     profile_sql: str
-    recommendations: tuple[Recommendation, ...]
+    recommendations: tuple[EncodingRecommendation, ...]
     message: str | None = None
 
 
@@ -64,7 +64,7 @@ def profile_storage(project: Project, table: str, notify: Notify) -> StorageProf
 
     dialect = found.pipeline.dialect
 
-    def describe(session: Session, catalog: Catalog) -> tuple[Column, ...]:
+    def describe(session: Session, catalog: CatalogSnapshot) -> tuple[Column, ...]:
         if found.name in catalog.relations:
             return session.columns(found.name)
         listing = "`.tables` in rocky shell" if found.engine == DUCKDB else "SHOW TABLES"
@@ -94,9 +94,9 @@ def _duckdb_sql(table: TableName, columns: tuple[Column, ...]) -> str:
     return f"SELECT unnest([\n{rows}\n], recursive := true)\nFROM {table.sql}"
 
 
-def _recommend(column: Column, dialect: Dialect) -> Recommendation:
+def _recommend(column: Column, dialect: Dialect) -> EncodingRecommendation:
     cardinality, encoding, reasoning = _judge(column.name, dialect.canonical(column.type))
-    return Recommendation(
+    return EncodingRecommendation(
         column=column.name,
         data_type=column.type,
         estimated_cardinality=cardinality,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from rocky_engine.errors import RunRefused
-from rocky_engine.lake.snapshot import DataFile, PartitionValues, Snapshot
+from rocky_engine.lake.snapshot import DataFile, DeltaVersion, PartitionValues
 from rocky_engine.lake.view import view_query
 from rocky_engine.maintenance.delta_sql import COMPACT_RETAIN_HOURS
 from rocky_engine.sql.names import TableName, fold, literal, quote
@@ -39,7 +39,7 @@ class Rewrite:
         return {file.partition for file in self.files}
 
 
-def compaction(snapshot: Snapshot, target_size_mb: int) -> Rewrite:
+def compaction(snapshot: DeltaVersion, target_size_mb: int) -> Rewrite:
     """A compacted partition ends in one small file, so it is not written again."""
     target = target_size_mb * MEGABYTE
     small = Counter(file.partition for file in snapshot.files if file.size < target)
@@ -48,7 +48,7 @@ def compaction(snapshot: Snapshot, target_size_mb: int) -> Rewrite:
     return _of(snapshot, chosen)
 
 
-def archival(session: Session, snapshot: Snapshot, column: Column, cutoff: datetime) -> Rewrite:
+def archival(session: Session, snapshot: DeltaVersion, column: Column, cutoff: datetime) -> Rewrite:
     """A time with no zone counts as UTC. A row with no time has no age, and stays."""
     kind = "TIMESTAMPTZ" if ZONED.fullmatch(column.type) else "TIMESTAMP"
     is_old = f"{quote(column.name)} < {kind} {literal(cutoff.astimezone(UTC).isoformat(' '))}"
@@ -83,13 +83,13 @@ def time_column(table: TableName, columns: Sequence[Column], name: str) -> Colum
     )
 
 
-def retain_hours(snapshot: Snapshot) -> int:
+def retain_hours(snapshot: DeltaVersion) -> int:
     """Compaction never cuts short the history that the table's own retention promises."""
     setting = snapshot.properties.get("delta.deletedFileRetentionDuration", "")
     spans = re.findall(rf"(\d+)\s+({'|'.join(_HOURS)})", setting.lower())
     return max(COMPACT_RETAIN_HOURS, math.ceil(sum(int(n) * _HOURS[unit] for n, unit in spans)))
 
 
-def _of(snapshot: Snapshot, partitions: set[PartitionValues]) -> Rewrite:
+def _of(snapshot: DeltaVersion, partitions: set[PartitionValues]) -> Rewrite:
     files = tuple(file for file in snapshot.files if file.partition in partitions)
     return Rewrite(files, view_query(replace(snapshot, files=files)))

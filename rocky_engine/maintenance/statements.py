@@ -2,13 +2,15 @@
 
 from datetime import datetime
 
-from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.snapshot import DeltaVersion
 from rocky_engine.maintenance import delta_sql, iceberg_sql, rewrites
 from rocky_engine.maintenance.managed import DUCKDB, TRINO, Located
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, Statement
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
 
 
-def server_statements(plan: CompactPlan | ArchivePlan, found: Located) -> tuple[Statement, ...]:
+def server_statements(
+    plan: CompactPlan | ArchivePlan, found: Located
+) -> tuple[MaintenanceStatement, ...]:
     """From the plan's fields. The last is the one that deletes files."""
     if isinstance(plan, CompactPlan):
         return compaction(found, plan.target_size_mb, None)
@@ -21,7 +23,9 @@ def retain_hours(found: Located) -> int:
     return max(delta_sql.COMPACT_RETAIN_HOURS, 24 * (days or 0))
 
 
-def compaction(found: Located, size: int, snapshot: Snapshot | None) -> tuple[Statement, ...]:
+def compaction(
+    found: Located, size: int, snapshot: DeltaVersion | None
+) -> tuple[MaintenanceStatement, ...]:
     hours = rewrites.retain_hours(snapshot) if snapshot else retain_hours(found)
     dialect = iceberg_sql.compaction if found.engine == TRINO else delta_sql.compaction
     return dialect(found.name, size, hours)
@@ -29,7 +33,7 @@ def compaction(found: Located, size: int, snapshot: Snapshot | None) -> tuple[St
 
 def archival(
     found: Located, column: str, days: int, cutoff: datetime | None
-) -> tuple[Statement, ...]:
+) -> tuple[MaintenanceStatement, ...]:
     if found.engine == TRINO and cutoff:
         return iceberg_sql.archival(found.name, column, days, cutoff)
     return delta_sql.archival(found.name, column, days, cutoff if found.engine == DUCKDB else None)

@@ -7,7 +7,7 @@ from threading import Event
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, Statement
+from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
 from rocky_engine.sql.names import TableName
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.warehouse.interface import Warehouse
@@ -37,14 +37,17 @@ class ApplyReport(Document):
 
 
 @dataclass(frozen=True)
-class Step:
+class MaintenanceStep:
     table: TableName
-    statement: Statement
+    statement: MaintenanceStatement
     work: Callable[[], str]  # gives the result
 
 
 def carry_out(
-    plan: CompactPlan | ArchivePlan, steps: Sequence[Step], warehouse: Warehouse, cancel: Event
+    plan: CompactPlan | ArchivePlan,
+    steps: Sequence[MaintenanceStep],
+    warehouse: Warehouse,
+    cancel: Event,
 ) -> ApplyReport:
     started = datetime.now(UTC)
     outcomes = interruptibly(lambda: list(_outcomes(steps, cancel)), warehouse.interrupt, cancel)
@@ -59,7 +62,7 @@ def carry_out(
     )
 
 
-def _outcomes(steps: Sequence[Step], cancel: Event) -> Iterator[StatementOutcome]:
+def _outcomes(steps: Sequence[MaintenanceStep], cancel: Event) -> Iterator[StatementOutcome]:
     failed = False
     for step in steps:
         watch, result, error = Stopwatch(), None, None

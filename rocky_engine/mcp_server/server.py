@@ -27,7 +27,7 @@ _HOLDS = ToolAnnotations(
 )
 
 
-class _Server(MCPServer[None]):
+class _McpServer(MCPServer[None]):
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
         """The SDK drops an unknown argument, so a misspelt filter would pass for no filter."""
         for tool in await self.list_tools():
@@ -41,7 +41,7 @@ class _Server(MCPServer[None]):
 
 def serve(tools: Tools) -> None:
     """Until standard input closes. Meanwhile the SDK sends stray output to standard error."""
-    server = _Server(
+    server = _McpServer(
         "rocky", instructions=_INSTRUCTIONS, version=PACKAGE_VERSION, log_level="WARNING"
     )
     reports = (tools.history, tools.cost, tools.metrics, tools.lineage, tools.explain)
@@ -51,7 +51,7 @@ def serve(tools: Tools) -> None:
     server.run("stdio")
 
 
-def _add(server: _Server, tool: Callable[..., Document], annotations: ToolAnnotations) -> None:
+def _add(server: _McpServer, tool: Callable[..., Document], annotations: ToolAnnotations) -> None:
     @wraps(tool)
     def answer(**arguments: Any) -> CallToolResult:
         try:

@@ -47,7 +47,7 @@ class PipelineTarget(Settings):
     unbuilt: ClassVar[dict[str, str]] = {"region": "use an adapter that is in that region"}
 
 
-class Execution(Settings):
+class ExecutionConfig(Settings):
     concurrency: PositiveInt | Literal["adaptive"] = "adaptive"
     fail_fast: bool = False
 
@@ -70,7 +70,7 @@ class PipelineConfig(Settings):
     target: PipelineTarget = Field(default_factory=PipelineTarget)
     sources: tuple[DeclaredSource, ...] = ()
     depends_on: tuple[str, ...] = ()
-    execution: Execution = Field(default_factory=Execution)
+    execution: ExecutionConfig = Field(default_factory=ExecutionConfig)
     schedule: object = None  # as written: `schedule_of` checks it, so a bad one stops no run
 
     unbuilt: ClassVar[dict[str, str]] = {"checks": "put [[tests]] in the models' sidecars"}

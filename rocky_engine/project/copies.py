@@ -12,7 +12,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.project.discovered import SourceTable
 from rocky_engine.project.environment import environment_digest
 from rocky_engine.project.freshness import Freshness
-from rocky_engine.project.model import Copy, Model
+from rocky_engine.project.model import Model, ReplicatedTable
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.replication import InlineChecks, ReplicationConfig, TableOverride
 from rocky_engine.project.schema_pattern import fill
@@ -38,7 +38,7 @@ class Candidate:
 
     pipeline: Pipeline
     config: ReplicationConfig
-    copy: Copy
+    copy: ReplicatedTable
     table: SourceTable
     overrides: tuple[TableOverride, ...]
 
@@ -167,7 +167,9 @@ def _discovered(pipeline: Pipeline) -> Iterator[Candidate]:
         components = config.source.schema_pattern.parse(schema.name)
         for table in schema.tables if components is not None else ():
             source = TableName(catalog, schema.name, table.name)
-            copy = Copy(source, pipeline.source_type, components or {}, checks, table.columns)
+            copy = ReplicatedTable(
+                source, pipeline.source_type, components or {}, checks, table.columns
+            )
             rules = (each for each in config.table_overrides if _applies(each, source))
             yield Candidate(pipeline, config, copy, table, tuple(sorted(rules, key=_rank)))
 

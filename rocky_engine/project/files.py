@@ -53,7 +53,7 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
-class Listing:
+class FolderListing:
     """A folder's files by `name_key`, so that a project means the same on every file system."""
 
     def __init__(self, folder: Path) -> None:
@@ -77,7 +77,11 @@ class Listing:
 
 def refuse_other_case(path: Path) -> None:
     """`Contracts/` is `contracts/` on macOS and Windows, and would be passed over on Linux."""
-    if not path.exists() and (found := Listing(path.parent).find(path.name)) and found != path:
+    if (
+        not path.exists()
+        and (found := FolderListing(path.parent).find(path.name))
+        and found != path
+    ):
         raise ProjectError(
             f"{found} is spelled in another way than {path.name}", hint=f"rename it to {path.name}"
         )

@@ -35,7 +35,7 @@ _DEFAULT_STRATEGY = FullRefresh()
 
 
 @dataclass(frozen=True)
-class Copy:
+class ReplicatedTable:
     """Where the model of a replicated table comes from."""
 
     source: TableName
@@ -86,7 +86,7 @@ class Model:
     retention_days: int | None = None
     contract: Contract | None = None
     dialect: Dialect = DUCKDB
-    copy: Copy | None = None
+    copy: ReplicatedTable | None = None
     seed: "Seed | None" = None  # the file that the table is loaded from, in place of any SQL
     # A hash of the environment variables that `target` is made from. Empty if there are none.
     # It tells an edited target from the same files in another environment, and is in no key.

@@ -80,7 +80,7 @@ class _Loader:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._result = ModelFiles()
-        self._listings: dict[Path, files.Listing] = {}
+        self._listings: dict[Path, files.FolderListing] = {}
         self._defaults: dict[Path, _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
         self._definitions: dict[Path, dict[str, Any]] = {}
@@ -292,9 +292,9 @@ class _Loader:
     def _sibling(self, folder: Path, name: str) -> Path | None:
         return self._listing(folder).find(name)
 
-    def _listing(self, folder: Path) -> files.Listing:
+    def _listing(self, folder: Path) -> files.FolderListing:
         if folder not in self._listings:
-            self._listings[folder] = files.Listing(folder)
+            self._listings[folder] = files.FolderListing(folder)
         return self._listings[folder]
 
     def _note(self, problem: Unused, path: Path) -> None:

@@ -28,7 +28,7 @@ class DiscoveryConfig(Settings):
     inert = "report_new_sources on_collision sync"
 
 
-class Source(Settings):
+class SourceConfig(Settings):
     adapter: str = DEFAULT
     catalog: CatalogName = ""
     schema_pattern: SchemaPattern
@@ -155,7 +155,7 @@ class InlineChecks(Settings):
 
 
 class ReplicationConfig(PipelineConfig):
-    source: Source
+    source: SourceConfig
     target: CopyTarget
     strategy: CopyStrategy = "incremental"
     timestamp_column: Identifier = "_fivetran_synced"

@@ -93,12 +93,12 @@ def find_seeds(pipeline: Pipeline, folder: Path | None = None) -> SeedFiles:
         for parent, folders, names in os.walk(start, onerror=unreadable, followlinks=True):
             folders[:] = sorted(name for name in folders if files.is_searched(Path(parent, name)))
             paths = [Path(parent, name) for name in sorted(names) if not files.is_hidden(name)]
-            _add_folder(found, pipeline, paths, files.Listing(Path(parent)))
+            _add_folder(found, pipeline, paths, files.FolderListing(Path(parent)))
     return found
 
 
 def _add_folder(
-    found: SeedFiles, pipeline: Pipeline, paths: list[Path], listing: files.Listing
+    found: SeedFiles, pipeline: Pipeline, paths: list[Path], listing: files.FolderListing
 ) -> None:
     sidecars = {files.name_key(f"{path.stem}.toml") for path in paths if is_seed_file(path)}
     for path in paths:

@@ -17,7 +17,7 @@ _NO_SIDECARS = (DEFAULTS, TEST_DEFINITIONS, "rocky.toml", "pyproject.toml")
 _NO_MODELS = ("__init__.py", "definitions.py", "conftest.py")
 
 
-def stray(path: Path, listing: files.Listing, pipeline: Pipeline) -> Unused | None:
+def stray(path: Path, listing: files.FolderListing, pipeline: Pipeline) -> Unused | None:
     """What is wrong with a file that is not SQL. `listing` is that of its folder."""
     # Models at the project's root share their folder with its code, and with other tools' files.
     is_shared = pipeline.models_dir == pipeline.project.root
@@ -42,7 +42,7 @@ def stray(path: Path, listing: files.Listing, pipeline: Pipeline) -> Unused | No
     return None
 
 
-def _is_orphan(path: Path, listing: files.Listing, pipeline: Pipeline) -> bool:
+def _is_orphan(path: Path, listing: files.FolderListing, pipeline: Pipeline) -> bool:
     name = path.name.lower()
     is_group = path.parent.name.lower() == GROUPS
     if name in _NO_SIDECARS or is_group or path.parent == pipeline.contracts_dir:

@@ -7,7 +7,7 @@ from typing import Literal
 from rocky_engine.documents import Value
 from rocky_engine.project.model import SEED_PREFIX
 from rocky_engine.project.strategy import REPLACING
-from rocky_engine.replay.builds import Build, Builds
+from rocky_engine.replay.builds import Builds, RecordedBuild
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import is_remote
 from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
@@ -30,7 +30,7 @@ class CheckedInput(Value):
 
 
 @dataclass(frozen=True)
-class Audit:
+class ReplayEvidence:
     obstacles: tuple[str, ...]  # in the build itself
     inputs: tuple[CheckedInput, ...]
     # Whether a model can read its replay. A view's sources are judged by the reader's evidence.
@@ -42,19 +42,19 @@ class Audit:
         return (*self.obstacles, *(f"{each.upstream_key}: {each.reason}" for each in unpinned))
 
 
-def audit(builds: Builds) -> dict[str, Audit]:
-    audits: dict[str, Audit] = {}
+def audit(builds: Builds) -> dict[str, ReplayEvidence]:
+    audits: dict[str, ReplayEvidence] = {}
     for name, build in builds.by_name.items():
         obstacles = tuple(_obstacles(build))
         upstreams = [_upstream(each, audits[each.name]) for each in builds.upstreams(build)]
         inputs = tuple(dict.fromkeys([*upstreams, *_outside(builds, build)]))
         needed = upstreams if build.is_view else inputs
         is_readable = not obstacles and all(each.resolvable for each in needed)
-        audits[name] = Audit(obstacles, inputs, is_readable)
+        audits[name] = ReplayEvidence(obstacles, inputs, is_readable)
     return audits
 
 
-def why_unverifiable(build: Build) -> str | None:
+def why_unverifiable(build: RecordedBuild) -> str | None:
     if build.recorded_hash:
         return None
     if build.is_view:
@@ -77,7 +77,7 @@ def is_source(evidence: InputEvidence) -> bool:
     return model is None or model.startswith(SEED_PREFIX)
 
 
-def _obstacles(build: Build) -> Iterator[str]:
+def _obstacles(build: RecordedBuild) -> Iterator[str]:
     execution = build.execution
     kind, is_server, _ = execution.warehouse.partition("://")
     if is_server:
@@ -102,7 +102,7 @@ def _obstacles(build: Build) -> Iterator[str]:
     yield from side_effects(build.impure)
 
 
-def _upstream(build: Build, audited: Audit) -> CheckedInput:
+def _upstream(build: RecordedBuild, audited: ReplayEvidence) -> CheckedInput:
     reason = None
     if not audited.is_readable:
         # A skipped model has no line of its own in the report, so its reason is given here.
@@ -110,7 +110,7 @@ def _upstream(build: Build, audited: Audit) -> CheckedInput:
     return _input(build.name, "content", reason)
 
 
-def _outside(builds: Builds, build: Build) -> Iterator[CheckedInput]:
+def _outside(builds: Builds, build: RecordedBuild) -> Iterator[CheckedInput]:
     """All that the build read, apart from the run's models that its recipe names."""
     indirect = [TableName(*parts) for parts in build.provenance.indirect]
     for table in indirect:

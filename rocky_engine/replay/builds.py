@@ -23,7 +23,7 @@ _STRATEGY: TypeAdapter[Strategy] = TypeAdapter(Strategy)
 
 
 @dataclass(frozen=True)
-class Build:
+class RecordedBuild:
     """What made one of the run's tables. For a skipped model, that was in an earlier run."""
 
     execution: Execution  # the skip itself, if the store has lost the build
@@ -84,7 +84,7 @@ class Build:
 class Builds:
     recorded: RecordedRun
     asked: tuple[str, ...]  # the models to report on
-    by_name: dict[str, Build]  # those and their upstreams in the run, parents first
+    by_name: dict[str, RecordedBuild]  # those and their upstreams in the run, parents first
 
     @cached_property
     def tables(self) -> dict[TableName, str]:
@@ -92,7 +92,7 @@ class Builds:
         records = self.recorded.records
         return {each.table: each.model_name for each in records if not _is_seed(each)}
 
-    def seen_through(self, build: Build) -> list[Build]:
+    def seen_through(self, build: RecordedBuild) -> list[RecordedBuild]:
         """The build, and the run's views that it reads, directly or through one another."""
         found = {build.name: build}
         pending = [build]
@@ -103,10 +103,10 @@ class Builds:
                     pending.append(parent)
         return list(found.values())
 
-    def parents(self, build: Build) -> Iterator[Build]:
+    def parents(self, build: RecordedBuild) -> Iterator[RecordedBuild]:
         return (self.by_name[name] for name in dict.fromkeys(build.parents) if name)
 
-    def upstreams(self, build: Build) -> list[Build]:
+    def upstreams(self, build: RecordedBuild) -> list[RecordedBuild]:
         """The run's models whose definitions or rows the build read."""
         parts = self.seen_through(build)
         return list({p.name: p for part in parts for p in self.parents(part)}.values())
@@ -118,7 +118,7 @@ def read_builds(state_path: StoreAddress, target: str, model: str | None) -> Bui
         asked = tuple(each.model_name for each in executed if model or not _is_seed(each))
         records = {each.model_name: each for each in recorded.records}
         tables = {each.table: name for name, each in records.items() if not _is_seed(each)}
-        found: dict[str, Build] = {}
+        found: dict[str, RecordedBuild] = {}
         pending = list(asked)
         for name in pending:
             if name not in found:
@@ -145,11 +145,11 @@ def _seed_as_source(ledger: Ledger, evidence: InputEvidence) -> InputEvidence:
     return evidence
 
 
-def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str]) -> Build:
+def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str]) -> RecordedBuild:
     if record.status is ModelStatus.SKIPPED:
         vouched = ledger.build(str(record.build_id))
         if vouched is None:
-            return Build(record, None, None, None, ())
+            return RecordedBuild(record, None, None, None, ())
         record = vouched.execution.model_copy(update={"model_name": record.model_name})
     if record.inputs:
         inputs = tuple(_seed_as_source(ledger, each) for each in record.inputs)
@@ -164,5 +164,5 @@ def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str])
             # A recipe names a model's table in full, so any shorter name is a source.
             names = (full_name(ref, view) for ref in query.tables)
             parents = (tables.get(TableName(*each)) if len(each) == 3 else None for each in names)
-            return Build(record, recipe, query, strategy, tuple(parents))
-    return Build(record, recipe, None, None, ())
+            return RecordedBuild(record, recipe, query, strategy, tuple(parents))
+    return RecordedBuild(record, recipe, None, None, ())

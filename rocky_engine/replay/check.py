@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic.alias_generators import to_snake
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.replay.audit import Audit, CheckedInput, audit, why_unverifiable
-from rocky_engine.replay.builds import Build, read_builds
+from rocky_engine.replay.audit import CheckedInput, ReplayEvidence, audit, why_unverifiable
+from rocky_engine.replay.builds import RecordedBuild, read_builds
 from rocky_engine.reports.recorded_run import SkippedModel
 from rocky_engine.state.address import StoreAddress
 
@@ -53,7 +53,7 @@ def replay_check_report(
     )
 
 
-def _checked(build: Build, audited: Audit) -> CheckedModel:
+def _checked(build: RecordedBuild, audited: ReplayEvidence) -> CheckedModel:
     return CheckedModel(
         model_name=build.name,
         verdict="non_replayable" if audited.reasons else "replayable",

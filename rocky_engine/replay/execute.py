@@ -13,12 +13,12 @@ from rocky_engine.project.adapter import AdapterConfig, Capability
 from rocky_engine.project.config import DEFAULT
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.project import Project
-from rocky_engine.replay.audit import Audit, audit
+from rocky_engine.replay.audit import ReplayEvidence, audit
 from rocky_engine.replay.builds import Builds, read_builds
 from rocky_engine.replay.pins import Pins
 from rocky_engine.replay.place import in_memory, in_warehouse, open_place
 from rocky_engine.replay.replayer import Replayer
-from rocky_engine.replay.verdicts import ExecutedModel, Verdict, judge
+from rocky_engine.replay.verdicts import ReplayedExecution, ReplayVerdict, judge
 from rocky_engine.reports.recorded_run import SkippedModel
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.warehouse.interruption import interruptibly
@@ -45,7 +45,7 @@ class ReplayExecuteReport(Document):
     bit_exact_count: int
     replay_schema: str | None
     replay_schema_dropped: bool | None
-    models: tuple[ExecutedModel, ...]
+    models: tuple[ReplayedExecution, ...]
     skipped_models: tuple[SkippedModel, ...] | None
 
 
@@ -99,7 +99,7 @@ def execute_replay(
         status=to_snake(recorded.status),
         verified=options.verify,
         model_count=len(models),
-        bit_exact_count=sum(each.verdict is Verdict.BIT_EXACT for each in models),
+        bit_exact_count=sum(each.verdict is ReplayVerdict.BIT_EXACT for each in models),
         replay_schema=place.schema if options.warehouse else None,
         replay_schema_dropped=not options.keep if options.warehouse else None,
         models=models,
@@ -108,9 +108,13 @@ def execute_replay(
 
 
 def _replay_all(
-    replayer: Replayer, builds: Builds, audits: dict[str, Audit], verify: bool, cancel: Event
-) -> dict[str, ExecutedModel]:
-    results: dict[str, ExecutedModel] = {}
+    replayer: Replayer,
+    builds: Builds,
+    audits: dict[str, ReplayEvidence],
+    verify: bool,
+    cancel: Event,
+) -> dict[str, ReplayedExecution]:
+    results: dict[str, ReplayedExecution] = {}
     for name, build in builds.by_name.items():
         result = replayer.replay(build, audits[name])
         # An interrupted statement looks like a recipe that fails.
@@ -118,12 +122,14 @@ def _replay_all(
             raise KeyboardInterrupt
         if result:
             tables = (each.name for each in builds.upstreams(build) if not each.is_view)
-            suspects = [each for each in tables if results[each].verdict is not Verdict.BIT_EXACT]
+            suspects = [
+                each for each in tables if results[each].verdict is not ReplayVerdict.BIT_EXACT
+            ]
             results[name] = judge(build, result, verify=verify, suspects=suspects)
     return results
 
 
-def _reads_sources(builds: Builds, audits: dict[str, Audit]) -> bool:
+def _reads_sources(builds: Builds, audits: dict[str, ReplayEvidence]) -> bool:
     return any(
         None in build.parents or build.provenance.definitions
         for name, build in builds.by_name.items()

@@ -9,11 +9,11 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.salt import Salt
-from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.project.files import label
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.replay.audit import NOT_PRODUCED, UNRECORDED, is_source, side_effects
-from rocky_engine.replay.builds import Build
+from rocky_engine.replay.builds import RecordedBuild
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns, Hazard, union
@@ -61,7 +61,7 @@ class Pins:
         definition = view_query and f"CREATE VIEW replayed AS {view_query}"
         self._relations[table] = Relation("view" if view_query else "table", None, definition)
 
-    def differences(self, build: Build, sql: str) -> list[str]:
+    def differences(self, build: RecordedBuild, sql: str) -> list[str]:
         inputs = self._resolver.of_query(analyze(sql))
         opaque = (each for each in inputs.obstacles if each.hazard is Hazard.OPAQUE)
         return [
@@ -70,7 +70,7 @@ class Pins:
             *(f"{name}: {problem}" for name, problem in self._compare(build, inputs) if problem),
         ]
 
-    def files_held_still(self, build: Build, sql: str) -> bool:
+    def files_held_still(self, build: RecordedBuild, sql: str) -> bool:
         """No lock covers files, so they are looked at again once they have been read."""
         recorded = {each.key: each for each in build.evidence if isinstance(each, FilesEvidence)}
         return not recorded or all(
@@ -78,7 +78,7 @@ class Pins:
             for pattern in self._resolver.of_query(analyze(sql)).files
         )
 
-    def _compare(self, build: Build, inputs: Inputs) -> Iterator[tuple[str, str | None]]:
+    def _compare(self, build: RecordedBuild, inputs: Inputs) -> Iterator[tuple[str, str | None]]:
         recorded = {each.key: each for each in build.evidence}
         for table, columns in inputs.tables.items():
             if table not in self._replayed:
@@ -99,7 +99,7 @@ class Pins:
         for pattern in inputs.files:
             yield label(Path(pattern), self._root), self._file(pattern, recorded)
 
-    def _evidence(self, build: Build, table: TableName) -> InputEvidence | None:
+    def _evidence(self, build: RecordedBuild, table: TableName) -> InputEvidence | None:
         """The file counts only between namesakes: the same content will do from anywhere."""
         ending = "/".join(("", *table.key[1:]))
         found = [e for e in build.evidence if e.kind != "files" and e.key.endswith(ending)]
@@ -108,13 +108,13 @@ class Pins:
             found = [each for each in found if each.key == file + ending]
         return found[0] if found else None
 
-    def _table(self, build: Build, name: TableName, mentioned: Columns) -> str | None:
+    def _table(self, build: RecordedBuild, name: TableName, mentioned: Columns) -> str | None:
         evidence = self._evidence(build, name)
         if evidence and not is_source(evidence):
             return NOT_PRODUCED
         if not isinstance(evidence, TableEvidence) or not evidence.fingerprint:
             return UNRECORDED
-        table = self._observed.setdefault(name, ObservedTable(name, None, Demand()))
+        table = self._observed.setdefault(name, ObservedTable(name, None, ScanRequest()))
         read = None if evidence.read is None else frozenset(map(fold, evidence.read))
         # A new column can take over a name that used to mean something else.
         relevant = union([read, mentioned])
@@ -133,7 +133,7 @@ class Pins:
             return f"its fingerprint differs from the one that {version} recorded"
         return _CHANGED
 
-    def other_version(self, build: Build) -> str | None:
+    def other_version(self, build: RecordedBuild) -> str | None:
         """The DuckDB that made the build, if it is not this one. It may hash rows otherwise."""
         then = build.provenance.environment.get(ENGINE_VERSION)
         return f"DuckDB {then}" if then and then != self.environment[ENGINE_VERSION] else None

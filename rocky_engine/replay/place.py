@@ -26,7 +26,7 @@ _OWNER = "replay"
 
 
 @dataclass(frozen=True)
-class Place:
+class ReplaySchema:
     databases: list[Database]
     catalog: str
     schema: str
@@ -38,16 +38,16 @@ class Place:
         return Stamp(f"{_OWNER}-{self.schema}", model, logic_key)
 
 
-def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> Place:
+def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> ReplaySchema:
     """The warehouse is attached read-only, and only if there is something to read from it."""
     databases = [Database(pipeline.namespace.catalog, None, writable=True)]
     if reads_sources:
         databases = _present(read_only(configured_databases(pipeline)))
     catalog = unused_catalog("rocky_replay", "2", databases)
-    return Place([*databases, Database(catalog, None, writable=True)], catalog, _schema(run))
+    return ReplaySchema([*databases, Database(catalog, None, writable=True)], catalog, _schema(run))
 
 
-def in_warehouse(pipeline: Pipeline, run: RunRecord) -> Place:
+def in_warehouse(pipeline: Pipeline, run: RunRecord) -> ReplaySchema:
     """In the file that the run wrote to, which for a development target may be its own."""
     databases = list(layout(pipeline, run.target).databases)
     own = next(each for each in databases if each.writable)
@@ -56,12 +56,17 @@ def in_warehouse(pipeline: Pipeline, run: RunRecord) -> Place:
             f"--warehouse needs the warehouse's file, and {own.identity} is not one",
             hint="correct `path` in rocky.toml, or leave out --warehouse",
         )
-    return Place(_present(databases), own.catalog, _schema(run))
+    return ReplaySchema(_present(databases), own.catalog, _schema(run))
 
 
 @contextmanager
 def open_place(
-    pipeline: Pipeline, place: Place, *, keep: bool, on_wait: Callable[[str], None], cancel: Event
+    pipeline: Pipeline,
+    place: ReplaySchema,
+    *,
+    keep: bool,
+    on_wait: Callable[[str], None],
+    cancel: Event,
 ) -> Iterator[Warehouse]:
     """The schema starts empty. It is kept only if the replay comes to its end."""
     schema = quote(place.catalog, place.schema)
@@ -81,7 +86,7 @@ def open_place(
                 session.execute(f"DROP SCHEMA {schema} CASCADE")
 
 
-def _require_ours(warehouse: Warehouse, place: Place) -> None:
+def _require_ours(warehouse: Warehouse, place: ReplaySchema) -> None:
     """What an earlier replay kept, or left when it was killed, may go. Nothing else may."""
     catalog, key = warehouse.catalog(), (fold(place.catalog), fold(place.schema))
     foreign = [

@@ -6,15 +6,15 @@ from threading import Event
 
 from rocky_engine.compile.binding import strategy_predicate
 from rocky_engine.errors import BuildError, SqlError, WarehouseError
-from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.lake.table import output_of
 from rocky_engine.project.classified import has_classified_columns
 from rocky_engine.project.partitions import Partition
 from rocky_engine.project.strategy import ContentAddressed, FullRefresh
-from rocky_engine.replay.audit import UPSTREAM_UNUSABLE, Audit
-from rocky_engine.replay.builds import Build, Builds, full_name
+from rocky_engine.replay.audit import UPSTREAM_UNUSABLE, ReplayEvidence
+from rocky_engine.replay.builds import Builds, RecordedBuild, full_name
 from rocky_engine.replay.pins import Pins
-from rocky_engine.replay.place import Place
+from rocky_engine.replay.place import ReplaySchema
 from rocky_engine.sql.names import literal
 from rocky_engine.sql.rewrite import redirect
 from rocky_engine.strategies.build import build as write
@@ -32,7 +32,7 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Output:
+class ReplayOutput:
     rows: int
     columns: tuple[Column, ...]
     content: str | None  # the hash of the rows; None if a column's type has no exact one
@@ -44,7 +44,7 @@ class Replayer:
     """Call `replay` for parents before their children."""
 
     def __init__(
-        self, builds: Builds, place: Place, session: Session, pins: Pins, cancel: Event
+        self, builds: Builds, place: ReplaySchema, session: Session, pins: Pins, cancel: Event
     ) -> None:
         self._builds = builds
         self._place = place
@@ -53,7 +53,9 @@ class Replayer:
         self._cancel = cancel
         self._made: set[str] = set()
 
-    def replay(self, build: Build, audited: Audit) -> Output | Refused | None:
+    def replay(
+        self, build: RecordedBuild, audited: ReplayEvidence
+    ) -> ReplayOutput | Refused | None:
         """None for a view that is only an upstream: its readers execute it."""
         if not audited.is_readable:
             return Refused(audited.reasons)
@@ -66,18 +68,20 @@ class Replayer:
         except (WarehouseError, BuildError, SqlError) as error:
             return Refused((f"its recipe fails now: {error.message}",))
 
-    def _table(self, build: Build, sql: str) -> Output | Refused:
+    def _table(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
         if differences := self._pins.differences(build, sql):
             return Refused(tuple(differences))
         self._write(build, sql)
         result = self._output(build, sql)
-        if isinstance(result, Output):
+        if isinstance(result, ReplayOutput):
             self._made.add(build.name)
         else:
             self._session.execute(f"DROP TABLE {self._place.table(build.name).sql}")
         return result
 
-    def _view(self, build: Build, sql: str, audited: Audit) -> Output | Refused | None:
+    def _view(
+        self, build: RecordedBuild, sql: str, audited: ReplayEvidence
+    ) -> ReplayOutput | Refused | None:
         # Creating a view reads no rows. A reader may well use only columns that are unchanged.
         differences = list(audited.reasons)
         is_asked = build.name in self._builds.asked
@@ -94,12 +98,12 @@ class Replayer:
             return Refused(tuple(differences))
         return self._output(build, sql) if is_asked else None
 
-    def _restore_settings(self, build: Build) -> None:
+    def _restore_settings(self, build: RecordedBuild) -> None:
         environment = {**self._pins.environment, **build.provenance.environment}
         for key, setting in _SETTINGS.items():
             self._session.execute(f"SET SESSION {setting} = {literal(environment[key])}")
 
-    def _redirected(self, build: Build) -> str:
+    def _redirected(self, build: RecordedBuild) -> str:
         assert build.query is not None
         view = build.execution.table if build.is_view else None
         names = [
@@ -109,7 +113,7 @@ class Replayer:
         # The recipe's file names are absolute already.
         return redirect(build.query, names, Path())
 
-    def _write(self, build: Build, sql: str) -> None:
+    def _write(self, build: RecordedBuild, sql: str) -> None:
         assert build.strategy is not None
         table, execution = self._place.table(build.name), build.execution
         partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
@@ -119,8 +123,8 @@ class Replayer:
         write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
         self._pins.replayed(table, sql if build.is_view else None)
 
-    def _output(self, build: Build, sql: str) -> Output | Refused:
-        table = ObservedTable(self._place.table(build.name), None, Demand())
+    def _output(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
+        table = ObservedTable(self._place.table(build.name), None, ScanRequest())
         try:
             content = table.content_version(self._session)
         except Unfingerprintable:
@@ -140,4 +144,4 @@ class Replayer:
                 build.strategy.partition_columns,
             )
             digest = output_of(self._session, query, partitioning, self._cancel).hash
-        return Output(rows, columns, content, digest, self._pins.other_version(build))
+        return ReplayOutput(rows, columns, content, digest, self._pins.other_version(build))

@@ -6,24 +6,24 @@ from enum import StrEnum
 
 from rocky_engine.documents import Value
 from rocky_engine.replay.audit import why_unverifiable
-from rocky_engine.replay.builds import Build
-from rocky_engine.replay.replayer import Output, Refused
+from rocky_engine.replay.builds import RecordedBuild
+from rocky_engine.replay.replayer import Refused, ReplayOutput
 from rocky_engine.sql.functions import AGGREGATES
 
 _FLOAT = re.compile(r"\b(FLOAT|DOUBLE)\b")
 _ORDER_FREE = {"count", "count_star", "min", "max"}
 
 
-class Verdict(StrEnum):
+class ReplayVerdict(StrEnum):
     BIT_EXACT = "bit_exact"
     DIVERGED = "diverged"
     EXECUTED = "executed"
     NON_REPLAYABLE = "non_replayable"
 
 
-class ExecutedModel(Value):
+class ReplayedExecution(Value):
     model_name: str
-    verdict: Verdict
+    verdict: ReplayVerdict
     reasons: tuple[str, ...]
     nondeterministic: bool
     nondeterministic_constructs: tuple[str, ...] | None
@@ -33,18 +33,18 @@ class ExecutedModel(Value):
 
 
 def judge(
-    build: Build, result: Output | Refused, *, verify: bool, suspects: Sequence[str]
-) -> ExecutedModel:
+    build: RecordedBuild, result: ReplayOutput | Refused, *, verify: bool, suspects: Sequence[str]
+) -> ReplayedExecution:
     """`suspects` are the upstreams whose replays are, or may be, unlike the run's tables."""
-    output = result if isinstance(result, Output) else None
+    output = result if isinstance(result, ReplayOutput) else None
     reasons: Sequence[str] = ()
     if isinstance(result, Refused):
-        verdict, reasons = Verdict.NON_REPLAYABLE, result.reasons
+        verdict, reasons = ReplayVerdict.NON_REPLAYABLE, result.reasons
     elif verify:
         verdict, reasons = _compare(build, result, suspects)
     else:
-        verdict = Verdict.EXECUTED
-    return ExecutedModel(
+        verdict = ReplayVerdict.EXECUTED
+    return ReplayedExecution(
         model_name=build.name,
         verdict=verdict,
         reasons=tuple(reasons),
@@ -56,25 +56,32 @@ def judge(
     )
 
 
-def _compare(build: Build, output: Output, suspects: Sequence[str]) -> tuple[Verdict, list[str]]:
+def _compare(
+    build: RecordedBuild, output: ReplayOutput, suspects: Sequence[str]
+) -> tuple[ReplayVerdict, list[str]]:
     if reason := why_unverifiable(build):
-        return Verdict.NON_REPLAYABLE, [reason]
+        return ReplayVerdict.NON_REPLAYABLE, [reason]
     if output.hash == build.recorded_hash:
-        return Verdict.BIT_EXACT, []
+        return ReplayVerdict.BIT_EXACT, []
     if output.rows != build.execution.row_count:
         difference = f"the run left {build.execution.row_count} rows, and the replay {output.rows}"
     elif output.content and output.content == build.recorded_content:
         cause = "another version of pyarrow or of Rocky may write the same rows otherwise"
-        return Verdict.DIVERGED, ["the rows are the same, but their files' bytes are not", cause]
+        return ReplayVerdict.DIVERGED, [
+            "the rows are the same, but their files' bytes are not",
+            cause,
+        ]
     elif output.other_version and not build.execution.output_hash:
         doubt = f"the hashes differ, but {output.other_version} may hash the same rows otherwise"
-        return Verdict.NON_REPLAYABLE, [f"{doubt}; replay with that version"]
+        return ReplayVerdict.NON_REPLAYABLE, [f"{doubt}; replay with that version"]
     else:
         difference = "the output's hash is not the recorded one"
-    return Verdict.DIVERGED, [difference, *_likely_causes(build, output, suspects)]
+    return ReplayVerdict.DIVERGED, [difference, *_likely_causes(build, output, suspects)]
 
 
-def _likely_causes(build: Build, output: Output, suspects: Sequence[str]) -> Iterator[str]:
+def _likely_causes(
+    build: RecordedBuild, output: ReplayOutput, suspects: Sequence[str]
+) -> Iterator[str]:
     if build.impure:
         yield "this is expected of a non-deterministic recipe"
     for name in suspects:

@@ -50,7 +50,7 @@ def _overlap(session: Session, check: Check, sql: str) -> dict[str, Any]:
     return {
         "passed": count <= check.limit,
         "overlap_count": count,
-        "contributing_tables": tuple(str(e) for e in check.referents if not isinstance(e, str)),
+        "contributing_tables": tuple(str(e) for e in check.relations if not isinstance(e, str)),
         "threshold": int(check.limit),
         "sample": shown,
     }

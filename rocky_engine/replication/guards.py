@@ -1,7 +1,7 @@
 """What would make a copy wrong in silence, refused before it is written."""
 
 from rocky_engine.errors import BuildError
-from rocky_engine.project.model import Copy
+from rocky_engine.project.model import ReplicatedTable
 from rocky_engine.project.replication import ReplicationConfig
 from rocky_engine.project.strategy import Incremental, Merge, Strategy
 from rocky_engine.sql.names import fold
@@ -12,7 +12,7 @@ _WHERE = "on the pipeline or in a [[table_overrides]]"
 
 
 def require_columns(
-    session: Session, copy: Copy, strategy: Strategy, config: ReplicationConfig
+    session: Session, copy: ReplicatedTable, strategy: Strategy, config: ReplicationConfig
 ) -> None:
     """A column that the source has lost is filled with NULL, which no bound or key can match."""
     source = copy.source.short

@@ -1,7 +1,7 @@
 """`--filter KEY=VALUE`"""
 
 from rocky_engine.errors import UsageError, did_you_mean
-from rocky_engine.project.model import Copy
+from rocky_engine.project.model import ReplicatedTable
 from rocky_engine.project.replication import ReplicationConfig
 from rocky_engine.sql.names import fold
 
@@ -17,7 +17,7 @@ class Filter:
                 hint=hint or f"the keys are {', '.join(keys)}",
             )
 
-    def takes(self, copy: Copy) -> bool:
+    def takes(self, copy: ReplicatedTable) -> bool:
         if not self._key:
             return True
         known = {"id": copy.source.schema, "table": copy.source.table, **copy.components}

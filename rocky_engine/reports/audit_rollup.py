@@ -34,7 +34,7 @@ class AuditRollup(Value):
     by_commit: tuple[AuditLine, ...]  # git commit and branch
 
 
-class _Run(Audit):
+class _AuditedRun(Audit):
     """Without the request, which names every model."""
 
     run_id: str
@@ -47,13 +47,16 @@ class _Run(Audit):
 
 def audit_rollup(state_path: StoreAddress, pipeline: str, since: datetime) -> AuditRollup:
     query = (
-        select(*(runs.c[name] for name in _Run.model_fields))
+        select(*(runs.c[name] for name in _AuditedRun.model_fields))
         .where(runs.c.pipeline == pipeline, runs.c.started_at >= since)
         .order_by(runs.c.started_at.desc(), runs.c.id.desc())
     )
     try:
         with read_store(state_path) as store, store.transaction() as connection:
-            found = [_Run.model_validate(dict(row)) for row in connection.execute(query).mappings()]
+            found = [
+                _AuditedRun.model_validate(dict(row))
+                for row in connection.execute(query).mappings()
+            ]
     except StoreAbsent:
         found = []
     return AuditRollup(
@@ -64,20 +67,20 @@ def audit_rollup(state_path: StoreAddress, pipeline: str, since: datetime) -> Au
     )
 
 
-def _caller(run: _Run) -> Sequence[str | None]:
+def _caller(run: _AuditedRun) -> Sequence[str | None]:
     return run.triggering_identity, run.session_source, run.trigger, run.hostname, run.scope
 
 
 def _lines(
-    found: Sequence[_Run], key_of: Callable[[_Run], Sequence[str | None]]
+    found: Sequence[_AuditedRun], key_of: Callable[[_AuditedRun], Sequence[str | None]]
 ) -> tuple[AuditLine, ...]:
-    groups: dict[tuple[str, ...], list[_Run]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[_AuditedRun]] = defaultdict(list)
     for run in found:
         groups[tuple(str(part or _UNKNOWN) for part in key_of(run))].append(run)
     return tuple(_line(key, own) for key, own in groups.items())
 
 
-def _line(key: tuple[str, ...], own: Sequence[_Run]) -> AuditLine:
+def _line(key: tuple[str, ...], own: Sequence[_AuditedRun]) -> AuditLine:
     statuses = Counter(run.status for run in own)
     return AuditLine(
         key=key,

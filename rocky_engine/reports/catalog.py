@@ -19,7 +19,7 @@ from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state import schema_cache
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branches import BranchLedger
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import ModelStatus
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.stopwatch import Stopwatch
@@ -81,7 +81,7 @@ class CatalogReport(Document):
 @dataclass(frozen=True)
 class _Recorded:
     columns: Mapping[tuple[str, ...], Sequence[Column]] = field(default_factory=dict)
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, LedgerEntry] = field(default_factory=dict)
     message: str | None = None
 
 

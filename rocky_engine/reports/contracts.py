@@ -8,11 +8,11 @@ from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.project.adapter import Capability
 from rocky_engine.project.contract import Contract, ContractColumn
-from rocky_engine.scratch.builder import Builder
+from rocky_engine.scratch.builder import ScratchBuilder
 from rocky_engine.scratch.database import Scratch, in_scratch
 from rocky_engine.scratch.inference import Inference
 from rocky_engine.scratch.seed_script import SEED_SCRIPT
-from rocky_engine.scratch.shape import Shape, ShapeColumn
+from rocky_engine.scratch.shape import InferredColumns, ShapeColumn
 from rocky_engine.sql.names import fold, quote
 
 Breach = tuple[Code, str, str]  # with its message and its hint
@@ -35,14 +35,14 @@ def check_contracts(graph: Graph, names: Iterable[str], *, with_seed: bool) -> l
         return []
 
     def check(scratch: Scratch) -> list[Diagnostic]:
-        builder = Builder(scratch, graph, with_rows=with_seed)
+        builder = ScratchBuilder(scratch, graph, with_rows=with_seed)
         return contract_diagnostics(builder, Inference(builder), bound)
 
     return in_scratch(graph, check, with_seed=with_seed)
 
 
 def contract_diagnostics(
-    builder: Builder, inference: Inference, names: Iterable[str]
+    builder: ScratchBuilder, inference: Inference, names: Iterable[str]
 ) -> list[Diagnostic]:
     strict = builder.graph.pipeline.project.config.contracts.strict
     diagnostics = []
@@ -65,7 +65,7 @@ def contract_diagnostics(
     return diagnostics
 
 
-def _absences(contract: Contract, shape: Shape, strict: bool) -> Iterator[Breach]:
+def _absences(contract: Contract, shape: InferredColumns, strict: bool) -> Iterator[Breach]:
     rules = contract.rules
     ruled = set(map(fold, rules.required + rules.protected))
     others = tuple(each.name for each in contract.columns if fold(each.name) not in ruled)
@@ -99,7 +99,7 @@ def _wrong_type(promised: ContractColumn, column: ShapeColumn, strict: bool) -> 
         yield Code.CONTRACT_TYPE, message, "CAST the column, or change the contract"
 
 
-def _nulls(builder: Builder, model: str, column: ShapeColumn) -> Iterator[Breach]:
+def _nulls(builder: ScratchBuilder, model: str, column: ShapeColumn) -> Iterator[Breach]:
     cause = column.null_cause
     if cause is None and builder.outcomes[model].built:
         query = f"FROM {builder.table(model).sql} WHERE {quote(column.name)} IS NULL"

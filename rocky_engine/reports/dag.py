@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.compile.graph import Graph, in_layers
-from rocky_engine.compile.lineage import ColumnLineage, Edge
+from rocky_engine.compile.lineage import ColumnLineage, LineageEdge
 from rocky_engine.documents import Document, Value
 from rocky_engine.project.project import Project
 from rocky_engine.project.strategy import Strategy, TimeInterval
@@ -49,7 +49,7 @@ class Dependency(Value):
     edge_type: str = "data"
 
 
-class Summary(Value):
+class DagSummary(Value):
     total_nodes: int
     total_edges: int
     execution_layers: int
@@ -61,8 +61,8 @@ class DagReport(Document):
     nodes: tuple[Node, ...]
     edges: tuple[Dependency, ...]
     execution_layers: list[list[str]]
-    summary: Summary
-    column_lineage: tuple[Edge, ...] | None
+    summary: DagSummary
+    column_lineage: tuple[LineageEdge, ...] | None
 
 
 def graphs_to_show(
@@ -118,7 +118,7 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
         nodes=tuple(nodes.values()),
         edges=tuple(edges),
         execution_layers=layers,
-        summary=Summary(
+        summary=DagSummary(
             total_nodes=len(nodes),
             total_edges=len(edges),
             execution_layers=len(layers),

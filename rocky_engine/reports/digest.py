@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rocky_engine.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
 from rocky_engine.reports.history_stats import DEFAULT_WINDOW, rolling_stats
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import Execution, ModelStatus, Quality, RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
 from rocky_engine.state.store import Store
@@ -18,12 +18,12 @@ class ModelDigest:
     run: RunRecord
     execution: Execution
     health_score: float | None = None
-    recent: tuple[Entry, ...] = ()  # newest first, starting with this turn
+    recent: tuple[LedgerEntry, ...] = ()  # newest first, starting with this turn
 
 
 def digest_of(store: Store, run: RunRecord, execution: Execution) -> ModelDigest:
     """As things stood when the turn ended. The turn itself need not be in the store yet."""
-    ledger, name, own = Ledger(store), execution.model_name, Entry(run, execution)
+    ledger, name, own = Ledger(store), execution.model_name, LedgerEntry(run, execution)
     past = ledger.model_entries(
         name, list(ModelStatus), DEFAULT_WINDOW, before=execution.started_at
     )

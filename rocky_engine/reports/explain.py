@@ -9,15 +9,15 @@ from rocky_engine.gate.eligibility import blockers, subject_of
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.project.config import Evidence
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import Cause, Decision, ModelStatus, Reason
 from rocky_engine.state.store import StoreAbsent, read_store
-from rocky_engine.warehouse.facts import Catalog, Relation
+from rocky_engine.warehouse.facts import CatalogSnapshot, Relation
 
 _STANDING = (Reason.NOT_ELIGIBLE, Reason.LINEAGE_UNPROVEN)
 
 
-class Link(Cause):
+class ChainedCause(Cause):
     """One cause in the chain. `depth` counts the steps up from the model asked about."""
 
     depth: int
@@ -31,7 +31,7 @@ class LastDecision(Value):
     decision: Decision
     status: ModelStatus
     error: str | None
-    chain: tuple[Link, ...]
+    chain: tuple[ChainedCause, ...]
 
 
 class Explanation(Document):
@@ -67,15 +67,15 @@ def explain(
     )
 
 
-def _chain(ledger: Ledger, start: Entry) -> list[Link]:
+def _chain(ledger: Ledger, start: LedgerEntry) -> list[ChainedCause]:
     """Depth first. A build that several causes lead to is spelled out once."""
-    links: list[Link] = []
+    links: list[ChainedCause] = []
     followed: set[str] = set()
     pending = [(0, start, cause) for cause in reversed(start.execution.causes)]
     while pending:
         depth, entry, cause = pending.pop()
         about, run_id = entry.execution.model_name, entry.run.run_id
-        links.append(Link(depth=depth, about=about, run_id=run_id, **dict(cause)))
+        links.append(ChainedCause(depth=depth, about=about, run_id=run_id, **dict(cause)))
         if cause.build_id and cause.build_id not in followed:
             followed.add(cause.build_id)
             if parent := ledger.build(cause.build_id):
@@ -84,7 +84,7 @@ def _chain(ledger: Ledger, start: Entry) -> list[Link]:
 
 
 def _blockers(
-    graph: Graph, model: CompiledModel, entry: Entry | None, evidence: Evidence | None
+    graph: Graph, model: CompiledModel, entry: LedgerEntry | None, evidence: Evidence | None
 ) -> tuple[Cause, ...]:
     """From the files, unless the last run judged this very SQL: it saw views and macros too."""
     if entry and entry.execution.definition_key == model.definition_key and evidence is None:
@@ -94,7 +94,7 @@ def _blockers(
     sources = {
         table: Relation("table", None) for name in graph.models for table in graph.sources(name)
     }
-    catalog = Catalog(sources, frozenset(), macros={}, types={}, environment={})
+    catalog = CatalogSnapshot(sources, frozenset(), macros={}, types={}, environment={})
     resolver = Resolver(
         graph, catalog, lambda name: graph.models[name].spec.target, graph.owners, ""
     )

@@ -11,7 +11,7 @@ from rocky_engine.reports.history_stats import RollingStats, rolling_stats
 from rocky_engine.reports.recorded_run import RecipeIdentity
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import ModelStatus
 from rocky_engine.state.statements import storable
 from rocky_engine.state.store import StoreAbsent, read_store
@@ -115,7 +115,7 @@ def _unknown(ledger: Ledger, model: str) -> RockyError:
     )
 
 
-def _past(entry: Entry) -> PastExecution:
+def _past(entry: LedgerEntry) -> PastExecution:
     execution = entry.execution
     return PastExecution(
         run_id=entry.run.run_id,

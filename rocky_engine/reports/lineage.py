@@ -3,7 +3,7 @@
 from typing import Literal
 
 from rocky_engine.compile.graph import Graph, reachable
-from rocky_engine.compile.lineage import ColumnLineage, ColumnRef, Edge
+from rocky_engine.compile.lineage import ColumnLineage, ColumnRef, LineageEdge
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, did_you_mean
 
@@ -18,7 +18,7 @@ class ModelLineage(Document):
     columns: tuple[NamedColumn, ...]
     upstream: tuple[str, ...]
     downstream: tuple[str, ...]
-    edges: tuple[Edge, ...]
+    edges: tuple[LineageEdge, ...]
     # What the gate watches in each direct input, filters and join keys included. "*" is all.
     reads: dict[str, tuple[str, ...]]
 
@@ -28,7 +28,7 @@ class ColumnTrace(Document):
     model: str
     column: str
     direction: Literal["upstream", "downstream"]
-    trace: tuple[Edge, ...]
+    trace: tuple[LineageEdge, ...]
 
 
 def model_lineage(graph: Graph, name: str) -> ModelLineage:

@@ -18,7 +18,7 @@ from rocky_engine.state.store import StoreAbsent, read_store
 _TREND = 20
 
 
-class Snapshot(Quality):
+class MetricsPoint(Quality):
     run_id: str
     timestamp: datetime
     # The same figures again, in the form that Rocky's Python client reads.
@@ -37,7 +37,7 @@ class MetricsReport(Document):
     command: str = "metrics"
     model: str
     count: int
-    snapshots: tuple[Snapshot, ...]
+    snapshots: tuple[MetricsPoint, ...]
     alerts: tuple[Alert, ...] | None = None
     column: str | None = None
     column_trend: tuple[ColumnPoint, ...] | None = None
@@ -93,9 +93,9 @@ def _spelling(column: str, snapshots: list[QualitySnapshot], model: str) -> str:
     return known[fold(column)]
 
 
-def _snapshot(model: str, stored: QualitySnapshot) -> Snapshot:
+def _snapshot(model: str, stored: QualitySnapshot) -> MetricsPoint:
     quality = Quality.model_validate(stored.model_dump())
-    return Snapshot(
+    return MetricsPoint(
         run_id=stored.run_id,
         timestamp=stored.taken_at,
         model_name=model,

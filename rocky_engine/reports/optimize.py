@@ -14,7 +14,7 @@ from rocky_engine.project.pricing import Prices
 from rocky_engine.project.project import Project
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.spend import RecentUsage, Usage, is_recorded, recent_usage
+from rocky_engine.state.spend import ModelUsage, RecentUsage, is_recorded, recent_usage
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _RUNS_READ = 100
@@ -25,7 +25,7 @@ _TABLE, _VIEW, _UNKNOWN = "table", "view", "unknown"
 _KEEPS_NO_ROWS = (_TABLE, _VIEW, "ephemeral", "content_addressed")
 
 
-class Recommendation(Value):
+class StrategyRecommendation(Value):
     model_name: str
     current_strategy: str
     recommended_strategy: str
@@ -38,7 +38,7 @@ class Recommendation(Value):
 
 class OptimizeReport(Document):
     command: str = "optimize"
-    recommendations: tuple[Recommendation, ...]
+    recommendations: tuple[StrategyRecommendation, ...]
     total_models_analyzed: int
     message: str | None
 
@@ -84,7 +84,9 @@ def optimize_report(
     )
 
 
-def _recommend(usage: Usage, shape: _Shape, recent: RecentUsage, prices: Prices) -> Recommendation:
+def _recommend(
+    usage: ModelUsage, shape: _Shape, recent: RecentUsage, prices: Prices
+) -> StrategyRecommendation:
     rates = prices.rates
     mean_ms = usage.duration_ms / usage.executions
     per_run = prices.warehouse_time(mean_ms)
@@ -107,7 +109,7 @@ def _recommend(usage: Usage, shape: _Shape, recent: RecentUsage, prices: Prices)
             reasoning += (
                 f"; a change from {shape.strategy} loses rows that the sources have dropped"
             )
-    return Recommendation(
+    return StrategyRecommendation(
         model_name=usage.model_name,
         current_strategy=shape.strategy,
         recommended_strategy=best,
@@ -119,7 +121,7 @@ def _recommend(usage: Usage, shape: _Shape, recent: RecentUsage, prices: Prices)
     )
 
 
-def _runs_per_month(usage: Usage, recent: RecentUsage) -> float:
+def _runs_per_month(usage: ModelUsage, recent: RecentUsage) -> float:
     days = (max(recent.run_starts) - min(recent.run_starts)).days
     return usage.executions / max(1, days) * _DAYS_PER_MONTH
 

@@ -26,7 +26,7 @@ class AdapterStatus(Value):
     ok: bool
 
 
-class PipelineStatus(Value):
+class PipelineValidity(Value):
     name: str
     pipeline_type: str
     ok: bool
@@ -53,7 +53,7 @@ class ValidateReport(Document):
     command: str = "validate"
     valid: bool
     adapters: tuple[AdapterStatus, ...]
-    pipelines: tuple[PipelineStatus, ...]
+    pipelines: tuple[PipelineValidity, ...]
     models: ModelsStatus
     messages: tuple[Message, ...]
     notes: tuple[str, ...] | None = None  # what was left unchecked
@@ -77,7 +77,7 @@ def validate_report(config: Path) -> ValidateReport:
         for name, pipeline in project.pipelines.items():
             models = _count_models(project, name, diagnostics, notes)
             count += models or 0
-            status = PipelineStatus(name=name, pipeline_type=pipeline.type, ok=models is not None)
+            status = PipelineValidity(name=name, pipeline_type=pipeline.type, ok=models is not None)
             if isinstance(pipeline, ReplicationConfig):
                 templates = pipeline.target.model_dump(
                     include={"catalog_template", "schema_template"}

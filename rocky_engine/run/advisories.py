@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 
 
-def advisories(survey: Survey) -> Iterator[str]:
-    yield from _unknown_stamps(survey)
+def advisories(run: RunContext) -> Iterator[str]:
+    yield from _unknown_stamps(run)
 
 
-def _unknown_stamps(survey: Survey) -> Iterator[str]:
+def _unknown_stamps(run: RunContext) -> Iterator[str]:
     unknown = []
-    for table in survey.plan.writes if survey.plan.keeps_baselines else ():
-        relation, baseline = survey.catalog.relations.get(table), survey.history(table).baseline
+    for table in run.plan.writes if run.plan.keeps_baselines else ():
+        relation, baseline = run.catalog.relations.get(table), run.history(table).baseline
         if (
             relation
             and relation.stamp
@@ -23,7 +23,7 @@ def _unknown_stamps(survey: Survey) -> Iterator[str]:
     if unknown:
         more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
         yield (
-            f"the state store {survey.plan.options.state_path} does not know the build stamps on "
+            f"the state store {run.plan.options.state_path} does not know the build stamps on "
             f"{', '.join(unknown[:3])}{more}: another store recorded them, their run was killed, "
             "or an archive has changed them"
         )

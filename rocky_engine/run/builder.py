@@ -12,12 +12,12 @@ from rocky_engine.project.strategy import KeepsRows, appends, time_column_of
 from rocky_engine.replication import guards
 from rocky_engine.run import events
 from rocky_engine.run.checker import Checker
+from rocky_engine.run.context import RunContext
+from rocky_engine.run.gating import Gate
 from rocky_engine.run.jobs import job_for
-from rocky_engine.run.judge import Judge
 from rocky_engine.run.lookahead import Lookahead
 from rocky_engine.run.restore import rows_as_built
 from rocky_engine.run.retry import with_retries
-from rocky_engine.run.survey import Survey
 from rocky_engine.run.verification import Verification
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.build import Built, build
@@ -29,8 +29,8 @@ from rocky_engine.warehouse.interface import Session
 
 @dataclass(frozen=True)
 class StepContext:
-    survey: Survey
-    judge: Judge
+    run: RunContext
+    gate: Gate
     checker: Checker
     lookahead: Lookahead
     store_id: str
@@ -44,18 +44,18 @@ class Builder:
     def __init__(self, context: StepContext, session: Session, name: str) -> None:
         self._context = context
         self._session = session
-        self._survey = context.survey
-        self._plan = context.survey.plan
+        self._run = context.run
+        self._plan = context.run.plan
         self._model = self._plan.graph.models[name].spec
         self._table = self._plan.destination.tables[name]
-        self._write = context.survey.writes[name]
+        self._write = context.run.writes[name]
         self.check_seconds = 0.0
         self.seconds = 0.0
         self.attempts = 0
         self.usage = Usage()
         self.batches: list[BatchDone] = []
         self.verification = Verification(
-            context.survey, context.checker, context.lookahead, session, name
+            context.run, context.checker, context.lookahead, session, name
         )
 
     def build(self, sql: str, logic_key: str) -> Built:
@@ -66,7 +66,7 @@ class Builder:
             names = [key.name for key in spec.surrogate_keys]
             require_free_names(self._session, standalone_sql(spec, sql), names)
         job = replace(
-            job_for(self._survey, spec.name, sql, self._notify),
+            job_for(self._run, spec.name, sql, self._notify),
             on_batch=self.batches.append,
             cancel=self._context.cancel,
             warn=lambda message: self._context.emit(events.Notice(message)),
@@ -112,14 +112,14 @@ class Builder:
     @contextmanager
     def _rows_to_restore(self, job: Job) -> Iterator[TableName | None]:
         """What undoes an edit by hand to a table that keeps rows, if it was edited."""
-        spec, judge = self._model, self._context.judge
-        strategy, baseline = spec.strategy, self._survey.history(self._table).baseline
+        spec, gate = self._model, self._context.gate
+        strategy, baseline = spec.strategy, self._run.history(self._table).baseline
         can_keep_edit = isinstance(strategy, KeepsRows) and not job.starts_afresh
-        if not (baseline and can_keep_edit and judge.was_edited(self._session, spec.name)):
+        if not (baseline and can_keep_edit and gate.was_edited(self._session, spec.name)):
             yield None
             return
         query, column = standalone_sql(spec, job.query), time_column_of(strategy)
-        salt = self._survey.observer.salt
+        salt = self._run.observer.salt
         with rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
             outcome = (
                 "its rows are put back as they were built"

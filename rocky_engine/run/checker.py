@@ -11,7 +11,7 @@ from rocky_engine.project.config import Evidence
 from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.replication import checks as inline
 from rocky_engine.run import offending_rows
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Hazard
 from rocky_engine.sql.rewrite import redirect, subquery
@@ -26,14 +26,14 @@ _PUBLISHED: Drafts = MappingProxyType({})
 
 
 class Checker:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._plan = survey.plan
-        self._models = survey.plan.graph.models
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._models = run.plan.graph.models
 
     def of_step(self, name: str) -> list[Check]:
         """The checks of a model that can be evaluated in its own turn."""
-        late = self._survey.late_checks(name)
+        late = self._run.late_checks(name)
         return [check for check in self._models[name].checks if check not in late]
 
     def on_draft(self, session: Session, checks: Sequence[Check], drafts: Drafts) -> Results:
@@ -77,11 +77,11 @@ class Checker:
 
     def late(self, session: Session, finished: Collection[str]) -> dict[str, Results]:
         """The checks that read a later model, on its real table. They have seen only its stage."""
-        checks = {name: self._survey.late_checks(name) for name in finished}
+        checks = {name: self._run.late_checks(name) for name in finished}
         for name in self._own_upstreams:
             # It was checked before the run, against tables that the run has replaced since.
             own = self._models[name].checks
-            checks[name] = [c for c in own if any(each in finished for each in c.referents)]
+            checks[name] = [c for c in own if any(each in finished for each in c.relations)]
         return {
             name: tuple(self.evaluate(session, check) for check in each)
             for name, each in checks.items()
@@ -95,7 +95,7 @@ class Checker:
         run that found it, and a lost store as well.
         """
         found = {name: self._recheck(session, name) for name in self._own_upstreams}
-        for inputs in self._survey.inputs.values():
+        for inputs in self._run.inputs.values():
             found |= dict(filter(None, map(self._foreign_failure, (*inputs.tables, *inputs.views))))
         return {name: each for name, each in found.items() if any(r.blocks for r in each)}
 
@@ -105,7 +105,7 @@ class Checker:
         selected = set(self._plan.selected)
 
         def guard(table: TableName) -> str | None:
-            name = self._survey.owners.get(table, "")
+            name = self._run.owners.get(table, "")
             if name in self._models:
                 return name if name not in selected and self._models[name].checks else None
             failure = self._foreign_failure(table)
@@ -113,7 +113,7 @@ class Checker:
 
         return {
             name: [*filter(None, map(guard, (*inputs.tables, *inputs.views)))]
-            for name, inputs in self._survey.inputs.items()
+            for name, inputs in self._run.inputs.items()
         }
 
     @cached_property
@@ -123,12 +123,12 @@ class Checker:
 
     def _recheck(self, session: Session, name: str) -> Results:
         table = self._plan.locate(name)
-        relation = self._survey.catalog.relations.get(table) if table else None
+        relation = self._run.catalog.relations.get(table) if table else None
         if table is None or relation is None:
             return ()
         build_id = relation.stamp.build_id if relation.stamp else ""
         known = self._remembered(table, build_id)
-        deferred, late = self._plan.deferral.tables.get(name), self._survey.late_checks(name)
+        deferred, late = self._plan.deferral.tables.get(name), self._run.late_checks(name)
         # A deferred table is production's to check, unless no successful run there vouches for it.
         vouched = deferred and (
             not deferred.recorded or deferred.recorded.execution.build_id == build_id
@@ -147,12 +147,12 @@ class Checker:
         )
 
     def _is_intact(self, session: Session, table: TableName) -> bool:
-        baseline = self._survey.history(table).baseline
+        baseline = self._run.history(table).baseline
         try:
             if baseline and baseline.version:
                 return session.version(table) == baseline.version
             if baseline and self._plan.policy.evidence is Evidence.CONTENT:
-                fingerprint = self._survey.observer.content_version
+                fingerprint = self._run.observer.content_version
                 return baseline.has_fingerprint and (
                     fingerprint(session, table, baseline) == baseline.data_version
                 )
@@ -163,10 +163,10 @@ class Checker:
     def _foreign_failure(self, table: TableName) -> tuple[str, Results] | None:
         """Another pipeline's checks are not ours to evaluate, so its last word stands."""
         memory, relation = (
-            self._survey.history(table).checks,
-            self._survey.catalog.relations.get(table),
+            self._run.history(table).checks,
+            self._run.catalog.relations.get(table),
         )
-        stamp = relation.stamp if relation and table not in self._survey.owners else None
+        stamp = relation.stamp if relation and table not in self._run.owners else None
         if not (memory and memory.blocking and stamp and stamp.build_id == memory.build_id):
             return None
         if table not in self._plan.graph.neighbours:
@@ -188,11 +188,11 @@ class Checker:
 
     def sql(self, check: Check, drafts: Drafts = _PUBLISHED) -> str:
         pipeline, names = self._plan.graph.pipeline, []
-        for ref, referent in zip(check.query.tables, check.referents, strict=True):
-            table = self._locate(referent, drafts) if isinstance(referent, str) else referent
+        for ref, relation in zip(check.query.tables, check.relations, strict=True):
+            table = self._locate(relation, drafts) if isinstance(relation, str) else relation
             if table is None:
-                raise RockyError(f"production has no table for {referent}")
-            is_model = isinstance(referent, str)
+                raise RockyError(f"production has no table for {relation}")
+            is_model = isinstance(relation, str)
             names.append(table.parts if is_model else pipeline.qualified(ref.parts))
         return redirect(check.query, names, pipeline.project.root, pipeline.dialect)
 
@@ -211,29 +211,29 @@ class Checker:
         sample = None
         if count:
             with suppress(WarehouseError):
-                sample = offending_rows.to_show(self._survey, session, check, query, count)
+                sample = offending_rows.to_show(self._run, session, check, query, count)
         return _result(check, failing_rows=count, sample=sample)
 
     def _described(self, check: Check, error: RockyError) -> str:
         """An error hides every value, unless the check reads nothing classified."""
-        privacy = self._survey.privacy
+        privacy = self._run.privacy
         if isinstance(error, WarehouseError) and privacy:
-            for name in (each for each in check.referents if isinstance(each, str)):
+            for name in (each for each in check.relations if isinstance(each, str)):
                 if self._is_self_contained(name, check) and not privacy.hides_any(name):
                     return error.unredacted or error.message
         return error.message
 
     def _measured(self, session: Session, check: Check, drafts: Drafts) -> CheckResult:
         config = self._plan.graph.pipeline.require_replication("an inline check")
-        name = next((each for each in check.referents if isinstance(each, str)), None)
+        name = next((each for each in check.relations if isinstance(each, str)), None)
         copy = self._models[name].spec.copy if name else None
         compared = (copy.source, self._locate(name, drafts)) if name and copy else None
         added = [each.name for each in config.metadata_columns]
         query = self.sql(check, drafts)
         if check.kind == "cross_source_overlap":
-            query = offending_rows.masked(self._survey, session, check, query)
+            query = offending_rows.masked(self._run, session, check, query)
         found = inline.measure(session, check, query, compared, added)
-        if (privacy := self._survey.privacy) and privacy.hides_result(check):
+        if (privacy := self._run.privacy) and privacy.hides_result(check):
             found.pop("result_value", None)  # such as max(salary); a count is not classified
         if "query" in found:
             found["query"] = self.sql(check)  # a draft's name would be of no use afterwards
@@ -241,7 +241,7 @@ class Checker:
 
     def _by_columns(self, session: Session, check: Check, drafts: Drafts) -> CheckResult | None:
         """The result of a part of a contract, unless it takes the rows to tell."""
-        table = self._locate(str(check.referents[0]), drafts)
+        table = self._locate(str(check.relations[0]), drafts)
         assert table is not None, "its SQL has just been pointed at that table"
         types = {fold(c.name): session.dialect.canonical(c.type) for c in session.columns(table)}
         if check.column and fold(check.column) in types:
@@ -254,15 +254,15 @@ class Checker:
         return _result(check, failing_rows=len(broken), sample=tuple(broken) or None)
 
     def _remembered(self, table: TableName, build_id: str) -> Mapping[str, bool]:
-        memory = self._survey.history(table).checks
+        memory = self._run.history(table).checks
         return memory.passed if memory and memory.build_id == build_id else {}
 
     def _is_self_contained(self, name: str, check: Check) -> bool:
         """Whether the check is pure and reads nothing but the model's stored rows."""
-        query, catalog = check.query, self._survey.catalog
+        query, catalog = check.query, self._run.catalog
         return not (
             self._models[name].spec.is_view
-            or set(check.referents) != {name}
+            or set(check.relations) != {name}
             or query.files
             or any(each in fold(query.text) for each in catalog.types)
             or any(call.finding or call.name in catalog.macros for call in query.calls)

@@ -11,7 +11,7 @@ from rocky_engine.run.result import (
     Permissions,
     RunError,
     RunResult,
-    Savings,
+    RunSavings,
 )
 from rocky_engine.state.records import RunStatus
 
@@ -62,7 +62,7 @@ def combine(results: list[RunResult], errors: list[RunError], held: list[Contain
         tables_failed=total("tables_failed"),
         materializations=joined("materializations"),
         model_decisions=joined("model_decisions") or None,
-        savings=Savings(**{f: total(f, savings) for f in Savings.model_fields})
+        savings=RunSavings(**{f: total(f, savings) for f in RunSavings.model_fields})
         if savings
         else None,
         errors=(*joined("errors"), *errors) or None,

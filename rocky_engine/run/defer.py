@@ -11,7 +11,7 @@ from rocky_engine.run.destination import Destination
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.production import ProductionState
 from rocky_engine.sql.names import TableName
-from rocky_engine.state.ledger import Entry
+from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.warehouse.duckdb.connection import Database, unused_catalog
 
 
@@ -19,7 +19,7 @@ from rocky_engine.warehouse.duckdb.connection import Database, unused_catalog
 class DeferredTable:
     table: TableName
     database: Path | None = None  # the file attached for it
-    recorded: Entry | None = None
+    recorded: LedgerEntry | None = None
 
 
 @dataclass
@@ -39,7 +39,7 @@ def plan_deferral(
 ) -> Deferral:
     if options.defer_database:
         graph.pipeline.adapter.require(Capability.LOCAL_ENGINE, "--defer-database")
-    planner = _Planner(graph, destination, options, production)
+    planner = _DeferPlanner(graph, destination, options, production)
     built = {*selected, *options.built_elsewhere}
     for name in selected:
         planner.add_upstreams_of(name, built)
@@ -50,7 +50,7 @@ def plan_deferral(
     return planner.deferral
 
 
-class _Planner:
+class _DeferPlanner:
     def __init__(
         self,
         graph: Graph,
@@ -108,7 +108,7 @@ class _Planner:
             return self._in_file(table, self._options.defer_database, upstream, reader, None)
         return DeferredTable(table)
 
-    def _recorded(self, entry: Entry, reader: str) -> DeferredTable:
+    def _recorded(self, entry: LedgerEntry, reader: str) -> DeferredTable:
         adapter = self._graph.pipeline.adapter
         if entry.run.adapter_type != adapter.type:
             raise RunRefused(
@@ -124,7 +124,7 @@ class _Planner:
         return self._in_file(entry.table, file, entry.execution.model_name, reader, entry)
 
     def _in_file(
-        self, table: TableName, file: Path, upstream: str, reader: str, entry: Entry | None
+        self, table: TableName, file: Path, upstream: str, reader: str, entry: LedgerEntry | None
     ) -> DeferredTable:
         """Go by the file, never by the catalog's name, which another file may share."""
         if not file.is_file():

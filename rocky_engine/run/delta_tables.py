@@ -6,40 +6,40 @@ from dataclasses import replace
 from rocky_engine.errors import RunRefused
 from rocky_engine.lake.extra import LakeError, require_extra
 from rocky_engine.lake.view import drift, pin_of, publish
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.destination import is_writable
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 
 
-def prepare(survey: Survey) -> Survey:
-    """Gives the survey to go on with."""
-    plan = survey.plan
-    if not plan.destination.folders and not any(map(pin_of, survey.catalog.relations.values())):
-        return survey
+def prepare(run: RunContext) -> RunContext:
+    """Return the context to go on with."""
+    plan = run.plan
+    if not plan.destination.folders and not any(map(pin_of, run.catalog.relations.values())):
+        return run
     if not plan.destination.folders.keys().isdisjoint(plan.selected):
         _require_extra()
-    if not plan.options.dry_run and _follow_move(survey):
-        survey = replace(survey, catalog=survey.warehouse.catalog())
-    read = [table for inputs in survey.inputs.values() for table in inputs.tables]
+    if not plan.options.dry_run and _follow_move(run):
+        run = replace(run, catalog=run.warehouse.catalog())
+    read = [table for inputs in run.inputs.values() for table in inputs.tables]
     compared = (other for n in plan.selected for other in plan.graph.models[n].compared_with)
-    read += behind_models(survey, compared)
-    refuse_drift(survey, (table for table in read if table not in plan.writes))
-    return survey
+    read += behind_models(run, compared)
+    refuse_drift(run, (table for table in read if table not in plan.writes))
+    return run
 
 
-def behind_models(survey: Survey, names: Iterable[str]) -> list[TableName]:
+def behind_models(run: RunContext, names: Iterable[str]) -> list[TableName]:
     """The tables that reading these models comes down to."""
-    located = filter(None, map(survey.plan.locate, dict.fromkeys(names)))
-    existing = filter(survey.resolver.exists, located)
-    return [table for each in existing for table in survey.resolver.behind(each).tables]
+    located = filter(None, map(run.plan.locate, dict.fromkeys(names)))
+    existing = filter(run.resolver.exists, located)
+    return [table for each in existing for table in run.resolver.behind(each).tables]
 
 
-def refuse_drift(survey: Survey, tables: Iterable[TableName]) -> None:
+def refuse_drift(run: RunContext, tables: Iterable[TableName]) -> None:
     """A reader would get rows that the Delta table no longer has, with the gate on or off."""
-    destination = survey.plan.destination
+    destination = run.plan.destination
     folders = {destination.tables[name]: folder for name, folder in destination.folders.items()}
     for table in dict.fromkeys(tables):
-        relation = survey.catalog.relations.get(table)
+        relation = run.catalog.relations.get(table)
         if (pin := pin_of(relation)) and relation and relation.stamp:
             _require_extra()
             if problem := drift(pin, folders.get(table)):
@@ -57,19 +57,19 @@ def _require_extra() -> None:
         raise RunRefused(error.message, hint=error.hint) from None
 
 
-def _follow_move(survey: Survey) -> bool:
+def _follow_move(run: RunContext) -> bool:
     """A view has absolute paths. If its very files are now elsewhere, it keeps its stamp."""
     from rocky_engine.lake.table import LakeTable  # only projects with such tables pay for it
 
-    destination, moved = survey.plan.destination, False
+    destination, moved = run.plan.destination, False
     for name, folder in destination.folders.items():
         table = destination.tables[name]
-        relation = survey.catalog.relations.get(table)
+        relation = run.catalog.relations.get(table)
         pin = pin_of(relation)
         if not (pin and relation and relation.stamp) or pin.folder == folder:
             continue
         if is_writable(table, destination.databases) and not drift(replace(pin, folder=folder)):
-            with survey.warehouse.session() as session:
+            with run.warehouse.session() as session:
                 publish(session, table, relation, LakeTable(folder).snapshot(), relation.stamp)
             moved = True
     return moved

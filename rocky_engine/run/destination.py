@@ -43,7 +43,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Redirection:
     """The files that a run opens, and where it puts each configured table."""
 
     databases: tuple[Database, ...]
@@ -97,7 +97,7 @@ def _configured_views(graph: Graph, classified: Iterable[str] | None) -> dict[st
     return masked_views(graph, classified)
 
 
-def _redirect_view(view: TableName, table: TableName, chosen: Layout) -> TableName:
+def _redirect_view(view: TableName, table: TableName, chosen: Redirection) -> TableName:
     """It goes beside its table if it would fall on that, or stay among production's views."""
     moved = chosen.redirect(view)
     if moved != table and moved.key[:2] != view.key[:2]:
@@ -105,11 +105,11 @@ def _redirect_view(view: TableName, table: TableName, chosen: Layout) -> TableNa
     return TableName(table.catalog, table.schema, f"{view.schema}__{table.table}")
 
 
-def layout(pipeline: Pipeline, name: str | None) -> Layout:
+def layout(pipeline: Pipeline, name: str | None) -> Redirection:
     """The layout of a development target, or with None, production's."""
     project, databases = pipeline.project, configured_databases(pipeline)
     if name is None:
-        return Layout(tuple(databases), lambda table: table)
+        return Redirection(tuple(databases), lambda table: table)
     targets = _DEFAULT_TARGETS | project.config.targets
     if name not in targets:
         declare = f'declare it: [targets.{name}] with schema = "{name}_{{schema}}"'
@@ -141,7 +141,7 @@ def layout(pipeline: Pipeline, name: str | None) -> Layout:
         schema = target.schema_template.replace("{schema}", table.schema)
         return TableName(catalog or table.catalog, schema, table.table)
 
-    return Layout(tuple(databases), redirect)
+    return Redirection(tuple(databases), redirect)
 
 
 def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], TableName]:

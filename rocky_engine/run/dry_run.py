@@ -3,19 +3,19 @@
 from rocky_engine.compile.graph import build_order
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.project.config import Evidence
-from rocky_engine.run.judge import Judge
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
+from rocky_engine.run.gating import Gate
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import Cause, Decision, Reason
 from rocky_engine.warehouse.interface import Session
 
 
-def predict(survey: Survey, session: Session) -> dict[str, Verdict]:
-    judge, plan = Judge(survey), survey.plan
+def predict(run: RunContext, session: Session) -> dict[str, Verdict]:
+    gate, plan = Gate(run), run.plan
     verdicts: dict[str, Verdict] = {}
     unbuilt: dict[TableName, Cause] = {}
-    for name in build_order(survey.waits_for):
-        verdicts[name] = survey.writes[name].explained(judge.judge(session, name, unbuilt).verdict)
+    for name in build_order(run.waits_for):
+        verdicts[name] = run.writes[name].explained(gate.evaluate(session, name, unbuilt).verdict)
         if verdicts[name].decision is not Decision.SKIP:
             unbuilt[plan.destination.tables[name]] = _effect(name, plan.policy.evidence)
     return verdicts

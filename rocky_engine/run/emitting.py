@@ -9,12 +9,12 @@ from rocky_engine.errors import RockyError
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import make_plan
-from rocky_engine.run.statements import Statement, create_schemas, statements
+from rocky_engine.run.statements import PlannedStatement, create_schemas, statements
 
 
 class Emitted(Document):
     command: str = "emit-sql"
-    statements: tuple[Statement, ...]
+    statements: tuple[PlannedStatement, ...]
     create_schemas: tuple[str, ...] = Field(exclude=True)
     warnings: tuple[str, ...] = Field(exclude=True)
 

@@ -6,19 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from rocky_engine.errors import RunRefused
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.paths import FilePath, relative_paths
 from rocky_engine.sql.tokens import code_tokens
 
 
-def check_file_paths(survey: Survey) -> None:
+def check_file_paths(run: RunContext) -> None:
     """The project's own paths are joined to its root. Those in the warehouse cannot be."""
-    pipeline = survey.plan.graph.pipeline
+    pipeline = run.plan.graph.pipeline
     root, here = pipeline.project.root, _working_directory(pipeline.project.root)
     if not pipeline.adapter.is_local or (here == root and not {"=", ","} & set(str(root))):
         return
-    for name in survey.plan.selected:
-        texts = dict(_texts(survey, name))
+    for name in run.plan.selected:
+        texts = dict(_texts(run, name))
         for text, place in texts.items():
             for path in relative_paths(text):
                 problem = _partition_folder(path, root)
@@ -26,7 +26,7 @@ def check_file_paths(survey: Survey) -> None:
                     problem = _other_file(path, "\n".join(texts), root, here)
                 if problem:
                     message, hint = problem
-                    file = survey.plan.graph.models[name].spec.file
+                    file = run.plan.graph.models[name].spec.file
                     raise RunRefused(f"{place or 'it'} {message}", hint=hint, file=file, model=name)
 
 
@@ -37,18 +37,18 @@ def _working_directory(otherwise: Path) -> Path:
         return otherwise
 
 
-def _texts(survey: Survey, name: str) -> Iterator[tuple[str, str | None]]:
+def _texts(run: RunContext, name: str) -> Iterator[tuple[str, str | None]]:
     """All the SQL that a model runs, each with the view or macro of the warehouse that it is in."""
-    graph, catalog = survey.plan.graph, survey.catalog
+    graph, catalog = run.plan.graph, run.catalog
     model = graph.models[name]
     yield from ((part.query.text, None) for part in graph.inlined(name))
     yield from ((check.query.text, None) for check in model.checks)
     if seed := model.spec.seed:
         yield from ((hook, None) for hook in seed.settings.pre_hook + seed.settings.post_hook)
-    of_checks = (survey.resolver.of_query(check.query) for check in model.checks)
-    for inputs in (survey.inputs[name], *of_checks):
+    of_checks = (run.resolver.of_query(check.query) for check in model.checks)
+    for inputs in (run.inputs[name], *of_checks):
         for view in inputs.views:
-            if view not in survey.plan.writes:
+            if view not in run.plan.writes:
                 yield catalog.relations[view].definition or "", f"the view {view.short}"
         for macro in inputs.macros:
             yield from ((each.query, f"the macro {macro}()") for each in catalog.macros[macro])

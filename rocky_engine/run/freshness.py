@@ -4,7 +4,7 @@ import time
 
 from rocky_engine.errors import RockyError
 from rocky_engine.project.freshness import FRESHNESS
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import CheckResult
 from rocky_engine.warehouse.facts import Column
@@ -16,10 +16,10 @@ def lag_seconds(nanoseconds: int) -> int:
 
 
 def check_freshness(
-    survey: Survey, session: Session, name: str, measured: int | None = None
+    run: RunContext, session: Session, name: str, measured: int | None = None
 ) -> CheckResult | None:
     """None if no limit applies. `measured` is the lag, where a build has just taken it."""
-    plan = survey.plan
+    plan = run.plan
     freshness, table = plan.graph.freshness(name), plan.destination.tables[name]
     if not (freshness and freshness.time_column and freshness.limits):
         return None
@@ -48,7 +48,7 @@ def check_freshness(
         failing_rows=0,
         error=problem,
         # With the time of the run, the lag would give the newest value away.
-        lag_seconds=None if survey.hides(name, freshness.time_column) else lag,
+        lag_seconds=None if run.hides(name, freshness.time_column) else lag,
         limit_seconds=limit,
         threshold_seconds=limit,
     )

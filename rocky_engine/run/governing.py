@@ -8,15 +8,15 @@ from rocky_engine.compile.governance import colliding_views, masked_views, revea
 from rocky_engine.errors import FailureKind, RockyError, RunRefused, located
 from rocky_engine.governance.policies import Policies
 from rocky_engine.governance.retention import apply_retention
-from rocky_engine.governance.views import Changes, MaskedViews, Site
+from rocky_engine.governance.views import Changes, MaskedViews, ViewDestination
 from rocky_engine.project.adapter import Capability
 from rocky_engine.project.governance import DEFAULT_ENV, Mask
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.destination import choose_destination, is_writable
 from rocky_engine.run.events import Emit, Notice
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.result import Governed, RunError, RunResult
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state.records import RunScope, RunStatus
@@ -24,39 +24,39 @@ from rocky_engine.warehouse.interface import Session
 
 
 class GovernancePass:
-    def __init__(self, survey: Survey, session: Session, emit: Emit) -> None:
+    def __init__(self, run: RunContext, session: Session, emit: Emit) -> None:
         """Raises if the run must not start, and warns. Nothing is written."""
-        self._plan = plan = survey.plan
+        self._plan = plan = run.plan
         self._emit = emit
         self._config = plan.graph.pipeline.project.config
-        if privacy := survey.privacy:
+        if privacy := run.privacy:
             before, after = privacy.before, privacy.after
             # Compiling sees no tag that comes through the warehouse or another pipeline.
             if pivots := list(revealing_pivots(plan.graph, after)):
                 raise CompileError(pivots)
         else:
             before = after = Classifier.alone(plan.graph)
-        self._site = site = Site(
+        self._site = site = ViewDestination(
             place=_place(plan.options),
             tables=plan.destination.tables,
             views=_outside_production(plan, _views(plan, after.classified)),
             writes=plan.writes,
             is_writable=lambda table: is_writable(table, plan.destination.databases),
-            was_built_here=lambda table: survey.history(table).baseline is not None,
+            was_built_here=lambda table: run.history(table).baseline is not None,
             tags_before=before,
             tags_after=after,
             may_be_draft=lambda table: _may_be_draft(plan, table),
         )
-        self._views = MaskedViews(plan.graph, site, survey.catalog, session, plan.options.env)
+        self._views = MaskedViews(plan.graph, site, run.catalog, session, plan.options.env)
         self._before = Changes()
         self._policies = None
         if plan.graph.pipeline.adapter.can(Capability.MASKING_POLICIES):
             env = plan.options.env
-            self._policies = Policies(plan.graph, site, survey.catalog, session, env)
+            self._policies = Policies(plan.graph, site, run.catalog, session, env)
             for warning in self._policies.warnings:
                 emit(Notice(warning))
             return
-        _refuse_reading(survey, self._views.own_marks(session).keys() - plan.writes.keys())
+        _refuse_reading(run, self._views.own_marks(session).keys() - plan.writes.keys())
         if site.views and plan.options.env is None and self._views.env != DEFAULT_ENV:
             kept = f"the masked views keep the masks of {self._views.env}; --env chooses others"
             emit(Notice(kept, is_warning=False))
@@ -172,9 +172,9 @@ def _views(plan: Plan, classified: list[str]) -> Mapping[str, TableName]:
     return choose_destination(plan.graph, plan.options, classified).masked_views
 
 
-def _refuse_reading(survey: Survey, views: Collection[TableName]) -> None:
+def _refuse_reading(run: RunContext, views: Collection[TableName]) -> None:
     """The gate would judge the reader by a definition that this very run replaces."""
-    for name, inputs in survey.inputs.items():
+    for name, inputs in run.inputs.items():
         for view in (view for view in inputs.views if view in views):
             raise RunRefused(
                 f"it reads {view}, a masked view of its own pipeline",

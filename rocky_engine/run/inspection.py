@@ -7,12 +7,12 @@ from functools import partial
 from rocky_engine.project.freshness import FRESHNESS
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.run.checker import Checker
+from rocky_engine.run.context import read_context
 from rocky_engine.run.delta_tables import behind_models, refuse_drift
 from rocky_engine.run.file_paths import check_file_paths
 from rocky_engine.run.freshness import check_freshness
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import make_plan
-from rocky_engine.run.survey import take_survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import CheckResult
 from rocky_engine.warehouse.duckdb.connection import read_only
@@ -40,17 +40,17 @@ def inspect_tables(
         open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
         warehouse.session() as session,
     ):
-        survey = take_survey(plan, warehouse)
+        run = read_context(plan, warehouse)
         models = (plan.graph.models[name] for name in plan.selected)
         checked = [m for m in models if any(is_wanted(m.name, check.name) for check in m.checks)]
         read = (name for model in checked for name in (model.name, *model.compared_with))
-        refuse_drift(survey, behind_models(survey, read))
-        check_file_paths(survey)
-        checker = Checker(survey)
+        refuse_drift(run, behind_models(run, read))
+        check_file_paths(run)
+        checker = Checker(run)
         for name in plan.selected:
             table = plan.destination.tables[name]
             # A branch holds only the models that were built into it.
-            if options.branch and not options.models and table not in survey.catalog.relations:
+            if options.branch and not options.models and table not in run.catalog.relations:
                 continue
             for check in plan.graph.models[name].checks:
                 if is_wanted(name, check.name):
@@ -58,6 +58,6 @@ def inspect_tables(
                     result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
                     yield Inspected(name, table, result, checker.sql(check))
             if is_wanted(name, FRESHNESS):
-                measure = partial(check_freshness, survey, session, name)
+                measure = partial(check_freshness, run, session, name)
                 if freshness := stop_on_ctrl_c(measure, warehouse.interrupt):
                     yield Inspected(name, table, freshness)

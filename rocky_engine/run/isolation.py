@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from rocky_engine.compile.graph import Referent
+from rocky_engine.compile.graph import RelationRef
 from rocky_engine.errors import RunRefused, SqlError, WarehouseError
 from rocky_engine.lake.view import pin_of
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.destination import Schema, is_writable
-from rocky_engine.run.survey import Survey
 from rocky_engine.seeds.hooks import confined
 from rocky_engine.sql.calls import WrittenCall, dotted_names, with_arguments, written_calls
 from rocky_engine.sql.names import TableName
@@ -30,29 +30,29 @@ _TAKE_TEXT = (*_MOVE_A_SEQUENCE, *_READ_A_TABLE, *_RUN_A_QUERY)
 _ON_A_SERVER = re.compile(r"(?i)nextval|table\s*\(")
 
 
-def check_isolation(survey: Survey, session: Session) -> None:
-    plan = survey.plan
+def check_isolation(run: RunContext, session: Session) -> None:
+    plan = run.plan
     if not plan.is_development:
         return
-    _refuse_shared_delta_folders(survey)
-    walk = _Walk(survey, session)
+    _refuse_shared_delta_folders(run)
+    walk = _IsolationWalk(run, session)
     for name in plan.selected:
         walk.selected(name)
     # The checks of an upstream may be evaluated before it is read.
-    for name, inputs in survey.inputs.items():
+    for name, inputs in run.inputs.items():
         for table in (*inputs.tables, *inputs.views):
-            if (upstream := survey.owners.get(table, "")) in plan.graph.models:
+            if (upstream := run.owners.get(table, "")) in plan.graph.models:
                 walk.checks(upstream, _Path(name, is_behind_upstream=True))
 
 
-def _refuse_shared_delta_folders(survey: Survey) -> None:
+def _refuse_shared_delta_folders(run: RunContext) -> None:
     """A deferred run that is not redirected has schemas of its own, but maybe not folders."""
-    plan = survey.plan
+    plan = run.plan
     if plan.destination.scope is not RunScope.PRODUCTION:
         return
     for name, folder in plan.destination.folders.items():
         if name in plan.selected and (folder / "_delta_log").exists():
-            pins = ((table, pin_of(each)) for table, each in survey.catalog.relations.items())
+            pins = ((table, pin_of(each)) for table, each in run.catalog.relations.items())
             shown_by = {table for table, pin in pins if pin and pin.folder == folder}
             if shown_by != {plan.destination.tables[name]}:
                 raise RunRefused(
@@ -78,60 +78,60 @@ class _Path:
         return replace(self, via=(*self.via, what), arguments={})
 
 
-class _Walk:
-    def __init__(self, survey: Survey, session: Session) -> None:
-        self._survey, self._session, self._plan = survey, session, survey.plan
-        self._graph = survey.plan.graph
+class _IsolationWalk:
+    def __init__(self, run: RunContext, session: Session) -> None:
+        self._run, self._session, self._plan = run, session, run.plan
+        self._graph = run.plan.graph
         self._dialect = self._graph.pipeline.dialect
-        self._built = {*survey.plan.selected, *survey.plan.options.built_elsewhere}
+        self._built = {*run.plan.selected, *run.plan.options.built_elsewhere}
         self._seen: set[object] = set()
 
     def selected(self, name: str) -> None:
         path, table = _Path(name), self._plan.destination.tables[name]
         for model in self._graph.inlined(name):
-            self._own_query(model.query, model.referents, path)
+            self._own_query(model.query, model.relations, path)
         self.checks(name, path)
         if seed := self._graph.models[name].spec.seed:
             seed = confined(seed, table, self._graph.pipeline, lambda notice: None)
             for hook in seed.settings.post_hook:
-                self._calls(hook, {*_TAKE_TEXT, *self._survey.catalog.macros}, path)
+                self._calls(hook, {*_TAKE_TEXT, *self._run.catalog.macros}, path)
 
     def checks(self, name: str, path: _Path) -> None:
         if self._is_new(("checks", name)):
             for check in self._graph.models[name].checks:
-                self._own_query(check.query, check.referents, path)
+                self._own_query(check.query, check.relations, path)
 
-    def _own_query(self, query: Query, referents: tuple[Referent, ...], path: _Path) -> None:
-        for referent in referents:
-            if isinstance(referent, TableName):
-                self._view(referent, path)
-            elif referent in self._plan.destination.tables:
-                table = self._plan.locate(referent)
+    def _own_query(self, query: Query, relations: tuple[RelationRef, ...], path: _Path) -> None:
+        for relation in relations:
+            if isinstance(relation, TableName):
+                self._view(relation, path)
+            elif relation in self._plan.destination.tables:
+                table = self._plan.locate(relation)
                 if table and table not in self._plan.writes:
                     self._view(table, replace(path, is_behind_upstream=True))
         self._query_calls(query, path)
 
     def _foreign_query(self, query: Query, path: _Path) -> None:
         for ref in query.tables:
-            if table := self._survey.resolver.meaning(ref.parts, path.home):
+            if table := self._run.resolver.meaning(ref.parts, path.home):
                 self._refuse_productions_copy(table, path)
-                is_upstream = path.is_behind_upstream or table in self._survey.owners
+                is_upstream = path.is_behind_upstream or table in self._run.owners
                 self._view(table, replace(path, is_behind_upstream=is_upstream))
         self._query_calls(query, path)
 
     def _view(self, table: TableName, path: _Path) -> None:
-        view = None if table in self._plan.writes else self._survey.catalog.relations.get(table)
+        view = None if table in self._plan.writes else self._run.catalog.relations.get(table)
         if not (view and view.definition) or pin_of(view):
             return
         if self._is_new((table, path.is_behind_upstream)):
             with suppress(SqlError):
-                query = self._survey.resolver.view_query(table, view)
+                query = self._run.resolver.view_query(table, view)
                 self._foreign_query(
                     query, replace(path.into(f"the view {table.short}"), home=table)
                 )
 
     def _query_calls(self, query: Query, path: _Path) -> None:
-        macros = self._survey.catalog.macros
+        macros = self._run.catalog.macros
         names = {
             call.name for call in query.calls if call.name in _TAKE_TEXT or call.name in macros
         }
@@ -147,14 +147,14 @@ class _Walk:
         calls = [c for c in written_calls(sql, self._dialect) if c.name in names or _is_literal(c)]
         # The inner ones first, so that an argument is known to be harmless before it is evaluated.
         for call in reversed(calls):
-            if call.name in self._survey.catalog.macros:
+            if call.name in self._run.catalog.macros:
                 self._macro(call, path)
             else:
                 self._call_on_text(call, path)
 
     def _macro(self, call: WrittenCall, path: _Path) -> None:
         label = f"the macro {call.name}()"
-        for macro in self._survey.catalog.macros[call.name] if label not in path.via else ():
+        for macro in self._run.catalog.macros[call.name] if label not in path.via else ():
             given = dict(zip(macro.parameters, call.positional, strict=False)) | {**call.named}
             if len(given) < len(call.positional):
                 continue  # another macro of that name is meant
@@ -213,7 +213,7 @@ class _Walk:
             return table.short
         name = self._graph.owners.get(table)
         if not name and table.key[:2] in self._plan.destination.production_schemas:
-            relation = self._survey.catalog.relations.get(table)
+            relation = self._run.catalog.relations.get(table)
             by_stamp = {model.spec.stamp_name: model.name for model in self._graph.models.values()}
             name = by_stamp.get(relation.stamp.model) if relation and relation.stamp else None
         return name if name and name in self._built and self._plan.locate(name) != table else None

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from rocky_engine.compile.binding import filter_predicate
 from rocky_engine.project.seeds import Seed
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.seeds.hooks import confined
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.job import Job
 
 
 def job_for(
-    survey: Survey, name: str, sql: str, notify: Callable[[str], None] = lambda message: None
+    run: RunContext, name: str, sql: str, notify: Callable[[str], None] = lambda message: None
 ) -> Job:
     """`notify` is told of a seed's hooks that a development run leaves out."""
-    plan, write, privacy = survey.plan, survey.writes[name], survey.privacy
+    plan, write, privacy = run.plan, run.writes[name], run.privacy
     spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
 
     def hides(column: str | None) -> bool:

@@ -15,8 +15,8 @@ from rocky_engine.compile.render import Renderer
 from rocky_engine.errors import BuildError, RockyError, WarehouseError
 from rocky_engine.project.strategy import KEEPING
 from rocky_engine.run.checker import Checker, Drafts, Results, answers, is_blocking, unevaluated
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.jobs import job_for
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import CheckResult
 from rocky_engine.strategies.build import rehearsed
@@ -56,12 +56,12 @@ class _Turn:
 
 
 class Lookahead:
-    def __init__(self, survey: Survey, checker: Checker) -> None:
-        self._survey = survey
+    def __init__(self, run: RunContext, checker: Checker) -> None:
+        self._run = run
         self._checker = checker
-        self._plan = survey.plan
-        self._graph = survey.plan.graph
-        self._selected = set(survey.plan.selected)
+        self._plan = run.plan
+        self._graph = run.plan.graph
+        self._selected = set(run.plan.selected)
         self._views_over: dict[str, list[str]] = {}
         self._locks: dict[str, Lock] = {}
         for view in filter(self._is_guarded_view, self._graph.stored):
@@ -162,7 +162,7 @@ class Lookahead:
     ) -> Results:
         """The failures of a view that holding this build back avoids, or lessens."""
         # A transaction hides the published table. On a server only the build's session can stage.
-        other = self._survey.warehouse.session() if session.is_exclusive else nullcontext(session)
+        other = self._run.warehouse.session() if session.is_exclusive else nullcontext(session)
         with other as reader:
             if not self._edited(views) - {name}:
                 without = (self._checker.evaluate(reader, check) for check in checks)
@@ -210,8 +210,8 @@ class Lookahead:
 
         spec, query = self._graph.models[model].spec, Renderer(self._graph, locate).sql
         if self._needs_rehearsal(model):
-            job = job_for(self._survey, model, query(model, _NOWHERE))
-            return rehearsed(session, job, spec.strategy, self._survey.writes[model].stamp)
+            job = job_for(self._run, model, query(model, _NOWHERE))
+            return rehearsed(session, job, spec.strategy, self._run.writes[model].stamp)
         table = self._plan.destination.tables[model]
         return session.staged_for(table, query(model, _NOWHERE), is_view=spec.is_view)
 
@@ -220,7 +220,7 @@ class Lookahead:
         own = [
             check
             for check in self._graph.models[model].checks
-            if is_blocking(check) and set(check.referents) == {model}
+            if is_blocking(check) and set(check.relations) == {model}
         ]
         for result in self._checker.on_draft(session, own, drafts):
             if result.blocks:
@@ -241,7 +241,7 @@ class Lookahead:
         def will_be_built(model: str) -> bool:
             if model not in self._selected:
                 return has_other_steps and not self._needs_rehearsal(model)
-            return turn.failed.isdisjoint(reachable([model], self._survey.waits_for))
+            return turn.failed.isdisjoint(reachable([model], self._run.waits_for))
 
         def visit(model: str) -> None:
             seen.add(model)
@@ -258,16 +258,16 @@ class Lookahead:
             elif is_pending and (model not in self._selected or will_be_built(model)):
                 stages.unstaged.append(model)
 
-        for referent in (each for check in checks for each in check.referents):
-            if isinstance(referent, str) and referent not in seen:
-                visit(referent)
+        for relation in (each for check in checks for each in check.relations):
+            if isinstance(relation, str) and relation not in seen:
+                visit(relation)
         # A stored view or a macro names a table itself, and so reads neither stage nor draft.
         changed = turn.pending | ({name} if draft != self._plan.destination.tables[name] else set())
         stages.hidden = [*changed & self._models_of(self._read_indirectly(stages.models))]
         return stages
 
     def _pending(self, name: str) -> set[str]:
-        done = reachable([name], self._survey.waits_for) | reachable([name], self._graph.parents)
+        done = reachable([name], self._run.waits_for) | reachable([name], self._graph.parents)
         below = reachable([name], self._graph.children)
         return ((self._selected | below) & self._plan.destination.tables.keys()) - done
 
@@ -276,7 +276,7 @@ class Lookahead:
 
     def _read_indirectly(self, staged: list[str]) -> set[TableName]:
         """Not through the view of an unselected model, if that is staged as well."""
-        inputs, resolver = self._survey.inputs, self._survey.resolver
+        inputs, resolver = self._run.inputs, self._run.resolver
         found = (inputs.get(model) or resolver.inputs(model) for model in staged)
         replaced = (m for model in staged if model not in inputs for m in self._models_read(model))
         return {table for each in found for table in each.indirect} - {
@@ -284,7 +284,7 @@ class Lookahead:
         }
 
     def _late(self, name: str) -> list[Check]:
-        return [*filter(is_blocking, self._survey.late_checks(name))]
+        return [*filter(is_blocking, self._run.late_checks(name))]
 
     def _models_read(self, name: str) -> list[str]:
         return [each for each in self._graph.reads(name) if isinstance(each, str)]
@@ -298,7 +298,7 @@ class Lookahead:
         if not (model.spec.is_view and any(map(is_blocking, model.checks))):
             return False
         tables = self._plan.destination.tables
-        relation = self._survey.catalog.relations.get(tables[name])
+        relation = self._run.catalog.relations.get(tables[name])
         is_here = all(self._plan.locate(view) == tables[view] for view in self._views_behind(name))
         return is_here and relation is not None and relation.kind != "table"
 
@@ -307,8 +307,8 @@ class Lookahead:
 
     def _is_published_as_written(self, view: str) -> bool:
         table = self._plan.destination.tables[view]
-        relation = self._survey.catalog.relations.get(table)
-        logic = self._graph.models[view].logic_key(table, self._survey.warehouse.dialect)
+        relation = self._run.catalog.relations.get(table)
+        logic = self._graph.models[view].logic_key(table, self._run.warehouse.dialect)
         return bool(relation and relation.stamp and relation.stamp.logic == logic)
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from rocky_engine.compile.graph import Check
 from rocky_engine.errors import HIDDEN, ProjectError
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.plan import Plan
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.location import locate_store
 from rocky_engine.state.records import CheckResult
@@ -18,24 +18,24 @@ _WHOLE_ROW = 2**31 - 1
 
 
 def to_show(
-    survey: Survey, session: Session, check: Check, query: str, count: int
+    run: RunContext, session: Session, check: Check, query: str, count: int
 ) -> tuple[str, ...]:
     """A sample of the `count` rows that a check's query gives, or all if the run asks for that."""
-    query = masked(survey, session, check, query)
-    if survey.plan.options.show_offending_rows:
+    query = masked(run, session, check, query)
+    if run.plan.options.show_offending_rows:
         return tuple(session.sample(query, count, _WHOLE_ROW))
     return tuple(session.sample(query, _SAMPLE_ROWS, _SAMPLE_CHARACTERS))
 
 
-def masked(survey: Survey, session: Session, check: Check, query: str) -> str:
+def masked(run: RunContext, session: Session, check: Check, query: str) -> str:
     """A check's query, with *** in each classified column.
 
     Its rows end up in logs and in Dagster, where no environment's masks apply.
     """
-    if not survey.privacy:
+    if not run.privacy:
         return query
     names, dialect = session.output_names(query), session.dialect
-    hidden = survey.privacy.hidden_outputs(check.query, check.referents, names)
+    hidden = run.privacy.hidden_outputs(check.query, check.relations, names)
     columns = ", ".join(
         f"{dialect.literal(HIDDEN)} AS {dialect.quote(n)}" if n in hidden else dialect.quote(n)
         for n in names

@@ -10,6 +10,7 @@ from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.project import Project
 from rocky_engine.replication.discovery import discovered
 from rocky_engine.run.combined import FAILED, combine
+from rocky_engine.run.context import read_context
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.result import (
@@ -17,7 +18,6 @@ from rocky_engine.run.result import (
     RunError,
     RunResult,
 )
-from rocky_engine.run.survey import take_survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.warehouse.duckdb.connection import read_only
 from rocky_engine.warehouse.opening import open_warehouse
@@ -139,7 +139,7 @@ def _tables_read(plan: Plan, on_wait: Callable[[str], None]) -> set[TableName]:
         suppress(RockyError),
         open_warehouse(graph.pipeline, read_only(plan.databases), on_wait) as warehouse,
     ):
-        for inputs in take_survey(plan, warehouse).inputs.values():
+        for inputs in read_context(plan, warehouse).inputs.values():
             tables |= {*inputs.tables, *inputs.views}
     return tables
 

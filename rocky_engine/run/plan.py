@@ -13,7 +13,7 @@ from rocky_engine.compile.selection import RecordedKey, select_models
 from rocky_engine.compile.sources import with_sources_at
 from rocky_engine.compile.written import written_keys
 from rocky_engine.errors import RunRefused
-from rocky_engine.gate.facts import Policy
+from rocky_engine.gate.facts import GatePolicy
 from rocky_engine.project.config import Evidence
 from rocky_engine.project.files import label
 from rocky_engine.project.partitions import Partition
@@ -162,7 +162,7 @@ class Plan:
         )
 
     @cached_property
-    def policy(self) -> Policy:
+    def policy(self) -> GatePolicy:
         options, config = self.options, self.graph.pipeline.project.config.run
         forcing = {
             f"a {self.destination.scope} run": not self.keeps_baselines,
@@ -177,7 +177,7 @@ class Plan:
             }
             config = config.model_copy(update=pruning)
         asked = options.skip_unchanged
-        return Policy(
+        return GatePolicy(
             enabled=config.skip_unchanged if asked is None else asked,
             evidence=options.skip_evidence or config.skip_evidence,
             rowcount_fallback=config.skip_rowcount_fallback,
@@ -185,7 +185,7 @@ class Plan:
             forced_by=next((what for what, applies in forcing.items() if applies), None),
         )
 
-    def policy_of(self, name: str) -> Policy:
+    def policy_of(self, name: str) -> GatePolicy:
         """A seed is judged by its content whatever the settings, so an idle run fires no hook."""
         if not self.graph.models[name].spec.seed:
             return self.policy

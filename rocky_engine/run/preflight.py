@@ -4,41 +4,41 @@ from rocky_engine.compile.graph import build_order
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
 from rocky_engine.gate.inputs import Missing
 from rocky_engine.run.advisories import advisories
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.defer_checks import check_deferred
 from rocky_engine.run.destination import is_writable
 from rocky_engine.run.file_paths import check_file_paths
 from rocky_engine.run.isolation import check_isolation
-from rocky_engine.run.survey import Survey
 from rocky_engine.run.time_zones import refuse_changed_times
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import RunScope
 from rocky_engine.warehouse.interface import Session
 
 
-def check(survey: Survey, session: Session) -> list[str]:
+def check(run: RunContext, session: Session) -> list[str]:
     """Raise if the run cannot succeed; otherwise return what it should warn of."""
-    _check_destinations(survey)
-    for name, inputs in survey.inputs.items():
+    _check_destinations(run)
+    for name, inputs in run.inputs.items():
         for missing in inputs.missing:
-            _check_missing(survey, session, name, missing)
-    _check_defer_to(survey, session)
-    check_isolation(survey, session)  # before any of the queries is run
-    check_file_paths(survey)
-    build_order(survey.waits_for)
-    deferred = list(check_deferred(survey))
-    afresh = {name for name, write in survey.writes.items() if write.starts_afresh}
-    refuse_changed_times(survey, session, afresh)
-    return [*deferred, *advisories(survey)]
+            _check_missing(run, session, name, missing)
+    _check_defer_to(run, session)
+    check_isolation(run, session)  # before any of the queries is run
+    check_file_paths(run)
+    build_order(run.waits_for)
+    deferred = list(check_deferred(run))
+    afresh = {name for name, write in run.writes.items() if write.starts_afresh}
+    refuse_changed_times(run, session, afresh)
+    return [*deferred, *advisories(run)]
 
 
-def missing_schemas(survey: Survey) -> dict[tuple[str, str], TableName]:
+def missing_schemas(run: RunContext) -> dict[tuple[str, str], TableName]:
     """The schemas to create, each with a table that goes into it."""
-    absent = (t for t in survey.plan.writes if t.key[:2] not in survey.catalog.schemas)
+    absent = (t for t in run.plan.writes if t.key[:2] not in run.catalog.schemas)
     return {table.key[:2]: table for table in absent}
 
 
-def _check_destinations(survey: Survey) -> None:
-    plan = survey.plan
+def _check_destinations(run: RunContext) -> None:
+    plan = run.plan
     pipeline, databases = plan.graph.pipeline, plan.destination.databases
     for table, name in plan.writes.items():
         if pipeline.adapter.is_local and not is_writable(table, databases):
@@ -53,7 +53,7 @@ def _check_destinations(survey: Survey) -> None:
     if redirected or pipeline.config.target.governance.auto_create_schemas:
         return
     of_seeds = {plan.destination.tables[name].key[:2] for name in plan.graph.seeds}
-    for schema, table in missing_schemas(survey).items():
+    for schema, table in missing_schemas(run).items():
         if schema in of_seeds:
             continue
         section = f"pipeline.{pipeline.name}.target.governance"
@@ -65,9 +65,9 @@ def _check_destinations(survey: Survey) -> None:
         )
 
 
-def _check_defer_to(survey: Survey, session: Session) -> None:
+def _check_defer_to(run: RunContext, session: Session) -> None:
     """Under a misspelt name, production's real schema would pass for a developer's."""
-    plan, named = survey.plan, survey.plan.options.defer_to
+    plan, named = run.plan, run.plan.options.defer_to
     if not (named and plan.options.defers):
         return
     catalogs = {table.catalog for table in plan.graph.owners}
@@ -80,12 +80,12 @@ def _check_defer_to(survey: Survey, session: Session) -> None:
         )
 
 
-def _check_missing(survey: Survey, session: Session, reader: str, missing: Missing) -> None:
-    plan, table, upstream = survey.plan, missing.table, missing.model
+def _check_missing(run: RunContext, session: Session, reader: str, missing: Missing) -> None:
+    plan, table, upstream = run.plan, missing.table, missing.model
     if upstream is None:
         if _is_readable(session, plan.graph.pipeline.qualified(missing.written) or missing.written):
             return
-        known = [*plan.graph.models, *(each.short for each in survey.catalog.relations)]
+        known = [*plan.graph.models, *(each.short for each in run.catalog.relations)]
         problem = f"the source table {table} does not exist"
         written = ".".join(missing.written)
         hint = did_you_mean(written, known, "load it first, or correct the name")

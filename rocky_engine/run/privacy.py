@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rocky_engine.compile.classification import Classifier
-from rocky_engine.compile.graph import Check, Referent
+from rocky_engine.compile.graph import Check, RelationRef
 from rocky_engine.compile.tags import TagSet
 from rocky_engine.governance.stored import InCatalog, pack
 from rocky_engine.project.strategy import KEEPING
@@ -16,21 +16,21 @@ from rocky_engine.sql.query import EVERY_COLUMN, Hazard, Query
 from rocky_engine.warehouse.facts import Stamp
 
 if TYPE_CHECKING:
-    from rocky_engine.run.survey import Survey
+    from rocky_engine.run.context import RunContext
 
 
 class Privacy:
-    def __init__(self, survey: "Survey") -> None:
-        self._survey = survey
-        self._graph = survey.plan.graph
+    def __init__(self, run: "RunContext") -> None:
+        self._run = run
+        self._graph = run.plan.graph
         # The tags of the tables as the run finds them.
-        self.before = Classifier(self._graph, InCatalog(survey.resolver, self._packed))
+        self.before = Classifier(self._graph, InCatalog(run.resolver, self._packed))
         self._hidden = self.before.with_inputs()
 
     @cached_property
     def after(self) -> Classifier:
         """The tags once the selected models are built."""
-        return self._after(self._survey.writes)
+        return self._after(self._run.writes)
 
     def stamped(self, writes: Mapping[str, Write]) -> dict[str, Write]:
         """The same writes, whose stamps say what tags the rows have."""
@@ -43,8 +43,8 @@ class Privacy:
 
         return {name: with_tags(name, write) for name, write in writes.items()}
 
-    def hides(self, referent: Referent, column: str) -> bool:
-        return self._hides(self._hidden.of(referent).of(column))
+    def hides(self, relation: RelationRef, column: str) -> bool:
+        return self._hides(self._hidden.of(relation).of(column))
 
     def hides_name(self, column: str) -> bool:
         """Whether any table has a hidden column of this name."""
@@ -60,21 +60,21 @@ class Privacy:
             *([EVERY_COLUMN] if anywhere.others else ()),
         }
 
-    def hides_any(self, referent: Referent) -> bool:
-        return self._hides(self._hidden.of(referent).every)
+    def hides_any(self, relation: RelationRef) -> bool:
+        return self._hides(self._hidden.of(relation).every)
 
     def hidden_outputs(
-        self, query: Query, referents: Sequence[Referent], names: Sequence[str]
+        self, query: Query, relations: Sequence[RelationRef], names: Sequence[str]
     ) -> set[str]:
-        tags = self._hidden.of_query(query, referents)
+        tags = self._hidden.of_query(query, relations)
         return {name for name in names if self._hides(tags.of(name))}
 
     def hides_result(self, check: Check) -> bool:
-        return self._hides(self._hidden.of_query(check.query, check.referents).every)
+        return self._hides(self._hidden.of_query(check.query, check.relations).every)
 
     def may_read_hidden(self, name: str) -> bool:
         """Whether a statement that builds this model could fail on a classified value."""
-        inputs = self._survey.inputs.get(name) or self._survey.resolver.inputs(name)
+        inputs = self._run.inputs.get(name) or self._run.resolver.inputs(name)
         return (
             self.hides_any(name)
             or any(each.hazard is Hazard.OPAQUE for each in inputs.obstacles)
@@ -92,18 +92,18 @@ class Privacy:
 
     def _after(self, writes: Mapping[str, Write]) -> Classifier:
         """A table keeps its tags for as long as it keeps its rows."""
-        instead, tables = {}, self._survey.plan.destination.tables
+        instead, tables = {}, self._run.plan.destination.tables
         for name, write in writes.items():
             keeps = self._graph.models[name].spec.strategy.type in KEEPING
             rows = write.moves_from.table if write.moves_from else tables[name]
             instead[tables[name]] = self._packed(rows) if keeps and not write.starts_afresh else ""
-        return Classifier(self._graph, InCatalog(self._survey.resolver, self._packed, instead))
+        return Classifier(self._graph, InCatalog(self._run.resolver, self._packed, instead))
 
     def _packed(self, table: TableName) -> str:
         """The store has the stamp of a table whose comment someone has replaced."""
-        relation = self._survey.catalog.relations.get(table)
+        relation = self._run.catalog.relations.get(table)
         if relation is None:
             return ""
-        baseline = self._survey.history(table).baseline
+        baseline = self._run.history(table).baseline
         stamp = relation.stamp or Stamp.parse(baseline.stamp if baseline else None)
         return stamp.tags if stamp else ""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from rocky_engine.errors import RunRefused
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import RunScope
 from rocky_engine.state.store import StoreAbsent, read_store
 
@@ -17,14 +17,14 @@ class ProductionState:
         self._run_id = run_id
         self._pinned = None if run_id is None else self._production_runs(run_id)
 
-    def entry(self, model: str) -> Entry | None:
+    def entry(self, model: str) -> LedgerEntry | None:
         return self._ledger.production_table(model, self._pinned)
 
     def schemas(self) -> list[tuple[str, str, str]]:
         """The warehouse, catalog and schema of its tables, whichever run is pinned."""
         return self._ledger.production_schemas()
 
-    def require(self, upstream: str, reader: str) -> Entry:
+    def require(self, upstream: str, reader: str) -> LedgerEntry:
         entry = self.entry(upstream)
         if entry:
             return entry
@@ -42,7 +42,7 @@ class ProductionState:
             model=reader,
         )
 
-    def staleness(self, entry: Entry) -> str | None:
+    def staleness(self, entry: LedgerEntry) -> str | None:
         """A warning, if production has run since without vouching for the table."""
         run = entry.run
         newest = self._ledger.newest_production_run(run.pipeline)

@@ -4,23 +4,23 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.project.model import Model
 from rocky_engine.project.strategy import time_column_of
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.freshness import lag_seconds
-from rocky_engine.run.survey import Survey
 from rocky_engine.state.records import Quality, RunScope
 from rocky_engine.warehouse.interface import Session
 
 
-def request_measures(survey: Survey, model: Model, table: ObservedTable) -> None:
+def request_measures(run: RunContext, model: Model, table: ObservedTable) -> None:
     """Ask before the table is fingerprinted, so that one scan serves both.
 
     A view is not measured, because that would run its query.
     """
-    plan = survey.plan
+    plan = run.plan
     config = plan.graph.pipeline.project.config
     if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
         freshness = plan.graph.freshness(model.name)
         column = (freshness and freshness.time_column) or time_column_of(model.strategy)
-        table.request_measures(None if survey.hides(model.name, column) else column)
+        table.request_measures(None if run.hides(model.name, column) else column)
 
 
 def measure(session: Session, table: ObservedTable) -> Quality | None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rocky_engine.hashing import digest
-from rocky_engine.run.judge import Judgement
+from rocky_engine.run.context import RunContext
+from rocky_engine.run.gating import GateResult
 from rocky_engine.run.plan import Plan
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence, TableEvidence
 from rocky_engine.state.records import Provenance, Recipe
@@ -57,8 +57,8 @@ def identify(plan: Plan, name: str, dialect: str) -> Identity:
     )
 
 
-def provenance_of(survey: Survey, name: str, judgement: Judgement) -> Provenance:
-    inputs, write = survey.inputs[name], survey.writes[name]
+def provenance_of(run: RunContext, name: str, gated: GateResult) -> Provenance:
+    inputs, write = run.inputs[name], run.writes[name]
 
     def constructs(hazard: Hazard) -> tuple[str, ...]:
         found = (each for each in inputs.obstacles if each.hazard is hazard)
@@ -67,14 +67,14 @@ def provenance_of(survey: Survey, name: str, judgement: Judgement) -> Provenance
         )
 
     return Provenance(
-        environment=dict(survey.catalog.environment),
+        environment=dict(run.catalog.environment),
         from_scratch=write.starts_afresh or write.existing is None,
         impure=constructs(Hazard.IMPURE),
         opaque=constructs(Hazard.OPAQUE),
         indirect=tuple(table.parts for table in sorted(inputs.indirect)),
         definitions=tuple(
             each
-            for each in judgement.observed
+            for each in gated.observed
             if isinstance(each, DefinitionEvidence) and each.kind != "view"
         ),
     )

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.salt import Salt
-from rocky_engine.gate.tables import Demand, ObservedTable, Unfingerprintable
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.sql.names import TableName, quote
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.evidence import Baseline
@@ -41,7 +41,7 @@ def rows_as_built(
                 f"CREATE OR REPLACE TEMP TABLE {_ROWS.table} AS SELECT {columns} "
                 f"FROM {subquery(query)} {oldest}"
             )
-            version = ObservedTable(_ROWS, None, Demand()).content_version(session)
+            version = ObservedTable(_ROWS, None, ScanRequest()).content_version(session)
             is_same = salt.like(baseline.data_version, version) == baseline.data_version
     try:
         yield _ROWS if is_same else None

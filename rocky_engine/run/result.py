@@ -89,7 +89,7 @@ class Contained(Value):
     unblock_hint: str
 
 
-class Savings(Value):
+class RunSavings(Value):
     """What the skips avoided, and what finding them cost."""
 
     avoided_ms: int
@@ -99,7 +99,7 @@ class Savings(Value):
     net_usd: float
 
 
-class ModelCost(Value):
+class AssetCost(Value):
     asset_key: AssetKey
     duration_ms: int
     cost_usd: float
@@ -109,7 +109,7 @@ class CostSummary(Value):
     adapter_type: str
     total_duration_ms: int
     total_cost_usd: float
-    per_model: tuple[ModelCost, ...]
+    per_model: tuple[AssetCost, ...]
 
 
 class ExecutionSummary(Value):
@@ -174,7 +174,7 @@ class RunResult(Document):
     materializations: tuple[Materialization, ...] = ()
     model_decisions: tuple[ModelDecision, ...] | None = None
     deferred: tuple[DeferredRead, ...] | None = None
-    savings: Savings | None = None
+    savings: RunSavings | None = None
     cost_summary: CostSummary | None = None
     budget_breaches: tuple[BudgetBreach, ...] | None = None
     errors: tuple[RunError, ...] | None = None

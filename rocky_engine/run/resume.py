@@ -15,7 +15,7 @@ from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.request import elsewhere, pinned, restore
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.baselines import was_rebuilt_after
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import (
     Cause,
     Decision,
@@ -66,19 +66,19 @@ def finished_earlier(
     options: RunOptions,
     attempts: Sequence[str],
     has_newer_source: Callable[[Execution], bool],
-) -> dict[str, Entry]:
+) -> dict[str, LedgerEntry]:
     """The selected models that need no second turn, after these attempts at the same work.
 
     `attempts` are the ids of Dagster runs, newest first.
     """
     plan = make_plan(pipeline, options)
-    newest: dict[str, Entry] = {}
+    newest: dict[str, LedgerEntry] = {}
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         ledger = Ledger(store)
         for run in (run for attempt in attempts for run in ledger.runs_named(attempt)):
             for execution in ledger.executions_of(run.run_id):
                 if plan.writes.get(execution.table) == execution.model_name:
-                    newest.setdefault(execution.model_name, Entry(run, execution))
+                    newest.setdefault(execution.model_name, LedgerEntry(run, execution))
         newest = {n: e for n, e in newest.items() if _still_stands(store, plan, e.execution)}
     turns = {name: entry.execution for name, entry in newest.items()}
     done = {n for n, turn in turns.items() if _succeeded(plan, turn) and not has_newer_source(turn)}
@@ -86,7 +86,7 @@ def finished_earlier(
     return {name: newest[name] for name in plan.selected if name not in redone}
 
 
-def carried_over(entry: Entry) -> Execution:
+def carried_over(entry: LedgerEntry) -> Execution:
     """An earlier turn as the skip that stands for it in a later attempt."""
     cause = Cause(
         reason=Reason.UNCHANGED, message=f"the earlier attempt {entry.run.run_id} finished it"

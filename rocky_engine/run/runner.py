@@ -16,6 +16,7 @@ from rocky_engine.run.audit import start_record
 from rocky_engine.run.budget import breaches
 from rocky_engine.run.builder import StepContext
 from rocky_engine.run.checker import Checker, Results
+from rocky_engine.run.context import RunContext, read_context
 from rocky_engine.run.dry_run import predict
 from rocky_engine.run.events import (
     BudgetBreached,
@@ -26,8 +27,8 @@ from rocky_engine.run.events import (
     RunFinished,
     RunStarted,
 )
+from rocky_engine.run.gating import Gate
 from rocky_engine.run.idempotency import earlier_run
-from rocky_engine.run.judge import Judge
 from rocky_engine.run.lookahead import Lookahead
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan, make_plan
@@ -35,7 +36,6 @@ from rocky_engine.run.request import capture, pinned
 from rocky_engine.run.result import RunResult, describe_failure
 from rocky_engine.run.step import Outcome, Step
 from rocky_engine.run.summary import summarize, summarize_dry_run, summarize_repeat
-from rocky_engine.run.survey import Survey, take_survey
 from rocky_engine.run.workers import Workers
 from rocky_engine.run.writes import moves
 from rocky_engine.state.exclusive import open_to_write
@@ -133,54 +133,54 @@ class _Run:
         with opening as warehouse:
             if repeat := self._repeat(plan, holding_lock=True):
                 return repeat
-            survey = take_survey(plan, warehouse)
-            tables = (table for inputs in survey.inputs.values() for table in inputs.tables)
+            run = read_context(plan, warehouse)
+            tables = (table for inputs in run.inputs.values() for table in inputs.tables)
             wider = plan.with_seeds(plan.graph.owners.get(table, "") for table in tables)
             if wider is not plan:
                 return wider
             scrubber = None
-            if survey.privacy:
+            if run.privacy:
                 from rocky_engine.run.scrubbing import scrubber_for
 
-                scrubber = scrubber_for(survey, survey.privacy)
-            survey = delta_tables.prepare(scrubber.survey() if scrubber else survey)
+                scrubber = scrubber_for(run, run.privacy)
+            run = delta_tables.prepare(scrubber.run() if scrubber else run)
             with warehouse.session() as session:
-                for warning in self._preflight(survey):
+                for warning in self._preflight(run):
                     self._emit(Notice(warning))
-                governance = self._governance(survey, session)
+                governance = self._governance(run, session)
             if options.dry_run:
-                verdicts = self._stoppable(survey, lambda session: predict(survey, session))
+                verdicts = self._stoppable(run, lambda session: predict(run, session))
                 if self._cancel.is_set():
                     raise RunRefused("the dry run was interrupted")
                 return summarize_dry_run(plan, verdicts, self._watch.ms, self._warnings)
             with open_store(options.state_path) as store, in_use(store):
                 if scrubber:
                     scrubber.scrub(store)
-                return self._execute(survey, store, governance)
+                return self._execute(run, store, governance)
 
-    def _preflight(self, survey: Survey) -> list[str]:
+    def _preflight(self, run: RunContext) -> list[str]:
         """It may run the models' queries, so Ctrl-C must stop it."""
         try:
-            return self._stoppable(survey, lambda session: preflight.check(survey, session))
+            return self._stoppable(run, lambda session: preflight.check(run, session))
         finally:
             if self._cancel.is_set():
                 raise RunRefused("the run was interrupted before it wrote anything") from None
 
-    def _governance(self, survey: Survey, session: Session) -> "GovernancePass | None":
+    def _governance(self, run: RunContext, session: Session) -> "GovernancePass | None":
         """A project that has nothing to govern, and no view left over, does not load the pass."""
-        plan, relations = survey.plan, survey.catalog.relations.values()
+        plan, relations = run.plan, run.catalog.relations.values()
         if plan.graph.pipeline.seeds_dir:
             return None  # the graph has no models, so every masked view would look left over
         if not (
             plan.options.env
-            or survey.privacy
+            or run.privacy
             or any(model.spec.is_governed for model in plan.graph.models.values())
             or any(MASKED_ALIAS in each.definition for each in relations if each.definition)
         ):
             return None
         from rocky_engine.run.governing import GovernancePass
 
-        return GovernancePass(survey, session, self._emit)
+        return GovernancePass(run, session, self._emit)
 
     def _repeat(self, plan: Plan, *, holding_lock: bool) -> RunResult | None:
         earlier = earlier_run(plan, holding_lock=holding_lock)
@@ -194,49 +194,49 @@ class _Run:
         return summarize_repeat(plan, status, run_id, earlier_id, self._watch.ms)
 
     def _execute(
-        self, survey: Survey, store: Store, governance: "GovernancePass | None"
+        self, run: RunContext, store: Store, governance: "GovernancePass | None"
     ) -> RunResult:
-        plan, warehouse = survey.plan, survey.warehouse
+        plan, warehouse = run.plan, run.warehouse
         if governance:
             with warehouse.session() as session:
                 governance.before_builds(session)
         # As in the ledger, the run's time starts here: waiting for a lock breaks no budget.
         self._watch = Stopwatch()
-        keys = {name: tuple(p.key for p in each) for name, each in survey.partitions.items()}
+        keys = {name: tuple(p.key for p in each) for name, each in run.partitions.items()}
         request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
-        if survey.privacy:
-            request = request.model_copy(update={"hidden": tuple(sorted(survey.privacy.hidden))})
-        upkeep.keep_graph(survey, store)
+        if run.privacy:
+            request = request.model_copy(update={"hidden": tuple(sorted(run.privacy.hidden))})
+        upkeep.keep_graph(run, store)
         record = start_record(plan, request)
         journal = Journal(store, record)
         record = record.model_copy(update={"run_id": journal.run_id})
         self._emit(RunStarted(record.run_id, plan.selected, store.address, record))
-        schemas = preflight.missing_schemas(survey)
+        schemas = preflight.missing_schemas(run)
         with warehouse.session() as session:
             # Before the workers start: two of them creating one schema would conflict.
             for table in schemas.values():
                 session.create_schema(table)
-            moves.carry_rows(survey, session)
+            moves.carry_rows(run, session)
 
-        checker = Checker(survey)
-        failing = self._stoppable(survey, checker.failing_upstreams)
+        checker = Checker(run)
+        failing = self._stoppable(run, checker.failing_upstreams)
         held = {name for name, above in checker.upstreams.items() if failing.keys() & above}
         context = StepContext(
-            survey,
-            Judge(survey),
+            run,
+            Gate(run),
             checker,
-            Lookahead(survey, checker),
+            Lookahead(run, checker),
             store.store_id(),
             self._emit,
             self._cancel,
         )
-        self._stoppable(survey, context.judge.count_targets)
+        self._stoppable(run, context.gate.count_targets)
         outcomes = self._take_turns(context, journal, held)
         finished = {name for name, outcome in outcomes.items() if not outcome.failure}
         with warehouse.session() as session:
-            for notice in moves.retire_former_tables(survey, session, store, finished):
+            for notice in moves.retire_former_tables(run, session, store, finished):
                 self._emit(notice)
-        late = self._stoppable(survey, lambda session: checker.late(session, finished))
+        late = self._stoppable(run, lambda session: checker.late(session, finished))
         for name, results in late.items():
             self._warn_of_checks(name, results)
         if plan.keeps_baselines and not self._cancel.is_set():
@@ -246,8 +246,8 @@ class _Run:
             plan,
             outcomes,
             other_checks=late | failing,
-            waits_for={n: {*above, *checker.upstreams[n]} for n, above in survey.waits_for.items()},
-            partitions=survey.partitions,
+            waits_for={n: {*above, *checker.upstreams[n]} for n, above in run.waits_for.items()},
+            partitions=run.partitions,
             run_id=journal.run_id,
             duration_ms=self._watch.ms,
             interrupted=self._cancel.is_set(),
@@ -264,50 +264,50 @@ class _Run:
                 self._emit(Notice(str(breach)))
         if warning := upkeep.tidy(context, store):
             self._emit(Notice(warning))
-        late_news = {
+        final = {
             "budget_breaches": tuple(over) or None,
             "warnings": tuple(self._warnings) or None,
         }
-        return result.model_copy(update=late_news)
+        return result.model_copy(update=final)
 
     def _take_turns(
         self, context: StepContext, journal: Journal, held: set[str]
     ) -> dict[str, Outcome]:
-        survey, plan = context.survey, context.survey.plan
+        run, plan = context.run, context.run.plan
 
         @contextmanager
         def worker() -> Iterator[Callable[[str], Outcome]]:
-            with survey.warehouse.session() as session:
+            with run.warehouse.session() as session:
                 yield lambda name: turn(session, name)
 
         def turn(session: Session, name: str) -> Outcome:
             # A seed has a session of its own, so that a hook's USE or SET reaches no other turn.
             is_seed = plan.graph.models[name].spec.seed
-            with survey.warehouse.session() if is_seed else nullcontext(session) as own:
+            with run.warehouse.session() if is_seed else nullcontext(session) as own:
                 return Step(context, own, name).run()
 
-        baselines = {n: survey.history(plan.destination.tables[n]).baseline for n in plan.selected}
+        baselines = {n: run.history(plan.destination.tables[n]).baseline for n in plan.selected}
         workers = Workers(
-            survey.waits_for,
+            run.waits_for,
             {name: baseline.duration_ms for name, baseline in baselines.items() if baseline},
             held,
             # A hook may write what another seed's hook, or a model, reads.
-            first=[name for name in plan.graph.seeds if name in survey.waits_for],
+            first=[name for name in plan.graph.seeds if name in run.waits_for],
             stop_at_first_failure=plan.stops_at_first_failure,
             cancel=self._cancel,
         )
         outcomes: dict[str, Outcome] = {}
-        with closing(workers.run(worker, plan.parallel, survey.warehouse.interrupt)) as batches:
+        with closing(workers.run(worker, plan.parallel, run.warehouse.interrupt)) as batches:
             for batch in batches:
                 for outcome in batch:
                     outcomes[outcome.execution.model_name] = outcome
                     journal.add(outcome.execution, outcome.recipe, outcome.quality)
                     if outcome.history and plan.keeps_baselines:
-                        journal.remember(survey.table_key(outcome.execution.table), outcome.history)
+                        journal.remember(run.table_key(outcome.execution.table), outcome.history)
                     if outcome.holds_back_children:
                         journal.flush()
                     self._warn_of_checks(outcome.execution.model_name, outcome.execution.checks)
-                    name, privacy = outcome.execution.model_name, survey.privacy
+                    name, privacy = outcome.execution.model_name, run.privacy
                     tags = privacy.after.of(name) if privacy else Tags()
                     self._emit(
                         ModelFinished(outcome.execution, outcome.quality, outcome.columns, tags)
@@ -315,10 +315,10 @@ class _Run:
                 journal.flush_if_due()
         return outcomes
 
-    def _stoppable(self, survey: Survey, work: Callable[[Session], T]) -> T:
+    def _stoppable(self, run: RunContext, work: Callable[[Session], T]) -> T:
         """Queries outside the workers must stop on Ctrl-C too."""
-        with survey.warehouse.session() as session:
-            return interruptibly(lambda: work(session), survey.warehouse.interrupt, self._cancel)
+        with run.warehouse.session() as session:
+            return interruptibly(lambda: work(session), run.warehouse.interrupt, self._cancel)
 
     def _warn_of_checks(self, model: str, results: Results) -> None:
         for result in results:

@@ -15,7 +15,7 @@ from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import Plan, make_plan
 from rocky_engine.run.plan_store import StoredPlan, write_plan
 from rocky_engine.run.request import capture, restore
-from rocky_engine.run.statements import Statement, statements
+from rocky_engine.run.statements import PlannedStatement, statements
 from rocky_engine.state.records import Request
 
 
@@ -23,7 +23,7 @@ class SavedPlan(StoredPlan):
     kind: Literal["run"] = "run"
     request: Request
     models: dict[str, str]  # a hash of each model's logic, checks, and where it reads and writes
-    statements: tuple[Statement, ...]
+    statements: tuple[PlannedStatement, ...]
 
 
 class PlanReport(Document):
@@ -34,7 +34,7 @@ class PlanReport(Document):
     created_at: datetime
     models: tuple[str, ...]
     execution_layers: list[list[str]]
-    statements: tuple[Statement, ...]
+    statements: tuple[PlannedStatement, ...]
     warnings: tuple[str, ...] | None
 
 

@@ -10,9 +10,9 @@ from functools import cache
 
 from rocky_engine.gate.salt import Salt
 from rocky_engine.project.strategy import time_column_of
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.privacy import Privacy
 from rocky_engine.run.recipe import Identity
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.state import rewriting
 from rocky_engine.state.baselines import load_histories, save_histories
@@ -29,28 +29,28 @@ _IN_REASON = re.compile(r".*?(the probe failed|could not be read): ")
 _IN_ERROR = re.compile(r".*?\.\w+(:\d+)?: (model \S+: )?|")
 
 
-def scrubber_for(survey: Survey, privacy: Privacy) -> "Scrubber | None":
+def scrubber_for(run: RunContext, privacy: Privacy) -> "Scrubber | None":
     """None if the pipeline's last run hid all that this one does."""
-    with suppress(StoreAbsent), read_store(survey.plan.options.state_path) as store:
-        last = Ledger(store).newest_resumable(survey.plan.graph.pipeline.name)
+    with suppress(StoreAbsent), read_store(run.plan.options.state_path) as store:
+        last = Ledger(store).newest_resumable(run.plan.graph.pipeline.name)
         if not privacy.hidden <= {*(last.request.hidden if last and last.request else ())}:
-            return Scrubber(survey, privacy)
+            return Scrubber(run, privacy)
     return None
 
 
 class Scrubber:
     """It goes by columns' names, since the store also knows tables and SQL that are gone."""
 
-    def __init__(self, survey: Survey, privacy: Privacy) -> None:
-        self._survey, self._privacy = survey, privacy
-        self._graph = survey.plan.graph
+    def __init__(self, run: RunContext, privacy: Privacy) -> None:
+        self._run, self._privacy = run, privacy
+        self._graph = run.plan.graph
         self._salt = Salt(self._graph.pipeline, privacy.hides_name)
         self._may_read_hidden = cache(privacy.may_read_hidden)
 
-    def survey(self) -> Survey:
+    def run(self) -> RunContext:
         """The survey as it would be of the scrubbed store."""
-        histories = {key: self._history(each) for key, each in self._survey.histories.items()}
-        return replace(self._survey, histories=histories)
+        histories = {key: self._history(each) for key, each in self._run.histories.items()}
+        return replace(self._run, histories=histories)
 
     def scrub(self, store: Store) -> None:
         tables: set[tuple[str, TableName]] = set()
@@ -73,7 +73,7 @@ class Scrubber:
             return self._privacy.hides_any(table)
         freshness, strategy = self._graph.freshness(name), self._graph.models[name].spec.strategy
         columns = (freshness.time_column if freshness else None, time_column_of(strategy))
-        return any(self._survey.hides(name, column) for column in columns)
+        return any(self._run.hides(name, column) for column in columns)
 
     def _history(self, history: TableHistory) -> TableHistory:
         if (old := history.baseline) is None:

@@ -9,14 +9,14 @@ from rocky_engine.sql.placeholders import with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
 
 
-class Statement(Value):
+class PlannedStatement(Value):
     purpose: str  # the model's strategy
     model: str
     target: str
     sql: str
 
 
-def statements(plan: Plan) -> tuple[Statement, ...]:
+def statements(plan: Plan) -> tuple[PlannedStatement, ...]:
     """Each model as a statement that builds it from nothing.
 
     What a strategy does to a table that exists depends on that table, and cannot be shown.
@@ -26,7 +26,7 @@ def statements(plan: Plan) -> tuple[Statement, ...]:
         spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
         if spec.seed:
             sql = f"-- seed: no SQL stands for it; `rocky seed` loads {spec.file!r}"
-            found.append(Statement(purpose="seed", model=name, target=str(table), sql=sql))
+            found.append(PlannedStatement(purpose="seed", model=name, target=str(table), sql=sql))
             continue
         query = standalone_sql(spec, _within_asked_partitions(plan, name)).strip()
         if isinstance(spec.strategy, Snapshot):
@@ -45,7 +45,9 @@ def statements(plan: Plan) -> tuple[Statement, ...]:
                 f"-- {spec.strategy.type}: if the table exists, a run writes into it instead\n"
                 f"CREATE TABLE IF NOT EXISTS {quoted} AS\n{query}"
             )
-        found.append(Statement(purpose=spec.strategy.type, model=name, target=str(table), sql=sql))
+        found.append(
+            PlannedStatement(purpose=spec.strategy.type, model=name, target=str(table), sql=sql)
+        )
     return tuple(found)
 
 

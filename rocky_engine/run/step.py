@@ -19,7 +19,7 @@ from rocky_engine.run import events
 from rocky_engine.run.builder import Builder, StepContext
 from rocky_engine.run.checker import Results
 from rocky_engine.run.freshness import check_freshness
-from rocky_engine.run.judge import Judgement
+from rocky_engine.run.gating import GateResult
 from rocky_engine.run.quality import measure, request_measures
 from rocky_engine.run.recipe import Identity, identify, provenance_of
 from rocky_engine.run.verification import ChecksFailed
@@ -66,11 +66,11 @@ class Step:
     def __init__(self, context: StepContext, session: Session, name: str) -> None:
         self._context = context
         self._session = session
-        self._survey = context.survey
-        self._plan = plan = context.survey.plan
+        self._run = context.run
+        self._plan = plan = context.run.plan
         self._model: CompiledModel = plan.graph.models[name]
         self._table = plan.destination.tables[name]
-        self._write = context.survey.writes[name]
+        self._write = context.run.writes[name]
         self._started_at = datetime.now(UTC)
         self._clock = time.perf_counter()
         self._builder = Builder(context, session, name)
@@ -99,14 +99,14 @@ class Step:
             results, memory = self._context.checker.after_step(
                 self._session, name, str(execution.build_id), skipped, evaluated
             )
-            history = history or self._survey.history(self._table)
+            history = history or self._run.history(self._table)
             history = history.model_copy(update={"checks": memory})
             execution = execution.model_copy(update={"checks": results})
         return replace(outcome, execution=execution, history=history)
 
     def _with_freshness(self, outcome: Outcome) -> Outcome:
         measured = outcome.quality.freshness_lag_seconds if outcome.quality else None
-        freshness = check_freshness(self._survey, self._session, self._model.name, measured)
+        freshness = check_freshness(self._run, self._session, self._model.name, measured)
         if freshness is None:
             return outcome
         checks = (*outcome.execution.checks, freshness)
@@ -114,36 +114,36 @@ class Step:
 
     def _build_or_skip(self) -> Outcome:
         name = self._model.name
-        judgement = self._context.judge.judge(self._session, name, {})
-        judgement = replace(judgement, verdict=self._write.explained(judgement.verdict))
-        self._context.emit(events.ModelDecided(name, judgement.verdict))
-        identity = identify(self._plan, name, self._survey.warehouse.dialect)
-        history = self._survey.history(self._table)
-        if judgement.verdict.decision is Decision.SKIP:
+        gated = self._context.gate.evaluate(self._session, name, {})
+        gated = replace(gated, verdict=self._write.explained(gated.verdict))
+        self._context.emit(events.ModelDecided(name, gated.verdict))
+        identity = identify(self._plan, name, self._run.warehouse.dialect)
+        history = self._run.history(self._table)
+        if gated.verdict.decision is Decision.SKIP:
             assert history.baseline is not None
-            return self._skip(judgement, identity, history.baseline)
+            return self._skip(gated, identity, history.baseline)
         if cause := self._write.cause:
             self._context.emit(events.Notice(f"model {name}: {cause.message}", is_warning=False))
         self._context.emit(events.ModelStarted(name))
         self._session.take_usage()  # that of the probes
         try:
-            built = self._builder.build(identity.recipe.sql, judgement.subject.logic_key)
+            built = self._builder.build(identity.recipe.sql, gated.subject.logic_key)
         except ChecksFailed as error:
             explained, memory = self._builder.verification.explain(error)
             history = history.model_copy(update={"checks": memory or history.checks})
             checks = self._builder.verification.results
-            outcome = self._failed(judgement, identity, history, explained, checks)
+            outcome = self._failed(gated, identity, history, explained, checks)
             return replace(
                 outcome, is_rejected=True, view_checks=self._builder.verification.of_views
             )
         except (WarehouseError, BuildError) as error:
-            return self._failed(judgement, identity, history, error)
-        outcome = self._record_build(judgement, identity, built)
+            return self._failed(gated, identity, history, error)
+        outcome = self._record_build(gated, identity, built)
         return self._as_copy(outcome, built, history) if self._model.spec.copy else outcome
 
     def _failed(
         self,
-        judgement: Judgement,
+        gated: GateResult,
         identity: Identity,
         history: TableHistory,
         error: WarehouseError | BuildError,
@@ -153,7 +153,7 @@ class Step:
         line, model = (error.line, None) if spec.seed else (None, spec.name)
         message = located(self._described(error), error.hint, spec.file, line, model)
         return Outcome(
-            self._execution(ModelStatus.FAILED, judgement, identity, error=message, checks=checks),
+            self._execution(ModelStatus.FAILED, gated, identity, error=message, checks=checks),
             identity.recipe,
             history.model_copy(update={"last_attempt_failed": True}),
             error.kind if isinstance(error, WarehouseError) else FailureKind.QUERY_REJECTED,
@@ -161,9 +161,9 @@ class Step:
 
     def _described(self, error: WarehouseError | BuildError) -> str:
         """An error hides every value. This shows those that cannot be classified."""
-        name, privacy = self._model.name, self._survey.privacy
+        name, privacy = self._model.name, self._run.privacy
         if isinstance(error, RowError):
-            return error.showing(lambda column: not self._survey.hides(name, column))
+            return error.showing(lambda column: not self._run.hides(name, column))
         if isinstance(error, WarehouseError) and privacy and not privacy.may_read_hidden(name):
             return error.unredacted or error.message
         return error.message
@@ -174,15 +174,15 @@ class Step:
             self._context.emit(events.Notice(jump))
         for each in built.drift or ():
             self._context.emit(events.Notice(f"{self._table.short}: {each.reason} ({each.action})"))
-        if not self._survey.hides(spec.name, time_column_of(spec.strategy)):
+        if not self._run.hides(spec.name, time_column_of(spec.strategy)):
             with suppress(WarehouseError):
                 watermark = newest(self._session, spec, self._table)
         return replace(outcome, drift=built.drift, watermark=watermark)
 
-    def _skip(self, judgement: Judgement, identity: Identity, baseline: Baseline) -> Outcome:
+    def _skip(self, gated: GateResult, identity: Identity, baseline: Baseline) -> Outcome:
         execution = self._execution(
             ModelStatus.SKIPPED,
-            judgement,
+            gated,
             identity,
             build_id=baseline.build_id,
             data_version=baseline.data_version,
@@ -204,11 +204,11 @@ class Step:
         except WarehouseError:
             return None  # the next run finds the old stamp, and comes to the same decision
         restamped = baseline.model_copy(update={"stamp": write.recorded(stamp)})
-        return self._survey.history(self._table).model_copy(update={"baseline": restamped})
+        return self._run.history(self._table).model_copy(update={"baseline": restamped})
 
-    def _record_build(self, judgement: Judgement, identity: Identity, built: Built) -> Outcome:
-        table = self._context.judge.observer.built(self._table, built.stamp, built.rows)
-        request_measures(self._survey, self._model.spec, table)
+    def _record_build(self, gated: GateResult, identity: Identity, built: Built) -> Outcome:
+        table = self._context.gate.observer.built(self._table, built.stamp, built.rows)
+        request_measures(self._run, self._model.spec, table)
         rows = self._view_rows() if built.rows is None else built.rows
         baseline, is_gated = None, self._plan.policy_of(self._model.name).enabled
         # The table is committed. If it cannot be described now, the next run builds it again.
@@ -217,10 +217,10 @@ class Step:
                 build_id=built.stamp.build_id,
                 built_at=self._started_at,
                 duration_ms=_milliseconds(self._builder.seconds),
-                definition_key=judgement.subject.definition_key,
-                logic_key=judgement.subject.logic_key,
-                environment=dict(self._survey.catalog.environment),
-                inputs=self._context.judge.consumed(self._session, self._model.name, judgement)
+                definition_key=gated.subject.definition_key,
+                logic_key=gated.subject.logic_key,
+                environment=dict(self._run.catalog.environment),
+                inputs=self._context.gate.consumed(self._session, self._model.name, gated)
                 if built.settled
                 else None,
                 rows=rows,
@@ -230,11 +230,11 @@ class Step:
                 stamp=self._write.recorded(built.stamp),
                 fingerprints=table.fingerprints,
             )
-            baseline = self._survey.observer.salt.baseline(baseline)
+            baseline = self._run.observer.salt.baseline(baseline)
         inputs = baseline.inputs if baseline and is_gated else None
         execution = self._execution(
             ModelStatus.SUCCESS,
-            judgement,
+            gated,
             identity,
             build_id=built.stamp.build_id,
             data_version=baseline.data_version if baseline else built.stamp.build_id,
@@ -242,11 +242,11 @@ class Step:
             bytes_written=built.bytes_written or self._builder.usage.written,
             row_count=rows,
             rows_affected=sum(batch.rows for batch in self._builder.batches)
-            if self._model.name in self._survey.partitions
+            if self._model.name in self._run.partitions
             else built.rows_affected,
             column_count=len(baseline.columns) if baseline else None,
-            provenance=provenance_of(self._survey, self._model.name, judgement),
-            **identity.of_inputs(judgement.subject.logic_key, inputs),
+            provenance=provenance_of(self._run, self._model.name, gated),
+            **identity.of_inputs(gated.subject.logic_key, inputs),
         )
         # After the execution is timed: measuring is no part of what the gate costs.
         quality = measure(self._session, table)
@@ -280,7 +280,7 @@ class Step:
     def _execution(
         self,
         status: ModelStatus,
-        judgement: Judgement,
+        gated: GateResult,
         identity: Identity,
         saved_ms: int = 0,
         **details: Any,
@@ -292,8 +292,8 @@ class Step:
         return Execution(
             model_name=self._model.name,
             status=status,
-            decision=judgement.verdict.decision,
-            causes=judgement.verdict.causes,
+            decision=gated.verdict.decision,
+            causes=gated.verdict.causes,
             started_at=self._started_at,
             finished_at=datetime.now(UTC),
             duration_ms=duration_ms,
@@ -302,13 +302,13 @@ class Step:
             bytes_scanned=self._builder.usage.scanned,
             cost_usd=prices.cost(duration_ms, self._builder.usage.scanned) or 0,
             saved_usd=prices.cost(saved_ms) or 0,
-            warehouse=self._survey.warehouse.identity(self._table.catalog),
+            warehouse=self._run.warehouse.identity(self._table.catalog),
             table_catalog=self._table.catalog,
             table_schema=self._table.schema,
             table_name=self._table.table,
             strategy=self._model.spec.strategy.type,
-            definition_key=judgement.subject.definition_key,
-            logic_key=judgement.subject.logic_key,
+            definition_key=gated.subject.definition_key,
+            logic_key=gated.subject.logic_key,
             sql_hash=identity.sql_hash,
             recipe_hash=identity.recipe_hash,
             env_hash=identity.env_hash,

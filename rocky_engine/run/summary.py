@@ -13,6 +13,7 @@ from rocky_engine.replication.selection import Filter
 from rocky_engine.run.offending_rows import how_to_see_all
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.result import (
+    AssetCost,
     Contained,
     CostSummary,
     Drift,
@@ -22,14 +23,13 @@ from rocky_engine.run.result import (
     Materialization,
     MaterializationMetadata,
     ModelChecks,
-    ModelCost,
     ModelDecision,
     PartitionInfo,
     PartitionSummary,
     Permissions,
     RunError,
     RunResult,
-    Savings,
+    RunSavings,
 )
 from rocky_engine.run.step import Outcome
 from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
@@ -293,7 +293,7 @@ def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
         total_duration_ms=sum(each.duration_ms for each in built),
         total_cost_usd=sum(each.cost_usd for each in built),
         per_model=tuple(
-            ModelCost(
+            AssetCost(
                 asset_key=_key(plan, e.model_name), duration_ms=e.duration_ms, cost_usd=e.cost_usd
             )
             for e in built
@@ -301,13 +301,13 @@ def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
     )
 
 
-def _savings(plan: Plan, executions: Sequence[Execution]) -> Savings:
+def _savings(plan: Plan, executions: Sequence[Execution]) -> RunSavings:
     avoided = sum(each.saved_ms for each in executions)
     probing = sum(each.probe_ms for each in executions)
     pipeline = plan.graph.pipeline
     prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
     avoided_usd, probing_usd = prices.cost(avoided) or 0, prices.cost(probing) or 0
-    return Savings(
+    return RunSavings(
         avoided_ms=avoided,
         probe_ms=probing,
         net_ms=avoided - probing,

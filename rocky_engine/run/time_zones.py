@@ -17,19 +17,19 @@ from rocky_engine.project.strategy import (
     TimeInterval,
     appends,
 )
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.facts import TIME_ZONE
 from rocky_engine.warehouse.interface import Session
 
 
-def refuse_changed_times(survey: Survey, session: Session, afresh: Collection[str]) -> None:
+def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[str]) -> None:
     """`afresh` are the models of which the run keeps no row."""
-    plan, now = survey.plan, survey.catalog.environment.get(TIME_ZONE)
+    plan, now = run.plan, run.catalog.environment.get(TIME_ZONE)
     lineage = ColumnLineage(plan.graph)
     for name, model in plan.graph.models.items():
         columns = _identifying(model.spec.strategy)
-        before = _zone_of_rows(survey, name) if columns and name not in afresh else None
+        before = _zone_of_rows(run, name) if columns and name not in afresh else None
         if not (before and now) or before == now:
             continue
         starts = [ColumnRef(model=name, column=column) for column in columns]
@@ -37,7 +37,7 @@ def refuse_changed_times(survey: Survey, session: Session, afresh: Collection[st
         for each in dict.fromkeys([*starts, *above]):
             # A time_interval query always runs in UTC.
             is_exposed = each.model in plan.selected and each.model not in plan.partitioned
-            if is_exposed and _differs(survey, session, each, before, now):
+            if is_exposed and _differs(run, session, each, before, now):
                 raise RunRefused(
                     f"its rows were built in the time zone {before}, and in {now} the column "
                     f"{each.column} of {each.model} has other values, so rows would be repeated "
@@ -65,21 +65,21 @@ def _identifying(strategy: Strategy) -> tuple[str, ...]:
     return ()
 
 
-def _zone_of_rows(survey: Survey, name: str) -> str | None:
+def _zone_of_rows(run: RunContext, name: str) -> str | None:
     """None if it is unknown, or the model has no table."""
-    plan = survey.plan
+    plan = run.plan
     table = plan.destination.tables.get(name)
-    relation = survey.catalog.relations.get(table) if table else None
+    relation = run.catalog.relations.get(table) if table else None
     if not (table and relation and relation.kind == "table"):
         return None
     if relation.stamp and relation.stamp.zone:
         return relation.stamp.zone
-    baseline = survey.history(table).baseline
+    baseline = run.history(table).baseline
     return baseline.environment.get(TIME_ZONE) if baseline else None
 
 
-def _differs(survey: Survey, session: Session, column: ColumnRef, before: str, now: str) -> bool:
-    sql = standalone_sql(survey.plan.graph.models[column.model].spec, survey.plan.sql(column.model))
+def _differs(run: RunContext, session: Session, column: ColumnRef, before: str, now: str) -> bool:
+    sql = standalone_sql(run.plan.graph.models[column.model].spec, run.plan.sql(column.model))
     query = f"SELECT {session.dialect.quote(column.column)} FROM {subquery(sql)} AS result"
 
     def checksum(zone: str) -> tuple[str, ...]:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from rocky_engine.run.builder import StepContext
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.step import Outcome
-from rocky_engine.run.survey import Survey
 from rocky_engine.state import retention, schema_cache
 from rocky_engine.state.journal import Journal
 from rocky_engine.state.records import ModelStatus, RunScope
@@ -14,9 +14,9 @@ from rocky_engine.state.store import Store
 from rocky_engine.state.watermarks import set_watermarks
 
 
-def keep_graph(survey: Survey, store: Store) -> None:
-    graph = survey.plan.graph
-    if survey.plan.destination.scope is RunScope.PRODUCTION and not graph.pipeline.seeds_dir:
+def keep_graph(run: RunContext, store: Store) -> None:
+    graph = run.plan.graph
+    if run.plan.destination.scope is RunScope.PRODUCTION and not graph.pipeline.seeds_dir:
         parents = {name: sorted(graph.stored_parents(name)) for name in graph.stored}
         record_graph(store, graph.pipeline.name, parents)
 
@@ -25,20 +25,20 @@ def keep_fingerprints(
     context: StepContext, outcomes: Mapping[str, Outcome], journal: Journal
 ) -> None:
     """Add to each baseline the fingerprints that readers had to scan its table for."""
-    survey = context.survey
+    run = context.run
     written = {each.execution.table: each.history for each in outcomes.values() if each.history}
-    for table in context.judge.observer.observed_tables():
-        history = written.get(table.name) or survey.history(table.name)
+    for table in context.gate.observer.observed_tables():
+        history = written.get(table.name) or run.history(table.name)
         baseline = history.baseline
         if baseline is None or table.fingerprints.keys() <= baseline.fingerprints.keys():
             continue
         if table.is_verified and table.build_id == baseline.build_id:
             known = baseline.fingerprints | table.fingerprints
-            updated = survey.observer.salt.baseline(
+            updated = run.observer.salt.baseline(
                 baseline.model_copy(update={"fingerprints": known})
             )
             journal.remember(
-                survey.table_key(table.name), history.model_copy(update={"baseline": updated})
+                run.table_key(table.name), history.model_copy(update={"baseline": updated})
             )
 
 
@@ -55,11 +55,11 @@ def tidy(context: StepContext, store: Store) -> str | None:
 
     The run must write nothing to the warehouse after this.
     """
-    survey = context.survey
-    survey.fingerprints.save(survey.observer.observed_tables())
-    config = survey.plan.graph.pipeline.project.config
+    run = context.run
+    run.fingerprints.save(run.observer.observed_tables())
+    config = run.plan.graph.pipeline.project.config
     if config.cache.schemas.enabled:
-        tables = context.judge.observer.observed_tables()
-        described = {survey.table_key(t.name): t.known_columns for t in tables if t.known_columns}
+        tables = context.gate.observer.observed_tables()
+        described = {run.table_key(t.name): t.known_columns for t in tables if t.known_columns}
         schema_cache.remember(store, described)
     return retention.sweep_if_due(store, config.state.retention, config.state.idempotency)

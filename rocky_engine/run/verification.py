@@ -7,8 +7,8 @@ from dataclasses import replace
 from rocky_engine.errors import BuildError
 from rocky_engine.project.strategy import REPLACING, TimeInterval
 from rocky_engine.run.checker import Checker, Results, is_blocking
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.lookahead import DraftLost, Lookahead
-from rocky_engine.run.survey import Survey
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
 from rocky_engine.strategies.build import Built
@@ -24,16 +24,16 @@ class Verification:
     """Of one model's build."""
 
     def __init__(
-        self, survey: Survey, checker: Checker, lookahead: Lookahead, session: Session, name: str
+        self, run: RunContext, checker: Checker, lookahead: Lookahead, session: Session, name: str
     ) -> None:
         self._lookahead = lookahead
         self._looks_ahead = lookahead.concerns(name)
         self._checker = checker
         self._session = session
         self._name = name
-        self._strategy = survey.plan.graph.models[name].spec.strategy
-        self._table = survey.plan.destination.tables[name]
-        self._existing = survey.writes[name].existing
+        self._strategy = run.plan.graph.models[name].spec.strategy
+        self._table = run.plan.destination.tables[name]
+        self._existing = run.writes[name].existing
         # A view's blocking checks may have passed already, on its parent's draft.
         passed = {result.name for result in lookahead.passed.get(name, ())}
         self._checks = [check for check in checker.of_step(name) if check.name not in passed]

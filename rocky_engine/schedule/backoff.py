@@ -9,7 +9,7 @@ _LONGEST_WAIT = timedelta(hours=6)
 _PARTIAL_WAIT = timedelta(minutes=60)
 
 
-class Outcome(StrEnum):
+class AttemptOutcome(StrEnum):
     SUCCESS = "success"
     PARTIAL = "partial"
     FAILURE = "failure"
@@ -23,18 +23,18 @@ class Attempts:
     """
 
     last_at: datetime | None = None
-    last_outcome: Outcome | None = None
+    last_outcome: AttemptOutcome | None = None
     consecutive_failures: int = 0
 
-    def then(self, outcome: Outcome, at: datetime) -> "Attempts":
-        failures = self.consecutive_failures + (outcome is Outcome.FAILURE)
-        return Attempts(at, outcome, 0 if outcome is Outcome.SUCCESS else failures)
+    def then(self, outcome: AttemptOutcome, at: datetime) -> "Attempts":
+        failures = self.consecutive_failures + (outcome is AttemptOutcome.FAILURE)
+        return Attempts(at, outcome, 0 if outcome is AttemptOutcome.SUCCESS else failures)
 
     @property
     def resume_at(self) -> datetime | None:
-        if self.last_at is None or self.last_outcome is Outcome.SUCCESS:
+        if self.last_at is None or self.last_outcome is AttemptOutcome.SUCCESS:
             return None
-        if self.last_outcome is Outcome.PARTIAL:
+        if self.last_outcome is AttemptOutcome.PARTIAL:
             return self.last_at + _PARTIAL_WAIT
         doublings = min(self.consecutive_failures - 1, 16)
         return self.last_at + min(_FIRST_WAIT * (1 << max(doublings, 0)), _LONGEST_WAIT)

@@ -21,7 +21,7 @@ _LONGEST_BUDGET_SECONDS = 1000 * 365 * 86_400  # more would overflow a date
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class ScheduleRules:
     pipeline: str
     enabled: bool = True
     cron: Cron | None = None
@@ -32,24 +32,24 @@ class Rules:
     timeout_minutes: int = 0
 
 
-def rules_of(graph: "Graph") -> Rules | None:
+def rules_of(graph: "Graph") -> ScheduleRules | None:
     """None for a pipeline without a schedule."""
     return _rules(graph.pipeline, lambda: (model.spec for model in graph.models.values()))
 
 
-def rules_for(project: Project, name: str) -> Rules:
+def rules_for(project: Project, name: str) -> ScheduleRules:
     """Without compiling, which is the run's business. With no schedule, only a webhook is due."""
     schedule_of(project, name)  # first, because it says best what is wrong with a load pipeline
     pipeline = project.pipeline(name)
-    return _rules(pipeline, lambda: load_models(pipeline).models) or Rules(pipeline=name)
+    return _rules(pipeline, lambda: load_models(pipeline).models) or ScheduleRules(pipeline=name)
 
 
-def _rules(pipeline: Pipeline, models: Callable[[], Iterable[Model]]) -> Rules | None:
+def _rules(pipeline: Pipeline, models: Callable[[], Iterable[Model]]) -> ScheduleRules | None:
     schedule = schedule_of(pipeline.project, pipeline.name)
     if schedule is None:
         return None
     timezone = schedule.timezone or schedule_defaults(pipeline.project).timezone
-    return Rules(
+    return ScheduleRules(
         pipeline=pipeline.name,
         enabled=schedule.enabled,
         cron=Cron(schedule.cron, timezone) if schedule.cron else None,

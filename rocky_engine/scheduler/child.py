@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from rocky_engine.project.project import Project
-from rocky_engine.schedule.demand import Source
+from rocky_engine.schedule.demand import DemandSource
 from rocky_engine.scheduler.handover import secrets_for_child
 from rocky_engine.scheduler.marker import Marker
 from rocky_engine.scheduler.shutdown import POLL_SECONDS, Shutdown
@@ -33,7 +33,7 @@ def command_line(project: Project, store: StoreAddress, pipeline: str) -> list[s
 def environment(store: StoreAddress, claim: Claim) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     variables |= {"ROCKY_RUN_TRIGGER": Trigger.SCHEDULE, "ROCKY_SUBMISSION_ID": claim.submission_id}
-    if claim.source == Source.WEBHOOK:
+    if claim.source == DemandSource.WEBHOOK:
         variables |= {"ROCKY_RUN_TRIGGER": Trigger.WEBHOOK, "ROCKY_SESSION_SOURCE": "http_api"}
     return variables | secrets_for_child(store)
 

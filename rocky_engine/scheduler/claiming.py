@@ -8,8 +8,8 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from rocky_engine.schedule.backoff import Attempts, Outcome
-from rocky_engine.schedule.demand import Source
+from rocky_engine.schedule.backoff import AttemptOutcome, Attempts
+from rocky_engine.schedule.demand import DemandSource
 from rocky_engine.scheduler.lock import STALE_SECONDS
 from rocky_engine.scheduler.marker import Marker
 from rocky_engine.state.claims import Book, Claim, ClaimState, Cursor
@@ -18,8 +18,11 @@ from rocky_engine.state.successes import Success
 
 _KEPT = timedelta(days=7)
 # The others stand until a run succeeds.
-_ATTEMPTED_ONCE = (Source.CRON, Source.WEBHOOK)
-_OUTCOMES = {RunStatus.SUCCESS: Outcome.SUCCESS, RunStatus.PARTIAL_FAILURE: Outcome.PARTIAL}
+_ATTEMPTED_ONCE = (DemandSource.CRON, DemandSource.WEBHOOK)
+_OUTCOMES = {
+    RunStatus.SUCCESS: AttemptOutcome.SUCCESS,
+    RunStatus.PARTIAL_FAILURE: AttemptOutcome.PARTIAL,
+}
 
 
 def attempts_of(cursor: Cursor, success: Success | None = None) -> Attempts:
@@ -28,10 +31,10 @@ def attempts_of(cursor: Cursor, success: Success | None = None) -> Attempts:
         return Attempts()
     if success and success.finished_at > cursor.settled_at:
         return Attempts()
-    return Attempts(cursor.attempt_at, Outcome(cursor.outcome), cursor.failures)
+    return Attempts(cursor.attempt_at, AttemptOutcome(cursor.outcome), cursor.failures)
 
 
-def is_spent(book: Book, source: Source, key: str) -> bool:
+def is_spent(book: Book, source: DemandSource, key: str) -> bool:
     earlier = book.claim(source, key) if source in _ATTEMPTED_ONCE else None
     return earlier is not None and earlier.state is ClaimState.COMPLETED
 
@@ -60,12 +63,12 @@ def is_open(book: Book, claim: Claim) -> bool:
     return current is not None and current.submission_id == claim.submission_id
 
 
-def conclude(book: Book, claim: Claim, outcome: Outcome, at: datetime) -> None:
+def conclude(book: Book, claim: Claim, outcome: AttemptOutcome, at: datetime) -> None:
     now, cursor = datetime.now(UTC), book.cursor()
     attempts = attempts_of(cursor).then(outcome, at)
     changes = {"attempt_at": at, "outcome": outcome, "failures": attempts.consecutive_failures}
     book.put_cursor(cursor.model_copy(update=changes | {"settled_at": now}))
-    is_over = outcome is Outcome.SUCCESS or claim.source in _ATTEMPTED_ONCE
+    is_over = outcome is AttemptOutcome.SUCCESS or claim.source in _ATTEMPTED_ONCE
     state = ClaimState.COMPLETED if is_over else ClaimState.RELEASED
     book.put_claim(claim.model_copy(update={"state": state, "outcome": outcome}))
     book.forget_claims(before=now - _KEPT)
@@ -79,7 +82,7 @@ def give_back(book: Book, claim: Claim) -> bool:
     if claim.attempts > 1 or book.run_of(claim.submission_id) is not None:
         return False
     book.put_claim(claim.model_copy(update={"state": ClaimState.RELEASED}))
-    if claim.source == Source.CRON:
+    if claim.source == DemandSource.CRON:
         anchor = claim.logical_ts - timedelta(seconds=1)
         book.put_cursor(book.cursor().model_copy(update={"anchor": anchor}))
     return True
@@ -94,12 +97,16 @@ def is_abandoned(project_root: Path, claim: Claim) -> bool:
     return is_silent(claim) if alive is None else not alive
 
 
-def recover(book: Book, project_root: Path, claim: Claim, at: datetime) -> Outcome | None:
+def recover(book: Book, project_root: Path, claim: Claim, at: datetime) -> AttemptOutcome | None:
     """End an abandoned claim as the ledger has its run. None if it was given back instead."""
     # Silence alone does not prove that a child is not still waiting to begin.
     if Marker(project_root, claim.submission_id).is_alive() is False and give_back(book, claim):
         return None
     run = book.run_of(claim.submission_id)
-    outcome = _OUTCOMES.get(run.status, Outcome.FAILURE) if run and run.status else Outcome.FAILURE
+    outcome = (
+        _OUTCOMES.get(run.status, AttemptOutcome.FAILURE)
+        if run and run.status
+        else AttemptOutcome.FAILURE
+    )
     conclude(book, claim, outcome, at)
     return outcome

@@ -7,19 +7,19 @@ from datetime import UTC, datetime
 from functools import partial
 
 from rocky_engine.errors import StateError
-from rocky_engine.schedule.backoff import Outcome
-from rocky_engine.schedule.demand import Source
-from rocky_engine.schedule.rules import Rules
+from rocky_engine.schedule.backoff import AttemptOutcome
+from rocky_engine.schedule.demand import DemandSource
+from rocky_engine.schedule.rules import ScheduleRules
 from rocky_engine.scheduler import claiming
 from rocky_engine.scheduler.child import run_child
 from rocky_engine.scheduler.lock import TickLock
 from rocky_engine.scheduler.marker import Marker
 from rocky_engine.scheduler.report import Executed
 from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.state.claims import Book, Claim
 
-_OUTCOMES = {0: Outcome.SUCCESS, 2: Outcome.PARTIAL}
+_OUTCOMES = {0: AttemptOutcome.SUCCESS, 2: AttemptOutcome.PARTIAL}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Launcher:
-    site: Site
+    site: SchedulerScope
     lock: TickLock
     shutdown: Shutdown
     clock: Callable[[], datetime]
@@ -43,9 +43,9 @@ class Launcher:
         marker.hold()
         return Submission(claim, marker)
 
-    def carry_out(self, submission: Submission, rules: Rules, done: list[Executed]) -> None:
+    def carry_out(self, submission: Submission, rules: ScheduleRules, done: list[Executed]) -> None:
         """Adds the run to `done` even if the store then fails. The next tick ends that claim."""
-        retries = 0 if submission.claim.source == Source.WEBHOOK else rules.retries
+        retries = 0 if submission.claim.source == DemandSource.WEBHOOK else rules.retries
         while True:
             executed = self._run(submission, rules)
             done.append(executed)
@@ -56,7 +56,7 @@ class Launcher:
             done.pop()
             submission, retries = again, retries - 1
 
-    def _run(self, submission: Submission, rules: Rules) -> Executed:
+    def _run(self, submission: Submission, rules: ScheduleRules) -> Executed:
         claim = submission.claim
         attempt = f", attempt {claim.attempts}" if claim.attempts > 1 else ""
         self.log(f"running {claim.pipeline} ({claim.source}{attempt})")
@@ -73,20 +73,20 @@ class Launcher:
         )
         return Executed(
             pipeline=claim.pipeline,
-            source=Source(claim.source),
+            source=DemandSource(claim.source),
             logical_ts=claim.logical_ts,
             submission_id=claim.submission_id,
             exit_code=code,
-            outcome=_OUTCOMES.get(code, Outcome.FAILURE),
+            outcome=_OUTCOMES.get(code, AttemptOutcome.FAILURE),
             attempts=claim.attempts,
         )
 
-    def _end(self, claim: Claim, outcome: Outcome, *, may_retry: bool) -> Submission | None:
+    def _end(self, claim: Claim, outcome: AttemptOutcome, *, may_retry: bool) -> Submission | None:
         """Gives the next attempt, if there is to be one."""
         with self.site.book(claim.pipeline) as book:
             if not claiming.is_open(book, claim):
                 return None
-            if outcome is Outcome.FAILURE:
+            if outcome is AttemptOutcome.FAILURE:
                 if self.shutdown.is_overdue and claiming.give_back(book, claim):
                     return None
                 if may_retry and not self.shutdown.is_requested and not book.is_held():

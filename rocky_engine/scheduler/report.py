@@ -6,11 +6,11 @@ from enum import StrEnum
 from pydantic import computed_field
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.schedule.backoff import Outcome
-from rocky_engine.schedule.demand import Demand, Reason, Source
+from rocky_engine.schedule.backoff import AttemptOutcome
+from rocky_engine.schedule.demand import Demand, DemandReason, DemandSource
 
 
-class Obstacle(StrEnum):
+class Blocker(StrEnum):
     """What keeps a run from starting, whatever the demand."""
 
     IN_FLIGHT = "in_flight"
@@ -23,8 +23,8 @@ class Obstacle(StrEnum):
 
 
 class SourceVerdict(Value):
-    source: Source
-    reason: Reason
+    source: DemandSource
+    reason: DemandReason
     message: str
     resume_at: datetime | None
     missed: int | None
@@ -33,7 +33,7 @@ class SourceVerdict(Value):
 class Evaluated(Value):
     pipeline: str
     due: bool
-    due_source: Source | None
+    due_source: DemandSource | None
     logical_ts: datetime | None
     sources: tuple[SourceVerdict, ...]
 
@@ -52,19 +52,19 @@ class Evaluated(Value):
 
 class Executed(Value):
     pipeline: str
-    source: Source
+    source: DemandSource
     logical_ts: datetime
     submission_id: str
     exit_code: int
-    outcome: Outcome
+    outcome: AttemptOutcome
     attempts: int
 
 
 class Skipped(Value):
-    reason: Reason | Obstacle
+    reason: DemandReason | Blocker
     message: str
     pipeline: str | None = None
-    source: Source | None = None
+    source: DemandSource | None = None
     resume_at: datetime | None = None
     missed: int | None = None
 
@@ -98,8 +98,8 @@ class TickReport(Document):
             evaluated=len(self.evaluated),
             due=sum(each.due for each in self.evaluated),
             executed=len(outcomes),
-            succeeded=outcomes.count(Outcome.SUCCESS),
-            partial=outcomes.count(Outcome.PARTIAL),
-            failed=outcomes.count(Outcome.FAILURE),
+            succeeded=outcomes.count(AttemptOutcome.SUCCESS),
+            partial=outcomes.count(AttemptOutcome.PARTIAL),
+            failed=outcomes.count(AttemptOutcome.FAILURE),
             skipped=len(self.skipped),
         )

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from rocky_engine.errors import RockyError
-from rocky_engine.schedule.demand import Reason
+from rocky_engine.schedule.demand import DemandReason
 from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.scheduler.tick import tick
 
 
 def keep_ticking(
-    site: Site, interval_seconds: float, shutdown: Shutdown, log: Callable[[str], None]
+    site: SchedulerScope, interval_seconds: float, shutdown: Shutdown, log: Callable[[str], None]
 ) -> None:
     """Until `shutdown` is requested. What holds a run back is logged when it begins to."""
     known: list[str] = []
@@ -26,7 +26,7 @@ def keep_ticking(
         shutdown.sleep(interval_seconds)
 
 
-def _one_tick(site: Site, shutdown: Shutdown, log: Callable[[str], None]) -> list[str]:
+def _one_tick(site: SchedulerScope, shutdown: Shutdown, log: Callable[[str], None]) -> list[str]:
     # A run reads the file as it is now. One that is bound to fail must not use up its demand.
     current = site.reread()
     report = tick(site, shutdown, log, declared=current.pipelines)
@@ -35,7 +35,7 @@ def _one_tick(site: Site, shutdown: Shutdown, log: Callable[[str], None]) -> lis
     notes = [
         f"{each.pipeline or 'tick'}: {each.reason}: {each.message}"
         for each in report.skipped
-        if each.reason is not Reason.NOT_DUE
+        if each.reason is not DemandReason.NOT_DUE
     ]
     if current.config_hash != site.project.config_hash:
         notes.append(f"warning: {current.file} has changed; the schedules stay until a restart")

@@ -12,7 +12,7 @@ from rocky_engine.state.store import open_store
 
 
 @dataclass(frozen=True)
-class Site:
+class SchedulerScope:
     project: Project
     store_of: Callable[[str], StoreAddress]  # each pipeline may have a store of its own
 

@@ -40,7 +40,7 @@ class Delivery(Value):
 
 
 @dataclass(frozen=True)
-class Entry:
+class SpoolEntry:
     file: str
     delivery: Delivery
 
@@ -52,8 +52,8 @@ class BadEntry(Value):
 
 
 @dataclass(frozen=True)
-class Listing:
-    entries: list[Entry]  # oldest first
+class SpoolListing:
+    entries: list[SpoolEntry]  # oldest first
     bad: list[BadEntry]
     corrupt: int  # set aside earlier
 
@@ -96,13 +96,13 @@ class Spool:
                 _sync(folder)
         return delivery if is_new else None
 
-    def read(self) -> Listing:
+    def read(self) -> SpoolListing:
         names = self._names()
         found = [self._entry(name) for name in names if _is_entry(name)]
-        entries = [each for each in found if isinstance(each, Entry)]
+        entries = [each for each in found if isinstance(each, SpoolEntry)]
         entries.sort(key=lambda each: (each.delivery.received_at, each.delivery.demand_uid))
         bad = [each for each in found if isinstance(each, BadEntry)]
-        return Listing(entries, bad, sum(bool(_CORRUPT.search(name)) for name in names))
+        return SpoolListing(entries, bad, sum(bool(_CORRUPT.search(name)) for name in names))
 
     def report(self) -> SpoolReport:
         listing = self.read()
@@ -115,7 +115,7 @@ class Spool:
             ),
         )
 
-    def settle(self, entry: Entry) -> None:
+    def settle(self, entry: SpoolEntry) -> None:
         """Take a demand that has had its run out of the queue."""
         file = self.folder / entry.file
         with self._changing():
@@ -129,7 +129,7 @@ class Spool:
                 file.unlink()
             _sync(self.folder)
 
-    def tidy(self, listing: Listing) -> list[BadEntry]:
+    def tidy(self, listing: SpoolListing) -> list[BadEntry]:
         """Delete what has expired, and set aside the entries that will never parse. Gives those."""
         corrupt = [each for each in listing.bad if each.reason != "unreadable"]
         leftovers = [n for n in self._names() if n.endswith(_DONE) or n.startswith(_TEMPORARY)]
@@ -148,7 +148,7 @@ class Spool:
 
     def _link(self, delivery: Delivery, file: Path) -> bool:
         if os.path.lexists(file):
-            if isinstance(self._entry(file.name), Entry):
+            if isinstance(self._entry(file.name), SpoolEntry):
                 return False
             # To call it a duplicate would promise a run that this file will never get.
             file.replace(f"{file}.corrupt-{int(time.time())}")
@@ -177,11 +177,11 @@ class Spool:
                     raise
                 return []
 
-    def _entry(self, name: str) -> Entry | BadEntry | None:
+    def _entry(self, name: str) -> SpoolEntry | BadEntry | None:
         """None if it has just been settled."""
         file = self.folder / name
         try:
-            return Entry(name, Delivery.model_validate_json(file.read_bytes()))
+            return SpoolEntry(name, Delivery.model_validate_json(file.read_bytes()))
         except OSError as error:
             if isinstance(error, FileNotFoundError) and not file.is_symlink():
                 return None

@@ -8,20 +8,20 @@ from pydantic import Field
 from rocky_engine.documents import Value
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.project.schedule import ScheduleDefaults, schedule_defaults
-from rocky_engine.schedule.backoff import Outcome
-from rocky_engine.schedule.demand import Reason, Source
+from rocky_engine.schedule.backoff import AttemptOutcome
+from rocky_engine.schedule.demand import DemandReason, DemandSource
 from rocky_engine.schedule.recorded import read_successes
-from rocky_engine.schedule.rules import Rules, rules_for
+from rocky_engine.schedule.rules import ScheduleRules, rules_for
 from rocky_engine.scheduler.claiming import attempts_of
 from rocky_engine.scheduler.lock import LockStatus, TickLock
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.state.claims import Claim, ClaimState, read_standing
 
 _CLAIMS_SHOWN = 20
 
 
 class Throttle(Value):
-    kind: Reason
+    kind: DemandReason
     resume_at: datetime
 
 
@@ -36,12 +36,12 @@ class ClaimStatus(Value):
 
     @classmethod
     def of(cls, claim: Claim) -> "ClaimStatus":
-        is_webhook = claim.source == Source.WEBHOOK
+        is_webhook = claim.source == DemandSource.WEBHOOK
         own = {"logical_ts": None, "demand_uid": claim.demand_key} if is_webhook else {}
         return cls.model_validate(claim.model_dump() | {"demand_uid": None} | own)
 
 
-class PipelineStatus(Value):
+class PipelineScheduleStatus(Value):
     pipeline: str
     enabled: bool
     paused: bool
@@ -77,10 +77,10 @@ class ScheduleStatus(Value):
     timezone: str
     tick_lock: LockStatus
     counts: StatusCounts
-    pipelines: tuple[PipelineStatus, ...]
+    pipelines: tuple[PipelineScheduleStatus, ...]
 
 
-def schedule_status(site: Site) -> ScheduleStatus:
+def schedule_status(site: SchedulerScope) -> ScheduleStatus:
     now, defaults = datetime.now(UTC), ScheduleDefaults()
     with suppress(ProjectError):  # it is every pipeline's `config_error`
         defaults = schedule_defaults(site.project)
@@ -104,8 +104,8 @@ def schedule_status(site: Site) -> ScheduleStatus:
     )
 
 
-def _pipeline_status(site: Site, name: str, now: datetime) -> PipelineStatus:
-    rules, problem = Rules(pipeline=name), None
+def _pipeline_status(site: SchedulerScope, name: str, now: datetime) -> PipelineScheduleStatus:
+    rules, problem = ScheduleRules(pipeline=name), None
     try:
         rules = rules_for(site.project, name)
     except RockyError as error:
@@ -114,12 +114,12 @@ def _pipeline_status(site: Site, name: str, now: datetime) -> PipelineStatus:
     standing = read_standing(store, name, claims=_CLAIMS_SHOWN)
     cursor, cron, budget = standing.cursor, rules.cron, rules.freshness_budget
     attempts = attempts_of(cursor, read_successes({name: store}).get(name))
-    throttle, is_partial = None, attempts.last_outcome is Outcome.PARTIAL
+    throttle, is_partial = None, attempts.last_outcome is AttemptOutcome.PARTIAL
     if (rules.after or budget) and attempts.resume_at and attempts.resume_at > now:
-        kind = Reason.PARTIAL_BACKOFF if is_partial else Reason.FAILURE_BACKOFF
+        kind = DemandReason.PARTIAL_BACKOFF if is_partial else DemandReason.FAILURE_BACKOFF
         throttle = Throttle(kind=kind, resume_at=attempts.resume_at)
     fires = rules.enabled and not standing.is_held
-    return PipelineStatus(
+    return PipelineScheduleStatus(
         pipeline=name,
         enabled=rules.enabled,
         paused=standing.is_held,

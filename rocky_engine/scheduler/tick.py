@@ -8,19 +8,19 @@ from datetime import UTC, datetime, timedelta
 from graphlib import TopologicalSorter
 
 from rocky_engine.errors import RockyError, StateError
-from rocky_engine.schedule.demand import Demand, Facts, Reason, Source, evaluate
+from rocky_engine.schedule.demand import Demand, DemandReason, DemandSource, ScheduleFacts, evaluate
 from rocky_engine.schedule.recorded import read_successes, require_pipeline
-from rocky_engine.schedule.rules import Rules, rules_for
+from rocky_engine.schedule.rules import ScheduleRules, rules_for
 from rocky_engine.scheduler import claiming
 from rocky_engine.scheduler.launcher import Launcher, Submission
 from rocky_engine.scheduler.lock import LockState, TickLock
 from rocky_engine.scheduler.marker import Marker
-from rocky_engine.scheduler.report import Evaluated, Executed, Obstacle, Skipped, TickReport
+from rocky_engine.scheduler.report import Blocker, Evaluated, Executed, Skipped, TickReport
 from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import Site
-from rocky_engine.scheduler.spool import Entry, SpoolError
+from rocky_engine.scheduler.site import SchedulerScope
+from rocky_engine.scheduler.spool import SpoolEntry, SpoolError
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.claims import Book, Claim, Standing, is_busy, read_standing
+from rocky_engine.state.claims import Book, Claim, ScheduleState, is_busy, read_standing
 from rocky_engine.state.successes import Success
 from rocky_engine.stopwatch import Stopwatch
 
@@ -30,7 +30,7 @@ _CLOCK_SLACK = timedelta(minutes=15)
 
 
 def tick(
-    site: Site,
+    site: SchedulerScope,
     shutdown: Shutdown,
     log: Callable[[str], None],
     *,
@@ -50,7 +50,7 @@ def tick(
     work = _Tick(launcher, dry_run, is_by_clock=now is None)
     with nullcontext(LockState.FREE) if dry_run else lock.taken() as found:
         if found is LockState.HELD:
-            work.skip(Obstacle.TICK_IN_PROGRESS, f"another tick holds {lock.file}")
+            work.skip(Blocker.TICK_IN_PROGRESS, f"another tick holds {lock.file}")
         else:
             if found is LockState.WEDGED:
                 log(f"warning: the tick that holds {lock.file} has gone silent; going ahead")
@@ -79,7 +79,11 @@ class _Tick:
         self.skipped: list[Skipped] = []
 
     def skip(
-        self, why: Obstacle, message: str, pipeline: str | None = None, source: Source | None = None
+        self,
+        why: Blocker,
+        message: str,
+        pipeline: str | None = None,
+        source: DemandSource | None = None,
     ) -> None:
         self.skipped.append(Skipped(reason=why, message=message, pipeline=pipeline, source=source))
 
@@ -100,30 +104,32 @@ class _Tick:
                 failed[store] = error
         for problem in failed.values():
             if is_busy(problem):
-                self.skip(Obstacle.STATE_BUSY, problem.message)
+                self.skip(Blocker.STATE_BUSY, problem.message)
             elif self.evaluated:
-                self.skip(Obstacle.STATE_UNUSABLE, str(problem))
+                self.skip(Blocker.STATE_UNUSABLE, str(problem))
             else:
                 raise problem
 
-    def _queues(self) -> defaultdict[str, list[Entry]]:
-        queues, spool = defaultdict[str, list[Entry]](list), self._site.spool
+    def _queues(self) -> defaultdict[str, list[SpoolEntry]]:
+        queues, spool = defaultdict[str, list[SpoolEntry]](list), self._site.spool
         try:
             listing = spool.read()
             for bad in [] if self._dry_run else spool.tidy(listing):
                 self._launcher.log(f"warning: set aside the spool's {bad.file}: {bad.detail}")
         except SpoolError as error:
-            self.skip(Obstacle.SPOOL_UNREADABLE, str(error), source=Source.WEBHOOK)
+            self.skip(Blocker.SPOOL_UNREADABLE, str(error), source=DemandSource.WEBHOOK)
             return queues
         for bad in listing.bad:
             if bad.reason == "unreadable":
                 message = f"cannot read {spool.folder / bad.file}: {bad.detail}"
-                self.skip(Obstacle.SPOOL_UNREADABLE, message, source=Source.WEBHOOK)
+                self.skip(Blocker.SPOOL_UNREADABLE, message, source=DemandSource.WEBHOOK)
         for entry in listing.entries:
             queues[entry.delivery.pipeline].append(entry)
         return queues
 
-    def _upstream_first(self, names: list[str], declared: Container[str]) -> Iterator[Rules]:
+    def _upstream_first(
+        self, names: list[str], declared: Container[str]
+    ) -> Iterator[ScheduleRules]:
         valid = {}
         for name in names:
             try:
@@ -132,11 +138,11 @@ class _Tick:
                     raise RockyError(f"the pipeline {name} is no longer declared")
                 valid[name] = rules
             except RockyError as error:
-                self.skip(Obstacle.CONFIG_ERROR, str(error), name)
+                self.skip(Blocker.CONFIG_ERROR, str(error), name)
         order = TopologicalSorter({name: rules.after for name, rules in valid.items()})
         return (valid[name] for name in order.static_order() if name in valid)
 
-    def _visit(self, rules: Rules, queue: list[Entry]) -> None:
+    def _visit(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> None:
         """One run at most for the schedule, and then one for each delivery."""
         name = rules.pipeline
         if self._dry_run:
@@ -149,7 +155,7 @@ class _Tick:
         self._recover(name)
         for entry in self._drop_spent(name, queue):
             message = f"{entry.delivery.demand_uid} has had its run"
-            self.skip(Obstacle.DEDUP, message, name, Source.WEBHOOK)
+            self.skip(Blocker.DEDUP, message, name, DemandSource.WEBHOOK)
         while submission := self._claim(rules, queue):
             self._launcher.carry_out(submission, rules, self.executed)
             self._drop_spent(name, queue, oldest_only=True)
@@ -169,8 +175,8 @@ class _Tick:
         self._launcher.log(f"warning: a tick left the {claim.source} run of {name}, which {fate}")
 
     def _drop_spent(
-        self, name: str, queue: list[Entry], *, oldest_only: bool = False
-    ) -> list[Entry]:
+        self, name: str, queue: list[SpoolEntry], *, oldest_only: bool = False
+    ) -> list[SpoolEntry]:
         """The store says first that a delivery has run, so a kill before this repeats nothing."""
         if not queue:
             return []
@@ -178,17 +184,17 @@ class _Tick:
             spent = [
                 entry
                 for entry in (queue[:1] if oldest_only else queue)
-                if claiming.is_spent(book, Source.WEBHOOK, entry.delivery.demand_uid)
+                if claiming.is_spent(book, DemandSource.WEBHOOK, entry.delivery.demand_uid)
             ]
         for entry in spent:
             queue.remove(entry)
             try:
                 self._site.spool.settle(entry)
             except SpoolError as error:
-                self.skip(Obstacle.SPOOL_UNREADABLE, str(error), source=Source.WEBHOOK)
+                self.skip(Blocker.SPOOL_UNREADABLE, str(error), source=DemandSource.WEBHOOK)
         return spent
 
-    def _claim(self, rules: Rules, queue: list[Entry]) -> Submission | None:
+    def _claim(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> Submission | None:
         name = rules.pipeline
         # Another machine's run may end while the successes are read, and make them out of date.
         with self._site.book(name) as book:
@@ -219,20 +225,20 @@ class _Tick:
             )
             book.put_cursor(cursor.model_copy(update={"anchor": self.now}))
 
-    def _submit(self, book: Book, demand: Demand, queue: list[Entry]) -> Submission | None:
+    def _submit(self, book: Book, demand: Demand, queue: list[SpoolEntry]) -> Submission | None:
         due = demand.due
         if due is None or due.logical_ts is None:
             return None
-        is_webhook = due.source is Source.WEBHOOK
+        is_webhook = due.source is DemandSource.WEBHOOK
         key = queue[0].delivery.demand_uid if is_webhook else due.logical_ts.isoformat()
         if claiming.is_spent(book, due.source, key):
-            self.skip(Obstacle.DEDUP, f"{key} has had its run", book.pipeline, due.source)
+            self.skip(Blocker.DEDUP, f"{key} has had its run", book.pipeline, due.source)
             return None
-        if due.source is Source.CRON:
+        if due.source is DemandSource.CRON:
             book.put_cursor(book.cursor().model_copy(update={"last_fire": due.logical_ts}))
         return self._launcher.submit(book, due.source, key, due.logical_ts)
 
-    def _successes(self, rules: Rules) -> dict[str, Success] | None:
+    def _successes(self, rules: ScheduleRules) -> dict[str, Success] | None:
         try:
             names = (rules.pipeline, *rules.after)
             return read_successes({name: self._site.store_of(name) for name in names})
@@ -244,13 +250,13 @@ class _Tick:
 
     def _evaluate(
         self,
-        rules: Rules,
-        standing: Standing,
+        rules: ScheduleRules,
+        standing: ScheduleState,
         successes: dict[str, Success] | None,
-        queue: list[Entry],
+        queue: list[SpoolEntry],
     ) -> Demand:
         name = rules.pipeline
-        facts = Facts(
+        facts = ScheduleFacts(
             paused=standing.is_held,
             anchor=standing.cursor.anchor,
             attempts=claiming.attempts_of(standing.cursor, (successes or {}).get(name)),
@@ -264,18 +270,20 @@ class _Tick:
                 reason=each.reason,
                 message=each.message,
                 pipeline=name,
-                source=None if each.reason in (Reason.PAUSED, Reason.DISABLED) else each.source,
+                source=None
+                if each.reason in (DemandReason.PAUSED, DemandReason.DISABLED)
+                else each.source,
                 resume_at=each.resume_at,
                 missed=each.missed,
             )
             for each in demand.findings
-            if each.reason not in (Reason.DUE, Reason.SUPERSEDED)
+            if each.reason not in (DemandReason.DUE, DemandReason.SUPERSEDED)
         )
         return demand
 
-    def _skip_for(self, name: str, source: Source, rival: Claim | None) -> None:
+    def _skip_for(self, name: str, source: DemandSource, rival: Claim | None) -> None:
         if rival is None:
-            self.skip(Obstacle.DEDUP, "another tick has just run it", name, source)
+            self.skip(Blocker.DEDUP, "another tick has just run it", name, source)
         else:
             message = f"its {rival.source} run on {rival.hostname} has not ended"
-            self.skip(Obstacle.IN_FLIGHT, message, name, source)
+            self.skip(Blocker.IN_FLIGHT, message, name, source)

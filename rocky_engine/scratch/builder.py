@@ -20,7 +20,7 @@ from rocky_engine.warehouse.redaction import redacted
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScratchOutcome:
     """What became of one model. With neither field set, it was built."""
 
     error: str | None = None
@@ -38,12 +38,12 @@ def runnable_sql(graph: Graph, name: str) -> str:
     return standalone_sql(graph.models[name].spec, sql)
 
 
-class Builder:
+class ScratchBuilder:
     def __init__(self, scratch: Scratch, graph: Graph, *, with_rows: bool) -> None:
         """Without rows the tables get their columns, and no query is run."""
         self.scratch = scratch
         self.graph = graph
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, ScratchOutcome] = {}
         self._with_rows = with_rows
 
     def build(self, names: Iterable[str]) -> None:
@@ -59,12 +59,12 @@ class Builder:
 
     def _missing(self, model: CompiledModel) -> Iterator[str]:
         """What a model reads that is not here, traced to where the lack starts."""
-        for written, referent in zip(model.query.tables, model.referents, strict=True):
-            if isinstance(referent, TableName):
+        for written, relation in zip(model.query.tables, model.relations, strict=True):
+            if isinstance(relation, TableName):
                 if self.scratch.columns(written.parts) is None:
                     yield ".".join(written.parts)
-            elif not self.has(referent):
-                yield from self.outcomes[referent].missing or [f"model {referent}, which failed"]
+            elif not self.has(relation):
+                yield from self.outcomes[relation].missing or [f"model {relation}, which failed"]
         for file in model.query.files:
             if is_remote(file.pattern) or not self._matches_a_file(file.pattern):
                 yield file.pattern
@@ -83,14 +83,14 @@ class Builder:
         except WarehouseError:
             return False
 
-    def _build(self, name: str) -> Outcome:
+    def _build(self, name: str) -> ScratchOutcome:
         model = self.graph.models[name]
         if model.spec.seed:
             return self._load(replace(model.spec.seed, hides=partial(self.hides, name)))
         if missing := tuple(dict.fromkeys(self._missing(model))):
-            return Outcome(missing=missing)
+            return ScratchOutcome(missing=missing)
         if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):
-            return Outcome(missing=("the rows that name a PIVOT's columns",))
+            return ScratchOutcome(missing=("the rows that name a PIVOT's columns",))
         added = "".join(
             f", CAST({c.value} AS {c.type}) AS {quote(c.name)}"
             for c in strategy_columns(model.spec)
@@ -104,8 +104,8 @@ class Builder:
             )
         except WarehouseError as error:
             project = self.graph.pipeline.project if self._with_rows else None
-            return Outcome(error=redacted(error, query, project).message)
-        return Outcome()
+            return ScratchOutcome(error=redacted(error, query, project).message)
+        return ScratchOutcome()
 
     def hides(self, name: str, column: str | None) -> bool:
         """Whether a model's column is classified, or with None, any of them."""
@@ -116,7 +116,7 @@ class Builder:
     def _tags(self) -> Classifier:
         return classifier_of(self.graph).with_inputs()
 
-    def _load(self, seed: Seed) -> Outcome:
+    def _load(self, seed: Seed) -> ScratchOutcome:
         """Of its hooks, only the statements that change the loaded table are run."""
         session = self.scratch.for_real_rows(self.graph.pipeline.project)
         seed = confined(seed, seed.target, self.graph.pipeline, lambda notice: None)
@@ -126,5 +126,5 @@ class Builder:
                 run_hooks(session, seed, "post_hook")
         except RockyError as error:
             self.scratch.execute("SELECT 1")  # raises if the cause was Ctrl-C
-            return Outcome(error=str(error))
-        return Outcome()
+            return ScratchOutcome(error=str(error))
+        return ScratchOutcome()

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from rocky_engine.scratch.expression_types import ExpressionTypes
-from rocky_engine.scratch.shape import Shape, ShapeColumn
+from rocky_engine.scratch.shape import InferredColumns, ShapeColumn
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.parser import Node, children
 
-Tables = Mapping[tuple[str, ...], Shape]  # by folded name, as written
+Tables = Mapping[tuple[str, ...], InferredColumns]  # by folded name, as written
 
 _PADDED_SIDES = {"LEFT": (False, True), "RIGHT": (True, False), "FULL": (True, True)}
 _OUTER_JOIN = "it comes from the optional side of an outer join"
@@ -17,7 +17,7 @@ _OUTER_JOIN = "it comes from the optional side of an outer join"
 @dataclass
 class _Relation:
     alias: str
-    shape: Shape
+    shape: InferredColumns
     padded: bool = False  # an outer join may fill its columns with NULL
 
 
@@ -58,7 +58,7 @@ class QueryShapes:
         self._tables = dict(tables)
         self._types = types
 
-    def of(self, node: Node) -> Shape:
+    def of(self, node: Node) -> InferredColumns:
         inner = QueryShapes(self._tables, self._types)
         for entry in node["cte_map"]["map"]:
             shape = inner.of(entry["value"]["query_node"])
@@ -68,9 +68,9 @@ class QueryShapes:
                 return inner._select(node)
             case "SET_OPERATION_NODE":
                 return _combined([inner.of(child) for child in node["children"]], node)
-        return Shape()
+        return InferredColumns()
 
-    def _select(self, node: Node) -> Shape:
+    def _select(self, node: Node) -> InferredColumns:
         source = _From(filters=[node[k] for k in ("where_clause", "having", "qualify") if node[k]])
         self._from(node["from_table"], source)
         columns: list[ShapeColumn] = []
@@ -79,14 +79,14 @@ class QueryShapes:
             if item["class"] == "STAR":
                 shape = self._star(item, source)
             elif _may_expand(item):
-                shape = Shape()
+                shape = InferredColumns()
             else:
                 # DuckDB names an unnamed expression after its text, which no contract can list.
                 name = item["alias"] or item.get("column_names", [f"#{len(columns) + 1}"])[-1]
-                shape = Shape((self._column(name, item, source),), complete=True)
+                shape = InferredColumns((self._column(name, item, source),), complete=True)
             columns += shape.columns
             complete &= shape.complete
-        return Shape(tuple(columns), complete)
+        return InferredColumns(tuple(columns), complete)
 
     def _column(self, name: str, item: Node, source: _From) -> ShapeColumn:
         kind = self._types.of(item, lambda ref: source.resolve(ref).type) if self._types else None
@@ -97,11 +97,11 @@ class QueryShapes:
                 cause = None
         return ShapeColumn(name, kind, cause)
 
-    def _star(self, node: Node, source: _From) -> Shape:
+    def _star(self, node: Node, source: _From) -> InferredColumns:
         alias = fold(node["relation_name"])
         relations = [each for each in source.relations if not alias or each.alias == alias]
         if node["columns"] or node["expr"] or node["qualified_exclude_list"] or not relations:
-            return Shape()
+            return InferredColumns()
         dropped = set(map(fold, node["exclude_list"]))
         renames = {fold(each["key"]["column"]): each["value"] for each in node["rename_list"]}
         columns: dict[str, ShapeColumn] = {}
@@ -122,10 +122,10 @@ class QueryShapes:
             for key, column in columns.items()
             if key not in dropped
         )
-        return Shape(tuple(kept), complete)
+        return InferredColumns(tuple(kept), complete)
 
     def _from(self, node: Node, source: _From) -> None:
-        shape, alias = Shape(), node.get("alias", "")
+        shape, alias = InferredColumns(), node.get("alias", "")
         match node["type"]:
             case "EMPTY":
                 return
@@ -196,14 +196,14 @@ def _may_expand(item: Node) -> bool:
     return unnests or any(each.get("class") == "STAR" and each["columns"] for each in nodes(item))
 
 
-def _renamed(shape: Shape, names: list[str]) -> Shape:
+def _renamed(shape: InferredColumns, names: list[str]) -> InferredColumns:
     if names and not shape.complete:
-        return Shape(tuple(map(ShapeColumn, names)))
+        return InferredColumns(tuple(map(ShapeColumn, names)))
     renamed = [replace(c, name=name) for c, name in zip(shape.columns, names, strict=False)]
     return replace(shape, columns=(*renamed, *shape.columns[len(names) :]))
 
 
-def _combined(branches: list[Shape], node: Node) -> Shape:
+def _combined(branches: list[InferredColumns], node: Node) -> InferredColumns:
     """The first branch names the columns. A type is known where all branches agree on it."""
     first, complete = branches[0], all(each.complete for each in branches)
     by_name = "BY_NAME" in node["setop_type"]
@@ -221,4 +221,4 @@ def _combined(branches: list[Shape], node: Node) -> Shape:
         causes = (c.null_cause for c in group if c.null_cause and "UNION" in node["setop_type"])
         kind = group[0].type if agreed else None
         columns.append(ShapeColumn(group[0].name, kind, next(causes, None)))
-    return Shape(tuple(columns), complete if by_name else first.complete)
+    return InferredColumns(tuple(columns), complete if by_name else first.complete)

@@ -13,12 +13,12 @@ class ShapeColumn:
 
 
 @dataclass(frozen=True)
-class Shape:
+class InferredColumns:
     columns: tuple[ShapeColumn, ...] = ()
     complete: bool = False  # it has these columns, in this order, and no others
 
     @classmethod
-    def of(cls, types: dict[str, str | None]) -> "Shape":
+    def of(cls, types: dict[str, str | None]) -> "InferredColumns":
         return cls(tuple(ShapeColumn(name, kind) for name, kind in types.items()), complete=True)
 
     def find(self, name: str) -> ShapeColumn | None:

@@ -19,7 +19,7 @@ _SEP_LINE = re.compile(rb'(?i)"?sep=([,;\t|])"?[,;\t| ]*\n')
 _SAMPLE_BYTES, _SAMPLE_RECORDS = 1 << 20, 60
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
     names: list[str]
     line: int  # where the header starts
@@ -53,7 +53,7 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[st
             line = reader.line_num + 1
 
 
-def find_layout(seed: Seed, path: Path) -> Layout:
+def find_layout(seed: Seed, path: Path) -> CsvLayout:
     """By the delimiter that splits the header into the most fields, if no other fits the rows."""
     with path.open("rb") as file:
         head = b"".join(file.readlines(_SAMPLE_BYTES))
@@ -81,7 +81,7 @@ def find_layout(seed: Seed, path: Path) -> Layout:
     return widest
 
 
-def _layout(head: bytes, delimiter: str) -> Layout | None:
+def _layout(head: bytes, delimiter: str) -> CsvLayout | None:
     """The header is the first record, or the first of the widest if a title stands above that."""
     lines = padding(delimiter).sub(rb"\1\2\3", head).decode().split("\n")
     sample = list(islice(records((f"{line}\n" for line in lines), delimiter), _SAMPLE_RECORDS))
@@ -103,6 +103,6 @@ def _layout(head: bytes, delimiter: str) -> Layout | None:
         else:
             is_title = is_set_apart or has_numbers or (is_prose and is_tight)
         if is_title and all(len(row) >= len(rows[top]) for row in below):
-            return Layout(delimiter, rows[top], starts[top], has_title=True, fits=True)
+            return CsvLayout(delimiter, rows[top], starts[top], has_title=True, fits=True)
     fits = max(widths) <= len(rows[0]) <= min(map(len, rows))
-    return Layout(delimiter, rows[0], starts[0], has_title=False, fits=fits)
+    return CsvLayout(delimiter, rows[0], starts[0], has_title=False, fits=fits)

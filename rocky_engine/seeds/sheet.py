@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rocky_engine.errors import HIDDEN, ProjectError, WarehouseError
 from rocky_engine.project.seeds import Seed
-from rocky_engine.seeds.layout import BLANKS, VALUE, Layout, find_layout, padding, records
+from rocky_engine.seeds.layout import BLANKS, VALUE, CsvLayout, find_layout, padding, records
 from rocky_engine.sql.names import fold, literal
 from rocky_engine.warehouse.interface import Session
 
@@ -71,7 +71,7 @@ def staged_sheet(
         yield Sheet(layout.delimiter, fields, table, line)
 
 
-def _rows_alone(path: Path, layout: Layout) -> Path:
+def _rows_alone(path: Path, layout: CsvLayout) -> Path:
     """A copy with the same lines, blank down to the header, and no blanks around a field.
 
     This cannot wait until the file is read: `read_csv` does not say which fields had quotes.
@@ -109,7 +109,7 @@ def _header_problem(seed: Seed, header: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def _unreadable(seed: Seed, complaint: str, layout: Layout) -> ProjectError:
+def _unreadable(seed: Seed, complaint: str, layout: CsvLayout) -> ProjectError:
     """DuckDB's message, without its advice on options that a seed does not have."""
     problem = re.split(r"Possible (?:fixes|Solution)", complaint)[0].strip()[:300]
     if seed.hides(None):

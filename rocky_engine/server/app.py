@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import RockyError, StateError, located
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.scheduler.spool import SpoolError
 from rocky_engine.scheduler.status import schedule_status
 from rocky_engine.server import readers
@@ -21,12 +21,12 @@ from rocky_engine.server.responses import Refusal, answer
 from rocky_engine.server.webhook import Ingress
 from rocky_engine.version import CONTRACT_VERSION
 
-_Reader = Callable[[Site, Request], Value]
+_Reader = Callable[[SchedulerScope, Request], Value]
 _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def build_app(
-    site: Site, access: Access, ingress: Ingress, log: Callable[[str], None]
+    site: SchedulerScope, access: Access, ingress: Ingress, log: Callable[[str], None]
 ) -> Starlette:
     def reading(read: _Reader, turn: asyncio.Lock) -> _Endpoint:
         """On a thread, and in turn, so that readers never take all the threads from webhooks."""

@@ -13,15 +13,15 @@ from rocky_engine.reports.compile import compile_report
 from rocky_engine.reports.lineage import column_trace, model_lineage
 from rocky_engine.reports.metrics import metrics_report
 from rocky_engine.schedule.recorded import require_pipeline
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.server.responses import Refusal
 
 
-def compiled(site: Site, request: Request) -> Document:
+def compiled(site: SchedulerScope, request: Request) -> Document:
     return compile_report(_pipeline(site, request), {})
 
 
-def lineage(site: Site, request: Request) -> Document:
+def lineage(site: SchedulerScope, request: Request) -> Document:
     graph = compile_pipeline(_pipeline(site, request), {}, require_values=False)
     model, column = request.path_params["model"], request.path_params.get("column")
     with _not_found("model"):
@@ -32,7 +32,7 @@ def lineage(site: Site, request: Request) -> Document:
         return column_trace(graph, model, column)
 
 
-def metrics(site: Site, request: Request) -> Document:
+def metrics(site: SchedulerScope, request: Request) -> Document:
     project = site.reread()
     # With one store for all, any pipeline's is the model's.
     is_shared = len(set(map(site.store_of, site.project.pipelines))) == 1
@@ -41,7 +41,7 @@ def metrics(site: Site, request: Request) -> Document:
         return metrics_report(site.store_of(owner), request.path_params["model"], lambda: project)
 
 
-def _pipeline(site: Site, request: Request) -> Pipeline:
+def _pipeline(site: SchedulerScope, request: Request) -> Pipeline:
     project = site.reread()
     if name := request.query_params.get("pipeline"):
         with _not_found("pipeline"):

@@ -14,7 +14,7 @@ from rocky_engine.errors import RockyError
 from rocky_engine.project.schedule import schedule_defaults
 from rocky_engine.scheduler.resident import keep_ticking
 from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.server.access import Access
 from rocky_engine.server.app import build_app
 from rocky_engine.server.webhook import Ingress
@@ -31,7 +31,7 @@ class ServeOptions:
     drain_timeout_seconds: int
 
 
-class _Server(uvicorn.Server):
+class _HttpServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, stop: Shutdown) -> None:
         super().__init__(config)
         self._stop = stop
@@ -40,7 +40,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._stop.is_requested
 
 
-def serve(site: Site, options: ServeOptions, log: Callable[[str], None]) -> None:
+def serve(site: SchedulerScope, options: ServeOptions, log: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C. The main thread has the signals and the ticks; another, HTTP."""
     family, address = _resolve(options.host, options.port)
     is_loopback = ip_address(address[0]).is_loopback
@@ -68,7 +68,7 @@ def serve(site: Site, options: ServeOptions, log: Callable[[str], None]) -> None
         proxy_headers=False,
         timeout_graceful_shutdown=max(options.drain_timeout_seconds, 1),
     )
-    server = _Server(config, shutdown)
+    server = _HttpServer(config, shutdown)
 
     with _listen(family, address) as listener, shutdown.on_signals():
 

@@ -6,7 +6,7 @@ from rocky_engine.errors import RockyError, SqlError, did_you_mean
 from rocky_engine.project.adapter import Capability
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.shell.result import ShellResult, StatementResult
-from rocky_engine.shell.statements import Statement, StatementBuffer
+from rocky_engine.shell.statements import ShellStatement, StatementBuffer
 from rocky_engine.sql.names import literal
 from rocky_engine.warehouse.duckdb.console import TABLES, Console, describe, open_console
 from rocky_engine.warehouse.interruption import stop_on_ctrl_c
@@ -24,11 +24,13 @@ def require_shell(pipeline: Pipeline) -> None:
     pipeline.adapter.require(Capability.LOCAL_ENGINE, "`rocky shell`")
 
 
-def is_quit(statement: Statement) -> bool:
+def is_quit(statement: ShellStatement) -> bool:
     return statement.text.rstrip("; ") in (".quit", ".exit")
 
 
-def execute(console: Console, statement: Statement, limit: int | None = None) -> StatementResult:
+def execute(
+    console: Console, statement: ShellStatement, limit: int | None = None
+) -> StatementResult:
     """Leaves the console holding the lock. Ctrl-C stops the query, and is then raised."""
     sql = _command_sql(statement.text) if statement.is_command else statement.text
     console.hold()

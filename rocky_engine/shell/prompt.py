@@ -7,7 +7,7 @@ from rocky_engine.errors import RockyError
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.shell.execution import execute, is_quit
 from rocky_engine.shell.result import StatementResult
-from rocky_engine.shell.statements import Statement, StatementBuffer
+from rocky_engine.shell.statements import ShellStatement, StatementBuffer
 from rocky_engine.warehouse.duckdb.console import Console, open_console
 
 ROW_LIMIT = 1000
@@ -54,7 +54,7 @@ def _checked(line: str) -> str:
     return line.encode().decode()
 
 
-def _run(console: Console, statement: Statement, terminal: Terminal) -> StatementResult:
+def _run(console: Console, statement: ShellStatement, terminal: Terminal) -> StatementResult:
     was_open = console.in_transaction()
     try:
         return execute(console, statement, ROW_LIMIT)

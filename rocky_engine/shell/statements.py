@@ -6,7 +6,7 @@ from rocky_engine.sql.tokens import Token, tokenize
 
 
 @dataclass(frozen=True)
-class Statement:
+class ShellStatement:
     text: str
     line: int
 
@@ -32,16 +32,16 @@ class StatementBuffer:
     def clear(self) -> None:
         self._text = ""
 
-    def add(self, line: str) -> list[Statement]:
+    def add(self, line: str) -> list[ShellStatement]:
         """The statements that this line completes."""
         self._lines_read += 1
         if line.lstrip().startswith(".") and self.is_empty:
             self.clear()
-            return [Statement(line.strip(), self._lines_read)]
+            return [ShellStatement(line.strip(), self._lines_read)]
         self._text += line + "\n"
         return self._split() if ";" in line else []
 
-    def finish(self) -> list[Statement]:
+    def finish(self) -> list[ShellStatement]:
         """The last statement of a script needs no semicolon."""
         return (
             []
@@ -49,7 +49,7 @@ class StatementBuffer:
             else [self._statement(0, len(self._text.encode()), tokenize(self._text))]
         )
 
-    def _split(self) -> list[Statement]:
+    def _split(self) -> list[ShellStatement]:
         statements, start = [], 0
         tokens: list[Token] = []
         for token in tokenize(self._text):
@@ -62,8 +62,8 @@ class StatementBuffer:
         self._text = self._text.encode()[start:].decode()
         return statements
 
-    def _statement(self, start: int, end: int, tokens: list[Token]) -> Statement:
+    def _statement(self, start: int, end: int, tokens: list[Token]) -> ShellStatement:
         data = self._text.encode()
         start = next((token.start for token in tokens if token.kind != "comment"), start)
         line = self._lines_read + 1 - data.count(b"\n", start)
-        return Statement(data[start:end].decode().strip(), line)
+        return ShellStatement(data[start:end].decode().strip(), line)

@@ -16,12 +16,12 @@ _NO_ARITHMETIC = r"(?![-+] )"
 
 
 @dataclass(frozen=True)
-class Edge:
+class MisplacedEdge:
     column: str
     is_read_twice: bool  # or else never
 
 
-def misplaced_edges(sql: str, dialect: Dialect) -> Iterator[Edge]:
+def misplaced_edges(sql: str, dialect: Dialect) -> Iterator[MisplacedEdge]:
     """Yield each column that is compared with both bounds inclusively, or with both strictly."""
     tokens = (token.text for token in dialect.tokenize(sql) if token.kind != "comment")
     text = "".join(fold(token).strip('"`') + " " for token in tokens)
@@ -40,6 +40,6 @@ def misplaced_edges(sql: str, dialect: Dialect) -> Iterator[Edge]:
     from_start, to_end = compared(">=", "<=", start), compared("<=", ">=", end)
     before_end = compared("<", ">", end)
     for column in sorted((between | (from_start & to_end)) - before_end):
-        yield Edge(column, is_read_twice=True)
+        yield MisplacedEdge(column, is_read_twice=True)
     for column in sorted(compared(">", "<", start) & before_end):
-        yield Edge(column, is_read_twice=False)
+        yield MisplacedEdge(column, is_read_twice=False)

@@ -20,7 +20,7 @@ from rocky_engine.sql.query import (
     Query,
     TableRef,
 )
-from rocky_engine.sql.scope import Relation, Scope, qualifier_length
+from rocky_engine.sql.scope import FromItem, Scope, qualifier_length
 from rocky_engine.sql.shape import tree_shape
 from rocky_engine.sql.source_text import SourceText
 from rocky_engine.sql.tokens import Span
@@ -61,7 +61,7 @@ class Notes:
         finding = Finding(Hazard.NOT_PLAIN, construct, USE_CONTENT, self._source.line(node))
         self._findings.append(finding)
 
-    def read(self, relations: Iterable[Relation], column: str | None) -> None:
+    def read(self, relations: Iterable[FromItem], column: str | None) -> None:
         """Count a column, or with None every column, as read from these relations."""
         mention = Mention(column and fold(column), self.output)
         self._names.add(mention)

@@ -79,7 +79,7 @@ def origins_of(name: str, outputs: Iterable[Output], *, by_star: bool) -> Origin
 
 
 @dataclass(frozen=True)
-class Relation:
+class FromItem:
     """One item of a FROM clause."""
 
     alias: str  # folded
@@ -91,7 +91,7 @@ class Relation:
 class Scope:
     ctes: Mapping[str, tuple[Output, ...]]
     parent: "Scope | None" = None
-    relations: list[Relation] = field(default_factory=list)
+    relations: list[FromItem] = field(default_factory=list)
     selected: list[Output] = field(default_factory=list)  # later items may use these aliases
 
     def outwards(self) -> Iterator["Scope"]:
@@ -100,7 +100,7 @@ class Scope:
             yield scope
             scope = scope.parent
 
-    def visible(self) -> Iterator[Relation]:
+    def visible(self) -> Iterator[FromItem]:
         for scope in self.outwards():
             yield from scope.relations
 

@@ -22,8 +22,8 @@ from rocky_engine.sql.query import (
     Query,
 )
 from rocky_engine.sql.scope import (
+    FromItem,
     Origins,
-    Relation,
     Scope,
     all_origins,
     combine,
@@ -188,12 +188,12 @@ class Walker:
             self._notes.read(joined, column)
         self._rest(node, scope, {"left", "right"})
 
-    def _named_table(self, node: Node, scope: Scope) -> Relation:
+    def _named_table(self, node: Node, scope: Scope) -> FromItem:
         path, renames = node["qualified_name"]["path"], node["column_name_alias"]
         alias = fold(node["alias"] or path[-1])
         name = fold(".".join(path))
         if name in scope.ctes and (len(path) == 1 or fold(path[0]) == "recurring"):
-            return Relation(alias, renamed(scope.ctes[name], renames))
+            return FromItem(alias, renamed(scope.ctes[name], renames))
 
         span = self._source.table_name(node)
         if (
@@ -203,7 +203,7 @@ class Walker:
         ):
             self._notes.not_plain(f"the file {path[0]}", node)
             self._notes.files.append(FileRef(path[0], span, self._source.line_at(span.start)))
-            return Relation(alias, tuple(opaque_outputs(frozenset(), renames)))
+            return FromItem(alias, tuple(opaque_outputs(frozenset(), renames)))
         if self._source.follows_bracket(span.start):
             self._notes.not_plain("a nested join", node)
         if node["at_clause"]:
@@ -211,7 +211,7 @@ class Walker:
             self._rest(node, scope, set())
 
         table = self._notes.table(node, span)
-        relation = Relation(alias, renamed([whole_table(table)], renames), table)
+        relation = FromItem(alias, renamed([whole_table(table)], renames), table)
         if renames:
             self._notes.read([relation], None)  # they are matched by position
         return relation
@@ -366,4 +366,4 @@ def _is_order_by_all(node: Node) -> bool:
 
 def _add(scope: Scope, node: Node, outputs: list[Output]) -> None:
     named = renamed(outputs, node.get("column_name_alias", []))
-    scope.relations.append(Relation(fold(node["alias"]), named))
+    scope.relations.append(FromItem(fold(node["alias"]), named))

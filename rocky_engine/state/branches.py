@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused, did_you_mean
 from rocky_engine.sql.names import fold
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import ModelStatus, RunRecord
 from rocky_engine.state.statements import IN_PRODUCTION, of_model
 from rocky_engine.state.store import Store
@@ -74,7 +74,7 @@ class BranchLedger(Ledger):
         ]
         return next(iter(self._runs(*where, limit=1)), None)
 
-    def production_build(self, model: str, pipeline: str) -> Entry | None:
+    def production_build(self, model: str, pipeline: str) -> LedgerEntry | None:
         """The last time that production ran the model's SQL with success. A skip did not."""
         built = (
             of_model(model),

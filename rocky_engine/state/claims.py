@@ -56,7 +56,7 @@ class SubmittedRun(Value):
     status: RunStatus | None  # None until it ends, and for ever if it is killed
 
 
-class Standing(Value):
+class ScheduleState(Value):
     cursor: Cursor = Field(default_factory=Cursor)
     is_held: bool = False
     in_flight: Claim | None = None
@@ -70,8 +70,8 @@ class Book:
         self._connection = connection
         self.pipeline = pipeline
 
-    def standing(self, claims: int = 0) -> Standing:
-        return Standing(
+    def standing(self, claims: int = 0) -> ScheduleState:
+        return ScheduleState(
             cursor=self.cursor(),
             is_held=self.is_held(),
             in_flight=self.in_flight(),
@@ -118,12 +118,12 @@ def open_book(store: Store, pipeline: str) -> Iterator[Book]:
         yield Book(connection, pipeline)
 
 
-def read_standing(address: StoreAddress, pipeline: str, claims: int = 0) -> Standing:
+def read_standing(address: StoreAddress, pipeline: str, claims: int = 0) -> ScheduleState:
     try:
         with read_store(address) as store, open_book(store, pipeline) as book:
             return book.standing(claims)
     except StoreAbsent:
-        return Standing()
+        return ScheduleState()
 
 
 def is_busy(error: StateError) -> bool:

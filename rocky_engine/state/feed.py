@@ -7,7 +7,7 @@ from typing import Any, Self
 from sqlalchemy import Column, ColumnElement, and_, exists, or_, select
 
 from rocky_engine.documents import Value
-from rocky_engine.state.ledger import Entry, Ledger
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import Execution, ModelStatus, RunRecord, RunScope
 from rocky_engine.state.snapshots import QualitySnapshot
 from rocky_engine.state.statements import of_model
@@ -15,7 +15,7 @@ from rocky_engine.state.store import Store
 from rocky_engine.state.tables import executions, quality_snapshots, runs
 
 
-class Mark(Value):
+class FeedCursor(Value):
     """A reader's place in a table that grows at its end.
 
     A row's number means nothing in another store, and SQLite reuses it after a sweep. So it counts
@@ -31,8 +31,8 @@ class Mark(Value):
         moment = datetime.now(UTC)
         return cls(row=0, at=moment, newest=moment)
 
-    def moved(self, row: int, at: datetime) -> "Mark":
-        return Mark(row=row, at=at, newest=max(at, self.newest))
+    def moved(self, row: int, at: datetime) -> "FeedCursor":
+        return FeedCursor(row=row, at=at, newest=max(at, self.newest))
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Feed(Ledger):
             runs.c.target.is_not_distinct_from(deployment.target),
         )
 
-    def end_of_runs(self) -> Mark:
+    def end_of_runs(self) -> FeedCursor:
         return self._end(runs.c.started_at)
 
-    def end_of_snapshots(self) -> Mark:
+    def end_of_snapshots(self) -> FeedCursor:
         return self._end(quality_snapshots.c.taken_at)
 
-    def runs_after(self, mark: Mark, limit: int) -> list[tuple[Mark, RunRecord]]:
+    def runs_after(self, mark: FeedCursor, limit: int) -> list[tuple[FeedCursor, RunRecord]]:
         """In the order in which they started, ended or not."""
         query = select(runs).where(self._after(mark, runs.c.started_at), self._ours)
         records = self._records(query.order_by(runs.c.id).limit(limit), RunRecord)
@@ -79,8 +79,8 @@ class Feed(Ledger):
         return bool(self._runs(later, worked, self._ours, runs.c.hostname == run.hostname, limit=1))
 
     def executions_after(
-        self, mark: Mark, backlog_until: datetime, limit: int
-    ) -> list[tuple[Mark, Entry]]:
+        self, mark: FeedCursor, backlog_until: datetime, limit: int
+    ) -> list[tuple[FeedCursor, LedgerEntry]]:
         """Of those that ended by `backlog_until`, only each model's last is given.
 
         If that one failed, so is the last that did not.
@@ -102,7 +102,7 @@ class Feed(Ledger):
         records = self._records(query.order_by(column.id).limit(limit), Execution)
         self._load_runs({row["run"] for row, _ in records})
         return [
-            (mark := mark.moved(row["id"], each.finished_at), Entry(run, each))
+            (mark := mark.moved(row["id"], each.finished_at), LedgerEntry(run, each))
             for row, each in records
             if (run := self._runs_by_row.get(row["run"]))
         ]
@@ -117,7 +117,9 @@ class Feed(Ledger):
         )
         return [entry.execution for entry in reversed(entries)]
 
-    def snapshots_after(self, mark: Mark, limit: int) -> list[tuple[Mark, str, QualitySnapshot]]:
+    def snapshots_after(
+        self, mark: FeedCursor, limit: int
+    ) -> list[tuple[FeedCursor, str, QualitySnapshot]]:
         """Each comes with the folded name of its model."""
         table = quality_snapshots
         ours = exists().where(runs.c.run_id == table.c.run_id, self._ours)
@@ -133,13 +135,13 @@ class Feed(Ledger):
                 for row in rows
             ]
 
-    def _end(self, time: Column[Any]) -> Mark:
+    def _end(self, time: Column[Any]) -> FeedCursor:
         row = time.table.c.id
         with self._store.transaction() as connection:
             last = connection.execute(select(row, time).order_by(row.desc()).limit(1)).first()
-        return Mark.now().moved(*last) if last else Mark.now()
+        return FeedCursor.now().moved(*last) if last else FeedCursor.now()
 
-    def _after(self, mark: Mark, time: Column[Any]) -> ColumnElement[bool]:
+    def _after(self, mark: FeedCursor, time: Column[Any]) -> ColumnElement[bool]:
         row = time.table.c.id
         with self._store.transaction() as connection:
             holds = connection.scalar(select(time).where(row == mark.row)) == mark.at

@@ -48,7 +48,7 @@ _NOT_DEFERRED = or_(
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """An execution, with the run that it belongs to."""
 
     run: RunRecord
@@ -128,13 +128,17 @@ class Ledger:
         """In the order in which they finished."""
         return [entry.execution for entry in reversed(self._entries(runs.c.run_id == run_id))]
 
-    def production_table(self, model: str, run_ids: Iterable[str] | None = None) -> Entry | None:
+    def production_table(
+        self, model: str, run_ids: Iterable[str] | None = None
+    ) -> LedgerEntry | None:
         """The newest record of the model's table: from these runs, else from a successful one."""
         succeeded = (runs.c.status == RunStatus.SUCCESS) & _NOT_DEFERRED
         among = succeeded if run_ids is None else runs.c.run_id.in_(run_ids)
         return self._newest(of_model(model), IN_PRODUCTION, _HAS_TABLE, among)
 
-    def last_published(self, model: str, table: TableName, *, by_run: bool = False) -> Entry | None:
+    def last_published(
+        self, model: str, table: TableName, *, by_run: bool = False
+    ) -> LedgerEntry | None:
         """Production's newest build or skip of the model in this table, however its run ended.
 
         `by_run` passes over `rocky seed`, which records no request.
@@ -154,16 +158,16 @@ class Ledger:
         with self._store.transaction() as connection:
             return [(row[0], row[1], row[2]) for row in connection.execute(query.distinct())]
 
-    def last_execution(self, model: str, target: str | None) -> Entry | None:
+    def last_execution(self, model: str, target: str | None) -> LedgerEntry | None:
         """The last decision about a model in production, or in a development target."""
         where = IN_PRODUCTION if target is None else runs.c.target == target
         return self._newest(of_model(model), where)
 
-    def build(self, build_id: str) -> Entry | None:
+    def build(self, build_id: str) -> LedgerEntry | None:
         built = executions.c.status == ModelStatus.SUCCESS
         return self._newest(executions.c.build_id == build_id, built)
 
-    def builds(self, build_ids: Iterable[str]) -> dict[str, Entry]:
+    def builds(self, build_ids: Iterable[str]) -> dict[str, LedgerEntry]:
         """Those of these builds that are on record, by id."""
         wanted, built = sorted(build_ids), executions.c.status == ModelStatus.SUCCESS
         return {
@@ -181,12 +185,12 @@ class Ledger:
         limit: int,
         since: datetime | None = None,
         before: datetime | None = None,
-    ) -> list[Entry]:
+    ) -> list[LedgerEntry]:
         """What runs of any scope did with one model."""
         when = [_started(since), *([executions.c.started_at < before] if before else [])]
         return self._entries(of_model(model), executions.c.status.in_(statuses), *when, limit=limit)
 
-    def recipe_entries(self, recipe_hash: str, since: datetime | None = None) -> list[Entry]:
+    def recipe_entries(self, recipe_hash: str, since: datetime | None = None) -> list[LedgerEntry]:
         """Every execution of one program. A skip executes nothing."""
         same = executions.c.recipe_hash == storable(recipe_hash)
         return self._entries(same, executions.c.status != ModelStatus.SKIPPED, _started(since))
@@ -212,17 +216,17 @@ class Ledger:
         query = select(runs).where(*where).order_by(runs.c.id.desc()).limit(limit)
         return [run for _, run in self._records(query, RunRecord)]
 
-    def _newest(self, *where: ColumnElement[bool]) -> Entry | None:
+    def _newest(self, *where: ColumnElement[bool]) -> LedgerEntry | None:
         return next(iter(self._entries(*where, limit=1)), None)
 
-    def _entries(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
+    def _entries(self, *where: ColumnElement[bool], limit: int | None = None) -> list[LedgerEntry]:
         order = (executions.c.run.desc(), executions.c.id.desc())
         query = select(executions).join(runs).where(*where).order_by(*order).limit(limit)
         records = self._records(query, Execution)
         self._load_runs({row["run"] for row, _ in records})
         # A sweep may have removed a run since its executions were read.
         return [
-            Entry(run, execution)
+            LedgerEntry(run, execution)
             for row, execution in records
             if (run := self._runs_by_row.get(row["run"]))
         ]

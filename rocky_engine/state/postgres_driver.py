@@ -33,10 +33,10 @@ class Silence(psycopg.OperationalError):
     """The server did not answer in time."""
 
 
-class Link(psycopg.Connection[Any]):
+class TimedConnection(psycopg.Connection[Any]):
     """Gives up on a frozen server, which honours no timeout of its own and still acknowledges."""
 
-    patience: float
+    timeout: float
     _socket: socket.socket
 
     def wait(self, *arguments: Any, **settings: Any) -> Any:
@@ -48,14 +48,14 @@ class Link(psycopg.Connection[Any]):
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
-        timer = threading.Timer(self.patience, hang_up)
+        timer = threading.Timer(self.timeout, hang_up)
         timer.daemon = True
         timer.start()
         try:
             return super().wait(*arguments, **settings)
         except psycopg.OperationalError:
             if expired.is_set():
-                raise Silence(f"{self.patience:g} s") from None
+                raise Silence(f"{self.timeout:g} s") from None
             raise
         finally:
             timer.cancel()
@@ -65,7 +65,7 @@ class Link(psycopg.Connection[Any]):
         self._socket.close()
 
 
-def connect(url: PostgresUrl) -> Link:
+def connect(url: PostgresUrl) -> TimedConnection:
     defaults = {
         "application_name": "rocky",
         "connect_timeout": math.ceil(url.timeout),
@@ -78,10 +78,10 @@ def connect(url: PostgresUrl) -> Link:
             **dict(url.secrets),
         }
         # Without prepared statements, a pooler may hand each transaction another session.
-        link = Link.connect(prepare_threshold=None, client_encoding="utf8", **settings)
+        link = TimedConnection.connect(prepare_threshold=None, client_encoding="utf8", **settings)
     except (psycopg.Error, UnicodeError) as error:
         raise _not_connected(url, error) from None
-    link.patience = url.timeout
+    link.timeout = url.timeout
     link._socket = socket.fromfd(link.fileno(), socket.AF_INET, socket.SOCK_STREAM)
     encoding = link.info.parameter_status("server_encoding")
     if encoding not in ("UTF8", "SQL_ASCII"):

@@ -27,7 +27,7 @@ class AdvisoryLocks:
         self._url = url
         self._keys: list[int] = []
         self._link = connect(url)
-        self._link.patience = min(url.timeout, _ANSWER_SECONDS)
+        self._link.timeout = min(url.timeout, _ANSWER_SECONDS)
         try:
             self._link.autocommit = True
             self._ask(_SERVER_GIVES_UP_AFTER_A_MINUTE)

@@ -33,7 +33,7 @@ class Spend(Value):
     probe_ms: int | None  # None if the gate was never on
 
 
-class Usage(Value):
+class ModelUsage(Value):
     """One model's executions in the newest runs."""
 
     model_name: str
@@ -44,7 +44,7 @@ class Usage(Value):
 
 class RecentUsage(Value):
     run_starts: tuple[datetime, ...] = ()
-    models: tuple[Usage, ...] = ()
+    models: tuple[ModelUsage, ...] = ()
 
 
 class PastBuild(Value):
@@ -105,7 +105,8 @@ def recent_usage(store: Store, limit: int) -> RecentUsage:
         .order_by(sums.c.model_key)
     )
     return RecentUsage(
-        run_starts=tuple(run.started_at for run in found), models=tuple(_read(store, query, Usage))
+        run_starts=tuple(run.started_at for run in found),
+        models=tuple(_read(store, query, ModelUsage)),
     )
 
 

@@ -4,7 +4,7 @@ No transaction spans the two. After a crash between them the view shows the earl
 and the gate sees that the log has moved past it.
 """
 
-from rocky_engine.lake.snapshot import Snapshot
+from rocky_engine.lake.snapshot import DeltaVersion
 from rocky_engine.lake.table import LakeTable
 from rocky_engine.lake.view import publish, view_query
 from rocky_engine.project.strategy import ContentAddressed
@@ -13,11 +13,11 @@ from rocky_engine.warehouse.facts import Relation, Stamp
 from rocky_engine.warehouse.interface import Session
 
 
-def write(session: Session, job: Job, strategy: ContentAddressed, stamp: Stamp) -> Snapshot:
+def write(session: Session, job: Job, strategy: ContentAddressed, stamp: Stamp) -> DeltaVersion:
     assert job.folder is not None, "the destination has a folder for every such model"
     existing = job.existing
 
-    def verify(uncommitted: Snapshot) -> None:
+    def verify(uncommitted: DeltaVersion) -> None:
         """The view is a draft here, so only this session sees the files through it."""
         nonlocal existing
         if job.verify:

@@ -58,7 +58,7 @@ class _Increment:
         dialect = session.dialect
         self._key, self._column = strategy.unique_key, strategy.timestamp_column
         self._time, self._table = dialect.quote(self._column), dialect.table(job.table)
-        self._kind = staging.Shape(session.columns(job.table)).type_of(self._column)
+        self._kind = staging.TableColumns(session.columns(job.table)).type_of(self._column)
         self._query = dialect.analyze(job.query)
         self._timing = times = timing(self._query, dialect, self._column, strategy.filter_column)
         self._has_filter = str(job.filter_predicate) in job.query
@@ -217,7 +217,7 @@ class _Increment:
         )
 
     def _comparable(self, stage: TableName) -> list[str]:
-        names = staging.Shape(self._session.columns(stage)).names
+        names = staging.TableColumns(self._session.columns(stage)).names
         return rows.from_input(self._query, names)
 
     def _sql(self, bound: str | None) -> str:

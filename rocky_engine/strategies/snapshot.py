@@ -60,7 +60,7 @@ class _Snapshot:
         names = [meta.valid_from, meta.valid_to, meta.is_current, meta.snapshot_id]
         return [*names, meta.is_deleted] if self._marks_deletes else names
 
-    def _check_input(self) -> staging.Shape:
+    def _check_input(self) -> staging.TableColumns:
         strategy, session, stage = self._strategy, self._session, self._stage
         listed = () if strategy.check_cols == "all" else strategy.check_cols
         named = [*strategy.unique_key, *listed, *filter(None, [strategy.updated_at])]

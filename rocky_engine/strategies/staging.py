@@ -14,7 +14,7 @@ _REBUILD = "rebuild the table with --full-refresh, if its sources still have eve
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableColumns:
     columns: tuple[Column, ...]
 
     @property
@@ -68,9 +68,9 @@ def align_columns(
         session.add_column(table, column)
 
 
-def require_columns(session: Session, table: TableName, names: Iterable[str]) -> Shape:
+def require_columns(session: Session, table: TableName, names: Iterable[str]) -> TableColumns:
     """All of the table's columns, once those that the strategy names are found among them."""
-    shape = Shape(session.columns(table))
+    shape = TableColumns(session.columns(table))
     columns = shape.names
     for name in names:
         if fold(name) not in map(fold, columns):

@@ -100,7 +100,7 @@ def _replace(
     """The table's rows before the moment `kept` stay as they are."""
     started_at, watch, dialect = datetime.now(UTC), Stopwatch(), session.dialect
     start, end, column = batch[0].start, batch[-1].end, dialect.quote(KEPT, strategy.time_column)
-    kind = staging.Shape(session.columns(table)).type_of(strategy.time_column)
+    kind = staging.TableColumns(session.columns(table)).type_of(strategy.time_column)
     inside = f"{column} >= {dialect.moment(start, kind)} AND {column} < {dialect.moment(end, kind)}"
     with session.staged(with_interval_bounds(query, start, end)) as stage:
         staging.align_columns(session, table, stage, add_new=False)

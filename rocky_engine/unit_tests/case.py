@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from itertools import combinations, islice
 from typing import Any
 
-from rocky_engine.compile.graph import Graph, Referent
+from rocky_engine.compile.graph import Graph, RelationRef
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError
 from rocky_engine.project.tests import UnitTest
-from rocky_engine.scratch.builder import Builder, runnable_sql
+from rocky_engine.scratch.builder import ScratchBuilder, runnable_sql
 from rocky_engine.scratch.database import Scratch, private_table
 from rocky_engine.scratch.inference import Inference
 from rocky_engine.scratch.seed_script import SEED_SCRIPT
@@ -25,20 +25,22 @@ from rocky_engine.warehouse.redaction import redacted
 _MAX_READINGS = 32
 
 
-def run_case(builder: Builder, inference: Inference, model: str, test: UnitTest) -> str | None:
+def run_case(
+    builder: ScratchBuilder, inference: Inference, model: str, test: UnitTest
+) -> str | None:
     """How the model's rows differ from the expected ones. Raises if the test cannot be run."""
-    fixtures: dict[Referent, Fixture] = {}
+    fixtures: dict[RelationRef, Fixture] = {}
     for number, given in enumerate(test.given):
-        referent = resolve(builder.graph, model, given.ref)
-        if referent in fixtures:
+        relation = resolve(builder.graph, model, given.ref)
+        if relation in fixtures:
             raise ProjectError(
-                f"'{label(referent)}' is given twice", hint="put its rows in one [[test.given]]"
+                f"'{label(relation)}' is given twice", hint="put its rows in one [[test.given]]"
             )
         table = private_table(f"given_{number}")
-        fixtures[referent] = Fixture.of(given, table, inference.shape(referent))
+        fixtures[relation] = Fixture.of(given, table, inference.shape(relation))
     graph = with_stand_ins(builder.graph, model, {key: f.table for key, f in fixtures.items()})
     _require_inputs(builder, graph, model, fixtures)
-    by_name: dict[Referent, Fixture] = {each.table.table: each for each in fixtures.values()}
+    by_name: dict[RelationRef, Fixture] = {each.table.table: each for each in fixtures.values()}
     uses = [(written, by_name[each]) for written, each in reads(graph, model) if each in by_name]
     # Given rows are made up. Seeds, files and the models built from them are real.
     is_real = len(uses) < len([*reads(graph, model)]) or any(
@@ -54,20 +56,20 @@ def run_case(builder: Builder, inference: Inference, model: str, test: UnitTest)
 
 
 def _require_inputs(
-    builder: Builder, graph: Graph, model: str, fixtures: Mapping[Referent, Fixture]
+    builder: ScratchBuilder, graph: Graph, model: str, fixtures: Mapping[RelationRef, Fixture]
 ) -> None:
-    read = {referent for _, referent in reads(graph, model)}
-    for referent, fixture in fixtures.items():
+    read = {relation for _, relation in reads(graph, model)}
+    for relation, fixture in fixtures.items():
         if fixture.table.table not in read:
             raise ProjectError(
-                f"'{label(referent)}' is read only by an ephemeral model that is given too",
+                f"'{label(relation)}' is read only by an ephemeral model that is given too",
                 hint="give rows for one of the two",
             )
-    for written, referent in reads(graph, model):
+    for written, relation in reads(graph, model):
         name, why = ".".join(written.parts), f"nor created by {SEED_SCRIPT}"
-        if isinstance(referent, str):
-            outcome = builder.outcomes.get(referent)  # a stand-in has none
-            if not outcome or graph.models[referent].spec.is_ephemeral or builder.has(referent):
+        if isinstance(relation, str):
+            outcome = builder.outcomes.get(relation)  # a stand-in has none
+            if not outcome or graph.models[relation].spec.is_ephemeral or builder.has(relation):
                 continue
             cause = outcome.error or f"it needs {', '.join(outcome.missing)}"
             why = f"nor built in memory ({cause})"

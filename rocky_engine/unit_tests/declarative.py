@@ -6,10 +6,10 @@ from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.tests import CheckSeverity
 from rocky_engine.run.declarative import DeclarativeResult, DeclarativeResults, check_tables
 from rocky_engine.run.options import RunOptions
-from rocky_engine.unit_tests.report import Failure, Totals
+from rocky_engine.unit_tests.report import Failure, ResultTotals
 
 
-class DeclarativeReport(Totals):
+class DeclarativeReport(ResultTotals):
     """A failed check of severity `warning` counts in `total` only."""
 
     declarative: DeclarativeResults

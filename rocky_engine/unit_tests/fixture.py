@@ -9,7 +9,7 @@ from typing import Any
 from rocky_engine.errors import ProjectError, WarehouseError, did_you_mean
 from rocky_engine.project.tests import Given
 from rocky_engine.scratch.database import Scratch
-from rocky_engine.scratch.shape import Shape
+from rocky_engine.scratch.shape import InferredColumns
 from rocky_engine.sql.names import TableName, fold, literal, quote
 
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -31,7 +31,7 @@ class Fixture:
     complete: bool  # the real table is known to have no other column
 
     @classmethod
-    def of(cls, given: Given, table: TableName, shape: Shape) -> "Fixture":
+    def of(cls, given: Given, table: TableName, shape: InferredColumns) -> "Fixture":
         columns = {column.name: column.type for column in shape.columns}
         for key in (key for row in given.rows for key in row):
             if fold(key) in map(fold, columns):

@@ -17,7 +17,7 @@ class ModelResult(Value):
     error: str | None = None
 
 
-class NotBuilt(Value):
+class UnbuiltModel(Value):
     """A model that is neither a pass nor a failure, because its input is not in memory."""
 
     model: str
@@ -38,7 +38,7 @@ class UnitTestResults(Value):
     results: tuple[UnitTestResult, ...]
 
 
-class Totals(Document):
+class ResultTotals(Document):
     command: str = "test"
     total: int
     passed: int
@@ -46,10 +46,10 @@ class Totals(Document):
     failures: tuple[Failure, ...]
 
 
-class InMemoryReport(Totals):
+class InMemoryReport(ResultTotals):
     """The totals count `model_results` and `unit_tests` together."""
 
     model_results: tuple[ModelResult, ...] = ()
-    not_built: tuple[NotBuilt, ...] = ()
+    not_built: tuple[UnbuiltModel, ...] = ()
     unit_tests: UnitTestResults | None = None
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -3,38 +3,38 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from rocky_engine.compile.graph import CompiledModel, Graph, Referent
+from rocky_engine.compile.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.project.strategy import FullRefresh
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import TableRef
 
 
-def reads(graph: Graph, model: str) -> Iterator[tuple[TableRef, Referent]]:
+def reads(graph: Graph, model: str) -> Iterator[tuple[TableRef, RelationRef]]:
     """Each name in the model's SQL and in that of the ephemeral models inside it."""
     for part in graph.inlined(model):
-        yield from zip(part.query.tables, part.referents, strict=True)
+        yield from zip(part.query.tables, part.relations, strict=True)
 
 
-def label(referent: Referent) -> str:
-    return referent if isinstance(referent, str) else referent.short
+def label(relation: RelationRef) -> str:
+    return relation if isinstance(relation, str) else relation.short
 
 
-def resolve(graph: Graph, model: str, ref: str) -> Referent:
+def resolve(graph: Graph, model: str, ref: str) -> RelationRef:
     """A model's name comes first. Otherwise `ref` is the end of a table's full name."""
-    inputs = list(dict.fromkeys(referent for _, referent in reads(graph, model)))
+    inputs = list(dict.fromkeys(relation for _, relation in reads(graph, model)))
     parts = tuple(map(fold, ref.split(".")))
 
-    def is_table(referent: Referent) -> bool:
-        table = graph.models[referent].spec.target if isinstance(referent, str) else referent
+    def is_table(relation: RelationRef) -> bool:
+        table = graph.models[relation].spec.target if isinstance(relation, str) else relation
         return table.key[-len(parts) :] == parts
 
-    found: list[Referent] = [
+    found: list[RelationRef] = [
         each for each in inputs if isinstance(each, str) and fold(each) == fold(ref)
     ]
     found = found or [
-        referent
-        for written, referent in reads(graph, model)
+        relation
+        for written, relation in reads(graph, model)
         if tuple(map(fold, written.parts)) == parts
     ]
     found = list(dict.fromkeys(found or filter(is_table, inputs)))
@@ -51,14 +51,14 @@ def resolve(graph: Graph, model: str, ref: str) -> Referent:
     )
 
 
-def with_stand_ins(graph: Graph, model: str, tables: Mapping[Referent, TableName]) -> Graph:
+def with_stand_ins(graph: Graph, model: str, tables: Mapping[RelationRef, TableName]) -> Graph:
     """The graph in which each of `tables` is a stored model, read in place of its key."""
     spec, models = graph.models[model].spec, dict[str, CompiledModel]()
     for table in tables.values():
         stored = replace(spec, name=table.table, target=table, strategy=FullRefresh())
-        models[table.table] = replace(graph.models[model], spec=stored, referents=(), parents=())
+        models[table.table] = replace(graph.models[model], spec=stored, relations=(), parents=())
     models |= graph.models
     for part in graph.inlined(model):
-        referents = (tables[each].table if each in tables else each for each in part.referents)
-        models[part.name] = replace(part, referents=tuple(referents))
+        relations = (tables[each].table if each in tables else each for each in part.relations)
+        models[part.name] = replace(part, relations=tuple(relations))
     return replace(graph, models=models)

@@ -10,7 +10,7 @@ from rocky_engine.project.adapter import Capability
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.project.tests import UnitTest
 from rocky_engine.reports.contracts import contract_diagnostics
-from rocky_engine.scratch.builder import Builder
+from rocky_engine.scratch.builder import ScratchBuilder
 from rocky_engine.scratch.database import Scratch, in_scratch
 from rocky_engine.scratch.inference import Inference
 from rocky_engine.scratch.seed_script import has_seed_script
@@ -19,7 +19,7 @@ from rocky_engine.unit_tests.report import (
     Failure,
     InMemoryReport,
     ModelResult,
-    NotBuilt,
+    UnbuiltModel,
     UnitTestResult,
     UnitTestResults,
 )
@@ -40,7 +40,7 @@ def run_suite(
 
 
 def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
-    builder = Builder(scratch, graph, with_rows=True)
+    builder = ScratchBuilder(scratch, graph, with_rows=True)
     builder.build(names)
     inference = Inference(builder)
     breaches = contract_diagnostics(builder, inference, names)
@@ -59,7 +59,7 @@ def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
         elif outcome.built:
             results.append(ModelResult(model=name, status="pass"))
         else:
-            not_built.append(NotBuilt(model=name, missing=outcome.missing))
+            not_built.append(UnbuiltModel(model=name, missing=outcome.missing))
     failures = [Failure(name=each.model, error=each.error) for each in results if each.error]
     failures += [Failure(name=f"{c.model}::{c.test}", error=c.error) for c in cases if c.error]
     total, cases_passed = len(results) + len(cases), sum(case.passed for case in cases)
@@ -80,7 +80,9 @@ def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
     )
 
 
-def _case(builder: Builder, inference: Inference, model: str, test: UnitTest) -> UnitTestResult:
+def _case(
+    builder: ScratchBuilder, inference: Inference, model: str, test: UnitTest
+) -> UnitTestResult:
     try:
         error = run_case(builder, inference, model, test)
     except RockyError as problem:

@@ -178,7 +178,7 @@ class Macro:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class CatalogSnapshot:
     """Every object that a query could name, read once at the start of a run."""
 
     relations: Mapping[TableName, Relation]

@@ -8,7 +8,15 @@ from typing import Any, Literal
 
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
-from rocky_engine.warehouse.facts import Catalog, Column, Listing, Relation, Scan, Stamp, Usage
+from rocky_engine.warehouse.facts import (
+    CatalogSnapshot,
+    Column,
+    Listing,
+    Relation,
+    Scan,
+    Stamp,
+    Usage,
+)
 
 # The aliases of a table and of the rows that are about to go into it.
 KEPT, FRESH = "kept", "fresh"
@@ -223,7 +231,7 @@ class Warehouse(ABC):
     dialect: str
 
     @abstractmethod
-    def catalog(self, around: Collection[TableName] = ()) -> Catalog:
+    def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
         """A server's is too large to read whole, and starts with the schemas of `around`."""
 
     @abstractmethod

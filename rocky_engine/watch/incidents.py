@@ -13,7 +13,7 @@ from rocky_engine.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
 from rocky_engine.run.destination import layout
 from rocky_engine.state.address import PostgresUrl, StoreAddress
 from rocky_engine.state.exclusive import lease_names
-from rocky_engine.state.feed import Deployment, Feed, Mark
+from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.leases import is_held
 from rocky_engine.state.records import RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
@@ -37,20 +37,20 @@ class Incident(Value):
     is_repeat: bool = False  # the model's previous build drew the same quality alert
 
 
-class Place(Value):
+class IncidentCursor(Value):
     """How far a reader has come."""
 
-    runs: Mark
-    snapshots: Mark
+    runs: FeedCursor
+    snapshots: FeedCursor
     running: tuple[str, ...] = ()  # passed, but not yet ended
     given_up: tuple[str, ...] = ()  # reported as unrecorded; one may end after all
 
 
 def incidents_after(
-    pipeline: Pipeline, target: str | None, state_path: StoreAddress, place: Place | None
-) -> tuple[Place, list[Incident]]:
+    pipeline: Pipeline, target: str | None, state_path: StoreAddress, place: IncidentCursor | None
+) -> tuple[IncidentCursor, list[Incident]]:
     """Without a place it starts at the end, because old incidents are not worth an alarm."""
-    empty = Place(runs=Mark.now(), snapshots=Mark.now())
+    empty = IncidentCursor(runs=FeedCursor.now(), snapshots=FeedCursor.now())
     try:
         with read_store(state_path) as store:
             feed = Feed(store, Deployment(pipeline.name, target))
@@ -67,15 +67,17 @@ def incidents_after(
     return place, of_runs + alerts
 
 
-def _end(feed: Feed, pipeline: Pipeline) -> Place:
+def _end(feed: Feed, pipeline: Pipeline) -> IncidentCursor:
     runs, snapshots = feed.end_of_runs(), feed.end_of_snapshots()
     going = feed.unfinished_runs(_AT_ONCE, since=_oldest_living(pipeline))
-    return Place(runs=runs, snapshots=snapshots, running=tuple(run.run_id for run in going))
+    return IncidentCursor(
+        runs=runs, snapshots=snapshots, running=tuple(run.run_id for run in going)
+    )
 
 
 def _of_runs(
-    feed: Feed, place: Place, is_dead: Callable[[RunRecord], bool]
-) -> tuple[Place, list[Incident]]:
+    feed: Feed, place: IncidentCursor, is_dead: Callable[[RunRecord], bool]
+) -> tuple[IncidentCursor, list[Incident]]:
     started = feed.runs_after(place.runs, _AT_ONCE)
     run_ids = [*place.given_up, *place.running, *(run.run_id for _, run in started)]
     unfinished = (run for run in feed.runs_among(run_ids) if run.status is None)
@@ -94,7 +96,7 @@ def _of_runs(
             found.append(_unrecorded(run))
         else:
             running.append(run.run_id)
-    moved = Place(
+    moved = IncidentCursor(
         runs=started[-1][0] if started else place.runs,
         snapshots=place.snapshots,
         running=tuple(running),

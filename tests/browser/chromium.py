@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-_PATIENCE_MS = 300_000
+_TIMEOUT_MS = 300_000
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -31,8 +31,8 @@ def page_on(url):
             service_workers="block",
         )
         context.route(re.compile(f"^(?!{re.escape(url)}/)"), lambda route: route.abort())
-        context.set_default_timeout(_PATIENCE_MS)
-        expect.set_options(timeout=_PATIENCE_MS)
+        context.set_default_timeout(_TIMEOUT_MS)
+        expect.set_options(timeout=_TIMEOUT_MS)
         page = context.new_page()
         invitation = page.get_by_role("dialog").filter(has_text="Join the Dagster community")
         page.add_locator_handler(

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 # Only a failure waits this long. A loaded machine takes many times what an idle one does.
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 _LEFT_BEHIND = shutil.ignore_patterns(".*", "__pycache__", "*.duckdb", "*.duckdb.*")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -32,14 +32,14 @@ class Server:
         body = json.dumps({"query": text, "variables": variables}).encode()
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{self.url}/graphql", body, headers)
-        with _DIRECT.open(request, timeout=PATIENCE_SECONDS) as response:
+        with _DIRECT.open(request, timeout=TIMEOUT_SECONDS) as response:
             answer = json.load(response)
         assert "errors" not in answer, answer["errors"]
         return answer["data"]
 
     def wait_for(self, what, find):
         """The first thing that `find` returns which is true."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not (found := find()):
             assert self._process.poll() is None, f"dagster dev ended before {what}"
             assert time.monotonic() < deadline, f"gave up waiting for {what}"

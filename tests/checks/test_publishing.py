@@ -123,7 +123,7 @@ def test_each_check_is_evaluated_once_for_a_build(shop, monkeypatch):
     evaluated, evaluate = [], Checker.evaluate
 
     def counting(self, session, check, *drafts):
-        evaluated.append((check.referents[0], check.name))
+        evaluated.append((check.relations[0], check.name))
         return evaluate(self, session, check, *drafts)
 
     monkeypatch.setattr(Checker, "evaluate", counting)

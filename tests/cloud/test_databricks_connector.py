@@ -17,8 +17,8 @@ from thrift.transport.TTransport import TMemoryBuffer
 
 from rocky_engine.errors import WarehouseError
 from rocky_engine.project.adapter import AdapterConfig
-from rocky_engine.warehouse.databricks.client import Client
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.databricks.client import DatabricksClient
+from rocky_engine.warehouse.remote.link import SharedState
 
 OK = t.TStatus(t.TStatusCode.SUCCESS_STATUS)
 HANDLE = t.THandleIdentifier(b"0" * 16, b"0" * 16)
@@ -88,7 +88,9 @@ def connect(server, monkeypatch):
         mock.patch("time.sleep", clock.append),
         mock.patch("databricks.sql.auth.retry.time", time=lambda: sum(clock), sleep=clock.append),
     ):
-        yield lambda: closing(Client(Link(SimpleNamespace(adapter=adapter), lambda: None)))
+        yield lambda: closing(
+            DatabricksClient(SharedState(SimpleNamespace(adapter=adapter), lambda: None))
+        )
 
 
 def test_a_write_whose_connection_drops_is_not_sent_again_but_a_read_is(server, connect):

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from rocky_engine.cli.main import main
 from rocky_engine.run.builder import Builder
-from rocky_engine.run.judge import Judge
+from rocky_engine.run.gating import Gate
 from rocky_engine.state import journal
 from rocky_engine.warehouse.duckdb.session import DuckDBSession
 
@@ -55,7 +55,7 @@ def die_before_statement(start):
 
 
 STEPS = {
-    "probed": lambda: die_after(Judge, "judge"),
+    "probed": lambda: die_after(Gate, "evaluate"),
     "old_rows_deleted": lambda: die_before_statement("INSERT INTO"),
     "written": lambda: die_before(DuckDBSession, "stamp"),
     "stamped": lambda: die_after(DuckDBSession, "stamp"),

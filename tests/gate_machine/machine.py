@@ -85,9 +85,9 @@ class GateMachine(RuleBasedStateMachine):
     def teardown(self):
         self.world.close()
 
-    @initialize(graph=st.tuples(*map(models_at, range(len(NAMES)))), patience=st.integers(1, 3))
-    def start(self, graph, patience=1):
-        self._patience = patience
+    @initialize(graph=st.tuples(*map(models_at, range(len(NAMES)))), check_every=st.integers(1, 3))
+    def start(self, graph, check_every=1):
+        self._check_every = check_every
         for name, model in zip(NAMES, graph, strict=False):
             self.world.write_model(name, model)
         self._run(Run())
@@ -95,7 +95,7 @@ class GateMachine(RuleBasedStateMachine):
     @invariant()
     def a_full_run_puts_everything_right(self):
         """Left to chance, most changes would be buried by others before any run saw them."""
-        if self._unchecked >= self._patience:
+        if self._unchecked >= self._check_every:
             self.full_run()
 
     # Runs

@@ -11,11 +11,11 @@ import pytest
 from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.gate import comparison, inputs, verdict
 from rocky_engine.gate.files import FileObserver
-from rocky_engine.run import judge
+from rocky_engine.run import gating
 from rocky_engine.run.checker import Checker
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.plan import Plan
 from rocky_engine.run.step import Outcome
-from rocky_engine.run.survey import Survey
 from rocky_engine.run.verification import Verification
 from rocky_engine.run.writes import comparison as logic_comparison
 from rocky_engine.run.writes import ownership, planning
@@ -54,7 +54,7 @@ def nothing(*arguments):
 
 def misinform(patch, change):
     """Give the gate other facts than the true ones."""
-    patch.setattr(judge, "decide", lambda facts: verdict.decide(change(facts)))
+    patch.setattr(gating, "decide", lambda facts: verdict.decide(change(facts)))
 
 
 def unforced(facts):
@@ -179,7 +179,7 @@ def layout_is_in_the_logic_key(patch):
 
 @case(4, WrongTable, [Model("star", USER_VIEW)], ("update", "raw.a", 1, ("v", 0)))
 def a_view_hides_what_it_reads(patch):
-    patch.setattr(inputs._Walk, "foreign", nothing)
+    patch.setattr(inputs._InputWalk, "foreign", nothing)
 
 
 @case(4, WrongTable, [Model("macro")], ("redefine_macro", "triple"))
@@ -192,8 +192,8 @@ def impurity_does_not_pass_through(patch):
     def own_obstacles(subject):
         return replace(subject, obstacles=tuple(o for o in subject.obstacles if not o.via))
 
-    subject_of = judge.subject_of
-    patch.setattr(judge, "subject_of", lambda *arguments: own_obstacles(subject_of(*arguments)))
+    subject_of = gating.subject_of
+    patch.setattr(gating, "subject_of", lambda *arguments: own_obstacles(subject_of(*arguments)))
 
 
 @case(5, WrongTable, [Model("compare")], ("alter", "raw.a", "nocase"))
@@ -235,7 +235,7 @@ def shadow_builds_skip(patch):
 
 @case(7, NeedlessBuild, [STAR], ("redirected_run", "dev"))
 def baselines_belong_to_a_name(patch):
-    patch.setattr(Survey, "table_key", lambda survey, table: table.table)
+    patch.setattr(RunContext, "table_key", lambda run, table: table.table)
 
 
 @case(
@@ -248,12 +248,12 @@ def baselines_belong_to_a_name(patch):
     ("deferred_run", ("m1",), ("production", DEV_SCHEMA)),
 )
 def a_deferred_build_records_the_usual_inputs(patch):
-    def resolver(survey):
-        plan = survey.plan
+    def resolver(run):
+        plan = run.plan
         usual = plan.destination.tables.get
-        return inputs.Resolver(plan.graph, survey.catalog, usual, plan.writes, "duckdb")
+        return inputs.Resolver(plan.graph, run.catalog, usual, plan.writes, "duckdb")
 
-    patch.setattr(Survey, "resolver", property(resolver))
+    patch.setattr(RunContext, "resolver", property(resolver))
 
 
 CHECKED = [Model("star", check="filled"), Model("star", "m0")]
@@ -298,15 +298,15 @@ def a_pass_does_not_release_the_children(patch):
 
 @case(9, WrongTable, COUNTING, GROW, ("run_in_mode", "gate_off"), SHRINK, machine=ShrinkingMachine)
 def a_build_with_the_gate_off_keeps_the_old_evidence(patch):
-    consumed = judge.Judge.consumed
+    consumed = gating.Gate.consumed
 
-    def keep(self, connection, name, judgement):
-        plan = self._survey.plan
+    def keep(self, connection, name, gated):
+        plan = self._run.plan
         if plan.policy.enabled:
-            return consumed(self, connection, name, judgement)
-        return self._survey.history(plan.destination.tables[name]).baseline.inputs
+            return consumed(self, connection, name, gated)
+        return self._run.history(plan.destination.tables[name]).baseline.inputs
 
-    patch.setattr(judge.Judge, "consumed", keep)
+    patch.setattr(gating.Gate, "consumed", keep)
 
 
 @case(9, ForbiddenSkip, [Model("star", kind="append")], ("run_in_mode", "full_refresh"))

@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 from filelock import FileLock
 
 from rocky_engine.project.project import load_project
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.scheduler.status import schedule_status
 
 SECRET, TOKEN = "s3cret-of-the-hook", "t0ken-of-the-reader"
@@ -44,7 +44,7 @@ def queue(project):
 
 
 def site(project):
-    return Site(load_project(project.root), lambda _: project.state)
+    return SchedulerScope(load_project(project.root), lambda _: project.state)
 
 
 def status(project):

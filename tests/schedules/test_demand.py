@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rocky_engine.schedule.backoff import Attempts, Outcome
+from rocky_engine.schedule.backoff import AttemptOutcome, Attempts
 from rocky_engine.schedule.cron import Cron
-from rocky_engine.schedule.demand import Facts, evaluate
-from rocky_engine.schedule.rules import Rules
+from rocky_engine.schedule.demand import ScheduleFacts, evaluate
+from rocky_engine.schedule.rules import ScheduleRules
 from rocky_engine.state.successes import Success
 
 HOURLY = Cron("0 * * * *", "UTC")
@@ -24,7 +24,9 @@ def ran(start, finish):
 
 
 def ask(now, rules, **facts):
-    return evaluate(Rules(pipeline="main", **rules), Facts(**{"successes": {}} | facts), at(now))
+    return evaluate(
+        ScheduleRules(pipeline="main", **rules), ScheduleFacts(**{"successes": {}} | facts), at(now)
+    )
 
 
 def reasons(demand):
@@ -67,11 +69,11 @@ def test_catching_up():
     ],
 )
 def test_the_clocks_change(expression, day, fired):
-    rules = Rules(pipeline="main", cron=Cron(expression, "America/New_York"))
+    rules = ScheduleRules(pipeline="main", cron=Cron(expression, "America/New_York"))
     anchor, seen = None, []
     for minutes in range(0, 5 * 60, 5):
         now = at("04:00", day) + timedelta(minutes=minutes)
-        demand = evaluate(rules, Facts(anchor=anchor, successes={}), now)
+        demand = evaluate(rules, ScheduleFacts(anchor=anchor, successes={}), now)
         anchor = demand.anchor
         if demand.due:
             assert demand.due.logical_ts == now
@@ -114,7 +116,7 @@ def test_freshness_counts_from_the_finish():
 
 def test_priority_and_what_holds_each_source_back():
     facts = {"anchor": at("08:00"), "successes": {"raw": ran("08:00", "08:10")}}
-    failed = Attempts().then(Outcome.FAILURE, at("08:59"))
+    failed = Attempts().then(AttemptOutcome.FAILURE, at("08:59"))
 
     def found(now="09:00", rules=EVERYTHING, **changes):
         return reasons(ask(now, rules, **facts | changes))
@@ -145,6 +147,6 @@ def test_priority_and_what_holds_each_source_back():
 def test_the_wait_after_an_attempt(outcomes, minutes):
     attempts = Attempts()
     for letter in outcomes:
-        attempts = attempts.then(next(o for o in Outcome if o[0] == letter), at("08:00"))
+        attempts = attempts.then(next(o for o in AttemptOutcome if o[0] == letter), at("08:00"))
     [finding] = ask("08:00", {"freshness_budget": HOUR}, attempts=attempts).findings
     assert finding.resume_at == (minutes and at("08:00") + timedelta(minutes=minutes))

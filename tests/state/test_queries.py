@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from rocky_engine.project.state_config import Retention
 from rocky_engine.reports.audit_rollup import audit_rollup
 from rocky_engine.state import branches, holds, retention, schema_cache, spend, tables
-from rocky_engine.state.feed import Deployment, Feed, Mark
+from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import ModelStatus
 from rocky_engine.state.store import open_store, read_store
@@ -80,7 +80,7 @@ def test_a_feed_gives_what_came_after_its_mark(project):
     record(project, "r1", model("a"))
     with read_store(project.state) as store:
         feed = Feed(store, Deployment("main", None))
-        runs, executions = feed.end_of_runs(), Mark(row=0, at=FIRST, newest=FIRST)
+        runs, executions = feed.end_of_runs(), FeedCursor(row=0, at=FIRST, newest=FIRST)
         record(project, "r2", model("a"), day=2)
         record(project, "dev", model("a"), day=3, scope="target", target="dev")
         record(project, "r3", model("a"), day=4)

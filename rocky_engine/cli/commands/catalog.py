@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import PATH, global_options_with_cache_ttl
 from rocky_engine.cli.output import Block, Table, say, show
 from rocky_engine.project.files import expand_home
@@ -18,7 +18,7 @@ from rocky_engine.reports.catalog import CatalogReport, catalog_report, save_cat
 @model_flags
 @global_options_with_cache_ttl
 @pass_invocation
-def command(invocation: Invocation, scope: Scope, out: Path | None) -> None:
+def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None:
     """Describe every model: its columns, lineage and last recipe. Opens no warehouse.
 
     \b

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import contracts_option, global_options
 from rocky_engine.cli.output import Block, Table, say, show
 from rocky_engine.reports.compile import CompileReport, compile_report
@@ -21,7 +21,7 @@ from rocky_engine.reports.compile import CompileReport, compile_report
 @pass_invocation
 def command(
     invocation: Invocation,
-    scope: Scope,
+    scope: ModelFlags,
     model: str | None,
     contracts_dir: Path | None,
     with_seed: bool,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.governance.compliance import ComplianceReport, compliance_report
@@ -24,7 +24,7 @@ from rocky_engine.governance.models import pipelines_to_report
 @pass_invocation
 def command(
     invocation: Invocation,
-    scope: Scope,
+    scope: ModelFlags,
     env: str | None,
     exceptions_only: bool,
     fail_on: str | None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options, inert_option
 from rocky_engine.cli.output import Block, Table, show
 from rocky_engine.reports.dag import DagReport, dag_report, graphs_to_show
@@ -17,7 +17,7 @@ from rocky_engine.reports.dag import DagReport, dag_report, graphs_to_show
 @inert_option("--contracts")
 @global_options
 @pass_invocation
-def command(invocation: Invocation, scope: Scope, column_lineage: bool) -> None:
+def command(invocation: Invocation, scope: ModelFlags, column_lineage: bool) -> None:
     """Show the models and their sources, layer by layer.
 
     \b

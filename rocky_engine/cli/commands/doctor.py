@@ -8,7 +8,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.doctor.checks import CHECKS, DoctorReport, Subject, doctor_report
+from rocky_engine.doctor.checks import CHECKS, DoctorReport, DoctorTarget, doctor_report
 from rocky_engine.doctor.findings import Health
 
 
@@ -30,7 +30,7 @@ def command(invocation: Invocation, names: tuple[str, ...]) -> None:
     Example:
       rocky doctor --check state --check adapters
     """
-    subject = Subject(
+    subject = DoctorTarget(
         invocation.config_path, invocation.state_path, invocation.state_namespace, Path.cwd()
     )
     report = doctor_report(subject, names)

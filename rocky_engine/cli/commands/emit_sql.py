@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope
+from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import PATH, global_options
 from rocky_engine.cli.output import say, show, warn
 from rocky_engine.cli.run_flags import run_flags
@@ -19,7 +19,9 @@ from rocky_engine.run.options import RunOptions
 @click.option("--out-dir", type=PATH, metavar="DIR", help="Write one file for each model instead.")
 @global_options
 @pass_invocation
-def command(invocation: Invocation, /, scope: Scope, out_dir: Path | None, **flags: Any) -> None:
+def command(
+    invocation: Invocation, /, scope: ModelFlags, out_dir: Path | None, **flags: Any
+) -> None:
     """Print a script that builds the models from nothing, parents first. Opens no warehouse.
 
     \b

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
 from rocky_engine.estimate import EstimateReport, estimate_report
@@ -17,7 +17,7 @@ from rocky_engine.run.options import RunOptions
 @model_flags
 @global_options
 @pass_invocation
-def command(invocation: Invocation, scope: Scope, models: tuple[str, ...]) -> None:
+def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) -> None:
     """Show each model's query plan, and the time and cost of its past builds. Writes nothing.
 
     \b

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, show
 from rocky_engine.cli.run_layout import OUTCOMES
@@ -27,7 +27,7 @@ from rocky_engine.state.records import Cause
 @pass_invocation
 def command(
     invocation: Invocation,
-    scope: Scope,
+    scope: ModelFlags,
     model: str,
     target: str | None,
     skip_evidence: Evidence | None,

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.compile.lineage import Edge
+from rocky_engine.compile.lineage import LineageEdge
 from rocky_engine.errors import UsageError
 from rocky_engine.reports.lineage import ColumnTrace, ModelLineage, column_trace, model_lineage
 
@@ -21,7 +21,7 @@ from rocky_engine.reports.lineage import ColumnTrace, ModelLineage, column_trace
 @global_options
 @pass_invocation
 def command(
-    invocation: Invocation, scope: Scope, model: str, column: str | None, downstream: bool
+    invocation: Invocation, scope: ModelFlags, model: str, column: str | None, downstream: bool
 ) -> None:
     """Show where MODEL's columns come from, and which columns it reads.
 
@@ -38,7 +38,7 @@ def command(
         show(invocation, model_lineage(graph, model), _model)
 
 
-def _edges(edges: Iterable[Edge]) -> Table:
+def _edges(edges: Iterable[LineageEdge]) -> Table:
     rows = [
         (f"{e.target.model}.{e.target.column}", f"{e.source.model}.{e.source.column}", e.transform)
         for e in edges

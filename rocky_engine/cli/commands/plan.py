@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope
+from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.cli.run_flags import run_flags
@@ -18,7 +18,7 @@ from rocky_engine.run.saved_plans import PlanReport, save_plan
 @run_flags
 @global_options
 @pass_invocation
-def command(invocation: Invocation, /, scope: Scope, **flags: Any) -> None:
+def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
     """Save what `rocky run` would do with these flags, in .rocky/plans. Writes no table.
 
     \b

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope, model_flags
+from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
 from rocky_engine.governance.models import pipelines_to_report
@@ -22,7 +22,7 @@ _RULE = "-" * 82
 @model_flags
 @global_options
 @pass_invocation
-def command(invocation: Invocation, scope: Scope, model: str | None, drift: bool) -> None:
+def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift: bool) -> None:
     """Show each model's retention, and whether its table has it.
 
     \b

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import Scope
+from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import global_options, inert_option, unbuilt_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option, run_flags
@@ -35,7 +35,7 @@ from rocky_engine.run.dispatch import RunCommand, dispatch
 def command(
     invocation: Invocation,
     /,
-    scope: Scope,
+    scope: ModelFlags,
     dag: bool,
     with_models: bool,
     no_prune: bool,

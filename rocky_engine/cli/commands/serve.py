@@ -13,7 +13,7 @@ from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import say
 from rocky_engine.errors import RockyError, UsageError
 from rocky_engine.scheduler.shutdown import DRAIN_SECONDS
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 
 _LONGEST_WAIT = 366 * 86_400
 
@@ -74,7 +74,7 @@ def command(invocation: Invocation, /, **flags: Any) -> None:
     from rocky_engine.server.serving import ServeOptions, serve
 
     collect_often()
-    serve(Site(invocation.project, cache(invocation.store)), ServeOptions(**flags), _log)
+    serve(SchedulerScope(invocation.project, cache(invocation.store)), ServeOptions(**flags), _log)
 
 
 def _log(message: str) -> None:

@@ -10,15 +10,15 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, duration, say, show
 from rocky_engine.errors import UsageError
-from rocky_engine.schedule.demand import Reason
-from rocky_engine.scheduler.report import Obstacle, TickReport
+from rocky_engine.schedule.demand import DemandReason
+from rocky_engine.scheduler.report import Blocker, TickReport
 from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import Site
+from rocky_engine.scheduler.site import SchedulerScope
 from rocky_engine.scheduler.tick import tick
 
 _YEARS = range(1970, 3000)
-_FAILURES = (Obstacle.SPOOL_UNREADABLE, Obstacle.STATE_UNUSABLE)
-_FAULTS = (Obstacle.CONFIG_ERROR, *_FAILURES)
+_FAILURES = (Blocker.SPOOL_UNREADABLE, Blocker.STATE_UNUSABLE)
+_FAULTS = (Blocker.CONFIG_ERROR, *_FAILURES)
 
 
 @click.command("tick")
@@ -39,7 +39,7 @@ def command(
     """
     if now and now.year not in _YEARS:
         raise UsageError("--now is out of range", hint="use a year from 1970 to 2999")
-    site, shutdown = Site(invocation.project, cache(invocation.store)), Shutdown()
+    site, shutdown = SchedulerScope(invocation.project, cache(invocation.store)), Shutdown()
     with shutdown.on_signals():
         report = tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
     show(invocation, report, _layout)
@@ -61,7 +61,7 @@ def _layout(report: TickReport) -> Iterator[Block]:
             (each.pipeline, source.source, source.reason, source.message)
             for each in report.evaluated
             for source in each.sources
-            if source.reason is Reason.DUE
+            if source.reason is DemandReason.DUE
         ]
     rows += [
         (each.pipeline, each.source, each.reason, "" if each.reason in _FAULTS else each.message)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rocky_engine.hashing import digest
 from rocky_engine.project.strategy import TimeInterval
 from rocky_engine.run.writes.lineage import UNSEEN, findings_of, macro_bodies, written_name
-from rocky_engine.run.writes.logic import Definition
+from rocky_engine.run.writes.logic import LogicNode
 from rocky_engine.run.writes.queries import Queries
 from rocky_engine.sql.functions import SESSION_WORDS
 from rocky_engine.sql.names import fold
@@ -112,7 +112,7 @@ def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator
 
 
 def _called(
-    query: Query, definition: Definition, queries: Queries
+    query: Query, definition: LogicNode, queries: Queries
 ) -> tuple[list[Macro], list[Query]]:
     """The macros that a query calls, directly or not, and their bodies."""
     macros: list[Macro] = []

@@ -10,9 +10,9 @@ from rocky_engine.errors import BuildError, FailureKind, RunRefused, SqlError, W
 from rocky_engine.project.model import Model
 from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.strategy import Incremental, KeepsRows, TimeInterval
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.writes import comparison
-from rocky_engine.run.writes.logic import Definition, Logic
+from rocky_engine.run.writes.logic import Logic, LogicNode
 from rocky_engine.run.writes.partitions import covering
 from rocky_engine.run.writes.policies import refuse_hidden_rows
 from rocky_engine.run.writes.queries import Queries
@@ -29,7 +29,7 @@ class Fate(Enum):
 
 @dataclass(frozen=True)
 class KeptRows:
-    survey: Survey
+    run: RunContext
     model: Model
     table: TableName  # where the rows are now
     existing: Relation
@@ -46,9 +46,9 @@ class KeptRows:
         if isinstance(strategy, KeepsRows) and strategy.on_logic_change == "keep_rows":
             return Fate.KEEP
         # A branch or a shadow table is made to be thrown away.
-        if not self.survey.plan.keeps_baselines:
+        if not self.run.plan.keeps_baselines:
             return Fate.REBUILD
-        refuse_hidden_rows(self.survey, self.model, self.table)
+        refuse_hidden_rows(self.run, self.model, self.table)
         lost, rows, problem = self._at_stake()
         if not lost:
             return Fate.REBUILD
@@ -58,7 +58,7 @@ class KeptRows:
 
     def confirm(self) -> None:
         """Count again just before the rebuild, if the run has changed a parent's rows since."""
-        plan = self.survey.plan
+        plan = self.run.plan
         parents = [*(self.old or self.new).definitions.values()][:-1]
         written = (p for p in parents if p.model in plan.selected and (p.strategy or not p.sql))
         if plan.keeps_baselines and any(written):
@@ -108,7 +108,7 @@ class KeptRows:
         strategy = self.model.strategy
         may_add = isinstance(strategy, Incremental) and strategy.on_schema_change != "fail"
         try:
-            with self.survey.warehouse.session() as session:
+            with self.run.warehouse.session() as session:
                 stored = [fold(column.name) for column in session.columns(self.table)]
             names = comparison.output_names(self._new_queries)
             is_same = names is not None and {*names} == {*stored}
@@ -118,7 +118,7 @@ class KeptRows:
 
     def _at_stake(self) -> tuple[int, int, str | None]:
         """Return the rows that no logic at hand can compute, all rows, and any error met."""
-        with self.survey.warehouse.session() as session:
+        with self.run.warehouse.session() as session:
             rows = session.scan(self.table).rows
         lost, problem = rows, None if self.old else "the state store no longer has that logic"
         for queries, trusts_parents in self._ways_to_compute() if rows else ():
@@ -141,7 +141,7 @@ class KeptRows:
         yield self._new_queries, True
 
     def _missing(self, queries: Queries, trusts_parents: bool) -> int:
-        plan, own = self.survey.plan, self.old.own if self.old else None
+        plan, own = self.run.plan, self.old.own if self.old else None
         strategy = own.strategy if own else None
         stamp = self.existing.stamp
         if own is None and self.old_type == self.model.strategy.type:
@@ -151,7 +151,7 @@ class KeptRows:
         transforms = {t for o in outputs for t in (o.transform, *(x.transform for x in o.origins))}
         zone = stamp.zone if stamp else ""
         with (
-            self.survey.warehouse.session() as session,
+            self.run.warehouse.session() as session,
             session.in_zone(zone) if zone else nullcontext(),
         ):
             names = [fold(column.name) for column in session.columns(self.table)]
@@ -177,25 +177,25 @@ class KeptRows:
             return stored.missing_from(sql)
 
     def _has_other_macros(self, logic: Logic) -> bool:
-        today = {m.identity for each in self.survey.catalog.macros.values() for m in each}
+        today = {m.identity for each in self.run.catalog.macros.values() for m in each}
         return any(m.identity not in today for d in logic.definitions.values() for m in d.macros)
 
-    def _partitions_of(self, parent: Definition, grain: Grain) -> list[Partition]:
-        relation = self.survey.catalog.relations.get(self._table_of(parent))
+    def _partitions_of(self, parent: LogicNode, grain: Grain) -> list[Partition]:
+        relation = self.run.catalog.relations.get(self._table_of(parent))
         return covering(relation.stamp.partitions, grain) if relation and relation.stamp else []
 
-    def _table_of(self, parent: Definition) -> TableName:
-        plan = self.survey.plan
+    def _table_of(self, parent: LogicNode) -> TableName:
+        plan = self.run.plan
         catalog, schema, name = parent.table
         recorded = TableName(catalog or plan.graph.pipeline.namespace.catalog, schema, name)
         table = plan.locate(str(parent.model)) if parent.model in plan.destination.tables else None
         # One that is about to move is still where it was.
-        return table if table and table in self.survey.catalog.relations else recorded
+        return table if table and table in self.run.catalog.relations else recorded
 
-    def _read_from(self, key: str, parent: Definition, trusts_parents: bool) -> TableName | None:
+    def _read_from(self, key: str, parent: LogicNode, trusts_parents: bool) -> TableName | None:
         """The table that stands for a parent. None to compute the parent from its own inputs."""
-        plan, table = self.survey.plan, self._table_of(parent)
-        relation = self.survey.catalog.relations.get(table)
+        plan, table = self.run.plan, self._table_of(parent)
+        relation = self.run.catalog.relations.get(table)
         if not parent.sql:
             return table
         if relation is None or relation.kind != "table":
@@ -213,7 +213,7 @@ class KeptRows:
         why = f" (the old logic could not be run: {problem})" if problem else ""
         keep = 'set `on_logic_change = "keep_rows"` under [strategy]'
         keep = keep if keeps and not self.model.copy else "restore the strategy that it had"
-        has_parents = self.survey.plan.graph.stored_parents(name)
+        has_parents = self.run.plan.graph.stored_parents(name)
         first = f"build its parents with --select +{name} --exclude {name} and then "
         return RunRefused(
             f"{self.change}, and a rebuild would lose {lost:,} of the {rows:,} rows in "
@@ -227,11 +227,11 @@ class KeptRows:
     @cached_property
     def _old_queries(self) -> Queries:
         assert self.old, "callers look first"
-        return Queries(self.survey.plan.graph, self.model, self.old)
+        return Queries(self.run.plan.graph, self.model, self.old)
 
     @cached_property
     def _new_queries(self) -> Queries:
-        return Queries(self.survey.plan.graph, self.model, self.new)
+        return Queries(self.run.plan.graph, self.model, self.new)
 
 
 _OUTAGES = (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED, FailureKind.TRANSIENT)

@@ -6,22 +6,22 @@ from contextlib import suppress
 from rocky_engine.errors import ProjectError, RunRefused
 from rocky_engine.project.project import Project
 from rocky_engine.project.seeds import Seed, find_seeds
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.warehouse.facts import Stamp
 
 
-def refuse_leftovers(survey: Survey, moved: Mapping[TableName, str]) -> None:
+def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
     """`moved` has the model of each table that was left behind by a change of target."""
-    graph = survey.plan.graph
+    graph = run.plan.graph
     declared = set(graph.declared_tables(graph.pipeline.config.sources))
-    deferred = {fold(database.catalog) for database in survey.plan.deferral.databases}
-    for name, inputs in survey.inputs.items():
+    deferred = {fold(database.catalog) for database in run.plan.deferral.databases}
+    for name, inputs in run.inputs.items():
         spec = graph.models[name].spec
         for table in (*inputs.tables, *inputs.views):
-            relation = survey.catalog.relations.get(table)
+            relation = run.catalog.relations.get(table)
             stamp = relation.stamp if relation else None
-            if table in survey.owners and not (stamp and _has_lost_its_file(survey, table, stamp)):
+            if table in run.owners and not (stamp and _has_lost_its_file(run, table, stamp)):
                 continue
             if stamp is None or table.key[0] in deferred or table in inputs.attached:
                 continue
@@ -29,10 +29,10 @@ def refuse_leftovers(survey: Survey, moved: Mapping[TableName, str]) -> None:
                 continue
             # A view goes on reading a model's old table until a run moves that model.
             has_moved = table in moved and (
-                moved[table] in survey.plan.selected
+                moved[table] in run.plan.selected
                 or (stamp.strategy != "view" and table not in inputs.indirect)
             )
-            if stamp.seed or has_moved or _is_removed(survey, stamp):
+            if stamp.seed or has_moved or _is_removed(run, stamp):
                 how = ", through a view or a macro" if table in inputs.indirect else ""
                 raise RunRefused(
                     f"it reads {table}{how}, a leftover of {stamp.model} that no model writes now",
@@ -43,18 +43,18 @@ def refuse_leftovers(survey: Survey, moved: Mapping[TableName, str]) -> None:
                 )
 
 
-def _has_lost_its_file(survey: Survey, table: TableName, stamp: Stamp) -> bool:
+def _has_lost_its_file(run: RunContext, table: TableName, stamp: Stamp) -> bool:
     """Whether it was loaded from `seeds/`, where no file has it as its target any more."""
-    pipeline = survey.plan.graph.pipeline
-    if not stamp.seed or survey.owners[table] in survey.plan.graph.models:
+    pipeline = run.plan.graph.pipeline
+    if not stamp.seed or run.owners[table] in run.plan.graph.models:
         return False
     targets = (seed.target for seed in find_seeds(pipeline).seeds if isinstance(seed, Seed))
     return stamp.pipeline in pipeline.project.pipelines and table not in targets
 
 
-def _is_removed(survey: Survey, stamp: Stamp) -> bool:
+def _is_removed(run: RunContext, stamp: Stamp) -> bool:
     """A pipeline that this project lacks is another project's, and so is its table."""
-    graph = survey.plan.graph
+    graph = run.plan.graph
     project = graph.pipeline.project
     living = {fold(graph.models[name].spec.stamp_name) for name in graph.stored}
     return (

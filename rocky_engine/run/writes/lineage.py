@@ -13,8 +13,8 @@ from rocky_engine.hashing import digest
 from rocky_engine.lake.view import pin_of
 from rocky_engine.project.model import Model
 from rocky_engine.project.strategy import KeepsRows, TimeInterval, strategy_from
-from rocky_engine.run.survey import Survey
-from rocky_engine.run.writes.logic import Definition, Logic
+from rocky_engine.run.context import RunContext
+from rocky_engine.run.writes.logic import Logic, LogicNode
 from rocky_engine.run.writes.stamps import Stamps
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Finding, Hazard, Query
@@ -27,24 +27,24 @@ UNSEEN = "?"
 
 
 def written_name(parts: tuple[str, ...]) -> str:
-    """A key of `Definition.reads`."""
+    """A key of `LogicNode.reads`."""
     return fold(".".join(parts))
 
 
 class Lineage:
-    def __init__(self, survey: Survey, stamps: Stamps, after_run: Callable[[str], str]) -> None:
+    def __init__(self, run: RunContext, stamps: Stamps, after_run: Callable[[str], str]) -> None:
         """`after_run` gives the id that the rows of a selected model will have once it is built."""
-        self._survey = survey
-        self._plan = survey.plan
-        self._graph = survey.plan.graph
+        self._run = run
+        self._plan = run.plan
+        self._graph = run.plan.graph
         self._stamps = stamps
         self._after_run = after_run
-        self._selected = set(survey.plan.selected)
+        self._selected = set(run.plan.selected)
         self._current: dict[str, str] = {}
         self._of_tables: dict[TableName, str] = {}
         self._entered: set[str] = set()
         # Most runs need only the ids, so a definition is made when it is asked for.
-        self._definitions: dict[str, Callable[[], Definition]] = {}
+        self._definitions: dict[str, Callable[[], LogicNode]] = {}
 
     def current(self, name: str) -> str:
         """The id of the model's files, over its parents as this run reads them."""
@@ -55,13 +55,13 @@ class Lineage:
                 return self._data(spec.stamp_name, spec.target, name)
             self._entered.add(name)
             reads = {
-                written_name(ref.parts): self._of_model(referent)
-                if isinstance(referent, str)
-                else self._of_table(referent)
-                for ref, referent in zip(model.query.tables, model.referents, strict=True)
+                written_name(ref.parts): self._of_model(relation)
+                if isinstance(relation, str)
+                else self._of_table(relation)
+                for ref, relation in zip(model.query.tables, model.relations, strict=True)
             }
             if any(each.hazard is Hazard.OPAQUE for each in findings_of(model.query)):
-                hidden = (parent for parent in model.parents if parent not in model.referents)
+                hidden = (parent for parent in model.parents if parent not in model.relations)
                 reads |= {f"{UNSEEN} {parent}": self._of_model(parent) for parent in hidden}
             macros = self._follow_macros(model.query, None, reads)
             grain = spec.strategy.granularity if isinstance(spec.strategy, TimeInterval) else None
@@ -72,8 +72,8 @@ class Lineage:
 
     def logic(self, key: str) -> Logic:
         """The definition with this id, and all that it reads."""
-        found: dict[str, Definition] = {}
-        made: dict[str, Definition] = {}
+        found: dict[str, LogicNode] = {}
+        made: dict[str, LogicNode] = {}
         pending = [key]
         while pending:
             each = pending[-1]
@@ -93,8 +93,8 @@ class Lineage:
 
     def _of_files(
         self, model: Model, reads: dict[str, str], macros: tuple[Macro, ...]
-    ) -> Definition:
-        return Definition(
+    ) -> LogicNode:
+        return LogicNode(
             label=model.stamp_name,
             table=self._parts(model.target),
             model=model.name,
@@ -146,7 +146,7 @@ class Lineage:
     def _earlier(self, key: str, name: str, stamp: Stamp | None) -> str:
         """Register the logic of rows that an earlier version of the model's files made."""
 
-        def define() -> Definition:
+        def define() -> LogicNode:
             if key in self._stored:
                 return self._stored[key]
             guess = self._definitions[self.current(name)]()
@@ -168,26 +168,26 @@ class Lineage:
         owner = self._plan.writes.get(table) or self._graph.owners.get(table)
         if owner and self._plan.locate(owner) == table:
             return self._of_model(owner)
-        relation = self._survey.catalog.relations.get(table)
+        relation = self._run.catalog.relations.get(table)
         if relation and relation.kind == "view" and not pin_of(relation):
             return self._stored_view(table)
         stamp = relation.stamp if relation else None
         if not (stamp and stamp.upstream):
             return None
 
-        def define() -> Definition:
+        def define() -> LogicNode:
             """Another pipeline's model."""
             if stamp.upstream in self._stored:
                 return self._stored[stamp.upstream]
             recipe = self._stamps.recipe(stamp.build_id)
-            data = Definition(table.short, self._parts(table))
+            data = LogicNode(table.short, self._parts(table))
             return self._of_recipe(recipe, table) if recipe else data
 
         self._definitions.setdefault(stamp.upstream, define)
         return stamp.upstream
 
     def _stored_view(self, table: TableName) -> str:
-        text = str(self._survey.catalog.relations[table].definition)
+        text = str(self._run.catalog.relations[table].definition)
         try:
             definition = self._of_sql(
                 view_as_query(text, self._graph.pipeline.dialect), table, table
@@ -198,28 +198,28 @@ class Lineage:
         self._definitions[key] = lambda: definition
         return key
 
-    def _of_recipe(self, recipe: Recipe, table: TableName) -> Definition:
+    def _of_recipe(self, recipe: Recipe, table: TableName) -> LogicNode:
         strategy = strategy_from(recipe.strategy)
         kept = strategy if isinstance(strategy, KeepsRows) else None
         return replace(self._of_sql(recipe.sql, table, None), strategy=kept)
 
-    def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> Definition:
+    def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> LogicNode:
         """SQL whose names mean tables. They are looked for beside `home` first."""
         query = self._graph.pipeline.dialect.analyze(sql)
         reads = dict(self._tables_in(query, home))
         macros = self._follow_macros(query, home, reads)
-        return Definition(table.short, self._parts(table), None, sql, reads=reads, macros=macros)
+        return LogicNode(table.short, self._parts(table), None, sql, reads=reads, macros=macros)
 
     def _tables_in(self, query: Query, home: TableName | None) -> Iterator[tuple[str, str]]:
         for ref in query.tables:
-            if table := self._survey.resolver.meaning(ref.parts, home):
+            if table := self._run.resolver.meaning(ref.parts, home):
                 yield written_name(ref.parts), self._of_table(table)
 
     def _follow_macros(
         self, query: Query, home: TableName | None, reads: dict[str, str]
     ) -> tuple[Macro, ...]:
         """Return the macros behind a query, and add the tables that they read to `reads`."""
-        known = self._survey.catalog.macros
+        known = self._run.catalog.macros
         names = [call.name for call in query.calls if call.name in known] if known else []
         found: dict[str, tuple[Macro, ...]] = {}
         for name in (name for name in names if name not in found):
@@ -231,7 +231,7 @@ class Lineage:
 
     def _data(self, label: str, table: TableName, model: str | None) -> str:
         key = _id(fold(label))
-        self._definitions[key] = lambda: Definition(label, self._parts(table), model)
+        self._definitions[key] = lambda: LogicNode(label, self._parts(table), model)
         return key
 
     def _parts(self, table: TableName) -> tuple[str, str, str]:
@@ -239,7 +239,7 @@ class Lineage:
         return ("" if is_own else table.catalog, table.schema, table.table)
 
     @cached_property
-    def _stored(self) -> Mapping[str, Definition]:
+    def _stored(self) -> Mapping[str, LogicNode]:
         """The definitions in the stamps of the tables that keep rows."""
         tables = filter(None, map(self._plan.locate, self._graph.stored))
         packed = (stamp.definitions for stamp in map(self._stamps.of, tables) if stamp)

@@ -18,7 +18,7 @@ from rocky_engine.warehouse.facts import Macro
 
 
 @dataclass(frozen=True)
-class Definition:
+class LogicNode:
     """One model or view. Without `sql` it is data: a source, a seed, a copy or a snapshot."""
 
     label: str
@@ -37,11 +37,11 @@ class Definition:
 
 @dataclass(frozen=True)
 class Logic:
-    definitions: dict[str, Definition]  # by id, parents first; the last is the table's own
+    definitions: dict[str, LogicNode]  # by id, parents first; the last is the table's own
     variables: Mapping[str, str]
 
     @property
-    def own(self) -> Definition:
+    def own(self) -> LogicNode:
         return self.definitions[self.own_id]
 
     @property

@@ -8,10 +8,10 @@ from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.lake.view import pin_of
 from rocky_engine.project.model import Model
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.destination import is_writable
 from rocky_engine.run.events import Notice
 from rocky_engine.run.plan import Plan
-from rocky_engine.run.survey import Survey
 from rocky_engine.run.writes.ownership import holds_kept_rows
 from rocky_engine.run.writes.stamps import Stamps
 from rocky_engine.run.writes.write import FormerTable
@@ -29,22 +29,22 @@ def location_of(plan: Plan, model: Model, table: TableName) -> str:
     return digest(table.key[1:], model.target_environment, plan.other_models_dir)[:12]
 
 
-def former_tables(survey: Survey, stamps: Stamps) -> dict[str, list[FormerTable]]:
+def former_tables(run: RunContext, stamps: Stamps) -> dict[str, list[FormerTable]]:
     """By model. Only a production run looks for them, and one that defers is none."""
-    plan, graph = survey.plan, survey.plan.graph
+    plan, graph = run.plan, run.plan.graph
     found: defaultdict[str, list[FormerTable]] = defaultdict(list)
     if plan.destination.scope is not RunScope.PRODUCTION or plan.options.defer:
         return found
     models = {fold(graph.models[n].spec.stamp_name): graph.models[n].spec for n in graph.stored}
-    for table in _candidates(survey, stamps):
+    for table in _candidates(run, stamps):
         stamp = stamps.of(table)
         model = models.get(fold(stamp.model)) if stamp else None
         if not (stamp and model) or model.target == table or stamp.place != RunScope.PRODUCTION:
             continue
-        baseline = survey.history(table).baseline
-        relation = survey.catalog.relations[table]
+        baseline = run.history(table).baseline
+        relation = run.catalog.relations[table]
         # Without a stamp, it may be a table that someone has made since under the free name.
-        if relation.stamp is None and model.target in survey.catalog.relations:
+        if relation.stamp is None and model.target in run.catalog.relations:
             continue
         is_recorded = bool(
             relation.stamp and baseline and store_of(baseline.build_id) == store_of(stamp.build_id)
@@ -70,30 +70,30 @@ def _vacated_schemas(plan: Plan, former: Sequence[TableName]) -> set[tuple[str, 
     return {schema for schema, count in counts.items() if count > 1 and schema not in in_use}
 
 
-def _candidates(survey: Survey, stamps: Stamps) -> Iterator[TableName]:
-    plan, relations = survey.plan, survey.catalog.relations
+def _candidates(run: RunContext, stamps: Stamps) -> Iterator[TableName]:
+    plan, relations = run.plan, run.catalog.relations
     if plan.databases:
         yield from (table for table in relations if is_writable(table, plan.destination.databases))
         return
     # A server's catalog is read a schema at a time, so the store must say where to look.
     tables = set(relations)
-    for key, history in survey.histories.items():
+    for key, history in run.histories.items():
         stamp = Stamp.parse(history.baseline.stamp) if history.baseline else None
         if history.baseline and (stamp is None or stamp.place == RunScope.PRODUCTION):
             table = TableName(*key.rsplit("/", 3)[-3:])
-            if survey.table_key(table) == key:
+            if run.table_key(table) == key:
                 tables.add(table)
     yield from sorted(tables)
 
 
-def refuse_stranded_rows(survey: Survey, model: Model, former: Sequence[FormerTable]) -> None:
+def refuse_stranded_rows(run: RunContext, model: Model, former: Sequence[FormerTable]) -> None:
     """Kept rows cannot move into a table that is there already, such as an earlier copy of them."""
-    existing, options = survey.catalog.relations.get(model.target), survey.plan.options
+    existing, options = run.catalog.relations.get(model.target), run.plan.options
     if existing is None or existing.kind != "table" or options.adopt or options.full_refresh:
         return
-    here = survey.history(model.target).baseline
+    here = run.history(model.target).baseline
     for each in (each for each in former if each.is_recorded and holds_kept_rows(each.stamp)):
-        there = survey.history(each.table).baseline
+        there = run.history(each.table).baseline
         is_copied = existing.stamp and existing.stamp.build_id == each.stamp.build_id
         if there and not is_copied and (here is None or here.built_at < there.built_at):
             raise RunRefused(
@@ -106,13 +106,13 @@ def refuse_stranded_rows(survey: Survey, model: Model, former: Sequence[FormerTa
             )
 
 
-def refuse_unordered_tables(survey: Survey, model: Model, former: Sequence[FormerTable]) -> None:
+def refuse_unordered_tables(run: RunContext, model: Model, former: Sequence[FormerTable]) -> None:
     """Of several old tables with kept rows, only the state store knows which was built last."""
-    existing = survey.catalog.relations.get(model.target)
+    existing = run.catalog.relations.get(model.target)
     keeping = [f for f in former if f.relation.kind == "table" and holds_kept_rows(f.stamp)]
     if (existing and existing.kind == "table") or any(each.is_recorded for each in keeping):
         return
-    if survey.plan.options.full_refresh:
+    if run.plan.options.full_refresh:
         keeping = [each for each in keeping if each.stamp.strategy == "snapshot"]
     if len(keeping) > 1:
         raise RunRefused(
@@ -124,12 +124,12 @@ def refuse_unordered_tables(survey: Survey, model: Model, former: Sequence[Forme
         )
 
 
-def carry_rows(survey: Survey, session: Session) -> None:
+def carry_rows(run: RunContext, session: Session) -> None:
     """Copy kept rows to each moved model's new table. The old name goes on showing them."""
-    for name, write in survey.writes.items():
+    for name, write in run.writes.items():
         if former := write.moves_from:
-            table = survey.plan.destination.tables[name]
-            existing = survey.catalog.relations.get(table)
+            table = run.plan.destination.tables[name]
+            existing = run.catalog.relations.get(table)
             stamp = replace(former.stamp, location=write.stamp.location)
             rows = f"SELECT * FROM {session.dialect.table(former.table)}"
             with session.writing(table, existing, stamp):
@@ -140,18 +140,16 @@ def carry_rows(survey: Survey, session: Session) -> None:
 
 
 def retire_former_tables(
-    survey: Survey, session: Session, store: Store, finished: Collection[str]
+    run: RunContext, session: Session, store: Store, finished: Collection[str]
 ) -> Iterator[Notice]:
     """Remove the old tables that hold nothing of their own, and say what became of each."""
-    graph, vacated = survey.plan.graph, set[str]()
-    for name in (
-        name for name, write in survey.writes.items() if write.former and name in finished
-    ):
-        write, table = survey.writes[name], survey.plan.destination.tables[name]
+    graph, vacated = run.plan.graph, set[str]()
+    for name in (name for name, write in run.writes.items() if write.former and name in finished):
+        write, table = run.writes[name], run.plan.destination.tables[name]
         has_readers = any(
             n not in finished and name in graph.stored_parents(n) for n in graph.stored
         )
-        for former in (each for each in write.former if each.table not in survey.owners):
+        for former in (each for each in write.former if each.table not in run.owners):
             moved, old = f"model {name} has moved to {table.short}", former.table.short
             if former.schema_is_vacated:
                 vacated.add(former.table.schema)
@@ -173,11 +171,11 @@ def retire_former_tables(
                 session.write(f"DROP {relation.kind.upper()} {session.dialect.table(former.table)}")
                 # The record would call any later table of that name this model's.
                 with store.transaction() as connection:
-                    save_histories(connection, {survey.table_key(former.table): TableHistory()})
+                    save_histories(connection, {run.table_key(former.table): TableHistory()})
                 yield Notice(f"{moved}, and {old} is dropped", is_warning=False)
     for name in sorted(finished):
-        pin = pin_of(survey.writes[name].existing)
-        if pin and pin.folder != survey.plan.destination.folders.get(name) and pin.folder.exists():
+        pin = pin_of(run.writes[name].existing)
+        if pin and pin.folder != run.plan.destination.folders.get(name) and pin.folder.exists():
             # Other engines may read it, and its earlier versions exist nowhere else.
             yield Notice(f"model {name} no longer updates the Delta table in {pin.folder}")
     for schema in sorted(vacated):

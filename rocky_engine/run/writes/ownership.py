@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from rocky_engine.errors import RunRefused
 from rocky_engine.project.model import Model
 from rocky_engine.project.strategy import KEEPING, KeepsRows, Snapshot
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.destination import SHADOW_SUFFIX
-from rocky_engine.run.survey import Survey
 from rocky_engine.run.writes.stamps import place_of
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.ledger import Ledger
@@ -32,13 +32,13 @@ def holds_kept_rows(stamp: Stamp) -> bool:
     return stamp.strategy in KEEPING
 
 
-def foreign(survey: Survey, model: Model, table: TableName, stamp: Stamp | None) -> Foreign | None:
+def foreign(run: RunContext, model: Model, table: TableName, stamp: Stamp | None) -> Foreign | None:
     """None if the model may write its existing table. Raises where `--adopt` is no way out."""
-    plan = survey.plan
+    plan = run.plan
     scope = plan.destination.scope
     is_beside_production = scope is not RunScope.PRODUCTION and not plan.destination.has_own_file
     if is_beside_production:
-        _require_development_table(survey, model, table, stamp)
+        _require_development_table(run, model, table, stamp)
     if stamp is None:
         return Foreign(model, table, "no model has built it")
     if stamp.place not in ("", place_of(scope, plan.options)) and not plan.destination.has_own_file:
@@ -62,11 +62,11 @@ def foreign(survey: Survey, model: Model, table: TableName, stamp: Stamp | None)
 
 
 def _require_development_table(
-    survey: Survey, model: Model, table: TableName, stamp: Stamp | None
+    run: RunContext, model: Model, table: TableName, stamp: Stamp | None
 ) -> None:
     """Whatever no development run is known to have built may be production's, or a source."""
-    scope = survey.plan.destination.scope
-    is_ours = stamp and not stamp.place and _is_from_development(survey, model, table, stamp)
+    scope = run.plan.destination.scope
+    is_ours = stamp and not stamp.place and _is_from_development(run, model, table, stamp)
     if is_ours or (stamp and stamp.place not in ("", RunScope.PRODUCTION)):
         return
     if stamp and stamp.place:
@@ -81,9 +81,9 @@ def _require_development_table(
     )
 
 
-def _is_from_development(survey: Survey, model: Model, table: TableName, stamp: Stamp) -> bool:
+def _is_from_development(run: RunContext, model: Model, table: TableName, stamp: Stamp) -> bool:
     """For a stamp of version 0.1, which names no placement."""
-    options = survey.plan.options
+    options = run.plan.options
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         if entry := Ledger(store).build(stamp.build_id):
             return entry.run.scope is not RunScope.PRODUCTION

@@ -18,7 +18,7 @@ from rocky_engine.project.strategy import (
     View,
     strategy_from,
 )
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.writes import ownership
 from rocky_engine.run.writes.kept_rows import Fate, KeptRows
 from rocky_engine.run.writes.leftovers import refuse_leftovers
@@ -39,26 +39,26 @@ from rocky_engine.state.records import Cause, Reason, Recipe
 from rocky_engine.warehouse.facts import TIME_ZONE, Interval, Relation, Stamp
 
 
-def plan_writes(survey: Survey) -> dict[str, Write]:
+def plan_writes(run: RunContext) -> dict[str, Write]:
     """Return what the run does to each selected model's table, or raise. Nothing is written."""
-    return _Planner(survey).plan()
+    return _WritePlanner(run).plan()
 
 
-class _Planner:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._plan = survey.plan
-        self._graph = survey.plan.graph
-        self._stamps = Stamps(survey)
-        self._lineage = Lineage(survey, self._stamps, self._upstream_after_run)
-        self._former = former_tables(survey, self._stamps)
+class _WritePlanner:
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._graph = run.plan.graph
+        self._stamps = Stamps(run)
+        self._lineage = Lineage(run, self._stamps, self._upstream_after_run)
+        self._former = former_tables(run, self._stamps)
         self._writes: dict[str, Write] = {}
 
     def plan(self) -> dict[str, Write]:
         self._require_ownership()
         moved = {each.table: name for name, former in self._former.items() for each in former}
-        refuse_leftovers(self._survey, moved)
-        parents, waits = self._graph.parents, self._survey.waits_for
+        refuse_leftovers(self._run, moved)
+        parents, waits = self._graph.parents, self._run.waits_for
         needed = reachable(self._plan.selected, parents)
         # Parents first, so that a long chain of models is no deep recursion.
         for name in build_order(
@@ -72,9 +72,9 @@ class _Planner:
     def _require_ownership(self) -> None:
         found = []
         for table, name in self._plan.writes.items():
-            if table in self._survey.catalog.relations:
+            if table in self._run.catalog.relations:
                 model = self._graph.models[name].spec
-                found.append(ownership.foreign(self._survey, model, table, self._stamps.of(table)))
+                found.append(ownership.foreign(self._run, model, table, self._stamps.of(table)))
         if any(found) and not self._plan.options.adopt:
             raise ownership.refusal([each for each in found if each])
 
@@ -94,11 +94,11 @@ class _Planner:
 
     def _decide(self, model: Model) -> Write:
         table = self._plan.destination.tables[model.name]
-        existing, former = self._survey.catalog.relations.get(table), self._former[model.name]
-        refuse_stranded_rows(self._survey, model, former)
-        refuse_unordered_tables(self._survey, model, former)
+        existing, former = self._run.catalog.relations.get(table), self._former[model.name]
+        refuse_stranded_rows(self._run, model, former)
+        refuse_unordered_tables(self._run, model, former)
         source = _rows_to_carry(former, existing)
-        refuse_protected_move(self._survey, model, former, source)
+        refuse_protected_move(self._run, model, former, source)
         if source:
             table, existing = source.table, source.relation
         known = self._known(model, table, existing)
@@ -126,16 +126,16 @@ class _Planner:
         if held and not afresh:
             table = self._plan.destination.tables[name]
             table = write.moves_from.table if write.moves_from else table
-            baseline = self._survey.history(table).baseline
+            baseline = self._run.history(table).baseline
             since = baseline.built_at if baseline else None
-            with self._survey.warehouse.session() as session:
+            with self._run.warehouse.session() as session:
                 held = rolled_back(session, table, strategy, since)
         return tuple(sorted({*chosen, *covering(held, strategy.granularity)}))
 
     def _new_stamp(self, model: Model, existing: Relation | None, known: Stamp | None) -> Stamp:
         plan, name = self._plan, model.name
         current = self._lineage.current(name)
-        kept, definitions, zone = "", "", self._survey.catalog.environment.get(TIME_ZONE, "")
+        kept, definitions, zone = "", "", self._run.catalog.environment.get(TIME_ZONE, "")
         if isinstance(model.strategy, KeepsRows):
             kept = digest(current, model.strategy.identity)[:16]
             is_packed = known and known.kept == kept and known.definitions
@@ -167,10 +167,10 @@ class _Planner:
         stamp = self._stamps.of(table)
         if stamp is None or existing is None or stamp.strategy or existing.kind != "table":
             return stamp
-        logic_key = self._graph.models[model.name].logic_key(table, self._survey.warehouse.dialect)
+        logic_key = self._graph.models[model.name].logic_key(table, self._run.warehouse.dialect)
         if stamp.logic == logic_key or model.seed or self._plan.options.adopt:
             return stamp
-        with self._survey.warehouse.session() as session:
+        with self._run.warehouse.session() as session:
             columns = {fold(column.name) for column in session.columns(table)}
         if columns >= _SNAPSHOT_COLUMNS:
             return replace(stamp, strategy="snapshot")
@@ -183,8 +183,8 @@ class _Planner:
         strategy = model.strategy
         if isinstance(strategy, TimeInterval) and not (known and known.partitions):
             if existing.kind == "table":
-                refuse_hidden_rows(self._survey, model, table)
-            with self._survey.warehouse.session() as session:
+                refuse_hidden_rows(self._run, model, table)
+            with self._run.warehouse.session() as session:
                 held = occupied(session, table, strategy)
             stamp = replace(existing.stamp or write.stamp, partitions=held)
             existing = replace(existing, stamp=stamp)
@@ -223,7 +223,7 @@ class _Planner:
             old = self._lineage.of_recipe(recipe, table) if recipe else None
         new = self._lineage.logic(self._lineage.current(model.name))
         rows = KeptRows(
-            self._survey, model, table, existing, known.strategy, old, new, self._starts_afresh
+            self._run, model, table, existing, known.strategy, old, new, self._starts_afresh
         )
         match rows.fate():
             case Fate.SAME_LOGIC if old and old.own_id == known.upstream:
@@ -274,7 +274,7 @@ class _Planner:
         keeping = (
             n for n, m in models.items() if isinstance(m.spec.strategy, KeepsRows | Snapshot)
         )
-        waits = self._survey.waits_for
+        waits = self._run.waits_for
         return reachable(keeping, {n: {*m.parents, *waits.get(n, ())} for n, m in models.items()})
 
 

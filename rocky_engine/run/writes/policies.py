@@ -5,35 +5,35 @@ from contextlib import contextmanager
 
 from rocky_engine.errors import BuildError, RunRefused
 from rocky_engine.project.model import Model
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.run.writes.ownership import holds_kept_rows
 from rocky_engine.run.writes.write import FormerTable
 from rocky_engine.sql.names import TableName
 from rocky_engine.warehouse.interface import Session
 
 
-def refuse_hidden_rows(survey: Survey, model: Model, table: TableName) -> None:
+def refuse_hidden_rows(run: RunContext, model: Model, table: TableName) -> None:
     """Call this before reading the table's rows."""
-    with _refusing(survey, model) as session:
+    with _refusing(run, model) as session:
         session.require_visible(table)
 
 
 def refuse_protected_move(
-    survey: Survey, model: Model, former: Iterable[FormerTable], source: FormerTable | None
+    run: RunContext, model: Model, former: Iterable[FormerTable], source: FormerTable | None
 ) -> None:
     """A policy does not follow its table. `source` is the one whose rows would be copied."""
     for each in former:
         if each is source or (each.is_recorded and not holds_kept_rows(each.stamp)):
-            with _refusing(survey, model) as session:
+            with _refusing(run, model) as session:
                 session.require_movable(each.table, each.relation.kind)
     if source:
-        refuse_hidden_rows(survey, model, source.table)
+        refuse_hidden_rows(run, model, source.table)
 
 
 @contextmanager
-def _refusing(survey: Survey, model: Model) -> Iterator[Session]:
+def _refusing(run: RunContext, model: Model) -> Iterator[Session]:
     try:
-        with survey.warehouse.session() as session:
+        with run.warehouse.session() as session:
             yield session
     except BuildError as error:
         raise RunRefused(

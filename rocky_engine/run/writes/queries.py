@@ -12,7 +12,7 @@ from rocky_engine.project.model import Model
 from rocky_engine.project.partitions import Grain, Partition
 from rocky_engine.project.strategy import FullRefresh, TimeInterval
 from rocky_engine.run.writes.lineage import written_name
-from rocky_engine.run.writes.logic import Definition, Logic
+from rocky_engine.run.writes.logic import Logic, LogicNode
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.sql.placeholders import with_bound, with_interval_bounds
@@ -33,7 +33,7 @@ class Queries:
         self._root = graph.pipeline.project.root
         self._variables = graph.variables
 
-    def text(self, definition: Definition) -> str:
+    def text(self, definition: LogicNode) -> str:
         """One definition's query with no incremental filter. An interval's bounds stay open."""
         sql, strategy = str(definition.sql), definition.strategy or FullRefresh()
         if definition.is_template:
@@ -51,8 +51,8 @@ class Queries:
 
     def inlined(
         self,
-        stored: Callable[[str, Definition], TableName | None],
-        held: Callable[[Definition, Grain], Sequence[Partition]],
+        stored: Callable[[str, LogicNode], TableName | None],
+        held: Callable[[LogicNode, Grain], Sequence[Partition]],
     ) -> str:
         """The table's own query, with each parent as a CTE unless `stored` gives a table for it.
 

@@ -12,9 +12,9 @@ from rocky_engine.sql.names import fold
 from rocky_engine.sql.nesting import refuse_deep, refuse_deep_start, too_deep
 from rocky_engine.sql.parser import allow_deep_trees, not_a_query, refuse_curly_quotes
 from rocky_engine.sql.portable import purity
-from rocky_engine.sql.portable.text import Text
+from rocky_engine.sql.portable.text import TokenizedText
 from rocky_engine.sql.portable.vocabulary import Vocabulary
-from rocky_engine.sql.portable.walker import Walker
+from rocky_engine.sql.portable.walker import SqlglotWalker
 from rocky_engine.sql.query import Query, TableRef
 from rocky_engine.sql.scope import settled
 
@@ -27,16 +27,16 @@ _ARRAY_NESTS = {"[": 1, "]": -1}
 
 def analyze(sql: str, dialect: str, vocabulary: Vocabulary) -> Query:
     refuse_nul(sql)
-    refuse_deep_start(sql, lambda start: Text(start, dialect).tokens, MAX_NESTING)
-    end = only_statement(sql, Text(sql, dialect).tokens)[-1].end
-    text = Text(sql.encode()[:end].decode(), dialect)
+    refuse_deep_start(sql, lambda start: TokenizedText(start, dialect).tokens, MAX_NESTING)
+    end = only_statement(sql, TokenizedText(sql, dialect).tokens)[-1].end
+    text = TokenizedText(sql.encode()[:end].decode(), dialect)
     refuse_curly_quotes(sql, text.tokens)
     refuse_deep(text.tokens, MAX_NESTING)
     refuse_deep(text.tokens, MAX_ARRAY_NESTING, _ARRAY_NESTS)
     allow_deep_trees()
     try:
         tree = _parse(text, dialect)
-        walker = Walker(text, vocabulary, dialect)
+        walker = SqlglotWalker(text, vocabulary, dialect)
         outputs = walker.read(tree)
     except RecursionError:
         raise too_deep() from None
@@ -54,7 +54,7 @@ def analyze(sql: str, dialect: str, vocabulary: Vocabulary) -> Query:
     )
 
 
-def _parse(text: Text, dialect: str) -> exp.Expr:
+def _parse(text: TokenizedText, dialect: str) -> exp.Expr:
     try:
         [tree] = Dialect.get_or_raise(dialect).parser().parse(text.raw, text.sql)
     except ParseError as error:
@@ -70,7 +70,7 @@ def _parse(text: Text, dialect: str) -> exp.Expr:
     return tree
 
 
-def _words(text: Text, tree: exp.Expr, tables: tuple[TableRef, ...]) -> Iterator[str]:
+def _words(text: TokenizedText, tree: exp.Expr, tables: tuple[TableRef, ...]) -> Iterator[str]:
     """The text without layout or the qualifiers of tables. In doubt, letter case counts."""
     names = {text.index(each) for each in tree.find_all(exp.Identifier)}
     named_at = {table.span.start: table for table in tables}

@@ -8,7 +8,7 @@ from sqlglot.errors import SqlglotError
 
 from rocky_engine.sql.dialects.base import Dialect
 from rocky_engine.sql.portable.analysis import analyze
-from rocky_engine.sql.portable.text import Text
+from rocky_engine.sql.portable.text import TokenizedText
 from rocky_engine.sql.portable.vocabulary import STANDARD
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
@@ -45,7 +45,7 @@ class PortableDialect(Dialect):
     vocabulary = STANDARD
 
     def tokenize(self, sql: str) -> list[Token]:
-        return Text(sql, self.name).with_comments()
+        return TokenizedText(sql, self.name).with_comments()
 
     def analyze(self, sql: str) -> Query:
         return analyze(sql, self.name, self.vocabulary)

@@ -7,12 +7,12 @@ from sqlglot import TokenType, exp
 from rocky_engine.errors import SqlError
 from rocky_engine.sql import impurities
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.portable.text import Text
+from rocky_engine.sql.portable.text import TokenizedText
 from rocky_engine.sql.portable.vocabulary import SYNTAX, Vocabulary
 from rocky_engine.sql.query import Call, Finding, Hazard
 
 
-def calls(text: Text, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Call]:
+def calls(text: TokenizedText, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Call]:
     """From the tokens: the tree renames some functions, and makes up others."""
     aliases = {text.index(each.this) for each in tree.find_all(exp.TableAlias) if each.this}
     for index, (token, after) in enumerate(zip(text.tokens, text.tokens[1:], strict=False)):
@@ -33,7 +33,7 @@ def calls(text: Text, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Call]:
         yield Call(name, 0, line, finding)
 
 
-def findings(text: Text, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Finding]:
+def findings(text: TokenizedText, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Finding]:
     for index, token in enumerate(text.tokens):
         word, is_qualified = fold(token.text), _qualifier(text, index) is not None
         if word in vocabulary.session_words and not is_qualified:
@@ -51,7 +51,9 @@ def findings(text: Text, tree: exp.Expr, vocabulary: Vocabulary) -> Iterator[Fin
             )
 
 
-def _impurity(text: Text, node: exp.Expr, vocabulary: Vocabulary) -> impurities.Impurity | None:
+def _impurity(
+    text: TokenizedText, node: exp.Expr, vocabulary: Vocabulary
+) -> impurities.Impurity | None:
     match node:
         case exp.TableSample():
             return impurities.SAMPLING
@@ -73,7 +75,7 @@ def _impurity(text: Text, node: exp.Expr, vocabulary: Vocabulary) -> impurities.
 
 
 def _of_window(
-    text: Text, window: exp.Window, vocabulary: Vocabulary
+    text: TokenizedText, window: exp.Window, vocabulary: Vocabulary
 ) -> impurities.Impurity | None:
     select = window.parent_select
     named = {fold(each.name): each for each in (select and select.args.get("windows")) or ()}
@@ -92,12 +94,12 @@ def _of_window(
     return None
 
 
-def _qualifier(text: Text, index: int) -> str | None:
+def _qualifier(text: TokenizedText, index: int) -> str | None:
     is_dotted = index > 1 and text.tokens[index - 1].text == "."
     return fold(text.raw[index - 2].text) if is_dotted else None
 
 
-def _is_ordered(text: Text, bracket: int) -> bool:
+def _is_ordered(text: TokenizedText, bracket: int) -> bool:
     """Whether the call has an ORDER BY, or a window, which is judged by itself."""
     depth = 0
     for index in range(bracket, len(text.tokens)):

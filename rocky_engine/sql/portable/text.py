@@ -12,7 +12,7 @@ from rocky_engine.sql.names import fold
 from rocky_engine.sql.tokens import Span, Token, TokenKind, line_at
 
 
-class Text:
+class TokenizedText:
     def __init__(self, sql: str, dialect: str) -> None:
         self.sql = sql
         try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.portable.text import Text
+from rocky_engine.sql.portable.text import TokenizedText
 from rocky_engine.sql.portable.vocabulary import Vocabulary
 from rocky_engine.sql.query import (
     USE_CONTENT,
@@ -21,8 +21,8 @@ from rocky_engine.sql.query import (
     TableRef,
 )
 from rocky_engine.sql.scope import (
+    FromItem,
     Origins,
-    Relation,
     Scope,
     all_origins,
     combine,
@@ -46,18 +46,18 @@ _Ctes = Mapping[str, tuple[Output, ...]]
 
 
 @dataclass
-class _Table:
+class _SqlglotTable:
     node: exp.Table
     span: Span
     qualifiers: set[Span] = field(default_factory=set)
 
 
-class Walker:
-    def __init__(self, text: Text, vocabulary: Vocabulary, dialect: str) -> None:
+class SqlglotWalker:
+    def __init__(self, text: TokenizedText, vocabulary: Vocabulary, dialect: str) -> None:
         self._text = text
         self._vocabulary = vocabulary
         self._is_snowflake = dialect == "snowflake"
-        self._tables: list[_Table] = []
+        self._tables: list[_SqlglotTable] = []
         self.findings: list[Finding] = []
         self.pivoted: Origins = frozenset()
 
@@ -78,7 +78,7 @@ class Walker:
             for each in self._tables
         )
 
-    def _ends_in_clause(self, table: _Table) -> bool:
+    def _ends_in_clause(self, table: _SqlglotTable) -> bool:
         """No alias can follow the name in `TABLE t`, or come before a clause of time travel."""
         tokens = self._text.tokens
         before = bisect_right(tokens, table.span.start, key=lambda token: token.end) - 1
@@ -180,14 +180,14 @@ class Walker:
         elif isinstance(node, exp.Subquery) and isinstance(inner, exp.Table) and not node.alias:
             self._not_plain("a nested join", node)
             self._from(inner, scope)
-            relation = Relation("", ())
+            relation = FromItem("", ())
         elif isinstance(node, exp.Subquery) or isinstance(inner, exp.Subquery):
             self._not_plain("a subquery in FROM", node)
-            relation = Relation(fold(node.alias), renamed(self._query(inner, scope), columns))
+            relation = FromItem(fold(node.alias), renamed(self._query(inner, scope), columns))
         else:
             self._generator(node)
             origins = through("expression", self._rest(node, scope, done - {"this"}))
-            relation = Relation(fold(node.alias), tuple(opaque_outputs(origins, columns)))
+            relation = FromItem(fold(node.alias), tuple(opaque_outputs(origins, columns)))
             done = set(node.args)
         scope.relations.append(relation)
         origins = self._rest(node, scope, done)
@@ -199,19 +199,19 @@ class Walker:
             scope.relations[-1] = replace(relation, outputs=outputs)
         self._joins(node, scope)
 
-    def _named_table(self, node: exp.Table, scope: Scope) -> Relation:
+    def _named_table(self, node: exp.Table, scope: Scope) -> FromItem:
         parts, columns = node.parts, node.alias_column_names
         alias = fold(node.alias_or_name)
         if len(parts) == 1 and fold(node.name) in scope.ctes:
-            return Relation(alias, renamed(scope.ctes[fold(node.name)], columns))
+            return FromItem(alias, renamed(scope.ctes[fold(node.name)], columns))
         if _travels(node):
             self._opaque("time travel", "read the table as it is now", node)
         if len(parts) > 3 or (node.catalog and not node.db) or self._needs_its_quotes(parts):
             self._opaque(f"the name {node.name}, as it is written", _READ_IT, node)
-            return Relation(alias, tuple(opaque_outputs(frozenset(), columns)))
-        self._tables.append(_Table(node, self._text.dotted(parts)))
+            return FromItem(alias, tuple(opaque_outputs(frozenset(), columns)))
+        self._tables.append(_SqlglotTable(node, self._text.dotted(parts)))
         table = len(self._tables) - 1
-        return Relation(alias, renamed([whole_table(table)], columns), table)
+        return FromItem(alias, renamed([whole_table(table)], columns), table)
 
     def _needs_its_quotes(self, parts: list[exp.Expr]) -> bool:
         """On Snowflake, "orders" is not the ORDERS that the engine would look at."""

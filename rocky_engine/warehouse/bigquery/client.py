@@ -15,7 +15,7 @@ from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.project.adapter import BIGQUERY_TOKEN
 from rocky_engine.sql.names import TableName
 from rocky_engine.warehouse.facts import Usage
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.reading import Answer
 
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -35,13 +35,13 @@ _REASONS = {
 }
 
 
-class Client:
-    def __init__(self, link: Link) -> None:
+class BigQueryClient:
+    def __init__(self, link: SharedState) -> None:
         self._link = link
         self._job_id: str | None = None
         self._location = link.adapter.location
         self._timeout = max(link.adapter.timeout, 1)
-        self._patience: dict[str, Any] = {
+        self._timeouts: dict[str, Any] = {
             "retry": bigquery.DEFAULT_RETRY.with_timeout(self._timeout),
             "timeout": self._timeout,
         }
@@ -84,17 +84,17 @@ class Client:
     def _run(self, sql: str, job_id: str) -> Answer:
         job: Any
         try:
-            job = self._client.query(sql, job_id=job_id, job_retry=None, **self._patience)
+            job = self._client.query(sql, job_id=job_id, job_retry=None, **self._timeouts)
         except exceptions.Conflict:
-            job = self._client.get_job(job_id, **self._patience)
+            job = self._client.get_job(job_id, **self._timeouts)
         self._location = job.location
         while True:
             try:
-                result = job.result(job_retry=None, **self._patience)
+                result = job.result(job_retry=None, **self._timeouts)
                 break
             except TimeoutError:
                 # A statement may take any time, as long as the service answers.
-                job.reload(**self._patience)
+                job.reload(**self._timeouts)
         rows = [tuple(row.values()) for row in result]
         names = [field.name for field in result.schema]
         # The price is for the bytes billed, which are rounded up and have a minimum.
@@ -104,7 +104,7 @@ class Client:
         """The job outlives its connection. End it, and ask how it came out."""
         job = None
         with suppress(*_ERRORS):
-            job = self._client.cancel_job(job_id, location=self._location, **self._patience)
+            job = self._client.cancel_job(job_id, location=self._location, **self._timeouts)
         if job and job.state == "DONE":
             if is_write and not job.error_result:
                 return Answer([], [])
@@ -113,13 +113,13 @@ class Client:
 
     def datasets(self, project: str) -> list[str]:
         with self._classifying():
-            found = self._client.list_datasets(project, include_all=True, **self._patience)
+            found = self._client.list_datasets(project, include_all=True, **self._timeouts)
             return [each.dataset_id for each in found]
 
     def table(self, name: TableName) -> bigquery.Table:
         table = bigquery.DatasetReference(name.catalog, name.schema).table(name.table)
         with self._classifying():
-            return self._client.get_table(table, **self._patience)
+            return self._client.get_table(table, **self._timeouts)
 
     def row_access_policies(self, name: TableName, quoted: str) -> list[str]:
         """The names on the first page of their list, for which the client has no method."""
@@ -127,7 +127,7 @@ class Client:
         with self._classifying():
             with suppress(exceptions.Forbidden):
                 page = self._client._call_api(
-                    method="GET", path=f"{table.path}/rowAccessPolicies", **self._patience
+                    method="GET", path=f"{table.path}/rowAccessPolicies", **self._timeouts
                 )
                 listed = page.get("rowAccessPolicies", ())
                 return [each["rowAccessPolicyReference"]["policyId"] for each in listed]
@@ -135,16 +135,16 @@ class Client:
             job = self._client.query(
                 f"SELECT count(*) FROM {quoted}",
                 job_config=bigquery.QueryJobConfig(use_query_cache=False),
-                **self._patience,
+                **self._timeouts,
             )
-            job.result(**self._patience)
+            job.result(**self._timeouts)
         security = job._properties["statistics"].get("rowLevelSecurityStatistics", {})
         return ["(name hidden)"] if security.get("rowLevelSecurityApplied") else []
 
     def cancel(self) -> None:
         if job_id := self._job_id:
             with self._classifying():
-                self._client.cancel_job(job_id, location=self._location, **self._patience)
+                self._client.cancel_job(job_id, location=self._location, **self._timeouts)
 
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]

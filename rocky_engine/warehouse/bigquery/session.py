@@ -11,11 +11,11 @@ from google.cloud.bigquery import SchemaField
 
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.bigquery.client import Client
+from rocky_engine.warehouse.bigquery.client import BigQueryClient
 from rocky_engine.warehouse.facts import Column, Kind, Listing, Relation, Stamp
 from rocky_engine.warehouse.interface import FRESH, KEPT
 from rocky_engine.warehouse.remote.client import ClientSession
-from rocky_engine.warehouse.remote.policies import MASK, ROW_FILTER, Policy
+from rocky_engine.warehouse.remote.policies import MASK, ROW_FILTER, AccessPolicy
 
 _KINDS: dict[str, Kind] = {"VIEW": "view", "MATERIALIZED VIEW": "materialized view"}
 # The API still gives the names of legacy SQL.
@@ -23,7 +23,7 @@ _TYPES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 
 
 class BigQuerySession(ClientSession):
-    _client: Client
+    _client: BigQueryClient
 
     def environment(self) -> dict[str, str]:
         [(zone,)] = self.execute("SELECT @@time_zone")
@@ -93,7 +93,7 @@ class BigQuerySession(ClientSession):
             return condition
         return f"({quote(KEPT, key[0])} IS NULL) = ({quote(FRESH, key[0])} IS NULL) AND {condition}"
 
-    def _attached(self, name: TableName, kind: str) -> list[Policy]:
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
         """Replacing a table drops them all, and no statement both does that and restates them."""
         if kind != "table":
             return []
@@ -105,8 +105,12 @@ class BigQuerySession(ClientSession):
             raise
         filters = self._client.row_access_policies(name, self.dialect.table(name))
         return [
-            *(Policy(ROW_FILTER, each) for each in filters),
-            *(Policy(MASK, mask, fold(field.name)) for field in fields for mask in _masks(field)),
+            *(AccessPolicy(ROW_FILTER, each) for each in filters),
+            *(
+                AccessPolicy(MASK, mask, fold(field.name))
+                for field in fields
+                for mask in _masks(field)
+            ),
         ]
 
     def _hide_rows(self, stage: TableName) -> None:

@@ -12,7 +12,7 @@ from databricks.sql.backend.types import CommandState
 from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.reading import Answer
 
 # By the error class that a message starts with.
@@ -31,8 +31,8 @@ _REACH_SECONDS = 10
 _UNREACHABLE = (ConnectTimeoutError, ProxyError, SSLError)
 
 
-class Client:
-    def __init__(self, link: Link) -> None:
+class DatabricksClient:
+    def __init__(self, link: SharedState) -> None:
         self._link = link
         self._cursor: Any = None
         adapter = link.adapter
@@ -53,8 +53,8 @@ class Client:
             if not link.is_reached:
                 _require_an_answer(connect)
                 link.is_reached = True
-            patience = max(adapter.timeout, _STARTUP_SECONDS)
-            self._connection: Any = connect(_retry_stop_after_attempts_duration=patience)
+            timeout = max(adapter.timeout, _STARTUP_SECONDS)
+            self._connection: Any = connect(_retry_stop_after_attempts_duration=timeout)
         except Exception as error:  # it lets those of thrift, urllib3 and OAuth through
             raise self._classified(error) from None
 

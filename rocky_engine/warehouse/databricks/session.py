@@ -11,8 +11,8 @@ from rocky_engine.warehouse.databricks.types import spelt_type
 from rocky_engine.warehouse.facts import Column, Kind, Listing, Relation
 from rocky_engine.warehouse.remote.governed import TAG, GovernedSession
 from rocky_engine.warehouse.remote.link import new_stage
-from rocky_engine.warehouse.remote.policies import MASK, ROW_FILTER, Policy, last_part
-from rocky_engine.warehouse.remote.rules import Rules, delta_retention
+from rocky_engine.warehouse.remote.policies import MASK, ROW_FILTER, AccessPolicy, last_part
+from rocky_engine.warehouse.remote.rules import TableRules, delta_retention
 
 _KINDS: dict[str, Kind] = {
     "VIEW": "view",
@@ -119,7 +119,7 @@ class DatabricksSession(GovernedSession):
     # Governance
 
     def _create_masked(
-        self, name: TableName, query: str, existing: Relation | None, rules: Rules
+        self, name: TableName, query: str, existing: Relation | None, rules: TableRules
     ) -> None:
         """Mask an empty stage, fill it and rename it, so that the table appears whole."""
         stage, rows = new_stage(name), f"SELECT * FROM {subquery(query)} AS q"
@@ -136,7 +136,7 @@ class DatabricksSession(GovernedSession):
         finally:
             self._drop_stage(stage)
 
-    def _mask_ahead(self, name: TableName, query: str, rules: Rules) -> None:
+    def _mask_ahead(self, name: TableName, query: str, rules: TableRules) -> None:
         """Give the old table the new one's masked columns, since replacing keeps masks by name."""
         masked = {column for column in map(fold, self.output_names(query)) if column in rules.masks}
         if bare := masked - self._policies(name).keys():
@@ -146,7 +146,7 @@ class DatabricksSession(GovernedSession):
                         self.add_column(name, column)
             self.protect(name, "table", rules, is_current=False)
 
-    def _masked_columns(self, query: str, rules: Rules) -> str:
+    def _masked_columns(self, query: str, rules: TableRules) -> str:
         """Return the list of a materialized view's columns, with their masks."""
         items = []
         for column in self._shape(query):
@@ -156,7 +156,7 @@ class DatabricksSession(GovernedSession):
             items.append(item)
         return f" ({', '.join(items)})"
 
-    def _inherited(self, name: TableName) -> list[Policy]:
+    def _inherited(self, name: TableName) -> list[AccessPolicy]:
         """Return the attribute-based policies in whose scope the table lies."""
         try:
             rows = self.execute(f"SHOW EFFECTIVE POLICIES ON TABLE {self.dialect.table(name)}")
@@ -165,16 +165,16 @@ class DatabricksSession(GovernedSession):
                 return []
             if error.kind is not FailureKind.QUERY_REJECTED:
                 raise
-            return [Policy("policies", "that only READ METADATA could rule out")]
+            return [AccessPolicy("policies", "that only READ METADATA could rule out")]
         kinds = ((policy, fold(kind).replace("_", " ")) for policy, kind, *_ in rows)
         return [
-            Policy(kind, policy)
+            AccessPolicy(kind, policy)
             for policy, kind in kinds
             if kind not in ("grant", "deny")
             and (kind != "column mask" or self._listed("column_tags", name))
         ]
 
-    def _hiding(self, name: TableName) -> list[Policy]:
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
         """An attribute-based policy finds columns by tag. With none, it hides all rows or none."""
         table, inherited = self.dialect.table(name), self._inherited(name)
         may_hide = inherited and (
@@ -186,14 +186,17 @@ class DatabricksSession(GovernedSession):
         )
         return super()._hiding(name) + (inherited if may_hide else [])
 
-    def _attached(self, name: TableName, kind: str) -> list[Policy]:
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
         if not self.can_govern(kind):
             return []
         stays = kind == "table"
         filters = (last_part(each["filter_name"]) for each in self._listed("row_filters", name))
         return [
-            *(Policy(ROW_FILTER, each, is_retained=stays) for each in filters),
-            *(Policy(MASK, mask, column, stays) for column, mask in self._policies(name).items()),
+            *(AccessPolicy(ROW_FILTER, each, is_retained=stays) for each in filters),
+            *(
+                AccessPolicy(MASK, mask, column, stays)
+                for column, mask in self._policies(name).items()
+            ),
         ]
 
     def _hide_rows(self, stage: TableName) -> None:

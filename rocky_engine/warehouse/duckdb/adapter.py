@@ -14,7 +14,7 @@ from rocky_engine.warehouse.duckdb.catalog import read_catalog, read_macros
 from rocky_engine.warehouse.duckdb.connection import Database, use
 from rocky_engine.warehouse.duckdb.reserved import refuse_reserved_macros
 from rocky_engine.warehouse.duckdb.session import DuckDBSession
-from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.facts import CatalogSnapshot
 from rocky_engine.warehouse.interface import Session, Warehouse
 
 # A generated column is computed when it is read, so it can change while its file does not.
@@ -42,7 +42,7 @@ class DuckDBWarehouse(Warehouse):
             self._macros = read_macros(session)
         refuse_reserved_macros(self._macros, {(fold(self._default_catalog), "main")})
 
-    def catalog(self, around: Collection[TableName] = ()) -> Catalog:
+    def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
         with self.session() as session:
             return read_catalog(session, self._macros)
 

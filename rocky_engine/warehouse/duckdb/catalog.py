@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from rocky_engine.sql.dialects.duckdb import BUILTIN
 from rocky_engine.sql.names import TableName, fold, literal, quote
-from rocky_engine.warehouse.facts import Catalog, Column, Macro, Relation
+from rocky_engine.warehouse.facts import CatalogSnapshot, Column, Macro, Relation
 from rocky_engine.warehouse.interface import Session
 
 # A table's DDL shows a collation, except inside a nested type. Such tables are asked one by one.
@@ -52,7 +52,7 @@ def read_macros(session: Session) -> dict[str, tuple[Macro, ...]]:
     return {} if tables <= _FEW_RELATIONS and not _may_have_macros(session) else _macros(session)
 
 
-def read_catalog(session: Session, macros: Mapping[str, tuple[Macro, ...]]) -> Catalog:
+def read_catalog(session: Session, macros: Mapping[str, tuple[Macro, ...]]) -> CatalogSnapshot:
     types, decode = _types(session), cache(_columns)
     relations = {
         TableName(catalog, schema, name): Relation.listed(
@@ -69,7 +69,7 @@ def read_catalog(session: Session, macros: Mapping[str, tuple[Macro, ...]]) -> C
         f"SELECT {BUILTIN}.version(), {BUILTIN}.current_setting('TimeZone'),"
         f" {BUILTIN}.current_setting('Calendar')"
     )
-    return Catalog(
+    return CatalogSnapshot(
         relations=relations,
         schemas=frozenset((fold(catalog), fold(schema)) for catalog, schema in schemas),
         macros=macros,

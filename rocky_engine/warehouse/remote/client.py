@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.reading import Answer
 from rocky_engine.warehouse.remote.session import RemoteSession
 
@@ -17,7 +17,7 @@ class Client(Protocol):
 
 
 class ClientSession(RemoteSession):
-    def __init__(self, link: Link, client: Client) -> None:
+    def __init__(self, link: SharedState, client: Client) -> None:
         super().__init__(link)
         self._client = client
 

@@ -17,7 +17,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.facts import Column, Relation
 from rocky_engine.warehouse.remote.client import ClientSession
 from rocky_engine.warehouse.remote.policies import OWN_MASK
-from rocky_engine.warehouse.remote.rules import Rules
+from rocky_engine.warehouse.remote.rules import TableRules
 
 TAG = "rocky_classification"
 _MASKS = {
@@ -69,7 +69,7 @@ class GovernedSession(ClientSession):
 
     # What follows from that
 
-    def expect(self, rules: Mapping[TableName, Rules]) -> None:
+    def expect(self, rules: Mapping[TableName, TableRules]) -> None:
         """From now on, any session that replaces one of these tables also governs it."""
         self._link.rules.update(rules)
 
@@ -78,7 +78,7 @@ class GovernedSession(ClientSession):
         matches = map(OWN_MASK.fullmatch, self._policies(name).values())
         return {match["env"] for match in matches if match}
 
-    def protect(self, name: TableName, kind: str, rules: Rules, *, is_current: bool) -> None:
+    def protect(self, name: TableName, kind: str, rules: TableRules, *, is_current: bool) -> None:
         """Change only what differs. A mask comes off only once the table is the present SQL's."""
         if not self.can_govern(kind):
             return
@@ -98,7 +98,7 @@ class GovernedSession(ClientSession):
             if tag != tags.get(fold(column.name)) and (tag or is_current):
                 self._set_tag(name, kind, self.dialect.quote(column.name), tag)
 
-    def retain(self, name: TableName, kind: str, rules: Rules) -> None:
+    def retain(self, name: TableName, kind: str, rules: TableRules) -> None:
         if rules.retention_days and kind == "table":
             rules.retention_was_set |= self._retain(name, rules.retention_days)
 
@@ -135,13 +135,13 @@ class GovernedSession(ClientSession):
         """SQL that is true in the queries of this session's identity."""
         return f"{self._who} = {self.dialect.literal(self._builder)}"
 
-    def _policy_name(self, column: Column, rules: Rules) -> str | None:
+    def _policy_name(self, column: Column, rules: TableRules) -> str | None:
         if fold(column.name) not in rules.masks:
             return None
         mask, kind = rules.masks[fold(column.name)] or "null", digest(column.type)[:8]
         return f"rocky_mask_{mask}_{kind}_{env_mark(rules.env)}_{digest(self._builder)[:16]}"
 
-    def _made_policy(self, table: TableName, column: Column, rules: Rules) -> str:
+    def _made_policy(self, table: TableName, column: Column, rules: TableRules) -> str:
         """Beside the table. It must give the column's type, so only text has more than NULL."""
         dialect, mask = self.dialect, rules.masks[fold(column.name)]
         is_text = dialect.canonical(column.type) == "VARCHAR"

@@ -9,7 +9,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.project.adapter import AdapterConfig
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.remote.rules import Rules
+from rocky_engine.warehouse.remote.rules import TableRules
 
 _STAGE = "rocky_stage__"
 _VIEW = "_view"
@@ -35,13 +35,15 @@ def kind_of_stage(stage: TableName) -> str:
 
 
 @dataclass
-class Link:
+class SharedState:
     pipeline: Pipeline
     before_write: Callable[[], None]
     # Once it is set, no statement waits out the timeout again.
     lost: WarehouseError | None = None
     is_reached: bool = False  # whether the host is known to answer
-    rules: dict[TableName, Rules] = field(default_factory=dict)  # for the tables that a run builds
+    rules: dict[TableName, TableRules] = field(
+        default_factory=dict
+    )  # for the tables that a run builds
     _stages: set[TableName] = field(default_factory=set)
 
     @property

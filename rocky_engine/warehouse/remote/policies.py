@@ -13,7 +13,7 @@ ROW_FILTER, MASK = "row filter", "mask"
 
 
 @dataclass(frozen=True)
-class Policy:
+class AccessPolicy:
     kind: str  # ROW_FILTER, MASK, or the warehouse's name for another kind
     name: str  # its `last_part`
     column: str | None = None  # folded
@@ -33,7 +33,7 @@ def last_part(name: str) -> str:
     return fold(name.rpartition(".")[2].strip('"`'))
 
 
-def may_hide_rows(table: TableName, policies: Iterable[Policy]) -> BuildError:
+def may_hide_rows(table: TableName, policies: Iterable[AccessPolicy]) -> BuildError:
     return BuildError(
         f"{table.short} has {_listed(policies)}, so this run may not see the rows that it keeps, "
         "and could repeat or lose some",
@@ -42,7 +42,7 @@ def may_hide_rows(table: TableName, policies: Iterable[Policy]) -> BuildError:
     )
 
 
-def masked_by_another_builder(table: TableName, policy: Policy) -> BuildError:
+def masked_by_another_builder(table: TableName, policy: AccessPolicy) -> BuildError:
     return BuildError(
         f"column {policy.column} of {table.short} is masked from this run, because another "
         "identity built the table",
@@ -50,7 +50,7 @@ def masked_by_another_builder(table: TableName, policy: Policy) -> BuildError:
     )
 
 
-def would_be_dropped(table: TableName, policies: Iterable[Policy]) -> BuildError:
+def would_be_dropped(table: TableName, policies: Iterable[AccessPolicy]) -> BuildError:
     return BuildError(
         f"replacing {table.short} would drop {_listed(policies)}, and show its readers more",
         hint="protect a view of it instead; or have the policy's owner revoke the readers' access "
@@ -58,7 +58,7 @@ def would_be_dropped(table: TableName, policies: Iterable[Policy]) -> BuildError
     )
 
 
-def would_stay_behind(table: TableName, policies: Iterable[Policy]) -> BuildError:
+def would_stay_behind(table: TableName, policies: Iterable[AccessPolicy]) -> BuildError:
     return BuildError(
         f"its target has changed, and the new one would lack {_listed(policies)}, which "
         f"{table.short} has",
@@ -67,5 +67,5 @@ def would_stay_behind(table: TableName, policies: Iterable[Policy]) -> BuildErro
     )
 
 
-def _listed(policies: Iterable[Policy]) -> str:
+def _listed(policies: Iterable[AccessPolicy]) -> str:
     return " and ".join(map(str, policies))

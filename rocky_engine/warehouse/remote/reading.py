@@ -13,7 +13,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.warehouse.facts import Column, Listing, Relation, Scan, Usage, Watermark
 from rocky_engine.warehouse.interface import Session
 from rocky_engine.warehouse.redaction import redacted
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -28,7 +28,7 @@ class Answer:
 class Reader(Session):
     is_exclusive = False
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SharedState) -> None:
         self.dialect = link.pipeline.dialect
         self._link = link
         self._usage = Usage()
@@ -37,7 +37,7 @@ class Reader(Session):
 
     @abstractmethod
     def _send(self, sql: str) -> Answer:
-        """Run one statement, and raise what `Link.error` makes of the driver's objections."""
+        """Run one statement, and raise what `SharedState.error` makes of the driver's objections."""
 
     @abstractmethod
     def cancel(self) -> None:

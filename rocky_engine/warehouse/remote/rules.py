@@ -10,7 +10,7 @@ DELTA_RETENTION = {"delta.logRetentionDuration": 30, "delta.deletedFileRetention
 
 
 @dataclass
-class Rules:
+class TableRules:
     env: str
     tags: Mapping[str, str]  # by folded column
     masks: Mapping[str, Mask | None]  # of the columns that are not shown as they are; None: NULL

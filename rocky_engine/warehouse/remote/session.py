@@ -24,14 +24,14 @@ from rocky_engine.warehouse.facts import Column, Relation, Stamp
 from rocky_engine.warehouse.interface import FRESH, KEPT, DraftKind
 from rocky_engine.warehouse.remote import policies
 from rocky_engine.warehouse.remote.link import kind_of_stage, new_stage
-from rocky_engine.warehouse.remote.policies import Policy
+from rocky_engine.warehouse.remote.policies import AccessPolicy
 from rocky_engine.warehouse.remote.reading import Reader
 
 _DELETES = "rocky_deletes__"
 
 
 @dataclass
-class Build:
+class PendingWrite:
     table: TableName
     existing: Relation | None
     stamp: Stamp
@@ -40,7 +40,9 @@ class Build:
     is_replacing: bool = False
     columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
     is_protected: dict[TableName, bool] = field(default_factory=dict)
-    restated: list[Policy] = field(default_factory=list)  # by the statement that replaces the table
+    restated: list[AccessPolicy] = field(
+        default_factory=list
+    )  # by the statement that replaces the table
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Draft:
 
 
 class RemoteSession(Reader):
-    _build: Build | None = None
+    _build: PendingWrite | None = None
     _draft: Draft | None = None
     _is_writing = False  # whether the statement under way is a write, whose rows nobody reads
 
@@ -70,15 +72,15 @@ class RemoteSession(Reader):
     def _comment(self, kind: str, name: str, comment: str) -> str:
         return f"COMMENT ON {kind.upper()} {name} IS {comment}"
 
-    def _attached(self, name: TableName, kind: str) -> list[Policy]:
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
         """Every policy on a relation, ours included."""
         return []
 
-    def _inherited(self, name: TableName) -> list[Policy]:
+    def _inherited(self, name: TableName) -> list[AccessPolicy]:
         """The policies that reach a table by a rule, and so stay when it is replaced."""
         return []
 
-    def _hiding(self, name: TableName) -> list[Policy]:
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
         """The policies that may hide a table's rows or values from this session."""
         return [p for p in self._attached(name, "table") if not self._sees_through(p.name)]
 
@@ -113,7 +115,7 @@ class RemoteSession(Reader):
     def require_visible(self, name: TableName) -> None:
         self._refuse_hiding(name, self._hiding(name))
 
-    def _refuse_hiding(self, name: TableName, hiding: list[Policy]) -> None:
+    def _refuse_hiding(self, name: TableName, hiding: list[AccessPolicy]) -> None:
         for policy in (each for each in hiding if each.is_ours):
             raise policies.masked_by_another_builder(name, policy)
         if hiding and fold(name.short) not in map(fold, self._link.adapter.policy_exempt_tables):
@@ -125,7 +127,7 @@ class RemoteSession(Reader):
 
     def _require_replaceable(
         self, kind: str, query: str, existing: Relation | None
-    ) -> list[Policy]:
+    ) -> list[AccessPolicy]:
         """Raise if the build's table would lose someone else's policy. Gives those to restate."""
         if existing is None:
             return []
@@ -163,7 +165,7 @@ class RemoteSession(Reader):
             self._current.stamp = stamp
             yield
             return
-        self._build = Build(name, existing, stamp, name)
+        self._build = PendingWrite(name, existing, stamp, name)
         try:
             for stage in self._link.take_leftovers(name):
                 self._drop_stage(stage)
@@ -186,7 +188,7 @@ class RemoteSession(Reader):
         self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
     ) -> Iterator[TableName]:
         outer = self._build
-        self._build = Build(name, existing, stamp, outer.stages_of if outer else name)
+        self._build = PendingWrite(name, existing, stamp, outer.stages_of if outer else name)
         try:
             with ExitStack() as cleanup, self._new_draft(kind, cleanup) as draft:
                 yield draft.stage
@@ -215,7 +217,7 @@ class RemoteSession(Reader):
         return self._draft if self._draft and self._draft.stage == name else None
 
     @property
-    def _current(self) -> Build:
+    def _current(self) -> PendingWrite:
         assert self._build, "only inside `writing`"
         return self._build
 

@@ -8,9 +8,9 @@ from threading import Lock
 from rocky_engine.errors import WarehouseError
 from rocky_engine.project.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.facts import Catalog, Listing
+from rocky_engine.warehouse.facts import CatalogSnapshot, Listing
 from rocky_engine.warehouse.interface import Warehouse
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.relations import Relations
 from rocky_engine.warehouse.remote.session import RemoteSession
 
@@ -20,13 +20,13 @@ class RemoteWarehouse(Warehouse):
 
     def __init__(self, pipeline: Pipeline, before_write: Callable[[], None]) -> None:
         self.dialect = pipeline.dialect.name
-        self._link = Link(pipeline, before_write)
+        self._link = SharedState(pipeline, before_write)
         self._idle: list[RemoteSession] = []
         self._busy: set[RemoteSession] = set()
         self._lock = Lock()
 
     @abstractmethod
-    def connect(self, link: Link) -> RemoteSession:
+    def connect(self, link: SharedState) -> RemoteSession:
         """A new connection, whose time zone is UTC."""
 
     @contextmanager
@@ -43,7 +43,7 @@ class RemoteWarehouse(Warehouse):
                 self._busy.remove(session)
                 self._idle.append(session)
 
-    def catalog(self, around: Collection[TableName] = ()) -> Catalog:
+    def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
         def listing(catalog: str, schema: str) -> Listing:
             with self.session() as session:
                 found = session.listing(catalog, schema)
@@ -60,7 +60,7 @@ class RemoteWarehouse(Warehouse):
         relations = Relations(listing, self.minds_case)
         for name in around:
             relations.load(name)
-        return Catalog(relations, schemas, macros={}, types={}, environment=environment)
+        return CatalogSnapshot(relations, schemas, macros={}, types={}, environment=environment)
 
     def identity(self, catalog: str) -> str:
         return f"{self._link.adapter.address}/{fold(catalog)}"

@@ -14,7 +14,7 @@ from snowflake.connector import errors
 from snowflake.connector.constants import QueryStatus
 
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.reading import Answer
 
 _TIME = "YYYY-MM-DD HH24:MI:SS.FF9"
@@ -45,8 +45,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 
 
-class Client:
-    def __init__(self, link: Link) -> None:
+class SnowflakeClient:
+    def __init__(self, link: SharedState) -> None:
         self._link = link
         self._query_id: str | None = None
         adapter = link.adapter

@@ -8,7 +8,7 @@ from rocky_engine.sql import names
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.warehouse.facts import Column, Kind, Listing, Relation
 from rocky_engine.warehouse.remote.governed import TAG, GovernedSession
-from rocky_engine.warehouse.remote.policies import Policy, last_part
+from rocky_engine.warehouse.remote.policies import AccessPolicy, last_part
 from rocky_engine.warehouse.snowflake.policies import policies_in
 
 _KINDS: dict[str, Kind] = {"VIEW": "view", "MATERIALIZED VIEW": "materialized view"}
@@ -154,7 +154,7 @@ class SnowflakeSession(GovernedSession):
             items.append(" ".join(words))
         return f"({', '.join(items)})"
 
-    def _attached(self, name: TableName, kind: str) -> list[Policy]:
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
         named, domain = self._named(name), "view" if kind.endswith("view") else "table"
         object_type = "DYNAMIC_TABLE" if kind == "dynamic table" else domain.upper()
         [(ddl,)] = self.execute(f"SELECT GET_DDL('{object_type}', {named})")

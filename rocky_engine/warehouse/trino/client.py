@@ -10,7 +10,7 @@ from urllib3.util import Retry
 
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.warehouse.facts import Usage
-from rocky_engine.warehouse.remote.link import Link
+from rocky_engine.warehouse.remote.link import SharedState
 from rocky_engine.warehouse.remote.reading import Answer
 
 _ERRORS = (exceptions.Error, exceptions.HttpError, requests.RequestException)
@@ -27,8 +27,8 @@ _RETRIES = 8
 _CAST_IT = "cast the column to a type that Iceberg has, such as integer or varchar"
 
 
-class Client:
-    def __init__(self, link: Link, timeout: float) -> None:
+class TrinoClient:
+    def __init__(self, link: SharedState, timeout: float) -> None:
         self._link = link
         self._cursor: Any = None
         adapter, login = link.adapter, _login(link)
@@ -129,7 +129,7 @@ class Client:
         return link.error(f"cannot reach {host}: {_cause(error)}", FailureKind.CONNECTION_FAILED)
 
 
-def _login(link: Link) -> auth.Authentication | None:
+def _login(link: SharedState) -> auth.Authentication | None:
     adapter = link.adapter
     if adapter.token:
         return auth.JWTAuthentication(adapter.token.get_secret_value())

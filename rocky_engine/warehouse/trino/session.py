@@ -13,11 +13,11 @@ from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.warehouse.facts import Column, Listing, Relation
-from rocky_engine.warehouse.remote.link import Link, kind_of_stage, mark_of
-from rocky_engine.warehouse.remote.policies import Policy
+from rocky_engine.warehouse.remote.link import SharedState, kind_of_stage, mark_of
+from rocky_engine.warehouse.remote.policies import AccessPolicy
 from rocky_engine.warehouse.remote.reading import Answer
 from rocky_engine.warehouse.remote.session import RemoteSession
-from rocky_engine.warehouse.trino.client import Client
+from rocky_engine.warehouse.trino.client import TrinoClient
 from rocky_engine.warehouse.trino.plans import leaves, scanned_fields
 
 _INQUIRY_SECONDS = 5
@@ -26,9 +26,9 @@ _MARK = re.compile(r"/\* rocky writes (\w+) \*/")
 
 
 class TrinoSession(RemoteSession):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SharedState) -> None:
         super().__init__(link)
-        self._client = Client(link, link.adapter.timeout)
+        self._client = TrinoClient(link, link.adapter.timeout)
 
     def _send(self, sql: str) -> Answer:
         try:
@@ -43,7 +43,7 @@ class TrinoSession(RemoteSession):
         """The query outlives its connection. End it, and ask the cluster how it came out."""
         timeout = min(self._link.adapter.timeout, _INQUIRY_SECONDS)
         try:
-            with closing(Client(self._link, timeout)) as client:
+            with closing(TrinoClient(self._link, timeout)) as client:
                 state = _end(client, query_id, timeout)
         except WarehouseError:
             state = None
@@ -156,9 +156,13 @@ class TrinoSession(RemoteSession):
         [(plan,)] = self.execute(f"EXPLAIN (FORMAT JSON) SELECT {selected} FROM {name.sql}")
         return scanned_fields(plan)
 
-    def _hiding(self, name: TableName) -> list[Policy]:
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
         is_plain = self._scanned(name, "*") is not None
-        return [] if is_plain else [Policy("row filter or mask", "of the cluster's access control")]
+        return (
+            []
+            if is_plain
+            else [AccessPolicy("row filter or mask", "of the cluster's access control")]
+        )
 
     def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
         """A rule for a whole schema covers the stage, whose hidden rows would not be published."""
@@ -206,7 +210,7 @@ def _about(name: TableName, part: str) -> str:
     return quote(name.catalog, name.schema, f"{name.table}${part}")
 
 
-def _end(client: Client, query_id: str, timeout: float) -> str | None:
+def _end(client: TrinoClient, query_id: str, timeout: float) -> str | None:
     """Kill a query. Gives the state that it ends in, RUNNING if it does not, None if unknown."""
     deadline, named = time.monotonic() + timeout, literal(query_id)
     while True:

@@ -64,11 +64,11 @@ class PromiseMachine(RuleBasedStateMachine):
 
     @initialize(
         graph=st.tuples(*map(models_at, range(len(NAMES)))),
-        patience=st.integers(1, 3),
+        check_every=st.integers(1, 3),
         way_out=ways_out,
     )
-    def start(self, graph, patience=1, way_out=None):
-        self._patience, self._way_out = patience, way_out
+    def start(self, graph, check_every=1, way_out=None):
+        self._check_every, self._way_out = check_every, way_out
         for name, model in zip(NAMES, graph, strict=False):
             self.world.write_model(name, model)
         self.full_run()
@@ -76,7 +76,7 @@ class PromiseMachine(RuleBasedStateMachine):
     @invariant()
     def a_full_run_follows(self):
         """Left to chance, most changes would be buried by others before any run saw them."""
-        if self._unchecked >= self._patience:
+        if self._unchecked >= self._check_every:
             self.full_run()
 
     # Runs

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from rocky_engine.state.journal import Journal
-from rocky_engine.warehouse.trino.client import Client
+from rocky_engine.warehouse.trino.client import TrinoClient
 
 
 class Killed(BaseException):
@@ -14,7 +14,7 @@ class Killed(BaseException):
 @contextmanager
 def killed_after(writes):
     """Gives the writes that were sent. If they are no more than `writes`, the run finished."""
-    sent, send, flush = [], Client.send, Journal.flush
+    sent, send, flush = [], TrinoClient.send, Journal.flush
 
     def is_dead():
         return len(sent) > writes
@@ -27,7 +27,7 @@ def killed_after(writes):
         return send(client, sql)
 
     with (
-        patch.object(Client, "send", sending),
+        patch.object(TrinoClient, "send", sending),
         patch.object(Journal, "flush", lambda *given: None if is_dead() else flush(*given)),
     ):
         try:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from rocky_dagster import RockyProject, rocky_compaction_schedule
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.warehouse.trino.client import Client
+from rocky_engine.warehouse.trino.client import TrinoClient
 from rocky_engine.warehouse.trino.session import TrinoSession
 from tests.branches.support import ok
 from tests.dagster_assets.support import QUIET
@@ -78,13 +78,13 @@ def test_an_archive_moves_the_stamp_and_keeps_the_catalogs_minimum(site, monkeyp
     [(after,)] = site.sql(stamp)
     assert after != before and "pending" not in after and after.split()[2:] == before.split()[2:]
 
-    connect = Client.__init__
+    connect = TrinoClient.__init__
 
     def with_trinos_default(client, *arguments):
         connect(client, *arguments)
         client.send(f"SET SESSION {site.catalog}.expire_snapshots_min_retention = '7d'")
 
-    monkeypatch.setattr(Client, "__init__", with_trinos_default)
+    monkeypatch.setattr(TrinoClient, "__init__", with_trinos_default)
     answer = archive(site, "--model", f"{site.catalog}.raw.orders")
     assert "last 168 hours stay" in answer.json["statements"][-1]["result"]
     assert site.rows("raw.orders", "id") == [(3,)]

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rocky_engine.compile.graph import Referent
+from rocky_engine.compile.graph import RelationRef
 from rocky_engine.gate.eligibility import blockers, subject_of
-from rocky_engine.gate.facts import Facts, Observation, Subject, Unobserved
+from rocky_engine.gate.facts import GateFacts, ModelFacts, Observation, Unobserved
 from rocky_engine.gate.inputs import timestamp_inputs
 from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.verdict import Verdict, decide
 from rocky_engine.project.config import Evidence
-from rocky_engine.run.survey import Survey
+from rocky_engine.run.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
@@ -19,60 +19,64 @@ from rocky_engine.warehouse.interface import Session
 
 
 @dataclass(frozen=True)
-class Judgement:
-    subject: Subject
+class GateResult:
+    subject: ModelFacts
     verdict: Verdict
     observed: tuple[Observation, ...]
 
 
-class Judge:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._subjects: dict[str, Subject] = {}
+class Gate:
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._subjects: dict[str, ModelFacts] = {}
         self._probes: dict[str, Probe] = {}
-        self.observer = survey.observer
-        plan = survey.plan
-        for name, inputs in survey.inputs.items():
+        self.observer = run.observer
+        plan = run.plan
+        for name, inputs in run.inputs.items():
             policy = plan.policy_of(name)
             model, table = plan.graph.models[name], plan.destination.tables[name]
-            subject = subject_of(model, model.logic_key(table, survey.warehouse.dialect), inputs)
+            subject = subject_of(model, model.logic_key(table, run.warehouse.dialect), inputs)
             # Evidence is gathered for a forced build too: it is the next run's baseline.
             of_use = (
                 policy.enabled and plan.keeps_baselines and not blockers(subject, policy.evidence)
             )
             evidence = policy.evidence if of_use else None
             column, others = subject.timestamp_column, timestamp_inputs(plan.graph, name)
-            probed: list[Referent] = [name, *inputs.tables, *inputs.views] if column else []
-            is_hidden = any(survey.hides(t, each) for t in probed for each in (column, *others))
+            probed: list[RelationRef] = [name, *inputs.tables, *inputs.views] if column else []
+            is_hidden = any(run.hides(t, each) for t in probed for each in (column, *others))
             probe = Probe(inputs, evidence, column, others, is_hidden)
             self._subjects[name], self._probes[name] = subject, probe
             self.observer.expect(probe)
 
     def count_targets(self, session: Session) -> None:
-        tables = self._survey.plan.destination.tables
+        tables = self._run.plan.destination.tables
         self.observer.count(session, (tables[n] for n, p in self._probes.items() if p.evidence))
 
-    def judge(self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]) -> Judgement:
-        survey, probe = self._survey, self._probes[name]
-        table = survey.plan.destination.tables[name]
-        folder = survey.plan.destination.folders.get(name)
-        facts = Facts(
-            policy=survey.plan.policy_of(name),
+    def evaluate(
+        self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]
+    ) -> GateResult:
+        run, probe = self._run, self._probes[name]
+        table = run.plan.destination.tables[name]
+        folder = run.plan.destination.folders.get(name)
+        facts = GateFacts(
+            policy=run.plan.policy_of(name),
             subject=self._subjects[name],
-            history=survey.history(table),
+            history=run.history(table),
             target=self.observer.target(session, table, folder) if probe.evidence else None,
-            environment=survey.catalog.environment,
+            environment=run.catalog.environment,
             inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
             fresh_builds=self.observer.fresh_builds,
         )
         verdict = self._decide(session, table, facts, probe)
-        seed = survey.plan.graph.models[name].spec.seed
+        seed = run.plan.graph.models[name].spec.seed
         has_hooks = seed and (seed.settings.pre_hook or seed.settings.post_hook)
         if has_hooks and verdict.decision is Decision.BUILD:
             self.observer.forget()  # a hook can write any table
-        return Judgement(facts.subject, verdict, facts.inputs)
+        return GateResult(facts.subject, verdict, facts.inputs)
 
-    def _decide(self, session: Session, table: TableName, facts: Facts, probe: Probe) -> Verdict:
+    def _decide(
+        self, session: Session, table: TableName, facts: GateFacts, probe: Probe
+    ) -> Verdict:
         """Scan the model's own table only if that can change the verdict."""
         target, baseline = facts.target, facts.history.baseline
         if not (
@@ -89,9 +93,9 @@ class Judge:
 
     def was_edited(self, session: Session, name: str) -> bool:
         """Whether a model's table has the stamp and columns of its last build, but other rows."""
-        table = self._survey.plan.destination.tables[name]
-        baseline = self._survey.history(table).baseline
-        policy = self._survey.plan.policy_of(name)
+        table = self._run.plan.destination.tables[name]
+        baseline = self._run.history(table).baseline
+        policy = self._run.plan.policy_of(name)
         if not (policy.enabled and policy.evidence is Evidence.CONTENT and baseline):
             return False
         seen = self.observer.table(table)
@@ -104,15 +108,15 @@ class Judge:
         )
 
     def consumed(
-        self, session: Session, name: str, judgement: Judgement
+        self, session: Session, name: str, gated: GateResult
     ) -> tuple[InputEvidence, ...] | None:
         """After a build: what it read, or None if that is not wholly known."""
-        evidence = [each for each in judgement.observed if not isinstance(each, Unobserved)]
+        evidence = [each for each in gated.observed if not isinstance(each, Unobserved)]
         files = [each for each in evidence if isinstance(each, FilesEvidence)]
         tables = [each for each in evidence if isinstance(each, TableEvidence)]
         if (
-            len(evidence) < len(judgement.observed)
-            or any(each.hazard is Hazard.OPAQUE for each in judgement.subject.obstacles)
+            len(evidence) < len(gated.observed)
+            or any(each.hazard is Hazard.OPAQUE for each in gated.subject.obstacles)
             or not self.observer.files_held_still(session, self._probes[name], files)
             or not self.observer.sources_held_still(session, self._probes[name], tables)
         ):

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING
 
-from rocky_engine.compile.graph import Check, Referent, reachable
+from rocky_engine.compile.graph import Check, RelationRef, reachable
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.observer import Observer
@@ -23,7 +23,7 @@ from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.state.table_keys import table_key
 from rocky_engine.warehouse.duckdb.reserved import refuse_reserved_macros
-from rocky_engine.warehouse.facts import Catalog
+from rocky_engine.warehouse.facts import CatalogSnapshot
 from rocky_engine.warehouse.interface import Warehouse
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Survey:
+class RunContext:
     plan: Plan
     warehouse: Warehouse
-    catalog: Catalog
+    catalog: CatalogSnapshot
     histories: Mapping[str, TableHistory]
 
     @cached_property
@@ -114,7 +114,7 @@ class Survey:
         later = reachable([name], graph.children) - {name}
         if name in self.waits_for:
             later |= self.waits_for.keys() - self.waits_for[name] - {name}
-        return [c for c in graph.models[name].checks if not later.isdisjoint(c.referents)]
+        return [c for c in graph.models[name].checks if not later.isdisjoint(c.relations)]
 
     @cached_property
     def writes(self) -> Mapping[str, Write]:
@@ -138,9 +138,9 @@ class Survey:
 
         return Privacy(self)
 
-    def hides(self, referent: Referent, column: str | None) -> bool:
+    def hides(self, relation: RelationRef, column: str | None) -> bool:
         """Whether this column's values must stay out of messages and the store."""
-        return bool(column and self.privacy and self.privacy.hides(referent, column))
+        return bool(column and self.privacy and self.privacy.hides(relation, column))
 
     @cached_property
     def partitions(self) -> dict[str, tuple[Partition, ...]]:
@@ -154,7 +154,7 @@ class Survey:
         return self.histories.get(self.table_key(table)) or TableHistory()
 
 
-def take_survey(plan: Plan, warehouse: Warehouse) -> Survey:
+def read_context(plan: Plan, warehouse: Warehouse) -> RunContext:
     """Call this with the warehouse open, so that no other run can outdate what it reads."""
     histories: dict[str, TableHistory] = {}
     branches: list[Branch] = []
@@ -166,7 +166,7 @@ def take_survey(plan: Plan, warehouse: Warehouse) -> Survey:
     if plan.options.branch:
         find_branch(branches, plan.options.branch)
     refuse_reserved_macros(catalog.result().macros, _schemas_of_views(plan))
-    return Survey(plan, warehouse, catalog.result(), histories)
+    return RunContext(plan, warehouse, catalog.result(), histories)
 
 
 def _schemas_of_views(plan: Plan) -> set[tuple[str, str]]:
