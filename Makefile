@@ -3,9 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 EXTRAS := ui,lake,serve,mcp,postgres,trino,databricks,snowflake,bigquery,example,dev
-THOROUGH := $(addprefix tests/,test_sdk.py manual scheduler replication mcp_server test_example.py \
-	sensors schedules governance branches cloud replay lake maintenance \
-	gate_machine/test_bites.py test_tpch.py)
+THOROUGH := $(addprefix tests/,test_sdk.py manual server test_example.py governance test_tpch.py \
+	dagster_integration/sensors adapters/cloud adapters/delta gate/machine/test_bites.py \
+	$(addprefix features/,scheduling replication branches replay maintenance))
 WORKSPACES := -w workspace.yaml
 
 # Packages are installed without bytecode, which is quick. Each process must then keep what it compiles.
@@ -67,7 +67,7 @@ lint: $(INSTALLED)
 
 ## The gate's state machine, for at least 10,000 runs of the engine.
 test-gate-long: $(INSTALLED)
-	$(BIN)/python -m tests.gate_machine.long_run
+	$(BIN)/python -m tests.gate.machine.long_run
 
 ## Whole processes against the database's own time and against dbt and SQLMesh.
 benchmark: $(INSTALLED)

@@ -11,7 +11,7 @@ from rocky_dagster.partitions import require_time_windows
 from rocky_dagster.project import RockyProject
 from rocky_dagster.specs import MODEL, Specs
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.compile.selection import select_models
+from rocky_engine.model.selection import select_models
 
 PROJECT_TAG = "rocky/project"
 OUTLINE_TAG = "rocky/outline"

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from rocky_dagster.markdown import as_code, as_text
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.lineage import ColumnLineage
-from rocky_engine.project.freshness import FRESHNESS
-from rocky_engine.project.tests import CheckSeverity
-from rocky_engine.reports.alerts import Alert
+from rocky_engine.features.reports.alerts import Alert
+from rocky_engine.model.freshness import FRESHNESS
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.state.records import CheckResult
 
 # On a check's spec: the engine's name for it.

@@ -11,9 +11,9 @@ from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG
 from rocky_dagster.checks import CHECK, QUALITY
 from rocky_dagster.partitions import tells_time
 from rocky_dagster.specs import MODEL
+from rocky_engine.adapters.facts import Interval
 from rocky_engine.run.options import Caller
 from rocky_engine.state.records import Trigger
-from rocky_engine.warehouse.facts import Interval
 
 # On the runs that answer one change of the sources.
 CHANGE_TAG = "rocky/source_change"

@@ -14,12 +14,16 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import USERS_SEEDS_TAG
 from rocky_dagster.project import RockyProject
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.written import written_keys
 from rocky_engine.errors import RockyError
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.features.scheduling.watch.drafts import (
+    find_drafts,
+    recorded_as_written,
+    with_readers,
+)
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.compile.written import written_keys
 from rocky_engine.run.options import RunOptions
-from rocky_engine.watch.drafts import find_drafts, recorded_as_written, with_readers
 
 if TYPE_CHECKING:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph

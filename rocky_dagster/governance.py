@@ -13,11 +13,11 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.selection import select_models
 from rocky_engine.governance.retention import ModelRetention, probe_retention
 from rocky_engine.governance.standing import ComplianceStatus, standings
-from rocky_engine.run.destination import choose_destination
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.selection import select_models
+from rocky_engine.placement.destination import choose_destination
 
 _COMPLIANCE, _RETENTION = "compliance", "retention_drift"
 _ABOUT = {

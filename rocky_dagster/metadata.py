@@ -6,12 +6,12 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.translator import COLUMN_SCHEMA
-from rocky_engine.compile.tags import Tags
-from rocky_engine.reports.digest import ModelDigest
+from rocky_engine.adapters.facts import Column
+from rocky_engine.features.reports.digest import ModelDigest
+from rocky_engine.governance.tags import Tags
 from rocky_engine.sql.names import fold
 from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import Audit, ModelStatus
-from rocky_engine.warehouse.facts import Column
 
 _HISTORY = dg.TableSchema(
     [

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.lineage import ColumnLineage
-from rocky_engine.compile.tags import Tags
-from rocky_engine.project.model import Model
-from rocky_engine.project.tests import CheckSeverity
+from rocky_engine.governance.tags import Tags
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.model import Model
+from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.sql.names import fold
 
 

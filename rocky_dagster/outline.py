@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RockyError
 from rocky_engine.hashing import digest
-from rocky_engine.project.strategy import TimeInterval
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.strategy import TimeInterval
 
 
 def outline_of(graph: Graph) -> str:

@@ -6,9 +6,9 @@ from functools import cache
 
 import dagster as dg
 
-from rocky_engine.compile.graph import Graph
-from rocky_engine.project.partitions import Grain, Partition
-from rocky_engine.project.strategy import TimeInterval
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.partitions import Grain, Partition
+from rocky_engine.model.strategy import TimeInterval
 
 # For each grain: when a partition starts, and how the engine writes its key.
 _WINDOWS = {

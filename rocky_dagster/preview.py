@@ -13,9 +13,9 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.branches.aside import prepare_aside
+from rocky_engine.features.branches.aside import prepare_aside
+from rocky_engine.placement.destination import layout
 from rocky_engine.run import events
-from rocky_engine.run.destination import layout
 from rocky_engine.run.options import Caller, RunOptions
 from rocky_engine.run.runner import stream
 from rocky_engine.state.branches import branch_schema

@@ -12,12 +12,12 @@ from rocky_dagster.options import resolved
 from rocky_dagster.outline import outline_of
 from rocky_dagster.specs import Specs
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RockyError
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.project import load_project
-from rocky_engine.run.destination import layout
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import load_project
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.graph import Graph
+from rocky_engine.placement.destination import layout
 from rocky_engine.state.address import (
     PostgresUrl,
     StoreAddress,

@@ -19,13 +19,13 @@ from rocky_dagster.outline import check_edits
 from rocky_dagster.project import RockyProject
 from rocky_dagster.run_options import for_step, run_options
 from rocky_dagster.step import DagsterStep, Result
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.duckdb.connection import connect, require_a_file
 from rocky_engine.errors import RockyError
-from rocky_engine.project.adapter import Capability
-from rocky_engine.replication.discovery import discovered
-from rocky_engine.run.destination import layout
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.placement.destination import layout
 from rocky_engine.run.options import Caller, RunOptions
 from rocky_engine.state.address import PostgresUrl
-from rocky_engine.warehouse.duckdb.connection import connect, require_a_file
 
 _NOT_OPTIONS = ("project", "as_defined")
 

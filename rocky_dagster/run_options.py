@@ -10,7 +10,7 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.options import resolved
 from rocky_dagster.project import RockyProject
-from rocky_engine.project.config import Evidence
+from rocky_engine.model.config import Evidence
 from rocky_engine.run.options import Caller, RunOptions
 
 _DEFER_OPTIONS = ("defer_to", "defer_to_state", "defer_run_id", "defer_database")

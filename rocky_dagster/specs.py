@@ -12,9 +12,9 @@ from rocky_dagster.checks import check_specs
 from rocky_dagster.nodes import RockySource, model_node, seed_node
 from rocky_dagster.partitions import partitions_of
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.compile.classification import classifier_of
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.lineage import ColumnLineage
+from rocky_engine.governance.classification import classifier_of
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 

@@ -14,7 +14,7 @@ from rocky_dagster.specs import Specs
 from rocky_dagster.stages import in_stages
 from rocky_dagster.step import Result
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.project.project import MODELS_OF
+from rocky_engine.loaders.project import MODELS_OF
 
 
 def rocky_seeds(

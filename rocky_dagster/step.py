@@ -11,11 +11,11 @@ from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
 from rocky_dagster.metadata import built_schema, materialization_metadata
 from rocky_dagster.partitions import covered_keys
 from rocky_dagster.specs import MODEL
-from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import StateError
-from rocky_engine.reports.digest import ModelDigest, alerts_after, digest_of, latest_alerts
+from rocky_engine.features.inspection import inspect_tables
+from rocky_engine.features.reports.digest import ModelDigest, alerts_after, digest_of, latest_alerts
+from rocky_engine.model.graph import Graph
 from rocky_engine.run import events
-from rocky_engine.run.inspection import inspect_tables
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
 from rocky_engine.run.resume import carried_over, finished_earlier

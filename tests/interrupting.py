@@ -8,7 +8,7 @@ import sys
 ANNOUNCING = """
 import sys
 from rocky_engine.cli.main import main
-from rocky_engine.warehouse.duckdb.session import DuckDBSession
+from rocky_engine.adapters.duckdb.session import DuckDBSession
 
 execute = DuckDBSession.execute
 

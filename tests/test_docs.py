@@ -7,7 +7,7 @@ import click
 import pytest
 
 from rocky_engine.cli.main import rocky
-from rocky_engine.compile.diagnostics import Code
+from rocky_engine.model.diagnostics import Code
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import pytest
 from rocky_sdk import RockyClient, types
 
+from tests.features.replication.conftest import COPY, SOURCE, SOURCES, THIRD, Bronze
 from tests.harness import ROCKY
-from tests.replication.conftest import COPY, SOURCE, SOURCES, THIRD, Bronze
 
 ZED = "tenant=zed"
 CONFIG = """

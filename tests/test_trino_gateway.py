@@ -6,10 +6,10 @@ from threading import Thread
 
 import pytest
 
+from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.trino.client import TrinoClient
 from rocky_engine.errors import WarehouseError
-from rocky_engine.project.project import load_project
-from rocky_engine.warehouse.remote.link import SharedState
-from rocky_engine.warehouse.trino.client import TrinoClient
+from rocky_engine.loaders.project import load_project
 
 WRITE = "/* rocky writes 1 */ INSERT INTO t SELECT 1"
 COLUMN = {"name": "n", "type": "bigint", "typeSignature": {"rawType": "bigint", "arguments": []}}

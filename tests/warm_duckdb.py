@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager, suppress
 
 import duckdb
 
+from rocky_engine.adapters.duckdb import connection
 from rocky_engine.sql.names import quote
-from rocky_engine.warehouse.duckdb import connection
 
 _GLOBAL_SETTINGS = "SELECT name, value FROM duckdb_settings() WHERE scope = 'GLOBAL'"
 _ATTACHED = "SELECT database_name FROM duckdb_databases() WHERE NOT internal"

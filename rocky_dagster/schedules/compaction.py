@@ -9,11 +9,11 @@ from rocky_dagster.markdown import as_code
 from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.single_op import schedule_of
-from rocky_engine.maintenance.applying import apply_plan
-from rocky_engine.maintenance.arguments import DEFAULT_TARGET_SIZE, parse_megabytes
-from rocky_engine.maintenance.planning import plan_compaction
-from rocky_engine.maintenance.plans import CompactPlan
-from rocky_engine.run.plan_store import read_plan
+from rocky_engine.features.maintenance.applying import apply_plan
+from rocky_engine.features.maintenance.arguments import DEFAULT_TARGET_SIZE, parse_megabytes
+from rocky_engine.features.maintenance.planning import plan_compaction
+from rocky_engine.features.maintenance.plans import CompactPlan
+from rocky_engine.features.plans.plan_store import read_plan
 
 
 def rocky_compaction_schedule(

@@ -10,9 +10,9 @@ from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import LOGICAL_TS_TAG, SOURCE_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.schedule.cron import Cron
-from rocky_engine.schedule.demand import DemandSource, ScheduleFacts, evaluate
-from rocky_engine.schedule.recorded import is_paused
+from rocky_engine.features.scheduling.due.cron import Cron
+from rocky_engine.features.scheduling.due.demand import DemandSource, ScheduleFacts, evaluate
+from rocky_engine.features.scheduling.due.recorded import is_paused
 
 _ON_TIME = timedelta(minutes=5)
 

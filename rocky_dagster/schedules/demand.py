@@ -11,9 +11,9 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.schedule.backoff import AttemptOutcome, Attempts
-from rocky_engine.schedule.demand import ScheduleFacts, evaluate
-from rocky_engine.schedule.recorded import is_paused, made_progress, read_successes
+from rocky_engine.features.scheduling.due.backoff import AttemptOutcome, Attempts
+from rocky_engine.features.scheduling.due.demand import ScheduleFacts, evaluate
+from rocky_engine.features.scheduling.due.recorded import is_paused, made_progress, read_successes
 from rocky_engine.state.successes import Success
 
 _RUNS_READ = 50  # the wait has stopped growing long before

@@ -10,10 +10,10 @@ from rocky_dagster.drafts import without_steps_below_drafts
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject
 from rocky_dagster.translator import RockyTranslator
+from rocky_engine.features.scheduling.config import schedule_defaults
+from rocky_engine.features.scheduling.due.demand import Demand, DemandReason
+from rocky_engine.features.scheduling.due.rules import ScheduleRules, rules_of
 from rocky_engine.hashing import digest
-from rocky_engine.project.schedule import schedule_defaults
-from rocky_engine.schedule.demand import Demand, DemandReason
-from rocky_engine.schedule.rules import ScheduleRules, rules_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.location import locate_store
 

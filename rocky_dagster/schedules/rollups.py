@@ -9,9 +9,9 @@ import dagster as dg
 from rocky_dagster.errors import as_failure
 from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
-from rocky_engine.project.pricing import Prices
-from rocky_engine.reports.audit_rollup import AuditLine, audit_rollup
-from rocky_engine.reports.cost_rollup import CostLine, cost_rollup
+from rocky_engine.adapters.pricing import Prices
+from rocky_engine.features.reports.audit_rollup import AuditLine, audit_rollup
+from rocky_engine.features.reports.cost_rollup import CostLine, cost_rollup
 
 _GROUP = "rocky_reports"
 _ROWS_SHOWN = 200  # a table is stored whole with every materialization

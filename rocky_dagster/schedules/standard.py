@@ -12,7 +12,7 @@ from rocky_dagster.schedules.rollups import (
 )
 from rocky_dagster.schedules.sweep import rocky_sweep_schedule
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.project.schedule import schedule_of
+from rocky_engine.features.scheduling.config import schedule_of
 
 
 def standard_schedules(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:

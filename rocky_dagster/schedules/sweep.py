@@ -6,7 +6,7 @@ from rocky_dagster.errors import as_failure
 from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.single_op import schedule_of
-from rocky_engine.maintenance.store import sweep_store
+from rocky_engine.features.maintenance.store import sweep_store
 
 _COUNTS = {
     f"{domain}_{fate}" for domain in ("runs", "lineage", "audit") for fate in ("deleted", "kept")

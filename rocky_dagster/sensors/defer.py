@@ -14,12 +14,12 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.runs import requestable, stages
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.graph import Graph
 from rocky_engine.errors import RockyError
+from rocky_engine.features.scheduling.watch.edits import Receipt, find_edits
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import Caller
 from rocky_engine.state.address import PostgresUrl
-from rocky_engine.watch.edits import Receipt, find_edits
 
 
 def rocky_defer_sensor(

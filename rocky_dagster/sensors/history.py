@@ -13,11 +13,11 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.errors import StateError
-from rocky_engine.reports.digest import alerts_after, digest_of
+from rocky_engine.features.reports.digest import alerts_after, digest_of
+from rocky_engine.features.scheduling.watch.outside_runs import RunCursor, Turn, turns_after
 from rocky_engine.state.feed import Deployment
 from rocky_engine.state.records import Execution, ModelStatus
 from rocky_engine.state.store import Store, read_store
-from rocky_engine.watch.outside_runs import RunCursor, Turn, turns_after
 
 # Dagster gives a tick 60 seconds. What is left over waits for the next.
 TICK_SECONDS = 20.0

@@ -10,7 +10,11 @@ from rocky_dagster.sensors.ticks import read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.documents import Value
 from rocky_engine.errors import StateError
-from rocky_engine.watch.incidents import Incident, IncidentCursor, incidents_after
+from rocky_engine.features.scheduling.watch.incidents import (
+    Incident,
+    IncidentCursor,
+    incidents_after,
+)
 
 OnIncident = Callable[[dg.SensorEvaluationContext, Incident], object]
 

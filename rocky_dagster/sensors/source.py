@@ -15,9 +15,13 @@ from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.documents import Value
 from rocky_engine.errors import RockyError
+from rocky_engine.features.scheduling.watch.sources import (
+    SourceVersion,
+    source_versions,
+    sources_of,
+)
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName
-from rocky_engine.watch.sources import SourceVersion, source_versions, sources_of
 
 _CHANGES_KEPT = 20
 

@@ -10,9 +10,9 @@ from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import DEMAND_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.schedule.demand import ScheduleFacts, evaluate
-from rocky_engine.schedule.recorded import is_paused
-from rocky_engine.scheduler.spool import Spool, SpoolEntry
+from rocky_engine.features.scheduling.due.demand import ScheduleFacts, evaluate
+from rocky_engine.features.scheduling.due.recorded import is_paused
+from rocky_engine.features.scheduling.tick.spool import Spool, SpoolEntry
 
 _GOING = [
     dg.DagsterRunStatus.QUEUED,

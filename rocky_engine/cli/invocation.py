@@ -15,7 +15,7 @@ from rocky_engine.errors import ProjectError
 from rocky_engine.state.address import PostgresUrl, StoreAddress, anchored, with_password
 
 if TYPE_CHECKING:
-    from rocky_engine.project.project import Project
+    from rocky_engine.loaders.project import Project
 
 
 @dataclass
@@ -32,20 +32,20 @@ class Invocation:
 
     @property
     def config_path(self) -> Path:
-        from rocky_engine.project.project import find_config
+        from rocky_engine.loaders.project import find_config
 
         return self.config or find_config(Path.cwd())
 
     @cached_property
     def project(self) -> "Project":
-        from rocky_engine.project.project import load_project
+        from rocky_engine.loaders.project import load_project
 
         return load_project(self.config_path)
 
     def project_or_defaults(self) -> "Project":
         """A store can be read without its project. A config that is there must still load."""
-        from rocky_engine.project.config import Config
-        from rocky_engine.project.project import CONFIG_NAME, Project
+        from rocky_engine.loaders.project import CONFIG_NAME, Project
+        from rocky_engine.model.config import Config
 
         path = self.config_path / CONFIG_NAME if self.config_path.is_dir() else self.config_path
         if not os.path.lexists(path):

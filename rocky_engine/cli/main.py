@@ -14,7 +14,7 @@ from rocky_engine.cli.not_built import refuse_if_not_built
 from rocky_engine.cli.options import PATH, STORE, global_options_with_cache_ttl
 from rocky_engine.cli.output import INTERRUPTED, say
 from rocky_engine.errors import RockyError, UsageError, did_you_mean
-from rocky_engine.scheduler.handover import with_parents_secrets
+from rocky_engine.features.scheduling.tick.handover import with_parents_secrets
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
 

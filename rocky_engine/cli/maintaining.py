@@ -7,9 +7,9 @@ from click.core import ParameterSource
 
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
-from rocky_engine.maintenance.applying import apply_plan
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan, MaintenancePlanReport
-from rocky_engine.maintenance.steps import ApplyReport
+from rocky_engine.features.maintenance.applying import apply_plan
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, MaintenancePlanReport
+from rocky_engine.features.maintenance.steps import ApplyReport
 
 catalog_option = click.option(
     "--catalog", metavar="NAME", help="Every table that the project's models write in this catalog."

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rocky_engine.cli.options import models_option, pipeline_option, variables_option
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.graph import Graph
-from rocky_engine.project.project import Project
+from rocky_engine.loaders.project import Project
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.graph import Graph
 
 
 @dataclass(frozen=True)

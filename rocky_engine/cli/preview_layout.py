@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from rocky_engine.branches.changes import Change
-from rocky_engine.branches.comparison import RowDiff
-from rocky_engine.branches.cost import PreviewCost, TimeAndCost
-from rocky_engine.branches.diff import DiffStatus, ModelDiff, PreviewDiff
-from rocky_engine.branches.preview import PreviewCreated
 from rocky_engine.cli.output import Table, duration
 from rocky_engine.cli.pull_request import Line, Piece, Verbatim
 from rocky_engine.cli.run_layout import run_layout
+from rocky_engine.features.branches.changes import Change
+from rocky_engine.features.branches.comparison import RowDiff
+from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost
+from rocky_engine.features.branches.diff import DiffStatus, ModelDiff, PreviewDiff
+from rocky_engine.features.branches.preview import PreviewCreated
 
 _CHANGES = {
     Change.NEW: "it is new",

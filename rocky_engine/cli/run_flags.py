@@ -7,7 +7,7 @@ import click
 
 from rocky_engine.cli.model_flags import model_flags
 from rocky_engine.cli.options import PATH, STORE
-from rocky_engine.project.config import Evidence
+from rocky_engine.model.config import Evidence
 
 defer_database_option = click.option(
     "--defer-database", type=PATH, help="Production's DuckDB file, or a copy of it."

@@ -4,20 +4,20 @@ import threading
 from contextlib import closing
 from typing import NoReturn
 
+from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import INTERRUPTED, say, show
 from rocky_engine.cli.progress import follow
 from rocky_engine.cli.run_layout import run_layout
-from rocky_engine.compile.diagnostics import CompileError
 from rocky_engine.errors import RockyError
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.run.options import RunOptions
+from rocky_engine.run.record.summary import summarize_compile_error
 from rocky_engine.run.result import RunResult
 from rocky_engine.run.runner import stream
-from rocky_engine.run.summary import summarize_compile_error
 from rocky_engine.state.records import RunStatus
 from rocky_engine.stopwatch import Stopwatch
-from rocky_engine.warehouse.interruption import STOP_SIGNALS, cancelling_on
 
 _EXIT_CODES = {RunStatus.FAILURE: 1, RunStatus.PARTIAL_FAILURE: 2}
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from rocky_engine.adapters.facts import Column, Watermark
 from rocky_engine.errors import HIDDEN
 from rocky_engine.gate.facts import GatePolicy, ModelFacts
 from rocky_engine.gate.salt import salt_id
-from rocky_engine.project.config import Evidence
+from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import fold
 from rocky_engine.state.evidence import (
     DefinitionEvidence,
@@ -14,7 +15,6 @@ from rocky_engine.state.evidence import (
     TableEvidence,
 )
 from rocky_engine.state.records import Cause, Reason
-from rocky_engine.warehouse.facts import Column, Watermark
 
 # A reason to build and its wording, or None when the input is proved unchanged.
 Difference = tuple[Reason, str] | None

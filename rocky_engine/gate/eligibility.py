@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rocky_engine.compile.graph import CompiledModel
 from rocky_engine.gate.facts import ModelFacts
 from rocky_engine.gate.inputs import Inputs, Obstacle
-from rocky_engine.project.config import Evidence
-from rocky_engine.project.strategy import TimeInterval, appends
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import CompiledModel
+from rocky_engine.model.strategy import TimeInterval, appends
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.records import Cause, Reason
 

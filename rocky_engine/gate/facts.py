@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from rocky_engine.adapters.facts import Column
 from rocky_engine.gate.inputs import Obstacle
-from rocky_engine.project.config import Evidence
-from rocky_engine.project.sidecar import Skip
+from rocky_engine.loaders.rocky.sidecar import Skip
+from rocky_engine.model.config import Evidence
 from rocky_engine.state.evidence import InputEvidence, TableHistory
 from rocky_engine.state.records import Cause
-from rocky_engine.warehouse.facts import Column
 
 
 @dataclass(frozen=True)

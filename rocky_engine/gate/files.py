@@ -4,9 +4,9 @@ from collections import defaultdict
 from pathlib import Path
 from threading import Lock
 
+from rocky_engine.adapters.interface import Session
 from rocky_engine.hashing import file_hash
 from rocky_engine.state.evidence import FilesEvidence
-from rocky_engine.warehouse.interface import Session
 
 
 class FileObserver:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.cache_files import CacheFile
 from rocky_engine.documents import Value
 from rocky_engine.errors import WarehouseError
@@ -14,8 +16,6 @@ from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.version import PACKAGE_VERSION
-from rocky_engine.warehouse.facts import Stamp
-from rocky_engine.warehouse.interface import Warehouse
 
 
 class CachedTable(Value):

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from rocky_engine.compile.graph import CompiledModel, Graph
+from rocky_engine.adapters.delta.view import pin_of
+from rocky_engine.adapters.facts import CatalogSnapshot, Macro, Relation
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
-from rocky_engine.lake.view import pin_of
-from rocky_engine.project.strategy import appends
+from rocky_engine.model.graph import CompiledModel, Graph
+from rocky_engine.model.strategy import appends
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import anchored, is_remote
 from rocky_engine.sql.query import Call, Columns, Finding, Hazard, Query, union
 from rocky_engine.sql.views import analyze_view, renames_columns
-from rocky_engine.warehouse.facts import CatalogSnapshot, Macro, Relation
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
+from rocky_engine.adapters.delta.view import drift, pin_of
+from rocky_engine.adapters.facts import CatalogSnapshot, Stamp, Watermark
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.facts import Observation, Target, Unobserved
 from rocky_engine.gate.files import FileObserver
@@ -15,8 +18,7 @@ from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.hashing import digest
-from rocky_engine.lake.view import drift, pin_of
-from rocky_engine.project.config import Evidence
+from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns
 from rocky_engine.state.evidence import (
@@ -27,8 +29,6 @@ from rocky_engine.state.evidence import (
     TableHistory,
 )
 from rocky_engine.state.records import Cause, Reason
-from rocky_engine.warehouse.facts import CatalogSnapshot, Stamp, Watermark
-from rocky_engine.warehouse.interface import Session
 
 _COUNTS_PER_STATEMENT = 100
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cached_property
 from threading import Lock
 
+from rocky_engine.adapters.facts import Watermark
 from rocky_engine.errors import HIDDEN
 from rocky_engine.hashing import digest
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.state.evidence import Baseline, TableEvidence
-from rocky_engine.warehouse.facts import Watermark
 
 _CREATING = Lock()
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from threading import Lock
 
+from rocky_engine.adapters.facts import Column, Scan, Stamp, Watermark
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns
 from rocky_engine.state.evidence import Baseline
-from rocky_engine.warehouse.facts import Column, Scan, Stamp, Watermark
-from rocky_engine.warehouse.interface import Session
 
 
 class Unfingerprintable(Exception):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rocky_engine.gate.comparison import compare, describe_columns, label
 from rocky_engine.gate.eligibility import blockers
 from rocky_engine.gate.facts import GateFacts, Unobserved
-from rocky_engine.project.config import Evidence
+from rocky_engine.model.config import Evidence
 from rocky_engine.state.evidence import Baseline, TableEvidence
 from rocky_engine.state.records import Cause, Decision, Reason, headline
 

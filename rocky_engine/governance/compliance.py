@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocky_engine.compile.classification import Classifier, own_tags
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.diagnostics import Code, CompileError
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.lineage import ColumnLineage
-from rocky_engine.compile.tags import Tags
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError, located
+from rocky_engine.governance.classification import Classifier, own_tags
+from rocky_engine.governance.classified import has_classified_columns
 from rocky_engine.governance.models import read_models
 from rocky_engine.governance.stored import in_production
-from rocky_engine.project.adapter import Capability
-from rocky_engine.project.classified import has_classified_columns
-from rocky_engine.project.governance import Mask, MaskPolicy, check_env
-from rocky_engine.project.model import Model
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.seeds import find_seeds
+from rocky_engine.governance.tags import Tags
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.rocky.seeds import find_seeds
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.diagnostics import Code, CompileError
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.masks import Mask, MaskPolicy, check_env
+from rocky_engine.model.model import Model
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import EVERY_COLUMN
-from rocky_engine.warehouse.duckdb.connection import configured_databases, read_only
-from rocky_engine.warehouse.opening import open_warehouse
 
 UNRESOLVED = "unresolved"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from rocky_engine.compile.compiler import compile_pipeline
-from rocky_engine.compile.diagnostics import CompileError
-from rocky_engine.compile.graph import RelationRef
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.governance.classified import has_classified_columns
 from rocky_engine.governance.stored import in_production
-from rocky_engine.project.classified import has_classified_columns
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.warehouse.facts import CatalogSnapshot
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.diagnostics import CompileError
+from rocky_engine.model.graph import RelationRef
 
 # Whether any of these models and tables has a hidden column of this name.
 Hides = Callable[[Sequence[RelationRef], str], bool]

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Value
 from rocky_engine.sql.names import TableName, literal
-from rocky_engine.warehouse.facts import CatalogSnapshot
-from rocky_engine.warehouse.interface import Session
 
 _PREFIX = "rocky masked view "
 _ENV_MACRO = "rocky_mask_env_"

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rocky_engine.project.governance import MASKED_ALIAS, Mask
+from rocky_engine.adapters.facts import Column
+from rocky_engine.model.masks import MASKED_ALIAS, Mask
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.sql.types import ZONED
-from rocky_engine.warehouse.facts import Column
 
 _HIDDEN = "'***'"
 _SHORTEST_PARTIAL = 5

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from rocky_engine.errors import BuildError, did_you_mean
-from rocky_engine.project.model import Model
+from rocky_engine.model.model import Model
 from rocky_engine.sql.names import fold
 
 

@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from rocky_engine.adapters.config import CAPABILITIES, AdapterConfig
 from rocky_engine.errors import ProjectError
-from rocky_engine.project.adapter import CAPABILITIES, AdapterConfig
-from rocky_engine.project.model import Model
-from rocky_engine.project.model_files import load_models
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.project import Project
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.rocky.model_files import load_models
+from rocky_engine.model.model import Model
 
 
 def pipelines_to_report(project: Project, name: str | None, models: Path | None) -> list[Pipeline]:

@@ -4,19 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rocky_engine.compile.compiler import compile_pipeline
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.delta.extra import LakeError
+from rocky_engine.adapters.delta.location import production_folder
+from rocky_engine.adapters.delta.table import LakeTable
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.adapters.remote.governed import GovernedSession
+from rocky_engine.adapters.remote.rules import DELTA_RETENTION, delta_retention
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RockyError, did_you_mean
-from rocky_engine.lake.extra import LakeError
-from rocky_engine.lake.location import production_folder
-from rocky_engine.lake.table import LakeTable
-from rocky_engine.project.adapter import Capability
-from rocky_engine.project.model import Model
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.model import Model
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.opening import open_warehouse
-from rocky_engine.warehouse.remote.governed import GovernedSession
-from rocky_engine.warehouse.remote.rules import DELTA_RETENTION, delta_retention
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _INTERVAL = re.compile(rf"(?:interval +)?([0-9]{{1,18}}) +({'|'.join(_SECONDS)})s?")

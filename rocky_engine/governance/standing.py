@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from rocky_engine.compile.diagnostics import Code
-from rocky_engine.compile.graph import Graph
 from rocky_engine.governance.compliance import ColumnStatus, compliance_report
+from rocky_engine.model.diagnostics import Code
+from rocky_engine.model.graph import Graph
 
 
 @dataclass

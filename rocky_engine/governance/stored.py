@@ -5,17 +5,17 @@ import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 
-from rocky_engine.compile.classification import Classifier
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.stored import KeptTag, StoredDefinition, WarehouseDefinitions
+from rocky_engine.adapters.delta.view import pin_of
+from rocky_engine.adapters.facts import CatalogSnapshot, Macro, Relation
 from rocky_engine.errors import SqlError
 from rocky_engine.gate.inputs import Resolver
-from rocky_engine.lake.view import pin_of
+from rocky_engine.governance.classification import Classifier
+from rocky_engine.governance.definitions import KeptTag, StoredDefinition, WarehouseDefinitions
+from rocky_engine.model.graph import Graph
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.views import renames_columns
-from rocky_engine.warehouse.facts import CatalogSnapshot, Macro, Relation
 
 
 def pack(tags: Sequence[KeptTag]) -> str:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from rocky_engine.compile.classification import Classifier
-from rocky_engine.compile.graph import Graph
-from rocky_engine.compile.lineage import ColumnLineage
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.facts import CatalogSnapshot, Column
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, RunRefused, WarehouseError, located
+from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.marks import (
     MaskedViewStamp,
     read_env,
@@ -24,11 +25,10 @@ from rocky_engine.governance.marks import (
 from rocky_engine.governance.masks import masked_query
 from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
 from rocky_engine.hashing import digest
-from rocky_engine.project.adapter import Capability
-from rocky_engine.project.governance import DEFAULT_ENV, Mask
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.masks import DEFAULT_ENV, Mask
 from rocky_engine.sql.names import TableName, fold, quote
-from rocky_engine.warehouse.facts import CatalogSnapshot, Column
-from rocky_engine.warehouse.interface import Session
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rocky_engine.errors import UsageError
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.project import Project
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
 from rocky_engine.run.options import RunOptions, flag_of
 from rocky_engine.run.pipelines import run_all, run_then_models
 from rocky_engine.run.result import RunResult

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rocky_engine.compile.tags import Tags
+from rocky_engine.adapters.facts import Column
 from rocky_engine.gate.verdict import Verdict
+from rocky_engine.governance.tags import Tags
 from rocky_engine.run.result import RunResult
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.records import BudgetBreach, Execution, Quality, RunRecord
-from rocky_engine.warehouse.facts import Column
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from datetime import timedelta
 from itertools import combinations
 from pathlib import Path
 
+from rocky_engine.adapters.facts import Interval
 from rocky_engine.errors import RunRefused, UsageError
-from rocky_engine.project.config import Evidence
-from rocky_engine.project.governance import check_env
-from rocky_engine.project.partitions import Grain, Partition
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.masks import check_env
+from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import Wanted
-from rocky_engine.warehouse.facts import Interval
 
 _Name = tuple[str, str, str]  # of a table
 

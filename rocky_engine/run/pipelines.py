@@ -4,23 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from rocky_engine.compile.graph import build_order
+from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.project import Project
-from rocky_engine.replication.discovery import discovered
-from rocky_engine.run.combined import FAILED, combine
-from rocky_engine.run.context import read_context
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import build_order
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import Plan, make_plan
+from rocky_engine.run.plan.context import read_context
+from rocky_engine.run.plan.planner import Plan, make_plan
+from rocky_engine.run.record.combined import FAILED, combine
 from rocky_engine.run.result import (
     Contained,
     RunError,
     RunResult,
 )
 from rocky_engine.sql.names import TableName
-from rocky_engine.warehouse.duckdb.connection import read_only
-from rocky_engine.warehouse.opening import open_warehouse
 
 
 def run_all(

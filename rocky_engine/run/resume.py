@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rocky_engine.compile.graph import reachable
 from rocky_engine.errors import RunRefused
-from rocky_engine.project.freshness import FRESHNESS
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.project.project import Project
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.model.freshness import FRESHNESS
+from rocky_engine.model.graph import reachable
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import Plan, make_plan
-from rocky_engine.run.request import elsewhere, pinned, restore
+from rocky_engine.run.plan.planner import Plan, make_plan
+from rocky_engine.run.plan.request import elsewhere, pinned, restore
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.baselines import was_rebuilt_after
 from rocky_engine.state.ledger import Ledger, LedgerEntry

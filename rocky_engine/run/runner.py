@@ -6,18 +6,17 @@ from contextlib import closing, contextmanager, nullcontext
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-from rocky_engine.compile.tags import Tags
+from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.interruption import interruptibly
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.checks.checker import Checker, Results
+from rocky_engine.checks.lookahead import Lookahead
 from rocky_engine.errors import RunRefused
-from rocky_engine.project.governance import MASKED_ALIAS
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.replication.discovery import discovered
-from rocky_engine.run import delta_tables, preflight, upkeep
-from rocky_engine.run.audit import start_record
-from rocky_engine.run.budget import breaches
-from rocky_engine.run.builder import StepContext
-from rocky_engine.run.checker import Checker, Results
-from rocky_engine.run.context import RunContext, read_context
-from rocky_engine.run.dry_run import predict
+from rocky_engine.governance.tags import Tags
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.masks import MASKED_ALIAS
 from rocky_engine.run.events import (
     BudgetBreached,
     Emit,
@@ -27,29 +26,31 @@ from rocky_engine.run.events import (
     RunFinished,
     RunStarted,
 )
-from rocky_engine.run.gating import Gate
-from rocky_engine.run.idempotency import earlier_run
-from rocky_engine.run.lookahead import Lookahead
+from rocky_engine.run.execute.builder import StepContext
+from rocky_engine.run.execute.dry_run import predict
+from rocky_engine.run.execute.gating import Gate
+from rocky_engine.run.execute.step import Outcome, Step
+from rocky_engine.run.execute.workers import Workers
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import Plan, make_plan
-from rocky_engine.run.request import capture, pinned
+from rocky_engine.run.plan import delta_tables, preflight
+from rocky_engine.run.plan.context import RunContext, read_context
+from rocky_engine.run.plan.idempotency import earlier_run
+from rocky_engine.run.plan.planner import Plan, make_plan
+from rocky_engine.run.plan.request import capture, pinned
+from rocky_engine.run.plan.writes import moves
+from rocky_engine.run.record import upkeep
+from rocky_engine.run.record.audit import start_record
+from rocky_engine.run.record.budget import breaches
+from rocky_engine.run.record.summary import summarize, summarize_dry_run, summarize_repeat
 from rocky_engine.run.result import RunResult, describe_failure
-from rocky_engine.run.step import Outcome, Step
-from rocky_engine.run.summary import summarize, summarize_dry_run, summarize_repeat
-from rocky_engine.run.workers import Workers
-from rocky_engine.run.writes import moves
 from rocky_engine.state.exclusive import open_to_write
 from rocky_engine.state.in_use import in_use
 from rocky_engine.state.journal import Journal
 from rocky_engine.state.store import Store, open_store
 from rocky_engine.stopwatch import Stopwatch
-from rocky_engine.warehouse.duckdb.connection import read_only
-from rocky_engine.warehouse.interface import Session
-from rocky_engine.warehouse.interruption import interruptibly
-from rocky_engine.warehouse.opening import open_warehouse
 
 if TYPE_CHECKING:
-    from rocky_engine.run.governing import GovernancePass
+    from rocky_engine.run.execute.governing import GovernancePass
 
 T = TypeVar("T")
 
@@ -140,7 +141,7 @@ class _Run:
                 return wider
             scrubber = None
             if run.privacy:
-                from rocky_engine.run.scrubbing import scrubber_for
+                from rocky_engine.run.record.scrubbing import scrubber_for
 
                 scrubber = scrubber_for(run, run.privacy)
             run = delta_tables.prepare(scrubber.run() if scrubber else run)
@@ -178,7 +179,7 @@ class _Run:
             or any(MASKED_ALIAS in each.definition for each in relations if each.definition)
         ):
             return None
-        from rocky_engine.run.governing import GovernancePass
+        from rocky_engine.run.execute.governing import GovernancePass
 
         return GovernancePass(run, session, self._emit)
 

@@ -12,9 +12,9 @@ from starlette.routing import Route
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import RockyError, StateError, located
-from rocky_engine.scheduler.site import SchedulerScope
-from rocky_engine.scheduler.spool import SpoolError
-from rocky_engine.scheduler.status import schedule_status
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine.features.scheduling.tick.spool import SpoolError
+from rocky_engine.features.scheduling.tick.status import schedule_status
 from rocky_engine.server import readers
 from rocky_engine.server.access import Access
 from rocky_engine.server.responses import Refusal, answer

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 from starlette.requests import Request
 
-from rocky_engine.compile.compiler import compile_pipeline
 from rocky_engine.documents import Document
 from rocky_engine.errors import RockyError, StateError
-from rocky_engine.project.pipeline import Pipeline
-from rocky_engine.reports.compile import compile_report
-from rocky_engine.reports.lineage import column_trace, model_lineage
-from rocky_engine.reports.metrics import metrics_report
-from rocky_engine.schedule.recorded import require_pipeline
-from rocky_engine.scheduler.site import SchedulerScope
+from rocky_engine.features.reports.compile import compile_report
+from rocky_engine.features.reports.lineage import column_trace, model_lineage
+from rocky_engine.features.reports.metrics import metrics_report
+from rocky_engine.features.scheduling.due.recorded import require_pipeline
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.server.responses import Refusal
 
 

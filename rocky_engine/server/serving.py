@@ -11,10 +11,10 @@ from threading import Thread
 import uvicorn
 
 from rocky_engine.errors import RockyError
-from rocky_engine.project.schedule import schedule_defaults
-from rocky_engine.scheduler.resident import keep_ticking
-from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import SchedulerScope
+from rocky_engine.features.scheduling.config import schedule_defaults
+from rocky_engine.features.scheduling.tick.resident import keep_ticking
+from rocky_engine.features.scheduling.tick.shutdown import Shutdown
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
 from rocky_engine.server.access import Access
 from rocky_engine.server.app import build_app
 from rocky_engine.server.webhook import Ingress

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from rocky_engine.scheduler.site import SchedulerScope
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
 from rocky_engine.server.access import Access, raw_header
 from rocky_engine.server.responses import Refusal, answer
 

@@ -88,7 +88,7 @@ def parse_address(given: "str | PathLike[str] | PostgresUrl") -> StoreAddress:
 
 def anchored(address: StoreAddress, folder: Path | None = None) -> StoreAddress:
     """A path made absolute, from `folder` or the working directory. A URL needs nothing."""
-    from rocky_engine.project.files import expand_home
+    from rocky_engine.loaders.files import expand_home
 
     if isinstance(address, PostgresUrl):
         return address

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from rocky_engine.adapters.facts import Column, Watermark
 from rocky_engine.documents import Value
-from rocky_engine.warehouse.facts import Column, Watermark
 
 
 class TableEvidence(Value):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.adapters.duckdb.connection import Database, require_a_file
+from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.warehouse.duckdb.connection import Database, require_a_file
-from rocky_engine.warehouse.interface import Warehouse
-from rocky_engine.warehouse.opening import open_warehouse
 
 
 def lease_names(pipeline: Pipeline, tables: Collection[TableName]) -> set[str]:

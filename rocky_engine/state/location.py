@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocky_engine.errors import ProjectError, UsageError
-from rocky_engine.project.project import Project
+from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import NAMESPACE, PostgresUrl, StoreAddress, parse_address
 
 STORE_NAME = ".rocky-state.db"

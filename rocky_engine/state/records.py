@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rocky_engine.documents import Value
-from rocky_engine.project.freshness import FRESHNESS, spelled
-from rocky_engine.project.tests import CheckSeverity
+from rocky_engine.model.freshness import FRESHNESS, spelled
+from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence
 

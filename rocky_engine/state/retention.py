@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import ColumnElement, Table, and_, exists, func, or_, select
 
 from rocky_engine.errors import StateError
-from rocky_engine.project.state_config import Idempotency, Retention
 from rocky_engine.state import tables
+from rocky_engine.state.config import Idempotency, Retention
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.statements import WORKED
 from rocky_engine.state.store import Store

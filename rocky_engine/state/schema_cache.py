@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Text, cast, func, select
 
+from rocky_engine.adapters.facts import Column
 from rocky_engine.state.statements import put_rows
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import schema_cache
-from rocky_engine.warehouse.facts import Column
 
 
 def remember(store: Store, columns: Mapping[str, Sequence[Column]]) -> None:

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from pathlib import Path
 
-from rocky_engine.project.files import label
-from rocky_engine.project.pipeline import Pipeline
+from rocky_engine.adapters.duckdb.connection import Database, configured_databases
+from rocky_engine.loaders.files import label
+from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.duckdb.connection import Database, configured_databases
 
 
 def table_key(pipeline: Pipeline, table: TableName, databases: list[Database] | None = None) -> str:

@@ -6,16 +6,16 @@ A row that the strategy's next build would replace anyway is not among them.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rocky_engine.compile.render import over_all_time
-from rocky_engine.project.partitions import Partition
-from rocky_engine.project.strategy import DeleteInsert, Merge, Strategy, TimeInterval, appends
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import Session
+from rocky_engine.model.partitions import Partition
+from rocky_engine.model.render import over_all_time
+from rocky_engine.model.strategy import DeleteInsert, Merge, Strategy, TimeInterval, appends
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import START_DATE, with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.incremental import read_bound
 from rocky_engine.strategies.partitioning import batches
-from rocky_engine.warehouse.facts import Column
-from rocky_engine.warehouse.interface import Session
 
 # 1 for a stored row, and -1 for a row of the query.
 _SIDE, _REPLACED = "rocky_side__", "rocky_replaced__"

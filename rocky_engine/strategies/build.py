@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from rocky_engine.project.strategy import (
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.interface import DraftKind, Session
+from rocky_engine.model.strategy import (
     KEEPING,
     REPLACING,
     ContentAddressed,
@@ -24,8 +26,6 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.strategies import incremental, merge, snapshot, time_interval
 from rocky_engine.strategies.drift import follow_source
 from rocky_engine.strategies.job import BatchDone, DriftAction, Job, Written
-from rocky_engine.warehouse.facts import Stamp
-from rocky_engine.warehouse.interface import DraftKind, Session
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ No transaction spans the two. After a crash between them the view shows the earl
 and the gate sees that the log has moved past it.
 """
 
-from rocky_engine.lake.snapshot import DeltaVersion
-from rocky_engine.lake.table import LakeTable
-from rocky_engine.lake.view import publish, view_query
-from rocky_engine.project.strategy import ContentAddressed
+from rocky_engine.adapters.delta.snapshot import DeltaVersion
+from rocky_engine.adapters.delta.table import LakeTable
+from rocky_engine.adapters.delta.view import publish, view_query
+from rocky_engine.adapters.facts import Relation, Stamp
+from rocky_engine.adapters.interface import Session
+from rocky_engine.model.strategy import ContentAddressed
 from rocky_engine.strategies.job import Job
-from rocky_engine.warehouse.facts import Relation, Stamp
-from rocky_engine.warehouse.interface import Session
 
 
 def write(session: Session, job: Job, strategy: ContentAddressed, stamp: Stamp) -> DeltaVersion:

@@ -5,15 +5,15 @@ from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
-from rocky_engine.project.strategy import Strategy, appends
+from rocky_engine.model.strategy import Strategy, appends
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.at_stake import StoredRows
 from rocky_engine.strategies.job import DriftAction, Job
-from rocky_engine.warehouse.facts import Column
-from rocky_engine.warehouse.interface import Session
 
 _LADDERS = (("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), ("FLOAT", "DOUBLE"))
 _SIZED = re.compile(r"(\w+)\((\d+)(?:, ?(\d+))?\)")

@@ -8,15 +8,15 @@ two. Otherwise it filters the query's result, and the warehouse pushes it down a
 import re
 from contextlib import ExitStack
 
+from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
-from rocky_engine.project.strategy import Incremental
+from rocky_engine.model.strategy import Incremental
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.placeholders import with_bound
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
 from rocky_engine.strategies import rows, staging, text_times
 from rocky_engine.strategies.job import Job, Written
-from rocky_engine.warehouse.interface import FRESH, KEPT, Session
 
 _ANY_TIME = "IS NOT NULL"
 _NO_TIME = "IS NULL AND false"

@@ -6,10 +6,10 @@ from datetime import datetime
 from pathlib import Path
 from threading import Event
 
-from rocky_engine.project.partitions import Partition
-from rocky_engine.project.seeds import Seed
+from rocky_engine.adapters.facts import Interval, Relation
+from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.partitions import Partition
 from rocky_engine.sql.names import TableName
-from rocky_engine.warehouse.facts import Interval, Relation
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Strategies that replace rows by a key. The same input twice leaves the same table."""
 
+from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
-from rocky_engine.project.strategy import DeleteInsert, Merge
+from rocky_engine.model.strategy import DeleteInsert, Merge
 from rocky_engine.sql.names import fold
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import Job, Written
-from rocky_engine.warehouse.interface import FRESH, KEPT, Session
 
 
 def merge(session: Session, job: Job, strategy: Merge) -> Written:

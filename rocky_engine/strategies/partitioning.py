@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain, islice
 
+from rocky_engine.adapters.facts import Interval, Relation
 from rocky_engine.errors import RunRefused
-from rocky_engine.project.partitions import Grain, Partition, overlapping
-from rocky_engine.project.strategy import TimeInterval
-from rocky_engine.warehouse.facts import Interval, Relation
+from rocky_engine.model.partitions import Grain, Partition, overlapping
+from rocky_engine.model.strategy import TimeInterval
 
 MAX_PARTITIONS = 100_000
 # A stamp's interval ends this far into a partition that is due, but of which nothing is read yet.

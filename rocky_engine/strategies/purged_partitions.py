@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
 
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError
-from rocky_engine.project.partitions import Partition
-from rocky_engine.project.strategy import TimeInterval
+from rocky_engine.model.partitions import Partition
+from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.placeholders import with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
@@ -18,7 +19,6 @@ from rocky_engine.sql.types import EARLIEST
 from rocky_engine.strategies import rows, staging
 from rocky_engine.strategies.job import Job
 from rocky_engine.strategies.partitioning import built_until
-from rocky_engine.warehouse.interface import Session
 
 
 def kept_before(session: Session, job: Job, strategy: TimeInterval) -> str | None:

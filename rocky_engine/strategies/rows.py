@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from rocky_engine.adapters.interface import Session
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import Query
-from rocky_engine.warehouse.interface import Session
 
 
 def exist(session: Session, rows: str) -> bool:

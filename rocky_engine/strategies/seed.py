@@ -1,12 +1,12 @@
 """Loads a seed's file as its table, between its hooks."""
 
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, ProjectError
-from rocky_engine.project.strategy import SeedLoad
-from rocky_engine.seeds.hooks import run_hooks
-from rocky_engine.seeds.reading import load_file
+from rocky_engine.model.strategy import SeedLoad
 from rocky_engine.strategies.job import Job, Written
-from rocky_engine.warehouse.facts import Stamp
-from rocky_engine.warehouse.interface import Session
+from rocky_engine.strategies.seeds.hooks import run_hooks
+from rocky_engine.strategies.seeds.reading import load_file
 
 
 def write(session: Session, job: Job, strategy: SeedLoad, stamp: Stamp) -> Written:

@@ -6,13 +6,13 @@ that end and those that begin are worked out first, and then replace the current
 
 from datetime import UTC, datetime
 
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
-from rocky_engine.project.strategy import Snapshot
+from rocky_engine.model.strategy import Snapshot
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.strategies import staging, text_times
 from rocky_engine.strategies.job import Job, Written
-from rocky_engine.warehouse.facts import Column
-from rocky_engine.warehouse.interface import FRESH, KEPT, Session
 
 _KEEP_HISTORY = (
     "alter the table to match; a snapshot is never rebuilt, as its history would be lost"

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, RowError, WarehouseError, did_you_mean
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.warehouse.facts import Column
-from rocky_engine.warehouse.interface import Session
 
 _REBUILD = "rebuild the table with --full-refresh, if its sources still have every row"
 

@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise
 
+from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError
-from rocky_engine.warehouse.interface import Session
 
 # A form is a value with each digit made a zero.
 _ISO = re.compile(r"0000(-00(-00)?|/00/00)([T ]00(:00(:00(\.0+)?)?)?)?( ?(Z|UTC|[+-]00(:?00)?))?")

@@ -8,9 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from rocky_engine.adapters.facts import Relation, Stamp
+from rocky_engine.adapters.interface import KEPT, Session
 from rocky_engine.errors import BuildError, RowError
-from rocky_engine.project.partitions import Grain, Partition
-from rocky_engine.project.strategy import TimeInterval
+from rocky_engine.model.partitions import Grain, Partition
+from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.placeholders import with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
@@ -21,8 +23,6 @@ from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import BatchDone, Job
 from rocky_engine.strategies.partitioning import batches, extended
 from rocky_engine.strategies.purged_partitions import kept_before
-from rocky_engine.warehouse.facts import Relation, Stamp
-from rocky_engine.warehouse.interface import KEPT, Session
 
 
 def write(session: Session, job: Job, strategy: TimeInterval, stamp: Stamp) -> Stamp:

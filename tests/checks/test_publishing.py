@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from rocky_engine.run.checker import Checker
-from tests.adapters.test_publishing import DAYS, POSITIVE, TABLES
+from rocky_engine.checks.checker import Checker
+from tests.adapters.suite.test_publishing import DAYS, POSITIVE, TABLES
 from tests.harness import INCREMENTAL, THIRD_ORDER, VIEW
 
 SPOIL = "INSERT INTO raw.orders VALUES (3, 'c', -30, '2026-01-03')"

@@ -7,10 +7,10 @@ from rocky_sdk import types
 
 from rocky_engine.cli.main import COMMANDS
 from rocky_engine.cli.not_built import NOT_BUILT
-from rocky_engine.project.settings import Settings
-from tests.maintenance.support import delta
-from tests.replication.conftest import SOURCES, Bronze
-from tests.replication.test_checks import CHECKS
+from rocky_engine.settings import Settings
+from tests.features.maintenance.support import delta
+from tests.features.replication.conftest import SOURCES, Bronze
+from tests.features.replication.test_checks import CHECKS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text(encoding="utf-8")
 

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from filelock import FileLock, Timeout
 
 from rocky_engine.cli.main import rocky
-from rocky_engine.project.project import load_project
-from rocky_engine.shell.prompt import ROW_LIMIT, Terminal, interact
+from rocky_engine.features.shell.prompt import ROW_LIMIT, Terminal, interact
+from rocky_engine.loaders.project import load_project
 from tests.harness import ROCKY, THIRD_ORDER, Answer
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.dagster_assets.conftest import instance
+from tests.dagster_integration.assets.conftest import instance
 from tests.governance.support import GATE, PEOPLE, PUBLISHING, tagged
 
 __all__ = ["instance"]

@@ -2,7 +2,7 @@ import dagster as dg
 import pytest
 
 from rocky_dagster import RockyProject, rocky_governance_checks
-from tests.dagster_assets.support import definitions, key, materialize, only_checks
+from tests.dagster_integration.assets.support import definitions, key, materialize, only_checks
 from tests.governance.support import MASKS, PUBLISHING, delta, set_property, shown, tagged
 
 ERROR = dg.AssetCheckSeverity.ERROR

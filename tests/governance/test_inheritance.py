@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocky_engine.compile.tags import Input, Tag, Tags, derive
+from rocky_engine.governance.tags import Input, Tag, Tags, derive
 from rocky_engine.sql.dialects import dialect_named
 from rocky_engine.sql.query import Flow
 from tests.governance.support import GATE, PUBLISHING, shown, tagged

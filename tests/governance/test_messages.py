@@ -1,6 +1,6 @@
 """Messages hide what is classified, and no more than that."""
 
-from tests.dagster_assets.support import definitions, events, materialize
+from tests.dagster_integration.assets.support import definitions, events, materialize
 from tests.governance.support import PUBLISHING, tagged
 from tests.harness import VIEW
 

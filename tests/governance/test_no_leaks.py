@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.branches.support import commit
-from tests.dagster_assets.support import definitions, materialize
+from tests.dagster_integration.assets.support import definitions, materialize
+from tests.features.branches.support import commit
 from tests.governance.support import tagged
 from tests.harness import EPHEMERAL, VIEW
 

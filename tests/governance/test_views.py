@@ -6,9 +6,9 @@ from hashlib import sha256
 import duckdb
 import pytest
 
-from tests.faults.dying import kill_at
 from tests.governance.support import GATE, MASKS, PUBLISHING, shown, tagged
 from tests.harness import EPHEMERAL, VIEW, Sandbox
+from tests.run.faults.dying import kill_at
 
 USERS = {"id": 1, "email": "***", "note": "likes tea"}
 BROKEN = " WHERE error('no')"
@@ -313,4 +313,4 @@ def test_a_project_without_governance_does_not_load_it(shop):
     shop.model("orders", "FROM raw.orders")
     imports = shop.process("run", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "rocky_engine.run.runner" in imports
-    assert "rocky_engine.governance" not in imports
+    assert "rocky_engine.governance.views" not in imports

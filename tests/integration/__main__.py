@@ -24,11 +24,11 @@ def main():
             # While it starts. These start servers of their own.
             codes = [
                 pytest("tests/integration/store"),
-                pytest("tests/adapters", "--adapter=snowflake"),
+                pytest("tests/adapters/suite", "--adapter=snowflake"),
             ]
             cluster.wait()
             on_trino = [
-                "tests/adapters",
+                "tests/adapters/suite",
                 "tests/integration/trino",
                 "--adapter=trino",
                 "-n3",

@@ -1,7 +1,7 @@
 """A project on the stand-in for BigQuery, for the whole adapter suite."""
 
-from tests.cloud.bigquery import BigQuerySite
-from tests.cloud.sites import sites_of
+from tests.adapters.cloud.bigquery import BigQuerySite
+from tests.adapters.cloud.sites import sites_of
 
 
 def sites(folder):

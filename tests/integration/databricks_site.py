@@ -1,7 +1,7 @@
 """A project on the stand-in for Databricks, for the whole adapter suite."""
 
-from tests.cloud.databricks import DatabricksSite
-from tests.cloud.sites import sites_of
+from tests.adapters.cloud.databricks import DatabricksSite
+from tests.adapters.cloud.sites import sites_of
 
 
 def sites(folder):

@@ -10,7 +10,7 @@ from unittest import mock
 
 from snowflake import connector
 
-from tests.adapters.sites import Site
+from tests.adapters.suite.sites import Site
 
 PYTHON = Path(__file__).parents[2] / ".servers" / "fakesnow" / "bin" / "python"
 LOGIN = {"account": "fake", "warehouse": "wh", "password": "fake-password", "database": "shop"}

@@ -4,7 +4,7 @@ import os
 from contextlib import contextmanager
 from functools import partial
 
-from tests.adapters.sites import Site
+from tests.adapters.suite.sites import Site
 from tests.integration.trino_server import CATALOGS, running_cluster
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import rocky_dagster
-from rocky_engine.project.scaffold import create_project
+from rocky_engine.loaders.rocky.scaffold import create_project
 from tests.manual.examples import each_block
 from tests.manual.projects import write
 

@@ -6,16 +6,16 @@ from time import sleep
 
 from sqlalchemy import func, select
 
-from rocky_engine.project.state_config import Retention
-from rocky_engine.reports.audit_rollup import audit_rollup
+from rocky_engine.adapters.facts import Column
+from rocky_engine.features.reports.audit_rollup import audit_rollup
 from rocky_engine.state import branches, holds, retention, schema_cache, spend, tables
+from rocky_engine.state.config import Retention
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import ModelStatus
 from rocky_engine.state.store import open_store, read_store
 from rocky_engine.state.successes import newest_success
-from rocky_engine.warehouse.facts import Column
-from tests.ledger.made_up_runs import FIRST, model, record
+from tests.features.reports.made_up_runs import FIRST, model, record
 
 
 def test_text_is_sorted_by_its_bytes_with_nulls_first(project):

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from rocky_engine.errors import StateError
-from rocky_engine.project.project import load_project
+from rocky_engine.loaders.project import load_project
 from rocky_engine.run.events import RunStarted
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.runner import run

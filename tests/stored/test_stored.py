@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan
-from rocky_engine.project.project import load_project
-from rocky_engine.run.plan_store import read_plan
-from rocky_engine.run.saved_plans import SavedPlan
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
+from rocky_engine.features.plans.plan_store import read_plan
+from rocky_engine.features.plans.saved_plans import SavedPlan
+from rocky_engine.loaders.project import load_project
 from rocky_engine.state.baselines import load_histories
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import open_store

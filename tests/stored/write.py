@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocky_engine.state.tables import SCHEMA_VERSION
+from tests.adapters.delta.support import on_delta
+from tests.features.replication.conftest import COPY, SOURCE, SOURCES, Bronze
 from tests.harness import VIEW
-from tests.lake.support import on_delta
-from tests.replication.conftest import COPY, SOURCE, SOURCES, Bronze
 
 REPORTS = ("history --audit", "history --model total", "state", "branch list", "metrics total")
 _WITH_PATHS = (("baselines", "history"), ("executions", "inputs"), ("recipes", "recipe"))

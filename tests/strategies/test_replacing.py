@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from rocky_engine.warehouse.duckdb.session import DuckDBSession
+from rocky_engine.adapters.duckdb.session import DuckDBSession
 from tests.harness import EPHEMERAL, INCREMENTAL, THIRD_ORDER, VIEW
 
 

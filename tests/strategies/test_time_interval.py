@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rocky_engine.run import plan
+from rocky_engine.run.plan import planner
 from rocky_engine.strategies import time_interval
 
 SQL = "SELECT ts, v FROM events WHERE ts >= @start_date AND ts < '@end_date'"
@@ -22,7 +22,7 @@ def clock(monkeypatch):
         def now(cls, tz=None):
             return datetime(2026, 1, cls.day_now, 12, tzinfo=UTC)
 
-    for module in (plan, time_interval):
+    for module in (planner, time_interval):
         monkeypatch.setattr(module, "datetime", Clock)
     return Clock
 

@@ -8,9 +8,9 @@ from rocky_engine.cli.options import global_options, unbuilt_option
 from rocky_engine.cli.output import warn
 from rocky_engine.cli.run_flags import idempotency_option
 from rocky_engine.cli.running import conclude, execute
-from rocky_engine.maintenance.plans import ArchivePlan, CompactPlan
-from rocky_engine.run.plan_store import read_plan
-from rocky_engine.run.saved_plans import SavedPlan, prepare_apply
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
+from rocky_engine.features.plans.plan_store import read_plan
+from rocky_engine.features.plans.saved_plans import SavedPlan, prepare_apply
 
 _KINDS: list[type[SavedPlan | CompactPlan | ArchivePlan]] = [SavedPlan, CompactPlan, ArchivePlan]
 

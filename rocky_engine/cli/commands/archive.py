@@ -11,10 +11,10 @@ from rocky_engine.cli.maintaining import (
     show_plan,
 )
 from rocky_engine.cli.options import global_options
-from rocky_engine.maintenance.arguments import DEFAULT_TIME_COLUMN
-from rocky_engine.maintenance.planning import plan_archive
-from rocky_engine.maintenance.plans import ArchivePlan
-from rocky_engine.run.plan_store import read_plan
+from rocky_engine.features.maintenance.arguments import DEFAULT_TIME_COLUMN
+from rocky_engine.features.maintenance.planning import plan_archive
+from rocky_engine.features.maintenance.plans import ArchivePlan
+from rocky_engine.features.plans.plan_store import read_plan
 
 
 @click.command("archive")

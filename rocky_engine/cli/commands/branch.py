@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 import click
 
-from rocky_engine.branches.manage import (
+from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.options import global_options
+from rocky_engine.cli.output import Block, Table, say, show
+from rocky_engine.features.branches.manage import (
     BranchCreated,
     BranchDeleted,
     BranchDetails,
@@ -15,9 +18,6 @@ from rocky_engine.branches.manage import (
     delete_branch,
     show_branch,
 )
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
-from rocky_engine.cli.output import Block, Table, say, show
 
 
 @click.group("branch")

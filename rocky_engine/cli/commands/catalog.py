@@ -9,8 +9,8 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import PATH, global_options_with_cache_ttl
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.project.files import expand_home
-from rocky_engine.reports.catalog import CatalogReport, catalog_report, save_catalog
+from rocky_engine.features.reports.catalog import CatalogReport, catalog_report, save_catalog
+from rocky_engine.loaders.files import expand_home
 
 
 @click.command("catalog")

@@ -15,11 +15,11 @@ from rocky_engine.cli.maintaining import (
 )
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
-from rocky_engine.maintenance.arguments import DEFAULT_TARGET_SIZE
-from rocky_engine.maintenance.dedup import METADATA_COLUMNS, DedupReport, measure_dedup
-from rocky_engine.maintenance.planning import plan_compaction
-from rocky_engine.maintenance.plans import CompactPlan
-from rocky_engine.run.plan_store import read_plan
+from rocky_engine.features.maintenance.arguments import DEFAULT_TARGET_SIZE
+from rocky_engine.features.maintenance.dedup import METADATA_COLUMNS, DedupReport, measure_dedup
+from rocky_engine.features.maintenance.planning import plan_compaction
+from rocky_engine.features.maintenance.plans import CompactPlan
+from rocky_engine.features.plans.plan_store import read_plan
 
 _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 

@@ -9,7 +9,7 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import contracts_option, global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.reports.compile import CompileReport, compile_report
+from rocky_engine.features.reports.compile import CompileReport, compile_report
 
 
 @click.command("compile")

@@ -5,13 +5,19 @@ from datetime import datetime
 
 import click
 
+from rocky_engine.adapters.pricing import Prices
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, dollars, duration, show
 from rocky_engine.errors import UsageError
-from rocky_engine.project.pricing import Prices
-from rocky_engine.reports.cost import CostReport, PeriodCost, RunCost, period_cost, run_cost
-from rocky_engine.reports.cost_totals import Dimension
+from rocky_engine.features.reports.cost import (
+    CostReport,
+    PeriodCost,
+    RunCost,
+    period_cost,
+    run_cost,
+)
+from rocky_engine.features.reports.cost_totals import Dimension
 
 
 @click.command("cost")

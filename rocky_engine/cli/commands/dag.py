@@ -8,7 +8,7 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options, inert_option
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.reports.dag import DagReport, dag_report, graphs_to_show
+from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
 
 
 @click.command("dag")

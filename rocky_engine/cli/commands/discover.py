@@ -7,7 +7,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, pipeline_option, unbuilt_option
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.replication.report import DiscoverReport, discover_report
+from rocky_engine.features.replication.report import DiscoverReport, discover_report
 
 
 @click.command("discover")

@@ -8,8 +8,8 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.doctor.checks import CHECKS, DoctorReport, DoctorTarget, doctor_report
-from rocky_engine.doctor.findings import Health
+from rocky_engine.features.doctor.checks import CHECKS, DoctorReport, DoctorTarget, doctor_report
+from rocky_engine.features.doctor.findings import Health
 
 
 @click.command("doctor")

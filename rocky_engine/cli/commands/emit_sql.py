@@ -10,7 +10,7 @@ from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import PATH, global_options
 from rocky_engine.cli.output import say, show, warn
 from rocky_engine.cli.run_flags import run_flags
-from rocky_engine.run.emitting import emit_sql, save_statements
+from rocky_engine.features.plans.emitting import emit_sql, save_statements
 from rocky_engine.run.options import RunOptions
 
 

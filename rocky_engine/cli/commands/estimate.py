@@ -8,7 +8,7 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
-from rocky_engine.estimate import EstimateReport, estimate_report
+from rocky_engine.features.estimate import EstimateReport, estimate_report
 from rocky_engine.run.options import RunOptions
 
 

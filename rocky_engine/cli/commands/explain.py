@@ -9,8 +9,8 @@ from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, show
 from rocky_engine.cli.run_layout import OUTCOMES
-from rocky_engine.project.config import Evidence
-from rocky_engine.reports.explain import Explanation, explain
+from rocky_engine.features.reports.explain import Explanation, explain
+from rocky_engine.model.config import Evidence
 from rocky_engine.state.records import Cause
 
 

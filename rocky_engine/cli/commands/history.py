@@ -9,14 +9,19 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, duration, show, warn
 from rocky_engine.errors import UsageError
-from rocky_engine.reports.history import HistoryReport, Run, history_report, run_history_report
-from rocky_engine.reports.history_executions import (
+from rocky_engine.features.reports.history import (
+    HistoryReport,
+    Run,
+    history_report,
+    run_history_report,
+)
+from rocky_engine.features.reports.history_executions import (
     ExecutionsReport,
     ModelHistoryReport,
     model_history_report,
     recipe_history_report,
 )
-from rocky_engine.reports.history_stats import DEFAULT_WINDOW
+from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW
 
 _CONFLICTS = [
     ("--recipe", "--model"),

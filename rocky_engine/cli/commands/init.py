@@ -10,7 +10,7 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import PATH, global_options
 from rocky_engine.cli.output import Block, show
 from rocky_engine.documents import Document
-from rocky_engine.project.scaffold import create_project
+from rocky_engine.loaders.rocky.scaffold import create_project
 
 
 class Created(Document):

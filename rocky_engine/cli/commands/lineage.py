@@ -8,9 +8,14 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.compile.lineage import LineageEdge
 from rocky_engine.errors import UsageError
-from rocky_engine.reports.lineage import ColumnTrace, ModelLineage, column_trace, model_lineage
+from rocky_engine.features.reports.lineage import (
+    ColumnTrace,
+    ModelLineage,
+    column_trace,
+    model_lineage,
+)
+from rocky_engine.model.lineage import LineageEdge
 
 
 @click.command("lineage")

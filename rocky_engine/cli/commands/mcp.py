@@ -30,8 +30,8 @@ def command(invocation: Invocation) -> None:
             "`rocky mcp` needs the package mcp, version 2",
             hint="install it with: pip install 'rocky-dagster[mcp]'",
         ) from None
-    from rocky_engine.mcp_server.server import serve
-    from rocky_engine.mcp_server.tools import Tools
+    from rocky_engine.server.mcp.server import serve
+    from rocky_engine.server.mcp.tools import Tools
 
     collect_often()
     # A copy has not yet loaded the project.

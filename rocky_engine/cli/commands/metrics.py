@@ -9,7 +9,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.reports.metrics import MetricsReport, metrics_report
+from rocky_engine.features.reports.metrics import MetricsReport, metrics_report
 
 
 @click.command("metrics")

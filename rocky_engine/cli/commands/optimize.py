@@ -8,7 +8,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, models_option
 from rocky_engine.cli.output import Block, Table, dollars, show
-from rocky_engine.reports.optimize import OptimizeReport, optimize_report
+from rocky_engine.features.reports.optimize import OptimizeReport, optimize_report
 
 
 @click.command("optimize")

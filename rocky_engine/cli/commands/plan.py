@@ -10,8 +10,8 @@ from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.cli.run_flags import run_flags
+from rocky_engine.features.plans.saved_plans import PlanReport, save_plan
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.saved_plans import PlanReport, save_plan
 
 
 @click.command("plan")

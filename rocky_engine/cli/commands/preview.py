@@ -5,9 +5,6 @@ from typing import Any
 
 import click
 
-from rocky_engine.branches.cost import cost_preview
-from rocky_engine.branches.diff import diff_preview
-from rocky_engine.branches.preview import PreviewOptions, create_preview
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import STORE, F, global_options, pipeline_option, variables_option
 from rocky_engine.cli.output import say
@@ -15,6 +12,9 @@ from rocky_engine.cli.preview_layout import cost_layout, created_layout, diff_la
 from rocky_engine.cli.pull_request import show_for_review
 from rocky_engine.cli.run_flags import defer_database_option
 from rocky_engine.cli.running import execute, exit_after
+from rocky_engine.features.branches.cost import cost_preview
+from rocky_engine.features.branches.diff import diff_preview
+from rocky_engine.features.branches.preview import PreviewOptions, create_preview
 
 
 def _shared_options(command: F) -> F:

@@ -7,7 +7,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.maintenance.profile import StorageProfile, profile_storage
+from rocky_engine.features.maintenance.profile import StorageProfile, profile_storage
 
 
 @click.command("profile-storage")

@@ -5,15 +5,15 @@ from threading import Event
 
 import click
 
+from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, duration, say, show
 from rocky_engine.errors import RockyError, UsageError
-from rocky_engine.replay.check import ReplayCheckReport, replay_check_report
-from rocky_engine.replay.execute import ReplayExecuteReport, ReplayOptions, execute_replay
-from rocky_engine.reports.recorded_run import SkippedModel
-from rocky_engine.reports.replay import ReplayReport, replay_report
-from rocky_engine.warehouse.interruption import STOP_SIGNALS, cancelling_on
+from rocky_engine.features.replay.check import ReplayCheckReport, replay_check_report
+from rocky_engine.features.replay.execute import ReplayExecuteReport, ReplayOptions, execute_replay
+from rocky_engine.features.reports.recorded_run import SkippedModel
+from rocky_engine.features.reports.replay import ReplayReport, replay_report
 
 
 @click.command("replay")

@@ -10,8 +10,8 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import PATH, global_options, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
 from rocky_engine.cli.running import carry_out
+from rocky_engine.features.seeding import SeedResult, load_seeds
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.seeding import SeedResult, load_seeds
 
 
 @click.command("seed")

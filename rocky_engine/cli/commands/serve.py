@@ -12,8 +12,8 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import say
 from rocky_engine.errors import RockyError, UsageError
-from rocky_engine.scheduler.shutdown import DRAIN_SECONDS
-from rocky_engine.scheduler.site import SchedulerScope
+from rocky_engine.features.scheduling.tick.shutdown import DRAIN_SECONDS
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
 
 _LONGEST_WAIT = 366 * 86_400
 

@@ -13,9 +13,9 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, inert, say, show
 from rocky_engine.errors import SqlError
-from rocky_engine.shell.execution import require_shell, run_script
-from rocky_engine.shell.prompt import Terminal, interact
-from rocky_engine.shell.result import Cell, ShellResult, StatementResult
+from rocky_engine.features.shell.execution import require_shell, run_script
+from rocky_engine.features.shell.prompt import Terminal, interact
+from rocky_engine.features.shell.result import Cell, ShellResult, StatementResult
 
 
 @click.command("shell")

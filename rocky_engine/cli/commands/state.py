@@ -9,7 +9,7 @@ from rocky_engine.cli.commands import state_schedule, state_watermark
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import STORE, global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.maintenance.store import (
+from rocky_engine.features.maintenance.store import (
     ClearedCache,
     SweepReport,
     clear_schema_cache,
@@ -17,7 +17,7 @@ from rocky_engine.maintenance.store import (
     import_state,
     sweep_store,
 )
-from rocky_engine.reports.state import StateReport, state_report
+from rocky_engine.features.reports.state import StateReport, state_report
 from rocky_engine.state.address import StoreAddress
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")

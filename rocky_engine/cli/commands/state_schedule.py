@@ -7,8 +7,8 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.schedule.recorded import HoldReport, set_paused
-from rocky_engine.scheduler.spool import Spool, SpoolReport
+from rocky_engine.features.scheduling.due.recorded import HoldReport, set_paused
+from rocky_engine.features.scheduling.tick.spool import Spool, SpoolReport
 
 _TOKEN_SHOWN = 64
 

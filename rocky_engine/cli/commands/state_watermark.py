@@ -7,7 +7,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.replication.watermarks import ReconcileReport, reconcile
+from rocky_engine.features.replication.watermarks import ReconcileReport, reconcile
 
 
 @click.command("reconcile-watermark", short_help="Set the watermarks from the replicated tables.")

@@ -11,12 +11,16 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import contracts_option, global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
-from rocky_engine.compile.diagnostics import Severity
 from rocky_engine.errors import UsageError
+from rocky_engine.features.unit_tests.declarative import (
+    DeclarativeReport,
+    is_warning,
+    run_declarative,
+)
+from rocky_engine.features.unit_tests.report import InMemoryReport, ResultTotals
+from rocky_engine.features.unit_tests.suite import run_suite
+from rocky_engine.model.diagnostics import Severity
 from rocky_engine.run.options import RunOptions
-from rocky_engine.unit_tests.declarative import DeclarativeReport, is_warning, run_declarative
-from rocky_engine.unit_tests.report import InMemoryReport, ResultTotals
-from rocky_engine.unit_tests.suite import run_suite
 
 T = TypeVar("T", bound=ResultTotals)
 

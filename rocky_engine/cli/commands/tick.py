@@ -10,11 +10,11 @@ from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, duration, say, show
 from rocky_engine.errors import UsageError
-from rocky_engine.schedule.demand import DemandReason
-from rocky_engine.scheduler.report import Blocker, TickReport
-from rocky_engine.scheduler.shutdown import Shutdown
-from rocky_engine.scheduler.site import SchedulerScope
-from rocky_engine.scheduler.tick import tick
+from rocky_engine.features.scheduling.due.demand import DemandReason
+from rocky_engine.features.scheduling.tick.report import Blocker, TickReport
+from rocky_engine.features.scheduling.tick.shutdown import Shutdown
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine.features.scheduling.tick.tick import tick
 
 _YEARS = range(1970, 3000)
 _FAILURES = (Blocker.SPOOL_UNREADABLE, Blocker.STATE_UNUSABLE)

@@ -7,7 +7,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, inert, show
-from rocky_engine.reports.trace import TracedModel, TraceReport, trace_report
+from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
 
 _BAR_WIDTH = 40
 _NAME_WIDTH = 28

@@ -7,7 +7,7 @@ import click
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.reports.validate import ValidateReport, validate_report
+from rocky_engine.features.reports.validate import ValidateReport, validate_report
 
 
 @click.command("validate")

@@ -10,7 +10,7 @@ from threading import Event
 import pytest
 
 from rocky_engine.errors import StateError
-from rocky_engine.project.project import load_project
+from rocky_engine.loaders.project import load_project
 from rocky_engine.run import runner
 from rocky_engine.run.events import ModelFinished
 from rocky_engine.run.options import RunOptions

@@ -7,9 +7,9 @@ from sqlalchemy import func, select
 from rocky_dagster import RockyProject, RockyResource, rocky_defer_sensor, rocky_history_sensor
 from rocky_engine.state import holds, tables
 from rocky_engine.state.store import open_store, read_store
-from tests.dagster_assets.support import key
+from tests.dagster_integration.assets.support import key
+from tests.dagster_integration.sensors.support import Daemon, load, materializations, values
 from tests.harness import THIRD_ORDER
-from tests.sensors.support import Daemon, load, materializations, values
 from tests.state.test_transfer import SKIP, contents
 
 DEV = '[targets.dev]\nschema = "dev"\n'

@@ -1,11 +1,11 @@
 """The scheduler's faults again, with its claims in PostgreSQL."""
 
 # ruff: noqa: F403
+from tests.features.scheduling.tick.conftest import *
+from tests.features.scheduling.tick.support import FRESH, ran
+from tests.features.scheduling.tick.test_faults import *
+from tests.features.scheduling.tick.test_tick import test_an_export_carries_the_cursor  # noqa: F401
 from tests.harness import Sandbox
-from tests.scheduler.conftest import *
-from tests.scheduler.support import FRESH, ran
-from tests.scheduler.test_faults import *
-from tests.scheduler.test_tick import test_an_export_carries_the_cursor  # noqa: F401
 
 
 def test_a_password_given_only_to_the_tick_reaches_its_run(tmp_path, postgres_url):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.adapters.conftest import site
+from tests.adapters.suite.conftest import site
 from tests.integration.trino_site import sites
 
 __all__ = ["site"]

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from rocky_engine.adapters.trino.client import TrinoClient
 from rocky_engine.state.journal import Journal
-from rocky_engine.warehouse.trino.client import TrinoClient
 
 
 class Killed(BaseException):

@@ -1,6 +1,6 @@
 """A branch outside the adapter's own catalog, and a cluster that does not let `doctor` in."""
 
-from tests.branches.support import by_model, ok
+from tests.features.branches.support import by_model, ok
 from tests.integration.trino_server import free_port
 
 

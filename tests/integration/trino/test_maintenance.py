@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 
 from rocky_dagster import RockyProject, rocky_compaction_schedule
+from rocky_engine.adapters.trino.client import TrinoClient
+from rocky_engine.adapters.trino.session import TrinoSession
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.warehouse.trino.client import TrinoClient
-from rocky_engine.warehouse.trino.session import TrinoSession
-from tests.branches.support import ok
-from tests.dagster_assets.support import QUIET
+from tests.dagster_integration.assets.support import QUIET
+from tests.features.branches.support import ok
 
 GATE = '[run]\nskip_unchanged = true\nskip_evidence = "content"'
 NOW = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"

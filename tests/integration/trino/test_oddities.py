@@ -4,9 +4,9 @@ from unittest.mock import patch
 
 import pytest
 
-from rocky_engine.warehouse.trino.session import TrinoSession
-from tests.adapters.test_publishing import POSITIVE
-from tests.adapters.test_strategies import ALL, DAILY, WINDOW, strategy
+from rocky_engine.adapters.trino.session import TrinoSession
+from tests.adapters.suite.test_publishing import POSITIVE
+from tests.adapters.suite.test_strategies import ALL, DAILY, WINDOW, strategy
 from tests.harness import INCREMENTAL, VIEW
 from tests.integration.trino.killing import killed_after
 from tests.integration.trino_server import LIMITS

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from tests.dagster_assets.support import decisions, definitions, events, materialize
+from tests.dagster_integration.assets.support import decisions, definitions, events, materialize
 
 PRICING = """
     SELECT returnflag, linestatus, sum(quantity) AS quantity, count(*) AS items

@@ -1,6 +1,6 @@
 """Iceberg changes no decimal's scale in place."""
 
-from tests.cloud.test_widening import BRONZE
+from tests.adapters.cloud.test_widening import BRONZE
 
 
 def test_a_copy_follows_a_larger_scale_and_keeps_its_rows(site):

@@ -1,0 +1,260 @@
+"""Databricks' statements."""
+
+import json
+from typing import Any
+
+from rocky_engine.adapters.databricks.types import spelt_type
+from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
+from rocky_engine.adapters.remote.governed import TAG, GovernedSession
+from rocky_engine.adapters.remote.link import new_stage
+from rocky_engine.adapters.remote.policies import MASK, ROW_FILTER, AccessPolicy, last_part
+from rocky_engine.adapters.remote.rules import TableRules, delta_retention
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
+
+_KINDS: dict[str, Kind] = {
+    "VIEW": "view",
+    "METRIC_VIEW": "view",
+    "MATERIALIZED_VIEW": "materialized view",
+    "STREAMING_TABLE": "dynamic table",
+}
+# Commits that change no value. Predictive optimization makes some at times of its own.
+_UPKEEP = ("OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES")
+_HISTORY = 100
+
+
+class DatabricksSession(GovernedSession):
+    _who = "current_user()"
+
+    def environment(self) -> dict[str, str]:
+        [(_, mode)] = self.execute("SET ansi_mode")
+        return {"ANSI mode": str(mode)}
+
+    def schemas(self, catalog: str) -> list[str]:
+        """Fails outside Unity Catalog, where no table could be listed."""
+        rows = self.execute(f"SELECT schema_name FROM {self._about(catalog)}.schemata")
+        return [name for (name,) in rows]
+
+    def _about(self, catalog: str) -> str:
+        return f"{self.dialect.quote(catalog)}.information_schema"
+
+    def _relations(self, catalog: str, schema: str) -> Listing:
+        about = self._about(catalog)
+        rows = self.execute(f"""
+            SELECT t.table_name, t.table_type, t.comment, v.view_definition
+            FROM {about}.tables AS t LEFT JOIN {about}.views AS v
+                ON v.table_schema = t.table_schema AND v.table_name = t.table_name
+            WHERE t.table_schema = {self.dialect.literal(fold(schema))}
+        """)
+        return [
+            (
+                TableName(catalog, schema, name),
+                Relation.listed(_KINDS.get(kind, "table"), comment, query),
+            )
+            for name, kind, comment, query in rows
+        ]
+
+    def _columns(self, name: TableName) -> tuple[Column, ...]:
+        """The plain form of DESCRIBE cuts the type of a wide struct short."""
+        [(text,)] = self.execute(f"DESCRIBE TABLE EXTENDED {self.dialect.table(name)} AS JSON")
+        columns = json.loads(text)["columns"]
+        return tuple(Column(name=each["name"], type=spelt_type(each["type"])) for each in columns)
+
+    def version(self, name: TableName) -> str | None:
+        """The Delta table's id, and its last commit that can have changed a value or a column."""
+        table = self.dialect.table(name)
+        try:
+            if self._hiding(name):
+                return None
+            [detail] = self.records(f"DESCRIBE DETAIL {table}")
+            if detail["format"] != "delta" or not detail["id"]:
+                return None
+            history = self.records(f"DESCRIBE HISTORY {table} LIMIT {_HISTORY}")
+        except WarehouseError as error:
+            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
+                return None
+            raise
+        if not history:
+            return None
+        changes = (each["version"] for each in history if each["operation"] not in _UPKEEP)
+        latest = max(changes, default=max(each["version"] for each in history))
+        return f"version {latest} of {detail['id']}"
+
+    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
+        table, properties = self._current.table, ""
+        rules = self._link.rules.get(table)
+        if kind == "table" and name == self.dialect.table(table) and rules and rules.retention_days:
+            # With the default for even one commit, Delta could clean up history that should stay.
+            properties = f" {self._properties(rules.retention_days)}"
+            rules.retention_was_set = True
+        if kind == "materialized view" and rules and rules.masks:
+            name += self._masked_columns(query, rules)
+        using = " USING DELTA" if kind == "table" else ""
+        clauses = f"{using} COMMENT {comment}{properties}"
+        return f"CREATE OR REPLACE {kind.upper()} {name}{clauses} AS {query}"
+
+    def _put(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
+        """A table's masks come before its rows. CREATE TABLE AS cannot name any."""
+        rules = self._link.rules.get(name)
+        if existing and existing.kind == kind == "view":
+            self._alter_view(name, query, existing)
+        elif not (kind == "table" and rules and rules.masks):
+            super()._put(kind, name, query, existing)
+        elif existing and existing.kind == kind:
+            self._mask_ahead(name, query, rules)
+            super()._put(kind, name, query, existing)
+        else:
+            self._create_masked(name, query, existing, rules)
+
+    def _alter_view(self, name: TableName, query: str, existing: Relation) -> None:
+        """Replacing a view would drop its grants, and altering it keeps them."""
+        stamp = self._current.stamp
+        self.output_names(query)  # so that a query that is wrong leaves the stamp alone
+        self.stamp(name, "view", stamp.pending(existing.stamp))
+        self._write(f"ALTER VIEW {self.dialect.table(name)} AS {query}")
+        self.stamp(name, "view", stamp)
+
+    # Governance
+
+    def _create_masked(
+        self, name: TableName, query: str, existing: Relation | None, rules: TableRules
+    ) -> None:
+        """Mask an empty stage, fill it and rename it, so that the table appears whole."""
+        stage, rows = new_stage(name), f"SELECT * FROM {subquery(query)} AS q"
+        quoted, stamp = self.dialect.table(stage), self.dialect.literal(str(self._current.stamp))
+        scratch = self.dialect.literal("scratch rows of a rocky build")
+        try:
+            self._write(self._create("table", quoted, scratch, f"{rows} LIMIT 0"))
+            self.protect(stage, "table", rules, is_current=False)
+            self._write(f"INSERT INTO {quoted} {rows}")
+            self._write(self._comment("table", quoted, stamp))
+            if existing:
+                self._write(f"DROP {existing.kind.upper()} IF EXISTS {self.dialect.table(name)}")
+            self._write(f"ALTER TABLE {quoted} RENAME TO {self.dialect.table(name)}")
+        finally:
+            self._drop_stage(stage)
+
+    def _mask_ahead(self, name: TableName, query: str, rules: TableRules) -> None:
+        """Give the old table the new one's masked columns, since replacing keeps masks by name."""
+        masked = {column for column in map(fold, self.output_names(query)) if column in rules.masks}
+        if bare := masked - self._policies(name).keys():
+            if new := bare - {fold(column.name) for column in self._columns(name)}:
+                for column in self._shape(query):
+                    if fold(column.name) in new:
+                        self.add_column(name, column)
+            self.protect(name, "table", rules, is_current=False)
+
+    def _masked_columns(self, query: str, rules: TableRules) -> str:
+        """Return the list of a materialized view's columns, with their masks."""
+        items = []
+        for column in self._shape(query):
+            item = f"{self.dialect.quote(column.name)} {column.type}"
+            if fold(column.name) in rules.masks:
+                item += f" MASK {self._made_policy(self._current.table, column, rules)}"
+            items.append(item)
+        return f" ({', '.join(items)})"
+
+    def _inherited(self, name: TableName) -> list[AccessPolicy]:
+        """Return the attribute-based policies in whose scope the table lies."""
+        try:
+            rows = self.execute(f"SHOW EFFECTIVE POLICIES ON TABLE {self.dialect.table(name)}")
+        except WarehouseError as error:
+            if error.kind is FailureKind.NOT_FOUND:
+                return []
+            if error.kind is not FailureKind.QUERY_REJECTED:
+                raise
+            return [AccessPolicy("policies", "that only READ METADATA could rule out")]
+        kinds = ((policy, fold(kind).replace("_", " ")) for policy, kind, *_ in rows)
+        return [
+            AccessPolicy(kind, policy)
+            for policy, kind in kinds
+            if kind not in ("grant", "deny")
+            and (kind != "column mask" or self._listed("column_tags", name))
+        ]
+
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
+        """An attribute-based policy finds columns by tag. With none, it hides all rows or none."""
+        table, inherited = self.dialect.table(name), self._inherited(name)
+        may_hide = inherited and (
+            self._listed("column_tags", name)
+            or (
+                not self.execute(f"SELECT 1 FROM {table} LIMIT 1")
+                and self.records(f"DESCRIBE DETAIL {table}")[0].get("numfiles") != 0
+            )
+        )
+        return super()._hiding(name) + (inherited if may_hide else [])
+
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
+        if not self.can_govern(kind):
+            return []
+        stays = kind == "table"
+        filters = (last_part(each["filter_name"]) for each in self._listed("row_filters", name))
+        return [
+            *(AccessPolicy(ROW_FILTER, each, is_retained=stays) for each in filters),
+            *(
+                AccessPolicy(MASK, mask, column, stays)
+                for column, mask in self._policies(name).items()
+            ),
+        ]
+
+    def _hide_rows(self, stage: TableName) -> None:
+        name = f"rocky_builder_{digest(self._builder)[:16]}"
+        function = self.dialect.quote(stage.catalog, stage.schema, name)
+        self._write(
+            f"CREATE FUNCTION IF NOT EXISTS {function}() RETURNS BOOLEAN RETURN {self._is_builder}"
+        )
+        self._write(f"ALTER TABLE {self.dialect.table(stage)} SET ROW FILTER {function} ON ()")
+
+    def _hidden_view(self, query: str) -> str:
+        return f"SELECT * FROM {subquery(query)} AS q WHERE {self._is_builder}"
+
+    def can_govern(self, kind: str) -> bool:
+        return kind in ("table", "materialized view")
+
+    def _listed(self, relation: str, name: TableName) -> list[dict[str, Any]]:
+        """Some of these relations have been documented with either name for the schema."""
+        found = self.records(
+            f"SELECT * FROM {self._about(name.catalog)}.{relation} "
+            f"WHERE table_name = {self.dialect.literal(fold(name.table))}"
+        )
+        schema = fold(name.schema)
+        return [e for e in found if fold(e.get("table_schema") or e["schema_name"]) == schema]
+
+    def _policies(self, name: TableName) -> dict[str, str]:
+        masks = self._listed("column_masks", name)
+        return {fold(each["column_name"]): last_part(each["mask_name"]) for each in masks}
+
+    def _tags(self, name: TableName) -> dict[str, str]:
+        tags = (each for each in self._listed("column_tags", name) if each["tag_name"] == TAG)
+        return {fold(each["column_name"]): each["tag_value"] for each in tags}
+
+    def _define_policy(self, policy: str, type_name: str, body: str) -> str:
+        signature = f"{policy}(val {type_name}) RETURNS {type_name}"
+        return f"CREATE FUNCTION IF NOT EXISTS {signature} RETURN {body}"
+
+    def _set_policy(self, name: TableName, kind: str, column: str, policy: str | None) -> None:
+        self._alter(name, kind, column, f"SET MASK {policy}" if policy else "DROP MASK")
+
+    def _set_tag(self, name: TableName, kind: str, column: str, tag: str | None) -> None:
+        change = f"SET TAGS ('{TAG}' = {self.dialect.literal(tag)})" if tag else None
+        self._alter(name, kind, column, change or f"UNSET TAGS ('{TAG}')")
+
+    def _alter(self, name: TableName, kind: str, column: str, change: str) -> None:
+        table = self.dialect.table(name)
+        self._write(f"ALTER {kind.upper()} {table} ALTER COLUMN {column} {change}")
+
+    def retention(self, name: TableName) -> dict[str, str]:
+        rows = self.execute(f"SHOW TBLPROPERTIES {self.dialect.table(name)}")
+        return {row[0]: row[1] for row in rows}
+
+    def _retain(self, name: TableName, days: int) -> bool:
+        if delta_retention(days).items() <= self.retention(name).items():
+            return False
+        self._write(f"ALTER TABLE {self.dialect.table(name)} SET {self._properties(days)}")
+        return True
+
+    def _properties(self, days: int) -> str:
+        pairs = (f"'{key}' = '{value}'" for key, value in delta_retention(days).items())
+        return f"TBLPROPERTIES ({', '.join(pairs)})"

@@ -1,0 +1,178 @@
+"""Opens the DuckDB files of one run, under the engine's lock."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Event
+
+import duckdb
+
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.locks import locked
+from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.sql.names import fold, literal, quote
+
+Settings = dict[str, str | bool | int | float | list[str]]
+
+# Another program's hold on a file is not ours to wait out, beyond letting it finish closing.
+_FOREIGN_LOCK_SECONDS = 2.0
+_SCRATCH = "__rocky_scratch"
+
+
+@dataclass(frozen=True)
+class Database:
+    catalog: str
+    path: Path | None  # None: in memory
+    writable: bool
+
+    @property
+    def identity(self) -> str:
+        return str(self.path or ":memory:")
+
+
+def configured_databases(pipeline: Pipeline) -> list[Database]:
+    """The adapter's own file first, then those of `[adapter.attach]`. A server has none."""
+    if not pipeline.adapter.is_local:
+        return []
+    project, own = pipeline.project, pipeline.namespace.catalog
+    databases = [Database(own, pipeline.database, writable=True)]
+    for catalog, path in pipeline.adapter.attach.items():
+        for other in databases:
+            if fold(catalog) == fold(other.catalog) or project.path(path) == other.path:
+                raise ProjectError(
+                    f"`attach.{catalog}` repeats the name or the file of catalog {other.catalog}",
+                    hint="attach each file once, under a name of its own",
+                    file=project.file,
+                )
+        databases.append(Database(catalog, project.path(path), writable=False))
+    return databases
+
+
+def require_a_file(pipeline: Pipeline, databases: list[Database]) -> None:
+    """Refuse to write tables that would end with the process, unless the project asks for that."""
+    if not pipeline.adapter.path and not any(each.writable and each.path for each in databases):
+        raise ProjectError(
+            "the adapter has no `path`, so the tables would be lost when the command ends",
+            hint='set `path = "warehouse.duckdb"` under [adapter], or `path = ":memory:"` if '
+            "nothing is to be kept",
+            file=pipeline.project.file,
+        )
+
+
+def unused_catalog(wanted: str, suffix: str, databases: list[Database]) -> str:
+    taken = {fold(database.catalog) for database in databases}
+    while fold(wanted) in taken:
+        wanted = f"{wanted}_{suffix}"
+    return wanted
+
+
+def read_only(databases: list[Database]) -> list[Database]:
+    """The same databases for a caller that writes nothing. One not yet created is empty."""
+    return [
+        replace(each, path=None)
+        if each.writable and not (each.path and each.path.exists())
+        else replace(each, writable=False)
+        for each in databases
+    ]
+
+
+@contextmanager
+def connect(
+    pipeline: Pipeline,
+    databases: list[Database],
+    on_wait: Callable[[str], None],
+    cancel: Event | None = None,
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection whose default catalog is the first of `databases`.
+
+    The files are attached to a private instance, so that nothing else in this process can write
+    to them between a probe and a build.
+    """
+    pipeline.adapter.require(Capability.LOCAL_ENGINE, "this")
+    for database in databases:
+        if database.path and not database.writable and not database.path.is_file():
+            raise WarehouseError(
+                f"{database.path} does not exist, so catalog {database.catalog} cannot be read",
+                FailureKind.NOT_FOUND,
+                hint="correct the path, or create the database first",
+            )
+    paths = [database.path for database in databases if database.path]
+    otherwise = pipeline.project.root / "rocky.duckdb"
+    spill_beside = next((d.path for d in databases if d.writable and d.path), otherwise)
+    with (
+        locked(paths, pipeline.adapter.timeout, on_wait, cancel or Event()),
+        _private_instance(settings(pipeline, f"{spill_beside}.tmp")) as connection,
+    ):
+        # Free the name `memory`, which a file of that stem needs.
+        connection.execute(f"ATTACH ':memory:' AS {_SCRATCH}; USE {_SCRATCH}; DETACH memory")
+        created = [each for each in databases if each.path and not each.path.exists()]
+        for database in sorted(databases, key=lambda each: each.writable):
+            attach(connection, database)
+        use(connection, databases[0].catalog)
+        connection.execute(f"DETACH {_SCRATCH}")
+        try:
+            yield connection
+        except RockyError:
+            for database in created:
+                _remove_if_empty(connection, database)
+            raise
+
+
+def _private_instance(config: Settings) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+    return closing(duckdb.connect(config=config))
+
+
+def _remove_if_empty(connection: duckdb.DuckDBPyConnection, database: Database) -> None:
+    """A run that is refused should not leave the file that opening it made."""
+    tables = "SELECT 1 FROM information_schema.tables WHERE table_catalog = ?"
+    if database.path and not connection.execute(tables, [database.catalog]).fetchall():
+        connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {_SCRATCH}; USE {_SCRATCH}")
+        connection.execute(f"DETACH {quote(database.catalog)}")
+        database.path.unlink()
+
+
+def use(connection: duckdb.DuckDBPyConnection, catalog: str) -> None:
+    connection.execute(f"USE {quote(catalog, 'main')}")
+
+
+def settings(pipeline: Pipeline, temp_directory: str) -> Settings:
+    """For any DuckDB that runs the project's SQL. With no `temp_directory`, nothing spills."""
+    adapter, project = pipeline.adapter, pipeline.project
+    chosen: Settings = {
+        # Otherwise a missing table can resolve to a Python variable of that name.
+        "python_enable_replacements": False,
+        "temp_directory": temp_directory,
+        "file_search_path": str(project.root),
+        "autoinstall_known_extensions": not adapter.offline,
+    }
+    if adapter.extension_directory:
+        chosen["extension_directory"] = str(project.path(adapter.extension_directory))
+    return chosen
+
+
+def attach(connection: duckdb.DuckDBPyConnection, database: Database) -> None:
+    mode = "" if database.writable or not database.path else ", READ_ONLY"
+    sql = f"ATTACH {literal(database.identity)} AS {quote(database.catalog)} (TYPE duckdb{mode})"
+    deadline = time.monotonic() + _FOREIGN_LOCK_SECONDS
+    while True:
+        try:
+            connection.execute(sql)
+            return
+        except duckdb.Error as error:
+            in_use = "Could not set lock" in str(error) or "file handle conflict" in str(error)
+            if in_use and time.monotonic() < deadline:
+                time.sleep(0.1)
+                continue
+            close_it = (
+                "close the program or connection that has it open; in Dagster, get connections "
+                "from RockyResource.connect()"
+            )
+            raise WarehouseError(
+                f"{'another connection has locked' if in_use else 'cannot open'} "
+                f"{database.identity}: {str(error).splitlines()[0]}",
+                FailureKind.CONNECTION_FAILED,
+                hint=close_it if in_use else "check the path; restore the file or move it away",
+            ) from None

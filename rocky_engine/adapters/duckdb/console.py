@@ -1,0 +1,163 @@
+"""A connection for a person: it outlives its hold on the database files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from threading import Event
+from typing import TypeVar
+
+import duckdb
+
+from rocky_engine.adapters.duckdb.connection import (
+    Database,
+    attach,
+    configured_databases,
+    connect,
+    use,
+)
+from rocky_engine.adapters.interruption import stop_on_ctrl_c
+from rocky_engine.adapters.locks import locked
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.sql.names import literal, quote
+
+T = TypeVar("T")
+
+# The default catalog while no file is attached.
+_HOME = "__rocky_shell"
+
+TABLES = """
+    SELECT table_catalog AS catalog, table_schema AS schema, table_name AS name,
+           CASE table_type WHEN 'VIEW' THEN 'view' ELSE 'table' END AS kind
+    FROM information_schema.tables ORDER BY ALL
+"""
+
+
+def describe(name: str) -> str:
+    """`name` is SQL, as the user wrote it."""
+    return f"""SELECT column_name AS name, column_type AS type, "null" = 'YES' AS nullable
+        FROM (DESCRIBE {name}\n)"""
+
+
+@dataclass(frozen=True)
+class TextRows:
+    """Values as DuckDB prints them. Python has no form for some, such as the year 10000."""
+
+    names: list[str]
+    types: list[str]
+    rows: list[tuple[str | None, ...]]
+
+
+class Console:
+    """Temporary tables, variables and settings last from one `hold` to the next."""
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        pipeline: Pipeline,
+        on_wait: Callable[[str], None],
+    ) -> None:
+        self._connection = connection
+        self._pipeline = pipeline
+        self._on_wait = on_wait
+        self._databases = configured_databases(pipeline)
+        self._search_path = ""
+        self._held: ExitStack | None = None
+        for database in self._databases:
+            if not database.path:
+                attach(connection, database)
+
+    def hold(self) -> None:
+        """Take the engine's lock and attach the files, unless that is done."""
+        if self._held:
+            return
+        files = {each.path: each for each in self._databases if each.path}
+        with ExitStack() as stack:
+            timeout = self._pipeline.adapter.timeout
+            stack.enter_context(locked(files, timeout, self._on_wait, Event()))
+            for database in sorted(files.values(), key=lambda each: each.writable):
+                stack.callback(_whole, partial(self._detach, database))
+                _whole(partial(attach, self._connection, database))
+            _whole(self._restore_search_path)
+            self._held = stack.pop_all()
+
+    def release(self) -> None:
+        """Let runs in again. An open transaction is rolled back."""
+        if not self._held:
+            return
+        held, self._held = self._held, None
+        with held, suppress(duckdb.Error):
+            if self.in_transaction():
+                self._fetch("ROLLBACK")
+            [(self._search_path,)] = self._fetch("SELECT current_setting('search_path')")
+
+    def in_transaction(self) -> bool:
+        try:
+            # Outside a transaction, each statement gets one of its own.
+            return self._fetch("SELECT txid_current()") == self._fetch("SELECT txid_current()")
+        except duckdb.Error:
+            return True  # one that failed, and takes nothing but ROLLBACK
+
+    def run(self, sql: str, limit: int | None = None) -> TextRows | None:
+        """Run one statement. None if it is of a kind that returns no rows."""
+        try:
+            relation = self._connection.sql(sql)
+            if relation is None:
+                return None
+            names, types = relation.columns, [str(each) for each in relation.types]
+            # By position, because two columns may have one name.
+            casts = ", ".join(f"CAST(#{n} AS VARCHAR)" for n in range(1, len(names) + 1))
+            text = relation.project(casts)
+            rows = (text.limit(limit) if limit else text).fetchall()
+            # What DuckDB answers to CREATE, SET and the like.
+            if not rows and names in (["Count"], ["Success"]) and not self._is_query(sql):
+                return None
+            return TextRows(names, types, rows)
+        except duckdb.Error as error:
+            raise WarehouseError(str(error).strip(), FailureKind.QUERY_REJECTED) from None
+
+    def interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def _is_query(self, sql: str) -> bool:
+        return self._connection.extract_statements(sql)[-1].type == duckdb.StatementType.SELECT
+
+    def _fetch(self, sql: str) -> list[tuple[str, ...]]:
+        return _whole(lambda: self._connection.execute(sql).fetchall())
+
+    def _restore_search_path(self) -> None:
+        use(self._connection, self._databases[0].catalog)
+        if self._search_path:
+            try:
+                self._connection.execute(f"SET search_path = {literal(self._search_path)}")
+            except duckdb.Error:
+                self._on_wait(f"{self._search_path} is gone, so the default schema is in use")
+
+    def _detach(self, database: Database) -> None:
+        try:
+            use(self._connection, _HOME)
+            self._connection.execute(f"DETACH DATABASE IF EXISTS {quote(database.catalog)}")
+        except duckdb.Error as error:
+            raise WarehouseError(
+                f"cannot close {database.identity}: {error}",
+                FailureKind.CONNECTION_FAILED,
+                hint="leave the shell, so that runs can open the file",
+            ) from None
+
+
+def _whole(step: Callable[[], T]) -> T:
+    """Put Ctrl-C off until a short step ends, so that no file stays attached without its lock."""
+    return stop_on_ctrl_c(step, lambda: None)
+
+
+@contextmanager
+def open_console(pipeline: Pipeline, on_wait: Callable[[str], None]) -> Iterator[Console]:
+    with connect(pipeline, [Database(_HOME, None, writable=True)], on_wait) as connection:
+        # DuckDB would draw it on standard output.
+        connection.execute("SET enable_progress_bar = false")
+        console = Console(connection, pipeline, on_wait)
+        try:
+            yield console
+        finally:
+            console.release()

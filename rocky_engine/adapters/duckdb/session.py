@@ -1,0 +1,276 @@
+"""DuckDB's statements."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+import duckdb
+
+from rocky_engine.adapters.duckdb.checksums import checksum
+from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Stamp, Watermark
+from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, Session
+from rocky_engine.adapters.redaction import redacted
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.loaders.project import Project
+from rocky_engine.sql.dialects import DUCKDB
+from rocky_engine.sql.dialects.duckdb import BUILTIN
+from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.parser import Node, children
+from rocky_engine.sql.rewrite import subquery
+from rocky_engine.sql.types import NANOSECONDS, POINT_IN_TIME
+
+_EMPTY = TableName("temp", "main", "__rocky_empty")
+
+
+class DuckDBSession(Session):
+    dialect = DUCKDB
+    is_exclusive = True
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, project: Project | None = None) -> None:
+        """Its errors show no values if the `project` classifies any."""
+        self._project = project
+        self._cursor = cursor
+        self._stages = itertools.count()
+        self._in_transaction = False
+
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        try:
+            return self._cursor.execute(sql).fetchall()
+        except duckdb.Error as error:
+            failure = WarehouseError(_without_statement(str(error)), _kind(error))
+        # Outside the handler, so that no traceback brings DuckDB's own error along.
+        raise redacted(failure, sql, self._project)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One inside another commits with the outer one. A failure in it rolls back both."""
+        is_outer = not self._in_transaction
+        if is_outer:
+            self.execute("BEGIN")
+        self._in_transaction = True
+        try:
+            yield
+            if is_outer:
+                self.execute("COMMIT")
+        except BaseException:
+            # A failed COMMIT, or a failure in an inner block, has rolled back already.
+            with suppress(WarehouseError):
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = not is_outer
+
+    def writing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp
+    ) -> AbstractContextManager[None]:
+        return self.transaction()
+
+    @contextmanager
+    def drafting(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> Iterator[TableName]:
+        with self.transaction():
+            yield name
+
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> AbstractContextManager[TableName]:
+        return self.staged(f"FROM {name.sql}" if kind == "copy" else "SELECT 1")
+
+    @contextmanager
+    def in_zone(self, zone: str) -> Iterator[None]:
+        [(before,)] = self.execute(f"SELECT {BUILTIN}.current_setting('TimeZone')")
+        self.execute(f"SET SESSION TimeZone = {literal(zone)}")
+        try:
+            yield
+        finally:
+            self.execute(f"SET SESSION TimeZone = {literal(before)}")
+
+    def in_utc(self) -> AbstractContextManager[None]:
+        return self.in_zone("UTC")
+
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
+        temp = "TEMP " if name.catalog == _EMPTY.catalog else ""
+        if existing and existing.kind == "view" and not temp:
+            self.execute(f"DROP VIEW {name.sql}")
+        answer = self.execute(f"CREATE OR REPLACE {temp}TABLE {name.sql} AS {query}")
+        # A PIVOT on values from the data expands to several statements, and gives no count.
+        return int(answer[0][0]) if answer else None
+
+    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
+        if existing and existing.kind == "table":
+            self.execute(f"DROP TABLE {name.sql}")
+        self.execute(f"CREATE OR REPLACE VIEW {name.sql} AS {query}")
+
+    @contextmanager
+    def replacing(
+        self, name: TableName, query: str, existing: Relation | None
+    ) -> Iterator[TableName]:
+        self.replace_table(name, query, existing)
+        yield name
+
+    @contextmanager
+    def staged(self, query: str, *, is_view: bool = False) -> Iterator[TableName]:
+        stage = TableName("temp", "main", f"__rocky_stage_{next(self._stages)}")
+        kind = "VIEW" if is_view else "TABLE"
+        self.execute(f"CREATE TEMP {kind} {stage.table} AS SELECT * FROM {subquery(query)}")
+        yield stage
+        # After a failure the rollback removes it.
+        self.execute(f"DROP {kind} {stage.sql}")
+
+    def change(self, name: TableName, statement: str) -> None:
+        self.execute(statement)
+
+    def replace_rows(
+        self, name: TableName, stage: TableName, key: Sequence[str] = (), where: str | None = None
+    ) -> int:
+        shares_key = f"EXISTS (FROM {stage.sql} AS {FRESH} WHERE {self.same_key(stage, key)})"
+        condition = " AND ".join(filter(None, [where, shares_key if key else None]))
+        self.execute(f"DELETE FROM {name.sql} AS {KEPT} WHERE {condition}")
+        [(count,)] = self.execute(f"INSERT INTO {name.sql} BY NAME FROM {stage.sql}")
+        return int(count)
+
+    def stamp(self, name: TableName, kind: str, stamp: Stamp) -> None:
+        self.execute(f"COMMENT ON {kind.upper()} {name.sql} IS {literal(str(stamp))}")
+
+    def schemas(self, catalog: str) -> list[str]:
+        rows = self.execute(
+            "SELECT schema_name FROM duckdb_schemas() "
+            f"WHERE {BUILTIN}.lower(database_name) = {BUILTIN}.lower({literal(catalog)})"
+        )
+        if not rows:
+            hint = "a catalog is named after its file, or attached under [adapter.attach]"
+            raise WarehouseError(f"there is no catalog {catalog}", FailureKind.NOT_FOUND, hint=hint)
+        return [name for (name,) in rows]
+
+    def listing(self, catalog: str, schema: str) -> Listing:
+        rows = self.execute(
+            "SELECT table_catalog, table_schema, table_name, table_type, table_comment "
+            "FROM information_schema.tables "
+            f"WHERE {BUILTIN}.lower(table_schema) = {BUILTIN}.lower({literal(schema)})"
+        )
+        return [
+            (
+                TableName(*parts),
+                Relation("view" if kind == "VIEW" else "table", Stamp.parse(comment)),
+            )
+            for *parts, kind, comment in rows
+            if (fold(parts[0]), fold(parts[1])) == (fold(catalog), fold(schema))
+        ]
+
+    def find(self, name: TableName) -> Relation | None:
+        return dict(self.listing(name.catalog, name.schema)).get(name)
+
+    def output_names(self, query: str) -> list[str]:
+        return [row[0] for row in self.execute(f"DESCRIBE {query}")]
+
+    def sample(self, query: str, rows: int, characters: int) -> list[str]:
+        shown = f"{BUILTIN}.left(CAST(__rocky_row AS VARCHAR), {characters})"
+        found = self.execute(f"SELECT {shown} FROM {subquery(query)} AS __rocky_row LIMIT {rows}")
+        return [text for (text,) in found]
+
+    def require_readable(self, name: tuple[str, ...]) -> None:
+        self.execute(f"DESCRIBE SELECT 1 FROM {quote(*name)}")
+
+    def columns(self, name: TableName) -> tuple[Column, ...]:
+        described = [row[:2] for row in self.execute(f"DESCRIBE {name.sql}")]
+        if not any("VARCHAR" in type_name for _, type_name in described):
+            return tuple(Column(name=column, type=type_name) for column, type_name in described)
+        return tuple(
+            Column(name=column, type=type_name, collation=collation)
+            for (column, type_name), collation in zip(
+                described, self._collations(name), strict=True
+            )
+        )
+
+    def _collations(self, name: TableName) -> list[str | None]:
+        """A type's name omits its collation, and the table's DDL omits it inside a list."""
+        answer = self._plan_of(name)
+        if answer["error"]:
+            # The plan of a view over a CSV file cannot be serialized. That of an empty copy can.
+            self.execute(f"CREATE OR REPLACE TEMP TABLE {_EMPTY.table} AS FROM {name.sql} LIMIT 0")
+            answer = self._plan_of(_EMPTY)
+        if answer["error"]:
+            raise WarehouseError(answer["error_message"], FailureKind.QUERY_REJECTED)
+        expressions = answer["plans"][0]["expressions"]
+        return [",".join(_collations_in(expression)) or None for expression in expressions]
+
+    def _plan_of(self, name: TableName) -> Node:
+        query = literal(f"SELECT * FROM {name.sql}")
+        [(text,)] = self.execute(
+            f"SELECT {BUILTIN}.json_serialize_plan({query}, optimize := false)"
+        )
+        answer: Node = json.loads(text)
+        return answer
+
+    def count_rows(self, names: Sequence[TableName]) -> list[int]:
+        counts = (f"SELECT {n}, {BUILTIN}.count(*) FROM {t.sql}" for n, t in enumerate(names))
+        return [rows for _, rows in sorted(self.execute(" UNION ALL ".join(counts)))]
+
+    def can_checksum(self, column: Column) -> bool:
+        # Sort keys treat variants of different types as equal when their values are.
+        return not re.search(r"\bVARIANT\b", column.type)
+
+    def scan(
+        self,
+        name: TableName,
+        watermarks: Sequence[Column] = (),
+        checksums: Sequence[Sequence[Column]] = (),
+        nulls: Sequence[Column] = (),
+    ) -> Scan:
+        filled = [f"{BUILTIN}.count({quote(column.name)})" for column in nulls]
+        items = [f"{BUILTIN}.count(*)", *filled, *map(checksum, checksums)]
+        for column in watermarks:
+            latest = f"{BUILTIN}.max({quote(column.name)})"
+            items += [f"CAST({latest} AS VARCHAR)", _nanoseconds(column, latest)]
+        [(rows, *rest)] = self.execute(f"SELECT {', '.join(items)} FROM {name.sql}")
+        counts, rest = rest[: len(nulls)], rest[len(nulls) :]
+        sums, maxima = rest[: len(checksums)], rest[len(checksums) :]
+        return Scan(
+            rows=rows,
+            nulls=tuple(rows - count for count in counts),
+            checksums=tuple(f"{rows}:{total}" for total in sums),
+            watermarks=tuple(
+                None if text is None else Watermark(column=c.name, value=text, nanoseconds=nanos)
+                for c, text, nanos in zip(watermarks, maxima[::2], maxima[1::2], strict=True)
+            ),
+        )
+
+    def matching_files(self, pattern: str) -> list[str]:
+        found = self.execute(f"SELECT file FROM {BUILTIN}.glob({literal(pattern)})")
+        return [file for (file,) in found]
+
+
+def _nanoseconds(column: Column, latest: str) -> str:
+    if NANOSECONDS.fullmatch(column.type):
+        return f"{BUILTIN}.epoch_ns({latest})"
+    if POINT_IN_TIME.fullmatch(column.type):
+        return f"CAST({BUILTIN}.epoch_us({latest}) AS HUGEINT) * 1000"
+    return "NULL"
+
+
+def _collations_in(node: Node) -> Iterator[str]:
+    if node.get("collation"):
+        yield node["collation"]
+    for child in children(node):
+        yield from _collations_in(child)
+
+
+def _without_statement(message: str) -> str:
+    """Drop DuckDB's excerpt of the statement, which has our edits and line numbers in it."""
+    return " ".join(message.split("\n\nLINE ")[0].split("\n")).strip()
+
+
+def _kind(error: duckdb.Error) -> FailureKind:
+    if isinstance(error, duckdb.CatalogException):
+        return FailureKind.NOT_FOUND
+    if isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower():
+        return FailureKind.TRANSIENT
+    if isinstance(error, duckdb.HTTPException) and re.search(r"HTTP (429|50[234])", str(error)):
+        return FailureKind.TRANSIENT
+    if isinstance(error, duckdb.ProgrammingError | duckdb.DataError | duckdb.IntegrityError):
+        return FailureKind.QUERY_REJECTED
+    return FailureKind.UNKNOWN

@@ -1,0 +1,261 @@
+"""What the gate, the strategies and the runner need from any warehouse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, Literal
+
+from rocky_engine.adapters.facts import (
+    CatalogSnapshot,
+    Column,
+    Listing,
+    Relation,
+    Scan,
+    Stamp,
+    Usage,
+)
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import TableName
+
+# The aliases of a table and of the rows that are about to go into it.
+KEPT, FRESH = "kept", "fresh"
+
+# A draft is a copy of the table, which the build changes, or a relation that the build creates.
+DraftKind = Literal["copy", "new table", "view"]
+
+
+class Session(ABC):
+    """One thread's connection. Every method raises `WarehouseError` when the engine objects."""
+
+    dialect: Dialect
+    # Whether nobody else can write while the warehouse is open.
+    is_exclusive: bool
+
+    # Reading
+
+    @abstractmethod
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run one statement and return its rows."""
+
+    @abstractmethod
+    def in_utc(self) -> AbstractContextManager[None]:
+        """Read timestamps that have no zone as UTC."""
+
+    def in_zone(self, zone: str) -> AbstractContextManager[None]:
+        """Read them in this zone, which an earlier session of the warehouse had."""
+        return self.in_utc()  # the only one that a server's sessions have
+
+    @abstractmethod
+    def schemas(self, catalog: str) -> list[str]:
+        """Raises if there is no such catalog."""
+
+    @abstractmethod
+    def listing(self, catalog: str, schema: str) -> Listing:
+        """The tables and views of one schema, as they are now."""
+
+    @abstractmethod
+    def find(self, name: TableName) -> Relation | None:
+        """One table or view as it is now."""
+
+    @abstractmethod
+    def require_readable(self, name: tuple[str, ...]) -> None:
+        """Raise unless a query can select from this name."""
+
+    @abstractmethod
+    def columns(self, name: TableName) -> tuple[Column, ...]: ...
+
+    @abstractmethod
+    def output_names(self, query: str) -> list[str]:
+        """Of a query, without running it."""
+
+    @abstractmethod
+    def sample(self, query: str, rows: int, characters: int) -> list[str]:
+        """Some rows of a query, each as a line of text."""
+
+    @abstractmethod
+    def count_rows(self, names: Sequence[TableName]) -> list[int]:
+        """Of several tables, in one statement."""
+
+    @abstractmethod
+    def can_checksum(self, column: Column) -> bool:
+        """Whether a checksum tells every two values of this column's type apart."""
+
+    @abstractmethod
+    def scan(
+        self,
+        name: TableName,
+        watermarks: Sequence[Column] = (),
+        checksums: Sequence[Sequence[Column]] = (),
+        nulls: Sequence[Column] = (),
+    ) -> Scan:
+        """Count the rows, and take the maxima, the checksums and the NULL counts, in one pass.
+
+        A checksum covers the rows of its columns as a multiset: order does not count.
+        """
+
+    def version(self, name: TableName) -> str | None:
+        """Text that changes whenever the table's rows do, if the warehouse guarantees one."""
+        return None
+
+    def rolled_back_hours(
+        self, name: TableName, column: str, since: datetime | None
+    ) -> list[datetime]:
+        """The hours of a time column whose rows a rollback changed while the stamp stayed.
+
+        `since` is when the table's last recorded build began.
+        """
+        return []
+
+    def matching_files(self, pattern: str) -> list[str]:
+        """The local files that a query would read for this path or glob."""
+        return []
+
+    def take_usage(self) -> Usage:
+        """What this session's statements have read and written since the last call."""
+        return Usage()
+
+    def require_visible(self, name: TableName) -> None:  # noqa: B027
+        """Raise `BuildError` if a policy may hide rows or values of this table from the session."""
+
+    def require_movable(self, name: TableName, kind: str) -> None:  # noqa: B027
+        """Raise `BuildError` if this relation has a policy that a copy of it would lack."""
+
+    # Writing
+
+    def create_schema(self, name: TableName) -> None:
+        """The one that this table goes into."""
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.quote(name.catalog, name.schema)}")
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """All or nothing, on a warehouse that has transactions."""
+
+    @abstractmethod
+    def writing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp
+    ) -> AbstractContextManager[None]:
+        """Encloses the statements that change one table, the last of which is `stamp`.
+
+        However it is broken off, the table never has the earlier stamp over other rows. Without
+        transactions each statement commits, so at most one of them may change rows.
+        """
+
+    @abstractmethod
+    def drafting(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> AbstractContextManager[TableName]:
+        """Gives a draft to write in the table's place, which no reader of the table sees.
+
+        What was done to it is published when the block ends. If the block raises, the table and
+        its stamp are untouched.
+        """
+
+    @abstractmethod
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> AbstractContextManager[TableName]:
+        """Gives a draft of a table that is never published. Another draft may be under way."""
+
+    @abstractmethod
+    def staged(self, query: str, *, is_view: bool = False) -> AbstractContextManager[TableName]:
+        """The query's result as a scratch table, or a scratch view of it. Use it while writing."""
+
+    def staged_for(
+        self, table: TableName, query: str, *, is_view: bool = False
+    ) -> AbstractContextManager[TableName]:
+        """A stage of another table's rows. It shows readers no more than that table would."""
+        return self.staged(query, is_view=is_view)
+
+    @abstractmethod
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
+        """Gives the number of rows, if the engine says."""
+
+    @abstractmethod
+    def replacing(
+        self, name: TableName, query: str, existing: Relation | None
+    ) -> AbstractContextManager[TableName]:
+        """The query's result, to examine or add to. Unless that raises, it replaces the table.
+
+        A stamp that is set meanwhile arrives with the rows.
+        """
+
+    @abstractmethod
+    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None: ...
+
+    def replace_materialized(
+        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
+    ) -> None:
+        """A materialized view, or with a lag, a dynamic table."""
+        raise AssertionError("compiling refuses a strategy that the warehouse cannot have")
+
+    def write(self, statement: str) -> None:
+        """Run a statement that writes, and need not move the stamp."""
+        self.execute(statement)
+
+    @abstractmethod
+    def change(self, name: TableName, statement: str) -> None:
+        """Run a statement that alters this table or its rows."""
+
+    def alter(self, name: TableName, clause: str) -> None:
+        self.change(name, f"ALTER TABLE {self.dialect.table(name)} {clause}")
+
+    def add_column(self, name: TableName, column: Column) -> None:
+        self.alter(name, f"ADD COLUMN {self.dialect.quote(column.name)} {column.type}")
+
+    def widen_column(self, name: TableName, column: Column) -> None:
+        quoted = self.dialect.quote(column.name)
+        self.alter(name, f"ALTER COLUMN {quoted} {self.dialect.retypes} {column.type}")
+
+    def same_key(self, stage: TableName, key: Sequence[str]) -> str:
+        """Equality of `KEPT` and `FRESH`, which is the stage, under which NULL matches NULL."""
+        quote = self.dialect.quote
+        return " AND ".join(f"{quote(KEPT, c)} IS NOT DISTINCT FROM {quote(FRESH, c)}" for c in key)
+
+    @abstractmethod
+    def replace_rows(
+        self, name: TableName, stage: TableName, key: Sequence[str] = (), where: str | None = None
+    ) -> int:
+        """Put the staged rows in place of those that share a key with one and meet `where`.
+
+        It is all or nothing. `where` calls the table `KEPT`. Gives the number of staged rows.
+        """
+
+    @abstractmethod
+    def stamp(self, name: TableName, kind: str, stamp: Stamp) -> None: ...
+
+
+class Warehouse(ABC):
+    """An open warehouse."""
+
+    dialect: str
+
+    @abstractmethod
+    def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
+        """A server's is too large to read whole, and starts with the schemas of `around`."""
+
+    @abstractmethod
+    def identity(self, catalog: str) -> str:
+        """Names the storage behind a catalog, to tell it from another of the same name."""
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Stop the statements now running. Safe to call from any thread."""
+
+    def file_version(self, catalog: str) -> str | None:
+        """Of a catalog that is one file: text that any write since `settle_file` has changed."""
+        return None
+
+    def settle_file(self, catalog: str) -> str | None:
+        """Finish writing that file. Gives its version, if every later write is sure to move it."""
+        return None
+
+    def stored_tables(self, catalog: str) -> list[TableName]:
+        """The tables of that file whose values cannot change without a write to it."""
+        return []
+
+    def end_stray_writes(self, tables: Collection[TableName]) -> None:  # noqa: B027
+        """Stop what a killed run has left running on these tables, where that can be found."""

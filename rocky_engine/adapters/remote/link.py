@@ -1,0 +1,74 @@
+"""What the sessions of one open warehouse have in common."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.remote.rules import TableRules
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.sql.names import TableName, fold
+
+_STAGE = "rocky_stage__"
+_VIEW = "_view"
+_HINTS = {
+    FailureKind.CONNECTION_FAILED: "check the server, and its address under [adapter]",
+    FailureKind.AUTH_FAILED: "check the credentials under [adapter]",
+}
+
+
+def mark_of(table: TableName) -> str:
+    """In the names of a table's stages, and in the statements that write it."""
+    return digest(table.key)[:16]
+
+
+def new_stage(table: TableName, *, is_view: bool = False) -> TableName:
+    name = f"{_STAGE}{mark_of(table)}_{secrets.token_hex(4)}{_VIEW if is_view else ''}"
+    return TableName(table.catalog, table.schema, name)
+
+
+def kind_of_stage(stage: TableName) -> str:
+    """The name tells, because a later run may have to drop it."""
+    return "view" if fold(stage.table).endswith(_VIEW) else "table"
+
+
+@dataclass
+class SharedState:
+    pipeline: Pipeline
+    before_write: Callable[[], None]
+    # Once it is set, no statement waits out the timeout again.
+    lost: WarehouseError | None = None
+    is_reached: bool = False  # whether the host is known to answer
+    rules: dict[TableName, TableRules] = field(
+        default_factory=dict
+    )  # for the tables that a run builds
+    _stages: set[TableName] = field(default_factory=set)
+
+    @property
+    def adapter(self) -> AdapterConfig:
+        return self.pipeline.adapter
+
+    def error(self, message: str, kind: FailureKind, hint: str | None = None) -> WarehouseError:
+        """A driver's message may repeat what it was given."""
+        for secret in self.adapter.secrets:
+            message = message.replace(secret, "***")
+        return WarehouseError(" ".join(message.split()), kind, hint=hint or _HINTS.get(kind))
+
+    def unknown_outcome(self, error: WarehouseError, query_id: str) -> WarehouseError:
+        return WarehouseError(
+            f"{error.message}; whether statement {query_id} wrote is unknown",
+            error.kind,
+            hint="run again once the warehouse is back: the next run checks the table",
+        )
+
+    def note_stages(self, names: Iterable[TableName]) -> None:
+        self._stages.update(name for name in names if fold(name.table).startswith(_STAGE))
+
+    def take_leftovers(self, table: TableName) -> list[TableName]:
+        """The stages of this table's earlier builds, which were killed."""
+        prefix = _STAGE + mark_of(table)
+        found = [each for each in list(self._stages) if fold(each.table).startswith(prefix)]
+        self._stages.difference_update(found)
+        return found

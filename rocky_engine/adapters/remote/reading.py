@@ -1,0 +1,150 @@
+"""The half of a server's session that only reads. Its SQL is the same everywhere."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Usage, Watermark
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.redaction import redacted
+from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: list[tuple[Any, ...]]
+    names: list[str]
+    usage: Usage = field(default_factory=Usage)
+
+
+class Reader(Session):
+    is_exclusive = False
+
+    def __init__(self, link: SharedState) -> None:
+        self.dialect = link.pipeline.dialect
+        self._link = link
+        self._usage = Usage()
+
+    # What each adapter supplies
+
+    @abstractmethod
+    def _send(self, sql: str) -> Answer:
+        """Run one statement, and raise what `SharedState.error` makes of a driver's error."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Stop the running statement on the server. Called from another thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def environment(self) -> dict[str, str]:
+        """The settings that results depend on."""
+
+    @abstractmethod
+    def _relations(self, catalog: str, schema: str) -> Listing: ...
+
+    # What follows from that
+
+    def answer(self, sql: str) -> Answer:
+        if lost := self._link.lost:
+            raise WarehouseError(lost.message, lost.kind, hint=lost.hint)
+        try:
+            answer = self._send(sql)
+        except WarehouseError as error:
+            if error.kind in (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED):
+                self._link.lost = error
+            raise redacted(error, sql, self._link.pipeline.project) from None
+        self._usage += answer.usage
+        return answer
+
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.answer(sql).rows
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """Each row by folded column name."""
+        answer = self.answer(sql)
+        return [dict(zip(map(fold, answer.names), row, strict=True)) for row in answer.rows]
+
+    def take_usage(self) -> Usage:
+        usage, self._usage = self._usage, Usage()
+        return usage
+
+    def listing(self, catalog: str, schema: str) -> Listing:
+        try:
+            return self._relations(catalog, schema)
+        except WarehouseError as error:
+            if error.kind is FailureKind.NOT_FOUND:
+                return []
+            raise
+
+    def find(self, name: TableName) -> Relation | None:
+        found = self.listing(name.catalog, name.schema)
+        self._link.note_stages(each for each, _ in found)
+        return dict(found).get(name)
+
+    def in_utc(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def require_readable(self, name: tuple[str, ...]) -> None:
+        self.execute(f"SELECT 1 FROM {self.dialect.quote(*name)} LIMIT 0")
+
+    def output_names(self, query: str) -> list[str]:
+        return self.answer(f"SELECT * FROM {subquery(query)} AS q LIMIT 0").names
+
+    def sample(self, query: str, rows: int, characters: int) -> list[str]:
+        answer = self.answer(f"SELECT * FROM {subquery(query)} AS q LIMIT {rows}")
+        pairs = (zip(answer.names, row, strict=True) for row in answer.rows)
+        lines = (", ".join(f"'{n}': {'NULL' if v is None else v}" for n, v in p) for p in pairs)
+        return [f"{{{line}}}"[:characters] for line in lines]
+
+    def count_rows(self, names: Sequence[TableName]) -> list[int]:
+        counts = (f"(SELECT count(*) FROM {self.dialect.table(name)})" for name in names)
+        return [int(rows) for rows in self.execute(f"SELECT {', '.join(counts)}")[0]]
+
+    def can_checksum(self, column: Column) -> bool:
+        return False
+
+    def scan(
+        self,
+        name: TableName,
+        watermarks: Sequence[Column] = (),
+        checksums: Sequence[Sequence[Column]] = (),
+        nulls: Sequence[Column] = (),
+    ) -> Scan:
+        assert not any(checksums), "no column can be checksummed"
+        quote = self.dialect.quote
+        items = ["count(*)", *(f"count({quote(column.name)})" for column in nulls)]
+        for column in watermarks:
+            latest = f"max({quote(column.name)})"
+            items += [latest, self.dialect.as_text(latest)]
+        [(rows, *rest)] = self.execute(f"SELECT {', '.join(items)} FROM {self.dialect.table(name)}")
+        counts, maxima = rest[: len(nulls)], rest[len(nulls) :]
+        return Scan(
+            rows=rows,
+            nulls=tuple(rows - count for count in counts),
+            checksums=tuple(str(rows) for _ in checksums),
+            watermarks=tuple(
+                None
+                if text is None
+                else Watermark(column=column.name, value=text, nanoseconds=_nanoseconds(value))
+                for column, value, text in zip(watermarks, maxima[::2], maxima[1::2], strict=True)
+            ),
+        )
+
+
+def _nanoseconds(value: object) -> int | None:
+    if not isinstance(value, date):
+        return None
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (moment - _EPOCH) // timedelta(microseconds=1) * 1000

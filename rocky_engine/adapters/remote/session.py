@@ -1,0 +1,382 @@
+"""Writes safely where each statement commits by itself.
+
+A replaced table gets its stamp in the statement that creates it. Before any other change the stamp
+is made a pending one, which matches no record, and rows change in one MERGE that is safe to repeat.
+
+A build that must pass checks writes a draft, which is a stage. If the build created the draft, the
+table is then replaced from it. If it changed a copy of the table, the same statements then run on
+the table, over the same staged rows, so the table keeps its layout, grants and policies.
+
+A stage lies beside its table, where the table's readers may be let in. If the table has a policy,
+its stages show their rows only to the identity that builds.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from rocky_engine.adapters.facts import Column, Relation, Stamp
+from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind
+from rocky_engine.adapters.remote import policies
+from rocky_engine.adapters.remote.link import kind_of_stage, new_stage
+from rocky_engine.adapters.remote.policies import AccessPolicy
+from rocky_engine.adapters.remote.reading import Reader
+from rocky_engine.errors import RockyError, WarehouseError
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
+
+_DELETES = "rocky_deletes__"
+
+
+@dataclass
+class PendingWrite:
+    table: TableName
+    existing: Relation | None
+    stamp: Stamp
+    stages_of: TableName  # its stages lie beside this table, whose next build drops any left over
+    shown: Stamp | None = None  # the one that this build has left on the table
+    is_replacing: bool = False
+    columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
+    is_protected: dict[TableName, bool] = field(default_factory=dict)
+    restated: list[AccessPolicy] = field(
+        default_factory=list
+    )  # by the statement that replaces the table
+
+
+@dataclass
+class Draft:
+    stage: TableName
+    cleanup: ExitStack  # drops the build's stages, which publishing still reads
+    steps: list[Callable[[], None]] = field(default_factory=list)  # these publish it
+    replaces_table: bool = False
+
+
+class RemoteSession(Reader):
+    _build: PendingWrite | None = None
+    _draft: Draft | None = None
+    _is_writing = False  # whether the statement under way is a write, whose rows nobody reads
+
+    # What each adapter supplies. `name` is quoted and `comment` is a literal.
+
+    _has_private_stages = False  # whether `_create` makes stages that only this session can read
+
+    @abstractmethod
+    def _columns(self, name: TableName) -> tuple[Column, ...]: ...
+
+    @abstractmethod
+    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
+        """The statement that creates or replaces a relation in one step."""
+
+    def _comment(self, kind: str, name: str, comment: str) -> str:
+        return f"COMMENT ON {kind.upper()} {name} IS {comment}"
+
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
+        """Every policy on a relation, ours included."""
+        return []
+
+    def _inherited(self, name: TableName) -> list[AccessPolicy]:
+        """The policies that reach a table by a rule, and so stay when it is replaced."""
+        return []
+
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
+        """The policies that may hide a table's rows or values from this session."""
+        return [p for p in self._attached(name, "table") if not self._sees_through(p.name)]
+
+    def _sees_through(self, policy: str) -> bool:
+        """Whether it is a mask of ours that exempts this session's identity."""
+        return False
+
+    def _hide_rows(self, stage: TableName) -> None:
+        """Have an empty table show the rows that it is given only to this session's identity."""
+        raise AssertionError("this warehouse has no policies")
+
+    def _hidden_view(self, query: str) -> str:
+        """The query of a view that shows other identities no more than they can read anyway."""
+        return query
+
+    def _write(self, sql: str) -> None:
+        self._link.before_write()
+        self._is_writing = True
+        try:
+            self.execute(sql)
+        finally:
+            self._is_writing = False
+
+    # What follows from that
+
+    def columns(self, name: TableName) -> tuple[Column, ...]:
+        known = self._build.columns if self._build else {}
+        if name not in known:
+            known[name] = self._columns(name)
+        return known[name]
+
+    def require_visible(self, name: TableName) -> None:
+        self._refuse_hiding(name, self._hiding(name))
+
+    def _refuse_hiding(self, name: TableName, hiding: list[AccessPolicy]) -> None:
+        for policy in (each for each in hiding if each.is_ours):
+            raise policies.masked_by_another_builder(name, policy)
+        if hiding and fold(name.short) not in map(fold, self._link.adapter.policy_exempt_tables):
+            raise policies.may_hide_rows(name, hiding)
+
+    def require_movable(self, name: TableName, kind: str) -> None:
+        if others := [each for each in self._attached(name, kind) if not each.is_ours]:
+            raise policies.would_stay_behind(name, others)
+
+    def _require_replaceable(
+        self, kind: str, query: str, existing: Relation | None
+    ) -> list[AccessPolicy]:
+        """Raise if the build's table would lose someone else's policy. Gives those to restate."""
+        if existing is None:
+            return []
+        table = self._current.table
+        others = [each for each in self._attached(table, existing.kind) if not each.is_ours]
+        lost = [p for p in others if existing.kind != kind or not (p.is_retained or p.clause)]
+        if not lost and any(each.column for each in others):
+            names = {*map(fold, self.output_names(query))}
+            # A masked column that goes while another comes may only have been renamed.
+            if names - {fold(column.name) for column in self.columns(table)}:
+                lost = [each for each in others if each.column and each.column not in names]
+        if lost:
+            raise policies.would_be_dropped(table, lost)
+        return [each for each in others if each.clause]
+
+    def _is_protected(self, table: TableName) -> bool:
+        """Whether the table has a policy, or is about to get one."""
+        known, rules = self._current.is_protected, self._link.rules.get(table)
+        if table not in known:
+            existing = self._current.existing if table == self._current.table else None
+            kind = existing.kind if existing else "table"
+            known[table] = bool(
+                (rules and rules.masks)
+                or self._attached(table, kind)
+                or (kind != "view" and self._inherited(table))
+            )
+        return known[table]
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def writing(self, name: TableName, existing: Relation | None, stamp: Stamp) -> Iterator[None]:
+        if self._draft_named(name):
+            self._current.stamp = stamp
+            yield
+            return
+        self._build = PendingWrite(name, existing, stamp, name)
+        try:
+            for stage in self._link.take_leftovers(name):
+                self._drop_stage(stage)
+            yield
+        finally:
+            self._build = None
+
+    @contextmanager
+    def drafting(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> Iterator[TableName]:
+        with self.writing(name, existing, stamp), ExitStack() as cleanup:
+            with self._new_draft(kind, cleanup) as draft:
+                yield draft.stage
+            for step in draft.steps:
+                step()
+
+    @contextmanager
+    def rehearsing(
+        self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
+    ) -> Iterator[TableName]:
+        outer = self._build
+        self._build = PendingWrite(name, existing, stamp, outer.stages_of if outer else name)
+        try:
+            with ExitStack() as cleanup, self._new_draft(kind, cleanup) as draft:
+                yield draft.stage
+        finally:
+            self._build = outer
+
+    @contextmanager
+    def _new_draft(self, kind: DraftKind, cleanup: ExitStack) -> Iterator[Draft]:
+        outer, name = self._draft, self._current.table
+        stage = new_stage(self._current.stages_of, is_view=kind == "view")
+        self._draft = Draft(stage, cleanup)
+        cleanup.callback(self._drop_stage, stage)
+        try:
+            if kind == "copy":
+                self._create_stage(stage, f"SELECT * FROM {self.dialect.table(name)}")
+            yield self._draft
+        except RockyError as error:
+            # The user knows the table, and not its draft.
+            error.message = error.message.replace(stage.table, name.table)
+            error.hint = error.hint and error.hint.replace(stage.table, name.table)
+            raise
+        finally:
+            self._draft = outer
+
+    def _draft_named(self, name: TableName) -> Draft | None:
+        return self._draft if self._draft and self._draft.stage == name else None
+
+    @property
+    def _current(self) -> PendingWrite:
+        assert self._build, "only inside `writing`"
+        return self._build
+
+    def staged(self, query: str, *, is_view: bool = False) -> AbstractContextManager[TableName]:
+        return self.staged_for(self._current.table, query, is_view=is_view)
+
+    @contextmanager
+    def staged_for(
+        self, table: TableName, query: str, *, is_view: bool = False
+    ) -> Iterator[TableName]:
+        stage = new_stage(self._current.stages_of, is_view=is_view)
+        with ExitStack() as own:
+            (self._draft.cleanup if self._draft else own).callback(self._drop_stage, stage)
+            self._create_stage(stage, query, table)
+            yield stage
+
+    def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
+        """`table` is the one whose rows it holds, if that is not the build's own."""
+        tables = {self._current.table, table or self._current.table}
+        kind, quoted = kind_of_stage(stage), self.dialect.table(stage)
+        comment = self.dialect.literal("scratch rows of a rocky build")
+        if self._has_private_stages or not any(map(self._is_protected, tables)):
+            self._write(self._create(kind, quoted, comment, query))
+        elif kind == "view":
+            self._write(self._create(kind, quoted, comment, self._hidden_view(query)))
+        else:
+            rows = f"SELECT * FROM {subquery(query)} AS q"
+            self._write(self._create(kind, quoted, comment, f"{rows} LIMIT 0"))
+            self._hide_rows(stage)
+            self._write(f"INSERT INTO {quoted} {rows}")
+        self._current.columns.pop(stage, None)
+
+    def _drop_stage(self, stage: TableName) -> None:
+        # One that stays is dropped by the table's next build.
+        with suppress(WarehouseError):
+            kind = kind_of_stage(stage).upper()
+            self.execute(f"DROP {kind} IF EXISTS {self.dialect.table(stage)}")
+
+    def replace_table(self, name: TableName, query: str, existing: Relation | None) -> None:
+        if existing and existing.kind != "table":
+            # The view can go only once the query is known to succeed.
+            with self.replacing(name, query, existing):
+                return
+        self._replace("table", name, query, existing)
+
+    @contextmanager
+    def replacing(
+        self, name: TableName, query: str, existing: Relation | None
+    ) -> Iterator[TableName]:
+        if self._draft_named(name):
+            self._replace("table", name, query, existing)
+            yield name
+            return
+        self._require_replaceable("table", query, existing)  # before the query is paid for
+        with self.staged(query) as stage:
+            self._current.is_replacing = True
+            yield stage
+            self._current.is_replacing = False
+            self._replace("table", name, f"SELECT * FROM {self.dialect.table(stage)}", existing)
+
+    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
+        self._replace("view", name, query, existing)
+
+    def replace_materialized(
+        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
+    ) -> None:
+        self._replace("dynamic table" if target_lag else "materialized view", name, query, existing)
+
+    def _replace(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
+        build, quoted = self._current, self.dialect.table(name)
+        if draft := self._draft_named(name):
+            self._require_replaceable(kind, query, build.existing)  # before the query is paid for
+            self._create_stage(name, query)
+            published = f"SELECT * FROM {quoted}" if kind == "table" else query
+            draft.steps = [partial(self._replace, kind, build.table, published, build.existing)]
+            draft.replaces_table = True
+            return
+        build.existing, build.restated = existing, self._require_replaceable(kind, query, existing)
+        self._put(kind, name, query, existing)
+        build.shown = build.stamp
+        build.columns.pop(name, None)
+
+    def _put(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
+        """Create or replace the build's own relation, with its stamp."""
+        quoted, stamp = self.dialect.table(name), self.dialect.literal(str(self._current.stamp))
+        if existing and existing.kind != kind:
+            self.output_names(query)
+            self._write(f"DROP {existing.kind.upper()} IF EXISTS {quoted}")
+        statement = self._create(kind, quoted, stamp, query)
+        # If a listing left the table out, its history must not go with it.
+        self._write(statement if existing else statement.replace(" OR REPLACE", "", 1))
+
+    def write(self, statement: str) -> None:
+        self._write(statement)
+
+    def change(self, name: TableName, statement: str) -> None:
+        build = self._current
+        if name == build.table and not (build.shown and build.shown.is_pending):
+            earlier = build.shown or (build.existing.stamp if build.existing else None)
+            self.stamp(name, "table", build.stamp.pending(earlier))
+        self._write(statement)
+        if (draft := self._draft_named(name)) and not draft.replaces_table:
+            # The draft's name is random, so no other text of the statement can hold it.
+            same = statement.replace(self.dialect.table(name), self.dialect.table(build.table))
+            draft.steps.append(partial(self.change, build.table, same))
+
+    def add_column(self, name: TableName, column: Column) -> None:
+        super().add_column(name, column)
+        if (draft := self._draft_named(name)) and not draft.replaces_table:
+            # More than the statement: the table's new column may need a mask.
+            draft.steps[-1] = partial(self.add_column, self._current.table, column)
+
+    def alter(self, name: TableName, clause: str) -> None:
+        super().alter(name, clause)
+        self._current.columns.pop(name, None)
+
+    def stamp(self, name: TableName, kind: str, stamp: Stamp) -> None:
+        draft = self._draft_named(name)
+        if self._current.is_replacing or (draft and draft.replaces_table):
+            self._current.stamp = stamp
+        elif draft:
+            draft.steps.append(partial(self.stamp, self._current.table, kind, stamp))
+        elif self._current.shown != stamp:
+            comment = self.dialect.literal(str(stamp))
+            self._write(self._comment(kind, self.dialect.table(name), comment))
+            self._current.shown = stamp
+
+    def same_key(self, stage: TableName, key: Sequence[str]) -> str:
+        """Plain equality where it means the same, because only that joins by a hash."""
+        quote = self.dialect.quote
+        # NULL does not equal itself. Nor does NaN, or a nested value with either inside.
+        is_plain = " AND ".join(f"coalesce({c} = {c}, false)" for c in map(quote, key))
+        if self.execute(
+            f"SELECT 1 FROM {self.dialect.table(stage)} WHERE NOT ({is_plain}) LIMIT 1"
+        ):
+            return super().same_key(stage, key)
+        return " AND ".join(f"{quote(KEPT, c)} = {quote(FRESH, c)}" for c in key)
+
+    def replace_rows(
+        self, name: TableName, stage: TableName, key: Sequence[str] = (), where: str | None = None
+    ) -> int:
+        """The MERGE's source has one row for each key to delete, and then the rows to insert."""
+        quote, staged = self.dialect.quote, self.dialect.table(stage)
+        names = [column.name for column in self.columns(stage)]
+        keys = {fold(column) for column in key}
+        doomed = ", ".join(quote(each) if fold(each) in keys else "NULL" for each in names)
+        of_keys = f" FROM {staged} GROUP BY {', '.join(map(quote, key))}" if key else ""
+        # As an equality, so that the join is by a hash. `where` again, so that files are pruned.
+        deletes = f"CASE WHEN {where} THEN 1 END AND {where}" if where else "1"
+        same = f" AND {self.same_key(stage, key)}" if key else ""
+        columns = ", ".join(map(quote, names))
+        # Staging may have rounded a time down, to where no later build would replace its row.
+        new = f"{staged} AS {KEPT} WHERE {where}" if where and not key else staged
+        self.change(
+            name,
+            f"MERGE INTO {self.dialect.table(name)} AS {KEPT} USING ("
+            f"SELECT 0 AS {_DELETES}, {columns} FROM {new} UNION ALL SELECT 1, {doomed}{of_keys}"
+            f") AS {FRESH} ON {FRESH}.{_DELETES} = {deletes}{same} "
+            f"WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND {FRESH}.{_DELETES} = 0 "
+            f"THEN INSERT ({columns}) VALUES ({', '.join(quote(FRESH, each) for each in names)})",
+        )
+        return int(self.execute(f"SELECT count(*) FROM {new}")[0][0])

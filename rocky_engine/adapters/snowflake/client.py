@@ -1,0 +1,172 @@
+"""Snowflake's own connector, with its errors classified.
+
+A statement is submitted and then watched. That gives it an id at once, and lets `timeout_secs`
+bound each request: for a statement that it waits on, the connector would make it a limit.
+"""
+
+import time
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from snowflake import connector
+from snowflake.connector import errors
+from snowflake.connector.constants import QueryStatus
+
+from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.errors import FailureKind, WarehouseError
+
+_TIME = "YYYY-MM-DD HH24:MI:SS.FF9"
+_SETTINGS = {
+    "TIMEZONE": "UTC",
+    # By default the text of a timestamp ends at milliseconds, and a bound would admit a row twice.
+    "TIMESTAMP_NTZ_OUTPUT_FORMAT": _TIME,
+    "TIMESTAMP_LTZ_OUTPUT_FORMAT": f"{_TIME} TZH:TZM",
+    "TIMESTAMP_TZ_OUTPUT_FORMAT": f"{_TIME} TZH:TZM",
+    "TIME_OUTPUT_FORMAT": "HH24:MI:SS.FF9",
+    "DATE_OUTPUT_FORMAT": "YYYY-MM-DD",
+    "TIMESTAMP_INPUT_FORMAT": "AUTO",
+    "DATE_INPUT_FORMAT": "AUTO",
+    "ROWS_PER_RESULTSET": 0,
+    # A submitted statement counts as detached, and would be aborted after five minutes.
+    "ABORT_DETACHED_QUERY": False,
+    "CLIENT_TELEMETRY_ENABLED": False,
+}
+_KINDS = {
+    2003: FailureKind.NOT_FOUND,
+    2043: FailureKind.NOT_FOUND,
+    625: FailureKind.TRANSIENT,  # too many statements wait for a lock
+    90064: FailureKind.QUOTA_EXCEEDED,  # a resource monitor's
+    90073: FailureKind.QUOTA_EXCEEDED,
+}
+_LOGIN_ERRORS = range(390_000, 395_000)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+
+
+class SnowflakeClient:
+    def __init__(self, link: SharedState) -> None:
+        self._link = link
+        self._query_id: str | None = None
+        adapter = link.adapter
+        timeout = max(int(adapter.timeout), 1)
+        try:
+            self._connection: Any = connector.connect(
+                account=adapter.account,
+                user=adapter.username,
+                warehouse=adapter.warehouse,
+                database=adapter.database or None,
+                role=adapter.role,
+                application="rocky",
+                autocommit=True,
+                session_parameters=dict(_SETTINGS),
+                login_timeout=timeout,
+                # It resends a request under the same id, which the server runs only once.
+                network_timeout=timeout,
+                # Otherwise each login asks the metadata services of three clouds where it is.
+                platform_detection_timeout_seconds=0.0,
+                log_imported_packages_in_telemetry=False,
+                **self._address(),
+                **self._login(),
+            )
+        except errors.Error as error:
+            raise self._classified(error, is_login=True) from None
+        except (OSError, TypeError, ValueError) as error:
+            if not adapter.private_key_path:
+                raise self._classified(error) from None
+            message = f"cannot use the key in {adapter.private_key_path}: {error}"
+            hint = "give a private key in PEM; `password` is its passphrase"
+            raise link.error(message, FailureKind.AUTH_FAILED, hint) from None
+
+    def _address(self) -> dict[str, Any]:
+        """Only for an account that is not at its usual address."""
+        host = self._link.adapter.host
+        if not host:
+            return {}
+        url = urlsplit(host if "://" in host else f"https://{host}")
+        if url.scheme != "https" and url.hostname not in _LOOPBACK:
+            message = f"{host} is not encrypted, so no password or token is sent to it"
+            raise self._link.error(message, FailureKind.AUTH_FAILED, "use https://")
+        return {"protocol": url.scheme, "host": url.hostname, "port": url.port or 443}
+
+    def _login(self) -> dict[str, Any]:
+        adapter = self._link.adapter
+        password = adapter.password.get_secret_value() if adapter.password else None
+        if adapter.pat:
+            token = adapter.pat.get_secret_value()
+            return {"authenticator": "PROGRAMMATIC_ACCESS_TOKEN", "token": token}
+        if adapter.oauth_token:
+            return {"authenticator": "OAUTH", "token": adapter.oauth_token.get_secret_value()}
+        if adapter.private_key_path:
+            return {
+                "authenticator": "SNOWFLAKE_JWT",
+                "private_key_file": str(
+                    self._link.pipeline.project.root / adapter.private_key_path
+                ),
+                "private_key_file_pwd": password,
+            }
+        return {"password": password}
+
+    def send(self, sql: str, is_write: bool) -> Answer:
+        try:
+            cursor = self._connection.cursor()
+            cursor.execute_async(sql)
+            self._query_id = cursor.sfqid
+            self._wait()
+            cursor.query_result(self._query_id)
+            return Answer(cursor.fetchall(), [column.name for column in cursor.description])
+        except (errors.Error, OSError) as cause:
+            error = self._classified(cause)
+            if error.kind is not FailureKind.CONNECTION_FAILED:
+                raise error from None
+            return self._after_losing(error, is_write)
+        finally:
+            self._query_id = None
+
+    def _wait(self) -> None:
+        connection, pause = self._connection, _FIRST_PAUSE
+        deadline = time.monotonic() + self._link.adapter.timeout
+        while connection.is_still_running(status := connection.get_query_status(self._query_id)):
+            if status is QueryStatus.NO_DATA and time.monotonic() > deadline:
+                raise TimeoutError("it says nothing of the statement")
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _after_losing(self, error: WarehouseError, is_write: bool) -> Answer:
+        """The statement outlives its connection. End it, and ask how it came out."""
+        status = None
+        if self._query_id:
+            with suppress(WarehouseError, errors.Error, OSError):
+                self.cancel()
+                status = self._connection.get_query_status(self._query_id)
+        if status is QueryStatus.SUCCESS and is_write:
+            return Answer([], [])
+        if status in (QueryStatus.SUCCESS, QueryStatus.FAILED_WITH_ERROR, QueryStatus.ABORTED):
+            raise WarehouseError(error.message, FailureKind.TRANSIENT) from None
+        if is_write:
+            error = self._link.unknown_outcome(error, self._query_id or "(no id)")
+        raise error from None
+
+    def cancel(self) -> None:
+        try:
+            if query_id := self._query_id:
+                self._connection.cursor().abort_query(query_id)
+        except (errors.Error, OSError) as error:
+            raise self._classified(error) from None
+
+    def close(self) -> None:
+        with suppress(errors.Error, OSError):
+            self._connection.close(retry=False)
+
+    def _classified(self, error: Exception, is_login: bool = False) -> WarehouseError:
+        link, account = self._link, self._link.adapter.account
+        number, message = getattr(error, "errno", None), getattr(error, "raw_msg", None) or error
+        is_answer = isinstance(error, errors.DatabaseError) and not isinstance(
+            error, errors.OperationalError
+        )
+        if (is_answer and is_login) or number in _LOGIN_ERRORS:
+            return link.error(f"{account} refused the login: {message}", FailureKind.AUTH_FAILED)
+        if is_answer and not str(getattr(error, "sqlstate", "")).startswith("08"):
+            return link.error(str(message), _KINDS.get(number or 0, FailureKind.QUERY_REJECTED))
+        return link.error(f"cannot reach {account}: {message}", FailureKind.CONNECTION_FAILED)

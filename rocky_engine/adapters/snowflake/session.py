@@ -1,0 +1,214 @@
+"""Snowflake's statements."""
+
+import re
+
+from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
+from rocky_engine.adapters.remote.governed import TAG, GovernedSession
+from rocky_engine.adapters.remote.policies import AccessPolicy, last_part
+from rocky_engine.adapters.snowflake.policies import policies_in
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.sql import names
+from rocky_engine.sql.names import TableName, fold
+
+_KINDS: dict[str, Kind] = {"VIEW": "view", "MATERIALIZED VIEW": "materialized view"}
+# Those that an account or a user may set, and that change what a query gives.
+_SETTINGS = re.compile(
+    "WEEK_.*|TIMESTAMP_(TYPE_MAPPING|DAY_IS_ALWAYS_24H)|TWO_DIGIT_CENTURY_START|BINARY_.*_FORMAT"
+    "|DEFAULT_NULL_ORDERING|QUOTED_IDENTIFIERS_IGNORE_CASE|STRICT_JSON_OUTPUT|TIME_INPUT_FORMAT"
+)
+
+
+class SnowflakeSession(GovernedSession):
+    _who = "CURRENT_ROLE()"
+    _has_private_stages = True
+    _target_lag: str | None = None
+
+    def environment(self) -> dict[str, str]:
+        settings = self.records("SHOW PARAMETERS IN SESSION")
+        return {each["key"]: each["value"] for each in settings if _SETTINGS.fullmatch(each["key"])}
+
+    def _about(self, catalog: str) -> str:
+        return f"{self.dialect.quote(catalog)}.information_schema"
+
+    def _text(self, name: str) -> str:
+        return self.dialect.literal(name.upper())
+
+    def _named(self, name: TableName) -> str:
+        return self.dialect.literal(self.dialect.table(name))
+
+    def _entry(self, name: TableName) -> str:
+        return (
+            f"{self._about(name.catalog)}.tables WHERE table_schema = {self._text(name.schema)} "
+            f"AND table_name = {self._text(name.table)}"
+        )
+
+    def schemas(self, catalog: str) -> list[str]:
+        rows = self.execute(f"SELECT schema_name FROM {self._about(catalog)}.schemata")
+        return [name for (name,) in rows if name == name.upper()]
+
+    def _relations(self, catalog: str, schema: str) -> Listing:
+        """Not those with small letters in their names, which no name of ours can mean."""
+        about, in_schema = self._about(catalog), f"table_schema = {self._text(schema)}"
+        rows = self.execute(f"""
+            SELECT t.table_name, t.table_type, t.is_dynamic, t.comment, v.view_definition
+            FROM (SELECT * FROM {about}.tables WHERE {in_schema}) AS t
+            LEFT JOIN (SELECT * FROM {about}.views WHERE {in_schema}) AS v
+                ON v.table_name = t.table_name
+        """)
+        return [
+            (
+                TableName(catalog, schema, name),
+                Relation.listed(
+                    "dynamic table" if is_dynamic == "YES" else _KINDS.get(kind, "table"),
+                    comment,
+                    query,
+                ),
+            )
+            for name, kind, is_dynamic, comment, query in rows
+            if name == name.upper()
+        ]
+
+    def _columns(self, name: TableName) -> tuple[Column, ...]:
+        described = self.records(f"DESCRIBE TABLE {self.dialect.table(name)}")
+        return tuple(
+            Column(name=each["name"], type=kind, collation=collation.strip("'") or None)
+            for each in described
+            for kind, _, collation in [each["type"].partition(" COLLATE ")]
+        )
+
+    def version(self, name: TableName) -> str | None:
+        """The token that every DML statement raises, and the time that every DDL statement sets.
+
+        Under a policy, the rows that a query sees can change while neither does.
+        """
+        named = self._named(name)
+        try:
+            times = self.execute(
+                f"SELECT CAST(created AS VARCHAR), CAST(last_ddl AS VARCHAR) "
+                f"FROM {self._entry(name)} AND table_type = 'BASE TABLE' "
+                "AND is_iceberg = 'NO' AND is_dynamic = 'NO' AND is_hybrid = 'NO'"
+            )
+            if not times or not all(times[0]):
+                return None
+            [(token,)] = self.execute(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({named})")
+            hiding = self._hiding(name)
+        except WarehouseError as error:
+            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
+                return None
+            raise
+        if not token or hiding:
+            return None
+        [(created, last_ddl)] = times
+        return f"change {token} ({digest(created, last_ddl)[:8]})"
+
+    def replace_materialized(
+        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
+    ) -> None:
+        self._target_lag = target_lag
+        super().replace_materialized(name, query, existing, target_lag)
+
+    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
+        build = self._current
+        if name != self.dialect.table(build.table):
+            # A stage. No other session can see a temporary one, and it has no fail-safe to pay for.
+            return f"CREATE OR REPLACE TEMPORARY {kind.upper()} {name} AS {query}"
+        grants = "COPY GRANTS" if build.existing and build.existing.kind == kind else ""
+        columns, noted = self._masked_columns(kind, query), f"COMMENT = {comment}"
+        rows = " ".join(str(each.clause) for each in build.restated if not each.column)
+        clauses = [columns, grants, noted, rows]
+        if kind == "view":
+            clauses = [columns, rows, grants, noted]
+        elif kind == "materialized view":
+            clauses = [grants, columns, noted, rows]
+        elif kind == "dynamic table":
+            lag = str(self._target_lag)
+            lag = "DOWNSTREAM" if fold(lag) == "downstream" else self.dialect.literal(lag)
+            warehouse = self.dialect.quote(str(self._link.adapter.warehouse))
+            clauses = [columns, f"TARGET_LAG = {lag} WAREHOUSE = {warehouse}", noted, grants]
+            clauses.append(rows)
+        return (
+            f"CREATE OR REPLACE {kind.upper()} {name} {' '.join(filter(None, clauses))} AS {query}"
+        )
+
+    # Governance
+
+    def _masked_columns(self, kind: str, query: str) -> str:
+        """Replacing drops a table's policies, so the statement that does it names them again."""
+        table = self._current.table
+        rules = self._link.rules.get(table)
+        others = {each.column: each.clause for each in self._current.restated if each.column}
+        if not (others or (rules and rules.masks)):
+            return ""
+        items = []
+        for column in self._shape(query):
+            words = [names.quote(column.name)]
+            if kind.endswith("table"):
+                words.append(column.type)
+                if column.collation:
+                    words.append(f"COLLATE {self.dialect.literal(column.collation)}")
+            if clause := others.get(fold(column.name)):
+                words.append(clause)
+            elif rules and fold(column.name) in rules.masks:
+                words.append(f"WITH MASKING POLICY {self._made_policy(table, column, rules)}")
+            items.append(" ".join(words))
+        return f"({', '.join(items)})"
+
+    def _attached(self, name: TableName, kind: str) -> list[AccessPolicy]:
+        named, domain = self._named(name), "view" if kind.endswith("view") else "table"
+        object_type = "DYNAMIC_TABLE" if kind == "dynamic table" else domain.upper()
+        [(ddl,)] = self.execute(f"SELECT GET_DDL('{object_type}', {named})")
+        try:
+            references = self.records(
+                f"SELECT * FROM TABLE({self._about(name.catalog)}.policy_references("
+                f"ref_entity_name => {named}, ref_entity_domain => '{domain}'))"
+            )
+        except WarehouseError as error:
+            if error.kind is not FailureKind.QUERY_REJECTED:
+                raise
+            references = []  # not every edition has policies, and the DDL would still show one
+        return policies_in(references, ddl, self._policies(name))
+
+    def _policies(self, name: TableName) -> dict[str, str]:
+        described = self.records(f"DESCRIBE TABLE {self.dialect.table(name)}")
+        return {fold(e["name"]): last_part(e["policy name"]) for e in described if e["policy name"]}
+
+    def _tags(self, name: TableName) -> dict[str, str]:
+        rows = self.execute(
+            f"SELECT column_name, tag_value FROM TABLE({self._about(name.catalog)}"
+            f".tag_references_all_columns({self._named(name)}, 'table')) "
+            f"WHERE tag_name = {self._text(TAG)} AND level = 'COLUMN'"
+        )
+        return {fold(column): tag for column, tag in rows}
+
+    def _define_policy(self, policy: str, type_name: str, body: str) -> str:
+        signature = f"(val {type_name}) RETURNS {type_name}"
+        return f"CREATE MASKING POLICY IF NOT EXISTS {policy} AS {signature} -> {body}"
+
+    def _set_policy(self, name: TableName, kind: str, column: str, policy: str | None) -> None:
+        change = f"SET MASKING POLICY {policy} FORCE" if policy else "UNSET MASKING POLICY"
+        self._alter(name, kind, column, change)
+
+    def _set_tag(self, name: TableName, kind: str, column: str, tag: str | None) -> None:
+        key = self.dialect.quote(name.catalog, name.schema, TAG)
+        if tag:
+            self._write(f"CREATE TAG IF NOT EXISTS {key}")
+        change = f"SET TAG {key} = {self.dialect.literal(tag)}" if tag else f"UNSET TAG {key}"
+        self._alter(name, kind, column, change)
+
+    def _alter(self, name: TableName, kind: str, column: str, change: str) -> None:
+        altered = "VIEW" if kind.endswith("view") else kind.upper()
+        self._write(f"ALTER {altered} {self.dialect.table(name)} MODIFY COLUMN {column} {change}")
+
+    def retention(self, name: TableName) -> int | None:
+        rows = self.execute(f"SELECT retention_time FROM {self._entry(name)}")
+        if not rows:
+            raise WarehouseError(f"{name} does not exist", FailureKind.NOT_FOUND)
+        return None if rows[0][0] is None else int(rows[0][0])
+
+    def _retain(self, name: TableName, days: int) -> bool:
+        if self.retention(name) == days:
+            return False
+        table = self.dialect.table(name)
+        self._write(f"ALTER TABLE {table} SET DATA_RETENTION_TIME_IN_DAYS = {days}")
+        return True

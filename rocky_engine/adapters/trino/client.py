@@ -1,0 +1,154 @@
+"""Trino's own client, with its errors classified."""
+
+import re
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+from trino import auth, dbapi, exceptions
+from urllib3.util import Retry
+
+from rocky_engine.adapters.facts import Usage
+from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.errors import FailureKind, WarehouseError
+
+_ERRORS = (exceptions.Error, exceptions.HttpError, requests.RequestException)
+_TRANSIENT = re.compile(
+    "NO_NODES_AVAILABLE|REMOTE_(TASK|HOST)_.*|PAGE_TRANSPORT_.*|TOO_MANY_REQUESTS_FAILED"
+    "|SERVER_(STARTING_UP|SHUTTING_DOWN)|QUERY_QUEUE_FULL|CLUSTER_OUT_OF_MEMORY"
+    "|ICEBERG_COMMIT_ERROR|TRANSACTION_CONFLICT"
+)
+_ABSENT = ("NOT_FOUND", "TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "CATALOG_NOT_FOUND")
+_READ = re.compile(r"\s*(SELECT|WITH|VALUES|SHOW|DESCRIBE|EXPLAIN)\b", re.IGNORECASE)
+# A gateway's answers, on which Trino's protocol asks for the request again.
+_TRY_AGAIN = (429, 502, 503, 504)
+_RETRIES = 8
+_CAST_IT = "cast the column to a type that Iceberg has, such as integer or varchar"
+
+
+class TrinoClient:
+    def __init__(self, link: SharedState, timeout: float) -> None:
+        self._link = link
+        self._cursor: Any = None
+        adapter, login = link.adapter, _login(link)
+        url = str(adapter.host) if "://" in str(adapter.host) else f"https://{adapter.host}"
+        if login and not url.lower().startswith("https://"):
+            raise link.error(
+                f"{url} is not encrypted, so no password or token is sent to it",
+                FailureKind.AUTH_FAILED,
+                "use https://, or set only `username` if the cluster asks for no more",
+            )
+        self._retry = Retry(
+            total=_RETRIES,
+            # Each would wait out the timeout again. The session asks how such a query ended.
+            connect=0,
+            read=False,
+            other=0,
+            status_forcelist=_TRY_AGAIN,
+            backoff_factor=0.1,
+            backoff_max=timeout / _RETRIES if timeout else Retry.DEFAULT_BACKOFF_MAX,
+            respect_retry_after_header=False,
+            raise_on_status=False,
+        )
+        self._transport, http = HTTPAdapter(), requests.Session()
+        for scheme in ("http://", "https://"):
+            http.mount(scheme, self._transport)
+        try:
+            self._connection: Any = dbapi.Connection(
+                url,
+                user=adapter.username,
+                auth=login,
+                source="rocky",
+                catalog=adapter.database or None,
+                schema=link.pipeline.namespace.schema if adapter.database else None,
+                timezone="UTC",
+                request_timeout=timeout or None,
+                http_session=http,
+                # The client's own retries would send a write again.
+                max_attempts=1,
+            )
+        except ValueError as error:
+            message = f"`host` is not a valid URL: {error}"
+            raise link.error(message, FailureKind.CONNECTION_FAILED) from None
+
+    @property
+    def query_id(self) -> str | None:
+        """Of the last statement, if the coordinator took it."""
+        found: str | None = self._cursor and self._cursor.query_id
+        return found
+
+    @property
+    def types(self) -> list[str]:
+        """Of the last statement's columns."""
+        return [column.type_code for column in self._cursor.description]
+
+    def send(self, sql: str) -> Answer:
+        # A poll (GET) or a cancellation can be repeated. A POST starts the statement anew.
+        repeatable = ["GET", "DELETE", *(["POST"] if _READ.match(sql) else [])]
+        self._transport.max_retries = self._retry.new(allowed_methods=repeatable)
+        self._cursor = cursor = self._connection.cursor()
+        try:
+            rows = [tuple(row) for row in cursor.execute(sql).fetchall()]
+            names = [column.name for column in cursor.description or ()]
+        except _ERRORS as error:
+            raise self._classified(error) from None
+        if cursor.stats.get("state") != "FINISHED":
+            # The client takes a cancelled query for one that has no more rows.
+            raise self._link.error("the query was cancelled", FailureKind.UNKNOWN)
+        stats = cursor.stats
+        return Answer(
+            rows, names, Usage(stats["processedBytes"], stats.get("physicalWrittenBytes"))
+        )
+
+    def cancel(self) -> None:
+        try:
+            if self._cursor:
+                self._cursor.cancel()
+        except _ERRORS as error:
+            raise self._classified(error) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _classified(self, error: Exception) -> WarehouseError:
+        link, host = self._link, self._link.adapter.host
+        if isinstance(error, exceptions.TrinoQueryError):
+            # The place that it names is in a statement with our edits in it.
+            head, _, rest = error.message.partition(": ")
+            message = rest if head.startswith("line ") else error.message
+            hint = _CAST_IT if "not supported for Iceberg" in message else None
+            return link.error(message, _kind(error), hint)
+        if isinstance(error, exceptions.TrinoDataError):
+            return link.error(str(error), FailureKind.QUERY_REJECTED)
+        if str(error).startswith(("error 401", "error 403")):
+            return link.error(f"{host} refused the login", FailureKind.AUTH_FAILED)
+        if isinstance(error, exceptions.HttpError):
+            status = str(error).partition(":")[0]
+            return link.error(f"{host} answered with HTTP {status}", FailureKind.CONNECTION_FAILED)
+        return link.error(f"cannot reach {host}: {_cause(error)}", FailureKind.CONNECTION_FAILED)
+
+
+def _login(link: SharedState) -> auth.Authentication | None:
+    adapter = link.adapter
+    if adapter.token:
+        return auth.JWTAuthentication(adapter.token.get_secret_value())
+    if adapter.password:
+        return auth.BasicAuthentication(str(adapter.username), adapter.password.get_secret_value())
+    return None
+
+
+def _kind(error: exceptions.TrinoQueryError) -> FailureKind:
+    if _TRANSIENT.fullmatch(error.error_name or ""):
+        return FailureKind.TRANSIENT
+    if error.error_name in _ABSENT:
+        return FailureKind.NOT_FOUND
+    is_users = isinstance(error, exceptions.TrinoUserError)
+    return FailureKind.QUERY_REJECTED if is_users else FailureKind.UNKNOWN
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost, as "Connection refused". The layers around it repeat URLs and headers."""
+    while error.__context__:
+        error = error.__context__
+    return str(error) if isinstance(error, OSError) else type(error).__name__

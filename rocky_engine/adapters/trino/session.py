@@ -1,0 +1,230 @@
+"""Trino's statements."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import closing
+from datetime import datetime
+from typing import Any
+
+from sqlglot import ParseError, exp
+
+from rocky_engine.adapters.facts import Column, Listing, Relation
+from rocky_engine.adapters.remote.link import SharedState, kind_of_stage, mark_of
+from rocky_engine.adapters.remote.policies import AccessPolicy
+from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.session import RemoteSession
+from rocky_engine.adapters.trino.client import TrinoClient
+from rocky_engine.adapters.trino.plans import leaves, scanned_fields
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.hashing import digest
+from rocky_engine.sql.names import TableName, fold, literal, quote
+
+_INQUIRY_SECONDS = 5
+_ENDED = ("FINISHED", "FAILED")
+_MARK = re.compile(r"/\* rocky writes (\w+) \*/")
+
+
+class TrinoSession(RemoteSession):
+    def __init__(self, link: SharedState) -> None:
+        super().__init__(link)
+        self._client = TrinoClient(link, link.adapter.timeout)
+
+    def _send(self, sql: str) -> Answer:
+        try:
+            return self._client.send(sql)
+        except WarehouseError as error:
+            query_id = self._client.query_id
+            if error.kind is not FailureKind.CONNECTION_FAILED or not query_id:
+                raise
+            return self._after_losing(query_id, error, is_write=bool(_MARK.match(sql)))
+
+    def _after_losing(self, query_id: str, error: WarehouseError, is_write: bool) -> Answer:
+        """The query outlives its connection. End it, and ask the cluster how it came out."""
+        timeout = min(self._link.adapter.timeout, _INQUIRY_SECONDS)
+        try:
+            with closing(TrinoClient(self._link, timeout)) as client:
+                state = _end(client, query_id, timeout)
+        except WarehouseError:
+            state = None
+        if state == "FINISHED" and is_write:
+            return Answer([], [])
+        if state in _ENDED:
+            raise WarehouseError(error.message, FailureKind.TRANSIENT)
+        if is_write:
+            error.message += f"; whether query {query_id} wrote is unknown"
+            error.hint = "run again once the cluster is back: the next run checks the table"
+        raise error
+
+    def end_writes_to(self, tables: Collection[TableName]) -> None:
+        """A write still commits after its client has been killed."""
+        marks = set(map(mark_of, tables))
+        try:
+            running = self.execute(
+                "SELECT query_id, substr(query, 1, 50) FROM system.runtime.queries "
+                f"WHERE source = 'rocky' AND state NOT IN {_ENDED}"
+            )
+        except WarehouseError as error:
+            if error.kind is FailureKind.QUERY_REJECTED:
+                return  # this user may not see queries; a late write moves the snapshot anyway
+            raise
+        for query_id, text in running:
+            mark, timeout = _MARK.match(text), self._link.adapter.timeout
+            if mark and mark[1] in marks and _end(self._client, query_id, timeout) == "RUNNING":
+                raise WarehouseError(
+                    f"query {query_id}, of an earlier run, is still writing",
+                    FailureKind.CONNECTION_FAILED,
+                    hint="end it in Trino, or try again when it has ended",
+                )
+
+    def cancel(self) -> None:
+        self._client.cancel()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def environment(self) -> dict[str, str]:
+        [(version,)] = self.execute("SELECT version()")
+        return {"Trino version": version}
+
+    def schemas(self, catalog: str) -> list[str]:
+        return [name for (name,) in self.execute(f"SHOW SCHEMAS FROM {quote(catalog)}")]
+
+    def _relations(self, catalog: str, schema: str) -> Listing:
+        in_schema = literal(fold(schema))
+        rows = self.execute(f"""
+            SELECT table_name, comment, view_definition
+            FROM system.metadata.table_comments LEFT JOIN (
+                SELECT table_name, view_definition FROM {quote(catalog)}.information_schema.views
+                WHERE table_schema = {in_schema}
+            ) USING (table_name)
+            WHERE catalog_name = {literal(fold(catalog))} AND schema_name = {in_schema}
+        """)
+        return [
+            (
+                TableName(catalog, schema, name),
+                Relation.listed("view" if query else "table", comment, query),
+            )
+            for name, comment, query in rows
+        ]
+
+    def _columns(self, name: TableName) -> tuple[Column, ...]:
+        names = self.answer(f"SELECT * FROM {name.sql} LIMIT 0").names
+        pairs = zip(names, self._client.types, strict=True)
+        return tuple(Column(name=column, type=kind) for column, kind in pairs)
+
+    def version(self, name: TableName) -> str | None:
+        """The snapshot, looking past compactions, and the fields that a query reads from it."""
+        try:
+            [(snapshot, compactions)] = self.execute(f"""
+                SELECT (SELECT max(snapshot_id) FROM {_about(name, "refs")} WHERE name = 'main'), (
+                    SELECT map_agg(snapshot_id, parent_id) FROM {_about(name, "snapshots")}
+                    WHERE operation = 'replace'
+                )
+            """)
+            fields = self._fields(name)
+        except WarehouseError as error:
+            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
+                return None
+            raise
+        except ParseError:
+            return None
+        while parent := (compactions or {}).get(snapshot):
+            snapshot = parent
+        return f"snapshot {snapshot} ({digest(fields)[:8]})" if fields else None
+
+    def _fields(self, name: TableName) -> list[str] | None:
+        """Return the id of each field, or None under a row filter or a mask.
+
+        A field that is dropped and added again loses its values and gets a new id, yet moves
+        neither the snapshot nor the columns. No plan shows the ids inside an array or a map, so
+        such a column's values are summed instead.
+        """
+        paths: dict[str, bool] = {}
+        for column in self._columns(name):
+            if "row(" in column.type:
+                paths.update(leaves(quote(column.name), exp.DataType.build(column.type, "trino")))
+            else:
+                paths[quote(column.name)] = False
+        fields = self._scanned(name, ", ".join(paths))
+        sums = [f"to_hex(checksum({path}))" for path, has_fields in paths.items() if has_fields]
+        if fields and sums:
+            fields += self.execute(f"SELECT {', '.join(sums)} FROM {name.sql}")[0]
+        return fields
+
+    def _scanned(self, name: TableName, selected: str) -> list[str] | None:
+        [(plan,)] = self.execute(f"EXPLAIN (FORMAT JSON) SELECT {selected} FROM {name.sql}")
+        return scanned_fields(plan)
+
+    def _hiding(self, name: TableName) -> list[AccessPolicy]:
+        is_plain = self._scanned(name, "*") is not None
+        return (
+            []
+            if is_plain
+            else [AccessPolicy("row filter or mask", "of the cluster's access control")]
+        )
+
+    def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
+        """A rule for a whole schema covers the stage, whose hidden rows would not be published."""
+        super()._create_stage(stage, query, table)
+        if kind_of_stage(stage) == "table":
+            self._refuse_hiding(table or self._current.table, self._hiding(stage))
+
+    def rolled_back_hours(
+        self, name: TableName, column: str, since: datetime | None
+    ) -> list[datetime]:
+        """A rollback leaves its snapshots in the history, off the current one's line of descent.
+
+        So does replacing the table, but those are older than the build that replaced it.
+        """
+        history = _about(name, "history")
+        current = f"SELECT max(made_current_at) FROM {history} WHERE is_current_ancestor"
+        built = f" OR to_unixtime(made_current_at) > {since.timestamp()}" if since else ""
+        undone = self.execute(f"""
+            SELECT snapshot_id FROM {history}
+            WHERE NOT is_current_ancestor AND (made_current_at > ({current}){built})
+                AND snapshot_id NOT IN (SELECT parent_id FROM {history} WHERE parent_id IS NOT NULL)
+        """)
+        if not undone:
+            return []
+
+        def by_hour(version: str) -> set[tuple[Any, ...]]:
+            hour = f"date_trunc('hour', CAST({quote(column)} AS TIMESTAMP(6)))"
+            files = 'count(*), to_hex(checksum("$path"))'
+            return set(self.execute(f"SELECT {hour}, {files} FROM {name.sql}{version} GROUP BY 1"))
+
+        now = by_hour("")
+        earlier = (by_hour(f" FOR VERSION AS OF {snapshot}") for (snapshot,) in undone)
+        return sorted({hour for then in earlier for hour, *_ in then ^ now if hour})
+
+    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
+        return f"CREATE OR REPLACE {kind.upper()} {name} COMMENT {comment} AS {query}"
+
+    def _write(self, sql: str) -> None:
+        mark = mark_of(self._build.table) if self._build else "upkeep"
+        super()._write(f"/* rocky writes {mark} */ {sql}")
+
+
+def _about(name: TableName, part: str) -> str:
+    """Return one of an Iceberg table's metadata tables."""
+    return quote(name.catalog, name.schema, f"{name.table}${part}")
+
+
+def _end(client: TrinoClient, query_id: str, timeout: float) -> str | None:
+    """Kill a query. Gives the state that it ends in, RUNNING if it does not, None if unknown."""
+    deadline, named = time.monotonic() + timeout, literal(query_id)
+    while True:
+        rows = client.send(
+            f"SELECT state FROM system.runtime.queries WHERE query_id = {named}"
+        ).rows
+        if not rows or rows[0][0] in _ENDED:
+            return rows[0][0] if rows else None
+        if time.monotonic() > deadline:
+            return "RUNNING"
+        try:
+            client.send(f"CALL system.runtime.kill_query({named}, 'its rocky run is gone')")
+        except WarehouseError as error:
+            # It may have ended by itself just now.
+            if error.kind is FailureKind.CONNECTION_FAILED:
+                raise
+            time.sleep(0.2)

@@ -1,0 +1,1 @@
+"""Evaluates tests, contracts and freshness limits on tables."""

@@ -1,0 +1,316 @@
+"""Finds the checks that a build would break, though they cannot be evaluated on its table alone.
+
+There are two kinds. A view shows its parent's new rows the moment that they are published. And a
+model's own check may read a model that is built after it. In both cases the other models' next
+builds are staged over the draft, and the checks read those stages.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from threading import Lock
+
+from rocky_engine.adapters.interface import Session
+from rocky_engine.checks.checker import Checker, Drafts, Results, answers, is_blocking, unevaluated
+from rocky_engine.errors import BuildError, RockyError, WarehouseError
+from rocky_engine.model.graph import Check, reachable
+from rocky_engine.model.render import Renderer
+from rocky_engine.model.strategy import KEEPING
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.jobs import job_for
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import CheckResult
+from rocky_engine.strategies.build import rehearsed
+
+# A query that is rendered for this table names everything in full, so any schema can hold it.
+_NOWHERE = TableName("", "", "")
+
+
+class DraftLost(Exception):
+    """A view's error may have ended the transaction. The next draft avoids that error."""
+
+
+@dataclass
+class _Stages:
+    """The models whose next build is staged for some checks."""
+
+    models: list[str] = field(default_factory=list)  # parents first
+    unstaged: list[str] = field(default_factory=list)  # read as they are, though they may change
+    hidden: list[str] = field(default_factory=list)  # so read, through a user's view or macro
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the checks read what they will read when the run is over."""
+        return not (self.unstaged or self.hidden)
+
+
+@dataclass
+class _Turn:
+    """What is known during one model's build."""
+
+    pending: set[str]  # the models that may still have to catch up with it
+    failed: set[str]
+    excused: set[tuple[str, str]] = field(default_factory=set)  # views, each with a broken check
+    mismatched: set[str] = field(default_factory=set)  # views that fail until all parents are new
+    left_behind: set[str] = field(default_factory=set)
+
+
+class Lookahead:
+    def __init__(self, run: RunContext, checker: Checker) -> None:
+        self._run = run
+        self._checker = checker
+        self._plan = run.plan
+        self._graph = run.plan.graph
+        self._selected = set(run.plan.selected)
+        self._views_over: dict[str, list[str]] = {}
+        self._locks: dict[str, Lock] = {}
+        for view in filter(self._is_guarded_view, self._graph.stored):
+            views = self._views_behind(view)
+            shown = set(self._graph.behind(view))
+            with suppress(WarehouseError):  # the sources of an unselected view may be out of reach
+                shown |= self._models_of(self._read_indirectly([*views]))
+            self._locks[view] = Lock()
+            for parent in (shown - views) | (self._edited(views) - {view}):
+                self._views_over.setdefault(parent, []).append(view)
+        self._turns: dict[str, _Turn] = {}
+        self._has_failed: dict[str, bool] = {}  # of the models whose step is over
+        # The results that a view's own turn need not evaluate again.
+        self.passed: dict[str, Results] = {}
+
+    def concerns(self, name: str) -> bool:
+        return name in self._views_over or bool(self._late(name))
+
+    @contextmanager
+    def turn(self, name: str) -> Iterator[None]:
+        """Encloses a build. A view's parents take turns, or none would see the others' new rows."""
+        with ExitStack() as locks:
+            for view in self._views_over.get(name, ()):
+                locks.enter_context(self._locks[view])
+            if self.concerns(name):
+                over = self._has_failed.copy()
+                failed = {model for model in over if over[model]}
+                self._turns[name] = _Turn(self._pending(name) - over.keys(), failed)
+            yield
+
+    def finish(self, name: str, *, failed: bool) -> None:
+        self._has_failed[name] = failed
+
+    def left_behind(self, name: str) -> list[str]:
+        """The unselected tables that a failed check has read as they are, ancestors aside."""
+        read = self._turns[name].left_behind if name in self._turns else set()
+        return sorted(read - self._selected - reachable([name], self._graph.parents))
+
+    def failures(self, session: Session, name: str, draft: TableName) -> dict[str, Results]:
+        """By model, the checks that publishing this draft of `name` would break."""
+        if late := self._late(name):
+            stages = self._stages(name, draft, late, self._selected)
+            results = self._evaluate(session, name, draft, late, stages)
+            if failed := tuple(result for result in results if result.blocks):
+                self._turns[name].left_behind.update(stages.unstaged)
+                return {name: failed}
+        found: dict[str, Results] = {}
+        passed: dict[str, Results] = {}
+        for view in self._views_over.get(name, ()):
+            if failed := self._on_view(session, name, draft, view, passed):
+                found[view] = failed
+            if any(result.error for result in failed):
+                break  # it may have ended the transaction
+        if not found:
+            self.passed |= passed
+        return found
+
+    def _on_view(
+        self, session: Session, name: str, draft: TableName, view: str, passed: dict[str, Results]
+    ) -> Results:
+        turn, views = self._turns[name], self._views_behind(view)
+        blocking = filter(is_blocking, self._graph.models[view].checks)
+        checks = [check for check in blocking if (view, check.name) not in turn.excused]
+        if not checks:
+            return ()
+        stages = self._stages(name, draft, checks, views)
+        if view not in turn.mismatched:
+            results = self._evaluate(session, name, draft, checks, stages)
+            if all(result.passed for result in results):
+                if stages.is_final and views <= self._selected:
+                    passed[view] = results
+                return ()
+            if stages.unstaged and not answers(session):
+                turn.mismatched.add(view)
+                raise DraftLost
+        if stages.unstaged:
+            # The view's other parents may be about to catch up.
+            stages = self._stages(name, draft, checks, views | turn.pending)
+            results = self._evaluate(session, name, draft, checks, stages)
+        failed = {result.name: result for result in results if result.blocks}
+        checks = [check for check in checks if check.name in failed]
+        if broken := self._due_to(session, name, views, checks, failed) if failed else ():
+            turn.left_behind.update(stages.unstaged, set(self._graph.behind(view)) - views)
+            return broken
+        errors = {(view, result.name) for result in failed.values() if result.error}
+        if errors and session.is_exclusive:
+            turn.excused |= errors
+            raise DraftLost
+        return ()
+
+    def _due_to(
+        self,
+        session: Session,
+        name: str,
+        views: set[str],
+        checks: list[Check],
+        failed: dict[str, CheckResult],
+    ) -> Results:
+        """The failures of a view that holding this build back avoids, or lessens."""
+        # A transaction hides the published table. On a server only the build's session can stage.
+        other = self._run.warehouse.session() if session.is_exclusive else nullcontext(session)
+        with other as reader:
+            if not self._edited(views) - {name}:
+                without = (self._checker.evaluate(reader, check) for check in checks)
+                return tuple(failed[r.name] for r in without if _is_worse(failed[r.name], r))
+            # An edit may be what fails, so the new SQL is tried over the published table.
+            table = self._plan.destination.tables[name]
+            stages = self._stages(name, table, checks, views)
+            stages.hidden.clear()
+            tried = self._evaluate(reader, name, table, checks, stages)
+        # If the new SQL runs only over the new rows, nothing shows that they are innocent.
+        return tuple(
+            failed[r.name] for r in tried if r.passed or (r.error and not failed[r.name].error)
+        )
+
+    def _evaluate(
+        self, session: Session, name: str, draft: TableName, checks: list[Check], stages: _Stages
+    ) -> Results:
+        if name in stages.hidden:
+            return unevaluated(
+                checks,
+                f"it reads {name} through a view or macro that is no model, and so cannot see a "
+                'build before it is published; make that view a model, or set severity = "warning"',
+            )
+        drafts, results, model = {name: draft}, Results(), name
+        try:
+            with ExitStack() as stack:
+                for model in stages.models:
+                    drafts[model] = stack.enter_context(self._staged(session, model, drafts))
+                    if not self._graph.models[model].spec.is_view:
+                        self._require_publishable(session, model, drafts)
+                results = self._checker.on_draft(session, checks, drafts)
+        except RockyError as error:
+            # After a check's error, an aborted transaction cannot drop the stages.
+            if not any(result.error for result in results):
+                return unevaluated(checks, f"the next build of {model} fails: {error.message}")
+        return results
+
+    def _staged(
+        self, session: Session, model: str, drafts: Drafts
+    ) -> AbstractContextManager[TableName]:
+        def locate(parent: str) -> TableName:
+            if table := drafts.get(parent) or self._plan.locate(parent):
+                return table
+            raise BuildError(f"production has no table for {parent}")
+
+        spec, query = self._graph.models[model].spec, Renderer(self._graph, locate).sql
+        if self._needs_rehearsal(model):
+            job = job_for(self._run, model, query(model, _NOWHERE))
+            return rehearsed(session, job, spec.strategy, self._run.writes[model].stamp)
+        table = self._plan.destination.tables[model]
+        return session.staged_for(table, query(model, _NOWHERE), is_view=spec.is_view)
+
+    def _require_publishable(self, session: Session, model: str, drafts: Drafts) -> None:
+        """Rows that their own checks will keep back cannot make another check pass."""
+        own = [
+            check
+            for check in self._graph.models[model].checks
+            if is_blocking(check) and set(check.relations) == {model}
+        ]
+        for result in self._checker.on_draft(session, own, drafts):
+            if result.blocks:
+                raise BuildError(f"check {result.name}: {result.detail}")
+
+    def _needs_rehearsal(self, model: str) -> bool:
+        """Whether it takes more than its SQL to say what it will hold."""
+        spec = self._graph.models[model].spec
+        return spec.strategy.type in KEEPING or spec.seed is not None
+
+    def _stages(
+        self, name: str, draft: TableName, checks: list[Check], wanted: Collection[str]
+    ) -> _Stages:
+        """The models that the checks reach and that are `wanted`, or are views of new rows."""
+        stages, turn, seen = _Stages(), self._turns[name], {name}
+        has_other_steps = self._plan.options.caller.has_other_steps
+
+        def will_be_built(model: str) -> bool:
+            if model not in self._selected:
+                return has_other_steps and not self._needs_rehearsal(model)
+            return turn.failed.isdisjoint(reachable([model], self._run.waits_for))
+
+        def visit(model: str) -> None:
+            seen.add(model)
+            is_pending = model in turn.pending
+            if self._graph.models[model].spec.is_view:
+                is_staged = is_pending or model in wanted
+            else:
+                is_staged = is_pending and model in wanted and will_be_built(model)
+            if is_staged:
+                for parent in self._models_read(model):
+                    if parent not in seen:
+                        visit(parent)
+                stages.models.append(model)
+            elif is_pending and (model not in self._selected or will_be_built(model)):
+                stages.unstaged.append(model)
+
+        for relation in (each for check in checks for each in check.relations):
+            if isinstance(relation, str) and relation not in seen:
+                visit(relation)
+        # A stored view or a macro names a table itself, and so reads neither stage nor draft.
+        changed = turn.pending | ({name} if draft != self._plan.destination.tables[name] else set())
+        stages.hidden = [*changed & self._models_of(self._read_indirectly(stages.models))]
+        return stages
+
+    def _pending(self, name: str) -> set[str]:
+        done = reachable([name], self._run.waits_for) | reachable([name], self._graph.parents)
+        below = reachable([name], self._graph.children)
+        return ((self._selected | below) & self._plan.destination.tables.keys()) - done
+
+    def _models_of(self, tables: set[TableName]) -> set[str]:
+        return {self._plan.writes[table] for table in tables if table in self._plan.writes}
+
+    def _read_indirectly(self, staged: list[str]) -> set[TableName]:
+        """Not through the view of an unselected model, if that is staged as well."""
+        inputs, resolver = self._run.inputs, self._run.resolver
+        found = (inputs.get(model) or resolver.inputs(model) for model in staged)
+        replaced = (m for model in staged if model not in inputs for m in self._models_read(model))
+        return {table for each in found for table in each.indirect} - {
+            self._plan.locate(model) for model in replaced
+        }
+
+    def _late(self, name: str) -> list[Check]:
+        return [*filter(is_blocking, self._run.late_checks(name))]
+
+    def _models_read(self, name: str) -> list[str]:
+        return [each for each in self._graph.reads(name) if isinstance(each, str)]
+
+    def _views_behind(self, view: str) -> set[str]:
+        return {each for each in self._graph.behind(view) if self._graph.models[each].spec.is_view}
+
+    def _is_guarded_view(self, name: str) -> bool:
+        """Whether readers see it where this run writes. An edited one is judged by its new SQL."""
+        model = self._graph.models[name]
+        if not (model.spec.is_view and any(map(is_blocking, model.checks))):
+            return False
+        tables = self._plan.destination.tables
+        relation = self._run.catalog.relations.get(tables[name])
+        is_here = all(self._plan.locate(view) == tables[view] for view in self._views_behind(name))
+        return is_here and relation is not None and relation.kind != "table"
+
+    def _edited(self, views: set[str]) -> set[str]:
+        return {view for view in views if not self._is_published_as_written(view)}
+
+    def _is_published_as_written(self, view: str) -> bool:
+        table = self._plan.destination.tables[view]
+        relation = self._run.catalog.relations.get(table)
+        logic = self._graph.models[view].logic_key(table, self._run.warehouse.dialect)
+        return bool(relation and relation.stamp and relation.stamp.logic == logic)
+
+
+def _is_worse(result: CheckResult, before: CheckResult) -> bool:
+    return before.passed or (not before.error and result.failing_rows > before.failing_rows)

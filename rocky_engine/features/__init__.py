@@ -1,0 +1,1 @@
+"""Use cases that stand on a run, or on what runs have recorded. `api` offers them to callers."""

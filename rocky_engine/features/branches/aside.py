@@ -1,0 +1,36 @@
+"""Turns a run's options into those of a deferred build that cannot write production."""
+
+from dataclasses import replace
+
+from rocky_engine.errors import UsageError
+from rocky_engine.features.branches.dropping import refuse_production_schema
+from rocky_engine.features.branches.manage import ensure_branch
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan.planner import make_plan
+from rocky_engine.state.branches import branch_schema
+
+
+def prepare_aside(
+    pipeline: Pipeline, options: RunOptions, *, target: str | None, branch: str | None
+) -> RunOptions:
+    """With no selection, it builds what differs from production. A new branch is created.
+
+    Planning refuses a target or branch whose tables would be production's or a source's.
+    """
+    if not target and not branch:
+        raise UsageError("a preview has nowhere to write", hint="name a target or a branch")
+    select = options.select or (() if options.models else ("state:modified",))
+    state = options.defer_to_state
+    if any("state:" in each for each in select) and not options.defer_to:
+        state = state or options.state_path
+    options = replace(
+        options, target=target, branch=branch, select=select, defer=True, defer_to_state=state
+    )
+    if branch is None:
+        return options
+    # A preview that is refused should leave no branch behind.
+    make_plan(pipeline, options)
+    refuse_production_schema(pipeline.project, branch_schema(branch))
+    known, _ = ensure_branch(options.state_path, branch, "Made for a preview")
+    return replace(options, branch=known.name)

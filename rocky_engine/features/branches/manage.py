@@ -1,0 +1,171 @@
+"""`rocky branch`: create, list, show and delete."""
+
+import os
+from datetime import UTC, datetime
+from threading import Event
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RunRefused, UsageError
+from rocky_engine.features.branches.contents import (
+    BranchTable,
+    known_branches,
+    read_ledger,
+    require_branch,
+    tables_in,
+)
+from rocky_engine.features.branches.dropping import (
+    built_pipelines,
+    drop,
+    refuse_production_schema,
+    remove_delta_tables,
+)
+from rocky_engine.features.branches.homes import OnWait, homes_of, writing
+from rocky_engine.loaders.project import Project
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.branches import (
+    Branch,
+    BranchLedger,
+    add_branch,
+    branch_schema,
+    remove_branch,
+)
+from rocky_engine.state.records import RunStatus
+from rocky_engine.state.store import open_store
+
+
+class LastRun(Value):
+    run_id: str
+    started_at: datetime
+    pipeline: str
+    status: RunStatus | None  # None while it runs, or if it was killed
+
+
+class BranchSummary(Branch):
+    schema_name: str
+    last_run: LastRun | None = None
+
+
+class TableSummary(Value):
+    table: str
+    kind: str
+    model: str | None
+    rows: int | None  # when it was built
+    run_id: str | None
+
+
+class BranchCreated(Document):
+    command: str = "branch create"
+    branch: BranchSummary
+
+
+class BranchList(Document):
+    command: str = "branch list"
+    total: int
+    branches: tuple[BranchSummary, ...]
+
+
+class BranchDetails(Document):
+    command: str = "branch show"
+    branch: BranchSummary
+    tables: tuple[TableSummary, ...]
+
+
+class BranchDeleted(Document):
+    command: str = "branch delete"
+    name: str
+    schema_name: str
+    dropped: tuple[str, ...]
+
+
+def ensure_branch(
+    state_path: StoreAddress, name: str, description: str | None
+) -> tuple[Branch, bool]:
+    """The branch of this name, and whether it had to be created."""
+    branch_schema(name)
+    try:
+        (description or "").encode()
+    except UnicodeEncodeError:
+        raise UsageError("the description is not UTF-8", hint="pass it as UTF-8") from None
+    wanted = Branch(
+        name=name,
+        description=description or None,
+        created_at=datetime.now(UTC),
+        created_by=os.environ.get("USER") or os.environ.get("USERNAME"),
+    )
+    with open_store(state_path) as store:
+        branch = add_branch(store, wanted)
+    return branch, branch is wanted
+
+
+def create_branch(state_path: StoreAddress, name: str, description: str | None) -> BranchCreated:
+    """Only the record is written. The first run into the branch creates its schema."""
+    branch, is_new = ensure_branch(state_path, name, description)
+    if not is_new:
+        raise RunRefused(
+            f"the branch '{branch.name}' already exists",
+            hint=f"choose another name, or remove it with `rocky branch delete {branch.name}`",
+        )
+    return BranchCreated(branch=_summary(branch, None))
+
+
+def branch_list(state_path: StoreAddress) -> BranchList:
+    branches = known_branches(state_path)
+    if not branches:
+        return BranchList(total=0, branches=())
+    with read_ledger(state_path) as ledger:
+        summaries = tuple(_summary(branch, ledger) for branch in branches)
+    return BranchList(total=len(summaries), branches=summaries)
+
+
+def show_branch(
+    project: Project, state_path: StoreAddress, name: str, on_wait: OnWait
+) -> BranchDetails:
+    branch = require_branch(state_path, name)
+    tables: list[BranchTable] = []
+    homes = homes_of(built_pipelines(project), branch, state_path)
+    with read_ledger(state_path) as ledger:
+        for home in homes:
+            with home.reading(on_wait) as warehouse:
+                tables += tables_in(warehouse, home, ledger)
+        return BranchDetails(branch=_summary(branch, ledger), tables=tuple(map(_table, tables)))
+
+
+def delete_branch(
+    project: Project, state_path: StoreAddress, name: str, on_wait: OnWait
+) -> BranchDeleted:
+    """The record goes last, so that a deletion that stopped halfway can be repeated."""
+    branch = require_branch(state_path, name)
+    schema = branch_schema(branch.name)
+    refuse_production_schema(project, schema)
+    dropped: list[str] = []
+    homes, cancel = homes_of(built_pipelines(project), branch, state_path), Event()
+    # The locks outlast the record: a run that waited for one must not fill the branch again.
+    with writing(homes, state_path, on_wait, cancel) as opened:
+        for home, warehouse in opened:
+            with read_ledger(state_path) as ledger:
+                tables = tables_in(warehouse, home, ledger)
+            drop(warehouse, tables, cancel, home.schemas)
+            dropped += (str(each.table) for each in tables)
+        remove_delta_tables(project, schema)
+        with open_store(state_path) as store:
+            remove_branch(store, branch)
+    return BranchDeleted(name=branch.name, schema_name=schema, dropped=tuple(dropped))
+
+
+def _summary(branch: Branch, ledger: BranchLedger | None) -> BranchSummary:
+    run = ledger.last_run(branch) if ledger else None
+    return BranchSummary(
+        **branch.model_dump(),
+        schema_name=branch_schema(branch.name),
+        last_run=LastRun.model_validate(run, from_attributes=True) if run else None,
+    )
+
+
+def _table(each: BranchTable) -> TableSummary:
+    return TableSummary(
+        table=str(each.table),
+        kind=each.relation.kind,
+        model=each.model,
+        rows=each.build.execution.row_count if each.build else None,
+        run_id=each.build.run.run_id if each.build else None,
+    )

@@ -1,0 +1,88 @@
+"""Whether each DuckDB adapter's databases can be opened."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from threading import Event
+
+import duckdb
+
+from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.duckdb.connection import Database, attach
+from rocky_engine.adapters.locks import locked
+from rocky_engine.errors import WarehouseError
+from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.loaders.project import Project
+
+_LOCK_SECONDS = 0.5
+
+
+def check_adapters(project: Project) -> Iterator[HealthFinding]:
+    if not project.config.adapter:
+        hint = 'add [adapter] with type = "duckdb" and path = "warehouse.duckdb"'
+        yield HealthFinding(Health.CRITICAL, "no adapter is declared", hint)
+    used = {project.pipelines[name].target.adapter for name in project.transformations}
+    for name, adapter in project.config.adapter.items():
+        if adapter.type not in CAPABILITIES:
+            yield HealthFinding(
+                Health.CRITICAL if name in used else Health.WARNING,
+                f"adapter '{name}' is of type '{adapter.type}', which is not built in this version",
+                f"use one of {', '.join(CAPABILITIES)}",
+            )
+        if not adapter.is_local:
+            continue
+        if adapter.path and adapter.path != ":memory:":
+            yield _own(project.path(adapter.path))
+        else:
+            message = f"adapter '{name}' is in memory, so " + (
+                "its tables end with each run" if adapter.path else "a run is refused"
+            )
+            yield HealthFinding(Health.WARNING, message, "set `path` on the adapter")
+        for catalog, configured in adapter.attach.items():
+            path = project.path(configured)
+            if path.exists():
+                yield _open(path)
+            else:
+                hint = f"correct `attach.{catalog}`, or create the database"
+                yield HealthFinding(Health.CRITICAL, f"{path} does not exist", hint)
+
+
+def _own(path: Path) -> HealthFinding:
+    existing = next(each for each in (path, *path.parents) if each.exists())
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        hint = f"check the adapter's `path`, and the permissions of {existing}"
+        return HealthFinding(Health.CRITICAL, f"a run could not write to {path}", hint)
+    if existing != path:
+        hint = "`rocky run` creates the database; if it should be there, check the adapter's `path`"
+        return HealthFinding(Health.WARNING, f"{path} does not exist yet", hint)
+    return _open(path)
+
+
+def _open(path: Path) -> HealthFinding:
+    # Taking the lock would create its file. Without that file no run is going, and one that
+    # starts now waits for so brief a reader.
+    has_lock = path.with_name(f"{path.name}.lock").exists()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked([path] if has_lock else [], _LOCK_SECONDS, _quiet, Event()))
+        except WarehouseError as error:
+            return HealthFinding(
+                Health.WARNING, error.message, "check again when the run has ended"
+            )
+        connection = stack.enter_context(closing(duckdb.connect()))
+        try:
+            attach(connection, Database("examined", path, writable=False))
+            query = "SELECT 1 FROM information_schema.tables WHERE table_catalog = 'examined'"
+            count = len(connection.execute(query).fetchall())
+        except WarehouseError as error:
+            in_use = error.message.startswith("another connection")
+            return HealthFinding.of(error, Health.WARNING if in_use else Health.CRITICAL)
+        except duckdb.Error as error:
+            message = f"cannot read {path}: {str(error).splitlines()[0]}"
+            return HealthFinding(Health.CRITICAL, message, "restore the file or move it away")
+    return HealthFinding(Health.HEALTHY, f"{path} opens (tables and views: {count:,})")
+
+
+def _quiet(_: str) -> None:
+    """The wait is too short to announce."""

@@ -1,0 +1,191 @@
+"""The named checks, and the report that sums them up."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, UsageError, did_you_mean
+from rocky_engine.features.doctor.adapters import check_adapters
+from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.features.doctor.scheduler import check_scheduler
+from rocky_engine.features.doctor.servers import Visit, visit_servers
+from rocky_engine.features.doctor.store import check_store
+from rocky_engine.features.reports.validate import validate_report
+from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine.loaders.project import Project, load_project
+from rocky_engine.state.address import StoreAddress, anchored
+from rocky_engine.state.location import StoreLocation, locate_store
+from rocky_engine.stopwatch import Stopwatch
+from rocky_engine.unused import UnmetGuard
+
+_FINDINGS_SHOWN = 5
+
+
+class HealthCheck(Value):
+    name: str
+    status: Health
+    message: str
+    duration_ms: int
+
+
+class DoctorReport(Document):
+    command: str = "doctor"
+    overall: Health
+    checks: tuple[HealthCheck, ...]
+    suggestions: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        """The one document that Rocky's format gives no version."""
+        return self.model_dump(mode="json", exclude={"version"})
+
+
+@dataclass(frozen=True)
+class DoctorTarget:
+    """Where to look. The project is loaded by the checks, because it may not load."""
+
+    config: Path
+    state_path: StoreAddress | None = None
+    state_namespace: str | None = None
+    working_dir: Path | None = None
+
+    @cached_property
+    def project(self) -> Project:
+        return load_project(self.config)
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        return list(visit_servers(self.project))
+
+    def store_of(self, pipeline: str) -> StoreLocation:
+        if self.state_path:
+            return StoreLocation(anchored(self.state_path))
+        return locate_store(
+            self.project,
+            namespace=self.state_namespace,
+            pipeline=pipeline,
+            working_dir=self.working_dir,
+        )
+
+
+def _config(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    project = subject.project
+    yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
+    for each in project.unused_settings():
+        health = Health.CRITICAL if isinstance(each, UnmetGuard) else Health.WARNING
+        yield HealthFinding(
+            health, each.message, each.hint or f"remove unused settings from {project.file}"
+        )
+
+
+def _state(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    if subject.state_path:  # it can be checked even if the project does not load
+        yield check_store(anchored(subject.state_path))
+        return
+    project = subject.project
+    locations = map(subject.store_of, project.transformations or project.pipelines)
+    for location in dict.fromkeys(locations):
+        if location.warning:
+            yield HealthFinding(Health.WARNING, location.warning)
+        yield check_store(location.path)
+
+
+def _adapters(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    yield from check_adapters(subject.project)
+    yield from (each.reach for each in subject.visits)
+
+
+def _pipelines(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    # The config check reports these.
+    settings = [each.message for each in subject.project.unused_settings()]
+    report = validate_report(subject.config)
+    for each in report.messages:
+        message, _, hint = each.message.partition("\n  hint: ")
+        if each.severity == "error":
+            yield HealthFinding(
+                Health.CRITICAL, message, hint or "`rocky validate` lists every problem"
+            )
+        elif not any(sentence in message for sentence in settings):
+            yield HealthFinding(Health.WARNING, message, hint or None)
+    names = ", ".join(each.name for each in report.pipelines)
+    yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
+
+
+def _auth(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    yield from (each.login for each in subject.visits)
+    if not subject.visits:
+        yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
+    for name, adapter in subject.project.config.adapter.items():
+        if adapter.type not in CAPABILITIES:
+            message = f"the credentials of adapter '{name}' were not tried: its type is not built"
+            yield HealthFinding(Health.WARNING, message)
+
+
+def _scheduler(subject: DoctorTarget) -> Iterator[HealthFinding]:
+    return check_scheduler(
+        SchedulerScope(subject.project, lambda name: subject.store_of(name).path)
+    )
+
+
+CHECKS: dict[str, Callable[[DoctorTarget], Iterator[HealthFinding]]] = {
+    "config": _config,
+    "state": _state,
+    "adapters": _adapters,
+    "pipelines": _pipelines,
+    "auth": _auth,
+    "scheduler": _scheduler,
+}
+
+
+def doctor_report(subject: DoctorTarget, names: Sequence[str] = ()) -> DoctorReport:
+    """Run the checks named, or all of them."""
+    for name in names:
+        if name not in CHECKS:
+            hint = did_you_mean(name, CHECKS, f"the checks are {', '.join(CHECKS)}")
+            raise UsageError(f"unknown check '{name}'", hint=hint)
+    checks, suggestions = [], []
+    for name in dict.fromkeys(names or CHECKS):
+        watch = Stopwatch()
+        findings = _findings(name, subject)
+        suggestions += [each.suggestion for each in findings if each.suggestion]
+        checks.append(
+            HealthCheck(
+                name=name,
+                status=_worst(each.status for each in findings),
+                message=_summary(findings),
+                duration_ms=watch.ms,
+            )
+        )
+    return DoctorReport(
+        overall=_worst(each.status for each in checks),
+        checks=tuple(checks),
+        suggestions=tuple(dict.fromkeys(suggestions)),
+    )
+
+
+def _findings(name: str, subject: DoctorTarget) -> list[HealthFinding]:
+    """The problems, worst first; if there are none, what was found to be well."""
+    try:
+        findings = list(dict.fromkeys(CHECKS[name](subject)))
+    except UsageError:
+        raise
+    except RockyError as error:
+        return [HealthFinding.of(error)]
+    except OSError as error:
+        message = f"cannot read {error.filename}: {error.strerror}"
+        return [HealthFinding(Health.CRITICAL, message, "check the path and its permissions")]
+    problems = [each for each in findings if each.status is not Health.HEALTHY]
+    return sorted(problems, key=lambda each: each.status is not Health.CRITICAL) or findings
+
+
+def _summary(findings: list[HealthFinding]) -> str:
+    shown = "; ".join(each.message for each in findings[:_FINDINGS_SHOWN])
+    more = len(findings) - _FINDINGS_SHOWN
+    return f"{shown}; and {more} more" if more > 0 else shown
+
+
+def _worst(statuses: Iterable[Health]) -> Health:
+    return max(statuses, key=list(Health).index)

@@ -1,0 +1,58 @@
+"""Whether each server that a pipeline writes to can be reached, and lets us in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.interruption import stop_on_ctrl_c
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.errors import FailureKind, RockyError, WarehouseError
+from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.sql.names import TableName
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One connection answers two checks."""
+
+    reach: HealthFinding
+    login: HealthFinding
+
+
+def visit_servers(project: Project) -> Iterator[Visit]:
+    built = (*project.replications, *project.transformations)
+    users = {project.pipelines[name].target.adapter: name for name in built}
+    for name, adapter in project.config.adapter.items():
+        if adapter.is_local or adapter.type not in CAPABILITIES:
+            continue
+        if name in users:
+            yield _visit(name, project.pipeline(users[name]))
+        else:
+            unused = HealthFinding(
+                Health.WARNING, f"adapter '{name}' was not tried: no pipeline uses it"
+            )
+            yield Visit(unused, unused)
+
+
+def _visit(name: str, pipeline: Pipeline) -> Visit:
+    def failed(error: RockyError) -> HealthFinding:
+        return HealthFinding(Health.CRITICAL, f"adapter '{name}': {error.message}", error.hint)
+
+    try:
+        pipeline.adapter.require_login()
+    except RockyError as error:
+        return Visit(failed(error), failed(error))
+    login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
+    default = TableName(pipeline.namespace.catalog, pipeline.namespace.schema, "")
+    try:
+        with open_warehouse(pipeline, [], lambda _: None) as warehouse:
+            with warehouse.session() as session:
+                stop_on_ctrl_c(lambda: session.execute("SELECT 1"), warehouse.interrupt)
+            login = HealthFinding(Health.HEALTHY, f"adapter '{name}' signs in")
+            warehouse.catalog([default] if default.catalog else [])
+    except RockyError as error:
+        is_refused = isinstance(error, WarehouseError) and error.kind is FailureKind.AUTH_FAILED
+        return Visit(failed(error), failed(error) if is_refused else login)
+    return Visit(HealthFinding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)

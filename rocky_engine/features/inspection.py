@@ -1,0 +1,63 @@
+"""Evaluates checks on the tables as they are. Nothing is built, and nothing is recorded."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.interruption import stop_on_ctrl_c
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.checks.checker import Checker
+from rocky_engine.checks.freshness import check_freshness
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.freshness import FRESHNESS
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan.context import read_context
+from rocky_engine.run.plan.delta_tables import behind_models, refuse_drift
+from rocky_engine.run.plan.file_paths import check_file_paths
+from rocky_engine.run.plan.planner import make_plan
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import CheckResult
+
+
+@dataclass(frozen=True)
+class Inspected:
+    model: str
+    table: TableName
+    result: CheckResult
+    sql: str = ""
+
+
+def inspect_tables(
+    pipeline: Pipeline,
+    options: RunOptions,
+    on_notice: Callable[[str], None],
+    is_wanted: Callable[[str, str], bool],
+) -> Iterator[Inspected]:
+    """`is_wanted` is given the names of a selected model and of one of its checks."""
+    plan = make_plan(pipeline, options)
+    with (
+        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
+        warehouse.session() as session,
+    ):
+        run = read_context(plan, warehouse)
+        models = (plan.graph.models[name] for name in plan.selected)
+        checked = [m for m in models if any(is_wanted(m.name, check.name) for check in m.checks)]
+        read = (name for model in checked for name in (model.name, *model.compared_with))
+        refuse_drift(run, behind_models(run, read))
+        check_file_paths(run)
+        checker = Checker(run)
+        for name in plan.selected:
+            table = plan.destination.tables[name]
+            # A branch holds only the models that were built into it.
+            if options.branch and not options.models and table not in run.catalog.relations:
+                continue
+            for check in plan.graph.models[name].checks:
+                if is_wanted(name, check.name):
+                    evaluate = partial(checker.evaluate, session, check)
+                    result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
+                    yield Inspected(name, table, result, checker.sql(check))
+            if is_wanted(name, FRESHNESS):
+                measure = partial(check_freshness, run, session, name)
+                if freshness := stop_on_ctrl_c(measure, warehouse.interrupt):
+                    yield Inspected(name, table, freshness)

@@ -1,0 +1,119 @@
+"""Which tables can be compacted or archived, and why the others cannot."""
+
+from collections.abc import Callable
+
+from rocky_engine.adapters.delta.snapshot import DeltaVersion
+from rocky_engine.adapters.delta.table import LakeTable
+from rocky_engine.errors import RunRefused, UsageError
+from rocky_engine.features.maintenance import arguments, rewrites
+from rocky_engine.features.maintenance.managed import (
+    DATABRICKS,
+    DUCKDB,
+    TRINO,
+    Located,
+    delta_folder,
+    engines,
+    in_catalog,
+    locate,
+    managed_tables,
+    undiscovered,
+)
+from rocky_engine.loaders.project import Project
+
+_MAKE_IT_DELTA = 'give a model `type = "content_addressed"` under [strategy] to store it as Delta'
+_WHY_NOT = {
+    "compact": "DuckDB keeps it inside the database file, so there are no small files to merge",
+    "archive": "DuckDB has no data files to vacuum; filter the rows out in the model, or DELETE "
+    "those of a source in `rocky shell`",
+}
+
+
+class TableNotBuilt(RunRefused):
+    """The table does not exist yet."""
+
+
+def each_table(
+    project: Project,
+    command: str,
+    table: str | None,
+    catalog: str | None,
+    add: Callable[[Located, DeltaVersion | None], None],
+    warn: Callable[[str], None],
+) -> None:
+    """What refuses one table only leaves it out of a catalog, unless none is left."""
+    if table is not None:
+        found = locate(project, arguments.parse_table(table))
+        add(found, _snapshot(project, command, found))
+        return
+    tables = in_catalog(project, arguments.parse_catalog(str(catalog)))
+    delta = [each for each in tables if each.engine != DUCKDB or delta_folder(project, each)]
+    if not delta:
+        raise _no_delta(command, f"catalog '{catalog}'")
+    if plain := len(tables) - len(delta):
+        warn(f"plain DuckDB tables are left out: {plain} of the {len(tables)} in the catalog")
+    for name in sorted(project.pipelines.keys() - project.runnable):
+        warn(f"left out: the tables of the {project.pipelines[name].type} pipeline '{name}'")
+    for sentence in undiscovered(project):
+        warn(sentence)
+    refusals = []
+    for found in delta:
+        try:
+            add(found, _snapshot(project, command, found))
+        except (TableNotBuilt, rewrites.NoTimeColumn) as refusal:
+            refusals.append(refusal)
+            warn(f"left out: {refusal.message}")
+    if len(refusals) == len(delta):
+        raise refusals[0]
+
+
+def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | None:
+    """None on a server, to which planning does not connect."""
+    if found.engine in (DATABRICKS, TRINO):
+        if found.model and found.model.is_view:
+            raise RunRefused(f"{found.name} is a view, which stores no rows", hint="name a table")
+        return None
+    if found.engine != DUCKDB:
+        raise _other_dialect(command, found.engine)
+    folder = delta_folder(project, found)
+    if found.model is None or folder is None:
+        what = "a plain DuckDB table" if found.model else "no model's table, and is in DuckDB"
+        if found.model and found.model.is_view:
+            raise RunRefused(f"{found.name} is a view, which stores no rows", hint=_MAKE_IT_DELTA)
+        raise RunRefused(
+            f"{command} works on Delta tables, and {found.name} is {what}: {_WHY_NOT[command]}",
+            hint=_MAKE_IT_DELTA,
+        )
+    if snapshot := LakeTable(folder).find():
+        return snapshot
+    raise TableNotBuilt(
+        f"{found.name} has not been built", hint=f"build it: rocky run --model {found.model.name}"
+    )
+
+
+def require_some_delta(project: Project) -> None:
+    kinds = engines(project)
+    if DATABRICKS in kinds:
+        return
+    if TRINO in kinds:
+        raise UsageError(
+            "archive needs its tables named on Trino", hint="pass --model or --catalog"
+        )
+    if DUCKDB not in kinds:
+        raise _other_dialect("archive", kinds[0])
+    if not any(delta_folder(project, each) for each in managed_tables(project)):
+        raise _no_delta("archive", "this project")
+
+
+def _no_delta(command: str, where: str) -> RunRefused:
+    return RunRefused(
+        f"{command} works on Delta tables, and every table of {where} is a plain DuckDB table: "
+        f"{_WHY_NOT[command]}",
+        hint=_MAKE_IT_DELTA,
+    )
+
+
+def _other_dialect(command: str, engine: str) -> RunRefused:
+    return RunRefused(
+        f"{command} works on Delta and Iceberg tables, and '{engine}' manages its own files",
+        hint="it works on Trino, on Databricks, and on content_addressed models on DuckDB",
+    )

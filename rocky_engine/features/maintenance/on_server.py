@@ -1,0 +1,161 @@
+"""Carries out a compaction or archive plan on Trino or Databricks, by their own statements."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from threading import Event
+
+from rocky_engine.adapters.facts import Column, Relation, new_build_id, store_of
+from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import RunRefused
+from rocky_engine.features.maintenance import delta_sql, iceberg_sql, rewrites
+from rocky_engine.features.maintenance.eligibility import TableNotBuilt
+from rocky_engine.features.maintenance.managed import TRINO, Located, locate_all
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
+from rocky_engine.features.maintenance.reading import Notify
+from rocky_engine.features.maintenance.statements import retain_hours, server_statements
+from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.exclusive import open_to_write
+
+
+def server_tables(
+    project: Project, plan: CompactPlan | ArchivePlan
+) -> tuple[Pipeline, list[Located]]:
+    """The project says where a table is, and what to run on it. The plan only has to agree."""
+    tables = locate_all(project, [TableName(*each.table) for each in plan.tables if each.table])
+    for planned, found in zip(plan.tables, tables, strict=True):
+        if found.pipeline is None:
+            raise RunRefused(
+                f"no transformation pipeline writes to the warehouse of {found.name}",
+                hint="declare one on its adapter, or run the plan's SQL there yourself",
+            )
+        if planned.server != found.server or planned.statements != server_statements(plan, found):
+            raise RunRefused(
+                f"the warehouse or the settings of {found.name} are not those that the plan was "
+                "made for",
+                hint=f"make a new plan with `rocky {plan.kind}`",
+            )
+    if len({each.server for each in tables}) > 1:
+        raise RunRefused(
+            "the plan's tables are on several servers that share a catalog name",
+            hint="make a plan for each table",
+        )
+    assert tables[0].pipeline
+    return tables[0].pipeline, tables
+
+
+def apply_on_server(
+    pipeline: Pipeline,
+    plan: CompactPlan | ArchivePlan,
+    tables: list[Located],
+    store: StoreAddress,
+    notify: Notify,
+) -> ApplyReport:
+    """Planning saw no table. What refuses one only leaves it out, unless none is left."""
+    names, cancel = [each.name for each in tables], Event()
+    with (
+        open_to_write(pipeline, [], names, store, notify, cancel) as warehouse,
+        warehouse.session() as session,
+    ):
+        relations = warehouse.catalog(names).relations
+        steps: list[MaintenanceStep] = []
+        refusals = []
+        for found in tables:
+            try:
+                relation = _verify(session, plan, found, relations.get(found.name))
+            except RunRefused as refusal:
+                refusals.append(refusal)
+            else:
+                steps += _steps(session, plan, found, relation)
+        if not steps:
+            raise refusals[0]
+        for each in refusals:
+            notify(f"warning: left out: {each.message}")
+        return carry_out(plan, steps, warehouse, cancel)
+
+
+def _verify(
+    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation | None
+) -> Relation:
+    if relation is None:
+        hint = f"build it: rocky run --model {found.model.name}" if found.model else None
+        raise TableNotBuilt(f"{found.name} does not exist", hint=hint or "check its name")
+    if relation.kind != "table":
+        raise RunRefused(f"{found.name} is a {relation.kind}", hint="name a table")
+    if isinstance(plan, ArchivePlan):
+        canonical = session.dialect.canonical
+        columns = [Column(name=c.name, type=canonical(c.type)) for c in session.columns(found.name)]
+        rewrites.time_column(found.name, columns, plan.column)
+    return relation
+
+
+def _steps(
+    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation
+) -> Iterator[MaintenanceStep]:
+    name, (*changes, vacuum) = found.name, server_statements(plan, found)
+    size = plan.target_size_mb if isinstance(plan, CompactPlan) else None
+    for statement in changes:
+        if isinstance(plan, ArchivePlan) and statement is changes[0]:
+            work = partial(_delete, session, plan, found, relation, statement)
+        elif found.engine == TRINO and statement is changes[-1]:
+            work = partial(_optimize, session, name, statement, size)
+        else:
+            work = partial(_execute, session, statement, "done")
+        yield MaintenanceStep(name, statement, work)
+    result = "done"
+    if found.engine == TRINO:
+        least = iceberg_sql.minimum_retention_hours(session, name.catalog)
+        if least > (retain_hours(found) if size else 0):
+            vacuum = MaintenanceStatement(
+                purpose=vacuum.purpose, sql=iceberg_sql.expiry(name, least)
+            )
+            result = f"the snapshots of the last {least} hours stay: that is the catalog's minimum"
+    yield MaintenanceStep(name, vacuum, partial(_execute, session, vacuum, result))
+
+
+def _optimize(
+    session: Session, table: TableName, statement: MaintenanceStatement, size: int | None
+) -> str:
+    if not iceberg_sql.has_work(session, table, size):
+        return "nothing to rewrite"
+    return _execute(session, statement, "done")
+
+
+def _execute(session: Session, statement: MaintenanceStatement, result: str) -> str:
+    """The rows stay, and so does the stamp."""
+    session.write(statement.sql)
+    return result
+
+
+def _delete(
+    session: Session,
+    plan: ArchivePlan,
+    found: Located,
+    relation: Relation,
+    delete: MaintenanceStatement,
+) -> str:
+    """The stamp moves before any row goes, so a kill leaves no table that passes for its build."""
+    if found.engine == TRINO:
+        assert plan.cutoff, "a plan for Trino has one"
+        is_old = iceberg_sql.is_old(plan.column, plan.cutoff)
+    else:
+        is_old = delta_sql.is_old(plan.column, plan.older_than_days)
+    name, earlier = found.name, relation.stamp
+    session.require_visible(name)
+    [(rows,)] = session.execute(
+        f"SELECT count(*) FROM {session.dialect.table(name)} WHERE {is_old}"
+    )
+    if rows and earlier:
+        stamp = replace(earlier, build_id=new_build_id(store_of(earlier.build_id)))
+        with session.writing(name, relation, stamp):
+            session.change(name, delete.sql)
+            # A build that was broken off is still unfinished.
+            if not earlier.is_pending:
+                session.stamp(name, "table", stamp)
+    elif rows:
+        session.write(delete.sql)  # a source: its comment is its owner's
+    return f"rows deleted: {rows:,}"

@@ -1,0 +1,168 @@
+"""`rocky compact` and `rocky archive`: make a plan. Neither opens a warehouse."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import duckdb
+
+from rocky_engine.adapters.delta.snapshot import DeltaVersion
+from rocky_engine.adapters.duckdb.session import DuckDBSession
+from rocky_engine.errors import UsageError
+from rocky_engine.features.maintenance import arguments, delta_sql, rewrites, statements
+from rocky_engine.features.maintenance.eligibility import each_table, require_some_delta
+from rocky_engine.features.maintenance.managed import DATABRICKS, Located, managed_tables
+from rocky_engine.features.maintenance.plans import (
+    ArchivePlan,
+    CompactPlan,
+    DeltaState,
+    MaintenancePlanReport,
+    MaintenanceStatement,
+    MaintenanceTotals,
+    TablePlan,
+    TableStatements,
+)
+from rocky_engine.features.plans.plan_store import write_plan
+from rocky_engine.loaders.files import label
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.model.strategy import ContentAddressed, FullRefresh
+
+_REBUILT = (FullRefresh, ContentAddressed)
+
+
+@dataclass
+class _Draft:
+    tables: list[TablePlan] = field(default_factory=list)
+    effects: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_compaction(
+    project: Project,
+    *,
+    table: str | None = None,
+    catalog: str | None = None,
+    pipeline: Pipeline | None = None,
+    target_size: str = arguments.DEFAULT_TARGET_SIZE,
+    dry_run: bool = False,
+) -> MaintenancePlanReport:
+    """For one table, a catalog, or the catalogs that a pipeline writes. A dry run saves nothing."""
+    size, draft = arguments.parse_megabytes(target_size), _Draft()
+    if sum(each is not None for each in (table, catalog, pipeline)) != 1:
+        raise UsageError("give exactly one of a table and a catalog")
+
+    def add(found: Located, snapshot: DeltaVersion | None) -> None:
+        draft.tables.append(
+            _table_plan(project, found, snapshot, statements.compaction(found, size, snapshot))
+        )
+        if snapshot:
+            files = len(rewrites.compaction(snapshot, size).files)
+            draft.effects.append(f"{found.name}: rewrites {files} of {len(snapshot.files)} files")
+
+    for each in _catalogs(pipeline) if pipeline else [catalog]:
+        each_table(project, "compact", table, each, add, draft.warnings.append)
+    plan = CompactPlan(target_size_mb=size, tables=tuple(draft.tables))
+    head = MaintenancePlanReport(
+        command="compact", model=table, dry_run=dry_run, target_size_mb=size
+    )
+    return _conclude(project, plan, head, catalog, draft)
+
+
+def plan_archive(
+    project: Project,
+    older_than: str,
+    *,
+    table: str | None = None,
+    catalog: str | None = None,
+    column: str = arguments.DEFAULT_TIME_COLUMN,
+    dry_run: bool = False,
+) -> MaintenancePlanReport:
+    """With neither a table nor a catalog, the plan is a pattern that cannot be applied."""
+    days, column, draft = arguments.parse_days(older_than), arguments.parse_column(column), _Draft()
+    if table is not None and catalog is not None:
+        raise UsageError("--model and --catalog are mutually exclusive", hint="pass one of them")
+    # Fixed now, so that applying the plan later deletes no row beyond those that it counted.
+    cutoff = datetime.now(UTC).replace(microsecond=0) - timedelta(days=days)
+    archived: list[Located] = []
+
+    def add(found: Located, snapshot: DeltaVersion | None) -> None:
+        if snapshot:
+            time = rewrites.time_column(found.name, snapshot.layout.columns, column)
+            with closing(duckdb.connect()) as private:
+                rows = rewrites.archival(
+                    DuckDBSession(private), snapshot, time, cutoff
+                ).deleted_rows
+            draft.effects.append(f"{found.name}: deletes {rows:,} of {snapshot.rows:,} rows")
+        sql = statements.archival(found, column, days, cutoff)
+        draft.tables.append(_table_plan(project, found, snapshot, sql))
+        archived.append(found)
+
+    if table is None and catalog is None:
+        require_some_delta(project)
+        draft.tables.append(
+            TablePlan(table=None, statements=delta_sql.archival(None, column, days))
+        )
+    else:
+        each_table(project, "archive", table, catalog, add, draft.warnings.append)
+    # A plan for Databricks is the SQL alone, which counts the age from when it runs.
+    dated = [each for each in archived if each.engine != DATABRICKS]
+    if any(each.model and isinstance(each.model.strategy, _REBUILT) for each in dated):
+        draft.warnings.append(
+            "the next run of an archived model builds it again from its query, which brings back "
+            "the rows that its sources still have; filter them out in the model to keep them out"
+        )
+    plan = ArchivePlan(
+        column=column,
+        older_than_days=days,
+        cutoff=cutoff if dated else None,
+        tables=tuple(draft.tables),
+    )
+    head = MaintenancePlanReport(
+        command="archive", model=table, older_than=older_than, older_than_days=days, dry_run=dry_run
+    )
+    return _conclude(project, plan, head, catalog, draft)
+
+
+def _catalogs(pipeline: Pipeline) -> list[str]:
+    tables = () if pipeline.adapter.is_local else managed_tables(pipeline.project)
+    own = {each.name.key[0] for each in tables if each.pipeline == pipeline}
+    return sorted(own) or [pipeline.namespace.catalog]
+
+
+def _table_plan(
+    project: Project,
+    found: Located,
+    snapshot: DeltaVersion | None,
+    sql: tuple[MaintenanceStatement, ...],
+) -> TablePlan:
+    delta = None
+    if snapshot:
+        folder = label(snapshot.folder, project.root)
+        delta = DeltaState(folder=folder, output_hash=snapshot.output_hash)
+    return TablePlan(table=found.name.parts, statements=sql, delta=delta, server=found.server)
+
+
+def _conclude(
+    project: Project,
+    plan: CompactPlan | ArchivePlan,
+    head: MaintenancePlanReport,
+    catalog: str | None,
+    draft: _Draft,
+) -> MaintenancePlanReport:
+    every = tuple(statement for each in plan.tables for statement in each.statements)
+    fields: dict[str, object] = {
+        "statements": every,
+        "plan_id": None if head.dry_run else write_plan(project, plan),
+        "effects": tuple(draft.effects) or None,
+        "warnings": tuple(draft.warnings) or None,
+        "can_apply": all(each.delta or each.server for each in plan.tables),
+    }
+    if catalog is not None:
+        fields |= {
+            "catalog": arguments.parse_catalog(catalog),
+            "scope": "catalog",
+            "tables": {t.label: TableStatements(statements=t.statements) for t in plan.tables},
+            "totals": MaintenanceTotals(table_count=len(plan.tables), statement_count=len(every)),
+        }
+    return head.model_copy(update=fields)

@@ -1,0 +1,142 @@
+"""`rocky profile-storage`: an encoding for each column, judged from its name and type alone."""
+
+import re
+from enum import StrEnum
+
+from rocky_engine.adapters.facts import CatalogSnapshot, Column
+from rocky_engine.adapters.interface import Session
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RunRefused, did_you_mean
+from rocky_engine.features.maintenance import delta_sql, iceberg_sql
+from rocky_engine.features.maintenance.arguments import parse_table
+from rocky_engine.features.maintenance.managed import DATABRICKS, DUCKDB, TRINO, locate
+from rocky_engine.features.maintenance.reading import Notify, read
+from rocky_engine.loaders.project import Project
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.types import INTEGER, POINT_IN_TIME
+
+# A name that ends in one of these usually stands for a short list of values.
+_FEW_VALUES = re.compile(
+    "category|channel|class|continent|country|currency|day|flag|gender|grade|hour|kind|language"
+    "|level|locale|method|minute|mode|month|platform|priority|quarter|rating|region|role|segment"
+    "|severity|source|stage|state|status|tier|type|unit|week|weekday|year"
+)
+
+
+class Cardinality(StrEnum):
+    LOW = "low (< 100)"
+    HIGH = "high"
+    UNKNOWN = "unknown"
+
+
+class EncodingRecommendation(Value):
+    column: str
+    data_type: str
+    estimated_cardinality: Cardinality
+    recommended_encoding: str
+    reasoning: str
+
+
+class StorageProfile(Document):
+    command: str = "profile-storage"
+    model: str
+    profile_sql: str
+    recommendations: tuple[EncodingRecommendation, ...]
+    message: str | None = None
+
+
+def profile_storage(project: Project, table: str, notify: Notify) -> StorageProfile:
+    """Reads no row. `profile_sql` gives the real cardinalities."""
+    found = locate(project, parse_table(table))
+    if found.engine == DATABRICKS:
+        return StorageProfile(
+            model=table,
+            profile_sql=delta_sql.profile(found.name),
+            recommendations=(),
+            message="on Databricks there is only profile_sql; run it there",
+        )
+    if found.pipeline is None or found.engine not in (DUCKDB, TRINO):
+        raise RunRefused(
+            f"profile-storage does not support the dialect '{found.engine}'",
+            hint="it works on DuckDB, Trino and Databricks",
+        )
+
+    dialect = found.pipeline.dialect
+
+    def describe(session: Session, catalog: CatalogSnapshot) -> tuple[Column, ...]:
+        if found.name in catalog.relations:
+            return session.columns(found.name)
+        listing = "`.tables` in rocky shell" if found.engine == DUCKDB else "SHOW TABLES"
+        hint = did_you_mean(table, map(str, catalog.relations), f"{listing} lists all")
+        raise RunRefused(
+            f"{table} does not exist",
+            hint=f"build it: rocky run --model {found.model.name}" if found.model else hint,
+        )
+
+    columns = read(found.pipeline, notify, describe)
+    profile = iceberg_sql.profile if found.engine == TRINO else _duckdb_sql
+    return StorageProfile(
+        model=table,
+        profile_sql=profile(found.name, columns),
+        recommendations=tuple(_recommend(each, dialect) for each in columns),
+    )
+
+
+def _duckdb_sql(table: TableName, columns: tuple[Column, ...]) -> str:
+    """One scan, and a row for each column."""
+    rows = ",\n".join(
+        f"  {{column_name: {literal(each.name)},"
+        f" approx_distinct: approx_count_distinct({quote(each.name)}),"
+        f" non_null_count: count({quote(each.name)}), row_count: count(*)}}"
+        for each in columns
+    )
+    return f"SELECT unnest([\n{rows}\n], recursive := true)\nFROM {table.sql}"
+
+
+def _recommend(column: Column, dialect: Dialect) -> EncodingRecommendation:
+    cardinality, encoding, reasoning = _judge(column.name, dialect.canonical(column.type))
+    return EncodingRecommendation(
+        column=column.name,
+        data_type=column.type,
+        estimated_cardinality=cardinality,
+        recommended_encoding=encoding,
+        reasoning=reasoning,
+    )
+
+
+def _judge(name: str, kind: str) -> tuple[Cardinality, str, str]:
+    few = _suggests_few_values(name)
+    if kind == "BOOLEAN":
+        return Cardinality.LOW, "bit-packed", "Two values need one bit a row."
+    if POINT_IN_TIME.fullmatch(kind):
+        reasoning = (
+            "Neighbouring times differ little, so their differences are small. If queries filter "
+            "on it, partition by its day or month."
+        )
+        return Cardinality.HIGH, "delta + run-length", reasoning
+    if kind.startswith("ENUM(") and kind.endswith(")"):
+        few = kind.count("', '") + 1 < 100
+        reasoning = "An enum's values are a fixed list, so each is stored once."
+        return Cardinality.LOW if few else Cardinality.HIGH, "dictionary", reasoning
+    if kind == "VARCHAR" and few:
+        reasoning = (
+            "Its name suggests a few strings that repeat, so each is stored once. It could be a "
+            "partition column."
+        )
+        return Cardinality.LOW, "dictionary", reasoning
+    if kind in ("VARCHAR", "JSON"):
+        reasoning = "Its name suggests no short list of values. LZ4 shrinks text and reads fast."
+        return Cardinality.HIGH, "lz4", reasoning
+    if INTEGER.fullmatch(kind) and few:
+        reasoning = "Its name suggests a few numbers that repeat. Sorting by it lengthens the runs."
+        return Cardinality.LOW, "run-length", reasoning
+    return Cardinality.UNKNOWN, "plain", "Its name and type suggest no pattern to exploit."
+
+
+def _suggests_few_values(name: str) -> bool:
+    """`order_status`, `countryCode` and `is_open` do; `status_message` does not."""
+    words = re.findall(r"[a-z]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)))
+    if len(words) > 1 and words[-1] in ("code", "id", "name"):
+        words.pop()
+    return bool(words and (words[0] in ("is", "has") or _FEW_VALUES.fullmatch(words[-1])))

@@ -1,0 +1,87 @@
+"""`rocky plan` and `rocky apply`: a run that is written down first and carried out later."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from rocky_engine.documents import Document
+from rocky_engine.errors import RunRefused
+from rocky_engine.features.plans.plan_store import StoredPlan, write_plan
+from rocky_engine.features.plans.statements import PlannedStatement, statements
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.files import label
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan.planner import Plan, make_plan
+from rocky_engine.run.plan.request import capture, restore
+from rocky_engine.state.records import Request
+
+
+class SavedPlan(StoredPlan):
+    kind: Literal["run"] = "run"
+    request: Request
+    models: dict[str, str]  # a hash of each model's logic, checks, and where it reads and writes
+    statements: tuple[PlannedStatement, ...]
+
+
+class PlanReport(Document):
+    command: str = "plan"
+    filter: str = ""
+    plan_id: str
+    plan_kind: str
+    created_at: datetime
+    models: tuple[str, ...]
+    execution_layers: list[list[str]]
+    statements: tuple[PlannedStatement, ...]
+    warnings: tuple[str, ...] | None
+
+
+def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
+    plan = make_plan(discovered(pipeline), options)
+    saved = SavedPlan(
+        request=capture(pipeline, plan.options),
+        models=_model_hashes(plan),
+        statements=statements(plan),
+    )
+    layers = ([name for name in layer if name in saved.models] for layer in plan.graph.layers)
+    return PlanReport(
+        filter=options.filter or "",
+        plan_id=write_plan(pipeline.project, saved),
+        plan_kind=saved.kind,
+        created_at=datetime.now(UTC),
+        models=plan.selected,
+        execution_layers=[layer for layer in layers if layer],
+        statements=saved.statements,
+        warnings=tuple(plan.warnings) or None,
+    )
+
+
+def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Pipeline, RunOptions]:
+    """The run that a plan stands for, unless the project has moved on."""
+    pipeline, options = restore(project, saved.request, **own)
+    now = _model_hashes(make_plan(pipeline, options))
+    changed = sorted(
+        n for n in now.keys() | saved.models.keys() if now.get(n) != saved.models.get(n)
+    )
+    if changed:
+        raise RunRefused(
+            f"these models have changed since the plan was made: {', '.join(changed)}",
+            hint="make a new plan with `rocky plan`",
+        )
+    return pipeline, options
+
+
+def _model_hashes(plan: Plan) -> dict[str, str]:
+    graph, root = plan.graph, plan.graph.pipeline.project.root
+    files = [(each.catalog, label(Path(each.identity), root)) for each in plan.databases]
+    return {
+        name: digest(
+            graph.models[name].bound_key,
+            [(check.key, check.severity) for check in graph.models[name].checks],
+            [str(plan.locate(each)) for each in (name, *graph.stored_parents(name))],
+            files,
+        )
+        for name in plan.selected
+    }

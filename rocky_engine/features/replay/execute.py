@@ -1,0 +1,154 @@
+"""`rocky replay --execute`"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from threading import Event
+
+from pydantic.alias_generators import to_snake
+
+from rocky_engine.adapters.config import AdapterConfig, Capability
+from rocky_engine.adapters.delta.extra import require_extra
+from rocky_engine.adapters.interruption import interruptibly
+from rocky_engine.documents import Document
+from rocky_engine.errors import RockyError, UsageError
+from rocky_engine.features.replay.audit import ReplayEvidence, audit
+from rocky_engine.features.replay.builds import Builds, read_builds
+from rocky_engine.features.replay.pins import Pins
+from rocky_engine.features.replay.place import in_memory, in_warehouse, open_place
+from rocky_engine.features.replay.replayer import Replayer
+from rocky_engine.features.replay.verdicts import ReplayedExecution, ReplayVerdict, judge
+from rocky_engine.features.reports.recorded_run import SkippedModel
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.model.config import DEFAULT
+from rocky_engine.state.address import StoreAddress
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    verify: bool = False
+    warehouse: bool = False
+    keep: bool = False
+
+    def __post_init__(self) -> None:
+        if self.keep and not self.warehouse:
+            raise UsageError(
+                "--keep requires --warehouse", hint="a replay in memory leaves nothing to keep"
+            )
+
+
+class ReplayExecuteReport(Document):
+    run_id: str
+    status: str
+    verified: bool  # whether hashes were compared, not whether they matched
+    model_count: int
+    bit_exact_count: int
+    replay_schema: str | None
+    replay_schema_dropped: bool | None
+    models: tuple[ReplayedExecution, ...]
+    skipped_models: tuple[SkippedModel, ...] | None
+
+
+def execute_replay(
+    project: Project,
+    state_path: StoreAddress,
+    target: str,
+    options: ReplayOptions,
+    *,
+    model: str | None = None,
+    on_wait: Callable[[str], None] = lambda message: None,
+    cancel: Event | None = None,
+) -> ReplayExecuteReport:
+    """Of the project, only the way to the warehouse is used.
+
+    Setting `cancel` raises `KeyboardInterrupt`, once the replay's schema is gone.
+    """
+    cancel = cancel or Event()
+    builds = read_builds(state_path, target, model)
+    recorded, audits = builds.recorded, audit(builds)
+    if any(b.execution.output_hash and audits[n].is_readable for n, b in builds.by_name.items()):
+        require_extra()
+    pipeline = _pipeline(project, recorded.run.pipeline)
+    pipeline.adapter.require(Capability.LOCAL_ENGINE, "`rocky replay --execute`")
+    if options.warehouse:
+        place = in_warehouse(pipeline, recorded.run)
+    else:
+        place = in_memory(pipeline, recorded.run, reads_sources=_reads_sources(builds, audits))
+    try:
+        with (
+            open_place(
+                pipeline, place, keep=options.keep, on_wait=on_wait, cancel=cancel
+            ) as opened,
+            opened.session() as session,
+        ):
+            replayer = Replayer(builds, place, session, Pins(pipeline, opened, session), cancel)
+            results = interruptibly(
+                lambda: _replay_all(replayer, builds, audits, options.verify, cancel),
+                opened.interrupt,
+                cancel,
+            )
+    except RockyError:
+        if cancel.is_set():
+            raise KeyboardInterrupt from None
+        raise
+    models = tuple(results[name] for name in builds.asked)
+    flags = {"--execute": True, "--verify": options.verify, "--warehouse": options.warehouse}
+    return ReplayExecuteReport(
+        command=" ".join(["replay", *(flag for flag, given in flags.items() if given)]),
+        run_id=recorded.run.run_id,
+        status=to_snake(recorded.status),
+        verified=options.verify,
+        model_count=len(models),
+        bit_exact_count=sum(each.verdict is ReplayVerdict.BIT_EXACT for each in models),
+        replay_schema=place.schema if options.warehouse else None,
+        replay_schema_dropped=not options.keep if options.warehouse else None,
+        models=models,
+        skipped_models=recorded.skipped() if model is None else None,
+    )
+
+
+def _replay_all(
+    replayer: Replayer,
+    builds: Builds,
+    audits: dict[str, ReplayEvidence],
+    verify: bool,
+    cancel: Event,
+) -> dict[str, ReplayedExecution]:
+    results: dict[str, ReplayedExecution] = {}
+    for name, build in builds.by_name.items():
+        result = replayer.replay(build, audits[name])
+        # An interrupted statement looks like a recipe that fails.
+        if cancel.is_set():
+            raise KeyboardInterrupt
+        if result:
+            tables = (each.name for each in builds.upstreams(build) if not each.is_view)
+            suspects = [
+                each for each in tables if results[each].verdict is not ReplayVerdict.BIT_EXACT
+            ]
+            results[name] = judge(build, result, verify=verify, suspects=suspects)
+    return results
+
+
+def _reads_sources(builds: Builds, audits: dict[str, ReplayEvidence]) -> bool:
+    return any(
+        None in build.parents or build.provenance.definitions
+        for name, build in builds.by_name.items()
+        if audits[name].is_readable
+    )
+
+
+def _pipeline(project: Project, recorded: str) -> Pipeline:
+    """The pipeline may have been renamed since, and a store may come without its project."""
+    if not project.config.adapter:
+        adapters = {DEFAULT: AdapterConfig(type="duckdb")}
+        project = replace(project, config=project.config.model_copy(update={"adapter": adapters}))
+    names = project.transformations
+    if recorded in (*names, *project.replications):
+        return project.pipeline(recorded)
+    if len(names) == 1:
+        return project.pipeline(names[0])
+    raise RockyError(
+        f"the run is of the pipeline '{recorded}', which is no longer declared",
+        hint="declare it again, so that the replay can find its warehouse",
+        file=project.file,
+    )

@@ -1,0 +1,147 @@
+"""Builds each recipe again in the replay's schema, from the replays of its upstreams."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from rocky_engine.adapters.delta.table import output_of
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import BuildError, SqlError, WarehouseError
+from rocky_engine.features.replay.audit import UPSTREAM_UNUSABLE, ReplayEvidence
+from rocky_engine.features.replay.builds import Builds, RecordedBuild, full_name
+from rocky_engine.features.replay.pins import Pins
+from rocky_engine.features.replay.place import ReplaySchema
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
+from rocky_engine.governance.classified import has_classified_columns
+from rocky_engine.model.compile.binding import strategy_predicate
+from rocky_engine.model.partitions import Partition
+from rocky_engine.model.strategy import ContentAddressed, FullRefresh
+from rocky_engine.sql.names import literal
+from rocky_engine.sql.rewrite import redirect
+from rocky_engine.strategies.build import build as write
+from rocky_engine.strategies.job import Job
+
+# DuckDB's names for the parts of a recorded environment that can be set again.
+_SETTINGS = {"time zone": "TimeZone", "calendar": "Calendar"}
+
+
+@dataclass(frozen=True)
+class Refused:
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReplayOutput:
+    rows: int
+    columns: tuple[Column, ...]
+    content: str | None  # the hash of the rows; None if a column's type has no exact one
+    hash: str | None  # the same, or for a content_addressed model that of its files
+    other_version: str | None  # the DuckDB that made the recorded build, if not this one
+
+
+class Replayer:
+    """Call `replay` for parents before their children."""
+
+    def __init__(
+        self, builds: Builds, place: ReplaySchema, session: Session, pins: Pins, cancel: Event
+    ) -> None:
+        self._builds = builds
+        self._place = place
+        self._session = session
+        self._pins = pins
+        self._cancel = cancel
+        self._made: set[str] = set()
+
+    def replay(
+        self, build: RecordedBuild, audited: ReplayEvidence
+    ) -> ReplayOutput | Refused | None:
+        """None for a view that is only an upstream: its readers execute it."""
+        if not audited.is_readable:
+            return Refused(audited.reasons)
+        if lost := [p.name for p in self._builds.upstreams(build) if p.name not in self._made]:
+            return Refused(tuple(f"{name}: {UPSTREAM_UNUSABLE}" for name in lost))
+        try:
+            self._restore_settings(build)
+            sql = self._redirected(build)
+            return self._view(build, sql, audited) if build.is_view else self._table(build, sql)
+        except (WarehouseError, BuildError, SqlError) as error:
+            return Refused((f"its recipe fails now: {error.message}",))
+
+    def _table(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
+        if differences := self._pins.differences(build, sql):
+            return Refused(tuple(differences))
+        self._write(build, sql)
+        result = self._output(build, sql)
+        if isinstance(result, ReplayOutput):
+            self._made.add(build.name)
+        else:
+            self._session.execute(f"DROP TABLE {self._place.table(build.name).sql}")
+        return result
+
+    def _view(
+        self, build: RecordedBuild, sql: str, audited: ReplayEvidence
+    ) -> ReplayOutput | Refused | None:
+        # Creating a view reads no rows. A reader may well use only columns that are unchanged.
+        differences = list(audited.reasons)
+        is_asked = build.name in self._builds.asked
+        if is_asked and not differences:
+            differences = self._pins.differences(build, sql)
+        try:
+            self._write(build, sql)
+        except WarehouseError:
+            if not differences:
+                raise
+        else:
+            self._made.add(build.name)
+        if differences:
+            return Refused(tuple(differences))
+        return self._output(build, sql) if is_asked else None
+
+    def _restore_settings(self, build: RecordedBuild) -> None:
+        environment = {**self._pins.environment, **build.provenance.environment}
+        for key, setting in _SETTINGS.items():
+            self._session.execute(f"SET SESSION {setting} = {literal(environment[key])}")
+
+    def _redirected(self, build: RecordedBuild) -> str:
+        assert build.query is not None
+        view = build.execution.table if build.is_view else None
+        names = [
+            self._place.table(parent).parts if parent else full_name(ref, view) if view else None
+            for ref, parent in zip(build.query.tables, build.parents, strict=True)
+        ]
+        # The recipe's file names are absolute already.
+        return redirect(build.query, names, Path())
+
+    def _write(self, build: RecordedBuild, sql: str) -> None:
+        assert build.strategy is not None
+        table, execution = self._place.table(build.name), build.execution
+        partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
+        # A replay writes no Delta table. Its readers get the same rows from a plain one.
+        strategy = FullRefresh() if isinstance(build.strategy, ContentAddressed) else build.strategy
+        job = Job(table, sql, None, True, strategy_predicate(strategy), partitions)
+        write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
+        self._pins.replayed(table, sql if build.is_view else None)
+
+    def _output(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
+        table = ObservedTable(self._place.table(build.name), None, ScanRequest())
+        try:
+            content = table.content_version(self._session)
+        except Unfingerprintable:
+            content = None
+        rows, columns = table.rows(self._session), table.columns(self._session)
+        if not self._pins.files_held_still(build, sql):
+            return Refused(("a file that it reads changed during the replay",))
+        if content and build.recorded_content:
+            if not (content := self._pins.salt.like(build.recorded_content, content)):
+                return Refused((self._pins.lost_salt,))
+        elif content and has_classified_columns(self._pins.project):
+            content = self._pins.salt.of(content)
+        digest = content
+        if isinstance(build.strategy, ContentAddressed):
+            query, partitioning = (
+                f"SELECT * FROM {table.name.sql}",
+                build.strategy.partition_columns,
+            )
+            digest = output_of(self._session, query, partitioning, self._cancel).hash
+        return ReplayOutput(rows, columns, content, digest, self._pins.other_version(build))

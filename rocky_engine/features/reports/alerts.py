@@ -1,0 +1,68 @@
+"""Judges a model's quality snapshots."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median, pstdev
+from typing import Literal
+
+from rocky_engine.documents import Value
+from rocky_engine.model.freshness import spelled
+from rocky_engine.state.snapshots import QualitySnapshot
+
+# An anomaly is judged against up to this many earlier builds, and at least `_FEWEST`.
+BASELINE_BUILDS = 7
+_FEWEST = 3
+_ROW_COUNT_SHARE = 0.5
+_NULL_RATE_POINTS = 0.02
+_NULL_RATE_DEVIATIONS = 3
+
+_NULL_RATE_WARNING = 0.2
+_NULL_RATE_CRITICAL = 0.5
+_STALE_SECONDS = 86_400
+
+
+class Alert(Value):
+    type: Literal["null_rate", "freshness", "anomaly"]
+    severity: Literal["warning", "critical"] = "warning"
+    message: str
+    run_id: str
+    column: str | None = None
+
+
+def alerts_of(snapshot: QualitySnapshot, earlier: Sequence[QualitySnapshot]) -> Iterator[Alert]:
+    """`earlier` are the snapshots before this one, newest first."""
+    yield from _thresholds(snapshot)
+    yield from _anomalies(snapshot, earlier[:BASELINE_BUILDS])
+
+
+def _thresholds(snapshot: QualitySnapshot) -> Iterator[Alert]:
+    for column, rate in snapshot.null_rates.items():
+        if rate > _NULL_RATE_WARNING:
+            yield Alert(
+                type="null_rate",
+                severity="critical" if rate > _NULL_RATE_CRITICAL else "warning",
+                message=f"{rate:.1%} of the values are NULL",
+                run_id=snapshot.run_id,
+                column=column,
+            )
+    lag = snapshot.freshness_lag_seconds
+    if lag is not None and lag > _STALE_SECONDS:
+        message = f"the newest row was {spelled(lag)} old"
+        yield Alert(type="freshness", message=message, run_id=snapshot.run_id)
+
+
+def _anomalies(snapshot: QualitySnapshot, earlier: Sequence[QualitySnapshot]) -> Iterator[Alert]:
+    if len(earlier) < _FEWEST:
+        return
+    usual = median(each.row_count for each in earlier)
+    if abs(snapshot.row_count - usual) > _ROW_COUNT_SHARE * usual:
+        message = f"{snapshot.row_count:,} rows, against {usual:,.0f} over {len(earlier)} builds"
+        yield Alert(type="anomaly", message=message, run_id=snapshot.run_id)
+    for column, rate in snapshot.null_rates.items():
+        rates = [each.null_rates[column] for each in earlier if column in each.null_rates]
+        if len(rates) < _FEWEST:
+            continue
+        if rate - fmean(rates) > max(_NULL_RATE_POINTS, _NULL_RATE_DEVIATIONS * pstdev(rates)):
+            message = (
+                f"null rate rose to {rate:.1%}, from {fmean(rates):.1%} over {len(rates)} builds"
+            )
+            yield Alert(type="anomaly", message=message, run_id=snapshot.run_id, column=column)

@@ -1,0 +1,113 @@
+"""`rocky metrics`: what production's builds measured of a model."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, did_you_mean
+from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
+from rocky_engine.features.reports.model_names import model_names
+from rocky_engine.loaders.project import Project
+from rocky_engine.sql.names import fold
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.records import Quality
+from rocky_engine.state.snapshots import QualitySnapshot, quality_history
+from rocky_engine.state.spend import is_recorded
+from rocky_engine.state.store import StoreAbsent, read_store
+
+_TREND = 20
+
+
+class MetricsPoint(Quality):
+    run_id: str
+    timestamp: datetime
+    # The same figures again, in the form that Rocky's Python client reads.
+    model_name: str
+    metrics: Quality
+
+
+class ColumnPoint(Value):
+    run_id: str
+    timestamp: datetime
+    row_count: int
+    null_rate: float | None
+
+
+class MetricsReport(Document):
+    command: str = "metrics"
+    model: str
+    count: int
+    snapshots: tuple[MetricsPoint, ...]
+    alerts: tuple[Alert, ...] | None = None
+    column: str | None = None
+    column_trend: tuple[ColumnPoint, ...] | None = None
+    message: str | None = None
+
+
+def metrics_report(
+    state_path: StoreAddress,
+    model: str,
+    project: Callable[[], Project],
+    *,
+    trend: bool = False,
+    column: str | None = None,
+    alerts: bool = False,
+) -> MetricsReport:
+    """`project` is called only if the store has never heard of the model."""
+    shown = _TREND if trend or column else 1
+    try:
+        with read_store(state_path) as store:
+            history = quality_history(store, model, shown + BASELINE_BUILDS)
+            is_known = bool(history) or is_recorded(store, model)
+        absence = (
+            f"the store has no snapshot of {model}; a production build of a table records one, "
+            "unless `[run] metrics = false`"
+        )
+    except StoreAbsent as absent:
+        history, is_known, absence = [], False, absent.message
+    if not is_known and fold(model) not in map(fold, names := model_names(project())):
+        hint = did_you_mean(model, names, "`rocky dag` lists the models")
+        raise RockyError(f"unknown model '{model}'", hint=hint)
+    if not history:
+        return MetricsReport(model=model, count=0, snapshots=(), column=column, message=absence)
+
+    snapshots = history[:shown]
+    name = None if column is None else _spelling(column, snapshots, model)
+    found = (a for i, each in enumerate(snapshots) for a in alerts_of(each, history[i + 1 :]))
+    relevant = tuple(alert for alert in found if name is None or alert.column in (None, name))
+    return MetricsReport(
+        model=model,
+        count=len(snapshots),
+        snapshots=tuple(_snapshot(model, each) for each in snapshots),
+        alerts=relevant or None if alerts else None,
+        column=name,
+        column_trend=tuple(_point(each, name) for each in snapshots) if name else None,
+    )
+
+
+def _spelling(column: str, snapshots: list[QualitySnapshot], model: str) -> str:
+    known = {fold(name): name for each in reversed(snapshots) for name in each.null_rates}
+    if fold(column) not in known:
+        hint = did_you_mean(column, known.values(), f"its columns are {', '.join(known.values())}")
+        raise RockyError(f"it has no column '{column}'", hint=hint, model=model)
+    return known[fold(column)]
+
+
+def _snapshot(model: str, stored: QualitySnapshot) -> MetricsPoint:
+    quality = Quality.model_validate(stored.model_dump())
+    return MetricsPoint(
+        run_id=stored.run_id,
+        timestamp=stored.taken_at,
+        model_name=model,
+        metrics=quality,
+        **dict(quality),
+    )
+
+
+def _point(stored: QualitySnapshot, column: str) -> ColumnPoint:
+    return ColumnPoint(
+        run_id=stored.run_id,
+        timestamp=stored.taken_at,
+        row_count=stored.row_count,
+        null_rate=stored.null_rates.get(column),
+    )

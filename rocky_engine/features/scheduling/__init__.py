@@ -1,0 +1,1 @@
+"""When pipelines run: what is due, the scheduler that starts it, and what sensors watch."""

@@ -1,0 +1,126 @@
+"""When a pipeline runs by itself. Each schedule is checked alone, so a bad one stops no other."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.loaders.project import Project
+from rocky_engine.settings import Settings, validate
+
+_CRON_FORM = 'write minute, hour, day of month, month and day of week, such as "0 3 * * *"'
+
+
+def _cron(expression: str) -> str:
+    fields = expression.split()
+    if len(fields) != 5:
+        raise ValueError(f"{expression!r} does not have five fields; {_CRON_FORM}")
+    try:
+        first = next(CronSim(expression, datetime(2000, 1, 1)), None)
+    except (CronSimError, ValueError) as error:
+        raise ValueError(f"{expression!r}: {str(error).lower()}; {_CRON_FORM}") from None
+    if first is None:
+        raise ValueError(f"{expression!r} matches no date")
+    return " ".join(fields)
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f'{name!r} is not a time zone; use an IANA name, such as "Europe/Lisbon" or "UTC"'
+        ) from None
+    return name
+
+
+Timezone = Annotated[str, AfterValidator(_timezone)]
+
+
+class ScheduleDefaults(Settings):
+    timezone: Timezone = "UTC"
+    poll_interval_seconds: PositiveInt = 15
+
+
+class ScheduleRetry(Settings):
+    max: NonNegativeInt = 0
+
+
+class Schedule(Settings):
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    timezone: Timezone | None = None
+    catchup: Literal["latest", "skip"] = "latest"
+    after: tuple[str, ...] = ()
+    freshness: bool = False
+    retry: ScheduleRetry = Field(default_factory=ScheduleRetry)
+    timeout_minutes: NonNegativeInt = 0
+    enabled: bool = True
+
+
+class _Scheduled(Settings):
+    schedule: Schedule
+
+
+class _Excerpt(Settings):
+    """A part of `rocky.toml` in its place, so that an error names the whole key."""
+
+    schedule: ScheduleDefaults = Field(default_factory=ScheduleDefaults)
+    pipeline: dict[str, _Scheduled] = Field(default_factory=dict)
+
+
+def schedule_defaults(project: Project) -> ScheduleDefaults:
+    written = project.config.schedule
+    table = {} if written is None else {"schedule": written}
+    return validate(_Excerpt, table, project.file).schedule
+
+
+def schedule_of(project: Project, name: str) -> Schedule | None:
+    schedule_defaults(project)
+    schedule, pipelines, key = (
+        _parsed(project, name),
+        project.pipelines,
+        f"pipeline.{name}.schedule",
+    )
+    if schedule is None:
+        return None
+
+    def invalid(message: str, hint: str) -> ProjectError:
+        return ProjectError(f"{message}; {hint}", file=project.file)
+
+    if pipelines[name].type == "load":
+        raise invalid("a load pipeline cannot have a schedule", f"remove `{key}`")
+    for other in schedule.after:
+        if other not in pipelines:
+            hint = did_you_mean(other, pipelines, f"the pipelines are {', '.join(pipelines)}")
+            raise invalid(f"`{key}.after` names the unknown pipeline {other!r}", hint)
+        if pipelines[other].type == "load":
+            raise invalid(f"`{key}.after` cannot wait for the load pipeline {other!r}", "remove it")
+    if cycle := _cycle_through(project, name):
+        message = f"schedules wait for each other: {' -> '.join(cycle)}"
+        raise invalid(message, "remove one of these from an `after`")
+    return schedule
+
+
+def _parsed(project: Project, name: str) -> Schedule | None:
+    written = project.pipelines[name].schedule if name in project.pipelines else None
+    if written is None:
+        return None
+    table = {"pipeline": {name: {"schedule": written}}}
+    return validate(_Excerpt, table, project.file).pipeline[name].schedule
+
+
+def _cycle_through(project: Project, name: str) -> list[str] | None:
+    paths, seen = [[name]], {name}
+    for path in paths:
+        with suppress(ProjectError):  # that is the other pipeline's error
+            for other in (_parsed(project, path[-1]) or Schedule()).after:
+                if other == name:
+                    return [*path, name]
+                if other not in seen:
+                    seen.add(other)
+                    paths.append([*path, other])
+    return None

@@ -1,0 +1,113 @@
+"""Finds the drafts: models whose files differ from what production last built or vouched for."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.model.compile.written import blocking_checks, settings_keys
+from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.run.plan.request import warehouse_of
+from rocky_engine.sql.names import fold
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Execution, RunRecord
+from rocky_engine.state.store import StoreAbsent, read_store
+
+
+class _Record(NamedTuple):
+    execution: Execution  # production's last build or skip of a model
+    run: RunRecord  # the last that published its settings
+
+
+def find_drafts(
+    graph: Graph,
+    state_path: StoreAddress,
+    own_runs: Collection[str],
+    on_wait: Callable[[str], None],
+) -> list[str]:
+    """A new model is a draft too, unless production has nothing yet.
+
+    What the Dagster runs in `own_runs` built does not count as something, so a first build can
+    take several steps. The warehouse is opened only for models that the store does not know.
+    """
+    names = [name for name in graph.stored if not graph.models[name].spec.copy]
+    records = _records(graph, state_path, names)
+    stamped = _stamps_match(graph, [name for name in names if name not in records], on_wait)
+    published = stamped | _records_match(graph, records)
+    is_first = not stamped and all(e.run.dagster_run_id in own_runs for e in records.values())
+    return [name for name in names if not published.get(name, is_first)]
+
+
+def recorded_as_written(graph: Graph, state_path: StoreAddress) -> dict[str, bool]:
+    """For each model that the store knows, whether production has what its files say."""
+    return _records_match(graph, _records(graph, state_path, graph.stored))
+
+
+def with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
+    """Map the drafts, and the models whose SQL or checks depend on them, to those drafts."""
+    readers = {name: [*children] for name, children in graph.children.items()}
+    for name, model in graph.models.items():
+        for other in model.compared_with:
+            readers[other].append(name)
+    found: dict[str, list[str]] = {}
+    for draft in drafts:
+        for name in reachable([draft], readers):
+            found.setdefault(name, []).append(draft)
+    return found
+
+
+def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Record]:
+    found, warehouse = {}, warehouse_of(graph.pipeline)
+    with suppress(StoreAbsent), read_store(state_path) as store:
+        last = Ledger(store).last_published
+        for name in names:
+            target = graph.models[name].spec.target
+            if (entry := last(name, target)) is None:
+                continue
+            run = (entry if entry.run.request else last(name, target, by_run=True) or entry).run
+            place = (run.request and run.request.warehouse, fold(entry.table.catalog))
+            if place[0] is None or place == (warehouse, fold(target.catalog)):
+                found[name] = _Record(entry.execution, run)
+    return found
+
+
+def _records_match(graph: Graph, records: Mapping[str, _Record]) -> dict[str, bool]:
+    settings = settings_keys(graph, records)
+
+    def has_same_settings(name: str, run: RunRecord) -> bool:
+        if run.request is None or run.request.settings is None:
+            return name not in settings or run.config_hash == graph.pipeline.project.config_hash
+        # A new check lets no other rows through, but the loss of one does.
+        lost = {*run.request.blocking_checks.get(name, ())} - {*blocking_checks(graph, name)}
+        return run.request.settings.get(name) == settings.get(name) and not lost
+
+    return {
+        name: execution.definition_key == graph.models[name].definition_key
+        and has_same_settings(name, run)
+        for name, (execution, run) in records.items()
+    }
+
+
+def _stamps_match(
+    graph: Graph, names: Collection[str], on_wait: Callable[[str], None]
+) -> dict[str, bool]:
+    """For each of these models that has a table, whether its stamp is of the model as written.
+
+    A stamp does not say which masks were published, so it cannot vouch for a classified model.
+    """
+    database = graph.pipeline.database
+    if not names or (graph.pipeline.adapter.is_local and not (database and database.exists())):
+        return {}
+    databases = read_only(configured_databases(graph.pipeline))
+    with open_warehouse(graph.pipeline, databases, on_wait) as warehouse:
+        relations, dialect = warehouse.catalog().relations, warehouse.dialect
+    found = {}
+    for model in (graph.models[name] for name in names):
+        if relation := relations.get(model.spec.target):
+            logic = model.logic_key(model.spec.target, dialect)
+            stamp = relation.stamp
+            is_classified = bool(model.spec.classification or (stamp and stamp.tags))
+            found[model.name] = stamp is not None and stamp.logic == logic and not is_classified
+    return found

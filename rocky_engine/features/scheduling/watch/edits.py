@@ -1,0 +1,92 @@
+"""Finds the models whose definition differs from production's, and which of those are news."""
+
+from dataclasses import dataclass
+
+from rocky_engine.adapters.locks import is_locked
+from rocky_engine.documents import Value
+from rocky_engine.errors import RunRefused
+from rocky_engine.hashing import digest
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.selection import select_models
+from rocky_engine.model.strategy import (
+    REPLACING,
+)
+from rocky_engine.placement.production import ProductionState
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.exclusive import lease_names
+from rocky_engine.state.leases import is_held
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.store import StoreAbsent, read_store
+
+# Beyond this many, a receipt holds one hash for all of them.
+_ITEMIZED = 200
+
+
+class Receipt(Value):
+    """The edits that a build was asked for."""
+
+    marks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Edits:
+    models: tuple[str, ...]  # to build, parents first
+    # Whether one of them would otherwise keep rows that an earlier edit built.
+    needs_full_refresh: bool
+    _marks: tuple[str, ...]
+    production_dagster_run: str | None  # the one behind production's newest run
+
+    @property
+    def receipt(self) -> Receipt:
+        is_short = len(self._marks) <= _ITEMIZED
+        return Receipt(marks=self._marks if is_short else (digest(self._marks)[:16],))
+
+    def are_in(self, receipt: Receipt) -> bool:
+        """Also when production has taken some of them over, and the rest are as they were."""
+        return receipt == self.receipt or set(self._marks) <= set(receipt.marks)
+
+
+def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
+    pipeline = graph.pipeline
+    if pipeline.adapter.is_local:
+        return pipeline.database is not None and is_locked(pipeline.database)
+    return is_held(state_path, lease_names(pipeline, graph.owners))
+
+
+def find_edits(
+    graph: Graph, state_path: StoreAddress, run_id: str | None, *, children: bool
+) -> Edits:
+    """What `state:modified` selects. Without a production to differ from, it raises."""
+    if _is_being_built(graph, state_path):
+        raise RunRefused("a run holds the warehouse, and may be building what looks edited")
+    hint = "run production once, or point `defer_to_state` at production's store"
+    try:
+        with read_store(state_path) as store:
+            ledger = Ledger(store)
+            newest = ledger.newest_production_run()
+            if newest is None:
+                raise RunRefused(f"the state store {state_path} holds no production run", hint=hint)
+            production = ProductionState(state_path, ledger, run_id)
+
+            def recorded_key(name: str) -> str | None:
+                entry = production.entry(name)
+                return entry.execution.definition_key if entry else None
+
+            selector = "state:modified+" if children else "state:modified"
+            models = select_models(graph, select=[selector], recorded_key=recorded_key)
+    except StoreAbsent as absent:
+        raise RunRefused(absent.message, hint=hint) from None
+
+    # A mark covers the ancestors too: undoing a parent's edit outdates the child's build.
+    marks: dict[str, str] = {}
+    for name, model in graph.models.items():
+        above = sorted(marks[parent] for parent in model.parents)
+        marks[name] = digest(name, model.definition_key, above)[:12]
+    # A partition that is built is replaced whole, and refreshing would build all the others.
+    replacing = REPLACING | {"time_interval"}
+    return Edits(
+        models,
+        any(graph.models[name].spec.strategy.type not in replacing for name in models),
+        tuple(sorted(marks[name] for name in models)),
+        newest.dagster_run_id,
+    )

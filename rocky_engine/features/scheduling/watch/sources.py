@@ -1,0 +1,92 @@
+"""Gives each raw source a version that changes when its contents do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from threading import Event
+
+from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.locks import is_locked
+from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.gate.facts import Unobserved
+from rocky_engine.gate.inputs import Resolver
+from rocky_engine.gate.observer import Observer, Probe
+from rocky_engine.gate.salt import Salt
+from rocky_engine.governance.classified import has_classified_columns
+from rocky_engine.governance.stored import in_production
+from rocky_engine.governance.tags import Tags
+from rocky_engine.hashing import digest
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import Graph
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Hazard
+from rocky_engine.state.evidence import TableEvidence
+
+
+@dataclass(frozen=True)
+class SourceVersion:
+    table: TableName
+    version: str | None  # None if it could not be read
+    rows: int | None = None  # None for a view, and on a server
+    problems: tuple[str, ...] = ()  # why there is no version, or what the version leaves out
+
+
+def sources_of(graph: Graph) -> list[TableName]:
+    return list(dict.fromkeys(table for name in graph.stored for table in graph.sources(name)))
+
+
+def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVersion]:
+    """Fingerprint the sources. If a run holds the warehouse this raises, and does not wait.
+
+    It goes by content whatever the gate does: a count or a maximum would miss an update. On a
+    server that is the table's own version, and no row is read.
+    """
+    databases = read_only(configured_databases(graph.pipeline))
+    for database in databases:
+        if database.path and is_locked(database.path):
+            raise WarehouseError(f"a run holds {database.path}", FailureKind.CONNECTION_FAILED)
+    # A run may take the lock between that look and this one.
+    give_up = Event()
+    give_up.set()
+    with (
+        open_warehouse(graph.pipeline, databases, lambda message: None, give_up) as warehouse,
+        warehouse.session() as session,
+    ):
+        catalog = warehouse.catalog()
+        resolver = Resolver(graph, catalog, lambda name: None, {}, warehouse.dialect)
+        hidden = Tags()
+        if has_classified_columns(graph.pipeline.project):
+            hidden = in_production(graph, catalog).with_inputs().hidden_anywhere
+        salt = Salt(graph.pipeline, lambda column: bool(hidden.of(column)))
+        observer = Observer(catalog, {}, str, {}, salt)
+        return [_version(table, resolver, observer, session) for table in tables]
+
+
+def _version(
+    table: TableName, resolver: Resolver, observer: Observer, session: Session
+) -> SourceVersion:
+    if not resolver.exists(table):
+        return SourceVersion(table, None, problems=("it does not exist",))
+    inputs = resolver.behind(table)
+    opaque = (each.construct for each in inputs.obstacles if each.hazard is Hazard.OPAQUE)
+    problems = [f"a change behind this goes unseen: {construct}" for construct in opaque]
+    try:
+        for name in inputs.tables if session.is_exclusive else ():
+            columns = observer.table(name).columns_among(session, inputs.tables[name])
+            if left_out := [each.name for each in columns if not session.can_checksum(each)]:
+                problems.append(f"a change in {', '.join(left_out)} alone goes unseen")
+                kept = (each.name for each in columns if each.name not in left_out)
+                inputs.tables[name] = frozenset(map(fold, kept))
+    except WarehouseError as error:
+        return SourceVersion(table, None, problems=(error.message,))
+
+    facts, rows = [], None
+    for seen in observer.inputs(session, Probe(inputs, Evidence.CONTENT, None), {}):
+        if isinstance(seen, Unobserved):
+            return SourceVersion(table, None, problems=(seen.cause.message,))
+        # Writing the same rows again, or moving the project, is no change.
+        facts.append(seen.model_dump(mode="json", exclude={"build_id", "key"}))
+        if isinstance(seen, TableEvidence) and not inputs.views:
+            rows = seen.rows
+    return SourceVersion(table, digest(facts)[:32], rows, tuple(problems))

@@ -1,0 +1,130 @@
+"""Builds models in memory, as far as their inputs are there."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from rocky_engine.adapters.redaction import redacted
+from rocky_engine.errors import RockyError, WarehouseError
+from rocky_engine.features.scratch.database import Scratch, private_table
+from rocky_engine.features.scratch.strategy_columns import strategy_columns
+from rocky_engine.governance.classification import Classifier, classifier_of
+from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.graph import CompiledModel, Graph, reachable
+from rocky_engine.model.render import Renderer, standalone_sql
+from rocky_engine.sql.names import TableName, literal, quote
+from rocky_engine.sql.paths import anchored, is_remote
+from rocky_engine.sql.rewrite import subquery
+from rocky_engine.strategies.seeds.hooks import confined, run_hooks
+from rocky_engine.strategies.seeds.reading import load_file
+
+
+@dataclass(frozen=True)
+class ScratchOutcome:
+    """What became of one model. With neither field set, it was built."""
+
+    error: str | None = None
+    missing: tuple[str, ...] = ()  # the sources, files or failed models that it had to do without
+
+    @property
+    def built(self) -> bool:
+        return self.error is None and not self.missing
+
+
+def runnable_sql(graph: Graph, name: str) -> str:
+    """A model's query over all of its input, as on a first build."""
+    renderer = Renderer(graph, lambda parent: graph.models[parent].spec.target)
+    sql = renderer.sql(name, private_table("result"))
+    return standalone_sql(graph.models[name].spec, sql)
+
+
+class ScratchBuilder:
+    def __init__(self, scratch: Scratch, graph: Graph, *, with_rows: bool) -> None:
+        """Without rows the tables get their columns, and no query is run."""
+        self.scratch = scratch
+        self.graph = graph
+        self.outcomes: dict[str, ScratchOutcome] = {}
+        self._with_rows = with_rows
+
+    def build(self, names: Iterable[str]) -> None:
+        """Build these models and those above them."""
+        wanted = reachable(names, self.graph.parents)
+        for name in self.graph.models:
+            if name in wanted and name not in self.outcomes:
+                self.outcomes[name] = self._build(name)
+
+    def table(self, name: str) -> TableName:
+        spec = self.graph.models[name].spec
+        return private_table(f"model_{name}") if spec.is_ephemeral else spec.target
+
+    def _missing(self, model: CompiledModel) -> Iterator[str]:
+        """What a model reads that is not here, traced to where the lack starts."""
+        for written, relation in zip(model.query.tables, model.relations, strict=True):
+            if isinstance(relation, TableName):
+                if self.scratch.columns(written.parts) is None:
+                    yield ".".join(written.parts)
+            elif not self.has(relation):
+                yield from self.outcomes[relation].missing or [f"model {relation}, which failed"]
+        for file in model.query.files:
+            if is_remote(file.pattern) or not self._matches_a_file(file.pattern):
+                yield file.pattern
+
+    def has(self, name: str) -> bool:
+        """The seed script may hold the table of a model whose own sources it lacks."""
+        outcome = self.outcomes[name]
+        if outcome.missing:
+            return self.scratch.columns(self.table(name).parts) is not None
+        return outcome.built
+
+    def _matches_a_file(self, pattern: str) -> bool:
+        pattern = anchored(pattern, self.graph.pipeline.project.root)
+        try:
+            return bool(self.scratch.execute(f"FROM glob({literal(pattern)}) LIMIT 1"))
+        except WarehouseError:
+            return False
+
+    def _build(self, name: str) -> ScratchOutcome:
+        model = self.graph.models[name]
+        if model.spec.seed:
+            return self._load(replace(model.spec.seed, hides=partial(self.hides, name)))
+        if missing := tuple(dict.fromkeys(self._missing(model))):
+            return ScratchOutcome(missing=missing)
+        if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):
+            return ScratchOutcome(missing=("the rows that name a PIVOT's columns",))
+        added = "".join(
+            f", CAST({c.value} AS {c.type}) AS {quote(c.name)}"
+            for c in strategy_columns(model.spec)
+        )
+        query = f"SELECT *{added} FROM {subquery(runnable_sql(self.graph, name))}"
+        rest = "" if self._with_rows else " WITH NO DATA"
+        kind = "TEMP TABLE" if model.spec.is_ephemeral else "TABLE"
+        try:
+            self.scratch.execute(
+                f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
+            )
+        except WarehouseError as error:
+            project = self.graph.pipeline.project if self._with_rows else None
+            return ScratchOutcome(error=redacted(error, query, project).message)
+        return ScratchOutcome()
+
+    def hides(self, name: str, column: str | None) -> bool:
+        """Whether a model's column is classified, or with None, any of them."""
+        tags = self._tags.of(name)
+        return self._tags.hides(tags.of(column) if column else tags.every)
+
+    @cached_property
+    def _tags(self) -> Classifier:
+        return classifier_of(self.graph).with_inputs()
+
+    def _load(self, seed: Seed) -> ScratchOutcome:
+        """Of its hooks, only the statements that change the loaded table are run."""
+        session = self.scratch.for_real_rows(self.graph.pipeline.project)
+        seed = confined(seed, seed.target, self.graph.pipeline, lambda notice: None)
+        try:
+            with session.transaction():
+                load_file(session, seed, lambda warning: None)
+                run_hooks(session, seed, "post_hook")
+        except RockyError as error:
+            self.scratch.execute("SELECT 1")  # raises if the cause was Ctrl-C
+            return ScratchOutcome(error=str(error))
+        return ScratchOutcome()

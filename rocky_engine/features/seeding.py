@@ -1,0 +1,131 @@
+"""`rocky seed`: a run of the seeds alone, in which one that is broken stops no other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
+from rocky_engine.loaders.files import expand_home
+from rocky_engine.loaders.nodes import load_nodes
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import MODELS_OF
+from rocky_engine.loaders.rocky.seeds import BrokenSeed, Seed, find_seeds
+from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import RunResult
+from rocky_engine.sql.names import fold
+from rocky_engine.state.records import Execution, ModelStatus
+from rocky_engine.stopwatch import Stopwatch
+from rocky_engine.unused import UnmetGuard
+
+
+class SeedTable(Value):
+    name: str
+    target: str  # empty when the sidecar could not be read
+    rows: int = 0
+    columns: int = 0
+    duration_ms: int = 0
+    skipped: bool | None = None
+    warnings: tuple[str, ...] | None = None
+    error: str | None = None
+
+
+class SeedResult(Document):
+    command: str = "seed"
+    seeds_dir: str
+    tables_loaded: int
+    tables_skipped: int
+    tables_failed: int
+    duration_ms: int
+    tables: tuple[SeedTable, ...]
+    interrupted: bool | None = None
+
+
+def load_seeds(
+    pipeline: Pipeline,
+    options: RunOptions,
+    seeds_dir: Path | None,
+    name: str | None,
+    run: Callable[[Pipeline, RunOptions], RunResult],
+    warn: Callable[[str], None],
+) -> SeedResult:
+    """A seed's failure is in the result. Only a refusal, before any write, is raised.
+
+    `run` is `runner.run`, or a caller's way of following it.
+    """
+    watch, project = Stopwatch(), pipeline.project
+    folder = project.root / expand_home(seeds_dir or "seeds")
+    if seeds_dir and not folder.is_dir():
+        folder = seeds_dir.absolute()
+    if pipeline.replication:
+        pipeline = project.pipeline(pipeline.name + MODELS_OF)  # its adapter, without its copies
+    pipeline = replace(pipeline, seeds_dir=folder)
+    found = find_seeds(pipeline, folder)
+    for problem in found.unused:
+        if isinstance(problem, UnmetGuard):
+            raise problem  # any of the seeds may be the one that lacks its settings
+        warn(str(problem))
+    chosen = found.seeds if name is None else _named(found.seeds, name, folder)
+    if not chosen:
+        warn(f"{folder} holds no .csv or .tsv file")
+
+    paths = {seed.path for seed in chosen}
+    nodes = {node.name: node.seed for node in load_nodes(pipeline).models if node.path in paths}
+    seeds = {name: seed for name, seed in nodes.items() if seed}
+    _refuse_targets_of_models(pipeline, [*seeds.values()])
+    result = run(pipeline, replace(options, models=tuple(seeds))) if seeds else None
+    executions, warnings = (result.executions, result.warnings or ()) if result else ((), ())
+    done = ((seeds[each.model_name], each) for each in executions)
+    by_path = {seed.path: _table(seed, each, warnings) for seed, each in done}
+    for seed in chosen:
+        if isinstance(seed, BrokenSeed):
+            by_path[seed.path] = SeedTable(name=seed.name, target="", error=str(seed.error))
+    tables = tuple(by_path[path] for path in sorted(by_path))
+    failed = sum(table.error is not None for table in tables)
+    skipped = sum(bool(table.skipped) for table in tables)
+    return SeedResult(
+        seeds_dir=str(folder),
+        tables_loaded=len(tables) - failed - skipped,
+        tables_skipped=skipped,
+        tables_failed=failed,
+        duration_ms=watch.ms,
+        tables=tables,
+        interrupted=True if result and result.interrupted else None,
+    )
+
+
+def _named(seeds: list[Seed | BrokenSeed], name: str, folder: Path) -> list[Seed | BrokenSeed]:
+    by_name = [seed for seed in seeds if fold(seed.name) == fold(name)]
+    chosen = by_name or [seed for seed in seeds if name in (seed.path.stem, seed.path.name)]
+    if not chosen:
+        names = [seed.name for seed in seeds]
+        known = f"the seeds are {', '.join(names)}" if names else f"{folder} holds none"
+        raise ProjectError(f"unknown seed '{name}'", hint=did_you_mean(name, names, known))
+    return chosen
+
+
+def _refuse_targets_of_models(pipeline: Pipeline, seeds: Sequence[Seed]) -> None:
+    """Compiling would find these, but this run has no model in its graph."""
+    by_target = {seed.target: seed for seed in seeds}
+    unnamed = replace(pipeline, name="")  # so that its own models count as neighbours
+    for _, model in neighbours(unnamed, pipeline.project.transformations, same_database=True):
+        if not model.is_ephemeral and (seed := by_target.get(model.target)):
+            raise RunRefused(
+                f"model {model.name} ({model.file}) also writes {seed.target}",
+                hint="give one of them another `target.table` or `target.schema`",
+                file=seed.file,
+            )
+
+
+def _table(seed: Seed, execution: Execution, warnings: Sequence[str]) -> SeedTable:
+    return SeedTable(
+        name=seed.name,
+        target=str(seed.target),
+        rows=execution.row_count or 0,
+        columns=execution.column_count or 0,
+        duration_ms=execution.duration_ms,
+        skipped=execution.status is ModelStatus.SKIPPED or None,
+        warnings=tuple(text for text in warnings if text.startswith(f"{seed.file}: ")) or None,
+        error=execution.error,
+    )

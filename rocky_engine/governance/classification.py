@@ -1,0 +1,331 @@
+"""The one answer to "which tags does this column have?".
+
+Masked views, policies, `compliance`, Dagster and everything that hides a value ask here.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from rocky_engine.errors import ProjectError
+from rocky_engine.governance.definitions import Elsewhere, KeptTag, WarehouseDefinitions
+from rocky_engine.governance.fixpoint import Fixpoint
+from rocky_engine.governance.tags import Input, Tag, Tags, TagSet, derive, stood_for
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.model.diagnostics import CompileError
+from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import Snapshot
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Hazard, Output, Query
+from rocky_engine.sql.scope import settled
+
+
+@dataclass
+class _Project:
+    """What the classifiers of the pipelines in one database share."""
+
+    pipelines: list["Classifier"] = field(default_factory=list)  # empty until they are needed
+    more: dict[TableName | str, Tags] = field(default_factory=dict)  # beyond the sidecars' tags
+    tags: Fixpoint = field(default_factory=Fixpoint)
+    is_alone: bool = False
+
+
+class Classifier:
+    """For one pipeline. Threads may share it."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        stored: WarehouseDefinitions | None = None,
+        project: "_Project | None" = None,
+    ) -> None:
+        self._graph, self._stored = graph, stored or WarehouseDefinitions()
+        self._policy = graph.pipeline.project.config.mask_policy
+        self._project = project or _Project()
+
+    @classmethod
+    def alone(cls, graph: Graph) -> "Classifier":
+        """One that compiles no other pipeline, for use while this one is being compiled."""
+        classifier = cls(graph, project=_Project(is_alone=True))
+        classifier._project.pipelines.append(classifier)
+        return classifier
+
+    def of(self, relation: RelationRef) -> Tags:
+        """The tags of a model, by its name, or of any table or view."""
+        if not isinstance(relation, str):
+            return self._project.tags.get((self, relation), lambda: self._of_table(relation))
+        if (self, relation) not in self._project.tags and not self._project.tags.current:
+            # Parents first, so that a long chain of models is no deep recursion.
+            for name in self._graph.models:
+                self._of_name(name)
+        return self._of_name(relation)
+
+    def _of_name(self, name: str) -> Tags:
+        return self._project.tags.get(
+            (self, name), lambda: self._of_model(self._graph.models[name])
+        )
+
+    def of_query(self, query: Query, relations: Sequence[RelationRef]) -> Tags:
+        return self._derived(query, relations, {})
+
+    def of_column_names(self, name: str) -> TagSet:
+        """The tags of the values that a model's PIVOT turns into column names."""
+        model = self._graph.models[name]
+        if not model.query.pivoted:
+            return frozenset()
+        names = replace(model.query, outputs=settled([Output(None, model.query.pivoted)]))
+        return self.of_query(names, model.relations).every
+
+    @property
+    def classified(self) -> list[str]:
+        """The stored models that have a tag on some column."""
+        return [name for name in self._graph.stored if self.of(name)]
+
+    def hides(self, tags: TagSet) -> bool:
+        """Whether a value with these tags must stay out of messages, samples and the store."""
+        return bool(tags) and self._policy.hides({tag.name for tag in tags})
+
+    def to_keep(self, name: str) -> list[KeptTag]:
+        """What a model's table must remember once it is built."""
+        tags, model = self.of(name), self._graph.models[name]
+        earlier = {(each.column, each.tag): each for each in self._stored.kept_by_model(name)}
+        return [
+            earlier.get((column, tag)) or KeptTag(column, tag, _logic(model))
+            for column in (*sorted(tags.named), EVERY_COLUMN)
+            for tag in tags.names(column) or ([""] if tags.others else [])
+        ]
+
+    def with_inputs(self) -> "Classifier":
+        """The same, but a hidden column's tag is also on the columns that it is a copy of.
+
+        A staging model or a source holds the same values, and a message could quote them.
+        """
+        pending: list[tuple[Classifier, RelationRef, str, TagSet]] = [
+            (pipeline, name, column, tags)
+            for pipeline in self._pipelines
+            for name, model in pipeline._graph.models.items()
+            for column, tags in own_tags(model.spec).items()
+            if self.hides(tags)
+        ]
+        more: dict[TableName | str, Tags] = {}
+        seen = set()
+        for pipeline, relation, column, tags in pending:
+            if (id(pipeline), relation, column) in seen:
+                continue
+            seen.add((id(pipeline), relation, column))
+            query, read = None, tuple[RelationRef, ...]()
+            if isinstance(relation, str):
+                model = pipeline._graph.models[relation]
+                key, query, read = _key(model.spec), model.query, model.relations
+            elif owner := self._owner(relation):
+                pending.append((*owner, column, tags))
+                continue
+            else:
+                key = relation
+                if view := self._stored.view(relation):
+                    query, read = view.query, view.tables
+            more[key] = more.get(key, Tags()) | Tags({column: tags})
+            origins = stood_for(query, column, True) if query else ()
+            pending += (
+                (pipeline, read[o.table], fold(o.column), tags)
+                for o in origins
+                if o.table != NO_TABLE
+            )
+        project = _Project(more=more, is_alone=self._project.is_alone)
+        project.pipelines += (Classifier(e._graph, e._stored, project) for e in self._pipelines)
+        return project.pipelines[0]
+
+    @cached_property
+    def hidden_anywhere(self) -> Tags:
+        """The hidden columns of all the project's tables, as if they were one table's."""
+        found = [*self._project.more.values()]
+        for pipeline in self._pipelines:
+            graph = pipeline._graph
+            sources = {table for name in graph.models for table in graph.sources(name, own=True)}
+            found += (*map(pipeline.of, graph.models), *map(pipeline.of, sources))
+        named = {c: each for tags in found for c, each in tags.named.items() if self.hides(each)}
+        return Tags(named, frozenset().union(*(t.others for t in found if self.hides(t.others))))
+
+    @property
+    def origins(self) -> list[str]:
+        """The columns in which `with_inputs` found hidden values, each with its table."""
+        return [f"{key}.{c}" for key, tags in self._project.more.items() for c in tags.named]
+
+    def _of_model(self, model: CompiledModel) -> Tags:
+        spec, own = model.spec, own_tags(model.spec)
+        tags = self._derived(model.query, model.relations, own, model.parents)
+        more = self._project.more.get(_key(spec), Tags()).named
+        added = {column: tags.of(column) | more[column] for column in more if column not in own}
+        tags = tags.overridden(added)
+        # A hash without a salt lets a guess be checked.
+        hashes = [(key.name, key.columns) for key in spec.surrogate_keys]
+        if isinstance(strategy := spec.strategy, Snapshot):
+            meta, dated = (
+                strategy.snapshot_meta_column_names,
+                [*filter(None, [strategy.updated_at])],
+            )
+            hashes.append((meta.snapshot_id, (*strategy.unique_key, *dated)))
+            hashes += ((name, (*dated,)) for name in (meta.valid_from, meta.valid_to))
+        for name, columns in hashes if tags else ():
+            if fold(name) not in own:
+                tags = tags.overridden({fold(name): frozenset().union(*map(tags.of, columns))})
+
+        def still_holds(kept: KeptTag) -> bool:
+            # The user's tag wins for the rows of the SQL that it stands beside.
+            is_overruled = kept.column in own and kept.query_key == _logic(model)
+            is_renamed = kept.tag not in self._policy.tags and tags.of(kept.column)
+            return not (is_overruled or is_renamed)
+
+        kept = self._stored.kept_by_model(model.name)
+        return tags | _as_tags(
+            (e if still_holds(e) else e._replace(tag="") for e in kept), spec.name
+        )
+
+    def _of_table(self, table: TableName) -> Tags:
+        kept = _as_tags(self._stored.kept_by_table(table), table.short)
+        if owner := self._owner(table):
+            return owner[0].of(owner[1]) | kept
+        tags = kept | self._project.more.get(table, Tags())
+        tags |= self._declared_elsewhere.get(table, Tags())
+        if (view := self._stored.view(table)) is None:
+            return tags
+        if view.query is None:
+            return tags | Tags(others=self._named_in(view.text))
+        found = self.of_query(view.query, view.tables)
+        return tags | (Tags(others=found.every) if view.mixes_columns else found)
+
+    def _derived(
+        self,
+        query: Query,
+        relations: Sequence[RelationRef],
+        own: Mapping[str, TagSet],
+        parents: Sequence[str] = (),
+    ) -> Tags:
+        above = [self.of(each) for each in relations]
+        unseen = self._unseen(query, [*relations, *parents], ())
+        if not (own or unseen or any(above)):
+            return Tags()
+        inputs = [Input(t, r, self._order(r)) for t, r in zip(above, relations, strict=True)]
+        return (derive(query, inputs, own, self.hides) | Tags(others=unseen)).overridden(own)
+
+    def _unseen(self, query: Query, read: Sequence[RelationRef], path: tuple[str, ...]) -> TagSet:
+        """The tags of what a query reads where lineage cannot follow. Any column may show it."""
+        found: set[Tag] = set()
+        findings = list(query.findings)
+        reads_any = False
+        for call in query.calls:
+            macros = self._stored.macros(call.name)
+            if call.finding and not macros:
+                findings.append(call.finding)
+            for macro in macros if call.name not in path else ():
+                reads_any |= macro.mixes_columns
+                if macro.query is None:
+                    found |= self._named_in(macro.text)
+                    continue
+                inputs = [Input(self.of(table), table, table) for table in macro.tables]
+                found |= derive(macro.query, inputs, {}, self.hides).every
+                found |= self._unseen(macro.query, read, (*path, call.name))
+        if any(finding.hazard is Hazard.OPAQUE for finding in findings):
+            found |= self._named_in(query.text)
+            reads_any = True
+        return frozenset(found).union(*(self.of(each).every for each in read if reads_any))
+
+    def _named_in(self, text: str) -> TagSet:
+        """The tags of every model whose table the text may name, as `query_table('users')` does."""
+        words = set(re.findall(r"\w+", fold(text)))
+        return frozenset().union(
+            *(
+                pipeline.of(name).every
+                for pipeline in self._pipelines
+                for table, name in pipeline._graph.owners.items()
+                if fold(table.table) in words and (pipeline, name) != self._project.tags.current
+            )
+        )
+
+    def _order(self, relation: RelationRef) -> object:
+        columns = self._lineage.columns(relation) if isinstance(relation, str) else [EVERY_COLUMN]
+        return relation if EVERY_COLUMN in columns else tuple(map(fold, columns))
+
+    def _owner(self, table: TableName) -> "tuple[Classifier, str] | None":
+        if name := self._graph.owners.get(table) or self._stored.model_of(table):
+            return self, name
+        owners = ((each, each._graph.owners.get(table)) for each in self._pipelines)
+        return next(((each, name) for each, name in owners if name), None)
+
+    @cached_property
+    def _lineage(self) -> ColumnLineage:
+        return ColumnLineage(self._graph)
+
+    @property
+    def _pipelines(self) -> "list[Classifier]":
+        """The one that was asked first, and then the project's others in the same database."""
+        project, stored = self._project, Elsewhere(self._stored)
+        if not project.pipelines:
+            others = (Classifier(graph, stored, project) for graph in _other_graphs(self._graph))
+            project.pipelines = [self, *others]
+        return project.pipelines
+
+    @cached_property
+    def _declared_elsewhere(self) -> dict[TableName, Tags]:
+        """For a pipeline that does not compile. Any column there may come from a tagged one."""
+        pipeline = self._graph.pipeline
+        compiled = {each._graph.pipeline.name for each in self._pipelines}
+        names = (name for name in pipeline.project.transformations if name not in compiled)
+        found = [] if self._project.is_alone else [*neighbours(pipeline, names, same_database=True)]
+        every = {name: frozenset[Tag]() for name, _ in found}
+        for name, model in found:
+            every[name] |= Tags(own_tags(model)).every
+        return {model.target: Tags(own_tags(model), every[name]) for name, model in found}
+
+
+def classifier_of(graph: Graph) -> Classifier:
+    """What the project's files say. Other pipelines are compiled only if the project has masks."""
+    has_masks = graph.pipeline.project.config.mask_policy.tags
+    return Classifier(graph) if has_masks else Classifier.alone(graph)
+
+
+def _other_graphs(graph: Graph) -> Iterator[Graph]:
+    pipeline = graph.pipeline
+    for name in pipeline.project.transformations:
+        with suppress(CompileError, ProjectError):
+            # `rocky seed` has a graph of the seeds alone.
+            if name != pipeline.name or pipeline.seeds_dir:
+                other = pipeline.project.pipeline(name)
+                if other.storage == pipeline.storage:
+                    yield compile_pipeline(
+                        other,
+                        graph.variables,
+                        require_values=False,
+                        refuse_unused=False,
+                        write_cache=False,
+                    )
+
+
+def own_tags(model: Model) -> dict[str, TagSet]:
+    return {
+        fold(column): frozenset([Tag(tag, model.name, column)])
+        for column, tag in model.classification.items()
+    }
+
+
+def _key(model: Model) -> TableName | str:
+    return model.name if model.is_ephemeral else model.target
+
+
+def _logic(model: CompiledModel) -> str:
+    return model.query_key[:8]
+
+
+def _as_tags(kept: Iterable[KeptTag], owner: str) -> Tags:
+    named: dict[str, TagSet] = {}
+    for column, tag, _ in kept:
+        named[column] = named.get(column, frozenset()).union(
+            [Tag(tag, owner, column)] if tag else ()
+        )
+    others = named.pop(EVERY_COLUMN, frozenset())
+    return Tags(named, others)

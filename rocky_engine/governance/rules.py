@@ -1,0 +1,111 @@
+"""Checks on the models' classifications and retention."""
+
+from collections.abc import Iterable, Iterator
+
+from rocky_engine.adapters.config import Capability
+from rocky_engine.errors import did_you_mean
+from rocky_engine.governance.classification import Classifier
+from rocky_engine.model.diagnostics import Code, Diagnostic
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import ContentAddressed, Snapshot
+from rocky_engine.sql.names import TableName
+
+
+def check(graph: Graph) -> Iterator[Diagnostic]:
+    lineage, known = ColumnLineage(graph), graph.pipeline.project.config.mask_policy.tags
+    for model in (each.spec for each in graph.models.values()):
+        for column, tag in model.classification.items():
+            if tag not in known:
+                add = "give it one under [mask], or list it in [classifications] allow_unmasked"
+                message = f"the tag '{tag}' of column {column} has no mask"
+                hint = did_you_mean(tag, known, add)
+                yield Diagnostic.about(model, Code.UNMASKED_TAG, message, hint)
+            # A snapshot has columns that its query lacks.
+            if not lineage.may_have(model.name, column) and not isinstance(
+                model.strategy, Snapshot
+            ):
+                hint = did_you_mean(column, lineage.named_columns(model.name), "remove it there")
+                message = f"[classification] names the column '{column}', which is not selected"
+                yield Diagnostic.about(model, Code.UNKNOWN_CLASSIFIED_COLUMN, message, hint)
+        for message, hint in _without_effect(graph, model):
+            yield Diagnostic.about(model, Code.IGNORED_SETTING, message, hint)
+        yield from _without_masked_view(graph, model)
+    yield from revealing_pivots(graph, Classifier.alone(graph))
+    yield from colliding_views(graph, masked_views(graph))
+
+
+def revealing_pivots(graph: Graph, classifier: Classifier) -> Iterator[Diagnostic]:
+    """No mask covers a column's name, which views, reports and the store all show."""
+    for name, model in graph.models.items():
+        if classifier.hides(tags := classifier.of_column_names(name)):
+            columns = ", ".join(sorted({f"{tag.model}.{tag.column}" for tag in tags}))
+            yield Diagnostic.about(
+                model.spec,
+                Code.CLASSIFIED_PIVOT,
+                f"its PIVOT would name columns after the values of {columns}, which are classified",
+                "list the values that may be names, as in IN ('a', 'b'), or group by that column",
+            )
+
+
+def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
+    adapter = graph.pipeline.adapter
+    because = "is accepted but has no effect, because"
+    if model.retention_days and not isinstance(model.strategy, ContentAddressed):
+        if adapter.is_local:
+            hint = "use the content_addressed strategy, or remove it"
+            yield f"`retention` {because} this is no Delta table", hint
+        elif not adapter.can(Capability.RETENTION):
+            yield f"`retention` {because} the {adapter.type} adapter sets none", "remove it"
+        elif model.is_view or model.is_ephemeral:
+            yield f"`retention` {because} this is no table", "remove it"
+
+
+def _without_masked_view(graph: Graph, model: Model) -> Iterator[Diagnostic]:
+    """An error, unless masking policies guard the columns instead."""
+    adapter, config = graph.pipeline.adapter, graph.pipeline.project.config
+    wants_view = model.classification and config.classifications.masked_schema
+    if wants_view and not adapter.can(Capability.MASKED_VIEWS):
+        message = f"`masked_schema` has no effect: the {adapter.type} adapter has no masked views"
+        if adapter.can(Capability.MASKING_POLICIES):
+            code, hint = Code.IGNORED_SETTING, "its columns get masking policies"
+        else:
+            code, hint = Code.UNMET_GUARD, "remove it, and mask the columns in the warehouse"
+        yield Diagnostic.about(model, code, message, hint)
+
+
+def masked_views(graph: Graph, classified: Iterable[str] | None = None) -> dict[str, TableName]:
+    """Where production publishes the view of each classified model.
+
+    By default, those are the models that this pipeline's own files show to be classified.
+    """
+    template = graph.pipeline.project.config.classifications.masked_schema
+    if not (template and graph.pipeline.adapter.can(Capability.MASKED_VIEWS)):
+        return {}
+    return {
+        name: TableName(catalog, template.replace("{schema}", schema), table)
+        for name in (Classifier.alone(graph).classified if classified is None else classified)
+        for catalog, schema, table in [graph.models[name].spec.target.parts]
+    }
+
+
+def colliding_views(graph: Graph, views: dict[str, TableName]) -> Iterator[Diagnostic]:
+    if not views:
+        return
+    taken: dict[TableName, str] = {}
+    for source in graph.declared_tables(graph.pipeline.config.sources):
+        taken[source] = "a declared source"
+    for name in graph.models:
+        taken |= dict.fromkeys(graph.sources(name), f"a source of model {name}")
+    for table, name in (graph.neighbours | graph.owners).items():
+        taken[table] = f"the target of model {name}"
+    for name, view in views.items():
+        if view in taken:
+            yield Diagnostic.about(
+                graph.models[name].spec,
+                Code.DUPLICATE,
+                f"its masked view would be {view}, which is {taken[view]}",
+                'give masked views names of their own, as masked_schema = "masked_{schema}" does',
+            )
+        taken[view] = f"also the masked view of model {name}"

@@ -1,0 +1,1 @@
+"""Reads the files of a project, in each format that is supported."""

@@ -1,0 +1,191 @@
+"""Reads a project's text and TOML files."""
+
+import os
+import re
+import tomllib
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from rocky_engine.errors import ProjectError
+from rocky_engine.loaders.environment import ENVIRONMENT_VARIABLE
+
+MAX_FILE_BYTES = 10_000_000
+MAX_TOML_DEPTH = 100
+
+# Hidden files, and the lock files that a spreadsheet keeps beside an open one.
+_HIDDEN_PREFIXES = (".", "~$")
+
+_TOML_POSITION = re.compile(r" \(at line (\d+), column (\d+)\)$")
+
+
+class WrittenFloat(float):
+    """A TOML float that keeps its spelling, for a setting in which 1.10 is not 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def label(path: Path, root: Path) -> str:
+    """A path as messages show it: relative to the project where it lies inside."""
+    # By parts: `relative_to` would take as long as reading the file.
+    depth = len(root.parts)
+    return "/".join(path.parts[depth:]) or "." if path.parts[:depth] == root.parts else str(path)
+
+
+def expand_home(path: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as written. `Path.expanduser` raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_hidden(*names: str) -> bool:
+    return any(name.startswith(_HIDDEN_PREFIXES) for name in names)
+
+
+def is_searched(folder: Path) -> bool:
+    """A link to a folder above it would show every file again, without end."""
+    loops = folder.is_symlink() and any(map(folder.samefile, folder.parents))
+    return not loops and not is_hidden(folder.name)
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
+class FolderListing:
+    """A folder's files by `name_key`, so that a project means the same on every file system."""
+
+    def __init__(self, folder: Path) -> None:
+        self._paths: dict[str, list[Path]] = {}
+        for path in folder.glob("*"):
+            self._paths.setdefault(name_key(path.name), []).append(path)
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name) in self._paths
+
+    def find(self, name: str) -> Path | None:
+        paths = self._paths.get(name_key(name), [])
+        if len(paths) > 1:
+            raise ProjectError(
+                f"{' and '.join(sorted(path.name for path in paths))} differ only in letter case "
+                "or in how their accents are encoded",
+                hint="keep one, or rename the other",
+            )
+        return paths[0] if paths else None
+
+
+def refuse_other_case(path: Path) -> None:
+    """`Contracts/` is `contracts/` on macOS and Windows, and would be passed over on Linux."""
+    if (
+        not path.exists()
+        and (found := FolderListing(path.parent).find(path.name))
+        and found != path
+    ):
+        raise ProjectError(
+            f"{found} is spelled in another way than {path.name}", hint=f"rename it to {path.name}"
+        )
+
+
+def hidden_extension(path: Path, *suffixes: str) -> str | None:
+    """What is wrong with `a.sql.txt`, as Notepad saves a file that Explorer shows as `a.sql`."""
+    if path.name.lower().endswith(tuple(f"{suffix}.txt" for suffix in suffixes)):
+        return f"its name ends in .txt; rename it to {path.stem}"
+    return None
+
+
+def line_of(error: UnicodeDecodeError) -> int:
+    """Counted from the start of the bytes that were being decoded, with any kind of line end."""
+    return len((error.object[: error.start] + b".").splitlines())
+
+
+def read_text(path: Path, file: str) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            limit = f"the file is larger than {MAX_FILE_BYTES // 1_000_000} MB"
+            raise ProjectError(limit, hint="keep data in tables, not in project files", file=file)
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_utf8(file, line_of(error)) from None
+    except OSError as error:
+        raise ProjectError(f"cannot read the file: {error.strerror}", file=file) from None
+    # UTF-16 without a byte-order mark decodes, with a NUL beside each letter.
+    if "\0" in text:
+        raise _not_utf8(file, text.count("\n", 0, text.index("\0")) + 1)
+    return text
+
+
+def _not_utf8(file: str, line: int) -> ProjectError:
+    return ProjectError("the file is not UTF-8", hint="save it as UTF-8", file=file, line=line)
+
+
+def parse_toml(text: str, file: str, *, substitute: bool = True) -> dict[str, Any]:
+    """Parse TOML after replacing `${VAR}` and `${VAR:-default}` from the environment."""
+    lines = text.split("\n")
+    if substitute:
+        lines = [_substitute(line, file, number) for number, line in enumerate(lines, 1)]
+    try:
+        table = tomllib.loads("\n".join(lines), parse_float=WrittenFloat)
+        if not _is_deeper(table, MAX_TOML_DEPTH):
+            return table
+    except tomllib.TOMLDecodeError as error:
+        position = _TOML_POSITION.search(str(error))
+        line = int(position[1]) if position else len(lines)
+        # From the text as written: a variable's value may be a secret.
+        written = "".join(text.split("\n")[line - 1 : line])
+        found = written[int(position[2]) - 1 :][:1] if position else ""
+        raise ProjectError(
+            f"invalid TOML: {_TOML_POSITION.sub('', str(error))}",
+            hint=_syntax_hint(written, found),
+            file=file,
+            line=line,
+        ) from None
+    except ValueError:
+        raise ProjectError(
+            "invalid TOML: a number has too many digits", hint="put it in quotes", file=file
+        ) from None
+    except RecursionError:
+        pass
+    raise ProjectError(
+        f"the TOML is nested too deeply: more than {MAX_TOML_DEPTH} levels",
+        hint="use fewer tables and lists inside one another",
+        file=file,
+    )
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels < 0 or any(_is_deeper(item, levels - 1) for item in items)
+
+
+def _syntax_hint(line: str, found: str) -> str:
+    """`found` is the character at which the parser stopped."""
+    if found.isalpha() and not found.isascii():
+        return "correct the syntax; a key or a value with accents needs straight quotes"
+    if not found.isascii():
+        name = unicodedata.name(found, "character").lower()
+        return (
+            f"replace the {name} (U+{ord(found):04X}); TOML needs plain spaces and straight quotes"
+        )
+    if "\\" in line:
+        return "correct the syntax; write a Windows path with / or in 'single quotes'"
+    return "correct the syntax; text values need straight quotes"
+
+
+def _substitute(line: str, file: str, number: int) -> str:
+    def value(match: re.Match[str]) -> str:
+        name, default = match[1], match[2]
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise ProjectError(
+                f"the environment variable {name} is not set",
+                hint=f"set it, or give a default: ${{{name}:-default}}",
+                file=file,
+                line=number,
+            )
+        return os.environ[name]
+
+    return line if line.lstrip().startswith("#") else ENVIRONMENT_VARIABLE.sub(value, line)

@@ -1,0 +1,229 @@
+"""A project's `rocky.toml`, and which of its pipelines a caller means."""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from rocky_engine.adapters.config import CAPABILITIES, AdapterConfig
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.hashing import digest
+from rocky_engine.loaders import files
+from rocky_engine.loaders.environment import EnvironmentUse
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.config import DEFAULT, Config, PipelineConfig, PipelineTarget
+from rocky_engine.settings import validate
+from rocky_engine.unused import UnmetGuard, Unused
+
+CONFIG_NAME = "rocky.toml"
+# After the name of a replication pipeline: the models that are built on its warehouse.
+MODELS_OF = ".models"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path  # absolute; every path in the config is relative to it
+    file: str
+    config: Config
+    config_hash: str  # of the text before ${VAR} is replaced, so no secret goes into it
+    environment: EnvironmentUse = field(default_factory=EnvironmentUse)
+
+    def path(self, configured: str) -> Path:
+        return (self.root / files.expand_home(configured)).resolve()
+
+    def variables_in(self, section: str, name: str, *key: str) -> set[str]:
+        """The environment variables in a key of an adapter or a pipeline, which may be unnamed."""
+        unnamed = self.environment.at(section, *key) if name == DEFAULT else set()
+        return self.environment.at(section, name, *key) | unnamed
+
+    def unused_settings(self, pipeline: str | None = None) -> Iterator[Unused]:
+        """Those of `rocky.toml`. With `pipeline`, those of any other pipeline are left out."""
+        own: tuple[str, ...] = (f"pipeline.{pipeline}.",)
+        if pipeline and pipeline.endswith(MODELS_OF):
+            own += (f"pipeline.{pipeline.removesuffix(MODELS_OF)}.target.governance.",)
+        for each in self.config.unused():
+            if pipeline is None or not each.key.startswith("pipeline.") or each.key.startswith(own):
+                each.file = self.file
+                yield each
+
+    def require_guards(self) -> None:
+        """For a command that changes tables without planning a run."""
+        for each in self.unused_settings():
+            if isinstance(each, UnmetGuard):
+                raise each
+
+    @cached_property
+    def pipelines(self) -> dict[str, PipelineConfig]:
+        """Where no pipeline is declared for them, the models in `models/` are one."""
+        declared = self.config.pipeline
+        if not declared:
+            return {DEFAULT: PipelineConfig(type="transformation")}
+        is_owned = any(each.type == "transformation" for each in declared.values())
+        if (
+            is_owned
+            or not self.replications
+            or not any((self.root / "models").rglob("*.[sS][qQ][lL]"))
+        ):
+            return declared
+        first = self.replications[0]
+        return declared | {first + MODELS_OF: _models_beside(declared[first])}
+
+    @property
+    def transformations(self) -> list[str]:
+        return [name for name, each in self.pipelines.items() if each.type == "transformation"]
+
+    @property
+    def replications(self) -> list[str]:
+        return [name for name, each in self.config.pipeline.items() if hasattr(each, "source")]
+
+    @property
+    def runnable(self) -> list[str]:
+        """The pipelines of a type that is built."""
+        return [*self.transformations, *self.replications]
+
+    @property
+    def only_replication(self) -> str | None:
+        return self.replications[0] if len(self.replications) == 1 else None
+
+    @property
+    def default_models(self) -> Path:
+        names = self.transformations
+        return self.models_location(self._only(names))[0] if names else self.root / "models"
+
+    def pipeline_to_run(self, name: str | None, models: Path | None = None) -> Pipeline:
+        """Of several pipelines, none runs by default."""
+        if name is None and models is None:
+            name = self._only(list(self.config.pipeline or self.pipelines))
+        return self.pipeline(name, models)
+
+    def pipeline(
+        self, name: str | None = None, models: Path | None = None, contracts: Path | None = None
+    ) -> Pipeline:
+        """By default the one that has models. `models` and `contracts` replace those directories.
+
+        Models may also stand beside a replication pipeline, with none of their own.
+        """
+        if name is None and models:
+            name = self._pipeline_for(self._given_dir(models))
+        name = name or self._only(self.transformations or list(self.pipelines))
+        if models and name in self.replications:
+            name = self._pipeline_for(self._given_dir(models)) or name + MODELS_OF
+        config = self._config_of(name)
+        if config.type != "transformation" and name not in self.replications:
+            lacks = "has no `source`" if config.type == "replication" else "is not built"
+            raise ProjectError(
+                f"pipeline '{name}' is of type '{config.type}', and {lacks}",
+                hint='to build SQL models, set `type = "transformation"` on the pipeline',
+                file=self.file,
+            )
+        folder, pattern = (self._given_dir(models), "") if models else self.models_location(name)
+        contracts_dir = self._given_dir(contracts) if contracts else self.root / "contracts"
+        if contracts and not contracts_dir.is_dir():
+            raise ProjectError(
+                f"the contracts directory {contracts} does not exist", hint="correct --contracts"
+            )
+        return Pipeline(self, name, config, self._adapter(name), folder, pattern, contracts_dir)
+
+    def _only(self, names: list[str]) -> str:
+        if len(names) > 1:
+            raise ProjectError(
+                "the project has several pipelines", hint=self._choices, file=self.file
+            )
+        return names[0]
+
+    @property
+    def _choices(self) -> str:
+        return f"pass --pipeline with one of {', '.join(self.pipelines)}"
+
+    def _config_of(self, name: str) -> PipelineConfig:
+        if name in self.pipelines:
+            return self.pipelines[name]
+        if name.removesuffix(MODELS_OF) in self.replications:
+            return _models_beside(self.pipelines[name.removesuffix(MODELS_OF)])
+        hint = did_you_mean(name, self.pipelines, self._choices)
+        raise ProjectError(f"unknown pipeline '{name}'", hint=hint, file=self.file)
+
+    def models_location(self, pipeline: str) -> tuple[Path, str]:
+        """The directory of a pipeline's models, and the glob to apply inside it, if any."""
+        parts = Path(self._config_of(pipeline).models).parts
+        fixed = tuple(takewhile(lambda part: not glob.has_magic(part), parts))
+        rest = parts[len(fixed) :]
+        folder = Path(os.path.normpath(self.root.joinpath(*fixed)))
+        if not folder.is_relative_to(self.root) or ".." in rest:
+            raise ProjectError(
+                f"`pipeline.{pipeline}.models` points outside the project",
+                hint="keep the models under the folder that holds rocky.toml",
+                file=self.file,
+            )
+        if any("**" in part and part != "**" for part in rest):
+            raise ProjectError(
+                f"`pipeline.{pipeline}.models` is not a valid glob",
+                hint="** must stand alone between slashes, as in models/**/*.sql",
+                file=self.file,
+            )
+        return folder, "" if rest == ("**",) else "/".join(rest)
+
+    def _pipeline_for(self, models: Path) -> str | None:
+        """Clients name a models directory and no pipeline. It may leave only one choice."""
+        names = self.transformations
+        owners = [name for name in names if self.models_location(name)[0].resolve() == models]
+        choices = owners or names
+        return choices[0] if len(choices) == 1 else None
+
+    def _given_dir(self, models: Path) -> Path:
+        beside_config = self.root / models
+        return (beside_config if beside_config.is_dir() else models).resolve()
+
+    def _adapter(self, pipeline: str) -> AdapterConfig:
+        name, adapters = self._config_of(pipeline).target.adapter, self.config.adapter
+        if name not in adapters:
+            declare = 'declare it: [adapter] with type = "duckdb" and path = "warehouse.duckdb"'
+            choose = f"set `target.adapter` to one of {', '.join(adapters)}"
+            raise ProjectError(
+                f"pipeline '{pipeline}' writes to the adapter '{name}', which is not declared",
+                hint=choose if adapters else declare,
+                file=self.file,
+            )
+        if (kind := adapters[name].type) not in CAPABILITIES:
+            raise ProjectError(
+                f"adapter '{name}' is of type '{kind}', which cannot hold models",
+                hint=did_you_mean(kind, CAPABILITIES, f"use one of {', '.join(CAPABILITIES)}"),
+                file=self.file,
+            )
+        return adapters[name]
+
+
+def _models_beside(replication: PipelineConfig) -> PipelineConfig:
+    target = replication.target
+    shared = PipelineTarget(adapter=target.adapter, governance=target.governance)
+    return PipelineConfig(type="transformation", target=shared)
+
+
+def find_config(start: Path) -> Path:
+    """The nearest `rocky.toml` in `start` or above it; else where one would go."""
+    candidates = [folder / CONFIG_NAME for folder in (start, *start.parents)]
+    for path in candidates:
+        if path.is_file():
+            return path
+        # Or the project above would be run in place of this one.
+        files.refuse_other_case(path)
+    return candidates[0]
+
+
+def load_project(path: Path) -> Project:
+    """Load `rocky.toml`, given the file or its folder."""
+    if path.is_dir():
+        path /= CONFIG_NAME
+    files.refuse_other_case(path)
+    if not path.exists():
+        raise ProjectError(
+            f"{path} does not exist",
+            hint="pass --config, or start a project with `rocky init`",
+        )
+    text = files.read_text(path, path.name)
+    config = validate(Config, files.parse_toml(text, path.name), path.name)
+    root = path.absolute().parent.resolve()
+    return Project(root, path.name, config, digest(text)[:16], EnvironmentUse.of(text))

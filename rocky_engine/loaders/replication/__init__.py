@@ -1,0 +1,1 @@
+"""Turns each table that a replication pipeline copies into a model."""

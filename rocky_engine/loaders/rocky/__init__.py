@@ -1,0 +1,1 @@
+"""Rocky's own format: SQL files with TOML sidecars, and seeds."""

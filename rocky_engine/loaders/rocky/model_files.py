@@ -1,0 +1,331 @@
+"""Finds a pipeline's model files and reads them."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.loaders import files
+from rocky_engine.loaders.environment import EnvironmentUse, environment_digest
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.rocky.sidecar import Defaults, Group, Sidecar
+from rocky_engine.loaders.rocky.stray_files import (
+    CONTRACT,
+    DEFAULTS,
+    GROUPS,
+    TEST_DEFINITIONS,
+    stray,
+)
+from rocky_engine.model.contract import Contract
+from rocky_engine.model.model import Model, assemble
+from rocky_engine.model.tests import DataTest, UseTest
+from rocky_engine.settings import S, validate
+from rocky_engine.sql.tokens import with_plain_spaces
+from rocky_engine.unused import UnmetGuard, Unused
+
+_FRONTMATTER_START = re.compile(r"(?im)\s*--- ?toml[^\S\n]*$")
+_LATE_FRONTMATTER = re.compile(r"(?im)^---toml[^\S\n]*$")
+_FRONTMATTER_END = re.compile(r"(?m)^---[^\S\n]*$")
+_NO_SIDECAR, _NO_GROUP = Sidecar.model_construct(), Group.model_construct()
+_NO_VARIABLES = EnvironmentUse()
+
+
+@dataclass
+class ModelFiles:
+    models: list[Model] = field(default_factory=list)
+    errors: list[ProjectError] = field(default_factory=list)
+    unused: list[Unused] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _FolderDefaults:
+    """The merged `_defaults.toml` files, and the environment variables in the target they give."""
+
+    settings: Defaults = field(default_factory=Defaults.model_construct)
+    catalog_variables: set[str] = field(default_factory=set)
+    schema_variables: set[str] = field(default_factory=set)
+
+
+def load_models(pipeline: Pipeline) -> ModelFiles:
+    """Read every model. One broken file does not hide the problems of the others."""
+    if pipeline.replication:
+        return _copies(pipeline)
+    files.refuse_other_case(pipeline.models_dir)
+    files.refuse_other_case(pipeline.contracts_dir)
+    if not pipeline.models_dir.is_dir():
+        raise ProjectError(
+            f"the models directory {pipeline.models_dir} does not exist",
+            hint="create it, or correct `models` in the pipeline",
+        )
+    return _Loader(pipeline).load()
+
+
+def model_paths(pipeline: Pipeline) -> list[Path]:
+    """The SQL files of a pipeline that has models, unread."""
+    return [path for path in _Loader(pipeline).matching_files() if path.suffix.lower() == ".sql"]
+
+
+def _copies(pipeline: Pipeline) -> ModelFiles:
+    from rocky_engine.loaders.replication.models import candidates, unused_settings
+
+    found, file = list(candidates(pipeline)), pipeline.project.file
+    result = ModelFiles(unused=list(unused_settings(pipeline, found)))
+    for each in filter(lambda each: each.is_enabled, found):
+        try:
+            result.models.append(each.model())
+        except ProjectError as error:
+            error.file = file
+            result.errors.append(error)
+    return result
+
+
+class _Loader:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._result = ModelFiles()
+        self._listings: dict[Path, files.FolderListing] = {}
+        self._defaults: dict[Path, _FolderDefaults] = {}
+        self._environment: dict[Path, EnvironmentUse] = {}
+        self._definitions: dict[Path, dict[str, Any]] = {}
+        self._groups: dict[str, tuple[Group, EnvironmentUse]] = {}
+
+    def load(self) -> ModelFiles:
+        paths = set(self.matching_files())
+        if self._pipeline.models_pattern:
+            # A glob such as *.sql leaves out the sidecars, and so a misnamed one.
+            folders = {path.parent for path in paths}
+            beside = (path for folder in folders for path in folder.glob("*.[tT][oO][mM][lL]"))
+            paths.update(path for path in beside if not files.is_hidden(path.name))
+        for path in sorted(paths, key=lambda path: path.parts):
+            try:
+                self._visit(path)
+            except ProjectError as error:
+                error.file = error.file or self._label(path)
+                if str(error) not in map(str, self._result.errors):
+                    self._result.errors.append(error)
+        return self._result
+
+    def matching_files(self) -> Iterator[Path]:
+        base = self._pipeline.models_dir
+        pattern = re.sub(r"(?i)\.sql$", ".[sS][qQ][lL]", self._pipeline.models_pattern)
+        for match in base.glob(pattern) if pattern else [base]:
+            if files.is_hidden(*match.relative_to(base).parts):
+                continue
+            if not match.is_dir():
+                yield match
+                continue
+            for folder, folders, names in os.walk(match, onerror=self._unread, followlinks=True):
+                folders[:] = [name for name in folders if files.is_searched(Path(folder, name))]
+                yield from (Path(folder, name) for name in names if not files.is_hidden(name))
+
+    def _unread(self, error: OSError) -> None:
+        message, folder = f"cannot read the folder: {error.strerror}", Path(error.filename)
+        self._result.errors.append(ProjectError(message, file=self._label(folder)))
+
+    def _visit(self, path: Path) -> None:
+        match path.suffix.lower():
+            case ".sql":
+                self._result.models.append(self._model(path))
+            case ".rocky":
+                raise ProjectError(
+                    "models in the .rocky language are not supported",
+                    hint="rewrite the model as a .sql file",
+                )
+            case _ if problem := stray(path, self._listing(path.parent), self._pipeline):
+                self._note(problem, path)
+
+    def _model(self, path: Path) -> Model:
+        file, folder = self._label(path), path.parent
+        try:
+            frontmatter, sql = _split_frontmatter(files.read_text(path, file))
+        except ProjectError as error:
+            error.model = path.stem
+            raise
+        sidecar_path = self._sibling(folder, f"{path.stem}.toml")
+        if sidecar_path and frontmatter is not None:
+            raise ProjectError(
+                f"the model has both frontmatter and the sidecar {sidecar_path.name}",
+                hint="keep its settings in one of the two",
+            )
+        if sidecar_path:
+            sidecar = self._settings(Sidecar, sidecar_path, model=path.stem)
+        elif frontmatter:
+            sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter)
+        else:
+            sidecar = _NO_SIDECAR
+        if sidecar.adapter and sidecar.adapter != (own := self._pipeline.config.target.adapter):
+            problem = UnmetGuard(
+                f"`adapter` names '{sidecar.adapter}', but its pipeline writes to '{own}'",
+                hint="remove it, or move the model to a pipeline with that `target.adapter`",
+            )
+            self._note(problem, sidecar_path or path)
+        try:
+            group, in_group = self._group(sidecar.group)
+            defaults = self._folder_defaults(folder)
+            model = assemble(
+                path,
+                file,
+                with_plain_spaces(sql) if self._pipeline.adapter.is_local else sql,
+                sidecar,
+                group,
+                defaults.settings,
+                self._pipeline.namespace,
+                self._pipeline.dialect,
+            )
+            in_sidecar = self._environment.get(sidecar_path or path, _NO_VARIABLES)
+            if names := self._target_variables(sidecar, in_sidecar, group, in_group, defaults):
+                model = replace(model, target_environment=environment_digest(names))
+            named = tuple(self._named_test(folder, use) for use in sidecar.use_test)
+            if (contract := self._contract(model, folder)) or named:
+                model = replace(model, tests=model.tests + named, contract=contract)
+            return model
+        except ProjectError as error:
+            if error.file is None:
+                error.file, error.model = (
+                    self._label(sidecar_path or path),
+                    sidecar.name or path.stem,
+                )
+            raise
+
+    def _target_variables(
+        self,
+        sidecar: Sidecar,
+        in_sidecar: EnvironmentUse,
+        group: Group,
+        in_group: EnvironmentUse,
+        defaults: _FolderDefaults,
+    ) -> set[str]:
+        """The environment variables in the settings that `assemble` takes the target from."""
+        own, names = sidecar.target, in_sidecar.at("target")
+        if not own.table:
+            names |= in_sidecar.at("name")
+        if not own.schema_name:
+            names |= in_sidecar.at("group") | in_sidecar.at("args") | in_group.at("schema_template")
+        if not own.schema_name and group.schema_template is None:
+            names |= defaults.schema_variables
+        if own.catalog is None:
+            names |= defaults.catalog_variables
+        if not (defaults.settings.target.catalog if own.catalog is None else own.catalog):
+            names |= self._pipeline.catalog_variables
+        return names
+
+    def _named_test(self, folder: Path, use: UseTest) -> DataTest:
+        """The definitions beside the model are tried first, then those of the models directory."""
+        known: dict[str, tuple[str, object]] = {}
+        for place in (self._pipeline.models_dir, folder):
+            if path := self._sibling(place, TEST_DEFINITIONS):
+                file = self._label(path)
+                if path not in self._definitions:
+                    self._definitions[path] = files.parse_toml(files.read_text(path, file), file)
+                known |= {name: (file, each) for name, each in self._definitions[path].items()}
+        file, definition = known.get(use.name, ("", None))
+        if not isinstance(definition, dict):
+            define = f"add a table [{use.name}] to {TEST_DEFINITIONS} beside the model"
+            raise ProjectError(
+                f"unknown test '{use.name}'", hint=did_you_mean(use.name, known, define)
+            )
+        try:
+            return validate(DataTest, definition | use.model_dump(exclude_none=True), file)
+        except ProjectError as error:
+            error.message = f"[{use.name}]: {error.message}"
+            raise
+
+    def _contract(self, model: Model, folder: Path) -> Contract | None:
+        shared = self._sibling(self._pipeline.contracts_dir, model.name + CONTRACT)
+        path = shared or self._sibling(folder, model.path.stem + CONTRACT)
+        if path is None:
+            return None
+        file = self._label(path)
+        # Contracts are promises to others, so the environment has no say in them.
+        table = files.parse_toml(files.read_text(path, file), file, substitute=False)
+        contract = validate(Contract, table, file)
+        for problem in contract.unused():
+            self._note(problem, path)
+        return contract
+
+    def _folder_defaults(self, folder: Path) -> _FolderDefaults:
+        """The files are read up to the project's root, so `--models` changes no model's target."""
+        if folder in self._defaults:
+            return self._defaults[folder]
+        tops = (self._pipeline.project.root, self._pipeline.models_dir)
+        has_parent = any(top in folder.parents for top in tops)
+        found = self._folder_defaults(folder.parent) if has_parent else _FolderDefaults()
+        if path := self._sibling(folder, DEFAULTS):
+            own, variables = self._settings(Defaults, path), self._environment[path].at
+            sets_catalog, sets_schema = own.target.catalog is not None, own.target.schema_name
+            found = _FolderDefaults(
+                own.over(found.settings),
+                variables("target", "catalog") if sets_catalog else found.catalog_variables,
+                variables("target", "schema") if sets_schema else found.schema_variables,
+            )
+        self._defaults[folder] = found
+        return found
+
+    def _group(self, name: str | None) -> tuple[Group, EnvironmentUse]:
+        if name is None:
+            return _NO_GROUP, _NO_VARIABLES
+        if name not in self._groups:
+            base = self._pipeline.models_dir
+            folder = self._sibling(base, GROUPS) or base / GROUPS
+            path = self._sibling(folder, f"{name}.toml")
+            if path is None:
+                known = [file.stem for file in folder.glob("*.toml")]
+                create = f"create {self._label(folder)}/{name}.toml"
+                raise ProjectError(
+                    f"unknown group '{name}'", hint=did_you_mean(name, known, create)
+                )
+            self._groups[name] = self._settings(Group, path), self._environment[path]
+        return self._groups[name]
+
+    def _settings(
+        self, kind: type[S], path: Path, model: str | None = None, text: str | None = None
+    ) -> S:
+        file = self._label(path)
+        try:
+            text = files.read_text(path, file) if text is None else text
+            settings = validate(kind, files.parse_toml(text, file), file)
+        except ProjectError as error:
+            error.model = model
+            raise
+        self._environment[path] = EnvironmentUse.of(text)
+        for problem in settings.unused():
+            self._note(problem, path)
+        return settings
+
+    def _sibling(self, folder: Path, name: str) -> Path | None:
+        return self._listing(folder).find(name)
+
+    def _listing(self, folder: Path) -> files.FolderListing:
+        if folder not in self._listings:
+            self._listings[folder] = files.FolderListing(folder)
+        return self._listings[folder]
+
+    def _note(self, problem: Unused, path: Path) -> None:
+        problem.file = self._label(path)
+        self._result.unused.append(problem)
+
+    def _label(self, path: Path) -> str:
+        return files.label(path, self._pipeline.project.root)
+
+
+def _split_frontmatter(text: str) -> tuple[str | None, str]:
+    """The TOML and the SQL of a file, each padded to keep its line numbers."""
+    start = _FRONTMATTER_START.match(text)
+    if not start:
+        if late := _LATE_FRONTMATTER.search(text):
+            raise ProjectError(
+                "the ---toml block is not at the top of the file",
+                hint="move it above everything else, comments included",
+                line=text.count("\n", 0, late.start()) + 1,
+            )
+        return None, text
+    end = _FRONTMATTER_END.search(text, start.end())
+    if not end:
+        raise ProjectError(
+            "the ---toml block is never closed", hint="end it with a line `---`", line=1
+        )
+    toml = "\n" * start[0].count("\n") + text[start.end() : end.start()]
+    return toml, "\n" * text.count("\n", 0, end.end()) + text[end.end() :]

@@ -1,0 +1,63 @@
+"""Remembers how each text of SQL was analyzed.
+
+An entry depends on its text and on the code that analyzed it, and on nothing else in the project.
+So no entry can go stale: a file that is damaged, or that other code wrote, is simply not used.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from blake3 import blake3
+from pydantic import TypeAdapter
+
+from rocky_engine import sql
+from rocky_engine.cache_files import CacheFile
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.sql.query import Query
+from rocky_engine.version import PACKAGE_VERSION
+
+
+class Analyses:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._file = CacheFile(pipeline.project.root, f"analyses-{digest(pipeline.name)[:8]}.json")
+        self._dialect = pipeline.dialect
+        self._known: dict[str, Query] = {}
+        self._used: dict[str, Query] = {}
+        with suppress(OSError, ValueError):
+            if entries := self._file.read(_analyzer(self._dialect.name)):
+                self._known = _codec().validate_json(entries)
+        self._stored = len(self._known)
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        new = {text for text in texts if text not in self._known}
+        self._known.update(self._dialect.analyze_all(new))
+
+    def of(self, text: str) -> Query:
+        if text not in self._known:
+            self._known[text] = self._dialect.analyze(text)
+        self._used[text] = self._known[text]
+        return self._used[text]
+
+    def save(self) -> None:
+        """Keep what this compilation used, if it had to analyze anything."""
+        if len(self._known) == self._stored:
+            return
+        self._file.write(_analyzer(self._dialect.name), _codec().dump_json(self._used))
+
+
+@cache
+def _codec() -> TypeAdapter[dict[str, Query]]:
+    return TypeAdapter(dict[str, Query])
+
+
+@cache
+def _analyzer(dialect: str) -> str:
+    """The version alone would not tell two commits of the engine apart."""
+    modules = sorted(Path(sql.__file__).parent.rglob("*.py"))
+    code = blake3(b"".join(module.read_bytes() for module in modules)).hexdigest()
+    parser = import_module("duckdb" if dialect == "duckdb" else "sqlglot")
+    return digest(PACKAGE_VERSION, dialect, parser.__version__, code)

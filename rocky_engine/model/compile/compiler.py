@@ -1,0 +1,287 @@
+"""Compiles a pipeline's model files into a graph."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+
+from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.nodes import load_nodes
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile import rules
+from rocky_engine.model.compile.binding import Binding, bind
+from rocky_engine.model.compile.cache import Analyses
+from rocky_engine.model.compile.checks import check_texts
+from rocky_engine.model.compile.overlaps import overlaps
+from rocky_engine.model.compile.support import unsupported
+from rocky_engine.model.compile.unused import find_unused
+from rocky_engine.model.compile.variables import unknown_variables
+from rocky_engine.model.diagnostics import Code, CompileError, Diagnostic, Severity
+from rocky_engine.model.graph import (
+    Check,
+    CompiledModel,
+    Graph,
+    RelationRef,
+    build_order,
+    reachable,
+)
+from rocky_engine.model.model import Model
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import EVERY_COLUMN, Output, Query
+from rocky_engine.unused import UnmetGuard
+
+_JINJA = re.compile(r"\{\{\s*(ref|source|config|var)\(|\{%")
+# A seed has no SQL. It reads no table, and only its file knows its columns.
+_SEED_QUERY = Query("", "seed", (), (), (), (), (Output(EVERY_COLUMN, frozenset()),), frozenset())
+_SEED = Binding(_SEED_QUERY, _SEED_QUERY)
+
+
+def compile_pipeline(
+    pipeline: Pipeline,
+    variables: Mapping[str, str],
+    *,
+    require_values: bool = True,
+    refuse_unused: bool = True,
+    write_cache: bool = True,
+) -> Graph:
+    """Raises `CompileError` with every problem found, not only the first.
+
+    `variables` go on top of `[vars]`. With `refuse_unused`, each must be used in the project.
+    Without `require_values` the graph is only for reading: a variable may lack its value, and
+    unmet guards are kept in the graph instead of being raised.
+    """
+    analyses = Analyses(pipeline)
+    graph = _Compiler(pipeline, analyses).compile(variables, require_values, refuse_unused)
+    if write_cache:
+        analyses.save()
+    return graph
+
+
+class _Compiler:
+    def __init__(self, pipeline: Pipeline, analyses: Analyses) -> None:
+        self._pipeline = pipeline
+        self._analyses = analyses
+        self._diagnostics: list[Diagnostic] = []
+        self._by_name: dict[str, Model] = {}
+        self._by_target: dict[TableName, Model] = {}
+        self._compiled: dict[str, CompiledModel] = {}
+        self._ephemerals: dict[str, set[str]] = {}  # the folded names of those inside each model
+        self._relation = cache(self._resolve)
+
+    def compile(self, given: Mapping[str, str], require_values: bool, refuse_unused: bool) -> Graph:
+        project = self._pipeline.project
+        variables = {**project.config.vars, **given}
+        self._load()
+        written = [model for model in self._by_name.values() if not model.seed]
+        self._analyses.prepare(model.sql for model in written if "@" not in model.sql)
+        bindings = {model.name: _SEED for model in self._by_name.values() if model.seed}
+        for model in written:
+            try:
+                bindings[model.name] = bind(
+                    model, variables, self._analyses.of, require_values=require_values
+                )
+            except SqlError as error:
+                if _JINJA.search(model.sql):
+                    error.hint = "Jinja is not rendered: name a model directly, and use @var(name)"
+                self._report(Code.INVALID_SQL, error, model)
+        # After a misspelt name, this explains why the right one has no value.
+        if refuse_unused:
+            for problem in unknown_variables(project, self._by_name.values(), given):
+                self._report(Code.UNKNOWN_VARIABLE, problem)
+        self._stop_on_errors()
+
+        parents = {name: self._parents(name, each.bound) for name, each in bindings.items()}
+        try:
+            for name in build_order(parents):
+                self._compiled[name] = self._model(name, bindings[name], parents[name])
+                self._diagnostics += rules.check(self._compiled[name])
+        except ProjectError as error:
+            self._report(Code.CYCLE, error, self._by_name[fold(str(error.model))])
+        self._check_namesakes(parents)
+        self._drop_seeds_of_other_warehouses()
+        self._stop_on_errors()
+        if any(model.is_governed for model in self._by_name.values()):
+            from rocky_engine.governance import rules as governance
+
+            self._diagnostics += governance.check(Graph(self._pipeline, self._compiled, ()))
+            self._stop_on_errors()
+        warnings = tuple(each for each in self._diagnostics if each.severity is Severity.WARNING)
+        unmet = tuple(each for each in self._diagnostics if each.code is Code.UNMET_GUARD)
+        if unmet and require_values:
+            raise CompileError(self._diagnostics)
+        return Graph(self._pipeline, self._compiled, warnings, variables, unmet)
+
+    def _load(self) -> None:
+        files = load_nodes(self._pipeline)
+        for unused in find_unused(self._pipeline, files):
+            is_guard = isinstance(unused, UnmetGuard)
+            self._report(Code.UNMET_GUARD if is_guard else Code.IGNORED_SETTING, unused)
+        for error in files.errors:
+            self._report(Code.INVALID_FILE, error)
+        counted = [m for m in files.models if not (m.seed and self._pipeline.replication)]
+        if not counted and not files.errors:
+            self._report(Code.NO_MODELS, _no_models(self._pipeline))
+        for model in files.models:
+            self._register(model)
+            for problem in unsupported(self._pipeline, model):
+                self._report(Code.UNSUPPORTED, problem, model)
+        for problem, model in overlaps(self._pipeline, self._by_target.values()):
+            self._report(Code.DUPLICATE, problem, model)
+
+    def _register(self, model: Model) -> None:
+        other = self._by_name.setdefault(fold(model.name), model)
+        if other is not model:
+            message = f"{other.file} has the same {'seed' if other.seed else 'model'} name"
+            hint = "rename one file, or set `name` in its sidecar"
+            self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+        elif not model.is_ephemeral:
+            other = self._by_target.setdefault(model.target, model)
+            if other is not model:
+                message = f"model {other.name} ({other.file}) also writes {model.target}"
+                hint = "give one of them another `target.table` or `target.schema`"
+                hint = "put more components in `target.schema_template`" if model.copy else hint
+                self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
+
+    def _check_namesakes(self, parents: Mapping[str, tuple[str, ...]]) -> None:
+        """A bare name means the model, so a model may take a seed's name only to build on it."""
+        for node in self._by_name.values():
+            model = self._by_name.get(fold(node.seed.name), node) if node.seed else node
+            if not model.seed and node.seed and node.name not in reachable([model.name], parents):
+                problem = ProjectError(
+                    f"the seed {node.file} has the same name",
+                    hint="rename one file, or set `name` in its sidecar",
+                )
+                self._report(Code.DUPLICATE, problem, model)
+
+    def _drop_seeds_of_other_warehouses(self) -> None:
+        """Where pipelines write through different adapters, each has the seeds that it reads."""
+        project = self._pipeline.project
+        adapters = {project.pipelines[name].target.adapter for name in project.transformations}
+        if len(adapters) > 1 and not self._pipeline.seeds_dir:
+            models = self._compiled.values()
+            read = {name for model in models for name in (*model.parents, *model.compared_with)}
+            self._compiled = {m.name: m for m in models if m.name in read or not m.spec.seed}
+
+    def _relations(self, query: Query) -> tuple[RelationRef, ...]:
+        return tuple(self._relation(table.parts) for table in query.tables)
+
+    def _resolve(self, parts: tuple[str, ...]) -> RelationRef:
+        if len(parts) == 1 and fold(parts[0]) in self._by_name:
+            return self._by_name[fold(parts[0])].name
+        candidates = self._pipeline.namespace.candidates(parts)
+        owners = (self._by_target[name].name for name in candidates if name in self._by_target)
+        return next(owners, None) or candidates[0]
+
+    def _parents(self, name: str, query: Query) -> tuple[str, ...]:
+        model = self._by_name[fold(name)]
+        parents = [relation for relation in self._relations(query) if isinstance(relation, str)]
+        for declared in model.depends_on:
+            if fold(declared) in self._by_name:
+                parents.append(self._by_name[fold(declared)].name)
+                continue
+            known = [each.name for each in self._by_name.values()]
+            problem = ProjectError(
+                f"`depends_on` names the unknown model '{declared}'",
+                hint=did_you_mean(declared, known, "list only models of this pipeline"),
+            )
+            self._report(Code.UNKNOWN_DEPENDENCY, problem, model)
+        return tuple(dict.fromkeys(parents))
+
+    def _model(self, name: str, binding: Binding, parents: tuple[str, ...]) -> CompiledModel:
+        model = self._by_name[fold(name)]
+        inlined = [
+            self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
+        ]
+        logic, relations = self._logic(binding.bound), self._relations(binding.bound)
+        # Their keys come without names, which is enough if they are those of the SQL, in order.
+        names = [fold(parent.name) for parent in inlined]
+        is_implied = names == sorted(fold(each.name) for each in inlined if each.name in relations)
+        unbound = logic if binding.unbound is binding.bound else self._logic(binding.unbound)
+        definition_key = digest(
+            unbound,
+            [parent.definition_key for parent in inlined],
+            _settings(model),
+            *(() if is_implied else names),
+        )
+        self._ephemerals[name] = set(names).union(*(self._ephemerals[p.name] for p in inlined))
+        # A view's readers see only its key and tables, so the key says which names have no table.
+        tableless = sorted(self._ephemerals[name]) if model.is_view else []
+        bound_key = digest(definition_key, logic, [p.bound_key for p in inlined], *tableless)
+        checks = tuple(self._checks(model)) if model.tests or model.contract or model.copy else ()
+        query_key = digest(unbound, [(key.name, key.columns) for key in model.surrogate_keys])
+        return CompiledModel(
+            model, binding.bound, relations, parents, definition_key, bound_key, checks, query_key
+        )
+
+    def _checks(self, model: Model) -> Iterator[Check]:
+        # The contract of an ephemeral model is checked only when compiling.
+        for text in check_texts(replace(model, contract=None) if model.is_ephemeral else model):
+            try:
+                query = self._analyses.of(text.sql)
+            except SqlError as error:
+                problem = ProjectError(f"test {text.name}: {error.message}", hint="correct its SQL")
+                self._report(Code.INVALID_TEST, problem, model)
+                continue
+            relations = self._relations(query)
+            for name in relations:
+                if isinstance(name, str) and self._by_name[fold(name)].is_ephemeral:
+                    message = f"test {text.name} reads {name}, which is ephemeral and has no table"
+                    problem = ProjectError(message, hint=f"make {name} a view, or remove the test")
+                    self._report(Code.EPHEMERAL_MISUSE, problem, model)
+            key = digest(self._logic(query), text.promises, text.limit)[:32]
+            yield Check(
+                text.name,
+                text.kind,
+                text.column,
+                text.severity,
+                query,
+                relations,
+                key,
+                text.promises,
+                text.limit,
+                text.sample_size,
+            )
+
+    def _logic(self, query: Query | str) -> object:
+        """A query's shape, with models by name, and sources and seeds as they were written."""
+        if isinstance(query, str):
+            return query
+        names = [
+            ["model", fold(relation)]
+            if isinstance(relation, str) and not self._by_name[fold(relation)].seed
+            else ["source", *map(fold, table.parts)]
+            for table, relation in zip(query.tables, self._relations(query), strict=True)
+        ]
+        return [query.shape, names]
+
+    def _report(self, code: Code, problem: RockyError, model: Model | None = None) -> None:
+        if model:
+            problem.file, problem.model = model.file, model.name
+        self._diagnostics.append(Diagnostic.of(code, problem))
+
+    def _stop_on_errors(self) -> None:
+        errors = (each for each in self._diagnostics if each.severity is Severity.ERROR)
+        if any(each.code is not Code.UNMET_GUARD for each in errors):
+            raise CompileError(self._diagnostics)
+
+
+def _no_models(pipeline: Pipeline) -> ProjectError:
+    if pipeline.replication:
+        return ProjectError(
+            f"the pipeline {pipeline.name} knows of no table to copy",
+            hint="`rocky discover` looks for schemas that fit `source.schema_pattern`",
+        )
+    return ProjectError(
+        f"no model was found in {pipeline.models_dir}",
+        hint="add a .sql file there, or correct `models` in the pipeline",
+    )
+
+
+def _settings(model: Model) -> object:
+    """The settings that decide what a model's table holds."""
+    ignored = set(model.strategy.model_extra or ())
+    return [
+        model.strategy.model_dump(mode="json", exclude_defaults=True, exclude=ignored),
+        [key.model_dump(mode="json") for key in model.surrogate_keys],
+    ]

@@ -1,0 +1,124 @@
+"""Checks on one compiled model."""
+
+from collections.abc import Iterator
+
+from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.model.diagnostics import Code, Diagnostic
+from rocky_engine.model.graph import CompiledModel
+from rocky_engine.model.strategy import Incremental, Snapshot, TimeInterval, appends
+from rocky_engine.sql.interval_edges import misplaced_edges
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.placeholders import END_DATE, START_DATE
+from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine.sql.timing import timing
+
+
+def check(model: CompiledModel) -> Iterator[Diagnostic]:
+    rules = (_dependencies, _timestamp, _keys, _interval, _snapshot)
+    return (Diagnostic.about(model.spec, *found) for rule in rules for found in rule(model))
+
+
+def _dependencies(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    declared = {fold(name) for name in model.spec.depends_on}
+    omitted = [parent for parent in model.parents if fold(parent) not in declared]
+    if declared and omitted:
+        yield (
+            Code.UNDECLARED_DEPENDENCY,
+            f"`depends_on` leaves out {', '.join(omitted)}, which the SQL reads",
+            "complete the list or remove it; dependencies come from the SQL either way",
+        )
+
+
+def _keys(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    """DuckDB would keep the first column under the name, and call the key `name_1`."""
+    taken = {fold(output.name or "") for output in model.query.outputs}
+    for key in model.spec.surrogate_keys:
+        if fold(key.name) in taken:
+            yield (
+                Code.DUPLICATE,
+                f"the surrogate key '{key.name}' has the name of another column",
+                "give the key a name of its own",
+            )
+        taken.add(fold(key.name))
+
+
+def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = appends(model.spec.strategy)
+    if strategy is None:
+        return
+    column, outputs = strategy.timestamp_column, model.query.outputs
+    named = [output for output in outputs if fold(output.name or "") == fold(column)]
+    if not named and all(output.name not in (None, EVERY_COLUMN) for output in outputs):
+        yield (
+            Code.NO_WATERMARK_COLUMN,
+            f"the query does not select its timestamp_column '{column}'",
+            "add it to the select list, or name another column",
+        )
+    transforms = {t for o in named for t in (o.transform, *(x.transform for x in o.origins))}
+    # A constant has no input whose new rows the filter could miss.
+    computed = any(o.origins for o in named) and transforms - {"direct", "cast"}
+    unfiltered = str(filter_predicate(model.spec)) not in model.query.text
+    if computed and unfiltered and isinstance(model.spec.strategy, Incremental):
+        yield (
+            Code.UNSAFE_FILTER,
+            f"'{column}' is computed, so filtering the query's output on it could miss new rows",
+            "put @incremental_filter in the WHERE clause, with `filter_column` naming the input",
+        )
+    if strategy.unique_key:
+        return
+    times = timing(model.query, model.spec.dialect, column, strategy.filter_column)
+    if times.is_aggregated and times.groups_filtered_rows:
+        yield (
+            Code.UNSAFE_FILTER,
+            f"'{column}' is an aggregate, so a group that gets new rows would be stored twice",
+            "set `unique_key` to the columns that the query groups by",
+        )
+    elif strategy.lookback and times.is_load_time:
+        yield (
+            Code.UNSAFE_FILTER,
+            f"'{column}' is not read from a table, so `lookback` cannot tell which rows to replace",
+            "set `unique_key`, or make an input column the `timestamp_column`",
+        )
+    elif strategy.lookback:
+        yield (
+            Code.LOOKBACK_WITHOUT_KEY,
+            "`lookback` without `unique_key` replaces every row in the window",
+            "set `unique_key` if a row's timestamp can change",
+        )
+
+
+def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = model.spec.strategy
+    if not isinstance(strategy, TimeInterval):
+        return
+    bounds = {"@start_date": START_DATE, "@end_date": END_DATE}
+    unused = [name for name, stand_in in bounds.items() if stand_in not in model.query.text]
+    if unused:
+        column = strategy.time_column
+        yield (
+            Code.NO_INTERVAL_BOUNDS,
+            f"the query does not use {' or '.join(unused)}",
+            f"filter it: WHERE {column} >= @start_date AND {column} < @end_date",
+        )
+    # A row at the end bound gives the result a time outside the interval, which fails the build.
+    checked = timing(model.query, model.spec.dialect, strategy.time_column).made_from
+    for edge in misplaced_edges(model.query.text, model.spec.dialect):
+        if not (edge.is_read_twice and edge.column in checked):
+            yield (
+                Code.NO_INTERVAL_BOUNDS,
+                f"a row whose {edge.column} is exactly @end_date would be read by "
+                + ("two partitions" if edge.is_read_twice else "no partition"),
+                f"write {edge.column} >= @start_date AND {edge.column} < @end_date",
+            )
+
+
+def _snapshot(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    strategy = model.spec.strategy
+    if isinstance(strategy, Snapshot):
+        for key in (
+            "unique_key",
+            "updated_at" if strategy.strategy == "timestamp" else "check_cols",
+        ):
+            if not getattr(strategy, key):
+                message = f"a snapshot by {strategy.strategy} needs `{key}`"
+                yield Code.INCOMPLETE_SNAPSHOT, message, "set it under [strategy]"

@@ -1,0 +1,33 @@
+"""Points a graph at other tables than the sources that its SQL names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from rocky_engine.model.graph import Check, CompiledModel, Graph
+from rocky_engine.sql.names import TableName
+from rocky_engine.sql.rewrite import redirect
+
+Reader = TypeVar("Reader", CompiledModel, Check)
+
+
+def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Graph:
+    """The keys stay as they are. The gate tells the tables apart, as it does deferred ones."""
+    pipeline = graph.pipeline
+
+    def moved(reader: Reader) -> Reader:
+        now = [
+            tables.get(each) if isinstance(each, TableName) else None for each in reader.relations
+        ]
+        if not any(now):
+            return reader
+        names = [table.parts if table else None for table in now]
+        sql = redirect(reader.query, names, pipeline.project.root, pipeline.dialect)
+        relations = tuple(new or old for new, old in zip(now, reader.relations, strict=True))
+        return replace(reader, query=pipeline.dialect.analyze(sql), relations=relations)
+
+    models = {
+        name: replace(moved(model), checks=tuple(map(moved, model.checks)))
+        for name, model in graph.models.items()
+    }
+    return replace(graph, models=models)

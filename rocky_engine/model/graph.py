@@ -1,0 +1,244 @@
+"""The compiled project: models in build order, and who reads whom."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.model.config import DeclaredSource
+from rocky_engine.model.contract import Promise
+from rocky_engine.model.diagnostics import Diagnostic
+from rocky_engine.model.freshness import Freshness
+from rocky_engine.model.model import Model
+from rocky_engine.model.tests import CheckSeverity
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Query
+
+# What a name in a query stands for: a model, by its name, or a table from outside the project.
+RelationRef = str | TableName
+
+# Raising this makes every model build once. Do so when the meaning of a key or of evidence moves.
+KEY_SCHEME = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    """A test or a part of a contract. Its query selects the rows that break it."""
+
+    name: str
+    kind: str
+    column: str | None
+    severity: CheckSeverity
+    query: Query
+    relations: tuple[RelationRef, ...]
+    key: str  # changes with any edit that could change its result
+    promises: tuple[Promise, ...] = ()  # of a contract: judged by the columns, and not by the query
+    limit: float = 0  # of an inline check of a copy
+    sample_size: int = 0  # how many keys `cross_source_overlap` shows
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    spec: Model
+    query: Query  # with its variables bound
+    relations: tuple[RelationRef, ...]  # one for each of query.tables
+    parents: tuple[str, ...]  # the models it reads, and its depends_on
+    definition_key: str  # the same in every environment
+    bound_key: str  # the definition with its variables bound
+    checks: tuple[Check, ...]
+    query_key: str  # of its own SQL alone, before variables are bound
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def compared_with(self) -> list[str]:
+        """The other models that its checks read."""
+        relations = dict.fromkeys(each for check in self.checks for each in check.relations)
+        return [each for each in relations if isinstance(each, str) and each != self.name]
+
+    def logic_key(self, table: TableName, dialect: str) -> str:
+        """Equal logic keys give equal results from equal inputs."""
+        return digest(KEY_SCHEME, self.bound_key, table.key, dialect)
+
+
+@dataclass(frozen=True)
+class Graph:
+    pipeline: Pipeline
+    models: Mapping[str, CompiledModel]  # parents come before their children
+    warnings: tuple[Diagnostic, ...]
+    # The values that were given, over those of [vars]. A default in the SQL is not among them.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # Errors that leave the graph whole. Only a graph that is compiled for reading has any.
+    unmet_guards: tuple[Diagnostic, ...] = ()
+
+    def find(self, name: str) -> CompiledModel:
+        """The model that a user named, in any letter case."""
+        if fold(name) not in self._by_folded_name:
+            hint = did_you_mean(name, self.models, "`rocky dag` lists the models")
+            if self.pipeline.project.replications and not self.pipeline.replication:
+                hint += "; for a replicated table, pass --pipeline"
+            raise ProjectError(f"unknown model '{name}'", hint=hint)
+        return self._by_folded_name[fold(name)]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, CompiledModel]:
+        return {fold(name): model for name, model in self.models.items()}
+
+    @cached_property
+    def stored(self) -> tuple[str, ...]:
+        """The models that have a table or view of their own."""
+        return tuple(name for name, model in self.models.items() if not model.spec.is_ephemeral)
+
+    @cached_property
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        return {name: model.parents for name, model in self.models.items()}
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {name: [] for name in self.models}
+        for name, parents in self.parents.items():
+            for parent in parents:
+                children[parent].append(name)
+        return children
+
+    @cached_property
+    def layers(self) -> list[list[str]]:
+        return in_layers(self.parents)
+
+    def freshness(self, name: str) -> Freshness | None:
+        """A model's own limits, or else the project's, taken whole. A seed has none."""
+        spec = self.models[name].spec
+        return None if spec.seed else spec.freshness or self.pipeline.project.config.freshness
+
+    @cached_property
+    def seeds(self) -> tuple[str, ...]:
+        """The models that are seeds, in the order of their files."""
+        seeds = (name for name, model in self.models.items() if model.spec.seed)
+        return tuple(sorted(seeds, key=lambda name: self.models[name].spec.path))
+
+    def seeds_read_by(self, names: Iterable[str]) -> set[str]:
+        """The seeds that these models or their checks read, directly or through views."""
+        if not self.seeds:
+            return set()
+        pending = [
+            other
+            for name in names
+            for other in (*self.stored_parents(name), *self.models[name].compared_with)
+        ]
+        seen: set[str] = set()
+        for name in pending:
+            if name not in seen and self.models[name].spec.is_view:
+                pending += self.stored_parents(name)
+            seen.add(name)
+        return seen.intersection(self.seeds)
+
+    def inlined(self, name: str) -> list[CompiledModel]:
+        """The ephemeral models inside a model's SQL, parents first, and then the model.
+
+        No other model has a say in the order, so a stored view keeps that of its rendered SQL.
+        """
+        if len(self.stored) == len(self.models):
+            return [self.models[name]]
+        found: dict[str, list[str]] = {}
+        pending = [name]
+        for each in pending:
+            if each not in found:
+                found[each] = [str(r) for r in self.models[each].relations if self._is_ephemeral(r)]
+                pending += found[each]
+        return [self.models[each] for each in build_order(found)]
+
+    def reads(self, name: str) -> list[RelationRef]:
+        """The stored models and the sources in a model's SQL, through ephemeral models."""
+        relations = (relation for part in self.inlined(name) for relation in part.relations)
+        return [each for each in dict.fromkeys(relations) if not self._is_ephemeral(each)]
+
+    def behind(self, view: str) -> list[str]:
+        """A view, and every model that it reads directly or through other views."""
+        found = [view]
+        for name in found:
+            if self.models[name].spec.is_view:
+                found += [r for r in self.reads(name) if isinstance(r, str) and r not in found]
+        return found
+
+    def stored_parents(self, name: str) -> list[str]:
+        """A model's parents, `depends_on` included, with each ephemeral one replaced by its own."""
+        found: dict[str, None] = {}
+        pending = list(self.parents[name])
+        for parent in pending:
+            if parent not in found:
+                found[parent] = None
+                pending += self.parents[parent] if self._is_ephemeral(parent) else ()
+        return [parent for parent in found if not self._is_ephemeral(parent)]
+
+    def sources(self, name: str, *, own: bool = False) -> list[TableName]:
+        """The outside tables that a model reads or declares. `own` leaves out inlined SQL."""
+        relations = self.models[name].relations if own else self.reads(name)
+        read = [relation for relation in relations if isinstance(relation, TableName)]
+        declared = self.declared_tables(self.models[name].spec.sources)
+        return list(dict.fromkeys([*read, *(t for t in declared if t not in self.owners)]))
+
+    def declared_tables(self, sources: Iterable[DeclaredSource]) -> Iterator[TableName]:
+        for source in sources:
+            catalog = source.catalog or self.pipeline.namespace.catalog
+            yield TableName(catalog, source.schema_name, source.table)
+
+    @cached_property
+    def owners(self) -> dict[TableName, str]:
+        """The model that each configured target belongs to."""
+        return {self.models[name].spec.target: name for name in self.stored}
+
+    @cached_property
+    def neighbours(self) -> dict[TableName, str]:
+        """The configured targets of the project's other pipelines in the same database."""
+        project = self.pipeline.project
+        every = project.runnable
+        others = neighbours(self.pipeline, every, same_database=True)
+        return {model.target: model.name for _, model in others if not model.is_ephemeral}
+
+    def _is_ephemeral(self, relation: RelationRef) -> bool:
+        return isinstance(relation, str) and self.models[relation].spec.is_ephemeral
+
+
+def build_order(parents: Mapping[str, Iterable[str]]) -> list[str]:
+    """Parents first. A cycle is an error that spells it out."""
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        own = "a model cannot read itself; qualify the name if it means a source table"
+        raise ProjectError(
+            f"dependency cycle: {' -> '.join(cycle)}",
+            hint=own if len(cycle) == 2 else "each depends on the next; remove one of these links",
+            model=cycle[0],
+        ) from None
+
+
+def in_layers(parents: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """Group names by their distance from the roots. `parents` must list parents first."""
+    depths: dict[str, int] = {}
+    layers: list[list[str]] = []
+    for name, above in parents.items():
+        depths[name] = 1 + max((depths[parent] for parent in above), default=-1)
+        if depths[name] == len(layers):
+            layers.append([])
+        layers[depths[name]].append(name)
+    return layers
+
+
+def reachable(
+    start: Iterable[str], edges: Mapping[str, Iterable[str]], depth: int | None = None
+) -> set[str]:
+    """`start`, and whatever lies at most `depth` edges from it."""
+    found = frontier = set(start)
+    for _ in range(len(edges) if depth is None else min(depth, len(edges))):
+        frontier = {other for name in frontier for other in edges[name]} - found
+        if not frontier:
+            break
+        found = found | frontier
+    return found

@@ -1,0 +1,89 @@
+"""The query that a model runs: its own text, pointed at the right tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rocky_engine.loaders.rocky.sidecar import SurrogateKey
+from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
+from rocky_engine.model.model import Model
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.placeholders import with_bound, with_interval_bounds
+from rocky_engine.sql.rewrite import redirect, subquery
+from rocky_engine.sql.types import EARLIEST, LATEST
+
+# dbt's marker, so that keys survive a move from dbt.
+_NULL_IN_KEY = "_dbt_utils_surrogate_key_null_"
+
+
+@dataclass(frozen=True)
+class Renderer:
+    graph: Graph
+    locate: Callable[[str], TableName]  # the table that a stored model is read from
+
+    def sql(self, name: str, table: TableName) -> str:
+        """The query of model `name`, when its result goes to `table`."""
+        *ephemerals, model = self.graph.inlined(name)
+        view = table if model.spec.is_view else None
+        body = self._own_sql(model, view)
+        if not ephemerals:
+            return body
+        quote = model.spec.dialect.quote
+        ctes = [f"{quote(_cte(e.name))} AS {subquery(self._own_sql(e, view))}" for e in ephemerals]
+        return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(body)}"
+
+    def _own_sql(self, model: CompiledModel, view: TableName | None) -> str:
+        dialect = model.spec.dialect
+        pairs = zip(model.query.tables, model.relations, strict=True)
+        names = [self._name(ref.parts, relation, view) for ref, relation in pairs]
+        sql = redirect(model.query, names, self.graph.pipeline.project.root, dialect)
+        return with_surrogate_keys(sql, model.spec.surrogate_keys, dialect)
+
+    def _name(
+        self, written: tuple[str, ...], relation: RelationRef, view: TableName | None
+    ) -> tuple[str, ...] | None:
+        if isinstance(relation, str) and self.graph.models[relation].spec.is_ephemeral:
+            return (_cte(relation),)
+        table = self.locate(relation) if isinstance(relation, str) else relation
+        is_builtin = fold(".".join(written)) in self.graph.pipeline.dialect.builtin_tables
+        if not isinstance(relation, str) and (view is None or is_builtin):
+            return self.graph.pipeline.qualified(written)
+        if view is None:
+            return table.parts
+        # DuckDB drops a view's own catalog from the names in it, and then cannot tell a schema
+        # named like that catalog from the catalog. Within that schema, the bare name is enough.
+        catalog, schema, name = table.key
+        if self.graph.pipeline.adapter.is_local and (
+            view.key[:2] == (catalog, schema)
+            and catalog == schema
+            and fold(".".join(written)) == name
+        ):
+            return None
+        # A view looks in its own schema first, so even a source needs its full name.
+        return table.parts
+
+
+def standalone_sql(model: Model, sql: str) -> str:
+    """A rendered query without the strategy's placeholders: it selects every row."""
+    everything, predicate = over_all_time(sql), filter_predicate(model)
+    return with_bound(everything, predicate, None) if predicate else everything
+
+
+def over_all_time(sql: str) -> str:
+    return with_interval_bounds(sql, EARLIEST, LATEST)
+
+
+def with_surrogate_keys(sql: str, keys: Sequence[SurrogateKey], dialect: Dialect) -> str:
+    added = "".join(f", {_surrogate_key(key, dialect)}" for key in keys)
+    return f"SELECT *{added} FROM {subquery(sql)}" if keys else sql
+
+
+def _cte(name: str) -> str:
+    return f"__rocky_ephemeral__{name}"
+
+
+def _surrogate_key(key: SurrogateKey, dialect: Dialect) -> str:
+    texts = (dialect.as_text(dialect.quote(column)) for column in key.columns)
+    joined = " || '-' || ".join(f"coalesce({text}, '{_NULL_IN_KEY}')" for text in texts)
+    return f"{dialect.md5(joined)} AS {dialect.quote(key.name)}"

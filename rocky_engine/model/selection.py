@@ -1,0 +1,133 @@
+"""Which models a run builds, in dbt's selector syntax."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rocky_engine.errors import ProjectError
+from rocky_engine.model.diagnostics import Code
+from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.sql.names import fold
+
+# Returns the definition key that production recorded for a model, if any.
+RecordedKey = Callable[[str], str | None]
+
+_TERM = re.compile(r"(?:(?P<up>\d*)\+)?(?P<body>[^+]+)(?:\+(?P<down>\d*))?")
+_FORMS = "the forms are name, +name, name+, tag:x, path:x and state:modified"
+
+
+def select_models(
+    graph: Graph,
+    *,
+    models: Sequence[str] = (),
+    select: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    recorded_key: RecordedKey | None = None,
+) -> tuple[str, ...]:
+    """The stored models chosen, in build order. With no choice made, that is all of them.
+
+    Within one selector, a space means "or" and a comma means "and".
+    """
+    chosen = {_stored_model(graph, name) for name in models}
+    selector = _Selector(graph, recorded_key)
+    for text in select:
+        chosen |= selector.matches(text)
+    # That nothing is modified is an answer. Any other selection of nothing is a mistake.
+    if select and chosen.isdisjoint(graph.stored) and "state:" not in " ".join(select):
+        raise ProjectError(
+            f"'{' '.join(select)}' selects no model that has a table",
+            hint=f"an ephemeral model is built inside its readers: select {min(chosen)}+"
+            if chosen
+            else 'a comma means "and"; write a space for "or"',
+        )
+    if not models and not select:
+        chosen = set(graph.models)
+    for text in exclude:
+        chosen -= selector.matches(text)
+    return tuple(name for name in graph.stored if name in chosen)
+
+
+def _stored_model(graph: Graph, name: str) -> str:
+    model = graph.find(name)
+    if model.spec.is_ephemeral:
+        raise ProjectError(
+            f"an ephemeral model has no table to build ({Code.EPHEMERAL_MISUSE})",
+            hint=f"build its readers with --select {model.name}+",
+            file=model.spec.file,
+            model=model.name,
+        )
+    return model.name
+
+
+class _Selector:
+    def __init__(self, graph: Graph, recorded_key: RecordedKey | None) -> None:
+        self._graph = graph
+        self._recorded_key = recorded_key
+
+    def matches(self, text: str) -> set[str]:
+        if not text.strip():
+            raise ProjectError("a selector is empty", hint=_FORMS)
+        found: set[str] = set()
+        for word in text.split():
+            found |= set.intersection(*map(self._term, word.split(",")))
+        return found
+
+    def _term(self, text: str) -> set[str]:
+        term = _TERM.fullmatch(text)
+        if not term:
+            raise ProjectError(f"cannot read the selector '{text}'", hint=_FORMS)
+        start = self._body(term["body"])
+        found = set(start)
+        for side, edges in (("up", self._graph.parents), ("down", self._graph.children)):
+            if term[side] is not None:
+                found |= reachable(start, edges, int(term[side]) if term[side] else None)
+        return found
+
+    def _body(self, body: str) -> set[str]:
+        models = self._graph.models
+        method, colon, value = body.partition(":")
+        if body == "state:modified":
+            return self._modified()
+        if not colon and ("/" in body or body.endswith(".sql")):
+            method, value = "path", body
+        elif not colon and not any(wildcard in body for wildcard in "*?["):
+            return {self._graph.find(body).name}
+
+        if method == "tag" and colon:
+            found = {name for name, m in models.items() if _has_tag(m.spec.tags, value)}
+        elif method == "path" and value:
+            found = {name for name, m in models.items() if self._is_under(m.spec.path, value)}
+        elif not colon:
+            found = {name for name in models if fnmatchcase(fold(name), fold(body))}
+        else:
+            raise ProjectError(f"unknown selector '{body}'", hint=_FORMS)
+        if not found:
+            # Building nothing because of a typo would look like success.
+            raise ProjectError(
+                f"'{body}' matches no model", hint="`rocky compile` lists the models"
+            )
+        return found
+
+    def _is_under(self, path: Path, wanted: str) -> bool:
+        pipeline = self._graph.pipeline
+        bases = (pipeline.project.root, pipeline.models_dir)
+        patterns = [f"{glob.escape(str(base))}/{wanted}" for base in bases]
+        return any(path.is_relative_to(base / wanted) for base in bases) or any(
+            fnmatchcase(str(path), os.path.normpath(pattern)) for pattern in patterns
+        )
+
+    def _modified(self) -> set[str]:
+        if self._recorded_key is None:
+            raise ProjectError(
+                "state:modified has no state to compare with",
+                hint="pass --defer-to-state with production's state store",
+            )
+        recorded, models = self._recorded_key, self._graph.models
+        return {n for n in self._graph.stored if recorded(n) != models[n].definition_key}
+
+
+def _has_tag(tags: Mapping[str, str], wanted: str) -> bool:
+    return any(wanted in (key, value, f"{key}={value}") for key, value in tags.items())

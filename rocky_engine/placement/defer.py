@@ -1,0 +1,150 @@
+"""Chooses the table that each unbuilt upstream is read from."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.duckdb.connection import Database, unused_catalog
+from rocky_engine.errors import RunRefused
+from rocky_engine.model.graph import Graph
+from rocky_engine.placement.destination import Destination
+from rocky_engine.placement.production import ProductionState
+from rocky_engine.run.options import RunOptions
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.ledger import LedgerEntry
+
+
+@dataclass(frozen=True)
+class DeferredTable:
+    table: TableName
+    database: Path | None = None  # the file attached for it
+    recorded: LedgerEntry | None = None
+
+
+@dataclass
+class Deferral:
+    # None for a model that is only in `depends_on`, and that production has no record of.
+    tables: dict[str, DeferredTable | None] = field(default_factory=dict)
+    databases: list[Database] = field(default_factory=list)  # to attach as well
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_deferral(
+    graph: Graph,
+    selected: Sequence[str],
+    destination: Destination,
+    options: RunOptions,
+    production: ProductionState | None,
+) -> Deferral:
+    if options.defer_database:
+        graph.pipeline.adapter.require(Capability.LOCAL_ENGINE, "--defer-database")
+    planner = _DeferPlanner(graph, destination, options, production)
+    built = {*selected, *options.built_elsewhere}
+    for name in selected:
+        planner.add_upstreams_of(name, built)
+    planner.check_writes(selected)
+    if options.defer_to and options.defer_database and options.defer_database.is_file():
+        # Even if nothing is read from it, the run must see whether it has that schema.
+        planner.attach(options.defer_database, graph.pipeline.namespace.catalog)
+    return planner.deferral
+
+
+class _DeferPlanner:
+    def __init__(
+        self,
+        graph: Graph,
+        destination: Destination,
+        options: RunOptions,
+        production: ProductionState | None,
+    ) -> None:
+        self._graph = graph
+        self._destination = destination
+        self._options = options
+        self._production = production
+        self.deferral = Deferral()
+
+    def add_upstreams_of(self, reader: str, built: Collection[str]) -> None:
+        tables, reads = self.deferral.tables, self._graph.reads(reader)
+        compared = self._graph.models[reader].compared_with
+        for upstream in (*self._graph.stored_parents(reader), *compared):
+            if upstream in built or tables.get(upstream):
+                continue
+            # A seed that production's store has no record of is read where it is configured.
+            is_seed = self._graph.models[upstream].spec.seed
+            if self._production is None or (is_seed and not self._production.entry(upstream)):
+                tables[upstream] = self._configured(upstream, reader)
+            elif upstream in reads or self._production.entry(upstream):
+                entry = self._production.require(upstream, reader)
+                tables[upstream] = self._recorded(entry, reader)
+                if warning := self._production.staleness(entry):
+                    self.deferral.warnings.append(warning)
+            else:
+                tables[upstream] = None
+
+    def check_writes(self, selected: Sequence[str]) -> None:
+        deferred: dict[TableName, str] = {}
+        for name, each in self.deferral.tables.items():
+            if each and deferred.setdefault(each.table, name) != name:
+                raise RunRefused(
+                    f"{deferred[each.table]} and {name} would both be read from {each.table}",
+                    hint="defer to each one's own schema: leave out --defer-to",
+                )
+        for name in selected:
+            table = self._destination.tables[name]
+            if table in deferred:
+                raise RunRefused(
+                    f"it would write {table}, which is where {deferred[table]} is deferred to",
+                    hint="defer to another schema, or write elsewhere with --target",
+                    model=name,
+                )
+
+    def _configured(self, upstream: str, reader: str) -> DeferredTable:
+        spec = self._graph.models[upstream].spec
+        # --defer-to names the schema of production's models. Seeds keep their own.
+        schema = None if spec.seed else self._options.defer_to
+        table = replace(spec.target, schema=schema or spec.target.schema)
+        if self._options.defer_database:
+            return self._in_file(table, self._options.defer_database, upstream, reader, None)
+        return DeferredTable(table)
+
+    def _recorded(self, entry: LedgerEntry, reader: str) -> DeferredTable:
+        adapter = self._graph.pipeline.adapter
+        if entry.run.adapter_type != adapter.type:
+            raise RunRefused(
+                f"production built {entry.execution.model_name} on {entry.run.adapter_type}, and "
+                f"this run is on {adapter.type}",
+                hint="point [adapter] at the warehouse that production uses",
+                model=reader,
+            )
+        if not adapter.is_local:
+            # One server may have two names, so the stamps tell whether this one is production's.
+            return DeferredTable(entry.table, None, entry)
+        file = self._options.defer_database or Path(entry.execution.warehouse)
+        return self._in_file(entry.table, file, entry.execution.model_name, reader, entry)
+
+    def _in_file(
+        self, table: TableName, file: Path, upstream: str, reader: str, entry: LedgerEntry | None
+    ) -> DeferredTable:
+        """Go by the file, never by the catalog's name, which another file may share."""
+        if not file.is_file():
+            source = f" (run {entry.run.run_id} of {self._options.defer_to_state})" if entry else ""
+            raise RunRefused(
+                f"it reads {upstream} from the database {file}{source}, and there is no such file",
+                hint="pass --defer-database with the path of production's database or a copy",
+                model=reader,
+            )
+        database = self.attach(file, table.catalog)
+        moved = TableName(database.catalog, table.schema, table.table)
+        is_extra = database in self.deferral.databases
+        return DeferredTable(moved, database.path if is_extra else None, entry)
+
+    def attach(self, file: Path, catalog: str) -> Database:
+        """The run's database for this file. One that it lacks is added, under an alias."""
+        file, extra = file.resolve(), self.deferral.databases
+        known = [*self._destination.databases, *extra]
+        database = next((each for each in known if each.path == file), None)
+        if database is None:
+            alias = unused_catalog(f"{catalog}_deferred", "2", known)
+            extra.append(database := Database(alias, file, writable=False))
+        return database

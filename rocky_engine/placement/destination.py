@@ -1,0 +1,178 @@
+"""Where a run writes: each model's configured target, unless the run is redirected."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.delta.location import production_folder, redirected_folder
+from rocky_engine.adapters.duckdb.connection import Database, configured_databases, unused_catalog
+from rocky_engine.errors import RunRefused, did_you_mean
+from rocky_engine.loaders.pipeline import Pipeline, catalog_of
+from rocky_engine.model.config import DevelopmentTarget
+from rocky_engine.model.graph import Graph
+from rocky_engine.run.options import RunOptions
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.branches import branch_schema
+from rocky_engine.state.records import RunScope
+
+DEV = "dev"  # the target that every project has
+
+Schema = tuple[str, str]  # a catalog and a schema in it, folded
+
+_DEFAULT_TARGETS = {DEV: DevelopmentTarget.model_validate({"schema": "dev_{schema}"})}
+SHADOW_SUFFIX = "_rocky_shadow"
+
+
+@dataclass(frozen=True)
+class Destination:
+    scope: RunScope
+    tables: Mapping[str, TableName]  # for every stored model, selected or not
+    databases: tuple[Database, ...]
+    folders: Mapping[str, Path]  # of the Delta table of every content_addressed model
+    masked_views: Mapping[str, TableName]  # for every classified model, if views are published
+    # Only of a deferred run: production's schemas, and the one that sent the run to `dev`.
+    production_schemas: frozenset[Schema] = frozenset()
+    instead_of: str | None = None
+
+    @property
+    def has_own_file(self) -> bool:
+        """Whether it is a target with a DuckDB file, beside which production's is read-only."""
+        return bool(self.databases) and not self.databases[0].writable
+
+
+@dataclass(frozen=True)
+class Redirection:
+    """The files that a run opens, and where it puts each configured table."""
+
+    databases: tuple[Database, ...]
+    redirect: Callable[[TableName], TableName]
+
+
+def choose_destination(
+    graph: Graph, options: RunOptions, classified: Iterable[str] | None = None
+) -> Destination:
+    """`classified` are the models that get a masked view, if more is known than their files."""
+    chosen = layout(graph.pipeline, options.target)
+    scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
+    if options.shadow:
+        scope = RunScope.SHADOW
+        chosen = replace(chosen, redirect=_beside(options.shadow_schema, options.shadow_suffix))
+    elif options.branch is not None:
+        scope = RunScope.BRANCH
+        chosen = replace(chosen, redirect=_beside(branch_schema(options.branch), None))
+    tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
+    if scope is not RunScope.PRODUCTION:
+        tables = _kept_apart(graph, tables)
+    project, specs = graph.pipeline.project, (model.spec for model in graph.models.values())
+    folders = {m.name: f for m in specs if (f := production_folder(project, m))}
+    views = configured = _configured_views(graph, classified)
+    if scope is not RunScope.PRODUCTION:
+        file = next((each.path for each in chosen.databases if each.writable), None)
+        folders = {name: redirected_folder(project, file, tables[name]) for name in folders}
+        flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
+        views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
+        _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
+    return Destination(scope, tables, chosen.databases, folders, views)
+
+
+def _kept_apart(graph: Graph, tables: dict[str, TableName]) -> dict[str, TableName]:
+    """Copies and seeds may share a table's name, and one schema cannot hold two under it."""
+    counts = Counter(tables.values())
+    renamed = graph.stored if graph.pipeline.replication else graph.seeds
+    return {
+        name: replace(table, table=f"{graph.models[name].spec.target.schema}__{table.table}")
+        if counts[table] > 1 and name in renamed
+        else table
+        for name, table in tables.items()
+    }
+
+
+def _configured_views(graph: Graph, classified: Iterable[str] | None) -> dict[str, TableName]:
+    if not graph.pipeline.project.config.classifications.masked_schema:
+        return {}
+    from rocky_engine.governance.rules import masked_views
+
+    return masked_views(graph, classified)
+
+
+def _redirect_view(view: TableName, table: TableName, chosen: Redirection) -> TableName:
+    """It goes beside its table if it would fall on that, or stay among production's views."""
+    moved = chosen.redirect(view)
+    if moved != table and moved.key[:2] != view.key[:2]:
+        return moved
+    return TableName(table.catalog, table.schema, f"{view.schema}__{table.table}")
+
+
+def layout(pipeline: Pipeline, name: str | None) -> Redirection:
+    """The layout of a development target, or with None, production's."""
+    project, databases = pipeline.project, configured_databases(pipeline)
+    if name is None:
+        return Redirection(tuple(databases), lambda table: table)
+    targets = _DEFAULT_TARGETS | project.config.targets
+    if name not in targets:
+        declare = f'declare it: [targets.{name}] with schema = "{name}_{{schema}}"'
+        hint = did_you_mean(name, targets, declare)
+        raise RunRefused(f"unknown target '{name}'", hint=hint, file=project.file)
+    target = targets[name]
+    catalog, path = target.catalog, project.path(target.path) if target.path else None
+    if path and path != pipeline.database:
+        pipeline.adapter.require(Capability.LOCAL_ENGINE, f"`targets.{name}.path`")
+        if any(path == database.path for database in databases):
+            raise RunRefused(
+                f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",
+                hint="give the target a file of its own",
+                file=project.file,
+            )
+        adapters = project.config.adapter.values()
+        if any(each.path and project.path(each.path) == path for each in adapters):
+            raise RunRefused(
+                f"`targets.{name}.path` is the file of another adapter, and so production's",
+                hint="give the target a file of its own",
+                file=project.file,
+            )
+        catalog = unused_catalog(catalog or catalog_of(path), name, databases)
+        # Production's file stays the default catalog, so sources are read from it as written.
+        databases[0] = replace(databases[0], writable=False)
+        databases.append(Database(catalog, path, writable=True))
+
+    def redirect(table: TableName) -> TableName:
+        schema = target.schema_template.replace("{schema}", table.schema)
+        return TableName(catalog or table.catalog, schema, table.table)
+
+    return Redirection(tuple(databases), redirect)
+
+
+def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], TableName]:
+    suffix = "" if schema else suffix or SHADOW_SUFFIX
+    return lambda table: TableName(table.catalog, schema or table.schema, table.table + suffix)
+
+
+def _refuse_collisions(
+    graph: Graph, written: list[tuple[str, TableName]], flag: str, views: Mapping[str, TableName]
+) -> None:
+    taken = {
+        table: f"the configured target of model {name}"
+        for table, name in (graph.neighbours | graph.owners).items()
+    }
+    for source in graph.declared_tables(graph.pipeline.config.sources):
+        taken.setdefault(source, "a declared source")
+    for name in graph.models:
+        for source in graph.sources(name):
+            taken.setdefault(source, f"a source of model {name}")
+    masked_schemas = {view.key[:2] for view in views.values()}
+    for name, table in written:
+        if table.key[:2] in masked_schemas:
+            taken.setdefault(table, "in the schema of production's masked views")
+        if table in taken:
+            raise RunRefused(
+                f"{flag} would write {table}, which is {taken[table]}",
+                hint='redirect to names of their own, as schema = "dev_{schema}" does',
+                model=name,
+            )
+        taken[table] = f"also where it writes model {name}"
+
+
+def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
+    return any(each.writable and fold(each.catalog) == fold(table.catalog) for each in databases)

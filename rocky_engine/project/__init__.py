@@ -1,1 +1,0 @@
-"""The files of a project, read once into typed values."""

@@ -1,1 +1,0 @@
-"""What a replication pipeline needs beyond the models that its tables are compiled to."""

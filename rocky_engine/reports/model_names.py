@@ -1,9 +1,0 @@
-"""Tells a model that has no record yet from a name that is misspelt."""
-
-from rocky_engine.project.project import Project
-from rocky_engine.seeds.nodes import load_nodes
-
-
-def model_names(project: Project) -> list[str]:
-    pipelines = map(project.pipeline, project.runnable)
-    return [each.name for pipeline in pipelines for each in load_nodes(pipeline).models]

@@ -1,0 +1,1 @@
+"""Skips or builds each model of a planned run."""

@@ -1,0 +1,146 @@
+"""One model's build: the job that its strategy gets, and the attempts at it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from rocky_engine.adapters.facts import Usage, new_build_id
+from rocky_engine.adapters.interface import Session
+from rocky_engine.checks.checker import Checker
+from rocky_engine.checks.lookahead import Lookahead
+from rocky_engine.checks.verification import Verification
+from rocky_engine.errors import WarehouseError
+from rocky_engine.model.render import standalone_sql
+from rocky_engine.model.strategy import KeepsRows, appends, time_column_of
+from rocky_engine.run import events
+from rocky_engine.run.execute.gating import Gate
+from rocky_engine.run.execute.restore import rows_as_built
+from rocky_engine.run.execute.retry import with_retries
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.jobs import job_for
+from rocky_engine.sql.names import TableName
+from rocky_engine.strategies import replica_guards
+from rocky_engine.strategies.build import Built, build
+from rocky_engine.strategies.job import BatchDone, Job
+from rocky_engine.strategies.staging import require_free_names
+
+
+@dataclass(frozen=True)
+class StepContext:
+    run: RunContext
+    gate: Gate
+    checker: Checker
+    lookahead: Lookahead
+    store_id: str
+    emit: events.Emit
+    cancel: threading.Event
+
+
+class Builder:
+    """Its public fields say what the build took, also after one that failed."""
+
+    def __init__(self, context: StepContext, session: Session, name: str) -> None:
+        self._context = context
+        self._session = session
+        self._run = context.run
+        self._plan = context.run.plan
+        self._model = self._plan.graph.models[name].spec
+        self._table = self._plan.destination.tables[name]
+        self._write = context.run.writes[name]
+        self.check_seconds = 0.0
+        self.seconds = 0.0
+        self.attempts = 0
+        self.usage = Usage()
+        self.batches: list[BatchDone] = []
+        self.verification = Verification(
+            context.run, context.checker, context.lookahead, session, name
+        )
+
+    def build(self, sql: str, logic_key: str) -> Built:
+        """Raises `ChecksFailed`, `BuildError` or `WarehouseError`, with the table as it was."""
+        spec = self._model
+        self._write.confirm()
+        if spec.surrogate_keys:
+            names = [key.name for key in spec.surrogate_keys]
+            require_free_names(self._session, standalone_sql(spec, sql), names)
+        job = replace(
+            job_for(self._run, spec.name, sql, self._notify),
+            on_batch=self.batches.append,
+            cancel=self._context.cancel,
+            warn=lambda message: self._context.emit(events.Notice(message)),
+            verify=self._verify,
+        )
+        if spec.copy and (config := self._plan.graph.pipeline.replication):
+            replica_guards.require_columns(self._session, spec.copy, spec.strategy, config)
+            if job.existing and appends(spec.strategy) and not job.starts_afresh:
+                replica_guards.require_same_source(spec.name, job.existing.stamp)
+        build_id = new_build_id(self._context.store_id)
+        stamp = self._write.stamp_of(build_id, logic_key)
+
+        def attempt(restore_from: TableName | None) -> Built:
+            self.attempts += 1
+            self.batches.clear()
+            started = time.perf_counter()
+            try:
+                # On a server, the attempt that failed may have left the table in another state.
+                is_stale = self.attempts > 1 and not self._session.is_exclusive
+                now = replace(job, existing=self._session.find(self._table)) if is_stale else job
+                return self.verification.guard(
+                    lambda job: build(self._session, job, spec.strategy, stamp, restore_from), now
+                )
+            finally:
+                self.seconds += time.perf_counter() - started
+                self.usage += self._session.take_usage()
+
+        def on_retry(error: WarehouseError) -> None:
+            self._context.emit(events.Notice(f"model {spec.name}: trying again after: {error}"))
+
+        resilience = self._plan.graph.pipeline.project.config.resilience
+        with self._rows_to_restore(job) as rows, self._turn():
+            return with_retries(lambda: attempt(rows), resilience, self._context.cancel, on_retry)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Waiting for another parent of a checked view is part of what the checks take."""
+        started = time.perf_counter()
+        with self._context.lookahead.turn(self._model.name):
+            self.check_seconds += time.perf_counter() - started
+            yield
+
+    @contextmanager
+    def _rows_to_restore(self, job: Job) -> Iterator[TableName | None]:
+        """What undoes an edit by hand to a table that keeps rows, if it was edited."""
+        spec, gate = self._model, self._context.gate
+        strategy, baseline = spec.strategy, self._run.history(self._table).baseline
+        can_keep_edit = isinstance(strategy, KeepsRows) and not job.starts_afresh
+        if not (baseline and can_keep_edit and gate.was_edited(self._session, spec.name)):
+            yield None
+            return
+        query, column = standalone_sql(spec, job.query), time_column_of(strategy)
+        salt = self._run.observer.salt
+        with rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
+            outcome = (
+                "its rows are put back as they were built"
+                if rows
+                else "it holds rows that the query does not give, so the edit is kept"
+            )
+            message = f"model {spec.name}: {self._table.short} was edited by hand; {outcome}"
+            self._context.emit(events.Notice(message))
+            yield rows
+
+    def _notify(self, message: str) -> None:
+        self._context.emit(events.Notice(message, is_warning=False))
+
+    def _verify(self, draft: TableName) -> None:
+        """What the checks take is no part of the build's time or cost."""
+        self.usage += self._session.take_usage()
+        started = time.perf_counter()
+        try:
+            self.verification.verify(draft)
+        finally:
+            seconds = time.perf_counter() - started
+            self.seconds -= seconds
+            self.check_seconds += seconds
+            self._session.take_usage()

@@ -1,0 +1,124 @@
+"""Gathers the facts about a model and puts them to the gate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from rocky_engine.adapters.interface import Session
+from rocky_engine.gate.eligibility import blockers, subject_of
+from rocky_engine.gate.facts import GateFacts, ModelFacts, Observation, Unobserved
+from rocky_engine.gate.inputs import timestamp_inputs
+from rocky_engine.gate.observer import Probe
+from rocky_engine.gate.verdict import Verdict, decide
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import RelationRef
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.sql.names import TableName
+from rocky_engine.sql.query import Hazard
+from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
+from rocky_engine.state.records import Cause, Decision
+
+
+@dataclass(frozen=True)
+class GateResult:
+    subject: ModelFacts
+    verdict: Verdict
+    observed: tuple[Observation, ...]
+
+
+class Gate:
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._subjects: dict[str, ModelFacts] = {}
+        self._probes: dict[str, Probe] = {}
+        self.observer = run.observer
+        plan = run.plan
+        for name, inputs in run.inputs.items():
+            policy = plan.policy_of(name)
+            model, table = plan.graph.models[name], plan.destination.tables[name]
+            subject = subject_of(model, model.logic_key(table, run.warehouse.dialect), inputs)
+            # Evidence is gathered for a forced build too: it is the next run's baseline.
+            of_use = (
+                policy.enabled and plan.keeps_baselines and not blockers(subject, policy.evidence)
+            )
+            evidence = policy.evidence if of_use else None
+            column, others = subject.timestamp_column, timestamp_inputs(plan.graph, name)
+            probed: list[RelationRef] = [name, *inputs.tables, *inputs.views] if column else []
+            is_hidden = any(run.hides(t, each) for t in probed for each in (column, *others))
+            probe = Probe(inputs, evidence, column, others, is_hidden)
+            self._subjects[name], self._probes[name] = subject, probe
+            self.observer.expect(probe)
+
+    def count_targets(self, session: Session) -> None:
+        tables = self._run.plan.destination.tables
+        self.observer.count(session, (tables[n] for n, p in self._probes.items() if p.evidence))
+
+    def evaluate(
+        self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]
+    ) -> GateResult:
+        run, probe = self._run, self._probes[name]
+        table = run.plan.destination.tables[name]
+        folder = run.plan.destination.folders.get(name)
+        facts = GateFacts(
+            policy=run.plan.policy_of(name),
+            subject=self._subjects[name],
+            history=run.history(table),
+            target=self.observer.target(session, table, folder) if probe.evidence else None,
+            environment=run.catalog.environment,
+            inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
+            fresh_builds=self.observer.fresh_builds,
+        )
+        verdict = self._decide(session, table, facts, probe)
+        seed = run.plan.graph.models[name].spec.seed
+        has_hooks = seed and (seed.settings.pre_hook or seed.settings.post_hook)
+        if has_hooks and verdict.decision is Decision.BUILD:
+            self.observer.forget()  # a hook can write any table
+        return GateResult(facts.subject, verdict, facts.inputs)
+
+    def _decide(
+        self, session: Session, table: TableName, facts: GateFacts, probe: Probe
+    ) -> Verdict:
+        """Scan the model's own table only if that can change the verdict."""
+        target, baseline = facts.target, facts.history.baseline
+        if not (
+            probe.evidence is Evidence.CONTENT and target and target.needs_fingerprint and baseline
+        ):
+            return decide(facts)
+        at_best = decide(replace(facts, target=replace(target, fingerprint=baseline.data_version)))
+        if at_best.decision is Decision.BUILD:
+            return at_best
+        fingerprint = self.observer.content_version(session, table, baseline)
+        if fingerprint == baseline.data_version:
+            return at_best
+        return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
+
+    def was_edited(self, session: Session, name: str) -> bool:
+        """Whether a model's table has the stamp and columns of its last build, but other rows."""
+        table = self._run.plan.destination.tables[name]
+        baseline = self._run.history(table).baseline
+        policy = self._run.plan.policy_of(name)
+        if not (policy.enabled and policy.evidence is Evidence.CONTENT and baseline):
+            return False
+        seen = self.observer.table(table)
+        return (
+            baseline.has_fingerprint
+            and seen.build_id == baseline.build_id
+            and self.observer.content_version(session, table, baseline)
+            not in (None, baseline.data_version)
+            and seen.known_columns == baseline.columns
+        )
+
+    def consumed(
+        self, session: Session, name: str, gated: GateResult
+    ) -> tuple[InputEvidence, ...] | None:
+        """After a build: what it read, or None if that is not wholly known."""
+        evidence = [each for each in gated.observed if not isinstance(each, Unobserved)]
+        files = [each for each in evidence if isinstance(each, FilesEvidence)]
+        tables = [each for each in evidence if isinstance(each, TableEvidence)]
+        if (
+            len(evidence) < len(gated.observed)
+            or any(each.hazard is Hazard.OPAQUE for each in gated.subject.obstacles)
+            or not self.observer.files_held_still(session, self._probes[name], files)
+            or not self.observer.sources_held_still(session, self._probes[name], tables)
+        ):
+            return None
+        return tuple(evidence)

@@ -1,0 +1,335 @@
+"""One model's turn in a run: decide, then skip or build. Runs on a worker thread."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from rocky_engine.adapters.facts import Column
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.pricing import Prices
+from rocky_engine.checks.checker import Results
+from rocky_engine.checks.freshness import check_freshness
+from rocky_engine.checks.measures import anomaly
+from rocky_engine.checks.verification import ChecksFailed
+from rocky_engine.errors import BuildError, FailureKind, RowError, WarehouseError, located
+from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import CompiledModel
+from rocky_engine.model.strategy import time_column_of
+from rocky_engine.run import events
+from rocky_engine.run.execute.builder import Builder, StepContext
+from rocky_engine.run.execute.gating import GateResult
+from rocky_engine.run.record.quality import measure, request_measures
+from rocky_engine.run.record.recipe import Identity, identify, provenance_of
+from rocky_engine.state.evidence import Baseline, TableHistory
+from rocky_engine.state.records import (
+    Decision,
+    Execution,
+    ModelStatus,
+    PartitionBatch,
+    Quality,
+    Recipe,
+)
+from rocky_engine.strategies.build import Built
+from rocky_engine.strategies.job import BatchDone, DriftAction
+from rocky_engine.strategies.newest import newest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    execution: Execution
+    recipe: Recipe | None = None
+    history: TableHistory | None = None  # what to remember of the table, if anything is new
+    failure: FailureKind | None = None
+    is_rejected: bool = False  # the failure is that a check kept the build from being published
+    view_checks: Mapping[str, Results] = field(default_factory=dict)  # that the build would break
+    quality: Quality | None = None
+    columns: tuple[Column, ...] = ()
+    # Only of a copy.
+    drift: tuple[DriftAction, ...] | None = None
+    watermark: datetime | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the build itself failed, and not only a check on it."""
+        return bool(self.failure) and not self.is_rejected
+
+    @property
+    def holds_back_children(self) -> bool:
+        return bool(self.failure) or any(check.blocks for check in self.execution.checks)
+
+
+class Step:
+    def __init__(self, context: StepContext, session: Session, name: str) -> None:
+        self._context = context
+        self._session = session
+        self._run = context.run
+        self._plan = plan = context.run.plan
+        self._model: CompiledModel = plan.graph.models[name]
+        self._table = plan.destination.tables[name]
+        self._write = context.run.writes[name]
+        self._started_at = datetime.now(UTC)
+        self._clock = time.perf_counter()
+        self._builder = Builder(context, session, name)
+
+    def run(self) -> Outcome:
+        outcome = self._outcome()
+        self._context.lookahead.finish(self._model.name, failed=outcome.holds_back_children)
+        return outcome
+
+    def _outcome(self) -> Outcome:
+        outcome = self._build_or_skip()
+        if not outcome.failure:
+            return self._with_freshness(self._checked(outcome))
+        # While builds are kept back, the last good table grows old.
+        has_table = outcome.is_rejected and self._write.existing
+        return self._with_freshness(outcome) if has_table else outcome
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        execution, history, name = outcome.execution, outcome.history, self._model.name
+        if self._model.checks:
+            skipped = execution.status is ModelStatus.SKIPPED
+            evaluated = (
+                *self._context.lookahead.passed.get(name, ()),
+                *self._builder.verification.results,
+            )
+            results, memory = self._context.checker.after_step(
+                self._session, name, str(execution.build_id), skipped, evaluated
+            )
+            history = history or self._run.history(self._table)
+            history = history.model_copy(update={"checks": memory})
+            execution = execution.model_copy(update={"checks": results})
+        return replace(outcome, execution=execution, history=history)
+
+    def _with_freshness(self, outcome: Outcome) -> Outcome:
+        measured = outcome.quality.freshness_lag_seconds if outcome.quality else None
+        freshness = check_freshness(self._run, self._session, self._model.name, measured)
+        if freshness is None:
+            return outcome
+        checks = (*outcome.execution.checks, freshness)
+        return replace(outcome, execution=outcome.execution.model_copy(update={"checks": checks}))
+
+    def _build_or_skip(self) -> Outcome:
+        name = self._model.name
+        gated = self._context.gate.evaluate(self._session, name, {})
+        gated = replace(gated, verdict=self._write.explained(gated.verdict))
+        self._context.emit(events.ModelDecided(name, gated.verdict))
+        identity = identify(self._plan, name, self._run.warehouse.dialect)
+        history = self._run.history(self._table)
+        if gated.verdict.decision is Decision.SKIP:
+            assert history.baseline is not None
+            return self._skip(gated, identity, history.baseline)
+        if cause := self._write.cause:
+            self._context.emit(events.Notice(f"model {name}: {cause.message}", is_warning=False))
+        self._context.emit(events.ModelStarted(name))
+        self._session.take_usage()  # that of the probes
+        try:
+            built = self._builder.build(identity.recipe.sql, gated.subject.logic_key)
+        except ChecksFailed as error:
+            explained, memory = self._builder.verification.explain(error)
+            history = history.model_copy(update={"checks": memory or history.checks})
+            checks = self._builder.verification.results
+            outcome = self._failed(gated, identity, history, explained, checks)
+            return replace(
+                outcome, is_rejected=True, view_checks=self._builder.verification.of_views
+            )
+        except (WarehouseError, BuildError) as error:
+            return self._failed(gated, identity, history, error)
+        outcome = self._record_build(gated, identity, built)
+        return self._as_copy(outcome, built, history) if self._model.spec.copy else outcome
+
+    def _failed(
+        self,
+        gated: GateResult,
+        identity: Identity,
+        history: TableHistory,
+        error: WarehouseError | BuildError,
+        checks: Results = (),
+    ) -> Outcome:
+        spec = self._model.spec
+        line, model = (error.line, None) if spec.seed else (None, spec.name)
+        message = located(self._described(error), error.hint, spec.file, line, model)
+        return Outcome(
+            self._execution(ModelStatus.FAILED, gated, identity, error=message, checks=checks),
+            identity.recipe,
+            history.model_copy(update={"last_attempt_failed": True}),
+            error.kind if isinstance(error, WarehouseError) else FailureKind.QUERY_REJECTED,
+        )
+
+    def _described(self, error: WarehouseError | BuildError) -> str:
+        """An error hides every value. This shows those that cannot be classified."""
+        name, privacy = self._model.name, self._run.privacy
+        if isinstance(error, RowError):
+            return error.showing(lambda column: not self._run.hides(name, column))
+        if isinstance(error, WarehouseError) and privacy and not privacy.may_read_hidden(name):
+            return error.unredacted or error.message
+        return error.message
+
+    def _as_copy(self, outcome: Outcome, built: Built, before: TableHistory) -> Outcome:
+        spec, watermark = self._model.spec, None
+        if jump := anomaly(spec, before.baseline.rows if before.baseline else None, built.rows):
+            self._context.emit(events.Notice(jump))
+        for each in built.drift or ():
+            self._context.emit(events.Notice(f"{self._table.short}: {each.reason} ({each.action})"))
+        if not self._run.hides(spec.name, time_column_of(spec.strategy)):
+            with suppress(WarehouseError):
+                watermark = newest(self._session, spec, self._table)
+        return replace(outcome, drift=built.drift, watermark=watermark)
+
+    def _skip(self, gated: GateResult, identity: Identity, baseline: Baseline) -> Outcome:
+        execution = self._execution(
+            ModelStatus.SKIPPED,
+            gated,
+            identity,
+            build_id=baseline.build_id,
+            data_version=baseline.data_version,
+            row_count=self._view_rows() if baseline.rows is None else baseline.rows,
+            column_count=len(baseline.columns),
+            saved_ms=baseline.duration_ms,
+        )
+        history = self._restamp(baseline) if self._write.restamps else None
+        return Outcome(execution, history=history, columns=baseline.columns)
+
+    def _restamp(self, baseline: Baseline) -> TableHistory | None:
+        """Say in the stamp that today's logic gives the rows too. The build stays the same one."""
+        write, existing = self._write, self._write.existing
+        assert existing and existing.stamp, "the gate has just compared that stamp"
+        stamp = write.stamp_of(baseline.build_id, baseline.logic_key)
+        try:
+            with self._session.writing(self._table, existing, stamp):
+                self._session.stamp(self._table, existing.kind, stamp)
+        except WarehouseError:
+            return None  # the next run finds the old stamp, and comes to the same decision
+        restamped = baseline.model_copy(update={"stamp": write.recorded(stamp)})
+        return self._run.history(self._table).model_copy(update={"baseline": restamped})
+
+    def _record_build(self, gated: GateResult, identity: Identity, built: Built) -> Outcome:
+        table = self._context.gate.observer.built(self._table, built.stamp, built.rows)
+        request_measures(self._run, self._model.spec, table)
+        rows = self._view_rows() if built.rows is None else built.rows
+        baseline, is_gated = None, self._plan.policy_of(self._model.name).enabled
+        # The table is committed. If it cannot be described now, the next run builds it again.
+        with suppress(WarehouseError):
+            baseline = Baseline(
+                build_id=built.stamp.build_id,
+                built_at=self._started_at,
+                duration_ms=_milliseconds(self._builder.seconds),
+                definition_key=gated.subject.definition_key,
+                logic_key=gated.subject.logic_key,
+                environment=dict(self._run.catalog.environment),
+                inputs=self._context.gate.consumed(self._session, self._model.name, gated)
+                if built.settled
+                else None,
+                rows=rows,
+                columns=table.columns(self._session),
+                data_version=self._content_version(table) or built.stamp.build_id,
+                version=self._version(table) if is_gated else None,
+                stamp=self._write.recorded(built.stamp),
+                fingerprints=table.fingerprints,
+            )
+            baseline = self._run.observer.salt.baseline(baseline)
+        inputs = baseline.inputs if baseline and is_gated else None
+        execution = self._execution(
+            ModelStatus.SUCCESS,
+            gated,
+            identity,
+            build_id=built.stamp.build_id,
+            data_version=baseline.data_version if baseline else built.stamp.build_id,
+            output_hash=built.output_hash,
+            bytes_written=built.bytes_written or self._builder.usage.written,
+            row_count=rows,
+            rows_affected=sum(batch.rows for batch in self._builder.batches)
+            if self._model.name in self._run.partitions
+            else built.rows_affected,
+            column_count=len(baseline.columns) if baseline else None,
+            provenance=provenance_of(self._run, self._model.name, gated),
+            **identity.of_inputs(gated.subject.logic_key, inputs),
+        )
+        # After the execution is timed: measuring is no part of what the gate costs.
+        quality = measure(self._session, table)
+        history, columns = TableHistory(baseline=baseline), baseline.columns if baseline else ()
+        return Outcome(execution, identity.recipe, history, quality=quality, columns=columns)
+
+    def _version(self, table: ObservedTable) -> str | None:
+        if self._session.is_exclusive or not self._model.spec.is_view:
+            return table.version(self._session)
+        view = self._session.find(self._table)
+        return view.text_version if view else None
+
+    def _content_version(self, table: ObservedTable) -> str | None:
+        """The output's fingerprint. The same scan takes the ones that its readers will ask for."""
+        policy = self._plan.policy_of(self._model.name)
+        by_content = policy.enabled and policy.evidence is Evidence.CONTENT
+        if not by_content or self._model.spec.is_view or not self._plan.keeps_baselines:
+            return None
+        try:
+            return table.content_version(self._session)
+        except (Unfingerprintable, WarehouseError):
+            return None
+
+    def _view_rows(self) -> int | None:
+        # On a server, running a view is work that someone pays for.
+        if self._plan.options.count_view_rows and self._session.is_exclusive:
+            with suppress(WarehouseError):
+                return self._session.scan(self._table).rows
+        return None
+
+    def _execution(
+        self,
+        status: ModelStatus,
+        gated: GateResult,
+        identity: Identity,
+        saved_ms: int = 0,
+        **details: Any,
+    ) -> Execution:
+        pipeline = self._plan.graph.pipeline
+        prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
+        duration_ms = _milliseconds(self._builder.seconds)
+        building = self._builder.seconds + self._builder.check_seconds
+        return Execution(
+            model_name=self._model.name,
+            status=status,
+            decision=gated.verdict.decision,
+            causes=gated.verdict.causes,
+            started_at=self._started_at,
+            finished_at=datetime.now(UTC),
+            duration_ms=duration_ms,
+            probe_ms=_milliseconds(time.perf_counter() - self._clock - building),
+            saved_ms=saved_ms,
+            bytes_scanned=self._builder.usage.scanned,
+            cost_usd=prices.cost(duration_ms, self._builder.usage.scanned) or 0,
+            saved_usd=prices.cost(saved_ms) or 0,
+            warehouse=self._run.warehouse.identity(self._table.catalog),
+            table_catalog=self._table.catalog,
+            table_schema=self._table.schema,
+            table_name=self._table.table,
+            strategy=self._model.spec.strategy.type,
+            definition_key=gated.subject.definition_key,
+            logic_key=gated.subject.logic_key,
+            sql_hash=identity.sql_hash,
+            recipe_hash=identity.recipe_hash,
+            env_hash=identity.env_hash,
+            deferred=self._plan.deferred_reads(self._model.name),
+            partitions=tuple(map(_partition_batch, self._builder.batches)),
+            attempts=self._builder.attempts,
+            tenant=self._model.spec.copy.tenant if self._model.spec.copy else None,
+            **details,
+        )
+
+
+def _partition_batch(done: BatchDone) -> PartitionBatch:
+    return PartitionBatch(
+        keys=tuple(partition.key for partition in done.partitions),
+        start=done.partitions[0].start.replace(tzinfo=UTC),
+        end=done.partitions[-1].end.replace(tzinfo=UTC),
+        rows=done.rows,
+        started_at=done.started_at,
+        duration_ms=done.duration_ms,
+    )
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

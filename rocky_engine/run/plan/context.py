@@ -1,0 +1,178 @@
+"""What a run learns from the warehouse's catalog and the state store before its first write."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING
+
+from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.gate.fingerprint_cache import FingerprintCache
+from rocky_engine.gate.inputs import Inputs, Resolver
+from rocky_engine.gate.observer import Observer
+from rocky_engine.gate.salt import Salt
+from rocky_engine.model.graph import Check, RelationRef, reachable
+from rocky_engine.model.partitions import Partition
+from rocky_engine.run.plan.planner import Plan
+from rocky_engine.run.plan.writes.write import Write
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.baselines import load_histories
+from rocky_engine.state.branches import Branch, find_branch, list_branches
+from rocky_engine.state.evidence import TableHistory
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.state.table_keys import table_key
+
+if TYPE_CHECKING:
+    from rocky_engine.run.plan.privacy import Privacy
+
+
+@dataclass(frozen=True)
+class RunContext:
+    plan: Plan
+    warehouse: Warehouse
+    catalog: CatalogSnapshot
+    histories: Mapping[str, TableHistory]
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        plan = self.plan
+        return Resolver(plan.graph, self.catalog, plan.locate, plan.writes, self.warehouse.dialect)
+
+    @cached_property
+    def inputs(self) -> dict[str, Inputs]:
+        return {name: self.resolver.inputs(name) for name in self.plan.selected}
+
+    @cached_property
+    def fingerprints(self) -> FingerprintCache:
+        root = self.plan.graph.pipeline.project.root
+        catalogs = [database.catalog for database in self.plan.databases]
+        return FingerprintCache(root, self.warehouse, catalogs, self.catalog.environment)
+
+    @cached_property
+    def observer(self) -> Observer:
+        """One for the whole run, so that a table is scanned once."""
+        privacy = self.privacy
+        salt = Salt(self.plan.graph.pipeline, lambda c: bool(privacy and privacy.hides_name(c)))
+        return Observer(
+            self.catalog, self.owners, self.table_key, self.histories, salt, self.fingerprints
+        )
+
+    @cached_property
+    def owners(self) -> dict[TableName, str]:
+        """Every table that holds a model, be it here, in production or where defer found it."""
+        graph = self.plan.graph
+        located = {table: name for name in graph.stored if (table := self.plan.locate(name))}
+        relations = self.catalog.relations
+        read = (table for inputs in self.inputs.values() for table in inputs.tables)
+        stamps = (
+            (table, relations[table].stamp) for table in {*read, *relations} if table in relations
+        )
+        # We write seeds too, so their stamps are as good as a model's.
+        seeds = {table: stamp.model for table, stamp in stamps if stamp and stamp.seed}
+        return seeds | graph.owners | located
+
+    @cached_property
+    def waits_for(self) -> dict[str, set[str]]:
+        """The selected models that each must follow.
+
+        Besides its parents, those are the models that it reaches through a view or a macro, the
+        ancestors that it reaches through a model that is not selected, and those its checks read.
+        A view shows a parent's rows at once, so that parent follows what the view's checks read.
+        """
+        plan, selected = self.plan, set(self.plan.selected)
+        nearest: dict[str, set[str]] = {}
+        for name, parents in plan.graph.parents.items():
+            nearest[name] = set().union(*({p} if p in selected else nearest[p] for p in parents))
+        waits = {
+            name: nearest[name]
+            | {plan.writes[t] for t in (*inputs.tables, *inputs.views) if t in plan.writes}
+            for name, inputs in self.inputs.items()
+        }
+        for name in plan.selected:
+            for other in selected.intersection(plan.graph.models[name].compared_with):
+                if name not in reachable([other], waits):
+                    waits[name].add(other)
+        for view, model in plan.graph.models.items():
+            compared = [other for other in model.compared_with if other in selected]
+            shown = plan.graph.behind(view) if compared and model.spec.is_view else ()
+            for name, other in product(shown, compared):
+                # Seeds are loaded before all else.
+                can_wait = name in selected and name not in plan.graph.seeds
+                if can_wait and name not in reachable([other], waits):
+                    waits[name].add(other)
+        return waits
+
+    def late_checks(self, name: str) -> list[Check]:
+        """The checks of a model that read a model which can only be built after it."""
+        graph = self.plan.graph
+        if not graph.models[name].compared_with:
+            return []
+        later = reachable([name], graph.children) - {name}
+        if name in self.waits_for:
+            later |= self.waits_for.keys() - self.waits_for[name] - {name}
+        return [c for c in graph.models[name].checks if not later.isdisjoint(c.relations)]
+
+    @cached_property
+    def writes(self) -> Mapping[str, Write]:
+        """What the run does to each selected model's table. Raises if it must not."""
+        from rocky_engine.run.plan.writes.planning import plan_writes  # which imports this module
+
+        writes = plan_writes(self)
+        return self.privacy.stamped(writes) if self.privacy else writes
+
+    @cached_property
+    def privacy(self) -> "Privacy | None":
+        """None where nothing is classified, and no table keeps a tag from earlier."""
+        graph = self.plan.graph
+        if not (
+            graph.pipeline.project.config.mask_policy.tags
+            or any(model.spec.classification for model in graph.models.values())
+            or any(each.stamp and each.stamp.tags for each in self.catalog.relations.values())
+        ):
+            return None
+        from rocky_engine.run.plan.privacy import Privacy
+
+        return Privacy(self)
+
+    def hides(self, relation: RelationRef, column: str | None) -> bool:
+        """Whether this column's values must stay out of messages and the store."""
+        return bool(column and self.privacy and self.privacy.hides(relation, column))
+
+    @cached_property
+    def partitions(self) -> dict[str, tuple[Partition, ...]]:
+        """What each `time_interval` model will build."""
+        return {name: self.writes[name].partitions for name in self.plan.partitioned}
+
+    def table_key(self, table: TableName) -> str:
+        return table_key(self.plan.graph.pipeline, table, self.plan.databases)
+
+    def history(self, table: TableName) -> TableHistory:
+        return self.histories.get(self.table_key(table)) or TableHistory()
+
+
+def read_context(plan: Plan, warehouse: Warehouse) -> RunContext:
+    """Call this with the warehouse open, so that no other run can outdate what it reads."""
+    histories: dict[str, TableHistory] = {}
+    branches: list[Branch] = []
+    # The warehouse answers without the interpreter, so this takes no longer than the store alone.
+    with ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
+        catalog = pool.submit(warehouse.catalog, plan.writes)
+        with suppress(StoreAbsent), read_store(plan.options.state_path) as store:
+            histories, branches = load_histories(store), list_branches(store)
+    if plan.options.branch:
+        find_branch(branches, plan.options.branch)
+    refuse_reserved_macros(catalog.result().macros, _schemas_of_views(plan))
+    return RunContext(plan, warehouse, catalog.result(), histories)
+
+
+def _schemas_of_views(plan: Plan) -> set[tuple[str, str]]:
+    """Where the run creates views, including those that show Delta tables."""
+    return {
+        table.key[:2]
+        for table, name in plan.writes.items()
+        if plan.graph.models[name].spec.is_view or name in plan.destination.folders
+    }

@@ -1,0 +1,44 @@
+"""The job that a model's strategy gets in a run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.sql.names import TableName
+from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.seeds.hooks import confined
+
+
+def job_for(
+    run: RunContext, name: str, sql: str, notify: Callable[[str], None] = lambda message: None
+) -> Job:
+    """`notify` is told of a seed's hooks that a development run leaves out."""
+    plan, write, privacy = run.plan, run.writes[name], run.privacy
+    spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
+
+    def hides(column: str | None) -> bool:
+        return bool(
+            privacy and (privacy.hides(name, column) if column else privacy.hides_any(name))
+        )
+
+    def seed_for(target: TableName) -> Seed:
+        assert spec.seed is not None
+        seed = replace(spec.seed, hides=hides)
+        if target != table:
+            return confined(seed, target, plan.graph.pipeline, lambda message: None)
+        return confined(seed, table, plan.graph.pipeline, notify) if plan.is_development else seed
+
+    return Job(
+        table,
+        sql,
+        write.existing,
+        write.starts_afresh,
+        filter_predicate(spec),
+        write.partitions,
+        folder=plan.destination.folders.get(name),
+        follows_source=spec.copy is not None,
+        asked=plan.options.wanted_partitions().interval,
+        seed_for=seed_for if spec.seed else None,
+    )

@@ -1,0 +1,313 @@
+"""What a run will do, as far as that is known without opening the warehouse."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache, cached_property
+
+from rocky_engine.adapters.duckdb.connection import Database
+from rocky_engine.adapters.facts import Relation
+from rocky_engine.errors import RunRefused
+from rocky_engine.gate.facts import GatePolicy
+from rocky_engine.loaders.files import label
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.replication.selection import Filter
+from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.compile.sources import with_sources_at
+from rocky_engine.model.compile.written import written_keys
+from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.partitions import Partition
+from rocky_engine.model.render import Renderer
+from rocky_engine.model.selection import RecordedKey, select_models
+from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.placement.defer import Deferral, plan_deferral
+from rocky_engine.placement.destination import DEV, Destination, choose_destination
+from rocky_engine.placement.production import ProductionState, read_production
+from rocky_engine.placement.production_schemas import deferred_destination
+from rocky_engine.run.options import RunOptions
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import DeferredRead, RunScope
+from rocky_engine.strategies.partitioning import Wanted, choose
+
+_DEFAULT_PARALLEL = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    options: RunOptions
+    selected: tuple[str, ...]
+    destination: Destination
+    deferral: Deferral
+    implied: frozenset[str] = frozenset()  # the seeds that are selected if, and as, they are read
+
+    def with_seeds(self, read: Iterable[str]) -> "Plan":
+        """Return the plan with these seeds selected too. Left out, one might not hold its file."""
+        chosen = self.implied.intersection(read).union(self.selected)
+        if len(chosen) == len(self.selected):
+            return self
+        plan = replace(self, selected=tuple(name for name in self.graph.stored if name in chosen))
+        _check_definitions(plan)
+        return plan
+
+    @cached_property
+    def writes(self) -> dict[TableName, str]:
+        """The tables that this run may write, and their models."""
+        return {self.destination.tables[name]: name for name in self.selected}
+
+    @cached_property
+    def copies(self) -> dict[TableName, TableName]:
+        """The copies that a redirected `--all` has made, by their names in production."""
+        return _copies(self.options)
+
+    @cached_property
+    def databases(self) -> list[Database]:
+        return [*self.destination.databases, *self.deferral.databases]
+
+    @cached_property
+    def other_models_dir(self) -> str | None:
+        """The folder that `--models` names, if it is not the pipeline's own."""
+        pipeline, project = self.graph.pipeline, self.graph.pipeline.project
+        is_own = (
+            pipeline.models_dir.resolve() == project.models_location(pipeline.name)[0].resolve()
+        )
+        return None if is_own else label(pipeline.models_dir, project.root)
+
+    @cached_property
+    def partitioned(self) -> dict[str, TimeInterval]:
+        strategies = ((name, self.graph.models[name].spec.strategy) for name in self.selected)
+        return {name: each for name, each in strategies if isinstance(each, TimeInterval)}
+
+    def choose_partitions(
+        self, name: str, existing: Relation | None, afresh: bool = False
+    ) -> list[Partition]:
+        options, now = self.options, datetime.now(UTC).replace(tzinfo=None)
+        if name in options.partitions_by_model:
+            return [Partition.parse(key) for key in options.partitions_by_model[name]]
+        try:
+            wanted = options.wanted_partitions()
+            return choose(
+                self.partitioned[name], wanted, existing, afresh or options.full_refresh, now
+            )
+        except RunRefused as error:
+            error.file, error.model = self.graph.models[name].spec.file, name
+            raise
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [*map(str, self.graph.warnings), *self.deferral.warnings]
+        if schema := self.destination.instead_of:
+            found.append(
+                f"the schema {schema} is production's, so this deferred run writes to the target "
+                f"{DEV}; pass --target to choose"
+            )
+        elif self.options.defer and not self.options.defers:
+            found.append("--defer has no effect without --model, --select or --exclude")
+        asked = self.options.wanted_partitions() != Wanted() and not self.options.time_window
+        if asked and not self.partitioned:
+            found.append("no selected model has partitions, so the partition flags have no effect")
+        if self.options.filter and not self.graph.pipeline.replication:
+            found.append("--filter is accepted but has no effect here")
+        elif self.options.filter and not self.selected and not self.options.resumed_from:
+            found.append(f"no table matches --filter {self.options.filter}")
+        if self.options.resumed_from and not self.selected:
+            found.append(f"run {self.options.resumed_from} has nothing left to resume")
+        if self.options.resumed_from and self.options.dag:
+            found.append(
+                f"only the pipeline {self.graph.pipeline.name} is resumed; `rocky run --dag` "
+                "brings those below it up to date"
+            )
+        if self.graph.pipeline.is_in_memory and not self.graph.pipeline.adapter.path:
+            found.append("the adapter has no `path`, and a run needs one")
+        elif self.graph.pipeline.is_in_memory:
+            found.append("the database is in memory, so the tables are lost when the run ends")
+        return found
+
+    def locate(self, name: str) -> TableName | None:
+        """The table that this run reads a stored model from."""
+        if name in self.deferral.tables:
+            deferred = self.deferral.tables[name]
+            return deferred.table if deferred else None
+        table = self.destination.tables[name]
+        is_built = self.writes.get(table) == name or name in self.options.built_elsewhere
+        spec = self.graph.models[name].spec
+        if is_built or (self.destination.scope is RunScope.TARGET and not spec.seed):
+            return table
+        return spec.target
+
+    def sql(self, name: str) -> str:
+        def located(parent: str) -> TableName:
+            table = self.locate(parent)
+            assert table is not None, "planning refuses a parent that is read and has no table"
+            return table
+
+        return Renderer(self.graph, located).sql(name, self.destination.tables[name])
+
+    def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
+        if not self.deferral.tables:
+            return ()
+        upstreams = (each for each in self.graph.reads(name) if isinstance(each, str))
+        return tuple(
+            DeferredRead(
+                model=name,
+                upstream=upstream,
+                table=str(deferred.recorded.table if deferred.recorded else deferred.table),
+                database=str(deferred.database) if deferred.database else None,
+                run_id=deferred.recorded.run.run_id if deferred.recorded else None,
+            )
+            for upstream in upstreams
+            if (deferred := self.deferral.tables.get(upstream))
+        )
+
+    @cached_property
+    def policy(self) -> GatePolicy:
+        options, config = self.options, self.graph.pipeline.project.config.run
+        forcing = {
+            f"a {self.destination.scope} run": not self.keeps_baselines,
+            "--force-rebuild": options.force_rebuild,
+            "--full-refresh": options.full_refresh,
+        }
+        if replication := self.graph.pipeline.replication:
+            # A count or a maximum would miss an update, so a copy goes only by content.
+            pruning = {
+                "skip_unchanged": replication.prune_unchanged,
+                "skip_evidence": Evidence.CONTENT,
+            }
+            config = config.model_copy(update=pruning)
+        asked = options.skip_unchanged
+        return GatePolicy(
+            enabled=config.skip_unchanged if asked is None else asked,
+            evidence=options.skip_evidence or config.skip_evidence,
+            rowcount_fallback=config.skip_rowcount_fallback,
+            lag_tolerance_seconds=config.lag_tolerance_seconds,
+            forced_by=next((what for what, applies in forcing.items() if applies), None),
+        )
+
+    def policy_of(self, name: str) -> GatePolicy:
+        """A seed is judged by its content whatever the settings, so an idle run fires no hook."""
+        if not self.graph.models[name].spec.seed:
+            return self.policy
+        forced_by = None if name in self.implied and self.keeps_baselines else self.policy.forced_by
+        if self.graph.pipeline.seeds_dir and not self.policy.enabled:
+            forced_by = "`rocky seed` without --skip-unchanged"
+        return replace(self.policy, enabled=True, evidence=Evidence.CONTENT, forced_by=forced_by)
+
+    @property
+    def is_development(self) -> bool:
+        """Whether the run must leave production as it is."""
+        return self.destination.scope is not RunScope.PRODUCTION or self.options.defers
+
+    @property
+    def keeps_baselines(self) -> bool:
+        return self.destination.scope not in (RunScope.SHADOW, RunScope.BRANCH)
+
+    @property
+    def parallel(self) -> int:
+        configured = self.graph.pipeline.config.execution.concurrency
+        return self.options.parallel or (
+            _DEFAULT_PARALLEL if configured == "adaptive" else configured
+        )
+
+    @property
+    def stops_at_first_failure(self) -> bool:
+        pipeline = self.graph.pipeline
+        if pipeline.seeds_dir:
+            return False
+        contains = pipeline.project.config.resilience.contain_failures or pipeline.replication
+        return pipeline.config.execution.fail_fast or not contains
+
+
+def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
+    graph = compile_pipeline(
+        pipeline,
+        options.variables,
+        refuse_unused=not options.resumed_from,  # the repair may have removed a variable's last use
+        write_cache=not options.dry_run,
+    )
+    graph = with_sources_at(graph, _copies(options)) if options.copies else graph
+    with ExitStack() as stack:
+
+        @cache
+        def production() -> ProductionState | None:
+            path = options.defer_to_state
+            return (
+                stack.enter_context(read_production(path, options.defer_run_id)) if path else None
+            )
+
+        def recorded_key(name: str) -> str | None:
+            state = production()
+            entry = state.entry(name) if state else None
+            return entry.execution.definition_key if entry else None
+
+        selected = select_models(
+            graph,
+            models=options.models,
+            select=options.select,
+            exclude=options.exclude,
+            recorded_key=recorded_key if options.defer_to_state else None,
+        )
+        if pipeline.replication:
+            takes = Filter(options.filter, pipeline.replication).takes
+            copies = ((name, graph.models[name].spec.copy) for name in selected)
+            selected = tuple(
+                n for n, copy in copies if (takes(copy) if copy else not options.filter)
+            )
+        loadable = _loadable_seeds(graph, selected, options, recorded_key)
+        if options.defers:
+            destination = deferred_destination(graph, selected, options, production())
+            options = replace(options, target=DEV) if destination.instead_of else options
+            deferral = plan_deferral(graph, selected, destination, options, production())
+        else:
+            destination, deferral = choose_destination(graph, options), Deferral()
+    plan = Plan(graph, options, selected, destination, deferral, loadable)
+    _check_definitions(plan)
+    plan = plan.with_seeds(graph.seeds_read_by(selected))
+    _check_partitions(plan)
+    return plan
+
+
+def _copies(options: RunOptions) -> dict[TableName, TableName]:
+    return {TableName(*configured): TableName(*made) for configured, made in options.copies}
+
+
+def _loadable_seeds(
+    graph: Graph, selected: tuple[str, ...], options: RunOptions, recorded_key: RecordedKey
+) -> frozenset[str]:
+    """Return the unselected seeds that the run may load, if a selected model reads them.
+
+    A deferred run asks for production's tables, and a resumed one has its selection spelled out.
+    """
+    if options.defers or options.resumed_from or len(selected) == len(graph.stored):
+        return frozenset()
+    seeds = frozenset(graph.seeds).difference(selected, options.built_elsewhere)
+    if seeds and options.exclude:
+        seeds &= {*select_models(graph, exclude=options.exclude, recorded_key=recorded_key)}
+    return seeds
+
+
+def _check_definitions(plan: Plan) -> None:
+    if (expected := plan.options.expected_definitions) is None:
+        return
+    written = written_keys(plan.graph)
+    for name in plan.selected:
+        if expected.get(name) != written[name]:
+            raise RunRefused("it was edited as the run started", hint="run again", model=name)
+
+
+def _check_partitions(plan: Plan) -> None:
+    """One range serves models of several grains, but it must be in the grain of one of them."""
+    wanted = plan.options.wanted_partitions()
+    grains = {strategy.granularity for strategy in plan.partitioned.values()}
+    is_typed = not plan.options.resumed_from and not plan.options.time_window
+    for asked in (wanted.first, wanted.last):
+        if asked and grains and asked.grain not in grains and is_typed:
+            example = Partition.at(asked.start, min(grains)).key
+            raise RunRefused(
+                f"{asked.key} is the key of a {asked.grain}, but the selected models are "
+                f"partitioned by {' and '.join(sorted(grains))}",
+                hint=f"write it as {example}",
+            )
+    for name in plan.partitioned:
+        plan.choose_partitions(name, None)

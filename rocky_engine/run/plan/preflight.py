@@ -1,0 +1,113 @@
+"""Refuses a run that cannot succeed, or that would lose rows. Nothing is written."""
+
+from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
+from rocky_engine.gate.inputs import Missing
+from rocky_engine.model.graph import build_order
+from rocky_engine.placement.destination import is_writable
+from rocky_engine.run.plan.advisories import advisories
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.defer_checks import check_deferred
+from rocky_engine.run.plan.file_paths import check_file_paths
+from rocky_engine.run.plan.isolation import check_isolation
+from rocky_engine.run.plan.time_zones import refuse_changed_times
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.records import RunScope
+
+
+def check(run: RunContext, session: Session) -> list[str]:
+    """Raise if the run cannot succeed; otherwise return what it should warn of."""
+    _check_destinations(run)
+    for name, inputs in run.inputs.items():
+        for missing in inputs.missing:
+            _check_missing(run, session, name, missing)
+    _check_defer_to(run, session)
+    check_isolation(run, session)  # before any of the queries is run
+    check_file_paths(run)
+    build_order(run.waits_for)
+    deferred = list(check_deferred(run))
+    afresh = {name for name, write in run.writes.items() if write.starts_afresh}
+    refuse_changed_times(run, session, afresh)
+    return [*deferred, *advisories(run)]
+
+
+def missing_schemas(run: RunContext) -> dict[tuple[str, str], TableName]:
+    """The schemas to create, each with a table that goes into it."""
+    absent = (t for t in run.plan.writes if t.key[:2] not in run.catalog.schemas)
+    return {table.key[:2]: table for table in absent}
+
+
+def _check_destinations(run: RunContext) -> None:
+    plan = run.plan
+    pipeline, databases = plan.graph.pipeline, plan.destination.databases
+    for table, name in plan.writes.items():
+        if pipeline.adapter.is_local and not is_writable(table, databases):
+            writable = next(database.catalog for database in databases if database.writable)
+            raise RunRefused(
+                f"it writes to the catalog '{table.catalog}', but only '{writable}' can be written",
+                hint="a DuckDB catalog is named after its file; correct `catalog` or leave it out",
+                file=plan.graph.models[name].spec.file,
+                model=name,
+            )
+    redirected = plan.destination.scope is not RunScope.PRODUCTION
+    if redirected or pipeline.config.target.governance.auto_create_schemas:
+        return
+    of_seeds = {plan.destination.tables[name].key[:2] for name in plan.graph.seeds}
+    for schema, table in missing_schemas(run).items():
+        if schema in of_seeds:
+            continue
+        section = f"pipeline.{pipeline.name}.target.governance"
+        raise RunRefused(
+            f"its schema '{table.schema}' does not exist",
+            hint=f"create it, or set `auto_create_schemas = true` under [{section}]",
+            file=plan.graph.models[plan.writes[table]].spec.file,
+            model=plan.writes[table],
+        )
+
+
+def _check_defer_to(run: RunContext, session: Session) -> None:
+    """Under a misspelt name, production's real schema would pass for a developer's."""
+    plan, named = run.plan, run.plan.options.defer_to
+    if not (named and plan.options.defers):
+        return
+    catalogs = {table.catalog for table in plan.graph.owners}
+    catalogs |= {database.catalog for database in plan.deferral.databases}
+    known = [schema for catalog in sorted(catalogs) for schema in session.schemas(catalog)]
+    if fold(named) not in map(fold, known):
+        raise RunRefused(
+            f"--defer-to names the schema '{named}', which does not exist",
+            hint=did_you_mean(named, known, "name the schema that holds production's tables"),
+        )
+
+
+def _check_missing(run: RunContext, session: Session, reader: str, missing: Missing) -> None:
+    plan, table, upstream = run.plan, missing.table, missing.model
+    if upstream is None:
+        if _is_readable(session, plan.graph.pipeline.qualified(missing.written) or missing.written):
+            return
+        known = [*plan.graph.models, *(each.short for each in run.catalog.relations)]
+        problem = f"the source table {table} does not exist"
+        written = ".".join(missing.written)
+        hint = did_you_mean(written, known, "load it first, or correct the name")
+        if plan.graph.pipeline.project.replications and not plan.graph.pipeline.replication:
+            hint = f"if it is a copy, run its replication pipeline first; otherwise: {hint}"
+    elif upstream in plan.deferral.tables:
+        deferred = plan.deferral.tables[upstream]
+        file = f" in {deferred.database}" if deferred and deferred.database else ""
+        problem = f"its upstream {upstream} is deferred to {table}{file}, which does not exist"
+        hint = f"build {upstream} in production, defer to another place, or select it too"
+    else:
+        problem = f"its upstream {upstream} is not selected, and {table} does not exist"
+        hint = f"build both with --select +{reader}, or read production's table with --defer"
+    raise RunRefused(problem, hint=hint, file=missing.file, line=missing.line, model=reader)
+
+
+def _is_readable(session: Session, name: tuple[str, ...]) -> bool:
+    """System views and files have no entry in the catalog, yet a query can name them."""
+    try:
+        session.require_readable(name)
+    except WarehouseError as error:
+        if error.kind is FailureKind.CONNECTION_FAILED:
+            raise
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""Tells which edits can reach the columns or the rows of a table."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from rocky_engine.adapters.facts import Macro
+from rocky_engine.hashing import digest
+from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.run.plan.writes.lineage import UNSEEN, findings_of, macro_bodies, written_name
+from rocky_engine.run.plan.writes.logic import LogicNode
+from rocky_engine.run.plan.writes.queries import Queries
+from rocky_engine.sql.functions import SESSION_WORDS
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.pruning import derived_from, is_one_value, prune
+from rocky_engine.sql.query import EVERY_COLUMN, Columns, Hazard, Query, union
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What of one definition the wanted columns depend on."""
+
+    label: str
+    key: str
+    impurities: int
+
+
+def first_difference(old: Queries, new: Queries, wanted: Columns) -> str | None:
+    """Name a model, view or macro whose edit can reach these columns, or the choice of rows."""
+    # What was only data then is still data, though it may have a model behind it now.
+    data = {fold(d.label) for q in (old, new) for d in q.logic.definitions.values() if not d.sql}
+    before, after = ({p.key: p.label for p in _parts(q, wanted, data)} for q in (old, new))
+    labels = [label for key, label in after.items() if key not in before]
+    return next(iter(labels + [label for key, label in before.items() if key not in after]), None)
+
+
+def output_names(queries: Queries) -> list[str] | None:
+    """The folded columns of the table's own query. None if a star or DuckDB names any."""
+    outputs = queries.analyze(queries.text(queries.logic.own)).outputs
+    names = [fold(output.name or EVERY_COLUMN) for output in outputs]
+    return None if EVERY_COLUMN in names else names
+
+
+def impure_columns(queries: Queries, columns: Collection[str]) -> set[str]:
+    """Those of these folded columns whose values can differ from one build to the next."""
+
+    def count(wanted: Columns) -> int:
+        return sum(part.impurities for part in _parts(queries, wanted, ()))
+
+    if not count(None):
+        return set()
+    of_rows = count(frozenset())
+    found = {column for column in columns if count(frozenset([column])) > of_rows}
+    # Pruning cannot take a column out of a DISTINCT, for one, so it is followed by its name too.
+    return found | (_impure_names(queries) & {*columns} if of_rows else set())
+
+
+def _impure_names(queries: Queries) -> set[str]:
+    """The impure functions in the logic, and the columns that are computed from them."""
+    names = set(SESSION_WORDS)
+    for definition in (each for each in queries.logic.definitions.values() if each.sql):
+        sql, macros = queries.text(definition), {fold(m.name) for m in definition.macros}
+        for call in queries.analyze(sql).calls:
+            if call.name not in macros and call.finding and call.finding.hazard is Hazard.IMPURE:
+                names.add(call.name)
+        names |= derived_from(sql, names, queries.dialect)
+    return names
+
+
+def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator[_Part]:
+    logic = queries.logic
+    needed = {logic.own_id: wanted}
+    for key, definition in reversed(logic.definitions.items()):
+        is_own = key == logic.own_id
+        if (
+            key not in needed
+            or not definition.sql
+            or (fold(definition.label) in data and not is_own)
+        ):
+            continue
+        names = {fold(macro.name) for macro in definition.macros}
+        # One macro may call another, so their columns may go only if none can change the rows.
+        may_go = all(
+            not m.shadows_builtin and is_one_value(m.query, queries.dialect)
+            for m in definition.macros
+        )
+        pruned = prune(
+            queries.text(definition), needed[key], queries.dialect, () if may_go else names
+        )
+        query = queries.analyze(pruned.sql)
+        macros, bodies = _called(query, definition, queries)
+        parents, has_variables = [], "@var" in definition.sql
+        for ref in query.tables:
+            parent = definition.reads.get(written_name(ref.parts))
+            # A source goes by the name in the SQL, of which a variable may be part.
+            above = logic.definitions.get(parent or "")
+            is_known = above and (above.model or above.sql or not has_variables)
+            parents.append(fold(above.label) if above and is_known else written_name(ref.parts))
+            read = None if macros else ref.columns_read(None)
+            if parent:
+                own = pruned.names if read is None and not macros else read
+                needed[parent] = union([needed.get(parent, frozenset()), own])
+        called = {UNSEEN, *(f"{fold(macro.name)}()" for macro in macros)}
+        needed |= {p: None for name, p in definition.reads.items() if name.split()[0] in called}
+
+        strategy = definition.strategy
+        grain = strategy.granularity if isinstance(strategy, TimeInterval) else None
+        shape = [query.shape, parents, grain] if definition.is_exact else key
+        findings = (finding for each in (query, *bodies) for finding in findings_of(each, names))
+        impurities = sum(each.hazard is Hazard.IMPURE for each in findings)
+        yield _Part(definition.label, digest(is_own or fold(definition.label), shape), impurities)
+        yield from (_Part(f"the macro {m.name}", digest(m.identity), 0) for m in macros)
+
+
+def _called(
+    query: Query, definition: LogicNode, queries: Queries
+) -> tuple[list[Macro], list[Query]]:
+    """The macros that a query calls, directly or not, and their bodies."""
+    macros: list[Macro] = []
+    bodies = [query]
+    for body in bodies:
+        names = {call.name for call in body.calls}
+        new = tuple(m for m in definition.macros if fold(m.name) in names and m not in macros)
+        macros += new
+        bodies += macro_bodies(new, queries.analyze)
+    return macros, bodies[1:]

@@ -1,0 +1,237 @@
+"""Decides what becomes of a table's kept rows when the logic or the strategy has changed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from rocky_engine.adapters.facts import Relation
+from rocky_engine.errors import BuildError, FailureKind, RunRefused, SqlError, WarehouseError
+from rocky_engine.model.model import Model
+from rocky_engine.model.partitions import Grain, Partition
+from rocky_engine.model.strategy import Incremental, KeepsRows, TimeInterval
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes import comparison
+from rocky_engine.run.plan.writes.logic import Logic, LogicNode
+from rocky_engine.run.plan.writes.partitions import covering
+from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
+from rocky_engine.run.plan.writes.queries import Queries
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.strategies.at_stake import StoredRows
+
+
+class Fate(Enum):
+    SAME_LOGIC = auto()  # no edit reaches the rows
+    KEEP = auto()  # they stay as the old logic made them, because the settings say so
+    REBUILD = auto()
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    run: RunContext
+    model: Model
+    table: TableName  # where the rows are now
+    existing: Relation
+    old_type: str  # of the strategy that made them
+    old: Logic | None  # None if it is lost
+    new: Logic
+    starts_afresh: Callable[[str], bool]  # says of a selected parent whether the run rebuilds it
+
+    def fate(self) -> Fate:
+        """Raises if a rebuild would lose rows."""
+        strategy = self.model.strategy
+        if self.change is None:
+            return Fate.SAME_LOGIC
+        if isinstance(strategy, KeepsRows) and strategy.on_logic_change == "keep_rows":
+            return Fate.KEEP
+        # A branch or a shadow table is made to be thrown away.
+        if not self.run.plan.keeps_baselines:
+            return Fate.REBUILD
+        refuse_hidden_rows(self.run, self.model, self.table)
+        lost, rows, problem = self._at_stake()
+        if not lost:
+            return Fate.REBUILD
+        if self._only_adds_columns():
+            return Fate.KEEP
+        raise self._refusal(lost, rows, problem)
+
+    def confirm(self) -> None:
+        """Count again just before the rebuild, if the run has changed a parent's rows since."""
+        plan = self.run.plan
+        parents = [*(self.old or self.new).definitions.values()][:-1]
+        written = (p for p in parents if p.model in plan.selected and (p.strategy or not p.sql))
+        if plan.keeps_baselines and any(written):
+            lost, rows, problem = self._at_stake()
+            if lost:
+                refusal = self._refusal(lost, rows, problem)
+                raise BuildError(refusal.message, hint=refusal.hint)
+
+    @cached_property
+    def change(self) -> str | None:
+        """What has changed, in words. None if nothing has that can reach the rows."""
+        strategy = self.model.strategy
+        if not isinstance(strategy, KeepsRows):
+            return f"its strategy is now {strategy.type}"
+        if self.old is None:
+            return "its logic, or logic above it, changed"
+        if not self._has_same_strategy:
+            return "its strategy changed"
+        try:
+            names = comparison.output_names(self._new_queries)
+            if names != comparison.output_names(self._old_queries):
+                return "its columns changed"
+            edited = self._difference(names)
+        except SqlError:
+            return "its logic, or logic above it, changed"
+        if edited in (self.old.own.label, self.new.own.label):
+            return "its logic changed"
+        return edited and f"the logic of {edited} changed"
+
+    @property
+    def _has_same_strategy(self) -> bool:
+        old, new = self.old.own.strategy if self.old else None, self.model.strategy
+        return (
+            isinstance(old, KeepsRows)
+            and isinstance(new, KeepsRows)
+            and old.identity == new.identity
+        )
+
+    def _difference(self, names: list[str] | None) -> str | None:
+        wanted = None if names is None else frozenset(names)
+        return comparison.first_difference(self._old_queries, self._new_queries, wanted)
+
+    def _only_adds_columns(self) -> bool:
+        """Whether the stored columns are computed as before, and any new one may stay empty."""
+        if not self._has_same_strategy:
+            return False
+        strategy = self.model.strategy
+        may_add = isinstance(strategy, Incremental) and strategy.on_schema_change != "fail"
+        try:
+            with self.run.warehouse.session() as session:
+                stored = [fold(column.name) for column in session.columns(self.table)]
+            names = comparison.output_names(self._new_queries)
+            is_same = names is not None and {*names} == {*stored}
+            return (may_add or is_same) and self._difference(stored) is None
+        except SqlError:
+            return False
+
+    def _at_stake(self) -> tuple[int, int, str | None]:
+        """Return the rows that no logic at hand can compute, all rows, and any error met."""
+        with self.run.warehouse.session() as session:
+            rows = session.scan(self.table).rows
+        lost, problem = rows, None if self.old else "the state store no longer has that logic"
+        for queries, trusts_parents in self._ways_to_compute() if rows else ():
+            try:
+                lost = min(lost, self._missing(queries, trusts_parents))
+            except (SqlError, BuildError, WarehouseError) as error:
+                if isinstance(error, WarehouseError) and error.kind in _OUTAGES:
+                    raise
+                problem = problem or (error.message if queries.logic is self.old else None)
+            if not lost:
+                break
+        return lost, rows, problem
+
+    def _ways_to_compute(self) -> Iterator[tuple[Queries, bool]]:
+        """Rows that any of these gives are not lost. The new logic serves if the old cannot run."""
+        if self.old:
+            yield self._old_queries, True
+            if any(each.strategy for each in [*self.old.definitions.values()][:-1]):
+                yield self._old_queries, False
+        yield self._new_queries, True
+
+    def _missing(self, queries: Queries, trusts_parents: bool) -> int:
+        plan, own = self.run.plan, self.old.own if self.old else None
+        strategy = own.strategy if own else None
+        stamp = self.existing.stamp
+        if own is None and self.old_type == self.model.strategy.type:
+            strategy = self.model.strategy
+        texts = (queries.text(each) for each in queries.logic.definitions.values() if each.sql)
+        outputs = (output for text in texts for output in queries.analyze(text).outputs)
+        transforms = {t for o in outputs for t in (o.transform, *(x.transform for x in o.origins))}
+        zone = stamp.zone if stamp else ""
+        with (
+            self.run.warehouse.session() as session,
+            session.in_zone(zone) if zone else nullcontext(),
+        ):
+            names = [fold(column.name) for column in session.columns(self.table)]
+            stored = StoredRows(
+                session,
+                self.table,
+                strategy,
+                ignored=comparison.impure_columns(queries, names),
+                is_grouped=any(each.startswith("aggregation") for each in transforms),
+            )
+            if isinstance(strategy, TimeInterval) and stamp:
+                is_due = self.model.name in plan.partitioned
+                due = plan.choose_partitions(self.model.name, self.existing) if is_due else ()
+                stored = replace(
+                    stored, held=covering(stamp.partitions, strategy.granularity), due=due
+                )
+            if self._has_other_macros(queries.logic):
+                for statement in queries.temporary_macros():
+                    session.execute(statement)
+            sql = queries.inlined(
+                lambda key, each: self._read_from(key, each, trusts_parents), self._partitions_of
+            )
+            return stored.missing_from(sql)
+
+    def _has_other_macros(self, logic: Logic) -> bool:
+        today = {m.identity for each in self.run.catalog.macros.values() for m in each}
+        return any(m.identity not in today for d in logic.definitions.values() for m in d.macros)
+
+    def _partitions_of(self, parent: LogicNode, grain: Grain) -> list[Partition]:
+        relation = self.run.catalog.relations.get(self._table_of(parent))
+        return covering(relation.stamp.partitions, grain) if relation and relation.stamp else []
+
+    def _table_of(self, parent: LogicNode) -> TableName:
+        plan = self.run.plan
+        catalog, schema, name = parent.table
+        recorded = TableName(catalog or plan.graph.pipeline.namespace.catalog, schema, name)
+        table = plan.locate(str(parent.model)) if parent.model in plan.destination.tables else None
+        # One that is about to move is still where it was.
+        return table if table and table in self.run.catalog.relations else recorded
+
+    def _read_from(self, key: str, parent: LogicNode, trusts_parents: bool) -> TableName | None:
+        """The table that stands for a parent. None to compute the parent from its own inputs."""
+        plan, table = self.run.plan, self._table_of(parent)
+        relation = self.run.catalog.relations.get(table)
+        if not parent.sql:
+            return table
+        if relation is None or relation.kind != "table":
+            return None
+        is_same = relation.stamp is None or relation.stamp.upstream in ("", key)
+        # One that this run rebuilds is about to lose what its sources have lost.
+        if parent.model in plan.selected and (
+            not parent.strategy or self.starts_afresh(str(parent.model))
+        ):
+            return None
+        return table if is_same or (trusts_parents and parent.strategy) else None
+
+    def _refusal(self, lost: int, rows: int, problem: str | None) -> RunRefused:
+        name, keeps = self.model.name, isinstance(self.model.strategy, KeepsRows)
+        why = f" (the old logic could not be run: {problem})" if problem else ""
+        keep = 'set `on_logic_change = "keep_rows"` under [strategy]'
+        keep = keep if keeps and not self.model.copy else "restore the strategy that it had"
+        has_parents = self.run.plan.graph.stored_parents(name)
+        first = f"build its parents with --select +{name} --exclude {name} and then "
+        return RunRefused(
+            f"{self.change}, and a rebuild would lose {lost:,} of the {rows:,} rows in "
+            f"{self.table.short}: today's sources no longer give them{why}",
+            hint=f"to keep them as they are, {keep}. To give them up, "
+            f"{first if has_parents else ''}run --model {name} --full-refresh",
+            file=self.model.file,
+            model=name,
+        )
+
+    @cached_property
+    def _old_queries(self) -> Queries:
+        assert self.old, "callers look first"
+        return Queries(self.run.plan.graph, self.model, self.old)
+
+    @cached_property
+    def _new_queries(self) -> Queries:
+        return Queries(self.run.plan.graph, self.model, self.new)
+
+
+_OUTAGES = (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED, FailureKind.TRANSIENT)

@@ -1,0 +1,73 @@
+"""Refuses to read a table that a model once built and that nothing keeps current."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.errors import ProjectError, RunRefused
+from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.rocky.seeds import Seed, find_seeds
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.sql.names import TableName, fold
+
+
+def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
+    """`moved` has the model of each table that was left behind by a change of target."""
+    graph = run.plan.graph
+    declared = set(graph.declared_tables(graph.pipeline.config.sources))
+    deferred = {fold(database.catalog) for database in run.plan.deferral.databases}
+    for name, inputs in run.inputs.items():
+        spec = graph.models[name].spec
+        for table in (*inputs.tables, *inputs.views):
+            relation = run.catalog.relations.get(table)
+            stamp = relation.stamp if relation else None
+            if table in run.owners and not (stamp and _has_lost_its_file(run, table, stamp)):
+                continue
+            if stamp is None or table.key[0] in deferred or table in inputs.attached:
+                continue
+            if table in {*declared, *graph.declared_tables(spec.sources), *graph.neighbours}:
+                continue
+            # A view goes on reading a model's old table until a run moves that model.
+            has_moved = table in moved and (
+                moved[table] in run.plan.selected
+                or (stamp.strategy != "view" and table not in inputs.indirect)
+            )
+            if stamp.seed or has_moved or _is_removed(run, stamp):
+                how = ", through a view or a macro" if table in inputs.indirect else ""
+                raise RunRefused(
+                    f"it reads {table}{how}, a leftover of {stamp.model} that no model writes now",
+                    hint="correct the name (if a model's view has it, select that view too), or "
+                    "list the table under [[sources]] if something else keeps it current",
+                    file=spec.file,
+                    model=name,
+                )
+
+
+def _has_lost_its_file(run: RunContext, table: TableName, stamp: Stamp) -> bool:
+    """Whether it was loaded from `seeds/`, where no file has it as its target any more."""
+    pipeline = run.plan.graph.pipeline
+    if not stamp.seed or run.owners[table] in run.plan.graph.models:
+        return False
+    targets = (seed.target for seed in find_seeds(pipeline).seeds if isinstance(seed, Seed))
+    return stamp.pipeline in pipeline.project.pipelines and table not in targets
+
+
+def _is_removed(run: RunContext, stamp: Stamp) -> bool:
+    """A pipeline that this project lacks is another project's, and so is its table."""
+    graph = run.plan.graph
+    project = graph.pipeline.project
+    living = {fold(graph.models[name].spec.stamp_name) for name in graph.stored}
+    return (
+        fold(stamp.model) not in living | set(map(fold, graph.neighbours.values()))
+        and stamp.pipeline in ("", graph.pipeline.name, *project.pipelines)
+        and not stamp.model.startswith(tuple(_undiscovered_prefixes(project)))
+    )
+
+
+def _undiscovered_prefixes(project: Project) -> Iterator[str]:
+    """A replication pipeline's tables are known only once this machine has discovered them."""
+    for name in project.replications:
+        with suppress(ProjectError):
+            other = project.pipeline(name)
+            if other.replication and other.sources is None:
+                yield other.replication.source.schema_pattern.prefix

@@ -1,0 +1,268 @@
+"""Gives each model an id that covers its own query and every query above it.
+
+A run reads a parent that it does not build as that parent's table is, so such a parent has the id
+in its stamp, whatever its files now say.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+
+from rocky_engine.adapters.delta.view import pin_of
+from rocky_engine.adapters.facts import Macro, Stamp
+from rocky_engine.errors import SqlError
+from rocky_engine.hashing import digest
+from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import KeepsRows, TimeInterval, strategy_from
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes.logic import Logic, LogicNode
+from rocky_engine.run.plan.writes.stamps import Stamps
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Finding, Hazard, Query
+from rocky_engine.sql.views import view_as_query
+from rocky_engine.state.records import Recipe
+
+# Begins the key of a parent that only `depends_on` shows, as when `query_table` reads it.
+UNSEEN = "?"
+
+
+def written_name(parts: tuple[str, ...]) -> str:
+    """A key of `LogicNode.reads`."""
+    return fold(".".join(parts))
+
+
+class Lineage:
+    def __init__(self, run: RunContext, stamps: Stamps, after_run: Callable[[str], str]) -> None:
+        """`after_run` gives the id that the rows of a selected model will have once it is built."""
+        self._run = run
+        self._plan = run.plan
+        self._graph = run.plan.graph
+        self._stamps = stamps
+        self._after_run = after_run
+        self._selected = set(run.plan.selected)
+        self._current: dict[str, str] = {}
+        self._of_tables: dict[TableName, str] = {}
+        self._entered: set[str] = set()
+        # Most runs need only the ids, so a definition is made when it is asked for.
+        self._definitions: dict[str, Callable[[], LogicNode]] = {}
+
+    def current(self, name: str) -> str:
+        """The id of the model's files, over its parents as this run reads them."""
+        if name not in self._current:
+            model = self._graph.models[name]
+            spec = model.spec
+            if name in self._entered:  # a cycle through a view, which the warehouse will report
+                return self._data(spec.stamp_name, spec.target, name)
+            self._entered.add(name)
+            reads = {
+                written_name(ref.parts): self._of_model(relation)
+                if isinstance(relation, str)
+                else self._of_table(relation)
+                for ref, relation in zip(model.query.tables, model.relations, strict=True)
+            }
+            if any(each.hazard is Hazard.OPAQUE for each in findings_of(model.query)):
+                hidden = (parent for parent in model.parents if parent not in model.relations)
+                reads |= {f"{UNSEEN} {parent}": self._of_model(parent) for parent in hidden}
+            macros = self._follow_macros(model.query, None, reads)
+            grain = spec.strategy.granularity if isinstance(spec.strategy, TimeInterval) else None
+            key = _id(name, model.query_key, grain, reads=reads, macros=macros)
+            self._definitions[key] = partial(self._of_files, spec, reads, macros)
+            self._current[name] = key
+        return self._current[name]
+
+    def logic(self, key: str) -> Logic:
+        """The definition with this id, and all that it reads."""
+        found: dict[str, LogicNode] = {}
+        made: dict[str, LogicNode] = {}
+        pending = [key]
+        while pending:
+            each = pending[-1]
+            if each not in made:
+                make = self._definitions.get(each)
+                made[each] = make() if make else self._stored[each]
+                pending += (parent for parent in made[each].reads.values() if parent not in made)
+            else:
+                found.setdefault(pending.pop(), made[each])
+        return Logic(found, self._graph.variables)
+
+    def of_recipe(self, recipe: Recipe, table: TableName) -> Logic:
+        """The logic of a recorded build, over its parents as this run reads them."""
+        key = _id(recipe.sql)
+        self._definitions[key] = partial(self._of_recipe, recipe, table)
+        return self.logic(key)
+
+    def _of_files(
+        self, model: Model, reads: dict[str, str], macros: tuple[Macro, ...]
+    ) -> LogicNode:
+        return LogicNode(
+            label=model.stamp_name,
+            table=self._parts(model.target),
+            model=model.name,
+            sql=model.sql,
+            is_template=not model.copy,
+            view_key=self.of_view(model.name) if model.is_view else "",
+            strategy=model.strategy if isinstance(model.strategy, KeepsRows) else None,
+            surrogate_keys=model.surrogate_keys,
+            reads=reads,
+            macros=macros,
+        )
+
+    def _of_model(self, name: str) -> str:
+        model = self._graph.models[name].spec
+        if model.is_data:
+            return self._data(model.stamp_name, model.target, name)
+        if model.is_ephemeral:
+            return self.current(name)
+        if name in self._selected:
+            key = self._after_run(name)
+            return key if key == self.current(name) else self._earlier(key, name, None)
+        table = self._plan.locate(name)
+        stamp = self._stamps.of(table) if table else None
+        if not (table and stamp and stamp.upstream):
+            return self.current(name)
+        if stamp.strategy == "view":
+            # A view stores no rows, so only its own query can be out of date.
+            is_current = stamp.upstream == self.of_view(name)
+            return self.current(name) if is_current else self._earlier_view(stamp, table)
+        is_current = stamp.upstream == self.current(name)
+        return stamp.upstream if is_current else self._earlier(stamp.upstream, name, stamp)
+
+    def of_view(self, name: str) -> str:
+        """The `upstream` in the stamp of a view."""
+        return _id(name, self._graph.models[name].definition_key)
+
+    def _earlier_view(self, stamp: Stamp, table: TableName) -> str:
+        """Return the id of a view's earlier query, over its parents as they are now."""
+        old = next((d for d in self._stored.values() if d.view_key == stamp.upstream), None)
+        if old is None:
+            return self._stored_view(table)
+        parents = {name: self._stored[key].model for name, key in old.reads.items()}
+        stored = self._plan.destination.tables
+        reads = old.reads | {n: self._of_model(str(m)) for n, m in parents.items() if m in stored}
+        key = _id(stamp.upstream, reads=reads, macros=old.macros)
+        self._definitions[key] = lambda: replace(old, reads=reads)
+        return key
+
+    def _earlier(self, key: str, name: str, stamp: Stamp | None) -> str:
+        """Register the logic of rows that an earlier version of the model's files made."""
+
+        def define() -> LogicNode:
+            if key in self._stored:
+                return self._stored[key]
+            guess = self._definitions[self.current(name)]()
+            if stamp and (recipe := self._stamps.recipe(stamp.build_id)):
+                guess = replace(self._of_recipe(recipe, TableName(*guess.table)), model=name)
+            return replace(guess, is_exact=False)
+
+        self._definitions.setdefault(key, define)
+        return key
+
+    def _of_table(self, table: TableName) -> str:
+        if table not in self._of_tables:
+            self._of_tables[table] = self._data(table.short, table, None)  # in case of a cycle
+            self._of_tables[table] = self._follow(table) or self._of_tables[table]
+        return self._of_tables[table]
+
+    def _follow(self, table: TableName) -> str | None:
+        """None for a table that is only data."""
+        owner = self._plan.writes.get(table) or self._graph.owners.get(table)
+        if owner and self._plan.locate(owner) == table:
+            return self._of_model(owner)
+        relation = self._run.catalog.relations.get(table)
+        if relation and relation.kind == "view" and not pin_of(relation):
+            return self._stored_view(table)
+        stamp = relation.stamp if relation else None
+        if not (stamp and stamp.upstream):
+            return None
+
+        def define() -> LogicNode:
+            """Another pipeline's model."""
+            if stamp.upstream in self._stored:
+                return self._stored[stamp.upstream]
+            recipe = self._stamps.recipe(stamp.build_id)
+            data = LogicNode(table.short, self._parts(table))
+            return self._of_recipe(recipe, table) if recipe else data
+
+        self._definitions.setdefault(stamp.upstream, define)
+        return stamp.upstream
+
+    def _stored_view(self, table: TableName) -> str:
+        text = str(self._run.catalog.relations[table].definition)
+        try:
+            definition = self._of_sql(
+                view_as_query(text, self._graph.pipeline.dialect), table, table
+            )
+        except SqlError:
+            return self._data(f"{table.short} {digest(text)[:8]}", table, None)
+        key = _id(table.key[1:], text, reads=definition.reads, macros=definition.macros)
+        self._definitions[key] = lambda: definition
+        return key
+
+    def _of_recipe(self, recipe: Recipe, table: TableName) -> LogicNode:
+        strategy = strategy_from(recipe.strategy)
+        kept = strategy if isinstance(strategy, KeepsRows) else None
+        return replace(self._of_sql(recipe.sql, table, None), strategy=kept)
+
+    def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> LogicNode:
+        """SQL whose names mean tables. They are looked for beside `home` first."""
+        query = self._graph.pipeline.dialect.analyze(sql)
+        reads = dict(self._tables_in(query, home))
+        macros = self._follow_macros(query, home, reads)
+        return LogicNode(table.short, self._parts(table), None, sql, reads=reads, macros=macros)
+
+    def _tables_in(self, query: Query, home: TableName | None) -> Iterator[tuple[str, str]]:
+        for ref in query.tables:
+            if table := self._run.resolver.meaning(ref.parts, home):
+                yield written_name(ref.parts), self._of_table(table)
+
+    def _follow_macros(
+        self, query: Query, home: TableName | None, reads: dict[str, str]
+    ) -> tuple[Macro, ...]:
+        """Return the macros behind a query, and add the tables that they read to `reads`."""
+        known = self._run.catalog.macros
+        names = [call.name for call in query.calls if call.name in known] if known else []
+        found: dict[str, tuple[Macro, ...]] = {}
+        for name in (name for name in names if name not in found):
+            found[name] = known[name]
+            for body in macro_bodies(known[name], self._graph.pipeline.dialect.analyze):
+                names += (call.name for call in body.calls if call.name in known)
+                reads |= {f"{name}() {ref}": key for ref, key in self._tables_in(body, home)}
+        return tuple(macro for name in sorted(found) for macro in found[name])
+
+    def _data(self, label: str, table: TableName, model: str | None) -> str:
+        key = _id(fold(label))
+        self._definitions[key] = lambda: LogicNode(label, self._parts(table), model)
+        return key
+
+    def _parts(self, table: TableName) -> tuple[str, str, str]:
+        is_own = fold(table.catalog) == fold(self._graph.pipeline.namespace.catalog)
+        return ("" if is_own else table.catalog, table.schema, table.table)
+
+    @cached_property
+    def _stored(self) -> Mapping[str, LogicNode]:
+        """The definitions in the stamps of the tables that keep rows."""
+        tables = filter(None, map(self._plan.locate, self._graph.stored))
+        packed = (stamp.definitions for stamp in map(self._stamps.of, tables) if stamp)
+        logics = filter(None, map(Logic.unpack, filter(None, packed)))
+        return {key: each for logic in logics for key, each in logic.definitions.items()}
+
+
+def findings_of(query: Query, macros: Collection[str] = ()) -> list[Finding]:
+    """With those of its calls, other than calls of these macros."""
+    calls = (call.finding for call in query.calls if call.name not in macros)
+    return [*query.findings, *filter(None, calls)]
+
+
+def macro_bodies(macros: tuple[Macro, ...], analyze: Callable[[str], Query]) -> Iterator[Query]:
+    """One that cannot be analyzed is known by its text alone."""
+    for macro in macros:
+        try:
+            yield analyze(macro.query)
+        except SqlError:
+            continue
+
+
+def _id(
+    *own: object, reads: Mapping[str, str] | None = None, macros: tuple[Macro, ...] = ()
+) -> str:
+    return digest(own, sorted((reads or {}).values()), [each.identity for each in macros])[:16]

@@ -1,0 +1,66 @@
+"""The queries that made a table's rows, from the sources down.
+
+A table that keeps rows carries them in its stamp, so that its rows can still be computed after the
+project's files were edited and the state store was lost.
+"""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from rocky_engine.adapters.facts import Macro
+from rocky_engine.loaders.rocky.sidecar import SurrogateKey
+from rocky_engine.model.strategy import Strategy
+
+
+@dataclass(frozen=True)
+class LogicNode:
+    """One model or view. Without `sql` it is data: a source, a seed, a copy or a snapshot."""
+
+    label: str
+    table: tuple[str, str, str]  # the catalog is empty where it is the adapter's own
+    model: str | None = None
+    sql: str | None = None
+    is_template: bool = False  # the SQL is a model's file, with its @ placeholders
+    view_key: str = ""  # of a view: the `upstream` in its stamp
+    strategy: Strategy | None = None  # only one that keeps rows
+    surrogate_keys: tuple[SurrogateKey, ...] = ()
+    reads: dict[str, str] = field(default_factory=dict)  # the id behind each name in the SQL
+    macros: tuple[Macro, ...] = ()
+    # False if the rows came from an earlier version whose text is lost, and `sql` is a guess.
+    is_exact: bool = True
+
+
+@dataclass(frozen=True)
+class Logic:
+    definitions: dict[str, LogicNode]  # by id, parents first; the last is the table's own
+    variables: Mapping[str, str]
+
+    @property
+    def own(self) -> LogicNode:
+        return self.definitions[self.own_id]
+
+    @property
+    def own_id(self) -> str:
+        return next(reversed(self.definitions))
+
+    def pack(self) -> str:
+        data = zlib.compress(_codec().dump_json(self, exclude_defaults=True))
+        return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+    @staticmethod
+    def unpack(text: str) -> "Logic | None":
+        """None for text that is empty, or that someone has damaged."""
+        try:
+            return _codec().validate_json(zlib.decompress(base64.urlsafe_b64decode(f"{text}===")))
+        except (ValueError, zlib.error):
+            return None
+
+
+@cache
+def _codec() -> TypeAdapter[Logic]:
+    return TypeAdapter(Logic)

@@ -1,0 +1,122 @@
+"""A run writes a table only if the table is its model's own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rocky_engine.adapters.facts import Stamp, store_of
+from rocky_engine.errors import RunRefused
+from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import KEEPING, KeepsRows, Snapshot
+from rocky_engine.placement.destination import SHADOW_SUFFIX
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes.stamps import place_of
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import RunScope
+from rocky_engine.state.store import StoreAbsent, read_store
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A table that is in a model's way, and that `--adopt` would take over."""
+
+    model: Model
+    table: TableName
+    whose: str
+
+
+def holds_kept_rows(stamp: Stamp) -> bool:
+    return stamp.strategy in KEEPING
+
+
+def foreign(run: RunContext, model: Model, table: TableName, stamp: Stamp | None) -> Foreign | None:
+    """None if the model may write its existing table. Raises where `--adopt` is no way out."""
+    plan = run.plan
+    scope = plan.destination.scope
+    is_beside_production = scope is not RunScope.PRODUCTION and not plan.destination.has_own_file
+    if is_beside_production:
+        _require_development_table(run, model, table, stamp)
+    if stamp is None:
+        return Foreign(model, table, "no model has built it")
+    if stamp.place not in ("", place_of(scope, plan.options)) and not plan.destination.has_own_file:
+        return Foreign(model, table, f"a {stamp.place.replace('-', ' ', 1)} run has built it")
+
+    if fold(stamp.model) in ("", fold(model.stamp_name)):
+        return None
+    models = (each.spec for each in plan.graph.models.values())
+    other = next((each for each in models if fold(each.stamp_name) == fold(stamp.model)), None)
+    if other is None or stamp.pipeline not in ("", plan.graph.pipeline.name):
+        return Foreign(model, table, f"it is the table of another model, {stamp.model}")
+    if holds_kept_rows(stamp):
+        raise RunRefused(
+            f"{table.short} still holds the rows that {other.name} has kept",
+            hint=f"first run {other.name} alone, which takes its rows to a new target that is "
+            "free; or give this model another target",
+            file=model.file,
+            model=model.name,
+        )
+    return None
+
+
+def _require_development_table(
+    run: RunContext, model: Model, table: TableName, stamp: Stamp | None
+) -> None:
+    """Whatever no development run is known to have built may be production's, or a source."""
+    scope = run.plan.destination.scope
+    is_ours = stamp and not stamp.place and _is_from_development(run, model, table, stamp)
+    if is_ours or (stamp and stamp.place not in ("", RunScope.PRODUCTION)):
+        return
+    if stamp and stamp.place:
+        whose, hint = f"is production's table of {stamp.model}", ""
+    else:
+        whose = "no development run is known to have built, so it may be production's or a source"
+        hint = "; if the table is only a draft, rename it first"
+    raise RunRefused(
+        f"this {scope} run would write {table}, which {whose}",
+        hint=f"redirect to a schema that production does not use{hint}",
+        model=model.name,
+    )
+
+
+def _is_from_development(run: RunContext, model: Model, table: TableName, stamp: Stamp) -> bool:
+    """For a stamp of version 0.1, which names no placement."""
+    options = run.plan.options
+    with suppress(StoreAbsent), read_store(options.state_path) as store:
+        if entry := Ledger(store).build(stamp.build_id):
+            return entry.run.scope is not RunScope.PRODUCTION
+        # No sweep removes the run that last built a model in production.
+        if store_of(stamp.build_id) == store.store_id():
+            return True
+    # Nothing but a redirected run makes these names.
+    is_prefixed = fold(table.schema) == fold(f"{options.target}_{model.target.schema}")
+    return bool(options.branch) or is_prefixed or table.table.endswith(SHADOW_SUFFIX)
+
+
+def refusal(found: Sequence[Foreign]) -> RunRefused:
+    first, others = found[0], [each.table.short for each in found[1:]]
+    more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
+    likewise = f"; nor are {', '.join(others[:_NAMES_SHOWN])}{more} their models'" if others else ""
+    keeps = isinstance(first.model.strategy, KeepsRows | Snapshot)
+    effect = "carry on from its rows" if keeps else "replace it, if nothing in it is needed"
+    return RunRefused(
+        f"{first.table.short} exists and is not this model's, as {first.whose}{likewise}",
+        hint=f"give the model another target; or run once with --adopt to {effect}",
+        file=first.model.file,
+        model=first.model.name,
+    )
+
+
+def protect_snapshot(model: Model, table: TableName, stamp: Stamp) -> None:
+    """No flag gives up a snapshot's versions."""
+    if stamp.strategy == "snapshot" and not isinstance(model.strategy, Snapshot):
+        raise RunRefused(
+            f"{table.short} holds a snapshot's history, which a {model.strategy.type} build would "
+            "erase",
+            hint='restore `type = "snapshot"` under [strategy] in its settings; or give this '
+            "model a new name and table, and the history stays where it is",
+            file=model.file,
+            model=model.name,
+        )

@@ -1,0 +1,297 @@
+"""The rule before every write: a table is replaced only if it is ours and can be made again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.facts import TIME_ZONE, Interval, Relation, Stamp
+from rocky_engine.hashing import digest
+from rocky_engine.model.graph import build_order, reachable
+from rocky_engine.model.model import Model
+from rocky_engine.model.partitions import Partition
+from rocky_engine.model.strategy import (
+    KEEPING,
+    KeepsRows,
+    Snapshot,
+    SnapshotColumns,
+    TimeInterval,
+    View,
+    strategy_from,
+)
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes import ownership
+from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
+from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
+from rocky_engine.run.plan.writes.lineage import Lineage
+from rocky_engine.run.plan.writes.logic import Logic
+from rocky_engine.run.plan.writes.moves import (
+    former_tables,
+    location_of,
+    refuse_stranded_rows,
+    refuse_unordered_tables,
+)
+from rocky_engine.run.plan.writes.partitions import covering, occupied, rolled_back
+from rocky_engine.run.plan.writes.policies import refuse_hidden_rows, refuse_protected_move
+from rocky_engine.run.plan.writes.stamps import Stamps, place_of
+from rocky_engine.run.plan.writes.write import FormerTable, Write
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.state.records import Cause, Reason, Recipe
+
+
+def plan_writes(run: RunContext) -> dict[str, Write]:
+    """Return what the run does to each selected model's table, or raise. Nothing is written."""
+    return _WritePlanner(run).plan()
+
+
+class _WritePlanner:
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._graph = run.plan.graph
+        self._stamps = Stamps(run)
+        self._lineage = Lineage(run, self._stamps, self._upstream_after_run)
+        self._former = former_tables(run, self._stamps)
+        self._writes: dict[str, Write] = {}
+
+    def plan(self) -> dict[str, Write]:
+        self._require_ownership()
+        moved = {each.table: name for name, former in self._former.items() for each in former}
+        refuse_leftovers(self._run, moved)
+        parents, waits = self._graph.parents, self._run.waits_for
+        needed = reachable(self._plan.selected, parents)
+        # Parents first, so that a long chain of models is no deep recursion.
+        for name in build_order(
+            {n: {*parents[n], *waits.get(n, ())} for n in parents if n in needed}
+        ):
+            self._lineage.current(name)
+            if name in waits:
+                self._write(name)
+        return {name: self._write(name) for name in self._plan.selected}
+
+    def _require_ownership(self) -> None:
+        found = []
+        for table, name in self._plan.writes.items():
+            if table in self._run.catalog.relations:
+                model = self._graph.models[name].spec
+                found.append(ownership.foreign(self._run, model, table, self._stamps.of(table)))
+        if any(found) and not self._plan.options.adopt:
+            raise ownership.refusal([each for each in found if each])
+
+    def _upstream_after_run(self, name: str) -> str:
+        if isinstance(self._graph.models[name].spec.strategy, KeepsRows):
+            return self._write(name).stamp.upstream
+        return self._lineage.current(name)
+
+    def _starts_afresh(self, name: str) -> bool:
+        write = self._writes.get(name)
+        return write is None or write.starts_afresh
+
+    def _write(self, name: str) -> Write:
+        if name not in self._writes:
+            self._writes[name] = self._decide(self._graph.models[name].spec)
+        return self._writes[name]
+
+    def _decide(self, model: Model) -> Write:
+        table = self._plan.destination.tables[model.name]
+        existing, former = self._run.catalog.relations.get(table), self._former[model.name]
+        refuse_stranded_rows(self._run, model, former)
+        refuse_unordered_tables(self._run, model, former)
+        source = _rows_to_carry(former, existing)
+        refuse_protected_move(self._run, model, former, source)
+        if source:
+            table, existing = source.table, source.relation
+        known = self._known(model, table, existing)
+        write = Write(
+            self._new_stamp(model, existing, known),
+            existing,
+            stamps_definitions=self._graph.pipeline.adapter.can(Capability.LOCAL_ENGINE),
+            starts_afresh=existing is None,
+            moves_from=source,
+            former=tuple(former),
+        )
+        if existing:
+            write = self._over_existing(model, table, existing, known, write)
+        if isinstance(model.strategy, TimeInterval):
+            write = replace(write, partitions=self._partitions(model.name, model.strategy, write))
+        if existing and existing.stamp and self._is_outdated(model, existing.stamp, write.stamp):
+            write = replace(write, restamps=True)
+        return write
+
+    def _partitions(self, name: str, strategy: TimeInterval, write: Write) -> tuple[Partition, ...]:
+        """A table gets back what it lost to starting afresh or to a rollback, asked for or not."""
+        existing, afresh = write.existing, write.starts_afresh
+        chosen = self._plan.choose_partitions(name, existing, afresh)
+        held: Sequence[Interval] = existing.stamp.partitions if existing and existing.stamp else ()
+        if held and not afresh:
+            table = self._plan.destination.tables[name]
+            table = write.moves_from.table if write.moves_from else table
+            baseline = self._run.history(table).baseline
+            since = baseline.built_at if baseline else None
+            with self._run.warehouse.session() as session:
+                held = rolled_back(session, table, strategy, since)
+        return tuple(sorted({*chosen, *covering(held, strategy.granularity)}))
+
+    def _new_stamp(self, model: Model, existing: Relation | None, known: Stamp | None) -> Stamp:
+        plan, name = self._plan, model.name
+        current = self._lineage.current(name)
+        kept, definitions, zone = "", "", self._run.catalog.environment.get(TIME_ZONE, "")
+        if isinstance(model.strategy, KeepsRows):
+            kept = digest(current, model.strategy.identity)[:16]
+            is_packed = known and known.kept == kept and known.definitions
+            definitions = (
+                known.definitions if known and is_packed else self._lineage.logic(current).pack()
+            )
+        if isinstance(model.strategy, View):
+            current = self._lineage.of_view(name)
+        pipeline = self._graph.pipeline
+        # No run keeps a table from `rocky seed --seeds DIR` current, so it belongs to no pipeline.
+        is_foreign = pipeline.seeds_dir not in (None, pipeline.project.root / "seeds")
+        return Stamp(
+            build_id="",
+            model=model.stamp_name,
+            logic="",
+            strategy=model.strategy.type,
+            place=place_of(plan.destination.scope, plan.options),
+            pipeline="" if is_foreign else pipeline.name,
+            location=location_of(plan, model, plan.destination.tables[name]),
+            definitions=definitions,
+            kept=kept,
+            upstream="" if model.is_data else current,
+            zone=zone if model.strategy.type in KEEPING else "",
+            note=existing.note if existing else "",
+        )
+
+    def _known(self, model: Model, table: TableName, existing: Relation | None) -> Stamp | None:
+        """The table's stamp. Where it names no strategy, the table's shape may show one."""
+        stamp = self._stamps.of(table)
+        if stamp is None or existing is None or stamp.strategy or existing.kind != "table":
+            return stamp
+        logic_key = self._graph.models[model.name].logic_key(table, self._run.warehouse.dialect)
+        if stamp.logic == logic_key or model.seed or self._plan.options.adopt:
+            return stamp
+        with self._run.warehouse.session() as session:
+            columns = {fold(column.name) for column in session.columns(table)}
+        if columns >= _SNAPSHOT_COLUMNS:
+            return replace(stamp, strategy="snapshot")
+        is_converted = stamp.partitions and not isinstance(model.strategy, TimeInterval)
+        return replace(stamp, strategy="time_interval") if is_converted else stamp
+
+    def _over_existing(
+        self, model: Model, table: TableName, existing: Relation, known: Stamp | None, write: Write
+    ) -> Write:
+        strategy = model.strategy
+        if isinstance(strategy, TimeInterval) and not (known and known.partitions):
+            if existing.kind == "table":
+                refuse_hidden_rows(self._run, model, table)
+            with self._run.warehouse.session() as session:
+                held = occupied(session, table, strategy)
+            stamp = replace(existing.stamp or write.stamp, partitions=held)
+            existing = replace(existing, stamp=stamp)
+            write = replace(write, existing=existing)
+        if known:
+            ownership.protect_snapshot(model, table, known)
+        # A table of unknown make is taken to hold what today's model would have built.
+        is_history = isinstance(strategy, Snapshot) and (
+            not known or known.strategy in ("", "snapshot")
+        )
+        if self._plan.options.full_refresh and not is_history:
+            return replace(write, starts_afresh=True)
+        if existing.kind != "table":
+            return replace(write, starts_afresh=True)
+        if is_history or not known or not known.strategy:
+            return write
+        if not ownership.holds_kept_rows(known):
+            carries_on = not isinstance(strategy, Snapshot | TimeInterval) and (
+                known.upstream == write.stamp.upstream
+                if known.upstream
+                else self._has_same_sql(model, known, table)
+            )
+            return replace(write, starts_afresh=not carries_on)
+        if isinstance(strategy, KeepsRows) and (model.copy or known.kept == write.stamp.kept):
+            return _keeping_old_logic(write, known)
+        return self._over_kept_rows(model, table, existing, known, write)
+
+    def _over_kept_rows(
+        self, model: Model, table: TableName, existing: Relation, known: Stamp, write: Write
+    ) -> Write:
+        old = Logic.unpack(known.definitions)
+        if not known.kept:
+            recipe = self._recipe(known, table)
+            if self._counts_as_current(model, known, table, recipe):
+                return write
+            old = self._lineage.of_recipe(recipe, table) if recipe else None
+        new = self._lineage.logic(self._lineage.current(model.name))
+        rows = KeptRows(
+            self._run, model, table, existing, known.strategy, old, new, self._starts_afresh
+        )
+        match rows.fate():
+            case Fate.SAME_LOGIC if old and old.own_id == known.upstream:
+                return write
+            case Fate.SAME_LOGIC | Fate.KEEP:
+                return _keeping_old_logic(write, known)
+        message = f"{rows.change}, so all its rows are rebuilt"
+        cause = Cause(reason=Reason.LOGIC_CHANGED, message=message, file=model.file)
+        return replace(write, starts_afresh=True, cause=cause, confirm=rows.confirm)
+
+    def _counts_as_current(
+        self, model: Model, known: Stamp, table: TableName, recipe: Recipe | None
+    ) -> bool:
+        """For a stamp without definitions. Only the ledger can show an edit, and only its own."""
+        strategy = model.strategy
+        if not isinstance(strategy, KeepsRows):
+            return False
+        if recipe is None:
+            return known.strategy == strategy.type
+        old = strategy_from(recipe.strategy)
+        is_same = isinstance(old, KeepsRows) and old.identity == strategy.identity
+        return is_same and self._has_same_sql(model, known, table)
+
+    def _has_same_sql(self, model: Model, known: Stamp, table: TableName) -> bool:
+        entry, analyze = self._stamps.recorded_build(known, table), model.dialect.analyze
+        if (
+            entry
+            and entry.execution.definition_key == self._graph.models[model.name].definition_key
+        ):
+            return True
+        recipe = self._recipe(known, table)
+        return not recipe or analyze(recipe.sql).shape == analyze(self._plan.sql(model.name)).shape
+
+    def _recipe(self, known: Stamp, table: TableName) -> Recipe | None:
+        entry = self._stamps.recorded_build(known, table)
+        return self._stamps.recipe(str(entry.execution.build_id)) if entry else None
+
+    def _is_outdated(self, model: Model, old: Stamp, new: Stamp) -> bool:
+        """Whether a later run would be misled by the stamp that the table has now."""
+        if (old.model, old.place or new.place) != (new.model, new.place):
+            return True
+        differs = (old.strategy, old.kept, old.upstream) != (new.strategy, new.kept, new.upstream)
+        return differs and model.name in self._above_kept_rows
+
+    @cached_property
+    def _above_kept_rows(self) -> set[str]:
+        models = self._graph.models
+        keeping = (
+            n for n, m in models.items() if isinstance(m.spec.strategy, KeepsRows | Snapshot)
+        )
+        waits = self._run.waits_for
+        return reachable(keeping, {n: {*m.parents, *waits.get(n, ())} for n, m in models.items()})
+
+
+_SNAPSHOT_COLUMNS = set(SnapshotColumns.model_fields) - {"is_deleted"}
+
+
+def _keeping_old_logic(write: Write, known: Stamp) -> Write:
+    """The old rows stay as they are, so their readers have nothing to rebuild."""
+    upstream = known.upstream or write.stamp.upstream
+    return replace(write, stamp=replace(write.stamp, upstream=upstream))
+
+
+def _rows_to_carry(former: list[FormerTable], existing: Relation | None) -> FormerTable | None:
+    """The old table whose kept rows the model's new table starts from."""
+    if existing and existing.kind == "table":
+        return None
+    keeping = (
+        f for f in former if f.relation.kind == "table" and ownership.holds_kept_rows(f.stamp)
+    )
+    return max(keeping, key=lambda each: each.is_recorded, default=None)

@@ -1,0 +1,41 @@
+"""Refuses a run whose plan would rest on rows that a server's policies may hide, or expose them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import BuildError, RunRefused
+from rocky_engine.model.model import Model
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes.ownership import holds_kept_rows
+from rocky_engine.run.plan.writes.write import FormerTable
+from rocky_engine.sql.names import TableName
+
+
+def refuse_hidden_rows(run: RunContext, model: Model, table: TableName) -> None:
+    """Call this before reading the table's rows."""
+    with _refusing(run, model) as session:
+        session.require_visible(table)
+
+
+def refuse_protected_move(
+    run: RunContext, model: Model, former: Iterable[FormerTable], source: FormerTable | None
+) -> None:
+    """A policy does not follow its table. `source` is the one whose rows would be copied."""
+    for each in former:
+        if each is source or (each.is_recorded and not holds_kept_rows(each.stamp)):
+            with _refusing(run, model) as session:
+                session.require_movable(each.table, each.relation.kind)
+    if source:
+        refuse_hidden_rows(run, model, source.table)
+
+
+@contextmanager
+def _refusing(run: RunContext, model: Model) -> Iterator[Session]:
+    try:
+        with run.warehouse.session() as session:
+            yield session
+    except BuildError as error:
+        raise RunRefused(
+            error.message, hint=error.hint, file=model.file, model=model.name
+        ) from None

@@ -1,0 +1,56 @@
+"""What a run has decided to do to one model's table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from rocky_engine.adapters.facts import Relation, Stamp
+from rocky_engine.gate.verdict import Verdict
+from rocky_engine.model.partitions import Partition
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import Cause, Decision
+
+
+@dataclass(frozen=True)
+class FormerTable:
+    """Where production built a model before its target changed."""
+
+    table: TableName
+    relation: Relation
+    stamp: Stamp
+    # Whether this state store recorded the build that its stamp names. If not, the table may be
+    # another deployment's.
+    is_recorded: bool
+    # Pointing a whole schema elsewhere is also how a developer gets tables of their own.
+    schema_is_vacated: bool = False
+
+
+@dataclass(frozen=True)
+class Write:
+    stamp: Stamp  # without the build id and the logic key, which each build gives it
+    existing: Relation | None  # as the build will find it
+    # On a server a comment is short, and can be read by people who may not see the SQL.
+    stamps_definitions: bool
+    starts_afresh: bool = False  # the existing rows are replaced, whatever the strategy
+    cause: Cause | None = None  # why, if nobody asked for that
+    # Call this once the parents are built. It raises if starting afresh would now lose rows.
+    confirm: Callable[[], None] = lambda: None
+    partitions: tuple[Partition, ...] = ()  # those that a time_interval model builds
+    # If the gate skips the model, its table gets the new stamp all the same.
+    restamps: bool = False
+    moves_from: FormerTable | None = None  # its rows are copied before any build
+    former: tuple[FormerTable, ...] = ()
+
+    def stamp_of(self, build_id: str, logic_key: str) -> Stamp:
+        """The stamp that a build leaves on the table."""
+        definitions = self.stamp.definitions if self.stamps_definitions else ""
+        return replace(self.stamp, build_id=build_id, logic=logic_key, definitions=definitions)
+
+    def recorded(self, stamp: Stamp) -> str:
+        """The same stamp, as the state store keeps it."""
+        return str(replace(stamp, definitions=self.stamp.definitions, partitions=(), note=""))
+
+    def explained(self, verdict: Verdict) -> Verdict:
+        """A skip stands: it shows that the new logic makes no difference to the rows."""
+        if self.cause is None or verdict.decision is Decision.SKIP:
+            return verdict
+        return replace(verdict, causes=(self.cause, *verdict.causes))

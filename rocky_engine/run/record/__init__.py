@@ -1,0 +1,1 @@
+"""Turns what a run did into its result and its rows in the state store."""

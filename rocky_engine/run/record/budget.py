@@ -1,0 +1,40 @@
+"""Compares what a run spent with its budgets. That happens once the work is done."""
+
+from collections.abc import Iterator, Sequence
+
+from rocky_engine.model.config import Budget
+from rocky_engine.run.plan.planner import Plan
+from rocky_engine.state.records import BudgetBreach, Execution, ModelStatus
+
+
+def breaches(plan: Plan, executions: Sequence[Execution], duration_ms: int) -> list[BudgetBreach]:
+    overall = plan.graph.pipeline.project.config.budget
+    worked = [each for each in executions if each.status is not ModelStatus.SKIPPED]
+    found = list(_over(overall, overall, worked, duration_ms, None))
+    for each in worked:
+        if own := plan.graph.models[each.model_name].spec.budget:
+            found += _over(own, overall, [each], each.duration_ms, each.model_name)
+    return found
+
+
+def _over(
+    budget: Budget,
+    overall: Budget,
+    worked: Sequence[Execution],
+    duration_ms: int,
+    model: str | None,
+) -> Iterator[BudgetBreach]:
+    scanned = [each.bytes_scanned for each in worked if each.bytes_scanned is not None]
+    totals = {
+        "max_usd": sum(each.cost_usd for each in worked),
+        "max_duration_ms": duration_ms,
+        # What was not measured is not zero, and is not checked.
+        "max_bytes_scanned": sum(scanned) if scanned else None,
+    }
+    for key, actual in totals.items():
+        limit = getattr(budget, key)
+        if limit is not None and actual is not None and actual > limit:
+            action = budget.on_breach or overall.on_breach or "warn"
+            yield BudgetBreach(
+                limit_type=key, limit=limit, actual=actual, model=model, on_breach=action
+            )

@@ -1,0 +1,134 @@
+"""Takes out of the store the values that were recorded before their column was classified.
+
+Each run records which columns it hid. The first that hides another goes through the whole store.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from rocky_engine.adapters.facts import Watermark
+from rocky_engine.adapters.redaction import redacted_record
+from rocky_engine.gate.salt import Salt
+from rocky_engine.model.strategy import time_column_of
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.privacy import Privacy
+from rocky_engine.run.record.recipe import Identity
+from rocky_engine.sql.names import TableName
+from rocky_engine.state import rewriting
+from rocky_engine.state.baselines import load_histories, save_histories
+from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence, TableHistory
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import Cause, CheckResult, Execution
+from rocky_engine.state.store import Store, StoreAbsent, read_store
+
+_MOVED = re.compile(r"MAX\((.*?)\) moved from .*", re.DOTALL)
+# What stands before the warehouse's own words, in a reason and in a build's error.
+_IN_REASON = re.compile(r".*?(the probe failed|could not be read): ")
+_IN_ERROR = re.compile(r".*?\.\w+(:\d+)?: (model \S+: )?|")
+
+
+def scrubber_for(run: RunContext, privacy: Privacy) -> "Scrubber | None":
+    """None if the pipeline's last run hid all that this one does."""
+    with suppress(StoreAbsent), read_store(run.plan.options.state_path) as store:
+        last = Ledger(store).newest_resumable(run.plan.graph.pipeline.name)
+        if not privacy.hidden <= {*(last.request.hidden if last and last.request else ())}:
+            return Scrubber(run, privacy)
+    return None
+
+
+class Scrubber:
+    """It goes by columns' names, since the store also knows tables and SQL that are gone."""
+
+    def __init__(self, run: RunContext, privacy: Privacy) -> None:
+        self._run, self._privacy = run, privacy
+        self._graph = run.plan.graph
+        self._salt = Salt(self._graph.pipeline, privacy.hides_name)
+        self._may_read_hidden = cache(privacy.may_read_hidden)
+
+    def run(self) -> RunContext:
+        """The survey as it would be of the scrubbed store."""
+        histories = {key: self._history(each) for key, each in self._run.histories.items()}
+        return replace(self._run, histories=histories)
+
+    def scrub(self, store: Store) -> None:
+        tables: set[tuple[str, TableName]] = set()
+
+        def rewrite(execution: Execution) -> Execution:
+            tables.add((execution.model_name, execution.table))
+            return self._execution(execution)
+
+        rewriting.rewrite_executions(store, rewrite)
+        timed = [each for each in tables if self._hides_time(*each)]
+        rewriting.clear_newest_times(store, {n for n, _ in timed}, {str(t) for _, t in timed})
+        old = load_histories(store)
+        changed = {key: new for key in old if (new := self._history(old[key])) != old[key]}
+        with store.transaction() as connection:
+            save_histories(connection, changed)
+        rewriting.erase_free_space(store)
+
+    def _hides_time(self, name: str, table: TableName) -> bool:
+        if name not in self._graph.models:
+            return self._privacy.hides_any(table)
+        freshness, strategy = self._graph.freshness(name), self._graph.models[name].spec.strategy
+        columns = (freshness.time_column if freshness else None, time_column_of(strategy))
+        return any(self._run.hides(name, column) for column in columns)
+
+    def _history(self, history: TableHistory) -> TableHistory:
+        if (old := history.baseline) is None:
+            return history
+        inputs = old.inputs and tuple(map(self._evidence, old.inputs))
+        baseline = self._salt.baseline(old).model_copy(update={"inputs": inputs})
+        return history.model_copy(update={"baseline": baseline})
+
+    def _evidence(self, evidence: InputEvidence) -> InputEvidence:
+        if isinstance(evidence, FilesEvidence):
+            return evidence
+        if isinstance(evidence, TableEvidence):
+            others = tuple(map(self._watermark, evidence.other_watermarks))
+            evidence = self._salt.evidence(evidence).model_copy(update={"other_watermarks": others})
+        watermark = evidence.watermark and self._watermark(evidence.watermark)
+        return evidence.model_copy(update={"watermark": watermark})
+
+    def _watermark(self, watermark: Watermark) -> Watermark:
+        is_hidden = self._privacy.hides_name(watermark.column)
+        return self._salt.watermark(watermark) if is_hidden else watermark
+
+    def _execution(self, old: Execution) -> Execution:
+        """One of today's SQL, which reads nothing classified, is left alone."""
+        model = self._graph.models.get(old.model_name)
+        is_today = model and model.definition_key == old.definition_key
+        if is_today and not self._may_read_hidden(old.model_name):
+            return old
+        update: dict[str, object] = {
+            "error": old.error and _redacted(old.error, _IN_ERROR),
+            "causes": tuple(map(self._cause, old.causes)),
+            "checks": tuple(map(self._check, old.checks)),
+        }
+        if old.inputs and (inputs := tuple(map(self._evidence, old.inputs))) != old.inputs:
+            update |= {"inputs": inputs, **Identity.of_inputs(old.logic_key, inputs)}
+        if old.data_version and old.data_version != old.build_id:
+            is_open = is_today and not self._privacy.hides_any(old.model_name)
+            update |= {} if is_open else {"data_version": self._salt.of(old.data_version)}
+        return old.model_copy(update=update)
+
+    def _cause(self, cause: Cause) -> Cause:
+        def moved(match: re.Match[str]) -> str:
+            hidden = f"MAX({match[1]}) moved; its values are classified"
+            return hidden if self._privacy.hides_name(match[1]) else match[0]
+
+        message = _redacted(_MOVED.sub(moved, cause.message), _IN_REASON)
+        return cause.model_copy(update={"message": message})
+
+    def _check(self, check: CheckResult) -> CheckResult:
+        is_hidden = check.column and self._privacy.hides_name(check.column)
+        error = check.error and redacted_record(check.error)
+        lag = None if is_hidden else check.lag_seconds
+        update = {"error": error, "lag_seconds": lag, "sample": None, "result_value": None}
+        return check.model_copy(update=update)
+
+
+def _redacted(text: str, before: re.Pattern[str]) -> str:
+    start = before.match(text)
+    return start[0] + redacted_record(text[start.end() :]) if start else text

@@ -1,0 +1,341 @@
+"""Adds a run's executions up to its result."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from rocky_engine.adapters.pricing import Prices
+from rocky_engine.checks.offending_rows import how_to_see_all
+from rocky_engine.errors import FailureKind
+from rocky_engine.gate.verdict import Verdict
+from rocky_engine.loaders.replication.selection import Filter
+from rocky_engine.model.diagnostics import CompileError
+from rocky_engine.model.graph import reachable
+from rocky_engine.model.partitions import Partition
+from rocky_engine.run.execute.step import Outcome
+from rocky_engine.run.plan.planner import Plan
+from rocky_engine.run.result import (
+    AssetCost,
+    Contained,
+    CostSummary,
+    Drift,
+    DriftTaken,
+    ExcludedTable,
+    ExecutionSummary,
+    Materialization,
+    MaterializationMetadata,
+    ModelChecks,
+    ModelDecision,
+    PartitionInfo,
+    PartitionSummary,
+    Permissions,
+    RunError,
+    RunResult,
+    RunSavings,
+)
+from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
+
+
+def summarize(
+    plan: Plan,
+    outcomes: Mapping[str, Outcome],
+    *,
+    other_checks: Mapping[str, Sequence[CheckResult]],
+    waits_for: Mapping[str, Collection[str]],
+    partitions: Mapping[str, Sequence[Partition]],
+    run_id: str,
+    duration_ms: int,
+    interrupted: bool,
+    schemas_created: int,
+) -> RunResult:
+    """`other_checks` were evaluated before the first model's step, or after the last."""
+    done = [outcomes[name] for name in plan.selected if name in outcomes]
+    executions = [outcome.execution for outcome in done]
+    built = [each for each in executions if each.status is ModelStatus.SUCCESS]
+    errors = [
+        RunError(
+            asset_key=_key(plan, o.execution.model_name),
+            error=o.execution.error,
+            failure_kind=o.failure,
+        )
+        for o in done
+        if o.failure and o.execution.error
+    ]
+    of_views = {view: results for each in done for view, results in each.view_checks.items()}
+    checks = _checks(plan, executions, {**other_checks, **of_views}, run_id)
+    unsound = [each.model for each in checks if any(check.blocks for check in each.checks)]
+    materializations = tuple(m for each in done for m in _materializations(plan, each))
+    incomplete = bool(errors or unsound) or len(done) < len(plan.selected)
+    failed_status = RunStatus.PARTIAL_FAILURE if materializations else RunStatus.FAILURE
+    verdicts = {each.model_name: Verdict(each.decision, each.causes) for each in executions}
+    return RunResult(
+        status=failed_status if incomplete else RunStatus.SUCCESS,
+        run_id=run_id,
+        target=plan.options.target,
+        branch=plan.options.branch,
+        shadow=not plan.keeps_baselines or None,
+        duration_ms=duration_ms,
+        interrupted=interrupted and incomplete,
+        tables_skipped=len(executions) - len(built) - len(errors),
+        tables_failed=len(errors),
+        materializations=materializations,
+        check_results=checks,
+        check_gate_failed=bool(unsound) if checks else None,
+        partition_summaries=_partitions(executions, partitions) or None,
+        idempotency_key=plan.options.idempotency_key,
+        resumed_from=plan.options.resumed_from,
+        model_decisions=_decisions(verdicts) if plan.policy.enabled else None,
+        deferred=tuple(read for each in executions for read in each.deferred) or None,
+        savings=_savings(plan, executions) if plan.policy.enabled else None,
+        errors=tuple(errors) or None,
+        contained=_contained(plan, outcomes, unsound, waits_for) or None,
+        cost_summary=_cost(plan, built),
+        execution=ExecutionSummary(
+            concurrency=plan.parallel, tables_processed=len(done), tables_failed=len(errors)
+        ),
+        permissions=Permissions(schemas_created=schemas_created),
+        executions=tuple(executions),
+        **_of_replication(plan, done),
+    )
+
+
+def _of_replication(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
+    pipeline = plan.graph.pipeline
+    if pipeline.replication is None:
+        return {}
+    from rocky_engine.loaders.replication.models import candidates
+
+    takes = Filter(plan.options.filter, pipeline.replication).takes
+    excluded = (
+        ExcludedTable(
+            asset_key=each.copy.asset_key,
+            source_schema=each.copy.source.schema,
+            table_name=each.table.name,
+        )
+        for each in candidates(pipeline)
+        if not each.is_enabled and takes(each.copy)
+    )
+    actions = (
+        DriftTaken(
+            table=str(each.execution.table),
+            asset_key=_key(plan, each.execution.model_name),
+            action=taken.action,
+            reason=taken.reason,
+        )
+        for each in done
+        for taken in each.drift or ()
+    )
+    return {
+        "pipeline_type": "replication",
+        "filter": plan.options.filter or "",
+        "tables_copied": sum(
+            each.execution.status is ModelStatus.SUCCESS and each.execution.strategy != "seed"
+            for each in done
+        ),
+        "excluded_tables": tuple(excluded) or None,
+        "drift": Drift(
+            tables_checked=sum(each.drift is not None for each in done),
+            tables_drifted=sum(bool(each.drift) for each in done),
+            actions_taken=tuple(actions),
+        ),
+    }
+
+
+def summarize_dry_run(
+    plan: Plan, verdicts: Mapping[str, Verdict], duration_ms: int, warnings: Sequence[str]
+) -> RunResult:
+    return RunResult(
+        status=RunStatus.SUCCESS,
+        dry_run=True,
+        pipeline_type=plan.graph.pipeline.config.type,
+        target=plan.options.target,
+        branch=plan.options.branch,
+        shadow=not plan.keeps_baselines or None,
+        duration_ms=duration_ms,
+        model_decisions=_decisions({name: verdicts[name] for name in plan.selected}),
+        deferred=tuple(r for name in plan.selected for r in plan.deferred_reads(name)) or None,
+        warnings=tuple(warnings) or None,
+        execution=ExecutionSummary(concurrency=plan.parallel, tables_processed=0, tables_failed=0),
+    )
+
+
+def summarize_compile_error(error: CompileError, duration_ms: int) -> RunResult:
+    errors = tuple(
+        RunError(
+            asset_key=(each.model,) if each.model else (),
+            error=str(each),
+            failure_kind=FailureKind.COMPILE_ERROR,
+        )
+        for each in error.errors
+    )
+    return RunResult(
+        status=RunStatus.FAILURE,
+        duration_ms=duration_ms,
+        tables_failed=len(errors),
+        errors=errors,
+        execution=ExecutionSummary(concurrency=0, tables_processed=0, tables_failed=len(errors)),
+    )
+
+
+def summarize_repeat(
+    plan: Plan, status: RunStatus, run_id: str, earlier: str, duration_ms: int
+) -> RunResult:
+    """A run that did nothing, because an earlier one had its idempotency key."""
+    return RunResult(
+        status=status,
+        run_id=run_id,
+        duration_ms=duration_ms,
+        idempotency_key=plan.options.idempotency_key,
+        skipped_by_run_id=earlier,
+        execution=ExecutionSummary(concurrency=plan.parallel, tables_processed=0, tables_failed=0),
+    )
+
+
+def _key(plan: Plan, name: str) -> tuple[str, ...]:
+    model = plan.graph.models.get(name)
+    if model is None:
+        return tuple(name.split("."))
+    return model.spec.copy.asset_key if model.spec.copy else model.spec.target.parts
+
+
+def _checks(
+    plan: Plan,
+    executions: Sequence[Execution],
+    others: Mapping[str, Sequence[CheckResult]],
+    run_id: str,
+) -> tuple[ModelChecks, ...]:
+    own = {each.model_name: each.checks for each in executions if each.checks}
+    every = {name: (*own.get(name, ()), *others.get(name, ())) for name in {**own, **others}}
+    return tuple(
+        ModelChecks(
+            model=name,
+            asset_key=_key(plan, name),
+            checks=checks,
+            hint=how_to_see_all(plan, checks, run_id),
+        )
+        for name, checks in every.items()
+    )
+
+
+def _partitions(
+    executions: Sequence[Execution], planned: Mapping[str, Sequence[Partition]]
+) -> tuple[PartitionSummary, ...]:
+    built = {e.model_name: sum(len(batch.keys) for batch in e.partitions) for e in executions}
+    return tuple(
+        PartitionSummary(
+            model=name,
+            partitions_planned=len(partitions),
+            partitions_succeeded=built[name],
+            partitions_failed=len(partitions) - built[name],
+        )
+        for name, partitions in planned.items()
+        if name in built
+    )
+
+
+def _materializations(plan: Plan, outcome: Outcome) -> list[Materialization]:
+    """One for a build, or one for each batch of partitions."""
+    execution = outcome.execution
+    whole = Materialization(
+        asset_key=_key(plan, execution.model_name),
+        started_at=execution.started_at,
+        duration_ms=execution.duration_ms,
+        rows_copied=execution.rows_affected,
+        cost_usd=execution.cost_usd,
+        bytes_scanned=execution.bytes_scanned,
+        bytes_written=execution.bytes_written,
+        tenant=execution.tenant,
+        metadata=MaterializationMetadata(
+            strategy=execution.strategy,
+            target_table_full_name=str(execution.table),
+            sql_hash=execution.sql_hash,
+            column_count=execution.column_count,
+            watermark=outcome.watermark,
+        ),
+    )
+    if execution.model_name not in plan.partitioned:
+        return [whole] if execution.status is ModelStatus.SUCCESS else []
+    return [
+        whole.model_copy(
+            update={
+                "started_at": batch.started_at,
+                "duration_ms": batch.duration_ms,
+                "rows_copied": batch.rows,
+                "cost_usd": execution.cost_usd * batch.duration_ms / (execution.duration_ms or 1),
+                "bytes_scanned": None,
+                "bytes_written": None,
+                "partition": PartitionInfo(
+                    key=batch.keys[0],
+                    start=batch.start,
+                    end=batch.end,
+                    batched_with=batch.keys[1:] or None,
+                ),
+            }
+        )
+        for batch in execution.partitions
+    ]
+
+
+def _decisions(verdicts: Mapping[str, Verdict]) -> tuple[ModelDecision, ...]:
+    return tuple(
+        ModelDecision(
+            model=name,
+            decision=each.decision,
+            reason=each.reason,
+            reason_code=each.causes[0].reason,
+        )
+        for name, each in verdicts.items()
+    )
+
+
+def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
+    return CostSummary(
+        adapter_type=plan.graph.pipeline.adapter.type,
+        total_duration_ms=sum(each.duration_ms for each in built),
+        total_cost_usd=sum(each.cost_usd for each in built),
+        per_model=tuple(
+            AssetCost(
+                asset_key=_key(plan, e.model_name), duration_ms=e.duration_ms, cost_usd=e.cost_usd
+            )
+            for e in built
+        ),
+    )
+
+
+def _savings(plan: Plan, executions: Sequence[Execution]) -> RunSavings:
+    avoided = sum(each.saved_ms for each in executions)
+    probing = sum(each.probe_ms for each in executions)
+    pipeline = plan.graph.pipeline
+    prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
+    avoided_usd, probing_usd = prices.cost(avoided) or 0, prices.cost(probing) or 0
+    return RunSavings(
+        avoided_ms=avoided,
+        probe_ms=probing,
+        net_ms=avoided - probing,
+        avoided_usd=avoided_usd,
+        net_usd=avoided_usd - probing_usd,
+    )
+
+
+def _contained(
+    plan: Plan,
+    outcomes: Mapping[str, Outcome],
+    unsound: Sequence[str],
+    waits_for: Mapping[str, Collection[str]],
+) -> tuple[Contained, ...]:
+    failed = [name for name, each in outcomes.items() if each.failure and name not in unsound]
+    edges = dict.fromkeys([*plan.graph.models, *unsound], ()) | dict(waits_for)
+    contained = []
+    for name in plan.selected if failed or unsound else ():
+        if name not in outcomes:
+            above = reachable([name], edges)
+            upstream = tuple(each for each in (*failed, *unsound) if each in above)
+            causes = (
+                f"the checks of {each}" if each in unsound else each for each in upstream or failed
+            )
+            hint = f"fix {', '.join(causes) or 'the failure'} and run again"
+            if not upstream and plan.stops_at_first_failure:
+                hint += "; `[resilience] contain_failures = true` lets unrelated models go on"
+            contained.append(
+                Contained(model=name, blocked_by=upstream or tuple(failed), unblock_hint=hint)
+            )
+    return tuple(contained)

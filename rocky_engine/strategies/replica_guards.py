@@ -1,0 +1,43 @@
+"""What would make a copy wrong in silence, refused before it is written."""
+
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import BuildError
+from rocky_engine.loaders.replication.config import ReplicationConfig
+from rocky_engine.model.model import ReplicatedTable
+from rocky_engine.model.strategy import Incremental, Merge, Strategy
+from rocky_engine.sql.names import fold
+
+_WHERE = "on the pipeline or in a [[table_overrides]]"
+
+
+def require_columns(
+    session: Session, copy: ReplicatedTable, strategy: Strategy, config: ReplicationConfig
+) -> None:
+    """A column that the source has lost is filled with NULL, which no bound or key can match."""
+    source = copy.source.short
+    present = {fold(column.name) for column in session.columns(copy.source)}
+    for added in config.metadata_columns:
+        if fold(added.name) in present:
+            raise BuildError(
+                f"the metadata column {added.name} has the name of another column of {source}",
+                hint="give it a name of its own",
+            )
+        present.add(fold(added.name))
+    needed = dict.fromkeys(strategy.unique_key if isinstance(strategy, Merge) else (), "merge_keys")
+    if isinstance(strategy, Incremental):
+        needed[strategy.timestamp_column] = "timestamp_column"
+    for name, key in needed.items():
+        if fold(name) not in present:
+            raise BuildError(
+                f"{source} has no column {name}", hint=f"set `{key}` or `strategy`, {_WHERE}"
+            )
+
+
+def require_same_source(model: str, earlier: Stamp | None) -> None:
+    """Another source's newest row says nothing of which of this one's are there already."""
+    if earlier and fold(earlier.model) != fold(model):
+        raise BuildError(
+            f"its table holds the rows of {earlier.model}",
+            hint="run with --full-refresh to replace them, or give it another target",
+        )

@@ -1,0 +1,91 @@
+"""Checks come before publishing on each stand-in, where the draft is a stage."""
+
+from tests.adapters.cloud.standin import Rejected
+from tests.adapters.suite.test_lookahead import (  # noqa: F401
+    test_a_check_on_a_later_model_that_cannot_pass_has_failed,
+    test_a_check_reads_the_next_build_of_a_child_that_keeps_rows,
+    test_a_check_that_reads_a_child_comes_before_publishing,
+    test_a_parent_is_not_published_if_the_view_then_gives_an_error,
+    test_a_parent_is_not_published_under_a_view_that_it_would_break,
+    test_a_seed_is_not_published_under_a_view_that_it_would_break,
+    test_a_view_of_two_seeds_is_judged_by_both_files,
+    test_a_views_own_fault_does_not_hold_its_parent_back,
+)
+from tests.adapters.suite.test_publishing import (  # noqa: F401
+    GOOD_AND_BAD,
+    POSITIVE,
+    others,
+    test_a_check_sees_the_kept_rows_with_the_new_ones,
+    test_a_first_build_that_fails_leaves_no_table,
+    test_a_new_column_arrives_only_with_a_build_that_passes,
+    test_a_new_definition_that_fails_is_rolled_back,
+    test_an_error_of_the_strategy_names_the_table_and_not_its_draft,
+    test_the_last_good_table_stays_until_the_source_is_repaired,
+)
+from tests.adapters.suite.test_strategies import ALL, strategy
+from tests.harness import INCREMENTAL, VIEW
+
+
+def test_the_table_is_not_touched_by_a_failure_and_not_replaced_by_a_pass(site):
+    site.model("m", ALL, INCREMENTAL + POSITIVE)
+    site.run()
+    entry = site.server.entry(f"{site.schema}.m")
+    before = entry.comment, list(entry.history)
+    site.add_order(*GOOD_AND_BAD)
+    assert site.command("run").code == 1
+    assert (entry.comment, entry.history) == before
+
+    site.sql("DELETE FROM raw.orders WHERE id = 4")
+    site.run()
+    assert site.server.entry(f"{site.schema}.m") is entry
+    assert entry.comment != before[0] and "pending" not in entry.comment
+
+
+def test_a_model_with_only_warnings_has_no_draft(site):
+    site.model("m", ALL, POSITIVE + 'severity = "warning"')
+    site.run()
+    assert not site.sent("rocky_stage") + site.sent("ROCKY_STAGE")
+
+
+def test_a_materialized_view_whose_new_query_fails_is_not_replaced(site):
+    site.model("m", ALL, strategy("materialized_view", "") + POSITIVE)
+    site.run()
+    site.model("m", "SELECT -amount AS amount FROM raw.orders")
+    assert site.command("run").code == 1
+    assert site.rows(f"{site.schema}.m", "amount") == [(10,), (20,)]
+    assert site.server.entry(f"{site.schema}.m").kind == "materialized view"
+    assert others(site) == {f"{site.schema}.m"}
+
+
+def test_the_next_build_drops_a_draft_view_that_was_left_behind(site):
+    def refuse_drops(sql):
+        if sql.startswith("DROP"):
+            raise Rejected("not now")
+
+    site.model("m", ALL, VIEW + POSITIVE)
+    site.server.before = refuse_drops
+    site.run()
+    assert len(others(site)) == 2
+    site.server.before = lambda sql: None
+    site.run()
+    assert others(site) == {f"{site.schema}.m"}
+
+
+def test_a_parent_is_not_published_under_a_materialized_view_that_it_would_break(site):
+    site.model("parent", ALL)
+    site.model("live", "SELECT amount FROM parent", strategy("materialized_view", "") + POSITIVE)
+    site.run()
+    site.add_order(*GOOD_AND_BAD)
+    assert "of the view live" in site.command("run").stderr
+    assert site.rows(f"{site.schema}.parent", "id") == [(1,), (2,)]
+
+
+def test_a_draft_that_a_users_view_hides_from_a_check_is_not_published(site):
+    site.model("parent", ALL)
+    site.run()
+    site.sql(f"CREATE VIEW raw.mine AS SELECT amount FROM {site.catalog}.{site.schema}.parent")
+    site.model("live", "SELECT amount FROM raw.mine", VIEW + POSITIVE)
+    site.run()
+    site.add_order(*GOOD_AND_BAD)
+    assert "make that view a model" in site.command("run").stderr
+    assert site.rows(f"{site.schema}.parent", "id") == [(1,), (2,)]

@@ -1,0 +1,1 @@
+"""One suite for every adapter. `--adapter` chooses which, and sites.py says how each is reached."""

@@ -1,0 +1,50 @@
+"""Branches, shadows and previews build beside production, and are removed without a trace."""
+
+from tests.features.branches.support import by_model, commit, ok, preview
+
+
+def lower(names):
+    return [name.lower() for name in names]
+
+
+def test_a_preview_is_compared_replaced_and_deleted(site):
+    site.model("m", "SELECT id, customer, amount FROM raw.orders", schema="marts")
+    site.run()
+    commit(site.root)
+    production = site.tables()
+
+    site.model("extra", "SELECT 1 AS id")
+    preview(site)
+    (site.root / "models" / "extra.sql").unlink()
+    site.model(
+        "m",
+        "SELECT CAST(id AS DOUBLE) AS id, nullif(customer, 'b') AS customer, 1 AS one "
+        "FROM raw.orders",
+    )
+    preview(site)
+    assert site.tables() == production | {"branch__pr.m"}
+
+    diff = by_model(site, "diff")["m"]
+    changed = {how: lower(c["name"] for c in each) for how, each in diff["columns"].items()}
+    assert changed == {"added": ["one"], "removed": ["amount"], "retyped": ["id"]}
+    rows = diff["rows"]
+    assert (rows["only_in_branch"], rows["only_in_production"]) == (1, 1)
+    assert [each["values"][1] for each in rows["branch_samples"]] == [None]
+    assert [each["values"][1] for each in rows["production_samples"]] == ["b"]
+    assert by_model(site, "cost")["m"]["production"]["strategy"] == "full_refresh"
+    [shown] = ok(site, "branch", "show", "pr").json["tables"]
+    assert (shown["model"], shown["rows"]) == ("m", 2)
+
+    ok(site, "branch", "delete", "pr")
+    assert site.tables() == production
+    assert site.rows("marts.m") == [(1, "a", 10), (2, "b", 20)]
+    site.sql("CREATE SCHEMA branch__pr")  # it would fail if the schema were still there
+
+
+def test_a_shadow_leaves_the_configured_table_alone(site):
+    site.model("m", "SELECT id FROM raw.orders", schema="marts")
+
+    site.run("--shadow")
+
+    assert site.tables() == {"raw.orders", "marts.m_rocky_shadow"}
+    assert site.rows("marts.m_rocky_shadow") == [(1,), (2,)]

@@ -1,3 +1,0 @@
-from tests.dagster_assets.conftest import instance
-
-__all__ = ["instance"]

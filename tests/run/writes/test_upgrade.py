@@ -1,0 +1,90 @@
+"""Tables whose stamps are those of version 0.1, which name no strategy and no upstream logic."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.run.writes.support import FOURTH, INCREMENTAL, PURGE, SNAPSHOT, column
+
+ALL = "SELECT id, amount, ts FROM raw.t"
+
+
+def as_released(project):
+    """Cut the stamps and the baselines back to what that version wrote."""
+    for schema, table, comment in project.sql(
+        "SELECT schema_name, table_name, comment FROM duckdb_tables() WHERE comment IS NOT NULL"
+    ):
+        short = re.sub(" strategy=.*", "", comment)
+        project.sql(f"COMMENT ON TABLE {schema}.{table} IS '{short}'")
+    with closing(sqlite3.connect(project.state)) as store, store:
+        for key, text in store.execute("SELECT table_key, history FROM baselines").fetchall():
+            history = json.loads(text)
+            history["baseline"].pop("stamp", None)
+            update = "UPDATE baselines SET history = ? WHERE table_key = ?"
+            store.execute(update, (json.dumps(history), key))
+
+
+@pytest.fixture
+def project(project):
+    project.configure("[run]\nskip_unchanged = true")
+    project.model("base", ALL)
+    project.model("a", "SELECT * FROM base", INCREMENTAL)
+    project.model("s", ALL, SNAPSHOT)
+    project.run()
+    project.sql(PURGE)
+    project.run()
+    as_released(project)
+    return project
+
+
+def test_nothing_is_refused_or_built_and_the_next_edit_is_noticed(project):
+    assert project.run().built == set()
+    project.model("base", ALL + " WHERE id > 2")
+    assert "lose 1 of the 3 rows" in project.refused("run")
+
+
+@pytest.mark.parametrize("loses_store", [False, True])
+def test_the_rows_count_as_built_by_todays_upstream_logic(project, loses_store):
+    if loses_store:
+        project.state.unlink()
+    project.sql(FOURTH)
+    project.model("base", ALL + " WHERE id > 2")
+    project.write("models/a.toml", INCREMENTAL + 'lookback = "1 hour"')
+    project.run()
+    assert column(project, "a") == [10, 20, 30, 40]
+
+
+@pytest.mark.parametrize(("sql", "sidecar"), [(" WHERE id > 2", INCREMENTAL), ("", "")])
+def test_the_ledger_shows_an_edit_to_the_model_itself(project, sql, sidecar):
+    project.model("a", f"SELECT * FROM base{sql}", sidecar)
+    assert "lose 1 of the 3 rows" in project.refused("run")
+    project.sql("DELETE FROM a WHERE id = 1")
+    project.run()
+    assert column(project, "a") == ([30] if sql else [20, 30])
+
+
+@pytest.mark.parametrize("loses_store", [False, True])
+def test_a_snapshot_is_known_for_one(project, loses_store):
+    if loses_store:
+        project.state.unlink()
+    project.write("models/s.toml", "")
+    assert "snapshot's history" in project.refused("run")
+
+
+def test_a_targets_tables_are_its_own_without_the_store(project):
+    project.run("--target", "dev")
+    as_released(project)
+    project.state.unlink()
+    project.sql(FOURTH)
+    project.run("--target", "dev")
+    assert column(project, "dev_main.a") == [20, 30, 40]
+
+
+def test_kept_rows_follow_an_inherited_schema(project):
+    project.write("models/_defaults.toml", '[target]\nschema = "marts"')
+    project.run()
+    assert "out of the schema main" in project.run().stderr
+    assert column(project, "marts.a") == column(project, "marts.s") == [10, 20, 30]
