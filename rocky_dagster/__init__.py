@@ -30,7 +30,7 @@ from rocky_dagster.sensors.source import rocky_source_sensor
 from rocky_dagster.sensors.spool import rocky_spool_sensor
 from rocky_dagster.standard_assets import rocky_seeds
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.watch.incidents import Incident as RockyIncident
+from rocky_engine.api import Incident as RockyIncident
 
 __all__ = [
     "RockyColumn",

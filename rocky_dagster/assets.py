@@ -11,7 +11,7 @@ from rocky_dagster.partitions import require_time_windows
 from rocky_dagster.project import RockyProject
 from rocky_dagster.specs import MODEL, Specs
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.model.selection import select_models
+from rocky_engine import api
 
 PROJECT_TAG = "rocky/project"
 OUTLINE_TAG = "rocky/outline"
@@ -41,7 +41,7 @@ def rocky_assets(
             yield from rocky.run(context)
     """
     with as_definition_error():
-        names = select_models(project._graph, select=_listed(select), exclude=_listed(exclude))
+        names = api.select_models(project._graph, select=_listed(select), exclude=_listed(exclude))
     names = tuple(name for name in names if name not in project._graph.seeds)
     if not names:
         raise dg.DagsterInvalidDefinitionError(f"no model of {project!r} is selected")

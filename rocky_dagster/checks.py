@@ -7,12 +7,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from rocky_dagster.markdown import as_code, as_text
-from rocky_engine.features.reports.alerts import Alert
-from rocky_engine.model.freshness import FRESHNESS
-from rocky_engine.model.graph import Graph
-from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.model.tests import CheckSeverity
-from rocky_engine.state.records import CheckResult
+from rocky_engine import api
 
 # On a check's spec: the engine's name for it.
 CHECK = "rocky/check"
@@ -36,8 +31,8 @@ class CheckOutcome(NamedTuple):
 
 
 def check_specs(
-    graph: Graph,
-    lineage: ColumnLineage,
+    graph: api.Graph,
+    lineage: api.ColumnLineage,
     name: str,
     key: dg.AssetKey,
     quality: bool | None,
@@ -68,16 +63,18 @@ def check_specs(
     return specs
 
 
-def _declared(graph: Graph, lineage: ColumnLineage, name: str) -> Iterator[tuple[str, str, bool]]:
+def _declared(
+    graph: api.Graph, lineage: api.ColumnLineage, name: str
+) -> Iterator[tuple[str, str, bool]]:
     model, freshness = graph.models[name], graph.freshness(name)
     for check in model.checks:
         subject = f" on {check.column}" if check.column else ""
         about = as_text(f"The {check.kind} check{subject}. It fails if this finds a row:")
-        is_error = check.severity is CheckSeverity.ERROR
+        is_error = check.severity is api.CheckSeverity.ERROR
         yield check.name, f"{about}\n\n{as_code(_in_lines(check.query.text), 'sql')}", is_error
     column = freshness.time_column if freshness and freshness.limits else None
     if column and (model.spec.freshness or lineage.may_have(name, column)):
-        yield FRESHNESS, as_text(f"The age of the newest {column}, also on a skip."), False
+        yield api.FRESHNESS, as_text(f"The age of the newest {column}, also on a skip."), False
 
 
 def _in_lines(sql: str) -> str:
@@ -85,9 +82,9 @@ def _in_lines(sql: str) -> str:
     return _CLAUSE.sub(lambda match: match[1] or "\n", sql)
 
 
-def check_outcome(result: CheckResult) -> CheckOutcome:
+def check_outcome(result: api.CheckResult) -> CheckOutcome:
     metadata: dict[str, Any] = {}
-    if result.kind == FRESHNESS:
+    if result.kind == api.FRESHNESS:
         figures = {"lag_seconds": result.lag_seconds, "limit_seconds": result.limit_seconds}
         metadata |= {name: value for name, value in figures.items() if value is not None}
     elif not result.error:
@@ -98,11 +95,11 @@ def check_outcome(result: CheckResult) -> CheckOutcome:
         description = "It passed on this build of the table, which has not changed since."
     else:
         description = result.detail if result.error else result.detail.partition("\n")[0]
-    severity = _severity(result.severity is CheckSeverity.ERROR)
+    severity = _severity(result.severity is api.CheckSeverity.ERROR)
     return CheckOutcome(result.passed, severity, as_text(description), metadata)
 
 
-def quality_outcome(alerts: Sequence[Alert] | None) -> CheckOutcome:
+def quality_outcome(alerts: Sequence[api.Alert] | None) -> CheckOutcome:
     if alerts is None:
         return CheckOutcome(False, _severity(False), "No build has measured this table yet.", {})
     rows = [

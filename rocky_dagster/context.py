@@ -11,9 +11,7 @@ from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG
 from rocky_dagster.checks import CHECK, QUALITY
 from rocky_dagster.partitions import tells_time
 from rocky_dagster.specs import MODEL
-from rocky_engine.adapters.facts import Interval
-from rocky_engine.run.options import Caller
-from rocky_engine.state.records import Trigger
+from rocky_engine import api
 
 # On the runs that answer one change of the sources.
 CHANGE_TAG = "rocky/source_change"
@@ -21,9 +19,9 @@ CHANGE_TAG = "rocky/source_change"
 _SERIES_TAGS = (CHANGE_TAG, "dagster/backfill")
 _FROM_FAILURE = "dagster/is_resume_retry"
 _TRIGGER_TAGS = {
-    "dagster/schedule_name": Trigger.SCHEDULE,
-    "dagster/sensor_name": Trigger.SENSOR,
-    "dagster/auto_materialize": Trigger.SENSOR,
+    "dagster/schedule_name": api.Trigger.SCHEDULE,
+    "dagster/sensor_name": api.Trigger.SENSOR,
+    "dagster/auto_materialize": api.Trigger.SENSOR,
 }
 _AUTOMATION_TAGS = (*_TRIGGER_TAGS, "dagster/tick", "dagster/from_automation_condition")
 
@@ -133,7 +131,7 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     return frozenset(name for name, key in parent_models(context).items() if key in planned)
 
 
-def time_window(context: dg.AssetExecutionContext) -> Interval | None:
+def time_window(context: dg.AssetExecutionContext) -> api.Interval | None:
     """The time that the run's partitions cover, in UTC, if the assets are partitioned by time."""
     specs = context.assets_def.specs_by_key
     defined = next(
@@ -142,12 +140,14 @@ def time_window(context: dg.AssetExecutionContext) -> Interval | None:
     if not (tells_time(defined) and (context.has_partition_key or context.has_partition_key_range)):
         return None
     window = context.partition_time_window
-    return Interval(
+    return api.Interval(
         *(edge.astimezone(UTC).replace(tzinfo=None) for edge in (window.start, window.end))
     )
 
 
-def caller(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Caller:
+def caller(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> api.Caller:
     triggers = (trigger for tag, trigger in _TRIGGER_TAGS.items() if tag in context.run.tags)
     has_other_steps = len(context.job_def.graph.nodes) > 1
-    return Caller("dagster", next(triggers, Trigger.MANUAL), context.run.run_id, has_other_steps)
+    return api.Caller(
+        "dagster", next(triggers, api.Trigger.MANUAL), context.run.run_id, has_other_steps
+    )

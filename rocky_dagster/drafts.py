@@ -14,16 +14,7 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import USERS_SEEDS_TAG
 from rocky_dagster.project import RockyProject
-from rocky_engine.errors import RockyError
-from rocky_engine.features.scheduling.watch.drafts import (
-    find_drafts,
-    recorded_as_written,
-    with_readers,
-)
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.compile.written import written_keys
-from rocky_engine.run.options import RunOptions
+from rocky_engine import api
 
 if TYPE_CHECKING:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
@@ -41,26 +32,26 @@ def keeps_drafts(project: RockyProject) -> bool:
 def leave_out_drafts(
     context: dg.AssetExecutionContext,
     project: RockyProject,
-    pipeline: Pipeline,
-    options: RunOptions,
-) -> tuple[RunOptions, frozenset[str]]:
+    pipeline: api.Pipeline,
+    options: api.RunOptions,
+) -> tuple[api.RunOptions, frozenset[str]]:
     """Return the options for the rest of the step and the models left out, and report those."""
     by_hand = dagster_run.is_started_by_a_person(context)
     has_masked_views = pipeline.project.config.classifications.masked_schema is not None
     if not keeps_drafts(project) or (by_hand and not has_masked_views):
         return options, frozenset()
-    graph = compile_pipeline(pipeline, options.variables, require_values=False)
+    graph = api.compile_pipeline(pipeline, options.variables, require_values=False)
     own_runs = {run.run_id for run in dagster_run.related_runs(context)}
     users_seeds = json.loads(context.op_def.tags[USERS_SEEDS_TAG])
-    drafts = find_drafts(graph, options.state_path, own_runs, context.log.info)
+    drafts = api.find_drafts(graph, options.state_path, own_runs, context.log.info)
     drafts = [name for name in drafts if name not in users_seeds]
     if by_hand:
         # A person publishes the drafts that they chose, and not the masks of the others.
-        others = with_readers(graph, (name for name in drafts if name not in options.models))
+        others = api.with_readers(graph, (name for name in drafts if name not in options.models))
         return replace(options, unpublished=frozenset(others)), frozenset()
-    left_out = with_readers(graph, drafts)
+    left_out = api.with_readers(graph, drafts)
 
-    keys = written_keys(graph)
+    keys = api.written_keys(graph)
     assets = dagster_run.selected_models(context)
     for name, checks in dagster_run.selected_checks(context).items():
         assets.setdefault(name, next(iter(checks.values())).asset_key)
@@ -93,18 +84,20 @@ def without_steps_below_drafts(
         return wanted
     try:
         graph = project._compile(project._reload())
-        published = recorded_as_written(graph, project.state_path)
-    except RockyError:
+        published = api.recorded_as_written(graph, project.state_path)
+    except api.RockyError:
         return wanted  # the run reports it
     drafts = [n for n in graph.stored if n in models and published and not published.get(n)]
-    left_out = {models[n]: each for n, each in with_readers(graph, drafts).items() if n in models}
+    left_out = {
+        models[n]: each for n, each in api.with_readers(graph, drafts).items() if n in models
+    }
     assets = context.repository_def.asset_graph
     causes, dropped = _with_descendants(assets, left_out), dict[dg.AssetKey, Sequence[str]]()
     for node in map(assets.get, filter(set(wanted).__contains__, causes)):
         parents = filter(causes.__contains__, node.parent_keys)
         if any(p in dropped or assets.get(p).assets_def is not node.assets_def for p in parents):
             dropped = dict.fromkeys(node.execution_set_asset_keys, causes[node.key]) | dropped
-    keys = written_keys(graph) if dropped else {}
+    keys = api.written_keys(graph) if dropped else {}
     for key, names in dropped.items():
         observation = _observation(keys, key, names)
         context.log.warning(str(observation.description))
@@ -164,11 +157,11 @@ def still_waiting(project: RockyProject, left_out: Iterable[LeftOut]) -> set[dg.
         return set()
     try:
         graph = project._compile(project._reload())
-        published = recorded_as_written(graph, project.state_path)
-    except RockyError:
+        published = api.recorded_as_written(graph, project.state_path)
+    except api.RockyError:
         return {each.key for each in left_out}
 
-    written = written_keys(graph)
+    written = api.written_keys(graph)
 
     def is_draft(name: str, key: object) -> bool:
         if name in published:

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from rocky_engine.errors import RockyError
+from rocky_engine import api
 
 
 @contextmanager
 def as_definition_error() -> Iterator[None]:
     try:
         yield
-    except RockyError as error:
+    except api.RockyError as error:
         raise dg.DagsterInvalidDefinitionError(str(error)) from None
 
 
@@ -20,5 +20,5 @@ def as_definition_error() -> Iterator[None]:
 def as_failure() -> Iterator[None]:
     try:
         yield
-    except RockyError as error:
+    except api.RockyError as error:
         raise dg.Failure(str(error)) from None

@@ -13,11 +13,7 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.governance.retention import ModelRetention, probe_retention
-from rocky_engine.governance.standing import ComplianceStatus, standings
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.selection import select_models
-from rocky_engine.placement.destination import choose_destination
+from rocky_engine import api
 
 _COMPLIANCE, _RETENTION = "compliance", "retention_drift"
 _ABOUT = {
@@ -46,7 +42,9 @@ def rocky_governance_checks(
     subjects: dict[dg.AssetCheckKey, tuple[str, str]] = {}
     with as_definition_error():
         specs = project._specs(translator)
-        for model in select_models(graph, select=[select] if isinstance(select, str) else select):
+        for model in api.select_models(
+            graph, select=[select] if isinstance(select, str) else select
+        ):
             spec = graph.models[model].spec
             for kind, asked in (
                 (_COMPLIANCE, specs.tags.of(model)),
@@ -73,22 +71,22 @@ def rocky_governance_checks(
         rocky: RockyResource = getattr(context.resources, resource_key)
         with as_failure():
             options = rocky._run_options(caller(context.op_execution_context), ())
-            now = compile_pipeline(project._reload(), options.variables, require_values=False)
-            written = choose_destination(now, replace(options, target=project.target))
-            by_model = standings(now, options.env)
+            now = api.compile_pipeline(project._reload(), options.variables, require_values=False)
+            written = api.choose_destination(now, replace(options, target=project.target))
+            by_model = api.standings(now, options.env)
             for key in sorted(context.selected_asset_check_keys):
                 model, kind = now.find(subjects[key][0]).spec, subjects[key][1]
                 if kind == _COMPLIANCE:
                     yield _compliance(by_model[model.name]).as_result(key)
                 else:
                     folder, table = written.folders.get(model.name), written.tables.get(model.name)
-                    found = probe_retention(now.pipeline, model, folder, table)
+                    found = api.probe_retention(now.pipeline, model, folder, table)
                     yield _retention(found).as_result(key)
 
     return [checks]
 
 
-def _compliance(standing: ComplianceStatus) -> CheckOutcome:
+def _compliance(standing: api.ComplianceStatus) -> CheckOutcome:
     problems = standing.errors + standing.warnings
     severity = dg.AssetCheckSeverity.ERROR if standing.errors else dg.AssetCheckSeverity.WARN
     rows = [
@@ -106,7 +104,7 @@ def _compliance(standing: ComplianceStatus) -> CheckOutcome:
     )
 
 
-def _retention(status: ModelRetention) -> CheckOutcome:
+def _retention(status: api.ModelRetention) -> CheckOutcome:
     figures = {"configured_days": status.configured_days, "warehouse_days": status.warehouse_days}
     wanted, found = (f"{days} days" if days is not None else "none" for days in figures.values())
     return CheckOutcome(

@@ -6,12 +6,7 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.translator import COLUMN_SCHEMA
-from rocky_engine.adapters.facts import Column
-from rocky_engine.features.reports.digest import ModelDigest
-from rocky_engine.governance.tags import Tags
-from rocky_engine.sql.names import fold
-from rocky_engine.state.ledger import LedgerEntry
-from rocky_engine.state.records import Audit, ModelStatus
+from rocky_engine import api
 
 _HISTORY = dg.TableSchema(
     [
@@ -21,12 +16,14 @@ _HISTORY = dg.TableSchema(
         *map(dg.TableColumn, ("reason", "run")),
     ]
 )
-_OUTCOMES = {ModelStatus.SUCCESS: "built", ModelStatus.SKIPPED: "skipped"}
+_OUTCOMES = {api.ModelStatus.SUCCESS: "built", api.ModelStatus.SKIPPED: "skipped"}
 
 
-def materialization_metadata(digest: ModelDigest) -> dict[str, Any]:
+def materialization_metadata(digest: api.ModelDigest) -> dict[str, Any]:
     run, execution, text = digest.run, digest.execution, dg.MetadataValue.text
-    audit = run.model_dump(mode="json", include={*Audit.model_fields, "trigger"}, exclude_none=True)
+    audit = run.model_dump(
+        mode="json", include={*api.Audit.model_fields, "trigger"}, exclude_none=True
+    )
     deferred = {
         read.upstream: f"{read.table} in {read.database}" if read.database else read.table
         for read in execution.deferred
@@ -55,16 +52,18 @@ def materialization_metadata(digest: ModelDigest) -> dict[str, Any]:
 
 
 def built_schema(
-    spec: dg.AssetSpec, columns: Sequence[Column], tags: Tags
+    spec: dg.AssetSpec, columns: Sequence[api.Column], tags: api.Tags
 ) -> dict[str, dg.TableSchema]:
     """The table's real columns and types, with what the definition says about them."""
     declared = spec.metadata.get(COLUMN_SCHEMA)
     notes = (
-        {fold(c.name): c for c in declared.columns} if isinstance(declared, dg.TableSchema) else {}
+        {api.fold(c.name): c for c in declared.columns}
+        if isinstance(declared, dg.TableSchema)
+        else {}
     )
 
-    def described(column: Column) -> dg.TableColumn:
-        note = notes.get(fold(column.name)) or dg.TableColumn(column.name)
+    def described(column: api.Column) -> dg.TableColumn:
+        note = notes.get(api.fold(column.name)) or dg.TableColumn(column.name)
         label = tags.label(column.name)
         labels = {**note.tags, "classification": label} if label else note.tags
         return dg.TableColumn(column.name, column.type, note.description, tags=labels)
@@ -77,7 +76,7 @@ def _dollars(amount: float) -> float:
     return round(float(amount), 9)
 
 
-def _history_row(entry: LedgerEntry) -> dg.TableRecord:
+def _history_row(entry: api.LedgerEntry) -> dg.TableRecord:
     run, execution = entry.run, entry.execution
     values = (
         f"{execution.started_at:%Y-%m-%d %H:%M:%S}",

@@ -5,12 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rocky_engine.governance.tags import Tags
-from rocky_engine.model.graph import Graph
-from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.model.model import Model
-from rocky_engine.model.tests import CheckSeverity
-from rocky_engine.sql.names import fold
+from rocky_engine import api
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +59,9 @@ class RockyModel:
     error_after: timedelta | None
 
 
-def model_node(graph: Graph, lineage: ColumnLineage, name: str, tags: Tags) -> RockyModel:
+def model_node(
+    graph: api.Graph, lineage: api.ColumnLineage, name: str, tags: api.Tags
+) -> RockyModel:
     compiled, freshness = graph.models[name], graph.freshness(name)
     model, limits = compiled.spec, freshness.limits if freshness else {}
     after = {severity: timedelta(seconds=seconds) for severity, seconds in limits.items()}
@@ -82,12 +79,12 @@ def model_node(graph: Graph, lineage: ColumnLineage, name: str, tags: Tags) -> R
         tags=model.tags,
         definition_key=compiled.definition_key,
         columns=_columns(model, lineage.named_columns(name), tags),
-        warn_after=after.get(CheckSeverity.WARNING),
-        error_after=after.get(CheckSeverity.ERROR),
+        warn_after=after.get(api.CheckSeverity.WARNING),
+        error_after=after.get(api.CheckSeverity.ERROR),
     )
 
 
-def seed_node(graph: Graph, name: str) -> RockySeed:
+def seed_node(graph: api.Graph, name: str) -> RockySeed:
     seed = graph.models[name]
     catalog, schema, table = seed.spec.target.parts
     return RockySeed(
@@ -100,7 +97,7 @@ def seed_node(graph: Graph, name: str) -> RockySeed:
     )
 
 
-def _columns(model: Model, selected: list[str], tags: Tags) -> tuple[RockyColumn, ...]:
+def _columns(model: api.Model, selected: list[str], tags: api.Tags) -> tuple[RockyColumn, ...]:
     """Those that the SQL names, and those that the settings do: `*` over a source names none."""
     promised = model.contract.columns if model.contract else ()
     names: dict[str, str] = {}
@@ -111,10 +108,10 @@ def _columns(model: Model, selected: list[str], tags: Tags) -> tuple[RockyColumn
         *model.classification,
         *(column for column in tags.named if tags.of(column)),
     ):
-        names.setdefault(fold(name), name)
-    types = {fold(column.name): column.type for column in promised}
-    descriptions = {fold(column.name): column.description for column in promised}
-    descriptions |= {fold(name): text for name, text in model.column_descriptions.items()}
+        names.setdefault(api.fold(name), name)
+    types = {api.fold(column.name): column.type for column in promised}
+    descriptions = {api.fold(column.name): column.description for column in promised}
+    descriptions |= {api.fold(name): text for name, text in model.column_descriptions.items()}
     return tuple(
         RockyColumn(
             name=name,

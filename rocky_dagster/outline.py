@@ -2,23 +2,20 @@
 
 from collections.abc import Iterable
 
-from rocky_engine.errors import RockyError
-from rocky_engine.hashing import digest
-from rocky_engine.model.graph import Graph
-from rocky_engine.model.strategy import TimeInterval
+from rocky_engine import api
 
 
-def outline_of(graph: Graph) -> str:
+def outline_of(graph: api.Graph) -> str:
     """Changes with any edit after which the definitions need a reload."""
-    return digest([(name, _place(graph, name)) for name in sorted(graph.stored)])[:16]
+    return api.digest([(name, _place(graph, name)) for name in sorted(graph.stored)])[:16]
 
 
-def misplaced(loaded: Graph, now: Graph, models: Iterable[str]) -> list[str]:
+def misplaced(loaded: api.Graph, now: api.Graph, models: Iterable[str]) -> list[str]:
     """Those that the loaded definitions lack, or show otherwise than they are now."""
     return [name for name in models if _place(now, name) != _place(loaded, name)]
 
 
-def check_edits(loaded: Graph, now: Graph, models: Iterable[str]) -> list[str]:
+def check_edits(loaded: api.Graph, now: api.Graph, models: Iterable[str]) -> list[str]:
     """Refuse models that Dagster would file wrongly, and give warnings of those merely edited."""
     warnings = []
     if now.pipeline.replication:
@@ -31,7 +28,7 @@ def check_edits(loaded: Graph, now: Graph, models: Iterable[str]) -> list[str]:
             )
     for name in models:
         if _place(now, name) != _place(loaded, name):
-            raise RockyError(
+            raise api.RockyError(
                 "it is gone, or has other parents, partitions, checks or another target than "
                 "when the definitions loaded",
                 hint="reload the code location",
@@ -45,7 +42,7 @@ def check_edits(loaded: Graph, now: Graph, models: Iterable[str]) -> list[str]:
     return warnings
 
 
-def _place(graph: Graph, name: str) -> object:
+def _place(graph: api.Graph, name: str) -> object:
     model = graph.models.get(name)
     if model is None or model.spec.is_ephemeral:
         return None
@@ -55,5 +52,5 @@ def _place(graph: Graph, name: str) -> object:
         sorted(graph.stored_parents(name)),
         sorted(table.key for table in graph.sources(name)),
         sorted((check.name, check.severity) for check in model.checks),
-        isinstance(strategy, TimeInterval) and (strategy.granularity, strategy.first_partition),
+        isinstance(strategy, api.TimeInterval) and (strategy.granularity, strategy.first_partition),
     )

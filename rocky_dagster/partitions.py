@@ -6,29 +6,27 @@ from functools import cache
 
 import dagster as dg
 
-from rocky_engine.model.graph import Graph
-from rocky_engine.model.partitions import Grain, Partition
-from rocky_engine.model.strategy import TimeInterval
+from rocky_engine import api
 
 # For each grain: when a partition starts, and how the engine writes its key.
 _WINDOWS = {
-    Grain.HOUR: ("0 * * * *", "%Y-%m-%dT%H"),
-    Grain.DAY: ("0 0 * * *", "%Y-%m-%d"),
-    Grain.MONTH: ("0 0 1 * *", "%Y-%m"),
-    Grain.YEAR: ("0 0 1 1 *", "%Y"),
+    api.Grain.HOUR: ("0 * * * *", "%Y-%m-%dT%H"),
+    api.Grain.DAY: ("0 0 * * *", "%Y-%m-%d"),
+    api.Grain.MONTH: ("0 0 1 * *", "%Y-%m"),
+    api.Grain.YEAR: ("0 0 1 1 *", "%Y"),
 }
 
 
-def partitions_of(graph: Graph, name: str) -> dg.TimeWindowPartitionsDefinition | None:
+def partitions_of(graph: api.Graph, name: str) -> dg.TimeWindowPartitionsDefinition | None:
     """Dagster must know where partitions start, so this needs a `first_partition`."""
     strategy = graph.models[name].spec.strategy
-    if isinstance(strategy, TimeInterval) and strategy.first_partition:
+    if isinstance(strategy, api.TimeInterval) and strategy.first_partition:
         return _windows(strategy.granularity, strategy.first_partition)
     return None
 
 
 @cache
-def _windows(grain: Grain, first: str) -> dg.TimeWindowPartitionsDefinition:
+def _windows(grain: api.Grain, first: str) -> dg.TimeWindowPartitionsDefinition:
     cron, key_format = _WINDOWS[grain]
     # With the offset, the partition that is still filling exists too, as it does for the engine.
     return dg.TimeWindowPartitionsDefinition(
@@ -43,10 +41,10 @@ def tells_time(defined: dg.PartitionsDefinition[str] | None) -> bool:
 
 
 def require_time_windows(
-    graph: Graph, name: str, defined: dg.PartitionsDefinition[str] | None
+    graph: api.Graph, name: str, defined: dg.PartitionsDefinition[str] | None
 ) -> None:
     """Else a run would build the current partition, and Dagster would mark the one asked for."""
-    is_by_interval = isinstance(graph.models[name].spec.strategy, TimeInterval)
+    is_by_interval = isinstance(graph.models[name].spec.strategy, api.TimeInterval)
     if defined and is_by_interval and not tells_time(defined):
         raise dg.DagsterInvalidDefinitionError(
             f"model {name} is built by time interval, but its {type(defined).__name__} says no "
@@ -62,7 +60,7 @@ def covered_keys(defined: dg.PartitionsDefinition[str], built: Iterable[str]) ->
     if not isinstance(defined, dg.TimeWindowPartitionsDefinition):
         return
     for key in filter(defined.has_partition_key, built):
-        window, partition = defined.time_window_for_partition_key(key), Partition.parse(key)
+        window, partition = defined.time_window_for_partition_key(key), api.Partition.parse(key)
         start, end = (edge.replace(tzinfo=UTC) for edge in (partition.start, partition.end))
         if start <= window.start and window.end <= end:
             yield key

@@ -13,13 +13,7 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.branches.aside import prepare_aside
-from rocky_engine.placement.destination import layout
-from rocky_engine.run import events
-from rocky_engine.run.options import Caller, RunOptions
-from rocky_engine.run.runner import stream
-from rocky_engine.state.branches import branch_schema
-from rocky_engine.state.records import Execution
+from rocky_engine import api
 
 STEP = "preview"
 _DEFAULT_BRANCH = "preview"
@@ -58,9 +52,9 @@ def rocky_preview_job(
     if target is None and branch is None:
         target, branch = project.target, None if project.target else _DEFAULT_BRANCH
     with as_definition_error():
-        layout(project._pipeline, target)
+        api.layout(project._pipeline, target)
         if branch is not None:
-            branch_schema(branch)
+            api.branch_schema(branch)
     name = name or named(project, "preview")
 
     @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
@@ -70,13 +64,13 @@ def rocky_preview_job(
         with as_failure():
             pipeline = project._reload()
             options = deferring_options(project, rocky, caller(context))
-            options = prepare_aside(
+            options = api.prepare_aside(
                 pipeline,
                 replace(options, models=tuple(config.models), select=tuple(config.select)),
                 target=config.target if is_chosen else target,
                 branch=config.branch if is_chosen else branch,
             )
-            with closing(stream(pipeline, options)) as happenings:
+            with closing(api.stream(pipeline, options)) as happenings:
                 _follow(context, happenings, project, translator, options)
 
     @dg.job(name=name, description="Builds models beside production, reading its tables.")
@@ -87,7 +81,9 @@ def rocky_preview_job(
     return job
 
 
-def deferring_options(project: RockyProject, rocky: RockyResource, asker: Caller) -> RunOptions:
+def deferring_options(
+    project: RockyProject, rocky: RockyResource, asker: api.Caller
+) -> api.RunOptions:
     """The resource's options, as they are with `defer` on."""
     if rocky.project._identity != project._identity:
         raise dg.Failure(
@@ -99,34 +95,34 @@ def deferring_options(project: RockyProject, rocky: RockyResource, asker: Caller
 
 def _follow(
     context: dg.OpExecutionContext,
-    happenings: Iterator[events.Event],
+    happenings: Iterator[api.Event],
     project: RockyProject,
     translator: RockyTranslator | None,
-    options: RunOptions,
+    options: api.RunOptions,
 ) -> None:
     place = f"target {options.target}" if options.target else f"branch {options.branch}"
     assets, run_id = set(project._graph.stored), ""
     for event in happenings:
         match event:
-            case events.Notice(message, is_warning):
+            case api.Notice(message, is_warning):
                 (context.log.warning if is_warning else context.log.info)(message)
-            case events.RunStarted():
+            case api.RunStarted():
                 run_id = event.run_id
                 context.log.info(f"Rocky run {run_id}: {len(event.models)} to build in {place}")
-            case events.ModelFinished(execution) if execution.model_name in assets:
+            case api.ModelFinished(execution) if execution.model_name in assets:
                 key = project._specs(translator).key(execution.model_name)
                 context.log_event(_observation(key, execution, run_id, place))
-            case events.ModelFinished(execution):
+            case api.ModelFinished(execution):
                 context.log.info(
                     f"model {execution.model_name}, which is no asset yet: {execution.status} "
                     f"in {execution.table}"
                 )
-            case events.RunFinished(result) if result.failures or result.interrupted:
+            case api.RunFinished(result) if result.failures or result.interrupted:
                 raise dg.Failure("\n".join(result.failures) or "the run was interrupted")
 
 
 def _observation(
-    key: dg.AssetKey, execution: Execution, run_id: str, place: str
+    key: dg.AssetKey, execution: api.Execution, run_id: str, place: str
 ) -> dg.AssetObservation:
     """Its metadata has names of its own, or the UI would show and plot it as production's."""
     texts = {

@@ -12,20 +12,7 @@ from rocky_dagster.options import resolved
 from rocky_dagster.outline import outline_of
 from rocky_dagster.specs import Specs
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.errors import RockyError
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.graph import Graph
-from rocky_engine.placement.destination import layout
-from rocky_engine.state.address import (
-    PostgresUrl,
-    StoreAddress,
-    anchored,
-    parse_address,
-    with_password,
-)
-from rocky_engine.state.location import locate_store
+from rocky_engine import api
 
 
 class RockyProject:
@@ -49,17 +36,17 @@ class RockyProject:
         path: str | PathLike[str],
         *,
         target: str | None = None,
-        state_path: str | PathLike[str] | PostgresUrl | None = None,
+        state_path: str | PathLike[str] | api.PostgresUrl | None = None,
         pipeline: str | None = None,
         vars: Mapping[str, str] | None = None,
     ) -> None:
         with as_definition_error():
-            loaded = load_project(Path(path))
+            loaded = api.load_project(Path(path))
             if not (pipeline or loaded.transformations):
                 pipeline = next(iter(loaded.replications), None)
             self._pipeline = loaded.pipeline(pipeline)
-            self._layout = layout(self._pipeline, target)
-            default_store = locate_store(loaded, pipeline=self._pipeline.name).path
+            self._layout = api.layout(self._pipeline, target)
+            default_store = api.locate_store(loaded, pipeline=self._pipeline.name).path
             given = _address(state_path) if state_path else None
         self.root = loaded.root
         self.target = target
@@ -80,7 +67,7 @@ class RockyProject:
         return self._pipeline.dialect.table(table)
 
     @cached_property
-    def _graph(self) -> Graph:
+    def _graph(self) -> api.Graph:
         """The graph as it was when the definitions loaded. A run compiles afresh."""
         with as_definition_error():
             return self._compile(self._pipeline)
@@ -115,26 +102,26 @@ class RockyProject:
         """Say which assets are the user's own. They decide how sources are spelled."""
         self._own_keys, self._translated = frozenset(keys), []
 
-    def _store(self, given: str | PathLike[str] | PostgresUrl) -> StoreAddress:
+    def _store(self, given: str | PathLike[str] | api.PostgresUrl) -> api.StoreAddress:
         """A URL that the definitions gave with its password gets it back when it comes without.
 
         That is how a run's config can name a store and hold no secret.
         """
-        address = anchored(_address(given), self.root)
-        if isinstance(address, PostgresUrl) and address.secrets:
+        address = api.anchored(_address(given), self.root)
+        if isinstance(address, api.PostgresUrl) and address.secrets:
             self._known_stores = [address, *(s for s in self._known_stores if s != address)]
-        return with_password(address, self._known_stores)
+        return api.with_password(address, self._known_stores)
 
-    def _reload(self) -> Pipeline:
-        return load_project(self.root / self._pipeline.project.file).pipeline(self.pipeline)
+    def _reload(self) -> api.Pipeline:
+        return api.load_project(self.root / self._pipeline.project.file).pipeline(self.pipeline)
 
     @cached_property
     def _outline(self) -> str:
         return outline_of(self._graph)
 
-    def _compile(self, pipeline: Pipeline) -> Graph:
+    def _compile(self, pipeline: api.Pipeline) -> api.Graph:
         """With the project's variables alone, as the definitions see it."""
-        return compile_pipeline(pipeline, resolved(self.vars), require_values=False)
+        return api.compile_pipeline(pipeline, resolved(self.vars), require_values=False)
 
     @property
     def _identity(self) -> str:
@@ -144,12 +131,12 @@ class RockyProject:
         return f"RockyProject({str(self.root)!r}, target={self.target!r})"
 
 
-def _address(given: str | PathLike[str] | PostgresUrl) -> StoreAddress:
+def _address(given: str | PathLike[str] | api.PostgresUrl) -> api.StoreAddress:
     if not isinstance(given, dg.EnvVar):
-        return parse_address(given)
+        return api.parse_address(given)
     if value := given.get_value():
-        return parse_address(value)
-    raise RockyError(
+        return api.parse_address(value)
+    raise api.RockyError(
         f"the environment variable {given.env_var_name} is not set",
         hint="set it to the state store's path or URL",
     )

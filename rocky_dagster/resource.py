@@ -19,13 +19,7 @@ from rocky_dagster.outline import check_edits
 from rocky_dagster.project import RockyProject
 from rocky_dagster.run_options import for_step, run_options
 from rocky_dagster.step import DagsterStep, Result
-from rocky_engine.adapters.config import Capability
-from rocky_engine.adapters.duckdb.connection import connect, require_a_file
-from rocky_engine.errors import RockyError
-from rocky_engine.loaders.replication.discovery import discovered
-from rocky_engine.placement.destination import layout
-from rocky_engine.run.options import Caller, RunOptions
-from rocky_engine.state.address import PostgresUrl
+from rocky_engine import api
 
 _NOT_OPTIONS = ("project", "as_defined")
 
@@ -91,7 +85,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             with as_definition_error():
                 address = project._store(state)
             # Dagster shows a resource's config, so the password stays with the project.
-            if isinstance(address, PostgresUrl):
+            if isinstance(address, api.PostgresUrl):
                 options["defer_to_state"] = str(address)
         options = {k: str(v) if isinstance(v, Path) else v for k, v in options.items()}
         options.setdefault("as_defined", _AsDefined(dict(options)))
@@ -107,11 +101,11 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 "was planned on an old graph: reload the code location"
             )
         with as_failure():
-            pipeline = discovered(project._reload(), context.log.info)
+            pipeline = api.discovered(project._reload(), context.log.info)
             graph = project._compile(pipeline)
             asked = self._run_options(dagster_run.caller(context), models)
             if asked.defer and not self.project.target:
-                raise RockyError(
+                raise api.RockyError(
                     "`defer` is for development, and these assets write to production",
                     hint='use RockyProject(..., target="dev") or the preview job; to keep '
                     "`defer_to_state` for previews alone, set `defer=False`",
@@ -143,11 +137,11 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         """
         with as_failure():
             pipeline, target = self.project._reload(), self.project.target
-            pipeline.adapter.require(Capability.LOCAL_ENGINE, "RockyResource.connect()")
-            production, *others = layout(pipeline, target).databases
-            require_a_file(pipeline, [production, *others])
+            pipeline.adapter.require(api.Capability.LOCAL_ENGINE, "RockyResource.connect()")
+            production, *others = api.layout(pipeline, target).databases
+            api.require_a_file(pipeline, [production, *others])
             databases = [replace(production, writable=write_production or not target), *others]
-            with connect(pipeline, databases, dg.get_dagster_logger().info) as connection:
+            with api.connect(pipeline, databases, dg.get_dagster_logger().info) as connection:
                 # Users' own SQL may name their DataFrames, as on any DuckDB connection.
                 connection.execute("SET python_enable_replacements = true")
                 try:
@@ -155,7 +149,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 except duckdb.Error as error:
                     if databases[0].writable or "read-only" not in str(error):
                         raise
-                    raise RockyError(
+                    raise api.RockyError(
                         f"the target {target} may only read production's file: {error}",
                         hint="give the target a `path` of its own and write there, or call "
                         "connect(write_production=True)",
@@ -178,7 +172,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             )
         return project
 
-    def _run_options(self, caller: Caller, models: tuple[str, ...]) -> RunOptions:
+    def _run_options(self, caller: api.Caller, models: tuple[str, ...]) -> api.RunOptions:
         names = [name for name in type(self).model_fields if name not in _NOT_OPTIONS]
         given = merged(self.as_defined.options, {name: getattr(self, name) for name in names})
         return run_options(self.project, given, caller, models)

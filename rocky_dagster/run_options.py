@@ -10,15 +10,14 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.options import resolved
 from rocky_dagster.project import RockyProject
-from rocky_engine.model.config import Evidence
-from rocky_engine.run.options import Caller, RunOptions
+from rocky_engine import api
 
 _DEFER_OPTIONS = ("defer_to", "defer_to_state", "defer_run_id", "defer_database")
 
 
 def run_options(
-    project: RockyProject, given: Mapping[str, Any], caller: Caller, models: tuple[str, ...]
-) -> RunOptions:
+    project: RockyProject, given: Mapping[str, Any], caller: api.Caller, models: tuple[str, ...]
+) -> api.RunOptions:
     """`given` holds the resource's fields that are set."""
     defer = given.get("defer", any(name in given for name in _DEFER_OPTIONS))
     deferring = given if defer else {}
@@ -28,7 +27,7 @@ def run_options(
     def path(name: str) -> Path | None:
         return project.root / Path(deferring[name]).expanduser() if name in deferring else None
 
-    return RunOptions(
+    return api.RunOptions(
         state_path=project.state_path,
         target=project.target,
         models=models,
@@ -56,8 +55,8 @@ def run_options(
 
 
 def for_step(
-    options: RunOptions, project: RockyProject, context: dg.AssetExecutionContext
-) -> RunOptions:
+    options: api.RunOptions, project: RockyProject, context: dg.AssetExecutionContext
+) -> api.RunOptions:
     """`project` is the step's own, which may be a replication pipeline beside the resource's."""
     window = dagster_run.time_window(context)
     options = replace(options, state_path=project.state_path, time_window=window)
@@ -65,15 +64,15 @@ def for_step(
         options = _for_copies(options)
     if dagster_run.CHANGE_TAG in context.run.tags:
         # The sensor saw a change by content, which a watermark might not show.
-        options = replace(options, skip_evidence=Evidence.CONTENT)
+        options = replace(options, skip_evidence=api.Evidence.CONTENT)
     if options.defer:
         options = replace(options, built_elsewhere=dagster_run.parents_built_elsewhere(context))
     return options
 
 
-def _for_copies(options: RunOptions) -> RunOptions:
+def _for_copies(options: api.RunOptions) -> api.RunOptions:
     """What the resource says of skipping, deferring and variables is about models."""
-    return RunOptions(
+    return api.RunOptions(
         state_path=options.state_path,
         target=options.target,
         models=options.models,
@@ -86,7 +85,7 @@ def _for_copies(options: RunOptions) -> RunOptions:
     )
 
 
-def _evidence(name: str | None) -> Evidence | None:
-    if name is not None and name not in list(Evidence):
-        raise dg.Failure(f"skip_evidence is {name!r}; it must be {' or '.join(Evidence)}")
-    return None if name is None else Evidence(name)
+def _evidence(name: str | None) -> api.Evidence | None:
+    if name is not None and name not in list(api.Evidence):
+        raise dg.Failure(f"skip_evidence is {name!r}; it must be {' or '.join(api.Evidence)}")
+    return None if name is None else api.Evidence(name)

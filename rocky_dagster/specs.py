@@ -12,11 +12,7 @@ from rocky_dagster.checks import check_specs
 from rocky_dagster.nodes import RockySource, model_node, seed_node
 from rocky_dagster.partitions import partitions_of
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.governance.classification import classifier_of
-from rocky_engine.model.graph import Graph
-from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine import api
 
 # On a spec: the model that it stands for. On a dependency: the model that it points at.
 MODEL = "rocky/model"
@@ -29,7 +25,7 @@ with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
 class Specs:
     def __init__(
         self,
-        graph: Graph,
+        graph: api.Graph,
         translator: RockyTranslator,
         known_keys: Iterable[dg.AssetKey] = (),
         *,
@@ -37,8 +33,8 @@ class Specs:
     ) -> None:
         """A source whose key differs from one of `known_keys` only in case takes that key."""
         self._graph = graph
-        self._lineage = ColumnLineage(graph)
-        self.tags = classifier_of(graph)
+        self._lineage = api.ColumnLineage(graph)
+        self.tags = api.classifier_of(graph)
         self._translator = translator
         self._is_production = is_production
         self._known = {_folded(key): key for key in known_keys}
@@ -49,7 +45,7 @@ class Specs:
     def key(self, model: str) -> dg.AssetKey:
         return self._model(model).key
 
-    def source_key(self, table: TableName) -> dg.AssetKey:
+    def source_key(self, table: api.TableName) -> dg.AssetKey:
         return self._source(table).key
 
     def check_key(self, model: str, check: str) -> dg.AssetCheckKey | None:
@@ -117,7 +113,7 @@ class Specs:
         deps: dict[str, list[dg.TableColumnDep]] = defaultdict(list)
         for column in self._lineage.named_columns(name):
             for parent, origin in self._lineage.stored_origins(name, column):
-                if origin != EVERY_COLUMN:
+                if origin != api.EVERY_COLUMN:
                     key = self.key(parent) if isinstance(parent, str) else self.source_key(parent)
                     deps[column].append(dg.TableColumnDep(key, origin))
         unique = {column: list(dict.fromkeys(each)) for column, each in deps.items()}
@@ -140,7 +136,7 @@ class Specs:
         node = model_node(self._graph, self._lineage, name, self.tags.of(name))
         return self._translator.get_asset_spec(node)
 
-    def _translate_source(self, table: TableName) -> dg.AssetSpec:
+    def _translate_source(self, table: api.TableName) -> dg.AssetSpec:
         kind = self._graph.pipeline.adapter.type
         return self._translate_outside(
             RockySource(
@@ -155,4 +151,4 @@ class Specs:
 
 
 def _folded(key: dg.AssetKey) -> tuple[str, ...]:
-    return tuple(map(fold, key.path))
+    return tuple(map(api.fold, key.path))

@@ -14,7 +14,7 @@ from rocky_dagster.specs import Specs
 from rocky_dagster.stages import in_stages
 from rocky_dagster.step import Result
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.loaders.project import MODELS_OF
+from rocky_engine import api
 
 
 def rocky_seeds(
@@ -56,7 +56,10 @@ def copy_assets(
 ) -> Copies:
     """The tables that a replication pipeline last discovered."""
     scheduled = replication._pipeline.config.schedule is not None
-    if scheduled and replication.pipeline + MODELS_OF in replication._pipeline.project.pipelines:
+    if (
+        scheduled
+        and replication.pipeline + api.MODELS_OF in replication._pipeline.project.pipelines
+    ):
         dg.get_dagster_logger().warning(
             f"the schedule of {replication.pipeline} copies tables and builds no model: declare "
             f'a transformation pipeline whose schedule has `after = ["{replication.pipeline}"]`'

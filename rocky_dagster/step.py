@@ -11,17 +11,7 @@ from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
 from rocky_dagster.metadata import built_schema, materialization_metadata
 from rocky_dagster.partitions import covered_keys
 from rocky_dagster.specs import MODEL
-from rocky_engine.errors import StateError
-from rocky_engine.features.inspection import inspect_tables
-from rocky_engine.features.reports.digest import ModelDigest, alerts_after, digest_of, latest_alerts
-from rocky_engine.model.graph import Graph
-from rocky_engine.run import events
-from rocky_engine.run.options import RunOptions
-from rocky_engine.run.result import RunResult
-from rocky_engine.run.resume import carried_over, finished_earlier
-from rocky_engine.run.runner import stream
-from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunRecord
-from rocky_engine.state.store import Store, StoreAbsent, read_store
+from rocky_engine import api
 
 Result = dg.MaterializeResult[None] | dg.AssetCheckResult
 
@@ -30,8 +20,8 @@ class DagsterStep:
     def __init__(
         self,
         context: dg.AssetExecutionContext,
-        graph: Graph,
-        options: RunOptions,
+        graph: api.Graph,
+        options: api.RunOptions,
         left_out: Set[str],
     ) -> None:
         """The models in `left_out` get no result, and neither do their checks."""
@@ -52,12 +42,12 @@ class DagsterStep:
         options = replace(options, models=tuple(n for n in options.models if n not in gone))
         attempts = dagster_run.earlier_attempts(self._context) if options.models else []
         finished = (
-            finished_earlier(self._pipeline, options, attempts, self._has_newer_source)
+            api.finished_earlier(self._pipeline, options, attempts, self._has_newer_source)
             if attempts
             else {}
         )
         for entry in (entry for name, entry in finished.items() if name in self._keys):
-            yield self._materialization(ModelDigest(entry.run, carried_over(entry)))
+            yield self._materialization(api.ModelDigest(entry.run, api.carried_over(entry)))
         if left := tuple(name for name in options.models if name not in finished):
             elsewhere = options.built_elsewhere.union(finished)
             result = yield from self._build(
@@ -79,7 +69,7 @@ class DagsterStep:
     def _vanished_copies(self) -> set[str]:
         return {*self._options.models, *self._unreported} - self._graph.models.keys()
 
-    def _has_newer_source(self, execution: Execution) -> bool:
+    def _has_newer_source(self, execution: api.Execution) -> bool:
         """Dagster would take the model's skip as proof that it has read the new version."""
         if execution.model_name not in self._keys:
             return False
@@ -92,35 +82,42 @@ class DagsterStep:
             for fetch in (instance.fetch_materializations, instance.fetch_observations)
         )
 
-    def _build(self, options: RunOptions) -> Generator[Result, None, RunResult]:
+    def _build(self, options: api.RunOptions) -> Generator[Result, None, api.RunResult]:
         log = self._context.log
-        with closing(stream(self._pipeline, options)) as happenings, ExitStack() as stack:
+        with closing(api.stream(self._pipeline, options)) as happenings, ExitStack() as stack:
             for event in happenings:
                 match event:
-                    case events.Notice(message, is_warning):
+                    case api.Notice(message, is_warning):
                         (log.warning if is_warning else log.info)(message)
-                    case events.RunStarted():
+                    case api.RunStarted():
                         log.info(f"Rocky run {event.run_id}, state in {event.state_path}")
-                        run, store = event.record, stack.enter_context(read_store(event.state_path))
-                    case events.ModelFinished() if event.execution.status is not ModelStatus.FAILED:
+                        run, store = (
+                            event.record,
+                            stack.enter_context(api.read_store(event.state_path)),
+                        )
+                    case api.ModelFinished() if (
+                        event.execution.status is not api.ModelStatus.FAILED
+                    ):
                         yield from self._finished(event, store, run)
-                    case events.RunFinished(result):
+                    case api.RunFinished(result):
                         # Some had to wait for the end, and some are those of a failing parent.
                         for each in result.check_results:
                             yield from self._checked(each.model, each.checks)
                         return result
         raise AssertionError("a run ends with RunFinished or with an error")
 
-    def _digest(self, store: Store, run: RunRecord, event: events.ModelFinished) -> ModelDigest:
+    def _digest(
+        self, store: api.Store, run: api.RunRecord, event: api.ModelFinished
+    ) -> api.ModelDigest:
         """The table is built, and Dagster must hear of it even if its history cannot be read."""
         try:
-            return digest_of(store, run, event.execution)
-        except StateError as error:
+            return api.digest_of(store, run, event.execution)
+        except api.StateError as error:
             self._context.log.warning(str(error))
-            return ModelDigest(run, event.execution)
+            return api.ModelDigest(run, event.execution)
 
     def _finished(
-        self, event: events.ModelFinished, store: Store, run: RunRecord
+        self, event: api.ModelFinished, store: api.Store, run: api.RunRecord
     ) -> Iterator[Result]:
         name, digest = event.execution.model_name, self._digest(store, run, event)
         if name not in self._keys:
@@ -135,11 +132,11 @@ class DagsterStep:
         yield materialization
         yield from self._checked(name, event.execution.checks)
         if key := self._unreported.get(name, {}).pop(QUALITY, None):
-            alerts = alerts_after(store, run, event.execution, event.quality)
+            alerts = api.alerts_after(store, run, event.execution, event.quality)
             yield quality_outcome(alerts).as_result(key)
 
     def _materialization(
-        self, digest: ModelDigest, more: Mapping[str, dg.TableSchema] | None = None
+        self, digest: api.ModelDigest, more: Mapping[str, dg.TableSchema] | None = None
     ) -> dg.MaterializeResult[None]:
         """A skip is one too, with the old data version: the steps below run, none turns stale."""
         return dg.MaterializeResult(
@@ -148,11 +145,11 @@ class DagsterStep:
             data_version=dg.DataVersion(str(digest.execution.data_version)),
         )
 
-    def _log_unselected_seed(self, digest: ModelDigest) -> None:
+    def _log_unselected_seed(self, digest: api.ModelDigest) -> None:
         """The engine looked at it for a selected reader's sake. Dagster should know of a load."""
         execution = digest.execution
         key = self._parents.get(execution.model_name)
-        if key and execution.status is ModelStatus.SUCCESS:
+        if key and execution.status is api.ModelStatus.SUCCESS:
             metadata = materialization_metadata(digest)
             versions = {
                 "dagster/data_version": str(execution.data_version),
@@ -161,7 +158,7 @@ class DagsterStep:
             self._context.log_event(dg.AssetMaterialization(key, None, metadata, tags=versions))
 
     def _log_partitions(
-        self, spec: dg.AssetSpec, digest: ModelDigest, whole: dg.MaterializeResult[None]
+        self, spec: dg.AssetSpec, digest: api.ModelDigest, whole: dg.MaterializeResult[None]
     ) -> None:
         """The run named no partition, so the engine chose. Dagster should know which."""
         assert spec.partitions_def and whole.metadata
@@ -170,7 +167,7 @@ class DagsterStep:
         for key in covered_keys(spec.partitions_def, built):
             self._context.log_event(dg.AssetMaterialization(spec.key, None, brief, key))
 
-    def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[Result]:
+    def _checked(self, model: str, results: Iterable[api.CheckResult]) -> Iterator[Result]:
         for result in results:
             if key := self._unreported.get(model, {}).pop(result.name, None):
                 yield check_outcome(result).as_result(key)
@@ -181,19 +178,19 @@ class DagsterStep:
         if queried := tuple(name for name, checks in wanted.items() if checks - {QUALITY}):
             elsewhere = self._options.built_elsewhere.union(self._options.models)
             options = replace(self._options, models=queried, built_elsewhere=elsewhere)
-            inspected = inspect_tables(
+            inspected = api.inspect_tables(
                 self._pipeline, options, self._context.log.info, lambda m, c: c in wanted[m]
             )
             for each in list(inspected):
                 yield from self._checked(each.model, [each.result])
         for name in sorted(name for name, checks in wanted.items() if QUALITY in checks):
             alerts = None
-            with suppress(StoreAbsent), read_store(self._options.state_path) as store:
-                alerts = latest_alerts(store, name)
+            with suppress(api.StoreAbsent), api.read_store(self._options.state_path) as store:
+                alerts = api.latest_alerts(store, name)
             yield quality_outcome(alerts).as_result(self._unreported[name].pop(QUALITY))
 
 
-def _failure(result: RunResult) -> dg.Failure:
+def _failure(result: api.RunResult) -> dg.Failure:
     lines = result.failures
     if result.contained:
         lines.append(f"Not run: {', '.join(each.model for each in result.contained)}")

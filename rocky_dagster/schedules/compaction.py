@@ -9,18 +9,14 @@ from rocky_dagster.markdown import as_code
 from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.single_op import schedule_of
-from rocky_engine.features.maintenance.applying import apply_plan
-from rocky_engine.features.maintenance.arguments import DEFAULT_TARGET_SIZE, parse_megabytes
-from rocky_engine.features.maintenance.planning import plan_compaction
-from rocky_engine.features.maintenance.plans import CompactPlan
-from rocky_engine.features.plans.plan_store import read_plan
+from rocky_engine import api
 
 
 def rocky_compaction_schedule(
     project: RockyProject,
     *,
     apply: bool = False,
-    target_size: str = DEFAULT_TARGET_SIZE,
+    target_size: str = api.DEFAULT_TARGET_SIZE,
     cron: str = "30 1 * * 0",
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
 ) -> dg.ScheduleDefinition:
@@ -39,7 +35,7 @@ def rocky_compaction_schedule(
             f"'{project.target}'; leave the schedule out of this deployment"
         )
     with as_definition_error():
-        parse_megabytes(target_size)
+        api.parse_megabytes(target_size)
     description = "Plans the compaction of the tables, and applies it if told to."
     switch = dg.Field(bool, default_value=apply, description="Carry the plan out.")
 
@@ -47,7 +43,9 @@ def rocky_compaction_schedule(
     def compact(context: dg.OpExecutionContext) -> dg.Output[None]:
         with as_failure():
             pipeline = project._reload()
-            planned = plan_compaction(pipeline.project, pipeline=pipeline, target_size=target_size)
+            planned = api.plan_compaction(
+                pipeline.project, pipeline=pipeline, target_size=target_size
+            )
             for warning in planned.warnings or ():
                 context.log.warning(warning)
             plan_id, applies = str(planned.plan_id), context.op_config["apply"]
@@ -59,8 +57,8 @@ def rocky_compaction_schedule(
             if not applies:
                 context.log.info(f"To carry it out: rocky compact apply {plan_id}")
                 return dg.Output(None, metadata=metadata)
-            plan = read_plan(pipeline.project, plan_id, CompactPlan)
-            report = apply_plan(
+            plan = api.read_plan(pipeline.project, plan_id, api.CompactPlan)
+            report = api.apply_plan(
                 pipeline.project, plan, context.log.info, lambda _: project.state_path
             )
         outcomes = [f"{each.table}: {each.error or each.result}" for each in report.statements]

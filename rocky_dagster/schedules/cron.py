@@ -10,9 +10,7 @@ from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import LOGICAL_TS_TAG, SOURCE_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.due.cron import Cron
-from rocky_engine.features.scheduling.due.demand import DemandSource, ScheduleFacts, evaluate
-from rocky_engine.features.scheduling.due.recorded import is_paused
+from rocky_engine import api
 
 _ON_TIME = timedelta(minutes=5)
 
@@ -50,16 +48,18 @@ def rocky_cron_schedule(
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         tick = context.scheduled_execution_time.astimezone(UTC)
         with as_failure():
-            paused = is_paused(project.state_path, project.pipeline)
+            paused = api.is_paused(project.state_path, project.pipeline)
         anchor = _anchor(context.instance, scheduled, cron, tick)
-        demand = evaluate(rules, ScheduleFacts(paused=paused, anchor=anchor, successes={}), tick)
+        demand = api.evaluate(
+            rules, api.ScheduleFacts(paused=paused, anchor=anchor, successes={}), tick
+        )
         return scheduled.answer(demand, context)
 
     return schedule
 
 
 def _anchor(
-    instance: dg.DagsterInstance, scheduled: ScheduledPipeline, cron: Cron, tick: datetime
+    instance: dg.DagsterInstance, scheduled: ScheduledPipeline, cron: api.Cron, tick: datetime
 ) -> datetime:
     """Dagster keeps the clock, and after an outage it evaluates only the newest tick.
 
@@ -69,7 +69,7 @@ def _anchor(
     if cron.portable == cron.expression or cron.is_on_day_of(tick):
         anchor = next(cron.back_from(tick)) - timedelta(seconds=1)
     if datetime.now(UTC) - tick > _ON_TIME:
-        of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: DemandSource.CRON.value})
+        of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: api.DemandSource.CRON.value})
         for record in instance.get_run_records(of_cron, limit=1):
             return min(anchor, datetime.fromisoformat(record.dagster_run.tags[LOGICAL_TS_TAG]))
     return anchor

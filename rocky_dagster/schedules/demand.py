@@ -11,10 +11,7 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.due.backoff import AttemptOutcome, Attempts
-from rocky_engine.features.scheduling.due.demand import ScheduleFacts, evaluate
-from rocky_engine.features.scheduling.due.recorded import is_paused, made_progress, read_successes
-from rocky_engine.state.successes import Success
+from rocky_engine import api
 
 _RUNS_READ = 50  # the wait has stopped growing long before
 
@@ -57,13 +54,13 @@ def rocky_demand_sensor(
         records = context.instance.get_run_records(dg.RunsFilter(tags=scheduled.tag), _RUNS_READ)
         with as_failure():
             names = (project.pipeline, *rules.after)
-            successes = read_successes({name: scheduled.store_of(name) for name in names})
-            facts = ScheduleFacts(
-                paused=is_paused(project.state_path, project.pipeline),
+            successes = api.read_successes({name: scheduled.store_of(name) for name in names})
+            facts = api.ScheduleFacts(
+                paused=api.is_paused(project.state_path, project.pipeline),
                 attempts=_attempts(project, records, successes.get(project.pipeline)),
                 successes=successes,
             )
-        demand = evaluate(rules, facts, datetime.now(UTC))
+        demand = api.evaluate(rules, facts, datetime.now(UTC))
         going = [each.dagster_run.run_id for each in records if not each.dagster_run.is_finished]
         if demand.due and going:
             return dg.SkipReason(f"Run {going[0]} of {project.pipeline} has not ended.")
@@ -73,12 +70,12 @@ def rocky_demand_sensor(
 
 
 def _attempts(
-    project: RockyProject, records: Sequence[dg.RunRecord], success: Success | None
-) -> Attempts:
+    project: RockyProject, records: Sequence[dg.RunRecord], success: api.Success | None
+) -> api.Attempts:
     """The scheduled runs since the newest success. Dagster has those that Rocky refused, too."""
     # A retry stands for the run that it repeats.
     latest = {r.dagster_run.root_run_id or r.dagster_run.run_id: r for r in reversed(records)}
-    attempts = Attempts()
+    attempts = api.Attempts()
     for record in latest.values():
         run, ended = record.dagster_run, record.end_time or record.update_timestamp.timestamp()
         if not run.is_finished:
@@ -87,7 +84,7 @@ def _attempts(
             continue
         # One that went well and is no success lacked a model, as when one was added since the
         # definitions loaded. Without a wait it would be requested on every tick.
-        partial = run.is_success or made_progress(project.state_path, run.run_id)
-        outcome = AttemptOutcome.PARTIAL if partial else AttemptOutcome.FAILURE
+        partial = run.is_success or api.made_progress(project.state_path, run.run_id)
+        outcome = api.AttemptOutcome.PARTIAL if partial else api.AttemptOutcome.FAILURE
         attempts = attempts.then(outcome, datetime.fromtimestamp(ended, UTC))
     return attempts

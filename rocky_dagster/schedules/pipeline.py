@@ -10,12 +10,7 @@ from rocky_dagster.drafts import without_steps_below_drafts
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.config import schedule_defaults
-from rocky_engine.features.scheduling.due.demand import Demand, DemandReason
-from rocky_engine.features.scheduling.due.rules import ScheduleRules, rules_of
-from rocky_engine.hashing import digest
-from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.location import locate_store
+from rocky_engine import api
 
 SCHEDULE_TAG = "rocky/schedule"
 SOURCE_TAG = "rocky/schedule_source"
@@ -26,7 +21,7 @@ DEMAND_TAG = "rocky/demand_uid"
 @dataclass(frozen=True)
 class ScheduledPipeline:
     project: RockyProject
-    rules: ScheduleRules
+    rules: api.ScheduleRules
     models: Mapping[str, dg.AssetKey]
 
     @classmethod
@@ -43,9 +38,9 @@ class ScheduledPipeline:
                 "success, and these assets write to a development target"
             )
         with as_definition_error():
-            rules = rules_of(project._graph)
+            rules = api.rules_of(project._graph)
         if rules is None and not needs_schedule:
-            rules = ScheduleRules(pipeline=project.pipeline)
+            rules = api.ScheduleRules(pipeline=project.pipeline)
         if rules is None or not project._graph.stored:
             raise dg.DagsterInvalidDefinitionError(
                 f"pipeline '{project.pipeline}' has nothing to schedule; it needs models, and a "
@@ -60,12 +55,12 @@ class ScheduledPipeline:
 
     @property
     def poll_interval_seconds(self) -> int:
-        return schedule_defaults(self.project._pipeline.project).poll_interval_seconds
+        return api.schedule_defaults(self.project._pipeline.project).poll_interval_seconds
 
     @property
     def tag(self) -> dict[str, str]:
         """Marks its runs. One Dagster instance may serve several pipelines of the same name."""
-        store = digest(str(self.project.state_path))[:8]
+        store = api.digest(str(self.project.state_path))[:8]
         return {SCHEDULE_TAG: f"{self.project.pipeline}-{store}"}
 
     @property
@@ -74,19 +69,19 @@ class ScheduledPipeline:
         own = dg.AssetSelection.assets(*self.own_keys)
         return (own.upstream() & own.downstream()).required_multi_asset_neighbors()
 
-    def store_of(self, pipeline: str) -> StoreAddress:
+    def store_of(self, pipeline: str) -> api.StoreAddress:
         """Each pipeline may have a store of its own, unless the project was given one."""
         loaded = self.project._pipeline.project
         is_default = (
-            self.project.state_path == locate_store(loaded, pipeline=self.rules.pipeline).path
+            self.project.state_path == api.locate_store(loaded, pipeline=self.rules.pipeline).path
         )
         if is_default:
-            return locate_store(loaded, pipeline=pipeline).path
+            return api.locate_store(loaded, pipeline=pipeline).path
         return self.project.state_path
 
     def answer(
         self,
-        demand: Demand,
+        demand: api.Demand,
         context: dg.ScheduleEvaluationContext | dg.SensorEvaluationContext,
         demand_uid: str | None = None,
     ) -> dg.RunRequest | dg.SkipReason:
@@ -119,13 +114,13 @@ class ScheduledPipeline:
         runnable = (node for node in between if node.is_materializable and not node.is_partitioned)
         return sorted([*self.own_keys, *(node.key for node in runnable)])
 
-    def _why_not(self, demand: Demand) -> str:
+    def _why_not(self, demand: api.Demand) -> str:
         name, first = self.project.pipeline, demand.findings[0]
-        if first.reason is DemandReason.PAUSED:
+        if first.reason is api.DemandReason.PAUSED:
             config = self.project.root / self.project._pipeline.project.file
             flags = ["--config", str(config), "--state-path", str(self.project.state_path)]
             command = shlex.join(["rocky", *flags, "state", "schedule", "resume", name])
             return f"The schedule of {name} is paused. To resume it: {command}"
-        if first.reason is DemandReason.DISABLED:
+        if first.reason is api.DemandReason.DISABLED:
             return f"{name} is not run: {first.message} in rocky.toml."
         return " ".join(f"{each.source}: {each.message}." for each in demand.findings)

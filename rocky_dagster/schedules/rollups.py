@@ -9,9 +9,7 @@ import dagster as dg
 from rocky_dagster.errors import as_failure
 from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
-from rocky_engine.adapters.pricing import Prices
-from rocky_engine.features.reports.audit_rollup import AuditLine, audit_rollup
-from rocky_engine.features.reports.cost_rollup import CostLine, cost_rollup
+from rocky_engine import api
 
 _GROUP = "rocky_reports"
 _ROWS_SHOWN = 200  # a table is stored whole with every materialization
@@ -44,8 +42,8 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
     def rollup() -> dg.MaterializeResult[None]:
         since = _start_of(days)
         with as_failure():
-            prices = Prices.of(project._reload().project.config)
-            report = cost_rollup(project.state_path, prices, project.pipeline, since)
+            prices = api.Prices.of(project._reload().project.config)
+            report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
         totals = zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)
         tables = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}
         return _result(
@@ -78,7 +76,7 @@ def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDef
     def rollup() -> dg.MaterializeResult[None]:
         since = _start_of(days)
         with as_failure():
-            report = audit_rollup(project.state_path, project.pipeline, since)
+            report = api.audit_rollup(project.state_path, project.pipeline, since)
         caller = ["identity", "session_source", "trigger", "host", "scope"]
         tables = {
             "day": _audit_table(["day"], report.by_day),
@@ -128,13 +126,13 @@ def _start_of(days: int) -> datetime:
     return datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
 
 
-def _cost_cells(line: CostLine) -> list[Cell]:
+def _cost_cells(line: api.CostLine) -> list[Cell]:
     savings = line.savings
     saved = [savings.skips, savings.net_ms / 1000, savings.net_usd] if savings else [0, None, None]
     return [line.executions, line.total_compute_seconds, line.total_cost_usd, *saved]
 
 
-def _audit_table(keys: Sequence[str], lines: Sequence[AuditLine]) -> dg.TableMetadataValue:
+def _audit_table(keys: Sequence[str], lines: Sequence[api.AuditLine]) -> dg.TableMetadataValue:
     columns = dict.fromkeys(keys, "string") | dict.fromkeys(_AUDIT_COUNTS, "int")
     rows = [
         [*line.key, *(getattr(line, name) for name in _AUDIT_COUNTS), line.last_run_id]

@@ -12,7 +12,7 @@ from rocky_dagster.schedules.rollups import (
 )
 from rocky_dagster.schedules.sweep import rocky_sweep_schedule
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.config import schedule_of
+from rocky_engine import api
 
 
 def standard_schedules(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:
@@ -22,7 +22,7 @@ def standard_schedules(project: RockyProject, translator: RockyTranslator | None
     """
     schedules = [rocky_sweep_schedule(project)]
     sensors = []
-    asked = schedule_of(project._pipeline.project, project.pipeline)
+    asked = api.schedule_of(project._pipeline.project, project.pipeline)
     if asked and asked.enabled and project._graph.stored and not project.target:
         if asked.cron:
             on = dg.DefaultScheduleStatus.RUNNING

@@ -6,7 +6,7 @@ from rocky_dagster.errors import as_failure
 from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.single_op import schedule_of
-from rocky_engine.features.maintenance.store import sweep_store
+from rocky_engine import api
 
 _COUNTS = {
     f"{domain}_{fate}" for domain in ("runs", "lineage", "audit") for fate in ("deleted", "kept")
@@ -28,7 +28,7 @@ def rocky_sweep_schedule(
     @dg.op(name=named(project, "sweep_history"), description=description)
     def sweep(context: dg.OpExecutionContext) -> dg.Output[None]:
         with as_failure():
-            report = sweep_store(project.state_path, project._reload().project.config.state)
+            report = api.sweep_store(project.state_path, project._reload().project.config.state)
         context.log.info(report.message or f"Deleted {report.runs_deleted} runs")
         counts = report.model_dump(include=_COUNTS)
         return dg.Output(None, metadata={f"rocky/{name}": n for name, n in counts.items()})

@@ -14,18 +14,13 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.runs import requestable, stages
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.errors import RockyError
-from rocky_engine.features.scheduling.watch.edits import Receipt, find_edits
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.graph import Graph
-from rocky_engine.run.options import Caller
-from rocky_engine.state.address import PostgresUrl
+from rocky_engine import api
 
 
 def rocky_defer_sensor(
     project: RockyProject,
     *,
-    defer_to_state: str | PathLike[str] | PostgresUrl | None = None,
+    defer_to_state: str | PathLike[str] | api.PostgresUrl | None = None,
     include_children: bool = False,
     target: str | None = None,
     branch: str | None = None,
@@ -72,14 +67,14 @@ def rocky_defer_sensor(
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
             return request(context)
-        except RockyError as error:
+        except api.RockyError as error:
             return dg.SensorResult(skip_reason=f"Nothing is requested: {error}")
 
     def request(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        options = deferring_options(project, getattr(context.resources, resource_key), Caller())
+        options = deferring_options(project, getattr(context.resources, resource_key), api.Caller())
         state = production or options.defer_to_state or project.state_path
-        graph = compile_pipeline(project._reload(), options.variables)
-        edits = find_edits(graph, state, options.defer_run_id, children=include_children)
+        graph = api.compile_pipeline(project._reload(), options.variables)
+        edits = api.find_edits(graph, state, options.defer_run_id, children=include_children)
         models = list(edits.models)
         if not models:
             return dg.SensorResult(skip_reason="No model differs from production.")
@@ -87,11 +82,11 @@ def rocky_defer_sensor(
         run_id = edits.production_dagster_run
         if run_id and (run := context.instance.get_run_by_id(run_id)) and not run.is_finished:
             return dg.SensorResult(skip_reason=f"Waiting for production's run {run_id}.")
-        if edits.are_in(read_cursor(context, Receipt) or Receipt()):
+        if edits.are_in(read_cursor(context, api.Receipt) or api.Receipt()):
             return dg.SensorResult(skip_reason=f"Already requested: {listed(models)}.")
 
         settings: dict[str, Any] = {"defer": True, "defer_to_state": str(state)}
-        if isinstance(state, PostgresUrl) and state is options.defer_to_state:
+        if isinstance(state, api.PostgresUrl) and state is options.defer_to_state:
             # The run's resource has it too, and with the password that this text lacks.
             del settings["defer_to_state"]
         if edits.needs_full_refresh:
@@ -123,12 +118,12 @@ def _asset_runs(
     context: dg.SensorEvaluationContext,
     project: RockyProject,
     translator: RockyTranslator | None,
-    graph: Graph,
+    graph: api.Graph,
     models: list[str],
     config: Mapping[str, Any],
 ) -> list[dg.RunRequest]:
     if stale := misplaced(project._graph, graph, models):
-        raise RockyError(
+        raise api.RockyError(
             f"the graph has changed at {listed(stale)} since the definitions loaded",
             hint="reload the code location, and the build follows",
         )
@@ -152,7 +147,7 @@ def _asset_runs(
             )
         built |= keys
     if left_out := [name for key, name in names.items() if key not in built]:
-        problem = RockyError(
+        problem = api.RockyError(
             f"no asset run can build {listed(left_out)} with the other edits: one run holds one "
             "partitioning, and only assets of this code location",
             hint="the preview job builds them all in one run",

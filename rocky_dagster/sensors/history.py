@@ -12,12 +12,7 @@ from rocky_dagster.partitions import covered_keys
 from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.errors import StateError
-from rocky_engine.features.reports.digest import alerts_after, digest_of
-from rocky_engine.features.scheduling.watch.outside_runs import RunCursor, Turn, turns_after
-from rocky_engine.state.feed import Deployment
-from rocky_engine.state.records import Execution, ModelStatus
-from rocky_engine.state.store import Store, read_store
+from rocky_engine import api
 
 # Dagster gives a tick 60 seconds. What is left over waits for the next.
 TICK_SECONDS = 20.0
@@ -46,14 +41,14 @@ def rocky_history_sensor(
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         reporter = _Reporter(context, project, translator)
         try:
-            with read_store(project.state_path) as store:
+            with api.read_store(project.state_path) as store:
                 reporter.catch_up(store)
             message = (
                 f"Reported {reporter.count} events from outside runs."
                 if reporter.count
                 else "No new run from outside Dagster."
             )
-        except StateError as error:
+        except api.StateError as error:
             message = f"Cannot read the history: {error}"
         return dg.SensorResult(skip_reason=message, cursor=reporter.place.model_dump_json())
 
@@ -84,17 +79,17 @@ class _Reporter:
         self._specs = project._specs(translator)
         self._assets = asset_graph(context)
         self._models = set(project._graph.stored)
-        self.place = read_cursor(context, RunCursor) or RunCursor.first()
+        self.place = read_cursor(context, api.RunCursor) or api.RunCursor.first()
         self.count = 0
 
-    def catch_up(self, store: Store) -> None:
+    def catch_up(self, store: api.Store) -> None:
         deadline, start = time.monotonic() + TICK_SECONDS, self.place
-        deployment = Deployment(self._project.pipeline, self._project.target)
+        deployment = api.Deployment(self._project.pipeline, self._project.target)
 
         def is_time_up() -> bool:
             return time.monotonic() > deadline and (self.count > 0 or self.place != start)
 
-        for place, turn in turns_after(store, deployment, start):
+        for place, turn in api.turns_after(store, deployment, start):
             for event in self._events(store, turn) if turn else ():
                 if is_time_up():
                     return
@@ -104,7 +99,7 @@ class _Reporter:
             if is_time_up():
                 return
 
-    def _events(self, store: Store, turn: Turn) -> Iterator[_Event]:
+    def _events(self, store: api.Store, turn: api.Turn) -> Iterator[_Event]:
         run, execution = turn.entry.run, turn.entry.execution
         key = self._key(execution)
         if key is None:
@@ -113,7 +108,7 @@ class _Reporter:
                 f"{execution.model_name} is not reported"
             )
             return
-        digest, partitions = digest_of(store, run, execution), self._partitions(key, turn)
+        digest, partitions = api.digest_of(store, run, execution), self._partitions(key, turn)
         known = self._recorded(self._instance.fetch_materializations, key, turn)
         if new := [each for each in partitions if each not in known]:
             metadata = materialization_metadata(digest)
@@ -128,7 +123,7 @@ class _Reporter:
                     partition,
                     tags,
                 )
-        has_failed = execution.status is ModelStatus.FAILED
+        has_failed = execution.status is api.ModelStatus.FAILED
         if has_failed or not partitions:
             if not self._recorded(self._instance.fetch_observations, key, turn):
                 yield _observation(key, turn)
@@ -138,21 +133,21 @@ class _Reporter:
         elif not turn.is_rechecked:
             yield from self._checks(store, turn, None if new else max(known.values()))
 
-    def _key(self, execution: Execution) -> dg.AssetKey | None:
+    def _key(self, execution: api.Execution) -> dg.AssetKey | None:
         name, table = execution.model_name, self._project._pipeline.dialect.table(execution.table)
         if name not in self._models or self._project.table(name) != table:
             return None
         key = self._specs.key(name)
         return key if self._assets.has(key) else None
 
-    def _partitions(self, key: dg.AssetKey, turn: Turn) -> list[str | None]:
+    def _partitions(self, key: dg.AssetKey, turn: api.Turn) -> list[str | None]:
         defined = self._assets.get(key).partitions_def
         if defined is None:
             return [None] if turn.standing and not turn.is_overtaken else []
         return [*covered_keys(defined, filter(None, turn.standing))]
 
     def _recorded(
-        self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: Turn
+        self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: api.Turn
     ) -> dict[str | None, float]:
         """The partitions that Dagster has an event of this run for, and when it got them."""
         since = turn.entry.execution.started_at.timestamp()
@@ -169,13 +164,13 @@ class _Reporter:
         return found
 
     def _checks(
-        self, store: Store, turn: Turn, reported_at: float | None
+        self, store: api.Store, turn: api.Turn, reported_at: float | None
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """`reported_at` is when an earlier tick wrote the materialization, if one did."""
         execution = turn.entry.execution
         outcomes = {result.name: check_outcome(result) for result in execution.checks}
-        if execution.status is not ModelStatus.FAILED:
-            outcomes[QUALITY] = quality_outcome(alerts_after(store, turn.entry.run, execution))
+        if execution.status is not api.ModelStatus.FAILED:
+            outcomes[QUALITY] = quality_outcome(api.alerts_after(store, turn.entry.run, execution))
         for name, outcome in outcomes.items():
             key = self._specs.check_key(execution.model_name, name)
             if key is None or key not in self._assets.asset_check_keys:
@@ -193,7 +188,7 @@ class _Reporter:
                 description=outcome.description,
             )
 
-    def _versions(self, key: dg.AssetKey, execution: Execution) -> dict[str, str]:
+    def _versions(self, key: dg.AssetKey, execution: api.Execution) -> dict[str, str]:
         """The tags that a Dagster run would set, from which the UI tells fresh from stale."""
         tags = {"dagster/code_version": execution.definition_key}
         if version := execution.data_version or execution.build_id:
@@ -209,7 +204,7 @@ class _Reporter:
             )
         return tags
 
-    def _as_read(self, parent: dg.AssetKey, reader: Execution) -> dg.EventLogRecord | None:
+    def _as_read(self, parent: dg.AssetKey, reader: api.Execution) -> dg.EventLogRecord | None:
         """The parent's last event before the build. Ours are written late, but in order."""
         is_observed = self._assets.get(parent).is_observable
         instance = self._instance
@@ -222,10 +217,10 @@ class _Reporter:
         return None
 
 
-def _observation(key: dg.AssetKey, turn: Turn) -> dg.AssetObservation:
+def _observation(key: dg.AssetKey, turn: api.Turn) -> dg.AssetObservation:
     """For a turn that must not become the asset's latest materialization."""
     execution = turn.entry.execution
-    if execution.status is ModelStatus.FAILED:
+    if execution.status is api.ModelStatus.FAILED:
         description = "Failed in a run outside Dagster"
     elif turn.is_overtaken:
         description = "Run outside Dagster, and since then in Dagster"

@@ -8,27 +8,21 @@ from rocky_dagster.naming import named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.ticks import read_cursor
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.documents import Value
-from rocky_engine.errors import StateError
-from rocky_engine.features.scheduling.watch.incidents import (
-    Incident,
-    IncidentCursor,
-    incidents_after,
-)
+from rocky_engine import api
 
-OnIncident = Callable[[dg.SensorEvaluationContext, Incident], object]
+OnIncident = Callable[[dg.SensorEvaluationContext, api.Incident], object]
 
 _ATTEMPTS = 10
 _UNDELIVERED_KEPT = 50
 
 
-class _Undelivered(Value):
-    incident: Incident
+class _Undelivered(api.Value):
+    incident: api.Incident
     attempts: int
 
 
-class _LedgerCursor(Value):
-    place: IncidentCursor
+class _LedgerCursor(api.Value):
+    place: api.IncidentCursor
     undelivered: tuple[_Undelivered, ...] = ()
 
 
@@ -55,7 +49,7 @@ def rocky_ledger_sensor(
         rocky_ledger_sensor(project, on_incident=alert, required_resource_keys={"pager"})
     """
 
-    def key_of(incident: Incident, models: set[str]) -> dg.AssetKey:
+    def key_of(incident: api.Incident, models: set[str]) -> dg.AssetKey:
         if incident.model is not None and incident.model in models:
             return project._specs(translator).key(incident.model)
         return dg.AssetKey(named(project, "runs"))
@@ -63,13 +57,13 @@ def rocky_ledger_sensor(
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor = read_cursor(context, _LedgerCursor)
         try:
-            place, incidents = incidents_after(
+            place, incidents = api.incidents_after(
                 project._pipeline,
                 project.target,
                 project.state_path,
                 cursor.place if cursor else None,
             )
-        except StateError as error:
+        except api.StateError as error:
             return dg.SensorResult(skip_reason=f"Cannot read the ledger: {error}")
         for incident in incidents:
             context.log.warning(f"{incident.kind}: {incident.message}")
@@ -113,7 +107,7 @@ def _deliver(
     return tuple(again)
 
 
-def _observation(key: dg.AssetKey, incident: Incident) -> dg.AssetObservation:
+def _observation(key: dg.AssetKey, incident: api.Incident) -> dg.AssetObservation:
     texts = {
         "rocky/incident": incident.kind,
         "rocky/incident_severity": incident.severity,

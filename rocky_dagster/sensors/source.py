@@ -13,25 +13,17 @@ from rocky_dagster.project import RockyProject
 from rocky_dagster.sensors.runs import requestable, stages, with_inseparable
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.documents import Value
-from rocky_engine.errors import RockyError
-from rocky_engine.features.scheduling.watch.sources import (
-    SourceVersion,
-    source_versions,
-    sources_of,
-)
-from rocky_engine.hashing import digest
-from rocky_engine.sql.names import TableName
+from rocky_engine import api
 
 _CHANGES_KEPT = 20
 
 
-class _Change(Value):
+class _Change(api.Value):
     id: str
     sources: frozenset[str]  # a short hash of each
 
 
-class _SourceCursor(Value):
+class _SourceCursor(api.Value):
     seen: tuple[str, ...] = ()  # a short hash of each source with its version
     # Oldest first: those that wait for a draft or a re-execution, and the one being worked on.
     changes: tuple[_Change, ...] = ()
@@ -103,13 +95,13 @@ class _SensorTick:
                 stalled.append(change)
         self._cursor = _SourceCursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
         try:
-            versions = source_versions(self._project._graph, self._sources)
-        except RockyError as error:
+            versions = api.source_versions(self._project._graph, self._sources)
+        except api.RockyError as error:
             reason = f"The sources are observed on a later tick: {error.message}"
             return dg.SensorResult(skip_reason=reason, cursor=self._cursor.model_dump_json())
         return self._answer(versions)
 
-    def _answer(self, versions: list[SourceVersion]) -> dg.SensorResult:
+    def _answer(self, versions: list[api.SourceVersion]) -> dg.SensorResult:
         for source in versions:
             for problem in source.problems:
                 self._context.log.warning(f"source {source.table}: {problem}")
@@ -131,7 +123,7 @@ class _SensorTick:
             asset_events=[self._event(each) for each in changed],
         )
 
-    def _event(self, source: SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:
+    def _event(self, source: api.SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:
         """Dagster takes an asset's version from one kind of event, which depends on the asset.
 
         A version on the other kind would leave its readers looking stale for good.
@@ -193,12 +185,12 @@ class _SensorTick:
             tags={CHANGE_TAG: change.id},
         )
 
-    def _raw_sources(self, translator: RockyTranslator | None) -> dict[TableName, dg.AssetKey]:
+    def _raw_sources(self, translator: RockyTranslator | None) -> dict[api.TableName, dg.AssetKey]:
         """Not what a Python asset makes of our models: runs of ours write those."""
         graph, specs = self._project._graph, self._project._specs(translator)
         ours = self._below(map(specs.key, specs.ours))
         watched = _reachable(self._allowed, self._parents) - ours
-        keys = {table: specs.source_key(table) for table in sources_of(graph)}
+        keys = {table: specs.source_key(table) for table in api.sources_of(graph)}
         return {table: key for table, key in keys.items() if key in watched}
 
     def _below(self, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
@@ -218,4 +210,4 @@ def _reachable(
 
 
 def _short(*values: object) -> str:
-    return digest(*values)[:12]
+    return api.digest(*values)[:12]

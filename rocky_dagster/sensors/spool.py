@@ -10,9 +10,7 @@ from rocky_dagster.naming import ALL_ASSETS_JOB, named
 from rocky_dagster.project import RockyProject
 from rocky_dagster.schedules.pipeline import DEMAND_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine.features.scheduling.due.demand import ScheduleFacts, evaluate
-from rocky_engine.features.scheduling.due.recorded import is_paused
-from rocky_engine.features.scheduling.tick.spool import Spool, SpoolEntry
+from rocky_engine import api
 
 _GOING = [
     dg.DagsterRunStatus.QUEUED,
@@ -39,7 +37,7 @@ def rocky_spool_sensor(
     """
     scheduled = ScheduledPipeline.of(project, translator, needs_schedule=False)
     rules = replace(scheduled.rules, cron=None, after=(), freshness_budget=None)
-    spool = Spool(project.root)
+    spool = api.Spool(project.root)
 
     @dg.sensor(
         name=named(project, "spool_sensor"),
@@ -53,9 +51,9 @@ def rocky_spool_sensor(
             entry = _oldest_waiting(context, spool, project.pipeline)
             if entry is None:
                 return dg.SkipReason(f"No webhook demand waits in {spool.folder}.")
-            paused = is_paused(project.state_path, project.pipeline)
-        facts = ScheduleFacts(paused=paused, successes={}, webhook=entry.delivery.received_at)
-        demand = evaluate(rules, facts, datetime.now(UTC))
+            paused = api.is_paused(project.state_path, project.pipeline)
+        facts = api.ScheduleFacts(paused=paused, successes={}, webhook=entry.delivery.received_at)
+        demand = api.evaluate(rules, facts, datetime.now(UTC))
         going = context.instance.get_run_ids(dg.RunsFilter(tags=scheduled.tag, statuses=_GOING))
         if demand.due and going:
             return dg.SkipReason(f"Run {going[0]} of {project.pipeline} has not ended.")
@@ -65,8 +63,8 @@ def rocky_spool_sensor(
 
 
 def _oldest_waiting(
-    context: dg.SensorEvaluationContext, spool: Spool, pipeline: str
-) -> SpoolEntry | None:
+    context: dg.SensorEvaluationContext, spool: api.Spool, pipeline: str
+) -> api.SpoolEntry | None:
     """A demand leaves the spool only once Dagster has launched its run.
 
     Until then it is requested again and again, and its run key makes one run of that.

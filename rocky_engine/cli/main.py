@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.garbage import collecting_rarely
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.not_built import refuse_if_not_built
 from rocky_engine.cli.options import PATH, STORE, global_options_with_cache_ttl
 from rocky_engine.cli.output import INTERRUPTED, say
-from rocky_engine.errors import RockyError, UsageError, did_you_mean
-from rocky_engine.features.scheduling.tick.handover import with_parents_secrets
-from rocky_engine.state.address import StoreAddress
-from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -89,7 +86,7 @@ class _Rocky(click.Group):
             for word in (*rest[:1], *(each for each in rest if each.startswith("--"))):
                 refuse_if_not_built(name, word.partition("=")[0])
             if name not in COMMANDS:
-                hint = did_you_mean(name, COMMANDS, f"the commands are {', '.join(COMMANDS)}")
+                hint = api.did_you_mean(name, COMMANDS, f"the commands are {', '.join(COMMANDS)}")
                 ctx.fail(f"No such command {name!r}; {hint}")
         return super().resolve_command(ctx, args)
 
@@ -107,9 +104,9 @@ class _Rocky(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except RockyError as error:
+        except api.RockyError as error:
             say(f"error: {error}")
-            ctx.exit(2 if isinstance(error, UsageError) else 1)
+            ctx.exit(2 if isinstance(error, api.UsageError) else 1)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
 
@@ -118,10 +115,10 @@ class _Rocky(click.Group):
     cls=_Rocky, epilog=_COMPLETION, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(
-    PACKAGE_VERSION,
+    api.PACKAGE_VERSION,
     "-V",
     "--version",
-    message=f"rocky {CONTRACT_VERSION} (rocky-dagster %(version)s)",
+    message=f"rocky {api.CONTRACT_VERSION} (rocky-dagster %(version)s)",
 )
 @click.option(
     "-c",
@@ -136,7 +133,7 @@ class _Rocky(click.Group):
 def rocky(
     ctx: click.Context,
     config: Path | None,
-    state_path: StoreAddress | None,
+    state_path: api.StoreAddress | None,
     state_namespace: str | None,
 ) -> None:
     """Build SQL models, and skip the ones that provably need no work.
@@ -149,7 +146,7 @@ def rocky(
     """
     invocation = ctx.ensure_object(Invocation)
     invocation.config = config
-    invocation.state_path = with_parents_secrets(state_path)
+    invocation.state_path = api.with_parents_secrets(state_path)
     invocation.state_namespace = state_namespace
 
 

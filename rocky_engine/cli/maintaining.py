@@ -5,11 +5,9 @@ from collections.abc import Container, Iterator
 import click
 from click.core import ParameterSource
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
-from rocky_engine.features.maintenance.applying import apply_plan
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, MaintenancePlanReport
-from rocky_engine.features.maintenance.steps import ApplyReport
 
 catalog_option = click.option(
     "--catalog", metavar="NAME", help="Every table that the project's models write in this catalog."
@@ -35,20 +33,20 @@ def refuse_flags(why: str, among: Container[str] | None = None) -> None:
             raise click.UsageError(f"{option.opts[0]} {why}")
 
 
-def show_plan(invocation: Invocation, report: MaintenancePlanReport) -> None:
+def show_plan(invocation: Invocation, report: api.MaintenancePlanReport) -> None:
     warn(*report.warnings or ())
     show(invocation, report, _plan)
 
 
-def carry_out(invocation: Invocation, plan: CompactPlan | ArchivePlan) -> None:
-    report = apply_plan(invocation.project, plan, say, invocation.store)
+def carry_out(invocation: Invocation, plan: api.CompactPlan | api.ArchivePlan) -> None:
+    report = api.apply_plan(invocation.project, plan, say, invocation.store)
     show(invocation, report, _outcome)
     if not report.success:
         say(f"error: {report.error}")
         raise SystemExit(INTERRUPTED if report.interrupted else 1)
 
 
-def _plan(report: MaintenancePlanReport) -> Iterator[Block]:
+def _plan(report: api.MaintenancePlanReport) -> Iterator[Block]:
     """A script: the semicolon has a line of its own where the SQL ends in a comment."""
     for each in report.statements:
         end = "\n;" if each.sql.splitlines()[-1].lstrip().startswith("--") else ";"
@@ -63,7 +61,7 @@ def _plan(report: MaintenancePlanReport) -> Iterator[Block]:
             yield f"-- To carry it out: rocky {report.command} apply {report.plan_id}"
 
 
-def _outcome(report: ApplyReport) -> Iterator[Block]:
+def _outcome(report: api.ApplyReport) -> Iterator[Block]:
     rows = [
         (each.table, each.purpose, each.error or each.result, duration(each.duration_ms))
         for each in report.statements

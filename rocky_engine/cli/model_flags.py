@@ -6,10 +6,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
+from rocky_engine import api
 from rocky_engine.cli.options import models_option, pipeline_option, variables_option
-from rocky_engine.loaders.project import Project
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -20,10 +18,10 @@ class ModelFlags:
     models_dir: Path | None
     variables: dict[str, str]
 
-    def graph(self, project: Project) -> Graph:
+    def graph(self, project: api.Project) -> api.Graph:
         """For a report. No SQL is run, so a variable needs no value."""
         chosen = project.pipeline(self.pipeline, self.models_dir)
-        return compile_pipeline(chosen, self.variables, require_values=False)
+        return api.compile_pipeline(chosen, self.variables, require_values=False)
 
 
 def model_flags(command: Callable[..., None]) -> Callable[..., None]:

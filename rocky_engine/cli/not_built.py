@@ -1,6 +1,6 @@
 """The commands and flags of Rocky that this engine lacks, each with the nearest thing it has."""
 
-from rocky_engine.errors import UsageError
+from rocky_engine import api
 
 _OTHERWISE = "`rocky --help` lists the commands that are"
 _AGENT = "`rocky mcp` lets an assistant of yours read the project and its runs"
@@ -36,4 +36,4 @@ NOT_BUILT = {
 
 def refuse_if_not_built(*words: str) -> None:
     if (name := " ".join(words)) in NOT_BUILT:
-        raise UsageError(f"`rocky {name}` is not built in rocky-dagster", hint=NOT_BUILT[name])
+        raise api.UsageError(f"`rocky {name}` is not built in rocky-dagster", hint=NOT_BUILT[name])

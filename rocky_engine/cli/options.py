@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from rocky_engine import moments
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import warn
-from rocky_engine.errors import UsageError
-from rocky_engine.state.address import StoreAddress, parse_address
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -24,10 +22,10 @@ class _StoreType(click.ParamType):  # type: ignore[type-arg]  # not generic in c
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> StoreAddress:
+    ) -> api.StoreAddress:
         try:
-            return parse_address(value)
-        except UsageError as error:
+            return api.parse_address(value)
+        except api.UsageError as error:
             self.fail(str(error), param, ctx)
 
     def shell_complete(
@@ -106,8 +104,8 @@ def _global_options(command: F, *, lists_cache_ttl: bool) -> F:
 
 def parse_moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     try:
-        return moments.parse_moment(text)
-    except UsageError as error:
+        return api.parse_moment(text)
+    except api.UsageError as error:
         raise click.BadParameter(f"{error.message}; {error.hint}") from None
 
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-if TYPE_CHECKING:  # `rocky --version` loads this module, and does without pydantic
-    from rocky_engine.cli.invocation import Invocation
-    from rocky_engine.documents import Document
+from rocky_engine import api
 
-D = TypeVar("D", bound="Document")
+if TYPE_CHECKING:
+    from rocky_engine.cli.invocation import Invocation
+
+D = TypeVar("D", bound="api.Document")
 
 INTERRUPTED = 130  # the exit code after Ctrl-C
 

@@ -3,20 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from rocky_engine import api
 from rocky_engine.cli.output import Table, duration
 from rocky_engine.cli.pull_request import Line, Piece, Verbatim
 from rocky_engine.cli.run_layout import run_layout
-from rocky_engine.features.branches.changes import Change
-from rocky_engine.features.branches.comparison import RowDiff
-from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost
-from rocky_engine.features.branches.diff import DiffStatus, ModelDiff, PreviewDiff
-from rocky_engine.features.branches.preview import PreviewCreated
 
 _CHANGES = {
-    Change.NEW: "it is new",
-    Change.LOGIC: "its logic changed",
-    Change.TARGET: "its target changed",
-    Change.UPSTREAM: "an upstream changed",
+    api.Change.NEW: "it is new",
+    api.Change.LOGIC: "its logic changed",
+    api.Change.TARGET: "its target changed",
+    api.Change.UPSTREAM: "an upstream changed",
 }
 
 
@@ -26,7 +22,7 @@ def _opening(title: str, branch: str, warnings: Iterable[str] | None) -> Iterato
         yield Line("Warning: ", Verbatim(warning))
 
 
-def created_layout(result: PreviewCreated) -> Iterator[Piece]:
+def created_layout(result: api.PreviewCreated) -> Iterator[Piece]:
     yield from _opening("Preview", result.branch, result.warnings)
     base = (Verbatim(result.base_ref), f" ({result.base_commit[:12]})")
     if result.models:
@@ -50,7 +46,7 @@ def created_layout(result: PreviewCreated) -> Iterator[Piece]:
             yield Table(block.headers, cells)
 
 
-def diff_layout(result: PreviewDiff) -> Iterator[Piece]:
+def diff_layout(result: api.PreviewDiff) -> Iterator[Piece]:
     yield from _opening("Differences", result.branch, result.warnings)
     if not result.models:
         yield Line("The branch has no tables to compare.")
@@ -74,12 +70,12 @@ def diff_layout(result: PreviewDiff) -> Iterator[Piece]:
         ],
     )
     for each in result.models:
-        if each.status in (DiffStatus.CHANGED, DiffStatus.ERROR):
+        if each.status in (api.DiffStatus.CHANGED, api.DiffStatus.ERROR):
             yield Line(Verbatim(each.model), heading=3)
             yield from _model_diff(each)
 
 
-def _model_diff(model: ModelDiff) -> Iterator[Piece]:
+def _model_diff(model: api.ModelDiff) -> Iterator[Piece]:
     if model.columns is None:
         yield Line("It could not be compared: ", Verbatim(model.error))
         return
@@ -107,7 +103,7 @@ def _optional(text: str | None) -> Verbatim | None:
     return None if text is None else Verbatim(text)
 
 
-def _samples(rows: RowDiff) -> Table:
+def _samples(rows: api.RowDiff) -> Table:
     sides = {"production": rows.production_samples, "branch": rows.branch_samples}
     return Table(
         ["ONLY IN", "COPIES", *map(Verbatim, rows.compared_columns)],
@@ -119,7 +115,7 @@ def _samples(rows: RowDiff) -> Table:
     )
 
 
-def cost_layout(result: PreviewCost) -> Iterator[Piece]:
+def cost_layout(result: api.PreviewCost) -> Iterator[Piece]:
     yield from _opening("Time and cost", result.branch, result.warnings)
     if not result.models:
         yield Line("The branch has no builds to compare.")
@@ -127,7 +123,7 @@ def cost_layout(result: PreviewCost) -> Iterator[Piece]:
     totals = result.totals
     is_priced = any(s.cost_usd for s in (totals.branch, totals.production, totals.new_models))
 
-    def spent(spend: TimeAndCost | None, plus: str = "") -> str:
+    def spent(spend: api.TimeAndCost | None, plus: str = "") -> str:
         if spend is None:
             return ""
         time = (plus if spend.duration_ms > 0 else "") + duration(spend.duration_ms)

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.model_flags import model_flags
 from rocky_engine.cli.options import PATH, STORE
-from rocky_engine.model.config import Evidence
 
 defer_database_option = click.option(
     "--defer-database", type=PATH, help="Production's DuckDB file, or a copy of it."
@@ -33,7 +33,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     ),
     click.option(
         "--skip-evidence",
-        type=click.Choice(Evidence, case_sensitive=False),
+        type=click.Choice(api.Evidence, case_sensitive=False),
         help="How an input is proved unchanged (default: content). Does not turn skipping on.",
     ),
     click.option("--force-rebuild", is_flag=True, help="Build even what could be skipped."),

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
+from rocky_engine import api
 from rocky_engine.cli.output import Block, Table, dollars, duration
-from rocky_engine.run.result import RunResult
-from rocky_engine.state.records import Decision, ModelStatus
 
 OUTCOMES = {
-    ModelStatus.SUCCESS: "built",
-    ModelStatus.SKIPPED: "skipped",
-    ModelStatus.FAILED: "FAILED",
+    api.ModelStatus.SUCCESS: "built",
+    api.ModelStatus.SKIPPED: "skipped",
+    api.ModelStatus.FAILED: "FAILED",
 }
 
 
-def run_layout(result: RunResult) -> Iterator[Block]:
+def run_layout(result: api.RunResult) -> Iterator[Block]:
     if result.skipped_by_run_id:
         yield f"{result.status}: run {result.skipped_by_run_id} has this idempotency key."
         return
@@ -36,12 +35,12 @@ def run_layout(result: RunResult) -> Iterator[Block]:
         )
 
 
-def _predictions(result: RunResult) -> Table:
+def _predictions(result: api.RunResult) -> Table:
     rows = [(each.model, each.decision, each.reason) for each in result.model_decisions or ()]
     return Table(["MODEL", "WOULD", "REASON"], rows)
 
 
-def _outcomes(result: RunResult) -> Table:
+def _outcomes(result: api.RunResult) -> Table:
     idle = {each.model for each in result.partition_summaries or () if not each.partitions_planned}
     rows: list[tuple[object, ...]] = [
         (
@@ -50,7 +49,7 @@ def _outcomes(result: RunResult) -> Table:
             if each.model_name in idle and not each.error
             else OUTCOMES[each.status],
             each.row_count,
-            "" if each.status is ModelStatus.SKIPPED else duration(each.duration_ms),
+            "" if each.status is api.ModelStatus.SKIPPED else duration(each.duration_ms),
             each.reason if result.model_decisions else "",
         )
         for each in result.executions
@@ -62,15 +61,15 @@ def _outcomes(result: RunResult) -> Table:
     return Table(["MODEL", "RESULT", "ROWS", "TIME", "REASON"][:width], [r[:width] for r in rows])
 
 
-def _totals(result: RunResult) -> str:
+def _totals(result: api.RunResult) -> str:
     if result.dry_run:
         decisions = [each.decision for each in result.model_decisions or ()]
-        build, skip, depend = (decisions.count(decision) for decision in Decision)
+        build, skip, depend = (decisions.count(decision) for decision in api.Decision)
         return (
             f"Dry run: {build} to build, {skip} to skip, {depend} undecided. Nothing was written."
         )
     counts = {
-        "built": sum(each.status is ModelStatus.SUCCESS for each in result.executions),
+        "built": sum(each.status is api.ModelStatus.SUCCESS for each in result.executions),
         "skipped": result.tables_skipped,
         "failed": result.tables_failed,
         "not run": len(result.contained or ()),

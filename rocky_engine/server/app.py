@@ -10,23 +10,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rocky_engine.documents import Value
-from rocky_engine.errors import RockyError, StateError, located
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
-from rocky_engine.features.scheduling.tick.spool import SpoolError
-from rocky_engine.features.scheduling.tick.status import schedule_status
+from rocky_engine import api
 from rocky_engine.server import readers
 from rocky_engine.server.access import Access
 from rocky_engine.server.responses import Refusal, answer
 from rocky_engine.server.webhook import Ingress
-from rocky_engine.version import CONTRACT_VERSION
 
-_Reader = Callable[[SchedulerScope, Request], Value]
+_Reader = Callable[[api.SchedulerScope, Request], api.Value]
 _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def build_app(
-    site: SchedulerScope, access: Access, ingress: Ingress, log: Callable[[str], None]
+    site: api.SchedulerScope, access: Access, ingress: Ingress, log: Callable[[str], None]
 ) -> Starlette:
     def reading(read: _Reader, turn: asyncio.Lock) -> _Endpoint:
         """On a thread, and in turn, so that readers never take all the threads from webhooks."""
@@ -44,13 +39,13 @@ def build_app(
 
     async def explain(request: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
-        if isinstance(error, SpoolError | StateError):
+        if isinstance(error, api.SpoolError | api.StateError):
             log(f"error: {error}")
         return refusal.response
 
     compiling = asyncio.Lock()
     paths: dict[str, tuple[_Reader, asyncio.Lock]] = {
-        "schedule": (lambda site, _: schedule_status(site), asyncio.Lock()),
+        "schedule": (lambda site, _: api.schedule_status(site), asyncio.Lock()),
         "schedule/spool": (lambda site, _: site.spool.report(), asyncio.Lock()),
         "compile": (readers.compiled, compiling),
         "models/{model}/lineage": (readers.lineage, compiling),
@@ -63,26 +58,28 @@ def build_app(
             Route("/api/v1/hooks/trigger/{pipeline}", ingress.trigger, methods=["POST"]),
             *(Route(f"/api/v1/{path}", reading(*how)) for path, how in paths.items()),
         ],
-        exception_handlers=dict.fromkeys((Refusal, RockyError, HTTPException, Exception), explain),
+        exception_handlers=dict.fromkeys(
+            (Refusal, api.RockyError, HTTPException, Exception), explain
+        ),
     )
     app.router.redirect_slashes = False  # a redirect would repeat the Host header, unchecked
     return app
 
 
 async def _health(_: Request) -> Response:
-    return answer({"status": "ok", "version": CONTRACT_VERSION})
+    return answer({"status": "ok", "version": api.CONTRACT_VERSION})
 
 
 def _as_refusal(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
-        case SpoolError():
+        case api.SpoolError():
             return Refusal(503, "spool_unavailable", error.message, error.hint)
-        case StateError():
+        case api.StateError():
             return Refusal(503, "state_unavailable", error.message, error.hint)
-        case RockyError():
-            message = located(error.message, None, error.file, error.line, error.model)
+        case api.RockyError():
+            message = api.located(error.message, None, error.file, error.line, error.model)
             return Refusal(422, "project_invalid", message, error.hint)
         case HTTPException():
             code = "method_not_allowed" if error.status_code == 405 else "route_not_found"

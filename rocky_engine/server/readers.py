@@ -5,47 +5,41 @@ from contextlib import contextmanager
 
 from starlette.requests import Request
 
-from rocky_engine.documents import Document
-from rocky_engine.errors import RockyError, StateError
-from rocky_engine.features.reports.compile import compile_report
-from rocky_engine.features.reports.lineage import column_trace, model_lineage
-from rocky_engine.features.reports.metrics import metrics_report
-from rocky_engine.features.scheduling.due.recorded import require_pipeline
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine import api
 from rocky_engine.server.responses import Refusal
 
 
-def compiled(site: SchedulerScope, request: Request) -> Document:
-    return compile_report(_pipeline(site, request), {})
+def compiled(site: api.SchedulerScope, request: Request) -> api.Document:
+    return api.compile_report(_pipeline(site, request), {})
 
 
-def lineage(site: SchedulerScope, request: Request) -> Document:
-    graph = compile_pipeline(_pipeline(site, request), {}, require_values=False)
+def lineage(site: api.SchedulerScope, request: Request) -> api.Document:
+    graph = api.compile_pipeline(_pipeline(site, request), {}, require_values=False)
     model, column = request.path_params["model"], request.path_params.get("column")
     with _not_found("model"):
         graph.find(model)
     if column is None:
-        return model_lineage(graph, model)
+        return api.model_lineage(graph, model)
     with _not_found("column"):
-        return column_trace(graph, model, column)
+        return api.column_trace(graph, model, column)
 
 
-def metrics(site: SchedulerScope, request: Request) -> Document:
+def metrics(site: api.SchedulerScope, request: Request) -> api.Document:
     project = site.reread()
     # With one store for all, any pipeline's is the model's.
     is_shared = len(set(map(site.store_of, site.project.pipelines))) == 1
     owner = next(iter(site.project.pipelines)) if is_shared else _pipeline(site, request).name
     with _not_found("model"):
-        return metrics_report(site.store_of(owner), request.path_params["model"], lambda: project)
+        return api.metrics_report(
+            site.store_of(owner), request.path_params["model"], lambda: project
+        )
 
 
-def _pipeline(site: SchedulerScope, request: Request) -> Pipeline:
+def _pipeline(site: api.SchedulerScope, request: Request) -> api.Pipeline:
     project = site.reread()
     if name := request.query_params.get("pipeline"):
         with _not_found("pipeline"):
-            require_pipeline(project, name)
+            api.require_pipeline(project, name)
     elif len(project.transformations) > 1:
         # rocky-sdk names none. Without a server, it would ask for the one in models/.
         names, usual = project.transformations, project.root / "models"
@@ -61,7 +55,7 @@ def _pipeline(site: SchedulerScope, request: Request) -> Pipeline:
 def _not_found(what: str) -> Iterator[None]:
     try:
         yield
-    except StateError:
+    except api.StateError:
         raise
-    except RockyError as error:
+    except api.RockyError as error:
         raise Refusal(404, f"{what}_not_found", error.message, error.hint) from None

@@ -10,11 +10,7 @@ from threading import Thread
 
 import uvicorn
 
-from rocky_engine.errors import RockyError
-from rocky_engine.features.scheduling.config import schedule_defaults
-from rocky_engine.features.scheduling.tick.resident import keep_ticking
-from rocky_engine.features.scheduling.tick.shutdown import Shutdown
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine import api
 from rocky_engine.server.access import Access
 from rocky_engine.server.app import build_app
 from rocky_engine.server.webhook import Ingress
@@ -32,7 +28,7 @@ class ServeOptions:
 
 
 class _HttpServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, stop: Shutdown) -> None:
+    def __init__(self, config: uvicorn.Config, stop: api.Shutdown) -> None:
         super().__init__(config)
         self._stop = stop
 
@@ -40,22 +36,22 @@ class _HttpServer(uvicorn.Server):
         return await super().on_tick(counter) or self._stop.is_requested
 
 
-def serve(site: SchedulerScope, options: ServeOptions, log: Callable[[str], None]) -> None:
+def serve(site: api.SchedulerScope, options: ServeOptions, log: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C. The main thread has the signals and the ticks; another, HTTP."""
     family, address = _resolve(options.host, options.port)
     is_loopback = ip_address(address[0]).is_loopback
     if not is_loopback and not options.token:
-        raise RockyError(
+        raise api.RockyError(
             f"other machines can reach {options.host}, so it needs a token",
             hint="set ROCKY_SERVE_TOKEN, or leave --host out",
         )
     interval = options.poll_interval_seconds
     if options.scheduler and interval is None:
-        interval = schedule_defaults(site.project).poll_interval_seconds
+        interval = api.schedule_defaults(site.project).poll_interval_seconds
     secret = os.environ.get("ROCKY_WEBHOOK_SECRET")
     access = Access(options.host, is_loopback, options.token, secret)
     ingress = Ingress(site, access, options.scheduler or options.webhooks, log)
-    shutdown = Shutdown(options.drain_timeout_seconds)
+    shutdown = api.Shutdown(options.drain_timeout_seconds)
     config = uvicorn.Config(
         build_app(site, access, ingress, log),
         # The same everywhere, whichever optional parsers are installed. h11 limits the headers.
@@ -89,13 +85,13 @@ def serve(site: SchedulerScope, options: ServeOptions, log: Callable[[str], None
         thread.start()
         try:
             if options.scheduler and interval:
-                keep_ticking(site, interval, shutdown, log)
+                api.keep_ticking(site, interval, shutdown, log)
             shutdown.sleep(math.inf)
         finally:
             server.should_exit = True
             thread.join()
     if not server.started:
-        raise RockyError("the server did not start", hint="the lines above have the cause")
+        raise api.RockyError("the server did not start", hint="the lines above have the cause")
     log("stopped")
 
 
@@ -111,7 +107,7 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        raise RockyError(f"cannot find the host {host!r}", hint="correct --host") from None
+        raise api.RockyError(f"cannot find the host {host!r}", hint="correct --host") from None
     family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
     return family, (str(address[0]), port)
 
@@ -120,7 +116,7 @@ def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.so
     try:
         return socket.create_server(address, family=family)
     except OSError as error:
-        raise RockyError(
+        raise api.RockyError(
             f"cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}",
             hint="choose another --port or --host",
         ) from None

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine import api
 from rocky_engine.server.access import Access, raw_header
 from rocky_engine.server.responses import Refusal, answer
 
@@ -36,7 +36,7 @@ class TokenBucket:
 
 class Ingress:
     def __init__(
-        self, site: SchedulerScope, access: Access, is_wanted: bool, log: Callable[[str], None]
+        self, site: api.SchedulerScope, access: Access, is_wanted: bool, log: Callable[[str], None]
     ) -> None:
         self._site = site
         self._access = access

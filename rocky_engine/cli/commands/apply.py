@@ -2,17 +2,19 @@
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.maintaining import carry_out
 from rocky_engine.cli.options import global_options, unbuilt_option
 from rocky_engine.cli.output import warn
 from rocky_engine.cli.run_flags import idempotency_option
 from rocky_engine.cli.running import conclude, execute
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
-from rocky_engine.features.plans.plan_store import read_plan
-from rocky_engine.features.plans.saved_plans import SavedPlan, prepare_apply
 
-_KINDS: list[type[SavedPlan | CompactPlan | ArchivePlan]] = [SavedPlan, CompactPlan, ArchivePlan]
+_KINDS: list[type[api.SavedPlan | api.CompactPlan | api.ArchivePlan]] = [
+    api.SavedPlan,
+    api.CompactPlan,
+    api.ArchivePlan,
+]
 
 
 @click.command("apply")
@@ -28,14 +30,14 @@ def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -
     Example:
       rocky apply "$(rocky plan -o json | jq -r .plan_id)"
     """
-    saved = read_plan(invocation.project, plan_id, *_KINDS)
-    if not isinstance(saved, SavedPlan):
+    saved = api.read_plan(invocation.project, plan_id, *_KINDS)
+    if not isinstance(saved, api.SavedPlan):
         if idempotency_key:
             warn(f"an idempotency key has no effect on a plan of `rocky {saved.kind}`")
         carry_out(invocation, saved)
         return
     store = invocation.store(saved.request.pipeline)
-    run = prepare_apply(
+    run = api.prepare_apply(
         invocation.project, saved, state_path=store, idempotency_key=idempotency_key
     )
     conclude(invocation, execute(invocation, *run))

@@ -2,6 +2,7 @@
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.maintaining import (
     carry_out,
@@ -11,10 +12,6 @@ from rocky_engine.cli.maintaining import (
     show_plan,
 )
 from rocky_engine.cli.options import global_options
-from rocky_engine.features.maintenance.arguments import DEFAULT_TIME_COLUMN
-from rocky_engine.features.maintenance.planning import plan_archive
-from rocky_engine.features.maintenance.plans import ArchivePlan
-from rocky_engine.features.plans.plan_store import read_plan
 
 
 @click.command("archive")
@@ -29,7 +26,7 @@ from rocky_engine.features.plans.plan_store import read_plan
 @click.option(
     "--column",
     metavar="NAME",
-    default=DEFAULT_TIME_COLUMN,
+    default=api.DEFAULT_TIME_COLUMN,
     show_default=True,
     help="The date or timestamp that gives a row's age.",
 )
@@ -56,13 +53,13 @@ def command(
     """
     if words[:1] == ("apply",):
         plan_id = plan_to_apply(words)
-        carry_out(invocation, read_plan(invocation.project, plan_id, ArchivePlan))
+        carry_out(invocation, api.read_plan(invocation.project, plan_id, api.ArchivePlan))
         return
     if words:
         raise click.UsageError(f"unexpected argument {words[0]!r}; name a table with --model")
     if older_than is None:
         raise click.UsageError("--older-than is required, as in --older-than 90d")
-    plan = plan_archive(
+    plan = api.plan_archive(
         invocation.project,
         older_than,
         table=table,

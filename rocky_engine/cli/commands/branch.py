@@ -4,20 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.branches.manage import (
-    BranchCreated,
-    BranchDeleted,
-    BranchDetails,
-    BranchList,
-    LastRun,
-    branch_list,
-    create_branch,
-    delete_branch,
-    show_branch,
-)
 
 
 @click.group("branch")
@@ -43,7 +33,7 @@ def create(invocation: Invocation, name: str, description: str | None) -> None:
     Example:
       rocky branch create new-tax --description "VAT by country"
     """
-    show(invocation, create_branch(invocation.store(), name, description), _created)
+    show(invocation, api.create_branch(invocation.store(), name, description), _created)
 
 
 @command.command("list")
@@ -56,7 +46,7 @@ def list_(invocation: Invocation) -> None:
     Example:
       rocky branch list
     """
-    show(invocation, branch_list(invocation.store()), _listed)
+    show(invocation, api.branch_list(invocation.store()), _listed)
 
 
 @command.command("show")
@@ -70,7 +60,7 @@ def show_(invocation: Invocation, name: str) -> None:
     Example:
       rocky branch show new-tax
     """
-    show(invocation, show_branch(invocation.project, invocation.store(), name, say), _details)
+    show(invocation, api.show_branch(invocation.project, invocation.store(), name, say), _details)
 
 
 @command.command("delete")
@@ -84,15 +74,15 @@ def delete(invocation: Invocation, name: str) -> None:
     Example:
       rocky branch delete new-tax
     """
-    show(invocation, delete_branch(invocation.project, invocation.store(), name, say), _deleted)
+    show(invocation, api.delete_branch(invocation.project, invocation.store(), name, say), _deleted)
 
 
-def _created(result: BranchCreated) -> Iterator[Block]:
+def _created(result: api.BranchCreated) -> Iterator[Block]:
     name, schema = result.branch.name, result.branch.schema_name
     yield f"Created the branch {name}. Build into {schema} with: rocky run --branch {name}"
 
 
-def _listed(result: BranchList) -> Iterator[Block]:
+def _listed(result: api.BranchList) -> Iterator[Block]:
     if not result.branches:
         yield "No branches. Create one with: rocky branch create NAME"
         return
@@ -103,7 +93,7 @@ def _listed(result: BranchList) -> Iterator[Block]:
     yield Table(["BRANCH", "CREATED", "BY", "LAST RUN", "DESCRIPTION"], rows)
 
 
-def _details(result: BranchDetails) -> Iterator[Block]:
+def _details(result: api.BranchDetails) -> Iterator[Block]:
     branch = result.branch
     by = f" by {branch.created_by}" if branch.created_by else ""
     yield f"Branch {branch.name}, created {branch.created_at:%Y-%m-%d %H:%M:%S}{by}."
@@ -118,10 +108,10 @@ def _details(result: BranchDetails) -> Iterator[Block]:
     )
 
 
-def _deleted(result: BranchDeleted) -> Iterator[Block]:
+def _deleted(result: api.BranchDeleted) -> Iterator[Block]:
     dropped = f" and dropped {', '.join(result.dropped)}" if result.dropped else ""
     yield f"Deleted the branch {result.name}{dropped}."
 
 
-def _run(run: LastRun | None) -> str:
+def _run(run: api.LastRun | None) -> str:
     return f"{run.run_id} ({run.status or 'not ended'})" if run else "none"

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import PATH, global_options_with_cache_ttl
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.reports.catalog import CatalogReport, catalog_report, save_catalog
-from rocky_engine.loaders.files import expand_home
 
 
 @click.command("catalog")
@@ -26,13 +25,13 @@ def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None
       rocky catalog --out build
     """
     graph = scope.graph(invocation.project)
-    report = catalog_report(graph, invocation.store(graph.pipeline.name), invocation.cache_ttl)
+    report = api.catalog_report(graph, invocation.store(graph.pipeline.name), invocation.cache_ttl)
     if out:
-        say(f"wrote {save_catalog(report, expand_home(out))}")
+        say(f"wrote {api.save_catalog(report, api.expand_home(out))}")
     show(invocation, report, _layout)
 
 
-def _layout(report: CatalogReport) -> Iterator[Block]:
+def _layout(report: api.CatalogReport) -> Iterator[Block]:
     rows = [
         (
             asset.model_name,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.maintaining import (
     carry_out,
@@ -15,11 +16,6 @@ from rocky_engine.cli.maintaining import (
 )
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
-from rocky_engine.features.maintenance.arguments import DEFAULT_TARGET_SIZE
-from rocky_engine.features.maintenance.dedup import METADATA_COLUMNS, DedupReport, measure_dedup
-from rocky_engine.features.maintenance.planning import plan_compaction
-from rocky_engine.features.maintenance.plans import CompactPlan
-from rocky_engine.features.plans.plan_store import read_plan
 
 _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 
@@ -30,7 +26,7 @@ _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 @click.option(
     "--target-size",
     metavar="SIZE",
-    default=DEFAULT_TARGET_SIZE,
+    default=api.DEFAULT_TARGET_SIZE,
     show_default=True,
     help="The size of file to aim for, such as 512MB or 1GB.",
 )
@@ -41,9 +37,9 @@ _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 @click.option(
     "--exclude-columns",
     metavar="COLS",
-    default=",".join(METADATA_COLUMNS),
+    default=",".join(api.METADATA_COLUMNS),
     help="With --measure-dedup: the columns that the semantic measure leaves out, with commas "
-    f"between them. Default: {', '.join(METADATA_COLUMNS)}.",
+    f"between them. Default: {', '.join(api.METADATA_COLUMNS)}.",
 )
 @click.option(
     "--calibrate-bytes", is_flag=True, help="With --measure-dedup: compare 3 tables row by row."
@@ -76,12 +72,12 @@ def command(
     """
     if words[:1] == ("apply",):
         plan_id = plan_to_apply(words)
-        carry_out(invocation, read_plan(invocation.project, plan_id, CompactPlan))
+        carry_out(invocation, api.read_plan(invocation.project, plan_id, api.CompactPlan))
         return
     if len(words) + (catalog is not None) + dedup != 1:
         raise click.UsageError("give exactly one of a table, --catalog and --measure-dedup")
     if dedup:
-        report = measure_dedup(
+        report = api.measure_dedup(
             invocation.project,
             exclude_columns=[name for each in exclude_columns.split(",") if (name := each.strip())],
             calibrate_bytes=calibrate_bytes,
@@ -92,7 +88,7 @@ def command(
         show(invocation, report, _dedup)
         return
     refuse_flags("requires --measure-dedup", among=_DEDUP_FLAGS)
-    plan = plan_compaction(
+    plan = api.plan_compaction(
         invocation.project,
         table=words[0] if words else None,
         catalog=catalog,
@@ -102,7 +98,7 @@ def command(
     show_plan(invocation, plan)
 
 
-def _dedup(report: DedupReport) -> Iterator[Block]:
+def _dedup(report: api.DedupReport) -> Iterator[Block]:
     yield f"Tables scanned: {report.tables_scanned} ({report.scope})"
     yield Table(
         ["MEASURE", "ROWS", "UNIQUE", "DUPLICATES", "RATIO", "SAVINGS"],

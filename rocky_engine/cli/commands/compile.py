@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import contracts_option, global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.reports.compile import CompileReport, compile_report
 
 
 @click.command("compile")
@@ -34,14 +34,14 @@ def command(
       rocky compile --model orders
     """
     chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir, contracts_dir)
-    report = compile_report(chosen, scope.variables, model, with_seed=with_seed)
+    report = api.compile_report(chosen, scope.variables, model, with_seed=with_seed)
     for diagnostic in report.diagnostics:
         say(f"{diagnostic.severity.lower()}: {diagnostic}")
     show(invocation, report, _layout)
     raise SystemExit(int(report.has_errors))
 
 
-def _layout(report: CompileReport) -> Iterator[Block]:
+def _layout(report: api.CompileReport) -> Iterator[Block]:
     rows = [
         (
             model.name,

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show, warn
-from rocky_engine.governance.compliance import ComplianceReport, compliance_report
-from rocky_engine.governance.models import pipelines_to_report
 
 
 @click.command("compliance")
@@ -38,8 +37,8 @@ def command(
     Example:
       rocky compliance --env prod --fail-on exception
     """
-    report = compliance_report(
-        pipelines_to_report(invocation.project, scope.pipeline, scope.models_dir),
+    report = api.compliance_report(
+        api.pipelines_to_report(invocation.project, scope.pipeline, scope.models_dir),
         env,
         exceptions_only=exceptions_only,
         lineage=lineage,
@@ -50,7 +49,7 @@ def command(
     raise SystemExit(int(bool(fail_on and report.exceptions)))
 
 
-def _layout(report: ComplianceReport) -> Iterator[Block]:
+def _layout(report: api.ComplianceReport) -> Iterator[Block]:
     masks = [
         (
             c.model,

@@ -5,19 +5,10 @@ from datetime import datetime
 
 import click
 
-from rocky_engine.adapters.pricing import Prices
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, dollars, duration, show
-from rocky_engine.errors import UsageError
-from rocky_engine.features.reports.cost import (
-    CostReport,
-    PeriodCost,
-    RunCost,
-    period_cost,
-    run_cost,
-)
-from rocky_engine.features.reports.cost_totals import Dimension
 
 
 @click.command("cost")
@@ -31,7 +22,7 @@ from rocky_engine.features.reports.cost_totals import Dimension
 @click.option("--model", metavar="NAME", help="Only this model.")
 @click.option(
     "--by",
-    type=click.Choice(Dimension, case_sensitive=False),
+    type=click.Choice(api.Dimension, case_sensitive=False),
     help="Add a total for each tenant, or each model.",
 )
 @global_options
@@ -41,7 +32,7 @@ def command(
     target: str | None,
     since: datetime | None,
     model: str | None,
-    by: Dimension | None,
+    by: api.Dimension | None,
 ) -> None:
     """Price RUN (an id, or `latest`) at the configured rates. Opens no warehouse.
 
@@ -51,15 +42,17 @@ def command(
       rocky cost --since 2026-01-01
     """
     if target is not None and since is not None:
-        raise UsageError(f"--since cannot be used with a run ('{target}')", hint="give one of them")
+        raise api.UsageError(
+            f"--since cannot be used with a run ('{target}')", hint="give one of them"
+        )
     if target is None and since is None:
-        raise UsageError("no run was named", hint="pass a run id, `latest`, or --since DATE")
-    prices = Prices.of(invocation.project_or_defaults().config)
+        raise api.UsageError("no run was named", hint="pass a run id, `latest`, or --since DATE")
+    prices = api.Prices.of(invocation.project_or_defaults().config)
     store = invocation.store()
     if since:
-        show(invocation, period_cost(store, prices, since, model=model, by=by), _period)
+        show(invocation, api.period_cost(store, prices, since, model=model, by=by), _period)
     else:
-        show(invocation, run_cost(store, prices, str(target), model=model, by=by), _run)
+        show(invocation, api.run_cost(store, prices, str(target), model=model, by=by), _run)
 
 
 def _time(milliseconds: int) -> str:
@@ -77,7 +70,7 @@ def _size(count: int | None) -> str:
     return f"{count / 1024**power:.1f}".removesuffix(".0") + f" {units[power]}"
 
 
-def _run(report: RunCost) -> Iterator[Block]:
+def _run(report: api.RunCost) -> Iterator[Block]:
     yield f"run: {report.run_id}"
     yield f"status: {report.status}   {_totals(report)}"
     yield ""
@@ -98,7 +91,7 @@ def _run(report: RunCost) -> Iterator[Block]:
     yield from _rollups(report)
 
 
-def _period(report: PeriodCost) -> Iterator[Block]:
+def _period(report: api.PeriodCost) -> Iterator[Block]:
     yield f"since: {report.since:%Y-%m-%d %H:%M:%S %Z}"
     yield f"runs: {report.run_count}   {_totals(report)}"
     yield ""
@@ -121,14 +114,14 @@ def _period(report: PeriodCost) -> Iterator[Block]:
         yield f"No runs: {report.message}."
 
 
-def _totals(report: CostReport) -> str:
+def _totals(report: api.CostReport) -> str:
     return (
         f"adapter: {report.adapter_type or '-'}   total: {dollars(report.total_cost_usd)}   "
         f"compute: {report.total_compute_seconds:,.3f} s"
     )
 
 
-def _rollups(report: CostReport) -> Iterator[Block]:
+def _rollups(report: api.CostReport) -> Iterator[Block]:
     if report.groups:
         rows = [
             (g.key, g.model_count, f"{g.total_compute_seconds:,.3f}", dollars(g.total_cost_usd))

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options, inert_option
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
 
 
 @click.command("dag")
@@ -24,11 +24,13 @@ def command(invocation: Invocation, scope: ModelFlags, column_lineage: bool) -> 
     Example:
       rocky dag --output json
     """
-    graphs = graphs_to_show(invocation.project, scope.pipeline, scope.models_dir, scope.variables)
-    show(invocation, dag_report(graphs, column_lineage=column_lineage), _layout)
+    graphs = api.graphs_to_show(
+        invocation.project, scope.pipeline, scope.models_dir, scope.variables
+    )
+    show(invocation, api.dag_report(graphs, column_lineage=column_lineage), _layout)
 
 
-def _layout(report: DagReport) -> Iterator[Block]:
+def _layout(report: api.DagReport) -> Iterator[Block]:
     nodes = {node.id: node for node in report.nodes}
     rows = [
         (

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, pipeline_option, unbuilt_option
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.replication.report import DiscoverReport, discover_report
 
 
 @click.command("discover")
@@ -25,10 +25,10 @@ def command(invocation: Invocation, pipeline: str | None, with_schemas: bool) ->
     """
     chosen = invocation.project.pipeline(pipeline or invocation.project.only_replication)
     store = invocation.store(chosen.name) if with_schemas else None
-    show(invocation, discover_report(chosen, say, store), _layout)
+    show(invocation, api.discover_report(chosen, say, store), _layout)
 
 
-def _layout(report: DiscoverReport) -> Iterator[Block]:
+def _layout(report: api.DiscoverReport) -> Iterator[Block]:
     if not report.sources:
         yield "No schema fits `source.schema_pattern`."
         return

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.features.doctor.checks import CHECKS, DoctorReport, DoctorTarget, doctor_report
-from rocky_engine.features.doctor.findings import Health
 
 
 @click.command("doctor")
@@ -18,8 +17,8 @@ from rocky_engine.features.doctor.findings import Health
     "names",
     metavar="NAME",
     multiple=True,
-    shell_complete=lambda _, __, start: [name for name in CHECKS if name.startswith(start)],
-    help=f"Only this check: {', '.join(CHECKS)}. Repeatable.",
+    shell_complete=lambda _, __, start: [name for name in api.CHECKS if name.startswith(start)],
+    help=f"Only this check: {', '.join(api.CHECKS)}. Repeatable.",
 )
 @global_options
 @pass_invocation
@@ -30,15 +29,15 @@ def command(invocation: Invocation, names: tuple[str, ...]) -> None:
     Example:
       rocky doctor --check state --check adapters
     """
-    subject = DoctorTarget(
+    subject = api.DoctorTarget(
         invocation.config_path, invocation.state_path, invocation.state_namespace, Path.cwd()
     )
-    report = doctor_report(subject, names)
+    report = api.doctor_report(subject, names)
     show(invocation, report, _layout)
-    raise SystemExit(3 if report.overall is Health.CRITICAL else 0)
+    raise SystemExit(3 if report.overall is api.Health.CRITICAL else 0)
 
 
-def _layout(report: DoctorReport) -> Iterator[Block]:
+def _layout(report: api.DoctorReport) -> Iterator[Block]:
     rows = [(each.name, each.status, each.message) for each in report.checks]
     yield Table(["CHECK", "STATUS", "FINDING"], rows)
     for suggestion in report.suggestions:

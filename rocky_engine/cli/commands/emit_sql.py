@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import PATH, global_options
 from rocky_engine.cli.output import say, show, warn
 from rocky_engine.cli.run_flags import run_flags
-from rocky_engine.features.plans.emitting import emit_sql, save_statements
-from rocky_engine.run.options import RunOptions
 
 
 @click.command("emit-sql")
@@ -30,10 +29,12 @@ def command(
     """
     chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir)
     store = invocation.store(chosen.name)
-    emitted = emit_sql(chosen, RunOptions(state_path=store, variables=scope.variables, **flags))
+    emitted = api.emit_sql(
+        chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags)
+    )
     warn(*emitted.warnings)
     if out_dir:
-        save_statements(chosen, emitted, out_dir)
+        api.save_statements(chosen, emitted, out_dir)
         say(f"wrote {len(emitted.statements)} files to {out_dir}")
     if invocation.output == "json":
         show(invocation, emitted, lambda _: ())

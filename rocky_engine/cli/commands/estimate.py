@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
-from rocky_engine.features.estimate import EstimateReport, estimate_report
-from rocky_engine.run.options import RunOptions
 
 
 @click.command("estimate")
@@ -26,12 +25,12 @@ def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) 
     """
     chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir)
     store = invocation.store(chosen.name)
-    options = RunOptions(state_path=store, models=models, variables=scope.variables)
-    report = estimate_report(chosen, options, say)
+    options = api.RunOptions(state_path=store, models=models, variables=scope.variables)
+    report = api.estimate_report(chosen, options, say)
     show(invocation, report, lambda report: _layout(report, with_plans=bool(models)))
 
 
-def _layout(report: EstimateReport, with_plans: bool) -> Iterator[Block]:
+def _layout(report: api.EstimateReport, with_plans: bool) -> Iterator[Block]:
     rows = [
         (
             each.model_name + (" (edited since)" if each.edited_since else ""),

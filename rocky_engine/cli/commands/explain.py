@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, show
 from rocky_engine.cli.run_layout import OUTCOMES
-from rocky_engine.features.reports.explain import Explanation, explain
-from rocky_engine.model.config import Evidence
-from rocky_engine.state.records import Cause
 
 
 @click.command("explain")
@@ -19,7 +17,7 @@ from rocky_engine.state.records import Cause
 @click.option("--target", metavar="NAME", help="Explain the last run in this target.")
 @click.option(
     "--skip-evidence",
-    type=click.Choice(Evidence, case_sensitive=False),
+    type=click.Choice(api.Evidence, case_sensitive=False),
     help="Say whether it could skip under this policy.",
 )
 @model_flags
@@ -30,7 +28,7 @@ def command(
     scope: ModelFlags,
     model: str,
     target: str | None,
-    skip_evidence: Evidence | None,
+    skip_evidence: api.Evidence | None,
 ) -> None:
     """Say why MODEL was last built or skipped, and whether it can ever skip.
 
@@ -40,10 +38,12 @@ def command(
     """
     graph = scope.graph(invocation.project)
     store = invocation.store(graph.pipeline.name)
-    show(invocation, explain(graph, model, store, target=target, evidence=skip_evidence), _layout)
+    show(
+        invocation, api.explain(graph, model, store, target=target, evidence=skip_evidence), _layout
+    )
 
 
-def _layout(explanation: Explanation) -> Iterator[Block]:
+def _layout(explanation: api.Explanation) -> Iterator[Block]:
     last = explanation.last
     if last is None:
         yield f"No run has decided about {explanation.model} yet."
@@ -67,6 +67,6 @@ def _layout(explanation: Explanation) -> Iterator[Block]:
         yield f"    to make it eligible: {blocker.advice}"
 
 
-def _place(cause: Cause) -> str:
+def _place(cause: api.Cause) -> str:
     line = f":{cause.line}" if cause.line else ""
     return f" ({cause.file}{line})" if cause.file else ""

@@ -5,23 +5,10 @@ from datetime import datetime
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, duration, show, warn
-from rocky_engine.errors import UsageError
-from rocky_engine.features.reports.history import (
-    HistoryReport,
-    Run,
-    history_report,
-    run_history_report,
-)
-from rocky_engine.features.reports.history_executions import (
-    ExecutionsReport,
-    ModelHistoryReport,
-    model_history_report,
-    recipe_history_report,
-)
-from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW
 
 _CONFLICTS = [
     ("--recipe", "--model"),
@@ -49,7 +36,7 @@ _HOST_WIDTH = 11
     "--window",
     type=click.IntRange(1, 1_000_000),
     metavar="N",
-    help=f"Successful builds that --rolling-stats covers. Default: {DEFAULT_WINDOW}.",
+    help=f"Successful builds that --rolling-stats covers. Default: {api.DEFAULT_WINDOW}.",
 )
 @click.option("--audit", is_flag=True, help="Add who started each run, where, and on what commit.")
 @global_options
@@ -74,9 +61,11 @@ def command(
     given = {"--model": model, "--recipe": recipe, "--since": since, "--run": run_id}
     for flag, other in _CONFLICTS:
         if given[flag] is not None and given[other] is not None:
-            raise UsageError(f"{flag} cannot be used with {other}", hint="leave one of them out")
+            raise api.UsageError(
+                f"{flag} cannot be used with {other}", hint="leave one of them out"
+            )
     if rolling_stats and model is None:
-        raise UsageError("--rolling-stats requires --model", hint="add --model NAME")
+        raise api.UsageError("--rolling-stats requires --model", hint="add --model NAME")
     if window and not rolling_stats:
         warn("--window has no effect without --rolling-stats")
     if audit and (model is not None or recipe is not None):
@@ -84,20 +73,20 @@ def command(
 
     store = invocation.store()
     if model is not None:
-        window = (window or DEFAULT_WINDOW) if rolling_stats else None
-        report = model_history_report(
+        window = (window or api.DEFAULT_WINDOW) if rolling_stats else None
+        report = api.model_history_report(
             store, model, since=since, window=window, project=lambda: invocation.project
         )
         show(invocation, report, _model)
     elif recipe is not None:
-        show(invocation, recipe_history_report(store, recipe, since=since), _executions)
+        show(invocation, api.recipe_history_report(store, recipe, since=since), _executions)
     elif run_id is not None:
-        show(invocation, run_history_report(store, run_id, audit=audit), _one_run)
+        show(invocation, api.run_history_report(store, run_id, audit=audit), _one_run)
     else:
-        show(invocation, history_report(store, since=since, audit=audit), _runs)
+        show(invocation, api.history_report(store, since=since, audit=audit), _runs)
 
 
-def _runs(report: HistoryReport) -> Iterator[Block]:
+def _runs(report: api.HistoryReport) -> Iterator[Block]:
     rows = [
         (
             run.run_id[:_ID_WIDTH],
@@ -124,7 +113,7 @@ def _runs(report: HistoryReport) -> Iterator[Block]:
         yield from _audit(report.runs)
 
 
-def _audit(runs: tuple[Run, ...]) -> Iterator[Block]:
+def _audit(runs: tuple[api.Run, ...]) -> Iterator[Block]:
     rows = [
         (
             run.run_id[:_ID_WIDTH],
@@ -146,7 +135,7 @@ def _audit(runs: tuple[Run, ...]) -> Iterator[Block]:
         yield f"  {run.run_id}  rocky_version={run.rocky_version}  idempotency_key={key}"
 
 
-def _one_run(report: HistoryReport) -> Iterator[Block]:
+def _one_run(report: api.HistoryReport) -> Iterator[Block]:
     yield from _runs(report)
     [run] = report.runs
     executed = [
@@ -158,7 +147,7 @@ def _one_run(report: HistoryReport) -> Iterator[Block]:
     yield Table(["MODEL", "STATUS", "DURATION", "ROWS", "REASON"], [*executed, *skipped])
 
 
-def _executions(report: ExecutionsReport) -> Iterator[Block]:
+def _executions(report: api.ExecutionsReport) -> Iterator[Block]:
     rows = [
         (
             each.run_id,
@@ -176,7 +165,7 @@ def _executions(report: ExecutionsReport) -> Iterator[Block]:
         yield f"No executions: {report.message}." if report.message else "No executions."
 
 
-def _model(report: ModelHistoryReport) -> Iterator[Block]:
+def _model(report: api.ModelHistoryReport) -> Iterator[Block]:
     yield from _executions(report)
     if stats := report.rolling_stats:
         rows = [

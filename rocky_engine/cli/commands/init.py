@@ -6,14 +6,13 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import PATH, global_options
 from rocky_engine.cli.output import Block, show
-from rocky_engine.documents import Document
-from rocky_engine.loaders.rocky.scaffold import create_project
 
 
-class Created(Document):
+class Created(api.Document):
     command: str = "init"
     path: str
     files: tuple[str, ...]
@@ -30,7 +29,7 @@ def command(invocation: Invocation, folder: Path) -> None:
     Example:
       rocky init analytics
     """
-    files = tuple(path.as_posix() for path in create_project(folder))
+    files = tuple(path.as_posix() for path in api.create_project(folder))
     show(invocation, Created(path=str(folder), files=files), _layout)
 
 

@@ -4,18 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.errors import UsageError
-from rocky_engine.features.reports.lineage import (
-    ColumnTrace,
-    ModelLineage,
-    column_trace,
-    model_lineage,
-)
-from rocky_engine.model.lineage import LineageEdge
 
 
 @click.command("lineage")
@@ -35,15 +28,15 @@ def command(
       rocky lineage revenue_by_customer --column revenue
     """
     if downstream and not column:
-        raise UsageError("--downstream requires --column", hint="name the column to trace")
+        raise api.UsageError("--downstream requires --column", hint="name the column to trace")
     graph = scope.graph(invocation.project)
     if column:
-        show(invocation, column_trace(graph, model, column, downstream=downstream), _trace)
+        show(invocation, api.column_trace(graph, model, column, downstream=downstream), _trace)
     else:
-        show(invocation, model_lineage(graph, model), _model)
+        show(invocation, api.model_lineage(graph, model), _model)
 
 
-def _edges(edges: Iterable[LineageEdge]) -> Table:
+def _edges(edges: Iterable[api.LineageEdge]) -> Table:
     rows = [
         (f"{e.target.model}.{e.target.column}", f"{e.source.model}.{e.source.column}", e.transform)
         for e in edges
@@ -51,11 +44,11 @@ def _edges(edges: Iterable[LineageEdge]) -> Table:
     return Table(["COLUMN", "COMES FROM", "BY"], rows)
 
 
-def _trace(trace: ColumnTrace) -> Iterator[Block]:
+def _trace(trace: api.ColumnTrace) -> Iterator[Block]:
     yield _edges(trace.trace) if trace.trace else f"No column is {trace.direction} of it."
 
 
-def _model(lineage: ModelLineage) -> Iterator[Block]:
+def _model(lineage: api.ModelLineage) -> Iterator[Block]:
     yield _edges(lineage.edges)
     traced = {edge.target.column for edge in lineage.edges}
     if others := [column.name for column in lineage.columns if column.name not in traced]:

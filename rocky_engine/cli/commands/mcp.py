@@ -5,10 +5,10 @@ from importlib import import_module
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.garbage import collect_often
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
-from rocky_engine.errors import RockyError
 
 
 @click.command("mcp")
@@ -26,7 +26,7 @@ def command(invocation: Invocation) -> None:
     try:
         import_module("mcp.server.mcpserver")
     except ImportError:
-        raise RockyError(
+        raise api.RockyError(
             "`rocky mcp` needs the package mcp, version 2",
             hint="install it with: pip install 'rocky-dagster[mcp]'",
         ) from None

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.features.reports.metrics import MetricsReport, metrics_report
 
 
 @click.command("metrics")
@@ -28,12 +28,12 @@ def command(invocation: Invocation, /, model: str, **flags: Any) -> None:
     """
     show(
         invocation,
-        metrics_report(invocation.store(), model, lambda: invocation.project, **flags),
+        api.metrics_report(invocation.store(), model, lambda: invocation.project, **flags),
         partial(_layout, with_alerts=flags["alerts"]),
     )
 
 
-def _layout(report: MetricsReport, with_alerts: bool) -> Iterator[Block]:
+def _layout(report: api.MetricsReport, with_alerts: bool) -> Iterator[Block]:
     if report.message:
         yield f"No metrics: {report.message}."
     rows = [

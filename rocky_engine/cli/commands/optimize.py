@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, models_option
 from rocky_engine.cli.output import Block, Table, dollars, show
-from rocky_engine.features.reports.optimize import OptimizeReport, optimize_report
 
 
 @click.command("optimize")
@@ -24,11 +24,11 @@ def command(invocation: Invocation, model: str | None, models_dir: Path | None) 
       rocky optimize --model revenue_by_customer
     """
     project = invocation.project_or_defaults()
-    report = optimize_report(project, invocation.store(), model=model, models_dir=models_dir)
+    report = api.optimize_report(project, invocation.store(), model=model, models_dir=models_dir)
     show(invocation, report, _layout)
 
 
-def _layout(report: OptimizeReport) -> Iterator[Block]:
+def _layout(report: api.OptimizeReport) -> Iterator[Block]:
     rows = [
         (
             each.model_name,

@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.cli.run_flags import run_flags
-from rocky_engine.features.plans.saved_plans import PlanReport, save_plan
-from rocky_engine.run.options import RunOptions
 
 
 @click.command("plan")
@@ -27,12 +26,14 @@ def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
     """
     chosen = invocation.project.pipeline_to_run(scope.pipeline, scope.models_dir)
     store = invocation.store(chosen.name)
-    report = save_plan(chosen, RunOptions(state_path=store, variables=scope.variables, **flags))
+    report = api.save_plan(
+        chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags)
+    )
     warn(*report.warnings or ())
     show(invocation, report, _layout)
 
 
-def _layout(report: PlanReport) -> Iterator[Block]:
+def _layout(report: api.PlanReport) -> Iterator[Block]:
     rows = [(each.model, each.purpose, each.target) for each in report.statements]
     yield Table(["MODEL", "STRATEGY", "WRITES"], rows)
     yield f"To carry it out: rocky apply {report.plan_id}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import STORE, F, global_options, pipeline_option, variables_option
 from rocky_engine.cli.output import say
@@ -12,9 +13,6 @@ from rocky_engine.cli.preview_layout import cost_layout, created_layout, diff_la
 from rocky_engine.cli.pull_request import show_for_review
 from rocky_engine.cli.run_flags import defer_database_option
 from rocky_engine.cli.running import execute, exit_after
-from rocky_engine.features.branches.cost import cost_preview
-from rocky_engine.features.branches.diff import diff_preview
-from rocky_engine.features.branches.preview import PreviewOptions, create_preview
 
 
 def _shared_options(command: F) -> F:
@@ -55,8 +53,8 @@ def create(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> Non
       rocky preview create --base origin/main --name pr-42
     """
     chosen = invocation.project.pipeline(pipeline)
-    options = PreviewOptions(state_path=invocation.store(chosen.name), **flags)
-    result = create_preview(chosen, options, partial(execute, invocation), say)
+    options = api.PreviewOptions(state_path=invocation.store(chosen.name), **flags)
+    result = api.create_preview(chosen, options, partial(execute, invocation), say)
     show_for_review(invocation, result, created_layout)
     exit_after(result.run)
 
@@ -74,7 +72,7 @@ def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
       rocky preview diff --name pr-42 -o md
     """
     chosen = invocation.project.pipeline(pipeline)
-    result = diff_preview(chosen, invocation.store(chosen.name), name, say, **flags)
+    result = api.diff_preview(chosen, invocation.store(chosen.name), name, say, **flags)
     show_for_review(invocation, result, diff_layout)
     failed = [each for each in result.models if each.error]
     for each in failed:
@@ -94,5 +92,5 @@ def cost(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
       rocky preview cost --name pr-42 -o md
     """
     chosen = invocation.project.pipeline(pipeline)
-    result = cost_preview(chosen, invocation.store(chosen.name), name, say, **flags)
+    result = api.cost_preview(chosen, invocation.store(chosen.name), name, say, **flags)
     show_for_review(invocation, result, cost_layout)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.maintenance.profile import StorageProfile, profile_storage
 
 
 @click.command("profile-storage")
@@ -21,10 +21,10 @@ def command(invocation: Invocation, table: str) -> None:
     Example:
       rocky profile-storage warehouse.analytics.orders
     """
-    show(invocation, profile_storage(invocation.project, table, say), _layout)
+    show(invocation, api.profile_storage(invocation.project, table, say), _layout)
 
 
-def _layout(report: StorageProfile) -> Iterator[Block]:
+def _layout(report: api.StorageProfile) -> Iterator[Block]:
     yield report.message or Table(
         ["COLUMN", "TYPE", "CARDINALITY", "ENCODING", "WHY"],
         [

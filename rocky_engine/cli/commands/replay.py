@@ -5,15 +5,10 @@ from threading import Event
 
 import click
 
-from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, duration, say, show
-from rocky_engine.errors import RockyError, UsageError
-from rocky_engine.features.replay.check import ReplayCheckReport, replay_check_report
-from rocky_engine.features.replay.execute import ReplayExecuteReport, ReplayOptions, execute_replay
-from rocky_engine.features.reports.recorded_run import SkippedModel
-from rocky_engine.features.reports.replay import ReplayReport, replay_report
 
 
 @click.command("replay")
@@ -45,36 +40,40 @@ def command(
     Example:
       rocky replay latest --execute --verify
     """
-    options = ReplayOptions(**flags)
+    options = api.ReplayOptions(**flags)
     for flag in ("verify", "warehouse"):
         if flags[flag] and not execute:
-            raise UsageError(f"--{flag} requires --execute", hint="add --execute")
+            raise api.UsageError(f"--{flag} requires --execute", hint="add --execute")
     if check and execute:
-        raise UsageError(
+        raise api.UsageError(
             "--check executes nothing, so it cannot go with --execute", hint="pass one"
         )
     run = target if at is None else at
     if run is None:
-        raise RockyError("provide a run id (positional or --at <RUN_ID>), or the literal 'latest'")
+        raise api.RockyError(
+            "provide a run id (positional or --at <RUN_ID>), or the literal 'latest'"
+        )
     if execute:
         show(invocation, _execute(invocation, run, model, options), _results)
     elif check:
-        show(invocation, replay_check_report(invocation.store(), run, model=model), _verdicts)
+        show(invocation, api.replay_check_report(invocation.store(), run, model=model), _verdicts)
     else:
-        show(invocation, replay_report(invocation.store(), run, model=model), _records)
+        show(invocation, api.replay_report(invocation.store(), run, model=model), _records)
 
 
 def _execute(
-    invocation: Invocation, run: str, model: str | None, options: ReplayOptions
-) -> ReplayExecuteReport:
+    invocation: Invocation, run: str, model: str | None, options: api.ReplayOptions
+) -> api.ReplayExecuteReport:
     store, cancel = invocation.store(), Event()
     project = invocation.project if options.warehouse else invocation.project_or_defaults()
     # A signal only asks the replay to stop, so that it still drops its schema.
-    with cancelling_on(STOP_SIGNALS, cancel):
-        return execute_replay(project, store, run, options, model=model, on_wait=say, cancel=cancel)
+    with api.cancelling_on(api.STOP_SIGNALS, cancel):
+        return api.execute_replay(
+            project, store, run, options, model=model, on_wait=say, cancel=cancel
+        )
 
 
-def _records(report: ReplayReport) -> Iterator[Block]:
+def _records(report: api.ReplayReport) -> Iterator[Block]:
     yield f"run: {report.run_id}"
     yield f"status: {report.status}   trigger: {report.trigger}   config: {report.config_hash}"
     start, end = (f"{at:%Y-%m-%d %H:%M:%S}" for at in (report.started_at, report.finished_at))
@@ -97,7 +96,7 @@ def _records(report: ReplayReport) -> Iterator[Block]:
     yield from _skips(report.skipped_models)
 
 
-def _verdicts(report: ReplayCheckReport) -> Iterator[Block]:
+def _verdicts(report: api.ReplayCheckReport) -> Iterator[Block]:
     yield f"run: {report.run_id}"
     yield f"replayable: {report.replayable_count} of {report.model_count} executed models"
     yield ""
@@ -114,7 +113,7 @@ def _verdicts(report: ReplayCheckReport) -> Iterator[Block]:
     yield from _skips(report.skipped_models)
 
 
-def _results(report: ReplayExecuteReport) -> Iterator[Block]:
+def _results(report: api.ReplayExecuteReport) -> Iterator[Block]:
     yield f"run: {report.run_id}"
     if report.verified:
         yield f"bit_exact: {report.bit_exact_count} of {report.model_count} executed models"
@@ -136,6 +135,6 @@ def _results(report: ReplayExecuteReport) -> Iterator[Block]:
     yield from _skips(report.skipped_models)
 
 
-def _skips(skipped: tuple[SkippedModel, ...] | None) -> Iterator[Block]:
+def _skips(skipped: tuple[api.SkippedModel, ...] | None) -> Iterator[Block]:
     if skipped:
         yield f"skipped: {', '.join(each.model_name for each in skipped)}"

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
-from rocky_engine.governance.models import pipelines_to_report
-from rocky_engine.governance.retention import RetentionReport, retention_report
 
 _HEADERS = ("MODEL", "CONFIGURED", "WAREHOUSE", "IN SYNC")
 _LINE = "{:<40} {:<16} {:<16} {}"
@@ -29,8 +28,8 @@ def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift:
     Example:
       rocky retention-status --drift
     """
-    chosen = pipelines_to_report(invocation.project, scope.pipeline, scope.models_dir)
-    report = retention_report(chosen, scope.variables, model, drift=drift)
+    chosen = api.pipelines_to_report(invocation.project, scope.pipeline, scope.models_dir)
+    report = api.retention_report(chosen, scope.variables, model, drift=drift)
     for each in report.models:
         if each.probe_error:
             warn(each.probe_error)
@@ -39,7 +38,7 @@ def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift:
     show(invocation, report, _markdown if invocation.format == "md" else _fixed_width)
 
 
-def _rows(report: RetentionReport) -> list[tuple[str, ...]]:
+def _rows(report: api.RetentionReport) -> list[tuple[str, ...]]:
     def days(count: int | None) -> str:
         return "-" if count is None else f"{count} days"
 
@@ -49,12 +48,12 @@ def _rows(report: RetentionReport) -> list[tuple[str, ...]]:
     ]
 
 
-def _fixed_width(report: RetentionReport) -> Iterator[Block]:
+def _fixed_width(report: api.RetentionReport) -> Iterator[Block]:
     if report.message:
         yield report.message
     else:
         yield from (_LINE.format(*_HEADERS), _RULE, *(_LINE.format(*row) for row in _rows(report)))
 
 
-def _markdown(report: RetentionReport) -> Iterator[Block]:
+def _markdown(report: api.RetentionReport) -> Iterator[Block]:
     yield report.message or Table(_HEADERS, _rows(report))

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags
 from rocky_engine.cli.options import global_options, inert_option, unbuilt_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option, run_flags
 from rocky_engine.cli.running import conclude, execute
-from rocky_engine.run.dispatch import RunCommand, dispatch
 
 
 @click.command("run")
@@ -52,7 +52,7 @@ def command(
       rocky run --model daily_sales --from 2027-02-01 --to 2027-02-28
       rocky run --pipeline bronze --filter tenant=acme --all
     """
-    asked = RunCommand(
+    asked = api.RunCommand(
         pipeline=scope.pipeline,
         models_dir=scope.models_dir,
         dag=dag,
@@ -63,4 +63,4 @@ def command(
         options=flags | {"variables": scope.variables},
     )
     runner = partial(execute, invocation)
-    conclude(invocation, dispatch(invocation.project, asked, invocation.store, runner, say))
+    conclude(invocation, api.dispatch(invocation.project, asked, invocation.store, runner, say))

@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import PATH, global_options, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
 from rocky_engine.cli.running import carry_out
-from rocky_engine.features.seeding import SeedResult, load_seeds
-from rocky_engine.run.options import RunOptions
 
 
 @click.command("seed")
@@ -49,8 +48,8 @@ def command(
       rocky seed --filter countries
     """
     chosen = invocation.project.pipeline(pipeline)
-    options = RunOptions(state_path=invocation.store(chosen.name), **flags)
-    result = load_seeds(chosen, options, seeds_dir, name, carry_out, warn)
+    options = api.RunOptions(state_path=invocation.store(chosen.name), **flags)
+    result = api.load_seeds(chosen, options, seeds_dir, name, carry_out, warn)
     show(invocation, result, _layout)
     for table in result.tables:
         if table.error:
@@ -58,7 +57,7 @@ def command(
     raise SystemExit(INTERRUPTED if result.interrupted else int(result.tables_failed > 0))
 
 
-def _layout(result: SeedResult) -> Iterator[Block]:
+def _layout(result: api.SeedResult) -> Iterator[Block]:
     rows: list[tuple[object, ...]] = []
     for each in result.tables:
         outcome = "failed" if each.error else "skipped" if each.skipped else "loaded"

@@ -7,13 +7,11 @@ from typing import Any
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.garbage import collect_often
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import say
-from rocky_engine.errors import RockyError, UsageError
-from rocky_engine.features.scheduling.tick.shutdown import DRAIN_SECONDS
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
 
 _LONGEST_WAIT = 366 * 86_400
 
@@ -50,7 +48,7 @@ _LONGEST_WAIT = 366 * 86_400
 @click.option(
     "--drain-timeout-seconds",
     type=click.IntRange(0, _LONGEST_WAIT),
-    default=DRAIN_SECONDS,
+    default=api.DRAIN_SECONDS,
     show_default=True,
     metavar="N",
     help="How long a run may go on after SIGTERM.",
@@ -66,15 +64,17 @@ def command(invocation: Invocation, /, **flags: Any) -> None:
       ROCKY_WEBHOOK_SECRET="$(cat secret.txt)" rocky serve --scheduler
     """
     if flags["poll_interval_seconds"] and not flags["scheduler"]:
-        raise UsageError("--poll-interval-seconds requires --scheduler", hint="add it")
+        raise api.UsageError("--poll-interval-seconds requires --scheduler", hint="add it")
     if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise RockyError(
+        raise api.RockyError(
             "`rocky serve` needs Starlette and uvicorn", hint="pip install 'rocky-dagster[serve]'"
         )
     from rocky_engine.server.serving import ServeOptions, serve
 
     collect_often()
-    serve(SchedulerScope(invocation.project, cache(invocation.store)), ServeOptions(**flags), _log)
+    serve(
+        api.SchedulerScope(invocation.project, cache(invocation.store)), ServeOptions(**flags), _log
+    )
 
 
 def _log(message: str) -> None:

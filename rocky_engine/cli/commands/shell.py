@@ -9,13 +9,10 @@ from importlib import import_module
 import click
 from rich.cells import cell_len
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, inert, say, show
-from rocky_engine.errors import SqlError
-from rocky_engine.features.shell.execution import require_shell, run_script
-from rocky_engine.features.shell.prompt import Terminal, interact
-from rocky_engine.features.shell.result import Cell, ShellResult, StatementResult
 
 
 @click.command("shell")
@@ -31,7 +28,7 @@ def command(invocation: Invocation, pipeline: str | None) -> None:
       echo "SELECT count(*) FROM analytics.orders" | rocky shell -o json
     """
     chosen = invocation.project.pipeline(pipeline)
-    require_shell(chosen)
+    api.require_shell(chosen)
     # The process is the shell's alone, and this reaches the paths in views and macros too.
     click.get_current_context().with_resource(chdir(chosen.project.root))
     layout = partial(_layout, markdown=invocation.format == "md")
@@ -40,13 +37,13 @@ def command(invocation: Invocation, pipeline: str | None) -> None:
         with suppress(ImportError):
             import_module("readline")
 
-        def show_one(result: StatementResult) -> None:
-            show(invocation, ShellResult(results=(result,)), layout)
+        def show_one(result: api.StatementResult) -> None:
+            show(invocation, api.ShellResult(results=(result,)), layout)
 
         say(f"{chosen.database or 'A database in memory'}. End statements with ; or type .help")
-        interact(chosen, Terminal(input, show_one, say))
+        api.interact(chosen, api.Terminal(input, show_one, say))
         return
-    result = run_script(chosen, _read_script(), say)
+    result = api.run_script(chosen, _read_script(), say)
     show(invocation, result, layout)
     if result.error:
         say(f"error: {result.error}")
@@ -60,11 +57,11 @@ def _read_script() -> str:
         script = "\0"
     # DuckDB would end a statement at a NUL, and UTF-16 is full of them.
     if "\0" in script:
-        raise SqlError("standard input is not UTF-8 text", hint="save the script as UTF-8")
+        raise api.SqlError("standard input is not UTF-8 text", hint="save the script as UTF-8")
     return script
 
 
-def _layout(document: ShellResult, *, markdown: bool) -> Iterator[Block]:
+def _layout(document: api.ShellResult, *, markdown: bool) -> Iterator[Block]:
     for result in (each for each in document.results if each.columns):
         headers = [_text(column.name) for column in result.columns]
         rows = [[_text(value) for value in row] for row in result.rows]
@@ -80,7 +77,7 @@ def _layout(document: ShellResult, *, markdown: bool) -> Iterator[Block]:
         )
 
 
-def _text(value: Cell) -> str:
+def _text(value: api.Cell) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "NULL" if value is None else inert(value).replace("\n", "\\n")

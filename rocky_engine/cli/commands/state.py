@@ -5,25 +5,16 @@ from pathlib import Path
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.commands import state_schedule, state_watermark
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import STORE, global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.features.maintenance.store import (
-    ClearedCache,
-    SweepReport,
-    clear_schema_cache,
-    export_state,
-    import_state,
-    sweep_store,
-)
-from rocky_engine.features.reports.state import StateReport, state_report
-from rocky_engine.state.address import StoreAddress
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")
 
 
-def _a_file(_: click.Context, __: click.Parameter, address: StoreAddress) -> Path:
+def _a_file(_: click.Context, __: click.Parameter, address: api.StoreAddress) -> Path:
     if not isinstance(address, Path):
         raise click.BadParameter("it must be a file; name a PostgreSQL store with --state-path")
     if address.is_dir():
@@ -58,7 +49,7 @@ def show_store(invocation: Invocation) -> None:
     Example:
       rocky state show
     """
-    show(invocation, state_report(invocation.store()), _contents)
+    show(invocation, api.state_report(invocation.store()), _contents)
 
 
 @command.command("export")
@@ -72,7 +63,7 @@ def export(invocation: Invocation, file: Path) -> None:
     Example:
       rocky state export prod-state.db
     """
-    exported = export_state(invocation.store(), file)
+    exported = api.export_state(invocation.store(), file)
     show(invocation, exported, lambda done: [f"Copied {done.state_path} to {done.destination}."])
 
 
@@ -88,7 +79,7 @@ def import_file(invocation: Invocation, file: Path, replace: bool) -> None:
     Example:
       rocky --state-path copy.db state import prod-state.db
     """
-    imported = import_state(file, invocation.store(), replace=replace)
+    imported = api.import_state(file, invocation.store(), replace=replace)
     show(invocation, imported, lambda done: [f"Copied {done.source} to {done.state_path}."])
 
 
@@ -103,7 +94,7 @@ def clear_cache(invocation: Invocation, dry_run: bool) -> None:
     Example:
       rocky state clear-schema-cache --dry-run
     """
-    show(invocation, clear_schema_cache(invocation.store(), dry_run=dry_run), _cleared)
+    show(invocation, api.clear_schema_cache(invocation.store(), dry_run=dry_run), _cleared)
 
 
 @command.group("retention")
@@ -129,14 +120,14 @@ def sweep(invocation: Invocation, dry_run: bool) -> None:
       rocky state retention sweep --dry-run
     """
     config = invocation.project.config.state
-    show(invocation, sweep_store(invocation.store(), config, dry_run=dry_run), _swept)
+    show(invocation, api.sweep_store(invocation.store(), config, dry_run=dry_run), _swept)
 
 
 command.add_command(state_schedule.command)
 command.add_command(state_watermark.command)
 
 
-def _contents(report: StateReport) -> Iterator[Block]:
+def _contents(report: api.StateReport) -> Iterator[Block]:
     if report.counts is None:
         yield f"Nothing to show: {report.message}."
         return
@@ -149,7 +140,7 @@ def _contents(report: StateReport) -> Iterator[Block]:
         yield "No watermarks: only an incremental replication leaves any."
 
 
-def _cleared(report: ClearedCache) -> Iterator[Block]:
+def _cleared(report: api.ClearedCache) -> Iterator[Block]:
     if report.message:
         yield f"Nothing to clear: {report.message}."
     else:
@@ -157,7 +148,7 @@ def _cleared(report: ClearedCache) -> Iterator[Block]:
         yield f"Schema cache entries {verb}: {report.entries_deleted:,}"
 
 
-def _swept(report: SweepReport) -> Iterator[Block]:
+def _swept(report: api.SweepReport) -> Iterator[Block]:
     if report.message:
         yield f"Nothing to sweep: {report.message}."
         return

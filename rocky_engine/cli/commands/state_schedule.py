@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
-from rocky_engine.features.scheduling.due.recorded import HoldReport, set_paused
-from rocky_engine.features.scheduling.tick.spool import Spool, SpoolReport
 
 _TOKEN_SHOWN = 64
 
@@ -35,7 +34,7 @@ def pause(invocation: Invocation, pipeline: str) -> None:
     Example:
       rocky state schedule pause main
     """
-    report = set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=True)
+    report = api.set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=True)
     show(invocation, report, _held)
 
 
@@ -50,7 +49,7 @@ def resume(invocation: Invocation, pipeline: str) -> None:
     Example:
       rocky state schedule resume main
     """
-    report = set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=False)
+    report = api.set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=False)
     show(invocation, report, _held)
 
 
@@ -64,10 +63,10 @@ def spool(invocation: Invocation) -> None:
     Example:
       rocky state schedule spool
     """
-    show(invocation, Spool(invocation.project.root).report(), _queue)
+    show(invocation, api.Spool(invocation.project.root).report(), _queue)
 
 
-def _held(report: HoldReport) -> Iterator[Block]:
+def _held(report: api.HoldReport) -> Iterator[Block]:
     if report.paused:
         state = "is now paused" if report.changed else "was already paused"
     else:
@@ -75,7 +74,7 @@ def _held(report: HoldReport) -> Iterator[Block]:
     yield f"The schedule of {report.pipeline} {state} in {report.state_path}."
 
 
-def _queue(report: SpoolReport) -> Iterator[Block]:
+def _queue(report: api.SpoolReport) -> Iterator[Block]:
     yield f"Webhook spool: {report.spool_path}"
     pending = [
         (

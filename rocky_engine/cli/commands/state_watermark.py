@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.replication.watermarks import ReconcileReport, reconcile
 
 
 @click.command("reconcile-watermark", short_help="Set the watermarks from the replicated tables.")
@@ -30,9 +30,9 @@ def command(invocation: Invocation, pipeline: str, tables: tuple[str, ...], dry_
       rocky state reconcile-watermark --pipeline bronze --table shop.staging.orders
     """
     chosen, store = invocation.project.pipeline(pipeline), invocation.store(pipeline)
-    show(invocation, reconcile(chosen, store, tables, say, dry_run=dry_run), _layout)
+    show(invocation, api.reconcile(chosen, store, tables, say, dry_run=dry_run), _layout)
 
 
-def _layout(report: ReconcileReport) -> Iterator[Block]:
+def _layout(report: api.ReconcileReport) -> Iterator[Block]:
     rows = [(each.table, each.previous, each.watermark or "none") for each in report.watermarks]
     yield Table(["TABLE", "WAS", "WOULD BE" if report.dry_run else "IS"], rows)

@@ -7,22 +7,13 @@ from typing import NoReturn, TypeVar
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.model_flags import ModelFlags, model_flags
 from rocky_engine.cli.options import contracts_option, global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
-from rocky_engine.errors import UsageError
-from rocky_engine.features.unit_tests.declarative import (
-    DeclarativeReport,
-    is_warning,
-    run_declarative,
-)
-from rocky_engine.features.unit_tests.report import InMemoryReport, ResultTotals
-from rocky_engine.features.unit_tests.suite import run_suite
-from rocky_engine.model.diagnostics import Severity
-from rocky_engine.run.options import RunOptions
 
-T = TypeVar("T", bound=ResultTotals)
+T = TypeVar("T", bound=api.ResultTotals)
 
 
 @click.command("test")
@@ -55,26 +46,26 @@ def command(
       rocky test --declarative
     """
     if (target or branch) and not declarative:
-        raise UsageError(
+        raise api.UsageError(
             f"{'--target' if target else '--branch'} requires --declarative",
             hint="add --declarative; unit tests run in memory",
         )
     chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir, contracts_dir)
     if declarative:
-        options = RunOptions(
+        options = api.RunOptions(
             state_path=invocation.store(chosen.name),
             models=models,
             variables=scope.variables,
             target=target,
             branch=branch,
         )
-        checked = run_declarative(chosen, options, say)
-        for each in filter(is_warning, checked.declarative.results):
+        checked = api.run_declarative(chosen, options, say)
+        for each in filter(api.is_warning, checked.declarative.results):
             warn(f"{each.model}::{each.name}:\n{indent(each.detail or '', '  ')}")
         _finish(invocation, checked, _declarative_layout)
-    report = run_suite(chosen, scope.variables, models)
+    report = api.run_suite(chosen, scope.variables, models)
     for diagnostic in report.diagnostics:
-        if diagnostic.severity is Severity.WARNING:
+        if diagnostic.severity is api.Severity.WARNING:
             warn(diagnostic)
     _finish(invocation, report, _layout)
 
@@ -86,14 +77,14 @@ def _finish(invocation: Invocation, report: T, layout: Callable[[T], Iterable[Bl
     raise SystemExit(int(report.failed > 0))
 
 
-def _declarative_layout(report: DeclarativeReport) -> Iterator[Block]:
+def _declarative_layout(report: api.DeclarativeReport) -> Iterator[Block]:
     checked = report.declarative
-    rows = [(e.model, e.name, "warn" if is_warning(e) else e.status) for e in checked.results]
+    rows = [(e.model, e.name, "warn" if api.is_warning(e) else e.status) for e in checked.results]
     yield Table(["MODEL", "CHECK", "RESULT"], rows)
     yield f"{report.passed} passed, {report.failed} failed, {checked.warned} warned."
 
 
-def _layout(report: InMemoryReport) -> Iterator[Block]:
+def _layout(report: api.InMemoryReport) -> Iterator[Block]:
     rows: list[tuple[str, str, str]] = [(e.model, "build", e.status) for e in report.model_results]
     rows += [
         (each.model, "build", f"not built: needs {', '.join(each.missing)}")

@@ -6,19 +6,14 @@ from functools import cache
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options, parse_moment
 from rocky_engine.cli.output import Block, Table, duration, say, show
-from rocky_engine.errors import UsageError
-from rocky_engine.features.scheduling.due.demand import DemandReason
-from rocky_engine.features.scheduling.tick.report import Blocker, TickReport
-from rocky_engine.features.scheduling.tick.shutdown import Shutdown
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
-from rocky_engine.features.scheduling.tick.tick import tick
 
 _YEARS = range(1970, 3000)
-_FAILURES = (Blocker.SPOOL_UNREADABLE, Blocker.STATE_UNUSABLE)
-_FAULTS = (Blocker.CONFIG_ERROR, *_FAILURES)
+_FAILURES = (api.Blocker.SPOOL_UNREADABLE, api.Blocker.STATE_UNUSABLE)
+_FAULTS = (api.Blocker.CONFIG_ERROR, *_FAILURES)
 
 
 @click.command("tick")
@@ -38,10 +33,10 @@ def command(
       rocky tick --dry-run --now 2027-03-01T03:00:00Z
     """
     if now and now.year not in _YEARS:
-        raise UsageError("--now is out of range", hint="use a year from 1970 to 2999")
-    site, shutdown = SchedulerScope(invocation.project, cache(invocation.store)), Shutdown()
+        raise api.UsageError("--now is out of range", hint="use a year from 1970 to 2999")
+    site, shutdown = api.SchedulerScope(invocation.project, cache(invocation.store)), api.Shutdown()
     with shutdown.on_signals():
-        report = tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
+        report = api.tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
     show(invocation, report, _layout)
     for each in report.skipped:
         if each.reason in _FAULTS:
@@ -51,7 +46,7 @@ def command(
     raise SystemExit(int(any(each.reason in _FAILURES for each in report.skipped)))
 
 
-def _layout(report: TickReport) -> Iterator[Block]:
+def _layout(report: api.TickReport) -> Iterator[Block]:
     rows: list[tuple[object, ...]] = [
         (each.pipeline, each.source, each.outcome, f"for {each.logical_ts:%Y-%m-%d %H:%M:%S} UTC")
         for each in report.executed
@@ -61,7 +56,7 @@ def _layout(report: TickReport) -> Iterator[Block]:
             (each.pipeline, source.source, source.reason, source.message)
             for each in report.evaluated
             for source in each.sources
-            if source.reason is DemandReason.DUE
+            if source.reason is api.DemandReason.DUE
         ]
     rows += [
         (each.pipeline, each.source, each.reason, "" if each.reason in _FAULTS else each.message)

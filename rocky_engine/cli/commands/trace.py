@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, inert, show
-from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
 
 _BAR_WIDTH = 40
 _NAME_WIDTH = 28
@@ -25,10 +25,10 @@ def command(invocation: Invocation, run: str, model: str | None) -> None:
     Example:
       rocky trace latest
     """
-    show(invocation, trace_report(invocation.store(), run, model=model), _layout)
+    show(invocation, api.trace_report(invocation.store(), run, model=model), _layout)
 
 
-def _layout(report: TraceReport) -> Iterator[Block]:
+def _layout(report: api.TraceReport) -> Iterator[Block]:
     total = _seconds(report.run_duration_ms)
     yield f"run: {report.run_id}"
     yield f"status: {report.status}   trigger: {report.trigger}   duration: {total}"
@@ -50,7 +50,7 @@ def _layout(report: TraceReport) -> Iterator[Block]:
         yield f"skipped: {', '.join(each.model_name for each in report.skipped_models)}"
 
 
-def _chart(report: TraceReport) -> Iterator[str]:
+def _chart(report: api.TraceReport) -> Iterator[str]:
     names = [inert(each.model_name) for each in report.models]
     width = max(_NAME_WIDTH, *map(len, names))
     yield f"  {'model':<{width}}  {'timeline':<{_BAR_WIDTH + 2}}  duration  status"
@@ -59,7 +59,7 @@ def _chart(report: TraceReport) -> Iterator[str]:
         yield f"  {name:<{width}}  [{bar}]  {_seconds(each.duration_ms):>8}  {each.status}"
 
 
-def _bar(model: TracedModel, total_ms: int) -> str:
+def _bar(model: api.TracedModel, total_ms: int) -> str:
     """Every cell that the model touches is filled, and at least one."""
     first = min(model.start_offset_ms * _BAR_WIDTH // total_ms, _BAR_WIDTH - 1)
     end = (model.start_offset_ms + model.duration_ms) * _BAR_WIDTH / total_ms

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
+from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
-from rocky_engine.features.reports.validate import ValidateReport, validate_report
 
 
 @click.command("validate")
@@ -20,14 +20,14 @@ def command(invocation: Invocation) -> None:
     Example:
       rocky -c analytics/rocky.toml validate
     """
-    report = validate_report(invocation.config_path)
+    report = api.validate_report(invocation.config_path)
     for message in report.messages:
         say(f"{'error' if message.severity == 'error' else 'warning'}: {message.message}")
     show(invocation, report, _layout)
     raise SystemExit(int(not report.valid))
 
 
-def _layout(report: ValidateReport) -> Iterator[Block]:
+def _layout(report: api.ValidateReport) -> Iterator[Block]:
     rows = [("adapter", each.name, each.adapter_type, each.ok) for each in report.adapters]
     rows += [("pipeline", each.name, each.pipeline_type, each.ok) for each in report.pipelines]
     yield Table(["", "NAME", "TYPE", "OK"], [(*row[:3], "yes" if row[3] else "no") for row in rows])

@@ -10,10 +10,8 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
-from rocky_engine.documents import Document
-from rocky_engine.errors import RockyError, UsageError, did_you_mean
+from rocky_engine import api
 from rocky_engine.server.mcp.tools import Tools
-from rocky_engine.version import PACKAGE_VERSION
 
 _INSTRUCTIONS = """\
 Answers questions about one Rocky project of SQL models and its past runs, without opening the
@@ -33,8 +31,8 @@ class _McpServer(MCPServer[None]):
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known)):
-                hint = did_you_mean(unknown[0], known, f"its arguments are {', '.join(known)}")
-                error = UsageError(f"{name} has no argument {unknown[0]!r}", hint=hint)
+                hint = api.did_you_mean(unknown[0], known, f"its arguments are {', '.join(known)}")
+                error = api.UsageError(f"{name} has no argument {unknown[0]!r}", hint=hint)
                 raise ToolError(str(error))
         return await super().call_tool(name, arguments, *rest, **more)
 
@@ -42,7 +40,7 @@ class _McpServer(MCPServer[None]):
 def serve(tools: Tools) -> None:
     """Until standard input closes. Meanwhile the SDK sends stray output to standard error."""
     server = _McpServer(
-        "rocky", instructions=_INSTRUCTIONS, version=PACKAGE_VERSION, log_level="WARNING"
+        "rocky", instructions=_INSTRUCTIONS, version=api.PACKAGE_VERSION, log_level="WARNING"
     )
     reports = (tools.history, tools.cost, tools.metrics, tools.lineage, tools.explain)
     for report in reports:
@@ -51,12 +49,14 @@ def serve(tools: Tools) -> None:
     server.run("stdio")
 
 
-def _add(server: _McpServer, tool: Callable[..., Document], annotations: ToolAnnotations) -> None:
+def _add(
+    server: _McpServer, tool: Callable[..., api.Document], annotations: ToolAnnotations
+) -> None:
     @wraps(tool)
     def answer(**arguments: Any) -> CallToolResult:
         try:
             document = tool(**arguments).as_json()
-        except RockyError as error:
+        except api.RockyError as error:
             raise ToolError(str(error)) from None
         # The text is for clients that do not read structured content.
         text = TextContent(type="text", text=json.dumps(document))

@@ -5,26 +5,7 @@ from typing import Annotated, Protocol
 
 from pydantic import Field
 
-from rocky_engine.adapters.pricing import Prices
-from rocky_engine.documents import Document
-from rocky_engine.errors import UsageError
-from rocky_engine.features.reports.cost import period_cost, run_cost
-from rocky_engine.features.reports.cost_totals import Dimension
-from rocky_engine.features.reports.explain import explain
-from rocky_engine.features.reports.history import history_report, run_history_report
-from rocky_engine.features.reports.history_executions import model_history_report
-from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW
-from rocky_engine.features.reports.lineage import column_trace, model_lineage
-from rocky_engine.features.reports.metrics import metrics_report
-from rocky_engine.features.scheduling.due.recorded import set_paused
-from rocky_engine.loaders.project import Project
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.config import Evidence
-from rocky_engine.model.graph import Graph
-from rocky_engine.moments import parse_moment
-from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.ledger import LATEST
-from rocky_engine.state.records import Trigger
+from rocky_engine import api
 
 Model = Annotated[str, Field(description="A model's name.")]
 Pipeline = Annotated[str | None, Field(description="Needed when several pipelines have models.")]
@@ -36,11 +17,11 @@ class Workspace(Protocol):
     """A project and its state store, as the global flags name them."""
 
     @property
-    def project(self) -> Project: ...
+    def project(self) -> api.Project: ...
 
-    def project_or_defaults(self) -> Project: ...
+    def project_or_defaults(self) -> api.Project: ...
 
-    def store(self, pipeline: str | None = None) -> StoreAddress: ...
+    def store(self, pipeline: str | None = None) -> api.StoreAddress: ...
 
 
 class Tools:
@@ -50,7 +31,9 @@ class Tools:
 
     def history(
         self,
-        trigger: Annotated[Trigger | None, Field(description="Only runs started this way.")] = None,
+        trigger: Annotated[
+            api.Trigger | None, Field(description="Only runs started this way.")
+        ] = None,
         since: Since = None,
         run_id: Annotated[str | None, Field(description="Show this run alone.")] = None,
         model: Annotated[str | None, Field(description="List this model's executions.")] = None,
@@ -58,7 +41,7 @@ class Tools:
         rolling_stats: Annotated[
             bool, Field(description="With `model`: how usual its last build was.")
         ] = False,
-    ) -> Document:
+    ) -> api.Document:
         """List the last 50 runs, newest first, or one run, or one model's executions.
 
         Runs that have not ended are under `unrecorded_runs`, which `trigger` leaves out.
@@ -66,32 +49,34 @@ class Tools:
         _apart("run_id", run_id, trigger=trigger, since=since, model=model)
         _apart("model", model, trigger=trigger, audit=audit or None)
         if rolling_stats and model is None:
-            raise UsageError("`rolling_stats` requires `model`", hint="name the model")
-        store, start = self._workspace().store(), parse_moment(since)
+            raise api.UsageError("`rolling_stats` requires `model`", hint="name the model")
+        store, start = self._workspace().store(), api.parse_moment(since)
         if model is not None:
-            window = DEFAULT_WINDOW if rolling_stats else None
-            return model_history_report(
+            window = api.DEFAULT_WINDOW if rolling_stats else None
+            return api.model_history_report(
                 store, model, since=start, window=window, project=lambda: self._workspace().project
             )
         if run_id is not None:
-            return run_history_report(store, run_id, audit=audit)
-        return history_report(store, since=start, audit=audit, trigger=trigger)
+            return api.run_history_report(store, run_id, audit=audit)
+        return api.history_report(store, since=start, audit=audit, trigger=trigger)
 
     def cost(
         self,
         run_id: Annotated[str | None, Field(description="Default: production's latest.")] = None,
         since: Since = None,
         model: Annotated[str | None, Field(description="Only this model.")] = None,
-        by: Annotated[Dimension | None, Field(description="Add totals for each of these.")] = None,
-    ) -> Document:
+        by: Annotated[
+            api.Dimension | None, Field(description="Add totals for each of these.")
+        ] = None,
+    ) -> api.Document:
         """Price one run, or production's runs since a date, and show what skipping saved."""
         _apart("run_id", run_id, since=since)
         workspace = self._workspace()
-        prices = Prices.of(workspace.project_or_defaults().config)
-        if start := parse_moment(since):
-            return period_cost(workspace.store(), prices, start, model=model, by=by)
-        run = LATEST if run_id is None else run_id
-        return run_cost(workspace.store(), prices, run, model=model, by=by)
+        prices = api.Prices.of(workspace.project_or_defaults().config)
+        if start := api.parse_moment(since):
+            return api.period_cost(workspace.store(), prices, start, model=model, by=by)
+        run = api.LATEST if run_id is None else run_id
+        return api.run_cost(workspace.store(), prices, run, model=model, by=by)
 
     def metrics(
         self,
@@ -99,10 +84,10 @@ class Tools:
         trend: Annotated[bool, Field(description="The last 20 builds, not only the last.")] = False,
         column: Annotated[str | None, Field(description="Follow this column's null rate.")] = None,
         alerts: Annotated[bool, Field(description="Add crossed thresholds and anomalies.")] = False,
-    ) -> Document:
+    ) -> api.Document:
         """Show a model's row count, null rates and freshness, as its builds measured them."""
         workspace = self._workspace()
-        return metrics_report(
+        return api.metrics_report(
             workspace.store(),
             model,
             lambda: workspace.project,
@@ -120,48 +105,50 @@ class Tools:
         ] = False,
         pipeline: Pipeline = None,
         vars: Variables = None,
-    ) -> Document:
+    ) -> api.Document:
         """Show where a model's columns come from, and which models read it."""
         if downstream and not column:
-            raise UsageError("`downstream` requires `column`", hint="name the column to trace")
+            raise api.UsageError("`downstream` requires `column`", hint="name the column to trace")
         graph = _graph(self._workspace(), pipeline, vars)
         if column:
-            return column_trace(graph, model, column, downstream=downstream)
-        return model_lineage(graph, model)
+            return api.column_trace(graph, model, column, downstream=downstream)
+        return api.model_lineage(graph, model)
 
     def explain(
         self,
         model: Model,
         target: Annotated[str | None, Field(description="A development target.")] = None,
         skip_evidence: Annotated[
-            Evidence | None, Field(description="Judge the model's files under this policy.")
+            api.Evidence | None, Field(description="Judge the model's files under this policy.")
         ] = None,
         pipeline: Pipeline = None,
         vars: Variables = None,
-    ) -> Document:
+    ) -> api.Document:
         """Say why a model was last built or skipped, and whether it can ever skip."""
         workspace = self._workspace()
         graph = _graph(workspace, pipeline, vars)
         store = workspace.store(graph.pipeline.name)
-        return explain(graph, model, store, target=target, evidence=skip_evidence)
+        return api.explain(graph, model, store, target=target, evidence=skip_evidence)
 
     def pause_schedule(
         self, pipeline: Annotated[str, Field(description="A pipeline's name.")]
-    ) -> Document:
+    ) -> api.Document:
         """Start no more scheduled or webhook runs of a pipeline. A run that is going on continues.
 
         No tool undoes this: a person must run `rocky state schedule resume`.
         """
         workspace = self._workspace()
-        return set_paused(workspace.project, workspace.store(pipeline), pipeline, paused=True)
+        return api.set_paused(workspace.project, workspace.store(pipeline), pipeline, paused=True)
 
 
-def _graph(workspace: Workspace, pipeline: str | None, variables: dict[str, str] | None) -> Graph:
+def _graph(
+    workspace: Workspace, pipeline: str | None, variables: dict[str, str] | None
+) -> api.Graph:
     chosen = workspace.project.pipeline(pipeline)
-    return compile_pipeline(chosen, variables or {}, require_values=False, write_cache=False)
+    return api.compile_pipeline(chosen, variables or {}, require_values=False, write_cache=False)
 
 
 def _apart(name: str, value: object, **others: object) -> None:
     for other, given in others.items():
         if value is not None and given is not None:
-            raise UsageError(f"`{name}` cannot be used with `{other}`", hint="leave one out")
+            raise api.UsageError(f"`{name}` cannot be used with `{other}`", hint="leave one out")

@@ -1,0 +1,302 @@
+"""The engine's interface. The command line, the server and `rocky_dagster` use nothing else."""
+
+import ast
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+# This block is the one list of what the module offers. Type checkers read it as written. At run
+# time `__getattr__` reads it, and imports a name's module only when the name is first used.
+if TYPE_CHECKING:
+    from rocky_engine.adapters.config import Capability
+    from rocky_engine.adapters.duckdb.connection import connect, require_a_file
+    from rocky_engine.adapters.facts import Column, Interval
+    from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
+    from rocky_engine.adapters.pricing import Prices
+    from rocky_engine.documents import Document, Value
+    from rocky_engine.errors import (
+        ProjectError,
+        RockyError,
+        SqlError,
+        StateError,
+        UsageError,
+        did_you_mean,
+        located,
+    )
+    from rocky_engine.features.branches.aside import prepare_aside
+    from rocky_engine.features.branches.changes import Change
+    from rocky_engine.features.branches.comparison import RowDiff
+    from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost, cost_preview
+    from rocky_engine.features.branches.diff import DiffStatus, ModelDiff, PreviewDiff, diff_preview
+    from rocky_engine.features.branches.manage import (
+        BranchCreated,
+        BranchDeleted,
+        BranchDetails,
+        BranchList,
+        LastRun,
+        branch_list,
+        create_branch,
+        delete_branch,
+        show_branch,
+    )
+    from rocky_engine.features.branches.preview import (
+        PreviewCreated,
+        PreviewOptions,
+        create_preview,
+    )
+    from rocky_engine.features.doctor.checks import (
+        CHECKS,
+        DoctorReport,
+        DoctorTarget,
+        doctor_report,
+    )
+    from rocky_engine.features.doctor.findings import Health
+    from rocky_engine.features.estimate import EstimateReport, estimate_report
+    from rocky_engine.features.inspection import inspect_tables
+    from rocky_engine.features.maintenance.applying import apply_plan
+    from rocky_engine.features.maintenance.arguments import (
+        DEFAULT_TARGET_SIZE,
+        DEFAULT_TIME_COLUMN,
+        parse_megabytes,
+    )
+    from rocky_engine.features.maintenance.dedup import METADATA_COLUMNS, DedupReport, measure_dedup
+    from rocky_engine.features.maintenance.planning import plan_archive, plan_compaction
+    from rocky_engine.features.maintenance.plans import (
+        ArchivePlan,
+        CompactPlan,
+        MaintenancePlanReport,
+    )
+    from rocky_engine.features.maintenance.profile import StorageProfile, profile_storage
+    from rocky_engine.features.maintenance.steps import ApplyReport
+    from rocky_engine.features.maintenance.store import (
+        ClearedCache,
+        SweepReport,
+        clear_schema_cache,
+        export_state,
+        import_state,
+        sweep_store,
+    )
+    from rocky_engine.features.plans.emitting import emit_sql, save_statements
+    from rocky_engine.features.plans.plan_store import read_plan
+    from rocky_engine.features.plans.saved_plans import (
+        PlanReport,
+        SavedPlan,
+        prepare_apply,
+        save_plan,
+    )
+    from rocky_engine.features.replay.check import ReplayCheckReport, replay_check_report
+    from rocky_engine.features.replay.execute import (
+        ReplayExecuteReport,
+        ReplayOptions,
+        execute_replay,
+    )
+    from rocky_engine.features.replication.report import DiscoverReport, discover_report
+    from rocky_engine.features.replication.watermarks import ReconcileReport, reconcile
+    from rocky_engine.features.reports.alerts import Alert
+    from rocky_engine.features.reports.audit_rollup import AuditLine, audit_rollup
+    from rocky_engine.features.reports.catalog import CatalogReport, catalog_report, save_catalog
+    from rocky_engine.features.reports.compile import CompileReport, compile_report
+    from rocky_engine.features.reports.cost import (
+        CostReport,
+        PeriodCost,
+        RunCost,
+        period_cost,
+        run_cost,
+    )
+    from rocky_engine.features.reports.cost_rollup import CostLine, cost_rollup
+    from rocky_engine.features.reports.cost_totals import Dimension
+    from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
+    from rocky_engine.features.reports.digest import (
+        ModelDigest,
+        alerts_after,
+        digest_of,
+        latest_alerts,
+    )
+    from rocky_engine.features.reports.explain import Explanation, explain
+    from rocky_engine.features.reports.history import (
+        HistoryReport,
+        Run,
+        history_report,
+        run_history_report,
+    )
+    from rocky_engine.features.reports.history_executions import (
+        ExecutionsReport,
+        ModelHistoryReport,
+        model_history_report,
+        recipe_history_report,
+    )
+    from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW
+    from rocky_engine.features.reports.lineage import (
+        ColumnTrace,
+        ModelLineage,
+        column_trace,
+        model_lineage,
+    )
+    from rocky_engine.features.reports.metrics import MetricsReport, metrics_report
+    from rocky_engine.features.reports.optimize import OptimizeReport, optimize_report
+    from rocky_engine.features.reports.recorded_run import SkippedModel
+    from rocky_engine.features.reports.replay import ReplayReport, replay_report
+    from rocky_engine.features.reports.state import StateReport, state_report
+    from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
+    from rocky_engine.features.reports.validate import ValidateReport, validate_report
+    from rocky_engine.features.scheduling.config import schedule_defaults, schedule_of
+    from rocky_engine.features.scheduling.due.backoff import AttemptOutcome, Attempts
+    from rocky_engine.features.scheduling.due.cron import Cron
+    from rocky_engine.features.scheduling.due.demand import (
+        Demand,
+        DemandReason,
+        DemandSource,
+        ScheduleFacts,
+        evaluate,
+    )
+    from rocky_engine.features.scheduling.due.recorded import (
+        HoldReport,
+        is_paused,
+        made_progress,
+        read_successes,
+        require_pipeline,
+        set_paused,
+    )
+    from rocky_engine.features.scheduling.due.rules import ScheduleRules, rules_of
+    from rocky_engine.features.scheduling.tick.handover import with_parents_secrets
+    from rocky_engine.features.scheduling.tick.report import Blocker, TickReport
+    from rocky_engine.features.scheduling.tick.resident import keep_ticking
+    from rocky_engine.features.scheduling.tick.shutdown import DRAIN_SECONDS, Shutdown
+    from rocky_engine.features.scheduling.tick.site import SchedulerScope
+    from rocky_engine.features.scheduling.tick.spool import (
+        Spool,
+        SpoolEntry,
+        SpoolError,
+        SpoolReport,
+    )
+    from rocky_engine.features.scheduling.tick.status import schedule_status
+    from rocky_engine.features.scheduling.tick.tick import tick
+    from rocky_engine.features.scheduling.watch.drafts import (
+        find_drafts,
+        recorded_as_written,
+        with_readers,
+    )
+    from rocky_engine.features.scheduling.watch.edits import Receipt, find_edits
+    from rocky_engine.features.scheduling.watch.incidents import (
+        Incident,
+        IncidentCursor,
+        incidents_after,
+    )
+    from rocky_engine.features.scheduling.watch.outside_runs import RunCursor, Turn, turns_after
+    from rocky_engine.features.scheduling.watch.sources import (
+        SourceVersion,
+        source_versions,
+        sources_of,
+    )
+    from rocky_engine.features.seeding import SeedResult, load_seeds
+    from rocky_engine.features.shell.execution import require_shell, run_script
+    from rocky_engine.features.shell.prompt import Terminal, interact
+    from rocky_engine.features.shell.result import Cell, ShellResult, StatementResult
+    from rocky_engine.features.unit_tests.declarative import (
+        DeclarativeReport,
+        is_warning,
+        run_declarative,
+    )
+    from rocky_engine.features.unit_tests.report import InMemoryReport, ResultTotals
+    from rocky_engine.features.unit_tests.suite import run_suite
+    from rocky_engine.governance.classification import classifier_of
+    from rocky_engine.governance.compliance import ComplianceReport, compliance_report
+    from rocky_engine.governance.models import pipelines_to_report
+    from rocky_engine.governance.retention import (
+        ModelRetention,
+        RetentionReport,
+        probe_retention,
+        retention_report,
+    )
+    from rocky_engine.governance.standing import ComplianceStatus, standings
+    from rocky_engine.governance.tags import Tags
+    from rocky_engine.hashing import digest
+    from rocky_engine.loaders.files import expand_home
+    from rocky_engine.loaders.pipeline import Pipeline
+    from rocky_engine.loaders.project import (
+        CONFIG_NAME,
+        MODELS_OF,
+        Project,
+        find_config,
+        load_project,
+    )
+    from rocky_engine.loaders.replication.discovery import discovered
+    from rocky_engine.loaders.rocky.scaffold import create_project
+    from rocky_engine.model.compile.compiler import compile_pipeline
+    from rocky_engine.model.compile.written import written_keys
+    from rocky_engine.model.config import Config, Evidence
+    from rocky_engine.model.diagnostics import CompileError, Severity
+    from rocky_engine.model.freshness import FRESHNESS
+    from rocky_engine.model.graph import Graph
+    from rocky_engine.model.lineage import ColumnLineage, LineageEdge
+    from rocky_engine.model.model import Model
+    from rocky_engine.model.partitions import Grain, Partition
+    from rocky_engine.model.selection import select_models
+    from rocky_engine.model.strategy import TimeInterval
+    from rocky_engine.model.tests import CheckSeverity
+    from rocky_engine.moments import parse_moment
+    from rocky_engine.placement.destination import choose_destination, layout
+    from rocky_engine.run.dispatch import RunCommand, dispatch
+    from rocky_engine.run.events import (
+        Event,
+        ModelFinished,
+        ModelStarted,
+        Notice,
+        RunFinished,
+        RunStarted,
+    )
+    from rocky_engine.run.options import Caller, RunOptions
+    from rocky_engine.run.record.summary import summarize_compile_error
+    from rocky_engine.run.result import RunResult
+    from rocky_engine.run.resume import carried_over, finished_earlier
+    from rocky_engine.run.runner import stream
+    from rocky_engine.sql.names import TableName, fold
+    from rocky_engine.sql.query import EVERY_COLUMN
+    from rocky_engine.state.address import (
+        PostgresUrl,
+        StoreAddress,
+        anchored,
+        parse_address,
+        with_password,
+    )
+    from rocky_engine.state.branches import branch_schema
+    from rocky_engine.state.feed import Deployment
+    from rocky_engine.state.ledger import LATEST, LedgerEntry
+    from rocky_engine.state.location import configured_url, locate_store
+    from rocky_engine.state.records import (
+        Audit,
+        Cause,
+        CheckResult,
+        Decision,
+        Execution,
+        ModelStatus,
+        RunRecord,
+        RunStatus,
+        Trigger,
+    )
+    from rocky_engine.state.store import Store, StoreAbsent, read_store
+    from rocky_engine.state.successes import Success
+    from rocky_engine.stopwatch import Stopwatch
+    from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
+else:
+
+    @cache
+    def _origins() -> dict[str, tuple[str, str]]:
+        """Return the module that defines each offered name, and what it is called there."""
+        source = ast.parse(Path(__file__).read_bytes())
+        block = next(node for node in source.body if isinstance(node, ast.If))
+        return {
+            alias.asname or alias.name: (statement.module, alias.name)
+            for statement in block.body
+            for alias in statement.names
+        }
+
+    def __getattr__(name: str) -> object:
+        if name not in _origins():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module, original = _origins()[name]
+        return getattr(import_module(module), original)
+
+    def __dir__() -> list[str]:
+        return sorted(_origins())
