@@ -210,9 +210,9 @@ def test_no_history_shows_or_stores_a_classified_value(project, instance, seed):
 @pytest.mark.parametrize(
     ("guard", "instead", "where"),
     [
-        ("warehouse.redaction.without_values", lambda text, sql: text, "the output"),
+        ("adapters.redaction.without_values", lambda text, sql: text, "the output"),
         ("gate.salt.Salt.watermark", lambda salt, watermark: watermark, ".*rocky-state.db"),
-        ("compile.tags.Tags.names", lambda tags, column: [], "masked"),
+        ("governance.tags.Tags.names", lambda tags, column: [], "masked"),
     ],
 )
 def test_the_search_finds_the_value_once_a_guard_is_gone(

@@ -30,9 +30,16 @@ _IN_ERROR = re.compile(r".*?\.\w+(:\d+)?: (model \S+: )?|")
 
 
 def scrubber_for(run: RunContext, privacy: Privacy) -> "Scrubber | None":
-    """None if the pipeline's last run hid all that this one does."""
+    """Return None if the pipeline's last run hid all that this one does.
+
+    In a store that production uses, only production's runs count: a draft's tags may not last.
+    """
     with suppress(StoreAbsent), read_store(run.plan.options.state_path) as store:
-        last = Ledger(store).newest_resumable(run.plan.graph.pipeline.name)
+        ledger, pipeline = Ledger(store), run.plan.graph.pipeline.name
+        production = ledger.newest_production_run(pipeline)
+        if production and run.plan.is_development:
+            return None
+        last = production or ledger.newest_resumable(pipeline)
         if not privacy.hidden <= {*(last.request.hidden if last and last.request else ())}:
             return Scrubber(run, privacy)
     return None
@@ -48,7 +55,7 @@ class Scrubber:
         self._may_read_hidden = cache(privacy.may_read_hidden)
 
     def run(self) -> RunContext:
-        """The survey as it would be of the scrubbed store."""
+        """Return the context that the scrubbed store would give."""
         histories = {key: self._history(each) for key, each in self._run.histories.items()}
         return replace(self._run, histories=histories)
 
@@ -61,7 +68,9 @@ class Scrubber:
 
         rewriting.rewrite_executions(store, rewrite)
         timed = [each for each in tables if self._hides_time(*each)]
-        rewriting.clear_newest_times(store, {n for n, _ in timed}, {str(t) for _, t in timed})
+        # Another pipeline's run knows which column its watermarks come from.
+        own = {str(table) for name, table in timed if name in self._graph.models}
+        rewriting.clear_newest_times(store, {name for name, _ in timed}, own)
         old = load_histories(store)
         changed = {key: new for key in old if (new := self._history(old[key])) != old[key]}
         with store.transaction() as connection:

@@ -178,9 +178,9 @@ def test_a_failed_step_is_reported_and_stops_the_vacuum(events):
 @pytest.mark.parametrize(
     ("function", "in_warehouse", "in_delta"),
     [
-        ("lake.log.commit", ALL, ALL),
-        ("maintenance.on_delta.publish", ALL, RECENT),
-        ("lake.log.vacuum", RECENT, RECENT),
+        ("adapters.delta.log.commit", ALL, ALL),
+        ("features.maintenance.on_delta.publish", ALL, RECENT),
+        ("adapters.delta.log.vacuum", RECENT, RECENT),
     ],
 )
 def test_a_kill_leaves_a_readable_table_and_a_way_on(events, function, in_warehouse, in_delta):

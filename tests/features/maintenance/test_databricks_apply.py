@@ -35,7 +35,7 @@ def writes(project, monkeypatch):
         rows = next((v for k, v in ANSWERS.items() if statement.strip().startswith(k)), [])
         cursor.description = [("column",)] * len(rows[0]) if rows else None
         cursor.fetchall.return_value = rows
-        if not rows and not statement.startswith("SELECT"):
+        if not rows and not statement.startswith(("SELECT", "SHOW")):
             sent.append(statement)
         if "RETAIN 0" in statement:
             raise exc.ServerOperationError("[DELTA_VACUUM_RETENTION_PERIOD_TOO_SHORT] too short")
