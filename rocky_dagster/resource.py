@@ -139,9 +139,11 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             pipeline, target = self.project._reload(), self.project.target
             pipeline.adapter.require(api.Capability.LOCAL_ENGINE, "RockyResource.connect()")
             production, *others = api.layout(pipeline, target).databases
-            api.require_a_file(pipeline, [production, *others])
+            pipeline.adapter.require_storage([production, *others])
             databases = [replace(production, writable=write_production or not target), *others]
-            with api.connect(pipeline, databases, dg.get_dagster_logger().info) as connection:
+            with api.connect(
+                pipeline.adapter, databases, dg.get_dagster_logger().info
+            ) as connection:
                 # Users' own SQL may name their DataFrames, as on any DuckDB connection.
                 connection.execute("SET python_enable_replacements = true")
                 try:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 # This block is the one list of what the module offers. Type checkers read it as written. At run
 # time `__getattr__` reads it, and imports a name's module only when the name is first used.
 if TYPE_CHECKING:
-    from rocky_engine.adapters.config import Capability
-    from rocky_engine.adapters.duckdb.connection import connect, require_a_file
+    from rocky_engine.adapters.capabilities import Capability
+    from rocky_engine.adapters.duckdb.connection import connect
     from rocky_engine.adapters.facts import Column, Interval
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
     from rocky_engine.adapters.pricing import Prices
@@ -212,7 +212,6 @@ if TYPE_CHECKING:
     from rocky_engine.governance.standing import ComplianceStatus, standings
     from rocky_engine.governance.tags import Tags
     from rocky_engine.hashing import digest
-    from rocky_engine.loaders.files import expand_home
     from rocky_engine.loaders.pipeline import Pipeline
     from rocky_engine.loaders.project import (
         CONFIG_NAME,
@@ -223,6 +222,7 @@ if TYPE_CHECKING:
     )
     from rocky_engine.loaders.replication.discovery import discovered
     from rocky_engine.loaders.rocky.scaffold import create_project
+    from rocky_engine.loaders.store_location import configured_url, locate_store
     from rocky_engine.model.compile.compiler import compile_pipeline
     from rocky_engine.model.compile.written import written_keys
     from rocky_engine.model.config import Config, Evidence
@@ -236,6 +236,7 @@ if TYPE_CHECKING:
     from rocky_engine.model.strategy import TimeInterval
     from rocky_engine.model.tests import CheckSeverity
     from rocky_engine.moments import parse_moment
+    from rocky_engine.paths import expand_home
     from rocky_engine.placement.destination import choose_destination, layout
     from rocky_engine.run.dispatch import RunCommand, dispatch
     from rocky_engine.run.events import (
@@ -263,7 +264,6 @@ if TYPE_CHECKING:
     from rocky_engine.state.branches import branch_schema
     from rocky_engine.state.feed import Deployment
     from rocky_engine.state.ledger import LATEST, LedgerEntry
-    from rocky_engine.state.location import configured_url, locate_store
     from rocky_engine.state.records import (
         Audit,
         Cause,

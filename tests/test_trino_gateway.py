@@ -41,7 +41,7 @@ def gateway(project):
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         adapter = f'[adapter]\ntype = "trino"\nhost = "{server.url}"\nusername = "u"'
         pipeline = load_project(project.write("rocky.toml", adapter)).pipeline()
-        server.client = TrinoClient(SharedState(pipeline, lambda: None), timeout=2)
+        server.client = TrinoClient(SharedState(pipeline.adapter, lambda: None), timeout=2)
         yield server
         server.client.close()
         server.shutdown()

@@ -5,9 +5,8 @@ No format says where a value ends, so only the words that are known to be none a
 
 import re
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.errors import HIDDEN, FailureKind, WarehouseError
-from rocky_engine.governance.classified import has_classified_columns
-from rocky_engine.loaders.project import Project
 
 _WITHOUT_ROWS = (
     FailureKind.CONNECTION_FAILED,
@@ -50,11 +49,11 @@ _WORDS = frozenset(
 )
 
 
-def redacted(error: WarehouseError, sql: str, project: Project | None) -> WarehouseError:
+def redacted(error: WarehouseError, sql: str, adapter: Adapter | None) -> WarehouseError:
     """The error of a statement, fit to be printed and stored. Most projects get it as it is."""
     if error.kind in _WITHOUT_ROWS or _ABOUT_THE_STATEMENT.match(error.message):
         return error
-    if project is None or not has_classified_columns(project):
+    if adapter is None or not adapter.hides_values():
         return error
     safe = WarehouseError(without_values(error.message, sql), error.kind, hint=error.hint)
     safe.unredacted = error.message

@@ -193,7 +193,7 @@ class Checker:
             if table is None:
                 raise RockyError(f"production has no table for {relation}")
             is_model = isinstance(relation, str)
-            names.append(table.parts if is_model else pipeline.qualified(ref.parts))
+            names.append(table.parts if is_model else pipeline.adapter.qualified(ref.parts))
         return redirect(check.query, names, pipeline.project.root, pipeline.dialect)
 
     def evaluate(self, session: Session, check: Check, drafts: Drafts = _PUBLISHED) -> CheckResult:

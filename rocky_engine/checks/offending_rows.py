@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import HIDDEN, ProjectError
+from rocky_engine.loaders.store_location import locate_store
 from rocky_engine.model.graph import Check
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.sql.rewrite import subquery
-from rocky_engine.state.location import locate_store
 from rocky_engine.state.records import CheckResult
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 5, 300

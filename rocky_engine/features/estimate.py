@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind, WarehouseError
@@ -57,7 +56,7 @@ def estimate_report(
     except StoreAbsent as absent:
         past, message = {}, absent.message
     with (
-        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
+        pipeline.adapter.open(read_only(plan.databases), on_notice) as warehouse,
         warehouse.session() as session,
     ):
         run = RunContext(plan, warehouse, warehouse.catalog(), histories={})

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.checks.checker import Checker
 from rocky_engine.checks.freshness import check_freshness
 from rocky_engine.loaders.pipeline import Pipeline
@@ -37,7 +36,7 @@ def inspect_tables(
     """`is_wanted` is given the names of a selected model and of one of its checks."""
     plan = make_plan(pipeline, options)
     with (
-        open_warehouse(pipeline, read_only(plan.databases), on_notice) as warehouse,
+        pipeline.adapter.open(read_only(plan.databases), on_notice) as warehouse,
         warehouse.session() as session,
     ):
         run = read_context(plan, warehouse)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
-from rocky_engine.loaders.files import expand_home
 from rocky_engine.loaders.nodes import load_nodes
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import MODELS_OF
 from rocky_engine.loaders.rocky.seeds import BrokenSeed, Seed, find_seeds
 from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.paths import expand_home
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
 from rocky_engine.sql.names import fold

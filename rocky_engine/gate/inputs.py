@@ -147,7 +147,7 @@ class _InputWalk:
         self._resolver = resolver
         self._graph = resolver.graph
         self._catalog = resolver.catalog
-        attach = resolver.graph.pipeline.adapter.attach
+        attach = resolver.graph.pipeline.adapter.attached
         self._attached = {fold(catalog): str(path) for catalog, path in attach.items()}
         self._seen: set[tuple[object, Columns, bool]] = set()
         self.inputs = Inputs()

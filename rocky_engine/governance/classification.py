@@ -296,7 +296,7 @@ def _other_graphs(graph: Graph) -> Iterator[Graph]:
             # `rocky seed` has a graph of the seeds alone.
             if name != pipeline.name or pipeline.seeds_dir:
                 other = pipeline.project.pipeline(name)
-                if other.storage == pipeline.storage:
+                if other.adapter.storage == pipeline.adapter.storage:
                     yield compile_pipeline(
                         other,
                         graph.variables,

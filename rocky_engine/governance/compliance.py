@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rocky_engine.adapters.config import Capability
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
-from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError, located
 from rocky_engine.governance.classification import Classifier, own_tags
-from rocky_engine.governance.classified import has_classified_columns
 from rocky_engine.governance.models import read_models
 from rocky_engine.governance.stored import in_production
 from rocky_engine.governance.tags import Tags
+from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.seeds import find_seeds
 from rocky_engine.model.compile.compiler import compile_pipeline
@@ -185,8 +184,8 @@ def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[s
     if not (pipeline.adapter.is_local and pipeline.database and pipeline.database.exists()):
         return Classifier(graph), {}
     try:
-        databases = read_only(configured_databases(pipeline))
-        with open_warehouse(pipeline, databases, lambda message: None) as warehouse:
+        databases = read_only(pipeline.adapter.databases)
+        with pipeline.adapter.open(databases, lambda message: None) as warehouse:
             classifier = in_production(graph, catalog := warehouse.catalog())
             with warehouse.session() as session:
                 return classifier, {

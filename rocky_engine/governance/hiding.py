@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from rocky_engine.adapters.facts import CatalogSnapshot
-from rocky_engine.governance.classified import has_classified_columns
 from rocky_engine.governance.stored import in_production
+from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import CompileError

@@ -4,7 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from rocky_engine.adapters.config import CAPABILITIES, AdapterConfig
+from rocky_engine.adapters.adapter import adapter_types
+from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -24,13 +25,15 @@ def pipelines_to_report(project: Project, name: str | None, models: Path | None)
     used = {each.target.adapter for each in project.pipelines.values()}
     declared = dict.fromkeys(used, AdapterConfig(type="duckdb")) | config.adapter
     as_duckdb = {
-        key: each if each.type in CAPABILITIES else each.model_copy(update={"type": "duckdb"})
+        key: each if each.type in adapter_types() else each.model_copy(update={"type": "duckdb"})
         for key, each in declared.items()
     }
     project = replace(project, config=project.config.model_copy(update={"adapter": as_duckdb}))
     names: list[str | None] = [name] if name or models else list(project.pipelines)
     found = (project.pipeline(each, models) for each in names)
-    return [replace(each, adapter=declared[each.config.target.adapter]) for each in found]
+    return [
+        replace(each, adapter=project.bind(declared[each.config.target.adapter])) for each in found
+    ]
 
 
 def read_models(pipeline: Pipeline) -> list[Model]:

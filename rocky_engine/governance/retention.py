@@ -4,11 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.extra import LakeError
-from rocky_engine.adapters.delta.location import production_folder
 from rocky_engine.adapters.delta.table import LakeTable
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.adapters.remote.governed import GovernedSession
 from rocky_engine.adapters.remote.rules import DELTA_RETENTION, delta_retention
 from rocky_engine.documents import Document, Value
@@ -16,6 +14,7 @@ from rocky_engine.errors import ProjectError, RockyError, did_you_mean
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.model import Model
+from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -87,7 +86,7 @@ def probe_retention(
             return _status(model, _days(LakeTable(folder).snapshot().properties, model))
         if not pipeline.adapter.can(Capability.RETENTION):
             return _status(model, None)
-        with open_warehouse(pipeline, [], lambda _: None) as server, server.session() as session:
+        with pipeline.adapter.open([], lambda _: None) as server, server.session() as session:
             assert isinstance(session, GovernedSession)
             found = session.retention(table or model.target)
         return _status(model, _days(found, model) if isinstance(found, Mapping) else found)

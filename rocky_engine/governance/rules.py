@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import did_you_mean
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.model.diagnostics import Code, Diagnostic

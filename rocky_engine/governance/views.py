@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import CatalogSnapshot, Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, RunRefused, WarehouseError, located

@@ -26,18 +26,6 @@ class WrittenFloat(float):
         self.text = text
 
 
-def label(path: Path, root: Path) -> str:
-    """A path as messages show it: relative to the project where it lies inside."""
-    # By parts: `relative_to` would take as long as reading the file.
-    depth = len(root.parts)
-    return "/".join(path.parts[depth:]) or "." if path.parts[:depth] == root.parts else str(path)
-
-
-def expand_home(path: str | Path) -> Path:
-    """As in a shell, a `~name` that is no user's stays as written. `Path.expanduser` raises."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def is_hidden(*names: str) -> bool:
     return any(name.startswith(_HIDDEN_PREFIXES) for name in names)
 

@@ -5,19 +5,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.replication.discovered import Discovered, read_discovered
 from rocky_engine.model.config import PipelineConfig
-from rocky_engine.sql.dialects import Dialect, dialect_named
-from rocky_engine.sql.names import Namespace, fold
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import Namespace
 
 if TYPE_CHECKING:
     from rocky_engine.loaders.project import Project
     from rocky_engine.loaders.replication.config import ReplicationConfig
-
-_DEFAULT_SCHEMAS = {"snowflake": "public", "databricks": "default"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Pipeline:
     project: "Project"
     name: str
     config: PipelineConfig
-    adapter: AdapterConfig
+    adapter: Adapter
     models_dir: Path
     models_pattern: str
     contracts_dir: Path
@@ -81,63 +80,18 @@ class Pipeline:
 
     @property
     def database(self) -> Path | None:
-        """The DuckDB file. None for a database in memory, or on a server."""
-        path = self.adapter.path
-        if not self.adapter.is_local or not path or path == ":memory:":
-            return None
-        database = self.project.path(path)
-        # DuckDB takes the rest for a URL's query, and then cannot open its write-ahead log.
-        if "?" in str(database.parent):
-            raise ProjectError(
-                f"DuckDB cannot write in {database.parent}, because that path holds a '?'",
-                hint="rename the folder, or point `path` under [adapter] at another",
-                file=self.project.file,
-            )
-        return database
+        return self.adapter.database
 
     @property
-    def is_in_memory(self) -> bool:
-        return self.adapter.is_local and self.database is None
-
-    @property
-    def storage(self) -> Path | str | None:
-        """Equal for pipelines that write to the same warehouse."""
-        return self.database if self.adapter.is_local else self.adapter.address
-
-    @cached_property
     def dialect(self) -> Dialect:
-        return dialect_named(self.adapter.type)
+        return self.adapter.dialect
 
-    @cached_property
+    @property
     def namespace(self) -> Namespace:
-        adapter = self.adapter
-        if not adapter.is_local:
-            # On a server, `a.b` always means a schema and a table.
-            catalog = adapter.project_id or adapter.database
-            return Namespace(catalog, _DEFAULT_SCHEMAS.get(adapter.type, "main"), frozenset())
-        catalog = catalog_of(Path(adapter.path or "")) if self.database else "memory"
-        return Namespace(catalog, "main", frozenset(map(fold, [catalog, *adapter.attach])))
-
-    def qualified(self, written: tuple[str, ...]) -> tuple[str, ...] | None:
-        """The name to send for a source that is written so. None to leave it as it is.
-
-        A server would look for a bare name in the session's schema, if it has one, and that need
-        not be the one that the gate watches.
-        """
-        if self.adapter.is_local or len(written) > 1:
-            return None
-        if fold(written[0]) in self.dialect.builtin_tables:
-            return None
-        return tuple(filter(None, self.namespace.candidates(written)[0].parts))
+        return self.adapter.namespace
 
     @cached_property
     def catalog_variables(self) -> set[str]:
         """The environment variables in the settings that name a server's default catalog."""
         name, found = self.config.target.adapter, self.project.variables_in
         return found("adapter", name, "database") | found("adapter", name, "project_id")
-
-
-def catalog_of(database: Path) -> str:
-    """The catalog name that DuckDB gives a file."""
-    stem = database.name.lstrip(".").split(".")[0]
-    return f"{stem}_db" if fold(stem) in ("main", "system", "temp") else stem

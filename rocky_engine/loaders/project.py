@@ -8,13 +8,15 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from rocky_engine.adapters.config import CAPABILITIES, AdapterConfig
+from rocky_engine.adapters.adapter import Adapter, adapter_types, bind_adapter
+from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.loaders import files
 from rocky_engine.loaders.environment import EnvironmentUse
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.config import DEFAULT, Config, PipelineConfig, PipelineTarget
+from rocky_engine.paths import configured_path
 from rocky_engine.settings import validate
 from rocky_engine.unused import UnmetGuard, Unused
 
@@ -32,7 +34,7 @@ class Project:
     environment: EnvironmentUse = field(default_factory=EnvironmentUse)
 
     def path(self, configured: str) -> Path:
-        return (self.root / files.expand_home(configured)).resolve()
+        return configured_path(self.root, configured)
 
     def variables_in(self, section: str, name: str, *key: str) -> set[str]:
         """The environment variables in a key of an adapter or a pipeline, which may be unnamed."""
@@ -177,7 +179,7 @@ class Project:
         beside_config = self.root / models
         return (beside_config if beside_config.is_dir() else models).resolve()
 
-    def _adapter(self, pipeline: str) -> AdapterConfig:
+    def _adapter(self, pipeline: str) -> Adapter:
         name, adapters = self._config_of(pipeline).target.adapter, self.config.adapter
         if name not in adapters:
             declare = 'declare it: [adapter] with type = "duckdb" and path = "warehouse.duckdb"'
@@ -187,13 +189,24 @@ class Project:
                 hint=choose if adapters else declare,
                 file=self.file,
             )
-        if (kind := adapters[name].type) not in CAPABILITIES:
+        if (kind := adapters[name].type) not in adapter_types():
             raise ProjectError(
                 f"adapter '{name}' is of type '{kind}', which cannot hold models",
-                hint=did_you_mean(kind, CAPABILITIES, f"use one of {', '.join(CAPABILITIES)}"),
+                hint=did_you_mean(
+                    kind, adapter_types(), f"use one of {', '.join(adapter_types())}"
+                ),
                 file=self.file,
             )
-        return adapters[name]
+        return self.bind(adapters[name])
+
+    def bind(self, config: AdapterConfig) -> Adapter:
+        """The adapter of these settings in this project."""
+        return bind_adapter(config, self.root, self.file, self._classifies)
+
+    def _classifies(self) -> bool:
+        from rocky_engine.loaders.classified import has_classified_columns
+
+        return has_classified_columns(self)
 
 
 def _models_beside(replication: PipelineConfig) -> PipelineConfig:

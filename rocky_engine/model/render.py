@@ -48,7 +48,7 @@ class Renderer:
         table = self.locate(relation) if isinstance(relation, str) else relation
         is_builtin = fold(".".join(written)) in self.graph.pipeline.dialect.builtin_tables
         if not isinstance(relation, str) and (view is None or is_builtin):
-            return self.graph.pipeline.qualified(written)
+            return self.graph.pipeline.adapter.qualified(written)
         if view is None:
             return table.parts
         # DuckDB drops a view's own catalog from the names in it, and then cannot tell a schema

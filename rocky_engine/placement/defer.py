@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocky_engine.adapters.config import Capability
-from rocky_engine.adapters.duckdb.connection import Database, unused_catalog
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import Database, unused_catalog
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.destination import Destination

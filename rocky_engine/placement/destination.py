@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocky_engine.adapters.config import Capability
-from rocky_engine.adapters.delta.location import production_folder, redirected_folder
-from rocky_engine.adapters.duckdb.connection import Database, configured_databases, unused_catalog
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import Database, catalog_of, unused_catalog
+from rocky_engine.adapters.delta.location import redirected_folder
 from rocky_engine.errors import RunRefused, did_you_mean
-from rocky_engine.loaders.pipeline import Pipeline, catalog_of
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
 from rocky_engine.model.config import DevelopmentTarget
 from rocky_engine.model.graph import Graph
+from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import ContentAddressed
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.branches import branch_schema
@@ -70,7 +73,7 @@ def choose_destination(
     views = configured = _configured_views(graph, classified)
     if scope is not RunScope.PRODUCTION:
         file = next((each.path for each in chosen.databases if each.writable), None)
-        folders = {name: redirected_folder(project, file, tables[name]) for name in folders}
+        folders = {name: redirected_folder(project.root, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
         views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
         _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
@@ -107,7 +110,7 @@ def _redirect_view(view: TableName, table: TableName, chosen: Redirection) -> Ta
 
 def layout(pipeline: Pipeline, name: str | None) -> Redirection:
     """The layout of a development target, or with None, production's."""
-    project, databases = pipeline.project, configured_databases(pipeline)
+    project, databases = pipeline.project, pipeline.adapter.databases
     if name is None:
         return Redirection(tuple(databases), lambda table: table)
     targets = _DEFAULT_TARGETS | project.config.targets
@@ -176,3 +179,9 @@ def _refuse_collisions(
 
 def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
     return any(each.writable and fold(each.catalog) == fold(table.catalog) for each in databases)
+
+
+def production_folder(project: Project, model: Model) -> Path | None:
+    """None for a model of another strategy."""
+    strategy = model.strategy
+    return project.path(strategy.storage_prefix) if isinstance(strategy, ContentAddressed) else None

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from rocky_engine.adapters.duckdb.connection import read_only
-from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -102,7 +101,10 @@ def run_then_models(
 def _reading_own_copies(copying: Plan, building: Plan) -> RunOptions:
     """The models' options. Where the copies are redirected, the models read them there."""
     options = building.options
-    if options.dry_run or copying.graph.pipeline.storage != building.graph.pipeline.storage:
+    if (
+        options.dry_run
+        or copying.graph.pipeline.adapter.storage != building.graph.pipeline.adapter.storage
+    ):
         return options
     specs = ((copying.graph.models[name].spec, table) for table, name in copying.writes.items())
     moved = ((spec.target, table) for spec, table in specs if spec.copy and spec.target != table)
@@ -121,7 +123,11 @@ def _writers(plans: Mapping[str, Plan]) -> dict[TableName, str]:
             if model in plan.graph.seeds:
                 continue  # pipelines share the seeds, and each loads them before it reads them
             other = writers.setdefault(table, name)
-            if other != name and plans[other].graph.pipeline.storage == plan.graph.pipeline.storage:
+            if (
+                other != name
+                and plans[other].graph.pipeline.adapter.storage
+                == plan.graph.pipeline.adapter.storage
+            ):
                 raise ProjectError(
                     f"the pipelines {other} and {name} both write {table}",
                     hint="give one of the two models another target",
@@ -137,7 +143,7 @@ def _tables_read(plan: Plan, on_wait: Callable[[str], None]) -> set[TableName]:
     # A warehouse that cannot be opened is reported when the pipeline's turn comes.
     with (
         suppress(RockyError),
-        open_warehouse(graph.pipeline, read_only(plan.databases), on_wait) as warehouse,
+        graph.pipeline.adapter.open(read_only(plan.databases), on_wait) as warehouse,
     ):
         for inputs in read_context(plan, warehouse).inputs.values():
             tables |= {*inputs.tables, *inputs.views}

@@ -6,10 +6,9 @@ from contextlib import closing, contextmanager, nullcontext
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-from rocky_engine.adapters.duckdb.connection import read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.interruption import interruptibly
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.checks.checker import Checker, Results
 from rocky_engine.checks.lookahead import Lookahead
 from rocky_engine.errors import RunRefused
@@ -126,10 +125,15 @@ class _Run:
         """Return a wider plan, unrun, if a view or a macro turns out to read an unselected seed."""
         pipeline, options, on_wait = plan.graph.pipeline, plan.options, self._on_wait
         if options.dry_run:
-            opening = open_warehouse(pipeline, read_only(plan.databases), on_wait, self._cancel)
+            opening = pipeline.adapter.open(read_only(plan.databases), on_wait, self._cancel)
         else:
             opening = open_to_write(
-                pipeline, plan.databases, plan.writes, options.state_path, on_wait, self._cancel
+                pipeline.adapter,
+                plan.databases,
+                plan.writes,
+                options.state_path,
+                on_wait,
+                self._cancel,
             )
         with opening as warehouse:
             if repeat := self._repeat(plan, holding_lock=True):

@@ -8,7 +8,10 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rocky_engine.errors import UsageError
+from rocky_engine.paths import expand_home
 
+STORE_NAME = ".rocky-state.db"
+NAMESPACES_FOLDER = ".rocky-state"
 NAMESPACE = re.compile(r"\w[\w.-]*")
 
 _DEFAULT_SCHEMA = "rocky_state"
@@ -88,8 +91,6 @@ def parse_address(given: "str | PathLike[str] | PostgresUrl") -> StoreAddress:
 
 def anchored(address: StoreAddress, folder: Path | None = None) -> StoreAddress:
     """A path made absolute, from `folder` or the working directory. A URL needs nothing."""
-    from rocky_engine.loaders.files import expand_home
-
     if isinstance(address, PostgresUrl):
         return address
     return ((folder or Path()) / expand_home(address)).absolute()

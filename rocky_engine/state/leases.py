@@ -14,8 +14,7 @@ from typing import Protocol
 from rocky_engine.adapters.locks import is_locked, locked
 from rocky_engine.errors import StateError, WarehouseError
 from rocky_engine.hashing import digest
-from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.location import NAMESPACES_FOLDER
+from rocky_engine.state.address import NAMESPACES_FOLDER, StoreAddress
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 1

@@ -3,19 +3,19 @@
 from functools import lru_cache
 from pathlib import Path
 
-from rocky_engine.adapters.duckdb.connection import Database, configured_databases
-from rocky_engine.loaders.files import label
-from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.databases import Database
+from rocky_engine.paths import label
 from rocky_engine.sql.names import TableName, fold
 
 
-def table_key(pipeline: Pipeline, table: TableName, databases: list[Database] | None = None) -> str:
+def table_key(adapter: Adapter, table: TableName, databases: list[Database] | None = None) -> str:
     """It survives a move of the project with its database."""
     catalog, schema, name = table.key
-    place = catalog if pipeline.adapter.is_local else f"{pipeline.adapter.address}/{catalog}"
-    for database in configured_databases(pipeline) if databases is None else databases:
+    place = catalog if adapter.is_local else f"{adapter.address}/{catalog}"
+    for database in adapter.databases if databases is None else databases:
         if fold(database.catalog) == catalog:
-            place = _label(database.path, pipeline.project.root)
+            place = _label(database.path, adapter.root)
     return f"{place}/{schema}/{name}"
 
 

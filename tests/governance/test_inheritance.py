@@ -2,8 +2,8 @@
 
 import pytest
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.governance.tags import Input, Tag, Tags, derive
-from rocky_engine.sql.dialects import dialect_named
 from rocky_engine.sql.query import Flow
 from tests.governance.support import GATE, PUBLISHING, shown, tagged
 from tests.harness import EPHEMERAL, VIEW

@@ -4,12 +4,12 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.adapters.facts import Interval, Relation, Stamp
 from rocky_engine.errors import ProjectError, RunRefused, SqlError
 from rocky_engine.loaders import files
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.strategy import TimeInterval
-from rocky_engine.sql.dialects import dialect_named
 from rocky_engine.sql.nesting import LONG_SQL
 from rocky_engine.strategies.partitioning import MAX_PARTITIONS, Wanted, choose
 from tests.strategies.seeds.support import write_seed

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.errors import ProjectError, SqlError
 from rocky_engine.loaders.project import find_config
-from rocky_engine.sql.dialects import dialect_named
 from tests.harness import BASE_CONFIG, VIEW, Sandbox
 from tests.strategies.seeds.support import seed, write_seed
 

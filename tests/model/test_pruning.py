@@ -1,6 +1,6 @@
 import pytest
 
-from rocky_engine.sql.dialects import dialect_named
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.sql.pruning import prune
 
 # Each query has a hole. Two ways to fill it follow, and then whether column `a` or the rows differ.

@@ -6,8 +6,8 @@ import sqlglot
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.errors import SqlError
-from rocky_engine.sql.dialects import dialect_named
 from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.sql.variables import with_values
 

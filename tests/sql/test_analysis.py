@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.errors import SqlError
-from rocky_engine.sql.dialects import DUCKDB, dialect_named
+from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.query import Hazard
 from rocky_engine.sql.rewrite import redirect
 

@@ -2,7 +2,9 @@
 
 import pytest
 
-from rocky_engine.sql.dialects import DUCKDB, snowflake, trino
+from rocky_engine.adapters.snowflake import dialect as snowflake
+from rocky_engine.adapters.trino import dialect as trino
+from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.placeholders import END_DATE, START_DATE, incremental_predicate
 from rocky_engine.sql.timing import timing
 from tests.harness import EPHEMERAL

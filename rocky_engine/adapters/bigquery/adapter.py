@@ -1,16 +1,20 @@
-"""BigQuery as a `Warehouse`."""
+"""What BigQuery can do, and how to sign in to it."""
 
-from rocky_engine.adapters.bigquery.client import BigQueryClient
-from rocky_engine.adapters.bigquery.session import BigQuerySession
-from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
+import os
 
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
 
-class BigQueryWarehouse(RemoteWarehouse):
-    minds_case = True
-
-    def connect(self, link: SharedState) -> BigQuerySession:
-        return BigQuerySession(link, BigQueryClient(link))
+BIGQUERY_TOKEN = "BIGQUERY_TOKEN"  # an environment variable
 
 
-WAREHOUSE = BigQueryWarehouse
+class BigQueryAdapter(Adapter):
+    capabilities = frozenset({Capability.MATERIALIZED_VIEWS})
+    catalog_key = "project_id"
+
+    @property
+    def secrets(self) -> list[str]:
+        return list(filter(None, [*super().secrets, os.environ.get(BIGQUERY_TOKEN)]))
+
+
+ADAPTER = BigQueryAdapter

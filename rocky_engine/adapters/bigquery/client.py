@@ -11,7 +11,7 @@ from google.auth import exceptions as auth_exceptions
 from google.cloud import bigquery
 from google.oauth2 import credentials, service_account
 
-from rocky_engine.adapters.config import BIGQUERY_TOKEN
+from rocky_engine.adapters.bigquery.adapter import BIGQUERY_TOKEN
 from rocky_engine.adapters.facts import Usage
 from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.reading import Answer
@@ -39,14 +39,14 @@ class BigQueryClient:
     def __init__(self, link: SharedState) -> None:
         self._link = link
         self._job_id: str | None = None
-        self._location = link.adapter.location
+        self._location = link.adapter.config.location
         self._timeout = max(link.adapter.timeout, 1)
         self._timeouts: dict[str, Any] = {
             "retry": bigquery.DEFAULT_RETRY.with_timeout(self._timeout),
             "timeout": self._timeout,
         }
         login = self._login()
-        project = link.adapter.project_id or getattr(login, "project_id", None)
+        project = link.adapter.config.project_id or getattr(login, "project_id", None)
         if not project:
             message = "the bigquery adapter has no project to run its jobs in"
             raise link.error(message, FailureKind.AUTH_FAILED, "set `project_id` under [adapter]")
@@ -70,7 +70,7 @@ class BigQueryClient:
     def send(self, sql: str, is_write: bool) -> Answer:
         """The job's id is ours, so a request that is sent again cannot start a second job."""
         self._job_id = job_id = f"rocky_{secrets.token_hex(16)}"
-        self._location = self._link.adapter.location
+        self._location = self._link.adapter.config.location
         try:
             with self._classifying():
                 return self._run(sql, job_id)

@@ -1,14 +1,17 @@
-"""A Databricks SQL warehouse as a `Warehouse`."""
+"""What a Databricks SQL warehouse can do, and how to sign in to it."""
 
-from rocky_engine.adapters.databricks.client import DatabricksClient
-from rocky_engine.adapters.databricks.session import DatabricksSession
-from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
 
 
-class DatabricksWarehouse(RemoteWarehouse):
-    def connect(self, link: SharedState) -> DatabricksSession:
-        return DatabricksSession(link, DatabricksClient(link))
+class DatabricksAdapter(Adapter):
+    capabilities = frozenset(
+        {Capability.MATERIALIZED_VIEWS, Capability.MASKING_POLICIES, Capability.RETENTION}
+    )
+    default_timeout = 120
+    default_schema = "default"
+    required_keys = ("host", "http_path")
+    logins = (("token",), ("client_id", "client_secret"))
 
 
-WAREHOUSE = DatabricksWarehouse
+ADAPTER = DatabricksAdapter

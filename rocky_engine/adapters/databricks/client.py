@@ -36,13 +36,13 @@ class DatabricksClient:
         self._link = link
         self._cursor: Any = None
         adapter = link.adapter
-        self._host = str(adapter.host).rpartition("://")[2]
+        self._host = str(adapter.config.host).rpartition("://")[2]
         try:
             connect = partial(
                 sql.connect,
                 server_hostname=self._host,
-                http_path=adapter.http_path,
-                catalog=adapter.database or None,
+                http_path=adapter.config.http_path,
+                catalog=adapter.config.database or None,
                 session_configuration={"timezone": "UTC"},
                 user_agent_entry="rocky",
                 enable_telemetry=False,
@@ -60,16 +60,16 @@ class DatabricksClient:
 
     def _login(self) -> dict[str, Any]:
         adapter = self._link.adapter
-        if adapter.token:
-            return {"access_token": adapter.token.get_secret_value()}
+        if adapter.config.token:
+            return {"access_token": adapter.config.token.get_secret_value()}
         from databricks.sdk import core  # slow to import
 
-        assert adapter.client_secret, "the login has been checked"
+        assert adapter.config.client_secret, "the login has been checked"
         config = core.Config(
             host=f"https://{self._host}",
             auth_type="oauth-m2m",
-            client_id=adapter.client_id,
-            client_secret=adapter.client_secret.get_secret_value(),
+            client_id=adapter.config.client_id,
+            client_secret=adapter.config.client_secret.get_secret_value(),
             http_timeout_seconds=adapter.timeout,
             retry_timeout_seconds=max(int(adapter.timeout), 1),
         )

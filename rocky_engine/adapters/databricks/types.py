@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rocky_engine.sql.dialects.databricks import DIALECT
+from rocky_engine.adapters.databricks.dialect import DIALECT
 from rocky_engine.sql.names import IDENTIFIER
 
 

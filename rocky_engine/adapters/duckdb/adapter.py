@@ -1,90 +1,100 @@
-"""DuckDB as a `Warehouse`: one connection for a run, and a cursor for each worker."""
+"""What DuckDB can do, and which files an adapter's settings name."""
 
-from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from threading import Lock
+from threading import Event
 
-import duckdb
-
-from rocky_engine.adapters.duckdb import file_versions
-from rocky_engine.adapters.duckdb.catalog import read_catalog, read_macros
-from rocky_engine.adapters.duckdb.connection import Database, use
-from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
-from rocky_engine.adapters.duckdb.session import DuckDBSession
-from rocky_engine.adapters.facts import CatalogSnapshot
-from rocky_engine.adapters.interface import Session, Warehouse
-from rocky_engine.loaders.project import Project
-from rocky_engine.sql.names import TableName, fold, quote
-
-# A generated column is computed when it is read, so it can change while its file does not.
-_STORED_TABLES = """
-    SELECT database_name, schema_name, table_name FROM duckdb_tables()
-    WHERE sql NOT ILIKE '%GENERATED ALWAYS%'
-"""
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import Database, catalog_of
+from rocky_engine.adapters.duckdb.connection import connect
+from rocky_engine.adapters.duckdb.warehouse import DuckDBWarehouse
+from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.errors import ProjectError
+from rocky_engine.sql.names import Namespace, fold
 
 
-class DuckDBWarehouse(Warehouse):
-    dialect = "duckdb"
+class DuckDBAdapter(Adapter):
+    capabilities = frozenset(
+        {
+            Capability.TRANSACTIONS,
+            Capability.CHECKSUMS,
+            Capability.LOCAL_ENGINE,
+            Capability.MASKED_VIEWS,
+        }
+    )
 
-    def __init__(
-        self, connection: duckdb.DuckDBPyConnection, databases: list[Database], project: Project
-    ) -> None:
-        self._project = project
-        self._connection = connection
-        self._default_catalog = databases[0].catalog
-        self._identities = {fold(each.catalog): each.identity for each in databases}
-        self._files = {fold(each.catalog): each.path for each in databases if each.path}
-        self._inodes = {path: file_versions.inode(path) for path in self._files.values()}
-        self._cursors: set[duckdb.DuckDBPyConnection] = set()
-        self._lock = Lock()
-        with self.session() as session:
-            self._macros = read_macros(session)
-        refuse_reserved_macros(self._macros, {(fold(self._default_catalog), "main")})
+    @cached_property
+    def namespace(self) -> Namespace:
+        catalog = catalog_of(Path(self.config.path or "")) if self.database else "memory"
+        return Namespace(catalog, "main", frozenset(map(fold, [catalog, *self.attached])))
 
-    def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
-        with self.session() as session:
-            return read_catalog(session, self._macros)
+    def qualified(self, written: tuple[str, ...]) -> None:
+        return None
 
-    def identity(self, catalog: str) -> str:
-        return self._identities.get(fold(catalog), catalog)
+    @property
+    def storage(self) -> Path | None:
+        return self.database
 
-    def file_version(self, catalog: str) -> str | None:
-        path = self._file(catalog)
-        return file_versions.file_version(path) if path else None
+    @property
+    def database(self) -> Path | None:
+        path = self.config.path
+        if not path or path == ":memory:":
+            return None
+        database = self.path(path)
+        # DuckDB takes the rest for a URL's query, and then cannot open its write-ahead log.
+        if "?" in str(database.parent):
+            raise ProjectError(
+                f"DuckDB cannot write in {database.parent}, because that path holds a '?'",
+                hint="rename the folder, or point `path` under [adapter] at another",
+                file=self.file,
+            )
+        return database
 
-    def settle_file(self, catalog: str) -> str | None:
-        path = self._file(catalog)
-        if path and file_versions.has_wal(path):
-            with self.session() as session:
-                session.execute(f"CHECKPOINT {quote(catalog)}")
-        is_settled = path and file_versions.next_write_will_show(path)
-        return self.file_version(catalog) if is_settled else None
+    @property
+    def attached(self) -> Mapping[str, str]:
+        return self.config.attach
 
-    def stored_tables(self, catalog: str) -> list[TableName]:
-        with self.session() as session:
-            rows = session.execute(_STORED_TABLES)
-        return [TableName(*parts) for parts in rows if fold(parts[0]) == fold(catalog)]
+    @property
+    def databases(self) -> list[Database]:
+        databases = [Database(self.namespace.catalog, self.database, writable=True)]
+        for catalog, path in self.config.attach.items():
+            for other in databases:
+                if fold(catalog) == fold(other.catalog) or self.path(path) == other.path:
+                    raise ProjectError(
+                        f"`attach.{catalog}` repeats the name or the file of catalog "
+                        f"{other.catalog}",
+                        hint="attach each file once, under a name of its own",
+                        file=self.file,
+                    )
+            databases.append(Database(catalog, self.path(path), writable=False))
+        return databases
 
-    def _file(self, catalog: str) -> Path | None:
-        """None also if another file has been moved over the one that is open."""
-        path = self._files.get(fold(catalog))
-        return path if path and file_versions.inode(path) == self._inodes[path] else None
+    @property
+    def is_in_memory(self) -> bool:
+        return self.database is None
+
+    def require_storage(self, databases: list[Database]) -> None:
+        if not self.config.path and not any(file.writable and file.path for file in databases):
+            raise ProjectError(
+                "the adapter has no `path`, so the tables would be lost when the command ends",
+                hint='set `path = "warehouse.duckdb"` under [adapter], or `path = ":memory:"` if '
+                "nothing is to be kept",
+                file=self.file,
+            )
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
-        with self._lock:
-            cursor = self._connection.cursor()
-            use(cursor, self._default_catalog)
-            self._cursors.add(cursor)
-        with closing(cursor):
-            try:
-                yield DuckDBSession(cursor, self._project)
-            finally:
-                with self._lock:
-                    self._cursors.remove(cursor)
+    def open(
+        self,
+        databases: list[Database],
+        on_wait: Callable[[str], None],
+        cancel: Event | None = None,
+        before_write: Callable[[], None] = lambda: None,
+    ) -> Iterator[Warehouse]:
+        with connect(self, databases, on_wait, cancel) as connection:
+            yield DuckDBWarehouse(connection, databases, self)
 
-    def interrupt(self) -> None:
-        with self._lock:
-            for cursor in self._cursors:
-                cursor.interrupt()
+
+ADAPTER = DuckDBAdapter

@@ -3,17 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
 from threading import Event
 
 import duckdb
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.locks import locked
-from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.sql.names import fold, literal, quote
+from rocky_engine.errors import FailureKind, RockyError, WarehouseError
+from rocky_engine.sql.names import literal, quote
 
 Settings = dict[str, str | bool | int | float | list[str]]
 
@@ -22,66 +20,9 @@ _FOREIGN_LOCK_SECONDS = 2.0
 _SCRATCH = "__rocky_scratch"
 
 
-@dataclass(frozen=True)
-class Database:
-    catalog: str
-    path: Path | None  # None: in memory
-    writable: bool
-
-    @property
-    def identity(self) -> str:
-        return str(self.path or ":memory:")
-
-
-def configured_databases(pipeline: Pipeline) -> list[Database]:
-    """The adapter's own file first, then those of `[adapter.attach]`. A server has none."""
-    if not pipeline.adapter.is_local:
-        return []
-    project, own = pipeline.project, pipeline.namespace.catalog
-    databases = [Database(own, pipeline.database, writable=True)]
-    for catalog, path in pipeline.adapter.attach.items():
-        for other in databases:
-            if fold(catalog) == fold(other.catalog) or project.path(path) == other.path:
-                raise ProjectError(
-                    f"`attach.{catalog}` repeats the name or the file of catalog {other.catalog}",
-                    hint="attach each file once, under a name of its own",
-                    file=project.file,
-                )
-        databases.append(Database(catalog, project.path(path), writable=False))
-    return databases
-
-
-def require_a_file(pipeline: Pipeline, databases: list[Database]) -> None:
-    """Refuse to write tables that would end with the process, unless the project asks for that."""
-    if not pipeline.adapter.path and not any(each.writable and each.path for each in databases):
-        raise ProjectError(
-            "the adapter has no `path`, so the tables would be lost when the command ends",
-            hint='set `path = "warehouse.duckdb"` under [adapter], or `path = ":memory:"` if '
-            "nothing is to be kept",
-            file=pipeline.project.file,
-        )
-
-
-def unused_catalog(wanted: str, suffix: str, databases: list[Database]) -> str:
-    taken = {fold(database.catalog) for database in databases}
-    while fold(wanted) in taken:
-        wanted = f"{wanted}_{suffix}"
-    return wanted
-
-
-def read_only(databases: list[Database]) -> list[Database]:
-    """The same databases for a caller that writes nothing. One not yet created is empty."""
-    return [
-        replace(each, path=None)
-        if each.writable and not (each.path and each.path.exists())
-        else replace(each, writable=False)
-        for each in databases
-    ]
-
-
 @contextmanager
 def connect(
-    pipeline: Pipeline,
+    adapter: Adapter,
     databases: list[Database],
     on_wait: Callable[[str], None],
     cancel: Event | None = None,
@@ -91,7 +32,6 @@ def connect(
     The files are attached to a private instance, so that nothing else in this process can write
     to them between a probe and a build.
     """
-    pipeline.adapter.require(Capability.LOCAL_ENGINE, "this")
     for database in databases:
         if database.path and not database.writable and not database.path.is_file():
             raise WarehouseError(
@@ -100,11 +40,11 @@ def connect(
                 hint="correct the path, or create the database first",
             )
     paths = [database.path for database in databases if database.path]
-    otherwise = pipeline.project.root / "rocky.duckdb"
+    otherwise = adapter.root / "rocky.duckdb"
     spill_beside = next((d.path for d in databases if d.writable and d.path), otherwise)
     with (
-        locked(paths, pipeline.adapter.timeout, on_wait, cancel or Event()),
-        _private_instance(settings(pipeline, f"{spill_beside}.tmp")) as connection,
+        locked(paths, adapter.timeout, on_wait, cancel or Event()),
+        _private_instance(settings(adapter, f"{spill_beside}.tmp")) as connection,
     ):
         # Free the name `memory`, which a file of that stem needs.
         connection.execute(f"ATTACH ':memory:' AS {_SCRATCH}; USE {_SCRATCH}; DETACH memory")
@@ -138,18 +78,17 @@ def use(connection: duckdb.DuckDBPyConnection, catalog: str) -> None:
     connection.execute(f"USE {quote(catalog, 'main')}")
 
 
-def settings(pipeline: Pipeline, temp_directory: str) -> Settings:
+def settings(adapter: Adapter, temp_directory: str) -> Settings:
     """For any DuckDB that runs the project's SQL. With no `temp_directory`, nothing spills."""
-    adapter, project = pipeline.adapter, pipeline.project
     chosen: Settings = {
         # Otherwise a missing table can resolve to a Python variable of that name.
         "python_enable_replacements": False,
         "temp_directory": temp_directory,
-        "file_search_path": str(project.root),
-        "autoinstall_known_extensions": not adapter.offline,
+        "file_search_path": str(adapter.root),
+        "autoinstall_known_extensions": not adapter.config.offline,
     }
-    if adapter.extension_directory:
-        chosen["extension_directory"] = str(project.path(adapter.extension_directory))
+    if adapter.config.extension_directory:
+        chosen["extension_directory"] = str(adapter.path(adapter.config.extension_directory))
     return chosen
 
 

@@ -9,17 +9,12 @@ from typing import TypeVar
 
 import duckdb
 
-from rocky_engine.adapters.duckdb.connection import (
-    Database,
-    attach,
-    configured_databases,
-    connect,
-    use,
-)
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.duckdb.connection import attach, connect, use
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.adapters.locks import locked
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import literal, quote
 
 T = TypeVar("T")
@@ -55,13 +50,13 @@ class Console:
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
-        pipeline: Pipeline,
+        adapter: Adapter,
         on_wait: Callable[[str], None],
     ) -> None:
         self._connection = connection
-        self._pipeline = pipeline
+        self._adapter = adapter
         self._on_wait = on_wait
-        self._databases = configured_databases(pipeline)
+        self._databases = adapter.databases
         self._search_path = ""
         self._held: ExitStack | None = None
         for database in self._databases:
@@ -74,7 +69,7 @@ class Console:
             return
         files = {each.path: each for each in self._databases if each.path}
         with ExitStack() as stack:
-            timeout = self._pipeline.adapter.timeout
+            timeout = self._adapter.timeout
             stack.enter_context(locked(files, timeout, self._on_wait, Event()))
             for database in sorted(files.values(), key=lambda each: each.writable):
                 stack.callback(_whole, partial(self._detach, database))
@@ -152,11 +147,11 @@ def _whole(step: Callable[[], T]) -> T:
 
 
 @contextmanager
-def open_console(pipeline: Pipeline, on_wait: Callable[[str], None]) -> Iterator[Console]:
-    with connect(pipeline, [Database(_HOME, None, writable=True)], on_wait) as connection:
+def open_console(adapter: Adapter, on_wait: Callable[[str], None]) -> Iterator[Console]:
+    with connect(adapter, [Database(_HOME, None, writable=True)], on_wait) as connection:
         # DuckDB would draw it on standard output.
         connection.execute("SET enable_progress_bar = false")
-        console = Console(connection, pipeline, on_wait)
+        console = Console(connection, adapter, on_wait)
         try:
             yield console
         finally:

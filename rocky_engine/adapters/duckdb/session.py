@@ -9,12 +9,12 @@ from typing import Any
 
 import duckdb
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.duckdb.checksums import checksum
 from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Stamp, Watermark
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, Session
 from rocky_engine.adapters.redaction import redacted
 from rocky_engine.errors import FailureKind, WarehouseError
-from rocky_engine.loaders.project import Project
 from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.dialects.duckdb import BUILTIN
 from rocky_engine.sql.names import TableName, fold, literal, quote
@@ -29,9 +29,9 @@ class DuckDBSession(Session):
     dialect = DUCKDB
     is_exclusive = True
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, project: Project | None = None) -> None:
-        """Its errors show no values if the `project` classifies any."""
-        self._project = project
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, adapter: Adapter | None = None) -> None:
+        """Its errors show no values if the `adapter` hides them."""
+        self._adapter = adapter
         self._cursor = cursor
         self._stages = itertools.count()
         self._in_transaction = False
@@ -42,7 +42,7 @@ class DuckDBSession(Session):
         except duckdb.Error as error:
             failure = WarehouseError(_without_statement(str(error)), _kind(error))
         # Outside the handler, so that no traceback brings DuckDB's own error along.
-        raise redacted(failure, sql, self._project)
+        raise redacted(failure, sql, self._adapter)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -4,11 +4,10 @@ import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.remote.rules import TableRules
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold
 
 _STAGE = "rocky_stage__"
@@ -36,7 +35,7 @@ def kind_of_stage(stage: TableName) -> str:
 
 @dataclass
 class SharedState:
-    pipeline: Pipeline
+    adapter: Adapter
     before_write: Callable[[], None]
     # Once it is set, no statement waits out the timeout again.
     lost: WarehouseError | None = None
@@ -45,10 +44,6 @@ class SharedState:
         default_factory=dict
     )  # for the tables that a run builds
     _stages: set[TableName] = field(default_factory=set)
-
-    @property
-    def adapter(self) -> AdapterConfig:
-        return self.pipeline.adapter
 
     def error(self, message: str, kind: FailureKind, hint: str | None = None) -> WarehouseError:
         """A driver's message may repeat what it was given."""

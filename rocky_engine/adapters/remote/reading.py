@@ -29,7 +29,7 @@ class Reader(Session):
     is_exclusive = False
 
     def __init__(self, link: SharedState) -> None:
-        self.dialect = link.pipeline.dialect
+        self.dialect = link.adapter.dialect
         self._link = link
         self._usage = Usage()
 
@@ -63,7 +63,7 @@ class Reader(Session):
         except WarehouseError as error:
             if error.kind in (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED):
                 self._link.lost = error
-            raise redacted(error, sql, self._link.pipeline.project) from None
+            raise redacted(error, sql, self._link.adapter) from None
         self._usage += answer.usage
         return answer
 

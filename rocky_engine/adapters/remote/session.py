@@ -118,7 +118,9 @@ class RemoteSession(Reader):
     def _refuse_hiding(self, name: TableName, hiding: list[AccessPolicy]) -> None:
         for policy in (each for each in hiding if each.is_ours):
             raise policies.masked_by_another_builder(name, policy)
-        if hiding and fold(name.short) not in map(fold, self._link.adapter.policy_exempt_tables):
+        if hiding and fold(name.short) not in map(
+            fold, self._link.adapter.config.policy_exempt_tables
+        ):
             raise policies.may_hide_rows(name, hiding)
 
     def require_movable(self, name: TableName, kind: str) -> None:

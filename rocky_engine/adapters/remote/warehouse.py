@@ -5,22 +5,22 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.facts import CatalogSnapshot, Listing
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.relations import Relations
 from rocky_engine.adapters.remote.session import RemoteSession
 from rocky_engine.errors import WarehouseError
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold
 
 
 class RemoteWarehouse(Warehouse):
     minds_case = False  # whether `Orders` and `orders` can be two tables
 
-    def __init__(self, pipeline: Pipeline, before_write: Callable[[], None]) -> None:
-        self.dialect = pipeline.dialect.name
-        self._link = SharedState(pipeline, before_write)
+    def __init__(self, adapter: Adapter, before_write: Callable[[], None]) -> None:
+        self.dialect = adapter.dialect.name
+        self._link = SharedState(adapter, before_write)
         self._idle: list[RemoteSession] = []
         self._busy: set[RemoteSession] = set()
         self._lock = Lock()

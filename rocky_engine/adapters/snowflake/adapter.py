@@ -1,14 +1,27 @@
-"""A Snowflake account as a `Warehouse`."""
+"""What Snowflake can do, and how to sign in to it."""
 
-from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
-from rocky_engine.adapters.snowflake.client import SnowflakeClient
-from rocky_engine.adapters.snowflake.session import SnowflakeSession
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
 
 
-class SnowflakeWarehouse(RemoteWarehouse):
-    def connect(self, link: SharedState) -> SnowflakeSession:
-        return SnowflakeSession(link, SnowflakeClient(link))
+class SnowflakeAdapter(Adapter):
+    capabilities = frozenset(
+        {
+            Capability.MATERIALIZED_VIEWS,
+            Capability.DYNAMIC_TABLES,
+            Capability.MASKING_POLICIES,
+            Capability.POLICIES_ON_VIEWS,
+            Capability.RETENTION,
+        }
+    )
+    default_schema = "public"
+    required_keys = ("account", "warehouse")
+    logins = (
+        ("pat",),
+        ("oauth_token",),
+        ("username", "private_key_path"),
+        ("username", "password"),
+    )
 
 
-WAREHOUSE = SnowflakeWarehouse
+ADAPTER = SnowflakeAdapter

@@ -53,11 +53,11 @@ class SnowflakeClient:
         timeout = max(int(adapter.timeout), 1)
         try:
             self._connection: Any = connector.connect(
-                account=adapter.account,
-                user=adapter.username,
-                warehouse=adapter.warehouse,
-                database=adapter.database or None,
-                role=adapter.role,
+                account=adapter.config.account,
+                user=adapter.config.username,
+                warehouse=adapter.config.warehouse,
+                database=adapter.config.database or None,
+                role=adapter.config.role,
                 application="rocky",
                 autocommit=True,
                 session_parameters=dict(_SETTINGS),
@@ -73,15 +73,15 @@ class SnowflakeClient:
         except errors.Error as error:
             raise self._classified(error, is_login=True) from None
         except (OSError, TypeError, ValueError) as error:
-            if not adapter.private_key_path:
+            if not adapter.config.private_key_path:
                 raise self._classified(error) from None
-            message = f"cannot use the key in {adapter.private_key_path}: {error}"
+            message = f"cannot use the key in {adapter.config.private_key_path}: {error}"
             hint = "give a private key in PEM; `password` is its passphrase"
             raise link.error(message, FailureKind.AUTH_FAILED, hint) from None
 
     def _address(self) -> dict[str, Any]:
         """Only for an account that is not at its usual address."""
-        host = self._link.adapter.host
+        host = self._link.adapter.config.host
         if not host:
             return {}
         url = urlsplit(host if "://" in host else f"https://{host}")
@@ -92,18 +92,19 @@ class SnowflakeClient:
 
     def _login(self) -> dict[str, Any]:
         adapter = self._link.adapter
-        password = adapter.password.get_secret_value() if adapter.password else None
-        if adapter.pat:
-            token = adapter.pat.get_secret_value()
+        password = adapter.config.password.get_secret_value() if adapter.config.password else None
+        if adapter.config.pat:
+            token = adapter.config.pat.get_secret_value()
             return {"authenticator": "PROGRAMMATIC_ACCESS_TOKEN", "token": token}
-        if adapter.oauth_token:
-            return {"authenticator": "OAUTH", "token": adapter.oauth_token.get_secret_value()}
-        if adapter.private_key_path:
+        if adapter.config.oauth_token:
+            return {
+                "authenticator": "OAUTH",
+                "token": adapter.config.oauth_token.get_secret_value(),
+            }
+        if adapter.config.private_key_path:
             return {
                 "authenticator": "SNOWFLAKE_JWT",
-                "private_key_file": str(
-                    self._link.pipeline.project.root / adapter.private_key_path
-                ),
+                "private_key_file": str(self._link.adapter.root / adapter.config.private_key_path),
                 "private_key_file_pwd": password,
             }
         return {"password": password}
@@ -160,7 +161,7 @@ class SnowflakeClient:
             self._connection.close(retry=False)
 
     def _classified(self, error: Exception, is_login: bool = False) -> WarehouseError:
-        link, account = self._link, self._link.adapter.account
+        link, account = self._link, self._link.adapter.config.account
         number, message = getattr(error, "errno", None), getattr(error, "raw_msg", None) or error
         is_answer = isinstance(error, errors.DatabaseError) and not isinstance(
             error, errors.OperationalError

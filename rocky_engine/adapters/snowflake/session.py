@@ -124,7 +124,7 @@ class SnowflakeSession(GovernedSession):
         elif kind == "dynamic table":
             lag = str(self._target_lag)
             lag = "DOWNSTREAM" if fold(lag) == "downstream" else self.dialect.literal(lag)
-            warehouse = self.dialect.quote(str(self._link.adapter.warehouse))
+            warehouse = self.dialect.quote(str(self._link.adapter.config.warehouse))
             clauses = [columns, f"TARGET_LAG = {lag} WAREHOUSE = {warehouse}", noted, grants]
             clauses.append(rows)
         return (

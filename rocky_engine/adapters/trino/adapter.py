@@ -1,21 +1,12 @@
-"""A Trino cluster as a `Warehouse`."""
+"""What a Trino cluster can do, and how to sign in to it."""
 
-from collections.abc import Collection
-
-from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
-from rocky_engine.adapters.trino.session import TrinoSession
-from rocky_engine.sql.names import TableName
+from rocky_engine.adapters.adapter import Adapter
 
 
-class TrinoWarehouse(RemoteWarehouse):
-    def connect(self, link: SharedState) -> TrinoSession:
-        return TrinoSession(link)
-
-    def end_stray_writes(self, tables: Collection[TableName]) -> None:
-        with self.session() as session:
-            assert isinstance(session, TrinoSession)
-            session.end_writes_to(tables)
+class TrinoAdapter(Adapter):
+    default_timeout = 300
+    required_keys = ("host",)
+    logins = (("token",), ("username",))
 
 
-WAREHOUSE = TrinoWarehouse
+ADAPTER = TrinoAdapter

@@ -32,7 +32,11 @@ class TrinoClient:
         self._link = link
         self._cursor: Any = None
         adapter, login = link.adapter, _login(link)
-        url = str(adapter.host) if "://" in str(adapter.host) else f"https://{adapter.host}"
+        url = (
+            str(adapter.config.host)
+            if "://" in str(adapter.config.host)
+            else f"https://{adapter.config.host}"
+        )
         if login and not url.lower().startswith("https://"):
             raise link.error(
                 f"{url} is not encrypted, so no password or token is sent to it",
@@ -57,11 +61,11 @@ class TrinoClient:
         try:
             self._connection: Any = dbapi.Connection(
                 url,
-                user=adapter.username,
+                user=adapter.config.username,
                 auth=login,
                 source="rocky",
-                catalog=adapter.database or None,
-                schema=link.pipeline.namespace.schema if adapter.database else None,
+                catalog=adapter.config.database or None,
+                schema=link.adapter.namespace.schema if adapter.config.database else None,
                 timezone="UTC",
                 request_timeout=timeout or None,
                 http_session=http,
@@ -112,7 +116,7 @@ class TrinoClient:
         self._connection.close()
 
     def _classified(self, error: Exception) -> WarehouseError:
-        link, host = self._link, self._link.adapter.host
+        link, host = self._link, self._link.adapter.config.host
         if isinstance(error, exceptions.TrinoQueryError):
             # The place that it names is in a statement with our edits in it.
             head, _, rest = error.message.partition(": ")
@@ -131,10 +135,12 @@ class TrinoClient:
 
 def _login(link: SharedState) -> auth.Authentication | None:
     adapter = link.adapter
-    if adapter.token:
-        return auth.JWTAuthentication(adapter.token.get_secret_value())
-    if adapter.password:
-        return auth.BasicAuthentication(str(adapter.username), adapter.password.get_secret_value())
+    if adapter.config.token:
+        return auth.JWTAuthentication(adapter.config.token.get_secret_value())
+    if adapter.config.password:
+        return auth.BasicAuthentication(
+            str(adapter.config.username), adapter.config.password.get_secret_value()
+        )
     return None
 
 

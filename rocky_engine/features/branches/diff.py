@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.adapters.interface import Session, Warehouse
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.branches.comparison import ColumnDiff, RowDiff, compare
@@ -77,7 +76,7 @@ def diff_preview(
             scratch=Path(scratch),
             on_wait=on_wait,
         )
-        with open_warehouse(pipeline, production.databases, on_wait) as warehouse:
+        with pipeline.adapter.open(production.databases, on_wait) as warehouse:
             models = tuple(_compare_all(pipeline, warehouse, preview, production))
     warnings = preview.warnings
     if not defer_to_state and not defer_database and preview.reads_another_file:

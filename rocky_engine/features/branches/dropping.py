@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from threading import Event
 
-from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.adapters.delta.location import schema_folder
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError
@@ -22,7 +22,7 @@ def built_pipelines(project: Project) -> list[Pipeline]:
         project.pipeline(name)
         for name in project.runnable
         if (adapter := adapters.get(project.pipelines[name].target.adapter)) is None
-        or adapter.type in CAPABILITIES
+        or adapter.type in adapter_types()
     ]
 
 
@@ -50,7 +50,7 @@ def refuse_production_schema(project: Project, schema: str) -> None:
 
 def remove_delta_tables(project: Project, schema: str) -> None:
     """By the folder and not by the views, so that those of a killed run go too."""
-    folder = schema_folder(project, schema)
+    folder = schema_folder(project.root, schema)
     try:
         if folder.exists():
             shutil.rmtree(folder)

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import Event
 
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Warehouse
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.sql.names import TableName
@@ -27,8 +26,8 @@ class BranchLocation:
     schemas: tuple[TableName, ...]  # each with an empty name for the table
 
     def reading(self, on_wait: OnWait) -> AbstractContextManager[Warehouse]:
-        own = configured_databases(self.pipeline)[:1]
-        return open_warehouse(self.pipeline, read_only(own), on_wait)
+        own = self.pipeline.adapter.databases[:1]
+        return self.pipeline.adapter.open(read_only(own), on_wait)
 
 
 def home_of(
@@ -51,9 +50,9 @@ def homes_of(
     pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
 ) -> list[BranchLocation]:
     """Files come in path order, which is the order in which runs take their locks."""
-    storages = {each.storage for each in pipelines if each.storage}
+    storages = {each.adapter.storage for each in pipelines if each.adapter.storage}
     return [
-        home_of([each for each in pipelines if each.storage == storage], branch, state_path)
+        home_of([each for each in pipelines if each.adapter.storage == storage], branch, state_path)
         for storage in sorted(storages, key=lambda each: (isinstance(each, str), each))
     ]
 
@@ -68,12 +67,14 @@ def writing(
     with ExitStack() as locks:
         for home in homes:
             pipeline = home.pipeline
-            own = configured_databases(pipeline)[:1]
+            own = pipeline.adapter.databases[:1]
             if not (pipeline.database and pipeline.database.exists()):
                 own = read_only(own)
             # Two servers whose catalogs share a name share its lock.
-            new = [each for each in home.schemas if not lease_names(pipeline, [each]) <= held]
-            held |= lease_names(pipeline, new)
-            opening = open_to_write(pipeline, own, new, state_path, on_wait, cancel)
+            new = [
+                each for each in home.schemas if not lease_names(pipeline.adapter, [each]) <= held
+            ]
+            held |= lease_names(pipeline.adapter, new)
+            opening = open_to_write(pipeline.adapter, own, new, state_path, on_wait, cancel)
             opened.append((home, locks.enter_context(opening)))
         yield opened

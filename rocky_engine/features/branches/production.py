@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from rocky_engine.adapters.config import Capability
-from rocky_engine.adapters.duckdb.connection import (
-    Database,
-    configured_databases,
-    read_only,
-    unused_catalog,
-)
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import Database, read_only, unused_catalog
 from rocky_engine.adapters.facts import store_of
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.features.branches.contents import read_ledger
 from rocky_engine.features.branches.homes import OnWait
@@ -67,7 +61,7 @@ def locate_production(
     """The record comes before the configured target, which the change may have moved."""
     if database:
         pipeline.adapter.require(Capability.LOCAL_ENGINE, "--defer-database")
-    found = ProductionTables(read_only(configured_databases(pipeline)))
+    found = ProductionTables(read_only(pipeline.adapter.databases))
     targets = {} if is_foreign_store else _configured_targets(pipeline)
     by_file: dict[Path, dict[str, list[TableName]]] = {}
     for model in models:
@@ -92,7 +86,7 @@ def _require_same_server(
 ) -> None:
     """One server may have two names, so the stamps tell whether this one is production's."""
     here = f"{pipeline.adapter.address}/"
-    with open_warehouse(pipeline, [], on_wait) as warehouse:
+    with pipeline.adapter.open([], on_wait) as warehouse:
         relations = warehouse.catalog().relations
         for build in (each for each in builds if not each.execution.warehouse.startswith(here)):
             stamp = relations[build.table].stamp if build.table in relations else None
@@ -135,11 +129,11 @@ def _attach(
     copies = Database(alias, scratch / f"{alias}.duckdb", writable=True)
     shared = [
         each
-        for each in configured_databases(pipeline)[1:]
+        for each in pipeline.adapter.databases[1:]
         if each.path != file and fold(each.catalog) != fold(home)
     ]
     databases = [Database(home, file, writable=False), *shared, copies]
-    with open_warehouse(pipeline, databases, on_wait) as warehouse, warehouse.session() as session:
+    with pipeline.adapter.open(databases, on_wait) as warehouse, warehouse.session() as session:
         relations = warehouse.catalog().relations
         stores = {store_of(each.stamp.build_id) for each in relations.values() if each.stamp}
         if any(store_of(str(build.execution.build_id)) not in stores for build in builds):

@@ -8,8 +8,9 @@ from threading import Event
 
 import duckdb
 
-from rocky_engine.adapters.config import CAPABILITIES
-from rocky_engine.adapters.duckdb.connection import Database, attach
+from rocky_engine.adapters.adapter import adapter_types
+from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.duckdb.connection import attach
 from rocky_engine.adapters.locks import locked
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.doctor.findings import Health, HealthFinding
@@ -24,13 +25,13 @@ def check_adapters(project: Project) -> Iterator[HealthFinding]:
         yield HealthFinding(Health.CRITICAL, "no adapter is declared", hint)
     used = {project.pipelines[name].target.adapter for name in project.transformations}
     for name, adapter in project.config.adapter.items():
-        if adapter.type not in CAPABILITIES:
+        if adapter.type not in adapter_types():
             yield HealthFinding(
                 Health.CRITICAL if name in used else Health.WARNING,
                 f"adapter '{name}' is of type '{adapter.type}', which is not built in this version",
-                f"use one of {', '.join(CAPABILITIES)}",
+                f"use one of {', '.join(adapter_types())}",
             )
-        if not adapter.is_local:
+        if not project.bind(adapter).is_local:
             continue
         if adapter.path and adapter.path != ":memory:":
             yield _own(project.path(adapter.path))

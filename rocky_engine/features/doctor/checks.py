@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, UsageError, did_you_mean
 from rocky_engine.features.doctor.adapters import check_adapters
@@ -17,8 +17,8 @@ from rocky_engine.features.doctor.store import check_store
 from rocky_engine.features.reports.validate import validate_report
 from rocky_engine.features.scheduling.tick.site import SchedulerScope
 from rocky_engine.loaders.project import Project, load_project
+from rocky_engine.loaders.store_location import StoreLocation, locate_store
 from rocky_engine.state.address import StoreAddress, anchored
-from rocky_engine.state.location import StoreLocation, locate_store
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.unused import UnmetGuard
 
@@ -119,7 +119,7 @@ def _auth(subject: DoctorTarget) -> Iterator[HealthFinding]:
     if not subject.visits:
         yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
     for name, adapter in subject.project.config.adapter.items():
-        if adapter.type not in CAPABILITIES:
+        if adapter.type not in adapter_types():
             message = f"the credentials of adapter '{name}' were not tried: its type is not built"
             yield HealthFinding(Health.WARNING, message)
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import FailureKind, RockyError, WarehouseError
 from rocky_engine.features.doctor.findings import Health, HealthFinding
 from rocky_engine.loaders.pipeline import Pipeline
@@ -25,7 +24,7 @@ def visit_servers(project: Project) -> Iterator[Visit]:
     built = (*project.replications, *project.transformations)
     users = {project.pipelines[name].target.adapter: name for name in built}
     for name, adapter in project.config.adapter.items():
-        if adapter.is_local or adapter.type not in CAPABILITIES:
+        if project.bind(adapter).is_local or adapter.type not in adapter_types():
             continue
         if name in users:
             yield _visit(name, project.pipeline(users[name]))
@@ -47,7 +46,7 @@ def _visit(name: str, pipeline: Pipeline) -> Visit:
     login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
     default = TableName(pipeline.namespace.catalog, pipeline.namespace.schema, "")
     try:
-        with open_warehouse(pipeline, [], lambda _: None) as warehouse:
+        with pipeline.adapter.open([], lambda _: None) as warehouse:
             with warehouse.session() as session:
                 stop_on_ctrl_c(lambda: session.execute("SELECT 1"), warehouse.interrupt)
             login = HealthFinding(Health.HEALTHY, f"adapter '{name}' signs in")

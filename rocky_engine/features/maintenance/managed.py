@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocky_engine.adapters.delta.location import production_folder
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.model.model import Model
+from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
 
 DATABRICKS, DUCKDB, TRINO = "databricks", "duckdb", "trino"

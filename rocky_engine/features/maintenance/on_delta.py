@@ -12,19 +12,17 @@ from threading import Event
 from rocky_engine.adapters.delta.snapshot import DeltaVersion
 from rocky_engine.adapters.delta.table import DEFAULT_FILE_BYTES, LakeTable
 from rocky_engine.adapters.delta.view import drift, pin_of, publish
-from rocky_engine.adapters.duckdb.connection import configured_databases
 from rocky_engine.adapters.facts import CatalogSnapshot, Relation, Stamp, new_build_id, store_of
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import RockyError, RunRefused
 from rocky_engine.features.maintenance import rewrites
 from rocky_engine.features.maintenance.managed import delta_folder, managed_tables
 from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, TablePlan
 from rocky_engine.features.maintenance.reading import Notify
 from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
+from rocky_engine.paths import label
 from rocky_engine.sql.names import TableName
 
 
@@ -53,7 +51,7 @@ def apply_on_delta(
     targets, cancel = _targets(project, plan), Event()
     pipeline = targets[0].pipeline
     with (
-        open_warehouse(pipeline, configured_databases(pipeline), notify, cancel) as warehouse,
+        pipeline.adapter.open(pipeline.adapter.databases, notify, cancel) as warehouse,
         warehouse.session() as session,
     ):
         catalog = warehouse.catalog()

@@ -58,7 +58,7 @@ def apply_on_server(
     """Planning saw no table. What refuses one only leaves it out, unless none is left."""
     names, cancel = [each.name for each in tables], Event()
     with (
-        open_to_write(pipeline, [], names, store, notify, cancel) as warehouse,
+        open_to_write(pipeline.adapter, [], names, store, notify, cancel) as warehouse,
         warehouse.session() as session,
     ):
         relations = warehouse.catalog(names).relations

@@ -23,10 +23,10 @@ from rocky_engine.features.maintenance.plans import (
     TableStatements,
 )
 from rocky_engine.features.plans.plan_store import write_plan
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.strategy import ContentAddressed, FullRefresh
+from rocky_engine.paths import label
 
 _REBUILT = (FullRefresh, ContentAddressed)
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.loaders.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -16,7 +15,7 @@ Notify = Callable[[str], None]
 
 def read(pipeline: Pipeline, notify: Notify, work: Callable[[Session, CatalogSnapshot], T]) -> T:
     with (
-        open_warehouse(pipeline, read_only(configured_databases(pipeline)), notify) as warehouse,
+        pipeline.adapter.open(read_only(pipeline.adapter.databases), notify) as warehouse,
         warehouse.session() as session,
     ):
         return stop_on_ctrl_c(lambda: work(session, warehouse.catalog()), warehouse.interrupt)

@@ -9,10 +9,10 @@ from rocky_engine.errors import RunRefused
 from rocky_engine.features.plans.plan_store import StoredPlan, write_plan
 from rocky_engine.features.plans.statements import PlannedStatement, statements
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.paths import label
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
 from rocky_engine.run.plan.request import capture, restore

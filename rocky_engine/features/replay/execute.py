@@ -6,7 +6,8 @@ from threading import Event
 
 from pydantic.alias_generators import to_snake
 
-from rocky_engine.adapters.config import AdapterConfig, Capability
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.adapters.delta.extra import require_extra
 from rocky_engine.adapters.interruption import interruptibly
 from rocky_engine.documents import Document

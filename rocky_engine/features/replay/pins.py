@@ -13,9 +13,9 @@ from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import Graph
+from rocky_engine.paths import label
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns, Hazard, union

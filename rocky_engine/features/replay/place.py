@@ -6,15 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
 
-from rocky_engine.adapters.duckdb.connection import (
-    Database,
-    configured_databases,
-    read_only,
-    unused_catalog,
-)
+from rocky_engine.adapters.databases import Database, read_only, unused_catalog
 from rocky_engine.adapters.facts import Stamp, store_of
 from rocky_engine.adapters.interface import Warehouse
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import RunRefused
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.placement.destination import layout
@@ -42,7 +36,7 @@ def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> Rep
     """The warehouse is attached read-only, and only if there is something to read from it."""
     databases = [Database(pipeline.namespace.catalog, None, writable=True)]
     if reads_sources:
-        databases = _present(read_only(configured_databases(pipeline)))
+        databases = _present(read_only(pipeline.adapter.databases))
     catalog = unused_catalog("rocky_replay", "2", databases)
     return ReplaySchema([*databases, Database(catalog, None, writable=True)], catalog, _schema(run))
 
@@ -71,7 +65,7 @@ def open_place(
     """The schema starts empty. It is kept only if the replay comes to its end."""
     schema = quote(place.catalog, place.schema)
     with (
-        open_warehouse(pipeline, place.databases, on_wait, cancel) as warehouse,
+        pipeline.adapter.open(place.databases, on_wait, cancel) as warehouse,
         warehouse.session() as session,
     ):
         _require_ours(warehouse, place)

@@ -13,7 +13,7 @@ from rocky_engine.features.replay.builds import Builds, RecordedBuild, full_name
 from rocky_engine.features.replay.pins import Pins
 from rocky_engine.features.replay.place import ReplaySchema
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
-from rocky_engine.governance.classified import has_classified_columns
+from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.model.compile.binding import strategy_predicate
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.strategy import ContentAddressed, FullRefresh

@@ -63,7 +63,7 @@ def discover_report(
         catalog = config.source.catalog or pipeline.namespace.catalog
         names = [TableName(catalog, s.name, table.name) for s in schemas for table in s.tables]
         with reading(pipeline, on_wait) as session:
-            columns = {table_key(pipeline, name): session.columns(name) for name in names}
+            columns = {table_key(pipeline.adapter, name): session.columns(name) for name in names}
         with open_store(schemas_to) as store:
             schema_cache.remember(store, columns)
         cached = len(columns)

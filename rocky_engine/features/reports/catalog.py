@@ -7,15 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from rocky_engine.adapters.duckdb.connection import configured_databases
 from rocky_engine.adapters.facts import Column
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.features.reports.recorded_run import RecipeIdentity
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage, ColumnRef
+from rocky_engine.paths import label
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state import schema_cache
@@ -162,7 +161,7 @@ def _by_table(
     """The cache names a table by its file or server, so a namesake elsewhere is left out."""
     catalogs = {
         label(Path(database.identity), pipeline.project.root): fold(database.catalog)
-        for database in configured_databases(pipeline)
+        for database in pipeline.adapter.databases
     }
     found: dict[tuple[str, ...], Sequence[Column]] = {}
     for key, columns in cached.items():
@@ -170,7 +169,7 @@ def _by_table(
         server, _, catalog = file.rpartition("/")
         if file in catalogs:
             found[catalogs[file], *names] = columns
-        elif server == pipeline.storage:
+        elif server == pipeline.adapter.storage:
             found[catalog, *names] = columns
     return found
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError
 from rocky_engine.features.reports.contracts import check_contracts, unchecked_contracts

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.features.scratch.builder import ScratchBuilder
 from rocky_engine.features.scratch.database import Scratch, in_scratch

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from rocky_engine.adapters.config import CAPABILITIES
-from rocky_engine.adapters.duckdb.connection import configured_databases
+from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.features.reports.contracts import check_contracts, unchecked_contracts
@@ -72,7 +71,7 @@ def validate_report(config: Path) -> ValidateReport:
         guards = (each for each in project.unused_settings() if isinstance(each, UnmetGuard))
         diagnostics += (Diagnostic.of(Code.UNMET_GUARD, each) for each in guards)
         for name, adapter in project.config.adapter.items():
-            ok = adapter.type in (*CAPABILITIES, "manual")
+            ok = adapter.type in (*adapter_types(), "manual")
             adapters.append(AdapterStatus(name=name, adapter_type=adapter.type, ok=ok))
         for name, pipeline in project.pipelines.items():
             models = _count_models(project, name, diagnostics, notes)
@@ -102,7 +101,7 @@ def _count_models(
         schedule_of(project, name)
         pipeline = project.pipeline(name)
         pipeline.adapter.require_login()
-        configured_databases(pipeline)
+        _ = pipeline.adapter.databases  # raises if a file is attached twice
         graph = compile_pipeline(pipeline, {}, require_values=False, write_cache=False)
         rules_of(graph)
         breaches = _check_contracts(graph)

@@ -103,8 +103,8 @@ class ScratchBuilder:
                 f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
             )
         except WarehouseError as error:
-            project = self.graph.pipeline.project if self._with_rows else None
-            return ScratchOutcome(error=redacted(error, query, project).message)
+            adapter = self.graph.pipeline.adapter if self._with_rows else None
+            return ScratchOutcome(error=redacted(error, query, adapter).message)
         return ScratchOutcome()
 
     def hides(self, name: str, column: str | None) -> bool:
@@ -118,7 +118,7 @@ class ScratchBuilder:
 
     def _load(self, seed: Seed) -> ScratchOutcome:
         """Of its hooks, only the statements that change the loaded table are run."""
-        session = self.scratch.for_real_rows(self.graph.pipeline.project)
+        session = self.scratch.for_real_rows(self.graph.pipeline.adapter)
         seed = confined(seed, seed.target, self.graph.pipeline, lambda notice: None)
         try:
             with session.transaction():

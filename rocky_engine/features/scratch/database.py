@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.duckdb.catalog import read_macros
 from rocky_engine.adapters.duckdb.connection import settings
 from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
@@ -14,7 +15,6 @@ from rocky_engine.adapters.duckdb.session import DuckDBSession
 from rocky_engine.adapters.interruption import interruptibly
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.scratch.seed_script import run_seed_script
-from rocky_engine.loaders.project import Project
 from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import TableName, fold, quote
 
@@ -29,9 +29,9 @@ class Scratch:
         self._connection = connection
         self._cancel = cancel
 
-    def for_real_rows(self, project: Project) -> DuckDBSession:
+    def for_real_rows(self, adapter: Adapter) -> DuckDBSession:
         """The same connection, whose errors show no value that the project may classify."""
-        return DuckDBSession(self._connection, project)
+        return DuckDBSession(self._connection, adapter)
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         try:
@@ -62,7 +62,9 @@ def private_table(name: str) -> TableName:
 def in_scratch(graph: Graph, work: Callable[[Scratch], T], *, with_seed: bool) -> T:
     """Do `work` in a new database. No file is attached: every catalog is a stand-in in memory."""
     cancel = Event()
-    with closing(duckdb.connect(config=settings(graph.pipeline, temp_directory=""))) as connection:
+    with closing(
+        duckdb.connect(config=settings(graph.pipeline.adapter, temp_directory=""))
+    ) as connection:
         scratch = Scratch(connection, cancel)
 
         def prepare_and_work() -> T:
@@ -76,7 +78,7 @@ def _prepare(scratch: Scratch, graph: Graph, with_seed: bool) -> None:
     pipeline = graph.pipeline
     targets = list(graph.owners)
     sources = [source for name in graph.models for source in graph.sources(name, own=True)]
-    catalogs = [pipeline.namespace.catalog, *pipeline.adapter.attach]
+    catalogs = [pipeline.namespace.catalog, *pipeline.adapter.attached]
     for catalog in dict.fromkeys(catalogs + [table.catalog for table in targets + sources]):
         if fold(catalog) not in _BUILT_IN_CATALOGS:
             scratch.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quote(catalog)}")

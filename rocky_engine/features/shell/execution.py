@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.duckdb.console import TABLES, Console, describe, open_console
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.errors import RockyError, SqlError, did_you_mean
@@ -45,7 +45,7 @@ def run_script(pipeline: Pipeline, script: str, notify: Callable[[str], None]) -
     statements = [each for line in script.split("\n") for each in buffer.add(line)]
     results: list[StatementResult] = []
     error, interrupted = None, None
-    with open_console(pipeline, notify) as console:
+    with open_console(pipeline.adapter, notify) as console:
         for statement in statements + buffer.finish():
             if is_quit(statement):
                 break

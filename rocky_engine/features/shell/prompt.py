@@ -22,7 +22,7 @@ class Terminal:
 
 def interact(pipeline: Pipeline, terminal: Terminal) -> None:
     buffer = StatementBuffer()
-    with open_console(pipeline, terminal.say) as console:
+    with open_console(pipeline.adapter, terminal.say) as console:
         while True:
             try:
                 prompt = "rocky*> " if console.in_transaction() else "rocky> "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RockyError, located
 from rocky_engine.features.reports.contracts import contract_diagnostics
 from rocky_engine.features.scratch.builder import ScratchBuilder

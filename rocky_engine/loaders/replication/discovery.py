@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
 
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.replication.config import ReplicationConfig
@@ -52,15 +51,15 @@ def _names(found: Discovered | None) -> set[tuple[str, str]]:
 def reading(
     pipeline: Pipeline, on_wait: Callable[[str], None], cancel: Event | None = None
 ) -> Iterator[Session]:
-    if pipeline.is_in_memory:
+    if pipeline.adapter.is_in_memory:
         raise ProjectError(
             "a database in memory has no tables to replicate",
             hint="set `path` under [adapter]",
             file=pipeline.project.file,
         )
-    databases = read_only(configured_databases(pipeline))
+    databases = read_only(pipeline.adapter.databases)
     with (
-        open_warehouse(pipeline, databases, on_wait, cancel) as warehouse,
+        pipeline.adapter.open(databases, on_wait, cancel) as warehouse,
         warehouse.session() as session,
     ):
         yield session

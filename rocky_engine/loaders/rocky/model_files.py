@@ -22,6 +22,7 @@ from rocky_engine.loaders.rocky.stray_files import (
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.model import Model, assemble
 from rocky_engine.model.tests import DataTest, UseTest
+from rocky_engine.paths import label
 from rocky_engine.settings import S, validate
 from rocky_engine.sql.tokens import with_plain_spaces
 from rocky_engine.unused import UnmetGuard, Unused
@@ -308,7 +309,7 @@ class _Loader:
         self._result.unused.append(problem)
 
     def _label(self, path: Path) -> str:
-        return files.label(path, self._pipeline.project.root)
+        return label(path, self._pipeline.project.root)
 
 
 def _split_frontmatter(text: str) -> tuple[str | None, str]:

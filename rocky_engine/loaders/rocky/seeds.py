@@ -15,6 +15,7 @@ from rocky_engine.loaders import files
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.sidecar import ModelTarget
 from rocky_engine.model.masks import ColumnTags
+from rocky_engine.paths import label
 from rocky_engine.settings import Identifier, Settings, validate
 from rocky_engine.sql.names import IDENTIFIER, TableName, fold
 from rocky_engine.sql.tokens import code_tokens
@@ -102,7 +103,7 @@ def _add_folder(
 ) -> None:
     sidecars = {files.name_key(f"{path.stem}.toml") for path in paths if is_seed_file(path)}
     for path in paths:
-        file = files.label(path, pipeline.project.root)
+        file = label(path, pipeline.project.root)
         if is_seed_file(path):
             try:
                 found.seeds.append(_seed(pipeline, path, listing.find(f"{path.stem}.toml")))
@@ -120,7 +121,7 @@ def _add_folder(
 
 def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
     root, sidecar = pipeline.project.root, found or path.with_suffix(".toml")
-    file, sidecar_file = files.label(path, root), files.label(sidecar, root)
+    file, sidecar_file = label(path, root), label(sidecar, root)
     text = files.read_text(sidecar, sidecar_file) if found else ""
     table = files.parse_toml(text, sidecar_file, substitute=False)
     settings = validate(SeedSidecar, table, sidecar_file)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from inspect import getfile
 from pathlib import Path
 
 from blake3 import blake3
@@ -17,6 +18,7 @@ from rocky_engine import sql
 from rocky_engine.cache_files import CacheFile
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.query import Query
 from rocky_engine.version import PACKAGE_VERSION
 
@@ -28,7 +30,7 @@ class Analyses:
         self._known: dict[str, Query] = {}
         self._used: dict[str, Query] = {}
         with suppress(OSError, ValueError):
-            if entries := self._file.read(_analyzer(self._dialect.name)):
+            if entries := self._file.read(_analyzer(self._dialect)):
                 self._known = _codec().validate_json(entries)
         self._stored = len(self._known)
 
@@ -46,7 +48,7 @@ class Analyses:
         """Keep what this compilation used, if it had to analyze anything."""
         if len(self._known) == self._stored:
             return
-        self._file.write(_analyzer(self._dialect.name), _codec().dump_json(self._used))
+        self._file.write(_analyzer(self._dialect), _codec().dump_json(self._used))
 
 
 @cache
@@ -55,9 +57,9 @@ def _codec() -> TypeAdapter[dict[str, Query]]:
 
 
 @cache
-def _analyzer(dialect: str) -> str:
+def _analyzer(dialect: Dialect) -> str:
     """The version alone would not tell two commits of the engine apart."""
-    modules = sorted(Path(sql.__file__).parent.rglob("*.py"))
+    modules = [*sorted(Path(sql.__file__).parent.rglob("*.py")), Path(getfile(type(dialect)))]
     code = blake3(b"".join(module.read_bytes() for module in modules)).hexdigest()
-    parser = import_module("duckdb" if dialect == "duckdb" else "sqlglot")
-    return digest(PACKAGE_VERSION, dialect, parser.__version__, code)
+    parser = import_module(dialect.parser)
+    return digest(PACKAGE_VERSION, dialect.name, parser.__version__, code)

@@ -17,5 +17,7 @@ def neighbours(
         # A pipeline that does not load cannot run, and says so itself.
         with suppress(ProjectError):
             other = pipeline.project.pipeline(name)
-            if name != pipeline.name and (not same_database or other.storage == pipeline.storage):
+            if name != pipeline.name and (
+                not same_database or other.adapter.storage == pipeline.adapter.storage
+            ):
                 yield from ((name, model) for model in load_models(other).models)

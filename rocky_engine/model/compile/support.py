@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.model import Model

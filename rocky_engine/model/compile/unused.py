@@ -9,6 +9,7 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.model_files import ModelFiles
 from rocky_engine.loaders.rocky.stray_files import CONTRACT
 from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.paths import label
 from rocky_engine.unused import UnmetGuard, Unused
 
 
@@ -40,7 +41,7 @@ def _contracts_of_no_model(pipeline: Pipeline, loaded: ModelFiles) -> Iterator[U
             yield UnmetGuard(
                 "no model has this name, so the contract binds nothing",
                 hint=did_you_mean(name, names, "name it after a model, or remove it"),
-                file=files.label(path, project.root),
+                file=label(path, project.root),
             )
 
 
@@ -55,6 +56,6 @@ def _misplaced_contracts(pipeline: Pipeline, loaded: ModelFiles) -> Iterator[Unu
         if name in names and name + CONTRACT not in files.FolderListing(folder):
             yield UnmetGuard(
                 f"the file is not read, so it does not bind {name}",
-                hint=f"move it to {files.label(folder / (name + CONTRACT), root)}, or remove it",
-                file=files.label(path, root),
+                hint=f"move it to {label(folder / (name + CONTRACT), root)}, or remove it",
+                file=label(path, root),
             )

@@ -35,7 +35,7 @@ def written_keys(graph: Graph) -> dict[str, str]:
 
 def _inputs(graph: Graph, name: str) -> dict[str, object]:
     pipeline = graph.pipeline
-    values, attached = pipeline.project.config.vars, pipeline.adapter.attach
+    values, attached = pipeline.project.config.vars, pipeline.adapter.attached
     specs = (part.spec for part in graph.inlined(name) if values and not part.spec.copy)
     used = {variable.name for spec in specs for variable in find_variables(spec.sql, spec.dialect)}
     catalogs = {table.key[0] for table in graph.sources(name)} if attached else set()

@@ -148,7 +148,7 @@ class RunContext:
         return {name: self.writes[name].partitions for name in self.plan.partitioned}
 
     def table_key(self, table: TableName) -> str:
-        return table_key(self.plan.graph.pipeline, table, self.plan.databases)
+        return table_key(self.plan.graph.pipeline.adapter, table, self.plan.databases)
 
     def history(self, table: TableName) -> TableHistory:
         return self.histories.get(self.table_key(table)) or TableHistory()

@@ -50,7 +50,7 @@ def _refuse_namesakes_behind_view(run: RunContext, name: str, deferred: Deferred
     """Attached under an alias, a view may find a bare name in our file instead of its own."""
     if deferred.database is None:
         return
-    shared = {fold(catalog) for catalog in run.plan.graph.pipeline.adapter.attach}
+    shared = {fold(catalog) for catalog in run.plan.graph.pipeline.adapter.attached}
     behind = run.resolver.behind(deferred.table)
     for table in (*behind.tables, *behind.views):
         if table.key[0] not in {deferred.table.key[0], *shared}:

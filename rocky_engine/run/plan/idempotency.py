@@ -84,5 +84,7 @@ def _is_busy(plan: Plan) -> bool:
     if not plan.graph.pipeline.adapter.is_local:
         from rocky_engine.state.leases import is_held
 
-        return is_held(plan.options.state_path, lease_names(plan.graph.pipeline, plan.writes))
+        return is_held(
+            plan.options.state_path, lease_names(plan.graph.pipeline.adapter, plan.writes)
+        )
     return any(each.writable and each.path and is_locked(each.path) for each in plan.databases)

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, cached_property
 
-from rocky_engine.adapters.duckdb.connection import Database
+from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.errors import RunRefused
 from rocky_engine.gate.facts import GatePolicy
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.replication.selection import Filter
 from rocky_engine.model.compile.compiler import compile_pipeline
@@ -22,6 +21,7 @@ from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import Renderer
 from rocky_engine.model.selection import RecordedKey, select_models
 from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.paths import label
 from rocky_engine.placement.defer import Deferral, plan_deferral
 from rocky_engine.placement.destination import DEV, Destination, choose_destination
 from rocky_engine.placement.production import ProductionState, read_production
@@ -119,9 +119,9 @@ class Plan:
                 f"only the pipeline {self.graph.pipeline.name} is resumed; `rocky run --dag` "
                 "brings those below it up to date"
             )
-        if self.graph.pipeline.is_in_memory and not self.graph.pipeline.adapter.path:
+        if self.graph.pipeline.adapter.is_in_memory and not self.graph.pipeline.adapter.config.path:
             found.append("the adapter has no `path`, and a run needs one")
-        elif self.graph.pipeline.is_in_memory:
+        elif self.graph.pipeline.adapter.is_in_memory:
             found.append("the database is in memory, so the tables are lost when the run ends")
         return found
 

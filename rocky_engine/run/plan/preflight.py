@@ -83,7 +83,9 @@ def _check_defer_to(run: RunContext, session: Session) -> None:
 def _check_missing(run: RunContext, session: Session, reader: str, missing: Missing) -> None:
     plan, table, upstream = run.plan, missing.table, missing.model
     if upstream is None:
-        if _is_readable(session, plan.graph.pipeline.qualified(missing.written) or missing.written):
+        if _is_readable(
+            session, plan.graph.pipeline.adapter.qualified(missing.written) or missing.written
+        ):
             return
         known = [*plan.graph.models, *(each.short for each in run.catalog.relations)]
         problem = f"the source table {table} does not exist"

@@ -8,13 +8,13 @@ from pydantic import TypeAdapter
 
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.files import label
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.loaders.store_location import configured_url
+from rocky_engine.paths import label
 from rocky_engine.run.options import RunOptions
 from rocky_engine.state.address import anchored, parse_address, with_password
-from rocky_engine.state.location import configured_url
 from rocky_engine.state.records import Request
 
 # These belong to the process that asks, not to the work.

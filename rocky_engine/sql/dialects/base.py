@@ -15,6 +15,7 @@ from rocky_engine.sql.tokens import Token
 
 class Dialect(ABC):
     name: str
+    parser = "duckdb"  # the library that parses it
     text_type = "VARCHAR"
     retypes = "SET DATA TYPE"  # in ALTER COLUMN
     float_type = "DOUBLE"

@@ -42,6 +42,7 @@ _SENT = {
 class PortableDialect(Dialect):
     """`name` is also sqlglot's name for it."""
 
+    parser = "sqlglot"
     vocabulary = STANDARD
 
     def tokenize(self, sql: str) -> list[Token]:

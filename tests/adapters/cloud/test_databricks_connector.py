@@ -5,7 +5,7 @@ import threading
 from contextlib import closing
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -15,6 +15,7 @@ from databricks.sql.thrift_api.TCLIService import ttypes as t
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TTransport import TMemoryBuffer
 
+from rocky_engine.adapters.adapter import bind_adapter
 from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.adapters.databricks.client import DatabricksClient
 from rocky_engine.adapters.remote.link import SharedState
@@ -89,7 +90,7 @@ def connect(server, monkeypatch):
         mock.patch("databricks.sql.auth.retry.time", time=lambda: sum(clock), sleep=clock.append),
     ):
         yield lambda: closing(
-            DatabricksClient(SharedState(SimpleNamespace(adapter=adapter), lambda: None))
+            DatabricksClient(SharedState(bind_adapter(adapter, Path()), lambda: None))
         )
 
 

@@ -7,7 +7,6 @@ from unittest import mock
 
 import pytest
 
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.loaders.project import load_project
 from tests.adapters.cloud.sites import SECRET
 
@@ -26,7 +25,7 @@ def fail_on(text, error):
 
 def open_session(site):
     pipeline = load_project(site.root).pipeline(None, None)
-    with open_warehouse(pipeline, [], print) as warehouse, warehouse.session():
+    with pipeline.adapter.open([], print) as warehouse, warehouse.session():
         return site.connect.call_args.kwargs
 
 
@@ -53,7 +52,7 @@ def test_a_write_that_loses_its_connection_is_checked_and_not_repeated(site, out
 
 def test_an_interrupt_cancels_the_statement_on_the_server(site):
     pipeline = load_project(site.root).pipeline(None, None)
-    with open_warehouse(pipeline, [], print) as warehouse, warehouse.session() as session:
+    with pipeline.adapter.open([], print) as warehouse, warehouse.session() as session:
         site.server.before = lambda sql: warehouse.interrupt()
         session.execute("SELECT 1")
     assert len(site.cancelled) == 1

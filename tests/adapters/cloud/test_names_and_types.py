@@ -2,8 +2,8 @@
 
 import pytest
 
+from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.adapters.databricks.types import spelt_type
-from rocky_engine.sql.dialects import dialect_named
 from tests.adapters.cloud.test_faults import only, open_session
 from tests.harness import INCREMENTAL, VIEW
 

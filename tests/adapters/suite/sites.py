@@ -1,9 +1,11 @@
 """A project on each kind of warehouse, with a way in for another program."""
 
 import json
+from pathlib import Path
 from textwrap import dedent
 
-from rocky_engine.adapters.config import CAPABILITIES
+from rocky_engine.adapters.adapter import bind_adapter
+from rocky_engine.adapters.config import AdapterConfig
 from tests.harness import Sandbox
 
 BRONZE = """
@@ -39,7 +41,7 @@ class Site(Sandbox):
         return {"path": "shop.duckdb"}
 
     def can(self, capability):
-        return capability in CAPABILITIES[self.kind]
+        return bind_adapter(AdapterConfig(type=self.kind), Path()).can(capability)
 
     def configure(self, extra="", **changed):
         keys = {"type": self.kind, **self.adapter, **changed}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from rocky_dagster import RockyProject, RockyResource, rocky_source_sensor
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from tests.dagster_integration.assets.support import events
 from tests.dagster_integration.sensors.support import Daemon, load
 from tests.features.branches.support import ok

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from rocky_engine.sql.dialects import dialect_named
+from rocky_engine.adapters.adapter import dialect_named
 from tests.harness import EPHEMERAL, INCREMENTAL, KEEP_ROWS, VIEW
 
 ALL = "SELECT * FROM raw.orders"

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
-from rocky_engine.adapters.opening import open_warehouse
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.model.compile.written import blocking_checks, settings_keys
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.plan.request import warehouse_of
@@ -100,8 +99,8 @@ def _stamps_match(
     database = graph.pipeline.database
     if not names or (graph.pipeline.adapter.is_local and not (database and database.exists())):
         return {}
-    databases = read_only(configured_databases(graph.pipeline))
-    with open_warehouse(graph.pipeline, databases, on_wait) as warehouse:
+    databases = read_only(graph.pipeline.adapter.databases)
+    with graph.pipeline.adapter.open(databases, on_wait) as warehouse:
         relations, dialect = warehouse.catalog().relations, warehouse.dialect
     found = {}
     for model in (graph.models[name] for name in names):

@@ -50,7 +50,7 @@ def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
     pipeline = graph.pipeline
     if pipeline.adapter.is_local:
         return pipeline.database is not None and is_locked(pipeline.database)
-    return is_held(state_path, lease_names(pipeline, graph.owners))
+    return is_held(state_path, lease_names(pipeline.adapter, graph.owners))
 
 
 def find_edits(

@@ -127,7 +127,7 @@ def _is_idle(pipeline: Pipeline, target: str | None, state_path: StoreAddress) -
     """Runs on a server lock only their own schemas, so a later one says nothing of an earlier."""
     files, redirect = load_models(pipeline), layout(pipeline, target).redirect
     tables = [redirect(model.target) for model in files.models]
-    return not files.errors and not is_held(state_path, lease_names(pipeline, tables))
+    return not files.errors and not is_held(state_path, lease_names(pipeline.adapter, tables))
 
 
 def _oldest_living(pipeline: Pipeline) -> datetime:

@@ -4,19 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from threading import Event
 
-from rocky_engine.adapters.duckdb.connection import configured_databases, read_only
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.locks import is_locked
-from rocky_engine.adapters.opening import open_warehouse
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.gate.facts import Unobserved
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.gate.observer import Observer, Probe
 from rocky_engine.gate.salt import Salt
-from rocky_engine.governance.classified import has_classified_columns
 from rocky_engine.governance.stored import in_production
 from rocky_engine.governance.tags import Tags
 from rocky_engine.hashing import digest
+from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import TableName, fold
@@ -42,7 +41,7 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
     It goes by content whatever the gate does: a count or a maximum would miss an update. On a
     server that is the table's own version, and no row is read.
     """
-    databases = read_only(configured_databases(graph.pipeline))
+    databases = read_only(graph.pipeline.adapter.databases)
     for database in databases:
         if database.path and is_locked(database.path):
             raise WarehouseError(f"a run holds {database.path}", FailureKind.CONNECTION_FAILED)
@@ -50,7 +49,7 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
     give_up = Event()
     give_up.set()
     with (
-        open_warehouse(graph.pipeline, databases, lambda message: None, give_up) as warehouse,
+        graph.pipeline.adapter.open(databases, lambda message: None, give_up) as warehouse,
         warehouse.session() as session,
     ):
         catalog = warehouse.catalog()

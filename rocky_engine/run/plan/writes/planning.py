@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from rocky_engine.adapters.config import Capability
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TIME_ZONE, Interval, Relation, Stamp
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import build_order, reachable

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from rocky_engine.errors import ProjectError, UsageError
 from rocky_engine.loaders.project import Project
-from rocky_engine.state.address import NAMESPACE, PostgresUrl, StoreAddress, parse_address
-
-STORE_NAME = ".rocky-state.db"
-NAMESPACES_FOLDER = ".rocky-state"
+from rocky_engine.state.address import (
+    NAMESPACE,
+    NAMESPACES_FOLDER,
+    STORE_NAME,
+    PostgresUrl,
+    StoreAddress,
+    parse_address,
+)
 
 
 @dataclass(frozen=True)

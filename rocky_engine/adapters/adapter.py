@@ -1,0 +1,200 @@
+"""An `[adapter]` table bound to its project, and the search for the package of its type.
+
+The defaults are those of a server. Each type overrides what differs in `TYPE/adapter.py`, which
+imports its dialect and its driver only when they are asked for.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import import_module
+from pathlib import Path
+from threading import Event
+from typing import ClassVar
+
+from pydantic import SecretStr
+
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.errors import ProjectError
+from rocky_engine.paths import configured_path
+from rocky_engine.sql.dialects import DUCKDB, Dialect
+from rocky_engine.sql.names import Namespace, fold
+
+
+@dataclass(frozen=True)
+class Adapter:
+    config: AdapterConfig
+    root: Path  # the project's; paths in the settings are relative to it
+    file: str = ""  # the one that holds the settings, for errors to name
+    # Whether errors must not quote values. It may be slow, so it is asked only after a failure.
+    hides_values: Callable[[], bool] = field(default=lambda: False, compare=False, repr=False)
+
+    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+    default_timeout: ClassVar[float] = 600
+    default_schema: ClassVar[str] = "main"
+    catalog_key: ClassVar[str] = "database"  # the setting that names the default catalog
+    required_keys: ClassVar[tuple[str, ...]] = ()
+    logins: ClassVar[tuple[tuple[str, ...], ...]] = ()  # each set of keys that can sign in
+
+    @property
+    def type(self) -> str:
+        """For messages and records. To decide something, ask `can`."""
+        return self.config.type
+
+    @property
+    def is_local(self) -> bool:
+        return self.can(Capability.LOCAL_ENGINE)
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.capabilities
+
+    def require(self, capability: Capability, what: str) -> None:
+        if not self.can(capability):
+            able = [name for name in adapter_types() if capability in _class_of(name).capabilities]
+            raise ProjectError(
+                f"{what} needs a warehouse that has {capability}, and {self.type} does not",
+                hint=f"it works on {', '.join(able)}",
+            )
+
+    # Names
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        return dialect_named(self.type)
+
+    @cached_property
+    def namespace(self) -> Namespace:
+        # On a server, `a.b` always means a schema and a table.
+        catalog = self.config.project_id or self.config.database
+        return Namespace(catalog, self.default_schema, frozenset())
+
+    def qualified(self, written: tuple[str, ...]) -> tuple[str, ...] | None:
+        """The name to send for a source that is written so. None to leave it as it is.
+
+        A server would look for a bare name in the session's schema, if it has one, and that need
+        not be the one that the gate watches.
+        """
+        if len(written) > 1 or fold(written[0]) in self.dialect.builtin_tables:
+            return None
+        return tuple(filter(None, self.namespace.candidates(written)[0].parts))
+
+    # Storage
+
+    def path(self, configured: str) -> Path:
+        return configured_path(self.root, configured)
+
+    @property
+    def address(self) -> str:
+        """Tells one server or account from another."""
+        host = (self.config.host or self.config.account or "").rpartition("://")[2]
+        return f"{self.type}://{host.lower()}"
+
+    @property
+    def storage(self) -> Path | str | None:
+        """Equal for adapters that write to the same warehouse."""
+        return self.address
+
+    @property
+    def database(self) -> Path | None:
+        """The file that holds the default catalog. None in memory, or on a server."""
+        return None
+
+    @property
+    def attached(self) -> Mapping[str, str]:
+        """The catalogs that are other files, which are only read, with their paths as written."""
+        return {}
+
+    @property
+    def databases(self) -> list[Database]:
+        """The adapter's own file first, then the attached ones. A server has none."""
+        return []
+
+    @property
+    def is_in_memory(self) -> bool:
+        return False
+
+    def require_storage(self, databases: list[Database]) -> None:
+        """Refuse to write tables that would end with the process, unless the project asks to."""
+
+    # Connecting
+
+    @property
+    def timeout(self) -> float:
+        """How long to wait for another run's lock, or for a server to answer a request."""
+        given = self.config.timeout_secs
+        return self.default_timeout if given is None else given
+
+    @property
+    def secrets(self) -> list[str]:
+        given = (value for _, value in self.config if isinstance(value, SecretStr))
+        return list(filter(None, (secret.get_secret_value() for secret in given)))
+
+    def require_login(self) -> None:
+        """Only a command that connects needs one."""
+        if missing := [key for key in self.required_keys if not getattr(self.config, key)]:
+            raise ProjectError(
+                f"the {self.type} adapter has no `{'` or `'.join(missing)}`",
+                hint="add it under [adapter]",
+            )
+        is_complete = (all(getattr(self.config, key) for key in keys) for keys in self.logins)
+        if self.logins and not any(is_complete):
+            choices = ", or ".join(f"`{'` with `'.join(keys)}`" for keys in self.logins)
+            raise ProjectError(
+                f"the {self.type} adapter has nothing to sign in with",
+                hint=f"set {choices} under [adapter]",
+            )
+
+    @contextmanager
+    def open(
+        self,
+        databases: list[Database],
+        on_wait: Callable[[str], None],
+        cancel: Event | None = None,
+        before_write: Callable[[], None] = lambda: None,
+    ) -> Iterator[Warehouse]:
+        """Files are locked while they are open. On a server, `before_write` guards the tables."""
+        try:
+            module = import_module(f"{__package__}.{self.type}.warehouse")
+        except ModuleNotFoundError as error:
+            raise ProjectError(
+                f"the {self.type} adapter needs {error.name}, which is not installed",
+                hint=f"run: pip install 'rocky-dagster[{self.type}]'",
+            ) from None
+        self.require_login()
+        with closing(module.WAREHOUSE(self, before_write)) as warehouse:
+            yield warehouse
+
+
+@cache
+def adapter_types() -> tuple[str, ...]:
+    """The types that can hold models: each package here that has an `adapter.py`."""
+    return tuple(sorted(path.parent.name for path in Path(__file__).parent.glob("*/adapter.py")))
+
+
+def _class_of(name: str) -> type[Adapter]:
+    if name not in adapter_types():
+        return Adapter
+    found: type[Adapter] = import_module(f"{__package__}.{name}.adapter").ADAPTER
+    return found
+
+
+def bind_adapter(
+    config: AdapterConfig,
+    root: Path,
+    file: str = "",
+    hides_values: Callable[[], bool] = lambda: False,
+) -> Adapter:
+    """The adapter of these settings. That of a type which is not built can do nothing."""
+    return _class_of(config.type)(config, root, file, hides_values)
+
+
+def dialect_named(name: str) -> Dialect:
+    """Every dialect but DuckDB's imports sqlglot, which a DuckDB project does without."""
+    if name == DUCKDB.name:
+        return DUCKDB
+    dialect: Dialect = import_module(f"{__package__}.{name}.dialect").DIALECT
+    return dialect

@@ -1,0 +1,40 @@
+"""Catalogs that are files, on a warehouse that keeps them so."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rocky_engine.sql.names import fold
+
+
+@dataclass(frozen=True)
+class Database:
+    catalog: str
+    path: Path | None  # None: in memory
+    writable: bool
+
+    @property
+    def identity(self) -> str:
+        return str(self.path or ":memory:")
+
+
+def unused_catalog(wanted: str, suffix: str, databases: list[Database]) -> str:
+    taken = {fold(database.catalog) for database in databases}
+    while fold(wanted) in taken:
+        wanted = f"{wanted}_{suffix}"
+    return wanted
+
+
+def read_only(databases: list[Database]) -> list[Database]:
+    """The same databases for a caller that writes nothing. One not yet created is empty."""
+    return [
+        replace(each, path=None)
+        if each.writable and not (each.path and each.path.exists())
+        else replace(each, writable=False)
+        for each in databases
+    ]
+
+
+def catalog_of(database: Path) -> str:
+    """The catalog name that DuckDB gives a file."""
+    stem = database.name.lstrip(".").split(".")[0]
+    return f"{stem}_db" if fold(stem) in ("main", "system", "temp") else stem

@@ -1,0 +1,21 @@
+"""Paths as settings give them, and as messages show them."""
+
+import os
+from pathlib import Path
+
+
+def label(path: Path, root: Path) -> str:
+    """A path as messages show it: relative to the project where it lies inside."""
+    # By parts: `relative_to` would take as long as reading the file.
+    depth = len(root.parts)
+    return "/".join(path.parts[depth:]) or "." if path.parts[:depth] == root.parts else str(path)
+
+
+def expand_home(path: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as written. `Path.expanduser` raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def configured_path(root: Path, configured: str) -> Path:
+    """The absolute path that a setting names. A relative one starts at the project's root."""
+    return (root / expand_home(configured)).resolve()
