@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from rocky_engine.adapters.pricing import Prices
     from rocky_engine.documents import Document, Value
     from rocky_engine.errors import (
-        ProjectError,
         RockyError,
         SqlError,
         StateError,
@@ -45,12 +44,7 @@ if TYPE_CHECKING:
         PreviewOptions,
         create_preview,
     )
-    from rocky_engine.features.doctor.checks import (
-        CHECKS,
-        DoctorReport,
-        DoctorTarget,
-        doctor_report,
-    )
+    from rocky_engine.features.doctor.checks import CHECKS, DoctorReport, doctor_report
     from rocky_engine.features.doctor.findings import Health
     from rocky_engine.features.estimate import EstimateReport, estimate_report
     from rocky_engine.features.inspection import inspect_tables
@@ -200,6 +194,7 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.unit_tests.report import InMemoryReport, ResultTotals
     from rocky_engine.features.unit_tests.suite import run_suite
+    from rocky_engine.features.workspace import Workspace, load
     from rocky_engine.governance.classification import classifier_of
     from rocky_engine.governance.compliance import ComplianceReport, compliance_report
     from rocky_engine.governance.models import pipelines_to_report
@@ -213,19 +208,13 @@ if TYPE_CHECKING:
     from rocky_engine.governance.tags import Tags
     from rocky_engine.hashing import digest
     from rocky_engine.loaders.pipeline import Pipeline
-    from rocky_engine.loaders.project import (
-        CONFIG_NAME,
-        MODELS_OF,
-        Project,
-        find_config,
-        load_project,
-    )
+    from rocky_engine.loaders.project import MODELS_OF, load_project
     from rocky_engine.loaders.replication.discovery import discovered
     from rocky_engine.loaders.rocky.scaffold import create_project
-    from rocky_engine.loaders.store_location import configured_url, locate_store
+    from rocky_engine.loaders.store_location import locate_store
     from rocky_engine.model.compile.compiler import compile_pipeline
     from rocky_engine.model.compile.written import written_keys
-    from rocky_engine.model.config import Config, Evidence
+    from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
     from rocky_engine.model.freshness import FRESHNESS
     from rocky_engine.model.graph import Graph
@@ -236,7 +225,6 @@ if TYPE_CHECKING:
     from rocky_engine.model.strategy import TimeInterval
     from rocky_engine.model.tests import CheckSeverity
     from rocky_engine.moments import parse_moment
-    from rocky_engine.paths import expand_home
     from rocky_engine.placement.destination import choose_destination, layout
     from rocky_engine.run.dispatch import RunCommand, dispatch
     from rocky_engine.run.events import (

@@ -1,23 +1,22 @@
-"""The global flags, and the project and state store that they point at."""
+"""The global flags, and the one value in which they reach a command."""
 
-import os
+import gc
 import sys
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
 from rocky_engine import api
+from rocky_engine.cli.options import F, inert_option
 from rocky_engine.cli.output import warn
 
 
 @dataclass
-class Invocation:
-    config: Path | None = None
-    state_path: api.StoreAddress | None = None
-    state_namespace: str | None = None
+class Invocation(api.Workspace):
+    working_dir: Path | None = field(default_factory=Path.cwd)
+    on_warning: Callable[[str], None] = warn
     output: str | None = None
     cache_ttl: int | None = None
 
@@ -25,41 +24,45 @@ class Invocation:
     def format(self) -> str:
         return self.output or ("table" if sys.stdout.isatty() else "json")
 
-    @property
-    def config_path(self) -> Path:
 
-        return self.config or api.find_config(Path.cwd())
-
-    @cached_property
-    def project(self) -> "api.Project":
-
-        return api.load_project(self.config_path)
-
-    def project_or_defaults(self) -> "api.Project":
-        """A store can be read without its project. A config that is there must still load."""
-
-        path = self.config_path / api.CONFIG_NAME if self.config_path.is_dir() else self.config_path
-        if not os.path.lexists(path):
-            warn(f"{path} does not exist, so no adapter or rate is configured")
-            self.project = api.Project(
-                path.absolute().parent.resolve(), path.name, api.Config(), ""
-            )
-        return self.project
-
-    def store(self, pipeline: str | None = None) -> api.StoreAddress:
-
-        if isinstance(self.state_path, api.PostgresUrl) and not self.state_path.secrets:
-            # Messages name a store without its password, and their commands should work as shown.
-            with suppress(api.ProjectError):
-                return api.with_password(self.state_path, [api.configured_url(self.project)])
-        if self.state_path:
-            return api.anchored(self.state_path)
-        location = api.locate_store(
-            self.project, namespace=self.state_namespace, pipeline=pipeline, working_dir=Path.cwd()
-        )
-        if location.warning:
-            warn(location.warning)
-        return location.path
+def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    if value is not None:
+        setattr(ctx.ensure_object(Invocation), str(option.name), value)
 
 
-pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+def global_options(command: F, *, lists_cache_ttl: bool = False) -> F:
+    """Add the flags that may stand before or after a command's name.
+
+    Every command takes --cache-ttl, but its help is noise where it does nothing.
+    """
+    command = click.option(
+        "-o",
+        "--output",
+        type=click.Choice(["json", "table", "md"]),
+        expose_value=False,
+        callback=_remember,
+        help="The format. Default: a table on a terminal, JSON otherwise.",
+    )(command)
+    command = click.option(
+        "--cache-ttl",
+        type=click.IntRange(min=0),
+        metavar="SECS",
+        expose_value=False,
+        callback=_remember,
+        hidden=not lists_cache_ttl,
+        help="How old a cached column type may be in `catalog`. 0 bypasses the cache.",
+    )(command)
+    return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
+
+
+def pass_invocation(
+    command: Callable[..., None], *, lists_cache_ttl: bool = False
+) -> Callable[..., None]:
+    """Add the global flags to a command, and give it the `Invocation` as its first argument."""
+    passing = click.make_pass_decorator(Invocation, ensure=True)
+    return global_options(passing(command), lists_cache_ttl=lists_cache_ttl)
+
+
+def collect_garbage_often() -> None:
+    """Undo what `main` does for commands that soon end, which a server does not."""
+    gc.set_threshold(10_000)

@@ -1,7 +1,9 @@
 """The entry point. A command's module is imported only when that command is used."""
 
+import gc
 import io
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.garbage import collecting_rarely
-from rocky_engine.cli.invocation import Invocation
+from rocky_engine.cli.invocation import Invocation, global_options
 from rocky_engine.cli.not_built import refuse_if_not_built
-from rocky_engine.cli.options import PATH, STORE, global_options_with_cache_ttl
+from rocky_engine.cli.options import PATH, STORE
 from rocky_engine.cli.output import INTERRUPTED, say
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class _Rocky(click.Group):
         if not name.startswith("-") and not ctx.resilient_parsing:
             refuse_if_not_built(name)
             # A subcommand comes first, and a flag anywhere.
-            for word in (*rest[:1], *(each for each in rest if each.startswith("--"))):
+            for word in (*rest[:1], *(flag for flag in rest if flag.startswith("--"))):
                 refuse_if_not_built(name, word.partition("=")[0])
             if name not in COMMANDS:
                 hint = api.did_you_mean(name, COMMANDS, f"the commands are {', '.join(COMMANDS)}")
@@ -128,7 +129,7 @@ class _Rocky(click.Group):
 )
 @click.option("--state-path", type=STORE, help="The state store: a file or a postgresql:// URL.")
 @click.option("--state-namespace", metavar="KEY", help="Use a separate state store named KEY.")
-@global_options_with_cache_ttl
+@partial(global_options, lists_cache_ttl=True)
 @click.pass_context
 def rocky(
     ctx: click.Context,
@@ -154,8 +155,13 @@ def main() -> None:
     # A pipe on Windows is not UTF-8, and a name it cannot show must not cost the whole result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with collecting_rarely():
+    # A command makes many objects that live until it ends, and hardly any cycles. At the default
+    # threshold, a fifth of a large run goes into looking for them.
+    gc.set_threshold(1_000_000)
+    try:
         rocky(sys.argv[1:], prog_name="rocky")
+    finally:
+        gc.freeze()  # or the interpreter looks once more as it exits
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
 """The flags and kinds of value that several commands share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation
 from rocky_engine.cli.output import warn
 
 if TYPE_CHECKING:
@@ -38,16 +39,6 @@ PATH = click.Path(path_type=Path)
 STORE = _StoreType()
 
 
-def _set_output(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
-    if value:
-        ctx.ensure_object(Invocation).output = value
-
-
-def _set_cache_ttl(ctx: click.Context, _: click.Parameter, value: int | None) -> None:
-    if value is not None:
-        ctx.ensure_object(Invocation).cache_ttl = value
-
-
 def _warn_of_no_effect(ctx: click.Context, option: click.Parameter, value: object) -> None:
     # During completion, the warning would land in the line that is being typed.
     if value not in (None, "", False) and not ctx.resilient_parsing:
@@ -69,37 +60,6 @@ def unbuilt_option(name: str, hint: str) -> Callable[[F], F]:
             raise click.UsageError(f"{name} is not built; leave it out, and {hint}", ctx)
 
     return click.option(name, hidden=True, expose_value=False, callback=refuse)
-
-
-def global_options(command: F) -> F:
-    """The flags that may stand before or after a command's name."""
-    return _global_options(command, lists_cache_ttl=False)
-
-
-def global_options_with_cache_ttl(command: F) -> F:
-    """The same. Every command takes --cache-ttl, but its help is noise where it does nothing."""
-    return _global_options(command, lists_cache_ttl=True)
-
-
-def _global_options(command: F, *, lists_cache_ttl: bool) -> F:
-    command = click.option(
-        "-o",
-        "--output",
-        type=click.Choice(["json", "table", "md"]),
-        expose_value=False,
-        callback=_set_output,
-        help="The format. Default: a table on a terminal, JSON otherwise.",
-    )(command)
-    command = click.option(
-        "--cache-ttl",
-        type=click.IntRange(min=0),
-        metavar="SECS",
-        expose_value=False,
-        callback=_set_cache_ttl,
-        hidden=not lists_cache_ttl,
-        help="How old a cached column type may be in `catalog`. 0 bypasses the cache.",
-    )(command)
-    return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
 
 
 def parse_moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
@@ -144,3 +104,31 @@ models_option = click.option(
     metavar="DIR",
     help="Read the models from DIR instead of the pipeline's directory.",
 )
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """Which models a command works on, and the values of their variables."""
+
+    pipeline: str | None
+    models_dir: Path | None
+    variables: dict[str, str]
+
+    def chosen(self, workspace: api.Workspace, contracts_dir: Path | None = None) -> "api.Pipeline":
+        return workspace.project.pipeline(self.pipeline, self.models_dir, contracts_dir)
+
+    def graph(self, workspace: api.Workspace) -> "api.Graph":
+        """Return the graph for a report. No SQL is run, so a variable needs no value."""
+        return api.compile_pipeline(self.chosen(workspace), self.variables, require_values=False)
+
+
+def model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --pipeline, --models and --var, which reach the command as `scope`."""
+
+    @wraps(command)
+    def with_scope(
+        pipeline: str | None, models_dir: Path | None, variables: dict[str, str], **flags: Any
+    ) -> None:
+        command(scope=ModelFlags(pipeline, models_dir, variables), **flags)
+
+    return pipeline_option(models_option(variables_option(with_scope)))

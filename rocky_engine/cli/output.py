@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -50,6 +50,11 @@ def duration(milliseconds: int) -> str:
     if abs(milliseconds) < 1000:
         return f"{milliseconds} ms"
     return f"{milliseconds / 1000:.1f} s"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Return the counts that are not zero, as in "2 built, 1 failed"."""
+    return ", ".join(f"{count} {what}" for what, count in counts.items() if count)
 
 
 def dollars(amount: float | None) -> str:

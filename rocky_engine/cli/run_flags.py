@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.model_flags import model_flags
-from rocky_engine.cli.options import PATH, STORE
+from rocky_engine.cli.options import PATH, STORE, model_flags
 
 defer_database_option = click.option(
     "--defer-database", type=PATH, help="Production's DuckDB file, or a copy of it."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rocky_engine import api
-from rocky_engine.cli.output import Block, Table, dollars, duration
+from rocky_engine.cli.output import Block, Table, dollars, duration, tally
 
 OUTCOMES = {
     api.ModelStatus.SUCCESS: "built",
@@ -74,6 +74,5 @@ def _totals(result: api.RunResult) -> str:
         "failed": result.tables_failed,
         "not run": len(result.contained or ()),
     }
-    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     status = "Interrupted" if result.interrupted else result.status
-    return f"{status}: {tally or 'no models'} in {duration(result.duration_ms)}."
+    return f"{status}: {tally(counts) or 'no models'} in {duration(result.duration_ms)}."

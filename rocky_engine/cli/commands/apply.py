@@ -5,7 +5,7 @@ import click
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.maintaining import carry_out
-from rocky_engine.cli.options import global_options, unbuilt_option
+from rocky_engine.cli.options import unbuilt_option
 from rocky_engine.cli.output import warn
 from rocky_engine.cli.run_flags import idempotency_option
 from rocky_engine.cli.running import conclude, execute
@@ -21,7 +21,6 @@ _KINDS: list[type[api.SavedPlan | api.CompactPlan | api.ArchivePlan]] = [
 @click.argument("plan_id")
 @idempotency_option
 @unbuilt_option("--expect-spec-digest", "review the plan before you apply it")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -> None:
     """Carry out a plan of `plan`, `compact` or `archive`, unless it was edited or is out of date.

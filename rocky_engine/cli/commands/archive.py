@@ -11,7 +11,6 @@ from rocky_engine.cli.maintaining import (
     plan_to_apply,
     show_plan,
 )
-from rocky_engine.cli.options import global_options
 
 
 @click.command("archive")
@@ -31,7 +30,6 @@ from rocky_engine.cli.options import global_options
     help="The date or timestamp that gives a row's age.",
 )
 @dry_run_option
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
 from rocky_engine.cli.output import Block, Table, say, show
 
 
@@ -24,7 +23,6 @@ def command() -> None:
 @command.command("create")
 @click.argument("name")
 @click.option("--description", metavar="TEXT", help="What the branch is for.")
-@global_options
 @pass_invocation
 def create(invocation: Invocation, name: str, description: str | None) -> None:
     """Create the branch NAME. Its tables go to the schema branch__NAME.
@@ -37,7 +35,6 @@ def create(invocation: Invocation, name: str, description: str | None) -> None:
 
 
 @command.command("list")
-@global_options
 @pass_invocation
 def list_(invocation: Invocation) -> None:
     """List the branches. Opens no warehouse.
@@ -51,7 +48,6 @@ def list_(invocation: Invocation) -> None:
 
 @command.command("show")
 @click.argument("name")
-@global_options
 @pass_invocation
 def show_(invocation: Invocation, name: str) -> None:
     """Show a branch, its last run and its tables.
@@ -65,7 +61,6 @@ def show_(invocation: Invocation, name: str) -> None:
 
 @command.command("delete")
 @click.argument("name")
-@global_options
 @pass_invocation
 def delete(invocation: Invocation, name: str) -> None:
     """Drop a branch's schema with its tables, and forget the branch.

@@ -1,22 +1,21 @@
 """`rocky catalog`"""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import PATH, global_options_with_cache_ttl
+from rocky_engine.cli.options import PATH, ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, say, show
 
 
 @click.command("catalog")
 @click.option("--out", type=PATH, metavar="DIR", help="Also write DIR/catalog.json.")
 @model_flags
-@global_options_with_cache_ttl
-@pass_invocation
+@partial(pass_invocation, lists_cache_ttl=True)
 def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None:
     """Describe every model: its columns, lineage and last recipe. Opens no warehouse.
 
@@ -24,10 +23,10 @@ def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None
     Example:
       rocky catalog --out build
     """
-    graph = scope.graph(invocation.project)
+    graph = scope.graph(invocation)
     report = api.catalog_report(graph, invocation.store(graph.pipeline.name), invocation.cache_ttl)
     if out:
-        say(f"wrote {api.save_catalog(report, api.expand_home(out))}")
+        say(f"wrote {api.save_catalog(report, out)}")
     show(invocation, report, _layout)
 
 

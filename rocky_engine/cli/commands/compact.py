@@ -1,5 +1,7 @@
 """`rocky compact`"""
 
+from __future__ import annotations  # so that only the report in use is imported
+
 from collections.abc import Iterator
 
 import click
@@ -14,7 +16,6 @@ from rocky_engine.cli.maintaining import (
     refuse_flags,
     show_plan,
 )
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show, warn
 
 _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
@@ -47,7 +48,6 @@ _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 @click.option(
     "--all-tables", is_flag=True, help="With --measure-dedup: also tables that no model writes."
 )
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

@@ -7,8 +7,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import contracts_option, global_options
+from rocky_engine.cli.options import ModelFlags, contracts_option, model_flags
 from rocky_engine.cli.output import Block, Table, say, show
 
 
@@ -17,7 +16,6 @@ from rocky_engine.cli.output import Block, Table, say, show
 @click.option("--model", metavar="NAME", help="Show only this model.")
 @contracts_option
 @click.option("--with-seed", is_flag=True, help="Take the sources' types from data/seed.sql.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -33,7 +31,7 @@ def command(
       rocky compile
       rocky compile --model orders
     """
-    chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir, contracts_dir)
+    chosen = scope.chosen(invocation, contracts_dir)
     report = api.compile_report(chosen, scope.variables, model, with_seed=with_seed)
     for diagnostic in report.diagnostics:
         say(f"{diagnostic.severity.lower()}: {diagnostic}")

@@ -6,8 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, show, warn
 
 
@@ -19,7 +18,6 @@ from rocky_engine.cli.output import Block, Table, show, warn
 )
 @click.option("--lineage", is_flag=True, help="Say where each inherited tag comes from.")
 @model_flags
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

@@ -7,7 +7,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options, parse_moment
+from rocky_engine.cli.options import parse_moment
 from rocky_engine.cli.output import Block, Table, dollars, duration, show
 
 
@@ -25,7 +25,6 @@ from rocky_engine.cli.output import Block, Table, dollars, duration, show
     type=click.Choice(api.Dimension, case_sensitive=False),
     help="Add a total for each tenant, or each model.",
 )
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -47,7 +46,7 @@ def command(
         )
     if target is None and since is None:
         raise api.UsageError("no run was named", hint="pass a run id, `latest`, or --since DATE")
-    prices = api.Prices.of(invocation.project_or_defaults().config)
+    prices = invocation.prices()
     store = invocation.store()
     if since:
         show(invocation, api.period_cost(store, prices, since, model=model, by=by), _period)

@@ -6,8 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options, inert_option
+from rocky_engine.cli.options import ModelFlags, inert_option, model_flags
 from rocky_engine.cli.output import Block, Table, show
 
 
@@ -15,7 +14,6 @@ from rocky_engine.cli.output import Block, Table, show
 @model_flags
 @click.option("--column-lineage", is_flag=True, help="Add the edges between columns to the JSON.")
 @inert_option("--contracts")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, column_lineage: bool) -> None:
     """Show the models and their sources, layer by layer.

@@ -6,7 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options, pipeline_option, unbuilt_option
+from rocky_engine.cli.options import pipeline_option, unbuilt_option
 from rocky_engine.cli.output import Block, Table, say, show
 
 
@@ -14,7 +14,6 @@ from rocky_engine.cli.output import Block, Table, say, show
 @pipeline_option
 @click.option("--with-schemas", is_flag=True, help="Also cache each table's columns in the store.")
 @unbuilt_option("--emit-fivetran-state-to", "ask Fivetran for its state")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, pipeline: str | None, with_schemas: bool) -> None:
     """List the tables that a replication pipeline would copy, and remember them for Dagster.
@@ -23,7 +22,7 @@ def command(invocation: Invocation, pipeline: str | None, with_schemas: bool) ->
     Example:
       rocky discover --pipeline bronze
     """
-    chosen = invocation.project.pipeline(pipeline or invocation.project.only_replication)
+    chosen = invocation.pipeline(pipeline or invocation.project.only_replication)
     store = invocation.store(chosen.name) if with_schemas else None
     show(invocation, api.discover_report(chosen, say, store), _layout)
 

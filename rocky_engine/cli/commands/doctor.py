@@ -1,13 +1,11 @@
 """`rocky doctor`"""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
 
 
@@ -20,7 +18,6 @@ from rocky_engine.cli.output import Block, Table, show
     shell_complete=lambda _, __, start: [name for name in api.CHECKS if name.startswith(start)],
     help=f"Only this check: {', '.join(api.CHECKS)}. Repeatable.",
 )
-@global_options
 @pass_invocation
 def command(invocation: Invocation, names: tuple[str, ...]) -> None:
     """Look for what would stop a run. Writes nothing; exits with 3 if a check is critical.
@@ -29,10 +26,7 @@ def command(invocation: Invocation, names: tuple[str, ...]) -> None:
     Example:
       rocky doctor --check state --check adapters
     """
-    subject = api.DoctorTarget(
-        invocation.config_path, invocation.state_path, invocation.state_namespace, Path.cwd()
-    )
-    report = api.doctor_report(subject, names)
+    report = api.doctor_report(invocation, names)
     show(invocation, report, _layout)
     raise SystemExit(3 if report.overall is api.Health.CRITICAL else 0)
 

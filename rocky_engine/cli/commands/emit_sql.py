@@ -7,8 +7,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags
-from rocky_engine.cli.options import PATH, global_options
+from rocky_engine.cli.options import PATH, ModelFlags
 from rocky_engine.cli.output import say, show, warn
 from rocky_engine.cli.run_flags import run_flags
 
@@ -16,7 +15,6 @@ from rocky_engine.cli.run_flags import run_flags
 @click.command("emit-sql")
 @run_flags
 @click.option("--out-dir", type=PATH, metavar="DIR", help="Write one file for each model instead.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation, /, scope: ModelFlags, out_dir: Path | None, **flags: Any
@@ -27,7 +25,7 @@ def command(
     Example:
       rocky emit-sql --select +revenue_by_customer > build.sql
     """
-    chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir)
+    chosen = scope.chosen(invocation)
     store = invocation.store(chosen.name)
     emitted = api.emit_sql(
         chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags)

@@ -6,15 +6,13 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
 
 
 @click.command("estimate")
 @click.option("--model", "models", metavar="NAME", multiple=True, help="Only NAME. Repeatable.")
 @model_flags
-@global_options
 @pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) -> None:
     """Show each model's query plan, and the time and cost of its past builds. Writes nothing.
@@ -23,7 +21,7 @@ def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) 
     Example:
       rocky estimate --model revenue_by_customer
     """
-    chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir)
+    chosen = scope.chosen(invocation)
     store = invocation.store(chosen.name)
     options = api.RunOptions(state_path=store, models=models, variables=scope.variables)
     report = api.estimate_report(chosen, options, say)

@@ -6,8 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, show
 from rocky_engine.cli.run_layout import OUTCOMES
 
@@ -21,7 +20,6 @@ from rocky_engine.cli.run_layout import OUTCOMES
     help="Say whether it could skip under this policy.",
 )
 @model_flags
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -36,7 +34,7 @@ def command(
     Example:
       rocky explain revenue_by_customer
     """
-    graph = scope.graph(invocation.project)
+    graph = scope.graph(invocation)
     store = invocation.store(graph.pipeline.name)
     show(
         invocation, api.explain(graph, model, store, target=target, evidence=skip_evidence), _layout

@@ -7,7 +7,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options, parse_moment
+from rocky_engine.cli.options import parse_moment
 from rocky_engine.cli.output import Block, Table, duration, show, warn
 
 _CONFLICTS = [
@@ -39,7 +39,6 @@ _HOST_WIDTH = 11
     help=f"Successful builds that --rolling-stats covers. Default: {api.DEFAULT_WINDOW}.",
 )
 @click.option("--audit", is_flag=True, help="Add who started each run, where, and on what commit.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

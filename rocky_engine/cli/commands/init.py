@@ -8,7 +8,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import PATH, global_options
+from rocky_engine.cli.options import PATH
 from rocky_engine.cli.output import Block, show
 
 
@@ -20,7 +20,6 @@ class Created(api.Document):
 
 @click.command("init")
 @click.argument("folder", type=PATH, default=".")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, folder: Path) -> None:
     """Start a new project in FOLDER, with two models that run as they are.

@@ -6,8 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, show
 
 
@@ -16,7 +15,6 @@ from rocky_engine.cli.output import Block, Table, show
 @click.option("--column", metavar="NAME", help="Trace this column back to its sources.")
 @click.option("--downstream", is_flag=True, help="Trace the column to its readers instead.")
 @model_flags
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation, scope: ModelFlags, model: str, column: str | None, downstream: bool
@@ -29,7 +27,7 @@ def command(
     """
     if downstream and not column:
         raise api.UsageError("--downstream requires --column", hint="name the column to trace")
-    graph = scope.graph(invocation.project)
+    graph = scope.graph(invocation)
     if column:
         show(invocation, api.column_trace(graph, model, column, downstream=downstream), _trace)
     else:

@@ -1,18 +1,14 @@
 """`rocky mcp`"""
 
-from dataclasses import replace
 from importlib import import_module
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.garbage import collect_often
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.invocation import Invocation, collect_garbage_often, pass_invocation
 
 
 @click.command("mcp")
-@global_options
 @pass_invocation
 def command(invocation: Invocation) -> None:
     """Let an assistant read the reports and pause a schedule.
@@ -33,6 +29,5 @@ def command(invocation: Invocation) -> None:
     from rocky_engine.server.mcp.server import serve
     from rocky_engine.server.mcp.tools import Tools
 
-    collect_often()
-    # A copy has not yet loaded the project.
-    serve(Tools(lambda: replace(invocation)))
+    collect_garbage_often()
+    serve(Tools(invocation))

@@ -8,7 +8,6 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, show
 
 
@@ -17,7 +16,6 @@ from rocky_engine.cli.output import Block, Table, show
 @click.option("--trend", is_flag=True, help="Show the last 20 builds, not only the last.")
 @click.option("--column", metavar="NAME", help="Follow this column's null rate.")
 @click.option("--alerts", is_flag=True, help="Show crossed thresholds and anomalies.")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, /, model: str, **flags: Any) -> None:
     """Show MODEL's row count, null rates and freshness. Opens no warehouse.

@@ -7,15 +7,13 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.cli.run_flags import run_flags
 
 
 @click.command("plan")
 @run_flags
-@global_options
 @pass_invocation
 def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
     """Save what `rocky run` would do with these flags, in .rocky/plans. Writes no table.

@@ -1,13 +1,14 @@
 """`rocky preview`"""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import STORE, F, global_options, pipeline_option, variables_option
+from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
+from rocky_engine.cli.options import STORE, pipeline_option, variables_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.preview_layout import cost_layout, created_layout, diff_layout
 from rocky_engine.cli.pull_request import show_for_review
@@ -15,10 +16,10 @@ from rocky_engine.cli.run_flags import defer_database_option
 from rocky_engine.cli.running import execute, exit_after
 
 
-def _shared_options(command: F) -> F:
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option(
         "--defer-to-state", type=STORE, help="Production's state store, if it is not this one."
-    )(global_options(command))
+    )(command)
     return click.option(
         "--name", required=True, metavar="NAME", help="The Rocky branch that holds the preview."
     )(command)
@@ -52,7 +53,7 @@ def create(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> Non
     Example:
       rocky preview create --base origin/main --name pr-42
     """
-    chosen = invocation.project.pipeline(pipeline)
+    chosen = invocation.pipeline(pipeline)
     options = api.PreviewOptions(state_path=invocation.store(chosen.name), **flags)
     result = api.create_preview(chosen, options, partial(execute, invocation), say)
     show_for_review(invocation, result, created_layout)
@@ -71,7 +72,7 @@ def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
     Example:
       rocky preview diff --name pr-42 -o md
     """
-    chosen = invocation.project.pipeline(pipeline)
+    chosen = invocation.pipeline(pipeline)
     result = api.diff_preview(chosen, invocation.store(chosen.name), name, say, **flags)
     show_for_review(invocation, result, diff_layout)
     failed = [each for each in result.models if each.error]
@@ -91,6 +92,6 @@ def cost(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
     Example:
       rocky preview cost --name pr-42 -o md
     """
-    chosen = invocation.project.pipeline(pipeline)
+    chosen = invocation.pipeline(pipeline)
     result = api.cost_preview(chosen, invocation.store(chosen.name), name, say, **flags)
     show_for_review(invocation, result, cost_layout)

@@ -6,13 +6,11 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
 
 
 @click.command("profile-storage")
 @click.argument("table")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, table: str) -> None:
     """Recommend an encoding for each column of TABLE, written catalog.schema.table.

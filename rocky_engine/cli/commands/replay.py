@@ -1,5 +1,7 @@
 """`rocky replay`"""
 
+from __future__ import annotations  # so that only the report in use is imported
+
 from collections.abc import Iterator
 from threading import Event
 
@@ -7,7 +9,6 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, duration, say, show
 
 
@@ -20,7 +21,6 @@ from rocky_engine.cli.output import Block, Table, duration, say, show
 @click.option("--verify", is_flag=True, help="With --execute: compare with the recorded hashes.")
 @click.option("--warehouse", is_flag=True, help="With --execute: use a schema in the warehouse.")
 @click.option("--keep", is_flag=True, help="With --warehouse: do not drop that schema.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

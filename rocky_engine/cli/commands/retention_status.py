@@ -6,8 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, say, show, warn
 
 _HEADERS = ("MODEL", "CONFIGURED", "WAREHOUSE", "IN SYNC")
@@ -19,7 +18,6 @@ _RULE = "-" * 82
 @click.option("--model", metavar="NAME", help="Show only this model.")
 @click.option("--drift", is_flag=True, help="Only models with a policy, and what their tables say.")
 @model_flags
-@global_options
 @pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift: bool) -> None:
     """Show each model's retention, and whether its table has it.

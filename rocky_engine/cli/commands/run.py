@@ -7,8 +7,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags
-from rocky_engine.cli.options import global_options, inert_option, unbuilt_option
+from rocky_engine.cli.options import ModelFlags, inert_option, unbuilt_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option, run_flags
 from rocky_engine.cli.running import conclude, execute
@@ -30,7 +29,6 @@ from rocky_engine.cli.running import conclude, execute
     "--show-offending-rows", is_flag=True, help="Print every row that fails a check, not five."
 )
 @idempotency_option
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,

@@ -8,8 +8,8 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import PATH, global_options, pipeline_option
-from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, warn
+from rocky_engine.cli.options import PATH, pipeline_option
+from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, tally, warn
 from rocky_engine.cli.running import carry_out
 
 
@@ -30,7 +30,6 @@ from rocky_engine.cli.running import carry_out
 )
 @click.option("--force-rebuild", is_flag=True, help="Load even what could be skipped.")
 @click.option("--adopt", is_flag=True, help="Take over tables that exist and that no seed loaded.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -47,7 +46,7 @@ def command(
       rocky seed --skip-unchanged
       rocky seed --filter countries
     """
-    chosen = invocation.project.pipeline(pipeline)
+    chosen = invocation.pipeline(pipeline)
     options = api.RunOptions(state_path=invocation.store(chosen.name), **flags)
     result = api.load_seeds(chosen, options, seeds_dir, name, carry_out, warn)
     show(invocation, result, _layout)
@@ -69,6 +68,5 @@ def _layout(result: api.SeedResult) -> Iterator[Block]:
         "skipped": result.tables_skipped,
         "failed": result.tables_failed,
     }
-    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     status = "Interrupted" if result.interrupted else "Seeds"
-    yield f"{status}: {tally or 'none loaded'} in {duration(result.duration_ms)}."
+    yield f"{status}: {tally(counts) or 'none loaded'} in {duration(result.duration_ms)}."

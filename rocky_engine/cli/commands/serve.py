@@ -1,16 +1,17 @@
 """`rocky serve`"""
 
 from datetime import UTC, datetime
-from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.garbage import collect_often
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
+from rocky_engine.cli.invocation import (
+    Invocation,
+    collect_garbage_often,
+    pass_invocation,
+)
 from rocky_engine.cli.output import say
 
 _LONGEST_WAIT = 366 * 86_400
@@ -53,7 +54,6 @@ _LONGEST_WAIT = 366 * 86_400
     metavar="N",
     help="How long a run may go on after SIGTERM.",
 )
-@global_options
 @pass_invocation
 def command(invocation: Invocation, /, **flags: Any) -> None:
     """Answer over HTTP and, with --scheduler, run pipelines on schedules and webhooks.
@@ -71,10 +71,8 @@ def command(invocation: Invocation, /, **flags: Any) -> None:
         )
     from rocky_engine.server.serving import ServeOptions, serve
 
-    collect_often()
-    serve(
-        api.SchedulerScope(invocation.project, cache(invocation.store)), ServeOptions(**flags), _log
-    )
+    collect_garbage_often()
+    serve(api.SchedulerScope(invocation.project, invocation.store), ServeOptions(**flags), _log)
 
 
 def _log(message: str) -> None:

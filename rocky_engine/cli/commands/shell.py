@@ -11,13 +11,12 @@ from rich.cells import cell_len
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options, pipeline_option
+from rocky_engine.cli.options import pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, inert, say, show
 
 
 @click.command("shell")
 @pipeline_option
-@global_options
 @pass_invocation
 def command(invocation: Invocation, pipeline: str | None) -> None:
     """Run SQL on a DuckDB warehouse: typed at a prompt, or read from standard input.
@@ -27,7 +26,7 @@ def command(invocation: Invocation, pipeline: str | None) -> None:
       rocky shell
       echo "SELECT count(*) FROM analytics.orders" | rocky shell -o json
     """
-    chosen = invocation.project.pipeline(pipeline)
+    chosen = invocation.pipeline(pipeline)
     api.require_shell(chosen)
     # The process is the shell's alone, and this reaches the paths in views and macros too.
     click.get_current_context().with_resource(chdir(chosen.project.root))

@@ -1,15 +1,18 @@
 """`rocky state`"""
 
+from __future__ import annotations  # so that only the report in use is imported
+
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.commands import state_schedule, state_watermark
-from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import STORE, global_options
-from rocky_engine.cli.output import Block, Table, show
+from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
+from rocky_engine.cli.options import STORE
+from rocky_engine.cli.output import Block, Table, say, show
+
+_TOKEN_SHOWN = 64
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and delete nothing.")
 
@@ -40,7 +43,6 @@ def command(ctx: click.Context) -> None:
 
 
 @command.command("show")
-@global_options
 @pass_invocation
 def show_store(invocation: Invocation) -> None:
     """Show where the state store is and what it holds.
@@ -54,7 +56,6 @@ def show_store(invocation: Invocation) -> None:
 
 @command.command("export")
 @_file_argument
-@global_options
 @pass_invocation
 def export(invocation: Invocation, file: Path) -> None:
     """Copy the state store to the SQLite file FILE. Safe while a run is writing to it.
@@ -70,7 +71,6 @@ def export(invocation: Invocation, file: Path) -> None:
 @command.command("import")
 @_file_argument
 @click.option("--replace", is_flag=True, help="Discard what the state store holds now.")
-@global_options
 @pass_invocation
 def import_file(invocation: Invocation, file: Path, replace: bool) -> None:
     """Fill the state store from the SQLite file FILE. The next run skips as it would have.
@@ -85,7 +85,6 @@ def import_file(invocation: Invocation, file: Path, replace: bool) -> None:
 
 @command.command("clear-schema-cache")
 @_dry_run_option
-@global_options
 @pass_invocation
 def clear_cache(invocation: Invocation, dry_run: bool) -> None:
     """Forget the column types that runs have cached.
@@ -110,7 +109,6 @@ def retention() -> None:
 
 @retention.command("sweep", short_help="Delete old history.")
 @_dry_run_option
-@global_options
 @pass_invocation
 def sweep(invocation: Invocation, dry_run: bool) -> None:
     """Delete old history, except what skipping, deferring and idempotency keys need.
@@ -123,8 +121,79 @@ def sweep(invocation: Invocation, dry_run: bool) -> None:
     show(invocation, api.sweep_store(invocation.store(), config, dry_run=dry_run), _swept)
 
 
-command.add_command(state_schedule.command)
-command.add_command(state_watermark.command)
+@command.group("schedule", short_help="Pause or resume a schedule; list webhooks.")
+@global_options
+def schedule() -> None:
+    """Pause or resume a pipeline's schedule, or list the webhooks that wait.
+
+    \b
+    Example:
+      rocky state schedule pause main
+    """
+
+
+@schedule.command("pause")
+@click.argument("pipeline")
+@pass_invocation
+def pause(invocation: Invocation, pipeline: str) -> None:
+    """Start no more scheduled runs of PIPELINE. A run that is going on continues.
+
+    \b
+    Example:
+      rocky state schedule pause main
+    """
+    report = api.set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=True)
+    show(invocation, report, _held)
+
+
+@schedule.command("resume")
+@click.argument("pipeline")
+@pass_invocation
+def resume(invocation: Invocation, pipeline: str) -> None:
+    """Let the schedule of PIPELINE start runs again.
+
+    \b
+    Example:
+      rocky state schedule resume main
+    """
+    report = api.set_paused(invocation.project, invocation.store(pipeline), pipeline, paused=False)
+    show(invocation, report, _held)
+
+
+@schedule.command("spool", short_help="List the webhooks that wait for their run.")
+@pass_invocation
+def spool(invocation: Invocation) -> None:
+    """List the webhook demands that were accepted and have not had their run.
+
+    \b
+    Example:
+      rocky state schedule spool
+    """
+    show(invocation, api.Spool(invocation.project.root).report(), _queue)
+
+
+@command.command("reconcile-watermark", short_help="Set the watermarks from the replicated tables.")
+@click.option("--pipeline", metavar="NAME", required=True, help="The replication pipeline.")
+@click.option(
+    "--table",
+    "tables",
+    metavar="TABLE",
+    multiple=True,
+    help="Only this copy, as catalog.schema.table. Repeatable.",
+)
+@click.option("--dry-run", is_flag=True, help="Show the values, and save none.")
+@pass_invocation
+def reconcile(
+    invocation: Invocation, pipeline: str, tables: tuple[str, ...], dry_run: bool
+) -> None:
+    """Set the stored watermarks from the replicated tables themselves.
+
+    \b
+    Example:
+      rocky state reconcile-watermark --pipeline bronze --table shop.staging.orders
+    """
+    chosen, store = invocation.pipeline(pipeline), invocation.store(pipeline)
+    show(invocation, api.reconcile(chosen, store, tables, say, dry_run=dry_run), _reconciled)
 
 
 def _contents(report: api.StateReport) -> Iterator[Block]:
@@ -162,3 +231,39 @@ def _swept(report: api.SweepReport) -> Iterator[Block]:
         f"max_age_days = {report.max_age_days}, min_runs_kept = {report.min_runs_kept}; "
         f"applies to {', '.join(report.domains) or 'nothing'}."
     )
+
+
+def _held(report: api.HoldReport) -> Iterator[Block]:
+    if report.paused:
+        state = "is now paused" if report.changed else "was already paused"
+    else:
+        state = "is resumed" if report.changed else "was not paused"
+    yield f"The schedule of {report.pipeline} {state} in {report.state_path}."
+
+
+def _queue(report: api.SpoolReport) -> Iterator[Block]:
+    yield f"Webhook spool: {report.spool_path}"
+    pending = [
+        (
+            each.demand_uid,
+            each.received_at.isoformat(" ", "seconds"),
+            each.pipeline,
+            each.kind,
+            each.token[:_TOKEN_SHOWN] + "..." * (len(each.token) > _TOKEN_SHOWN),
+        )
+        for each in report.pending
+    ]
+    if pending:
+        yield Table(["DEMAND", "RECEIVED", "PIPELINE", "KIND", "TOKEN"], pending)
+    if skipped := [(each.file, each.reason, each.detail) for each in report.skipped]:
+        yield Table(["FILE", "SKIPPED AS", "DETAIL"], skipped)
+    counts = report.counts
+    yield (
+        f"{counts.pending:,} pending, {counts.skipped:,} skipped and {counts.corrupt:,} set aside "
+        "as corrupt."
+    )
+
+
+def _reconciled(report: api.ReconcileReport) -> Iterator[Block]:
+    rows = [(each.table, each.previous, each.watermark or "none") for each in report.watermarks]
+    yield Table(["TABLE", "WAS", "WOULD BE" if report.dry_run else "IS"], rows)

@@ -1,5 +1,7 @@
 """`rocky test`"""
 
+from __future__ import annotations  # so that only the report in use is imported
+
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from textwrap import indent
@@ -9,8 +11,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.model_flags import ModelFlags, model_flags
-from rocky_engine.cli.options import contracts_option, global_options
+from rocky_engine.cli.options import ModelFlags, contracts_option, model_flags
 from rocky_engine.cli.output import Block, Table, say, show, warn
 
 T = TypeVar("T", bound=api.ResultTotals)
@@ -25,7 +26,6 @@ T = TypeVar("T", bound=api.ResultTotals)
 @click.option("--declarative", is_flag=True, help="Run the [[tests]] on the built tables instead.")
 @click.option("--target", metavar="NAME", help="With --declarative: check [targets.NAME].")
 @click.option("--branch", metavar="NAME", help="With --declarative: check this branch.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -50,7 +50,7 @@ def command(
             f"{'--target' if target else '--branch'} requires --declarative",
             hint="add --declarative; unit tests run in memory",
         )
-    chosen = invocation.project.pipeline(scope.pipeline, scope.models_dir, contracts_dir)
+    chosen = scope.chosen(invocation, contracts_dir)
     if declarative:
         options = api.RunOptions(
             state_path=invocation.store(chosen.name),

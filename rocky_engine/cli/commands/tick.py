@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
 
 import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options, parse_moment
-from rocky_engine.cli.output import Block, Table, duration, say, show
+from rocky_engine.cli.options import parse_moment
+from rocky_engine.cli.output import Block, Table, duration, say, show, tally
 
 _YEARS = range(1970, 3000)
 _FAILURES = (api.Blocker.SPOOL_UNREADABLE, api.Blocker.STATE_UNUSABLE)
@@ -20,7 +19,6 @@ _FAULTS = (api.Blocker.CONFIG_ERROR, *_FAILURES)
 @click.option("--dry-run", is_flag=True, help="Say what is due. Runs and writes nothing.")
 @click.option("--pipeline", metavar="NAME", help="Only this pipeline.")
 @click.option("--now", metavar="TIME", callback=parse_moment, help="Decide as of this moment.")
-@global_options
 @pass_invocation
 def command(
     invocation: Invocation, dry_run: bool, pipeline: str | None, now: datetime | None
@@ -34,7 +32,7 @@ def command(
     """
     if now and now.year not in _YEARS:
         raise api.UsageError("--now is out of range", hint="use a year from 1970 to 2999")
-    site, shutdown = api.SchedulerScope(invocation.project, cache(invocation.store)), api.Shutdown()
+    site, shutdown = api.SchedulerScope(invocation.project, invocation.store), api.Shutdown()
     with shutdown.on_signals():
         report = api.tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
     show(invocation, report, _layout)
@@ -71,7 +69,6 @@ def _layout(report: api.TickReport) -> Iterator[Block]:
         yield f"Dry run: {counts.due} of {counts.evaluated} due. Nothing was written."
     elif counts.executed:
         ended = {"succeeded": counts.succeeded, "partial": counts.partial, "failed": counts.failed}
-        tally = ", ".join(f"{count} {what}" for what, count in ended.items() if count)
-        yield f"{tally} in {duration(report.duration_ms)}."
+        yield f"{tally(ended)} in {duration(report.duration_ms)}."
     else:
         yield "No run was started."

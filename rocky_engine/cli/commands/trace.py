@@ -6,7 +6,6 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, inert, show
 
 _BAR_WIDTH = 40
@@ -16,7 +15,6 @@ _NAME_WIDTH = 28
 @click.command("trace")
 @click.argument("run")
 @click.option("--model", metavar="NAME", help="Show this model alone.")
-@global_options
 @pass_invocation
 def command(invocation: Invocation, run: str, model: str | None) -> None:
     """Show RUN (an id, or `latest`) as a timeline. Opens no warehouse.

@@ -6,12 +6,10 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.options import global_options
 from rocky_engine.cli.output import Block, Table, say, show
 
 
 @click.command("validate")
-@global_options
 @pass_invocation
 def command(invocation: Invocation) -> None:
     """Check rocky.toml and the models of every pipeline. Opens no warehouse.

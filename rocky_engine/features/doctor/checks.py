@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from rocky_engine.adapters.adapter import adapter_types
@@ -16,9 +15,8 @@ from rocky_engine.features.doctor.servers import Visit, visit_servers
 from rocky_engine.features.doctor.store import check_store
 from rocky_engine.features.reports.validate import validate_report
 from rocky_engine.features.scheduling.tick.site import SchedulerScope
-from rocky_engine.loaders.project import Project, load_project
-from rocky_engine.loaders.store_location import StoreLocation, locate_store
-from rocky_engine.state.address import StoreAddress, anchored
+from rocky_engine.features.workspace import Workspace
+from rocky_engine.loaders.project import Project
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.unused import UnmetGuard
 
@@ -43,35 +41,22 @@ class DoctorReport(Document):
         return self.model_dump(mode="json", exclude={"version"})
 
 
-@dataclass(frozen=True)
-class DoctorTarget:
-    """Where to look. The project is loaded by the checks, because it may not load."""
+@dataclass
+class _Subject:
+    """What the checks share. They load the project themselves, because it may not load."""
 
-    config: Path
-    state_path: StoreAddress | None = None
-    state_namespace: str | None = None
-    working_dir: Path | None = None
+    workspace: Workspace
 
-    @cached_property
+    @property
     def project(self) -> Project:
-        return load_project(self.config)
+        return self.workspace.project
 
     @cached_property
     def visits(self) -> list[Visit]:
         return list(visit_servers(self.project))
 
-    def store_of(self, pipeline: str) -> StoreLocation:
-        if self.state_path:
-            return StoreLocation(anchored(self.state_path))
-        return locate_store(
-            self.project,
-            namespace=self.state_namespace,
-            pipeline=pipeline,
-            working_dir=self.working_dir,
-        )
 
-
-def _config(subject: DoctorTarget) -> Iterator[HealthFinding]:
+def _config(subject: _Subject) -> Iterator[HealthFinding]:
     project = subject.project
     yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
     for each in project.unused_settings():
@@ -81,27 +66,27 @@ def _config(subject: DoctorTarget) -> Iterator[HealthFinding]:
         )
 
 
-def _state(subject: DoctorTarget) -> Iterator[HealthFinding]:
-    if subject.state_path:  # it can be checked even if the project does not load
-        yield check_store(anchored(subject.state_path))
+def _state(subject: _Subject) -> Iterator[HealthFinding]:
+    if subject.workspace.state_path:  # it can be checked even if the project does not load
+        yield check_store(subject.workspace.store())
         return
     project = subject.project
-    locations = map(subject.store_of, project.transformations or project.pipelines)
+    locations = map(subject.workspace.locate_store, project.transformations or project.pipelines)
     for location in dict.fromkeys(locations):
         if location.warning:
             yield HealthFinding(Health.WARNING, location.warning)
         yield check_store(location.path)
 
 
-def _adapters(subject: DoctorTarget) -> Iterator[HealthFinding]:
+def _adapters(subject: _Subject) -> Iterator[HealthFinding]:
     yield from check_adapters(subject.project)
     yield from (each.reach for each in subject.visits)
 
 
-def _pipelines(subject: DoctorTarget) -> Iterator[HealthFinding]:
+def _pipelines(subject: _Subject) -> Iterator[HealthFinding]:
     # The config check reports these.
     settings = [each.message for each in subject.project.unused_settings()]
-    report = validate_report(subject.config)
+    report = validate_report(subject.workspace.config_path)
     for each in report.messages:
         message, _, hint = each.message.partition("\n  hint: ")
         if each.severity == "error":
@@ -114,7 +99,7 @@ def _pipelines(subject: DoctorTarget) -> Iterator[HealthFinding]:
     yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
 
 
-def _auth(subject: DoctorTarget) -> Iterator[HealthFinding]:
+def _auth(subject: _Subject) -> Iterator[HealthFinding]:
     yield from (each.login for each in subject.visits)
     if not subject.visits:
         yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
@@ -124,13 +109,13 @@ def _auth(subject: DoctorTarget) -> Iterator[HealthFinding]:
             yield HealthFinding(Health.WARNING, message)
 
 
-def _scheduler(subject: DoctorTarget) -> Iterator[HealthFinding]:
+def _scheduler(subject: _Subject) -> Iterator[HealthFinding]:
     return check_scheduler(
-        SchedulerScope(subject.project, lambda name: subject.store_of(name).path)
+        SchedulerScope(subject.project, lambda name: subject.workspace.locate_store(name).path)
     )
 
 
-CHECKS: dict[str, Callable[[DoctorTarget], Iterator[HealthFinding]]] = {
+CHECKS: dict[str, Callable[[_Subject], Iterator[HealthFinding]]] = {
     "config": _config,
     "state": _state,
     "adapters": _adapters,
@@ -140,13 +125,13 @@ CHECKS: dict[str, Callable[[DoctorTarget], Iterator[HealthFinding]]] = {
 }
 
 
-def doctor_report(subject: DoctorTarget, names: Sequence[str] = ()) -> DoctorReport:
+def doctor_report(workspace: Workspace, names: Sequence[str] = ()) -> DoctorReport:
     """Run the checks named, or all of them."""
     for name in names:
         if name not in CHECKS:
             hint = did_you_mean(name, CHECKS, f"the checks are {', '.join(CHECKS)}")
             raise UsageError(f"unknown check '{name}'", hint=hint)
-    checks, suggestions = [], []
+    subject, checks, suggestions = _Subject(workspace), [], []
     for name in dict.fromkeys(names or CHECKS):
         watch = Stopwatch()
         findings = _findings(name, subject)
@@ -166,7 +151,7 @@ def doctor_report(subject: DoctorTarget, names: Sequence[str] = ()) -> DoctorRep
     )
 
 
-def _findings(name: str, subject: DoctorTarget) -> list[HealthFinding]:
+def _findings(name: str, subject: _Subject) -> list[HealthFinding]:
     """The problems, worst first; if there are none, what was found to be well."""
     try:
         findings = list(dict.fromkeys(CHECKS[name](subject)))

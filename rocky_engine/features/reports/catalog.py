@@ -14,7 +14,7 @@ from rocky_engine.features.reports.recorded_run import RecipeIdentity
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage, ColumnRef
-from rocky_engine.paths import label
+from rocky_engine.paths import expand_home, label
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state import schema_cache
@@ -128,6 +128,7 @@ def catalog_report(
 
 
 def save_catalog(report: CatalogReport, folder: Path) -> Path:
+    folder = expand_home(folder)
     file = folder / "catalog.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -47,13 +47,16 @@ class MetricsReport(Document):
 def metrics_report(
     state_path: StoreAddress,
     model: str,
-    project: Callable[[], Project],
+    project: Callable[[], Project] | None = None,
     *,
     trend: bool = False,
     column: str | None = None,
     alerts: bool = False,
 ) -> MetricsReport:
-    """`project` is called only if the store has never heard of the model."""
+    """Return what the model's last builds measured.
+
+    With `project`, a name that neither the store nor the project knows is an error.
+    """
     shown = _TREND if trend or column else 1
     try:
         with read_store(state_path) as store:
@@ -65,7 +68,7 @@ def metrics_report(
         )
     except StoreAbsent as absent:
         history, is_known, absence = [], False, absent.message
-    if not is_known and fold(model) not in map(fold, names := model_names(project())):
+    if project and not is_known and fold(model) not in map(fold, names := model_names(project())):
         hint = did_you_mean(model, names, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
     if not history:

@@ -1,7 +1,6 @@
 """The tools. An agent reads their docstrings and the descriptions of their arguments."""
 
-from collections.abc import Callable
-from typing import Annotated, Protocol
+from typing import Annotated
 
 from pydantic import Field
 
@@ -13,21 +12,10 @@ Since = Annotated[str | None, Field(description="YYYY-MM-DD or ISO 8601. With no
 Variables = Annotated[dict[str, str] | None, Field(description="Values for @var(NAME).")]
 
 
-class Workspace(Protocol):
-    """A project and its state store, as the global flags name them."""
-
-    @property
-    def project(self) -> api.Project: ...
-
-    def project_or_defaults(self) -> api.Project: ...
-
-    def store(self, pipeline: str | None = None) -> api.StoreAddress: ...
-
-
 class Tools:
-    def __init__(self, workspace: Callable[[], Workspace]) -> None:
-        """Each call asks for a new `workspace`, and so sees the files as they are then."""
-        self._workspace = workspace
+    def __init__(self, workspace: api.Workspace) -> None:
+        # Each call gets a new one, and so sees the files as they are then.
+        self._workspace = workspace.reread
 
     def history(
         self,
@@ -72,7 +60,7 @@ class Tools:
         """Price one run, or production's runs since a date, and show what skipping saved."""
         _apart("run_id", run_id, since=since)
         workspace = self._workspace()
-        prices = api.Prices.of(workspace.project_or_defaults().config)
+        prices = workspace.prices()
         if start := api.parse_moment(since):
             return api.period_cost(workspace.store(), prices, start, model=model, by=by)
         run = api.LATEST if run_id is None else run_id
@@ -142,9 +130,9 @@ class Tools:
 
 
 def _graph(
-    workspace: Workspace, pipeline: str | None, variables: dict[str, str] | None
+    workspace: api.Workspace, pipeline: str | None, variables: dict[str, str] | None
 ) -> api.Graph:
-    chosen = workspace.project.pipeline(pipeline)
+    chosen = workspace.pipeline(pipeline)
     return api.compile_pipeline(chosen, variables or {}, require_values=False, write_cache=False)
 
 
