@@ -46,11 +46,11 @@ def _place(graph: api.Graph, name: str) -> object:
     model = graph.models.get(name)
     if model is None or model.spec.is_ephemeral:
         return None
-    strategy = model.spec.strategy
+    strategy = model.spec.strategy.partitioning
     return (
         model.spec.target.parts,
         sorted(graph.stored_parents(name)),
         sorted(table.key for table in graph.sources(name)),
         sorted((check.name, check.severity) for check in model.checks),
-        isinstance(strategy, api.TimeInterval) and (strategy.granularity, strategy.first_partition),
+        strategy is not None and (strategy.granularity, strategy.first_partition),
     )

@@ -19,8 +19,8 @@ _WINDOWS = {
 
 def partitions_of(graph: api.Graph, name: str) -> dg.TimeWindowPartitionsDefinition | None:
     """Dagster must know where partitions start, so this needs a `first_partition`."""
-    strategy = graph.models[name].spec.strategy
-    if isinstance(strategy, api.TimeInterval) and strategy.first_partition:
+    strategy = graph.models[name].spec.strategy.partitioning
+    if strategy and strategy.first_partition:
         return _windows(strategy.granularity, strategy.first_partition)
     return None
 
@@ -44,7 +44,7 @@ def require_time_windows(
     graph: api.Graph, name: str, defined: dg.PartitionsDefinition[str] | None
 ) -> None:
     """Else a run would build the current partition, and Dagster would mark the one asked for."""
-    is_by_interval = isinstance(graph.models[name].spec.strategy, api.TimeInterval)
+    is_by_interval = graph.models[name].spec.strategy.partitioning is not None
     if defined and is_by_interval and not tells_time(defined):
         raise dg.DagsterInvalidDefinitionError(
             f"model {name} is built by time interval, but its {type(defined).__name__} says no "

@@ -15,7 +15,6 @@ from rocky_engine.checks.checker import Checker, Drafts, Results, answers, is_bl
 from rocky_engine.errors import BuildError, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, reachable
 from rocky_engine.model.render import Renderer
-from rocky_engine.model.strategy import KEEPING
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.jobs import job_for
 from rocky_engine.sql.names import TableName
@@ -229,7 +228,7 @@ class Lookahead:
     def _needs_rehearsal(self, model: str) -> bool:
         """Whether it takes more than its SQL to say what it will hold."""
         spec = self._graph.models[model].spec
-        return spec.strategy.type in KEEPING or spec.seed is not None
+        return spec.strategy.keeps_rows or spec.seed is not None
 
     def _stages(
         self, name: str, draft: TableName, checks: list[Check], wanted: Collection[str]

@@ -8,7 +8,6 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.checks.checker import Checker, Results, is_blocking
 from rocky_engine.checks.lookahead import DraftLost, Lookahead
 from rocky_engine.errors import BuildError
-from rocky_engine.model.strategy import REPLACING, TimeInterval
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
@@ -89,13 +88,13 @@ class Verification:
 
     def _way_out(self) -> str | None:
         """Repairing the source is not enough where a build keeps the offending rows."""
-        if self._strategy.type in REPLACING or not self._existing or self._existing.kind != "table":
+        if not self._strategy.keeps_rows or not self._existing or self._existing.kind != "table":
             return None
         by_hand = (
             f"correct the offending rows in {self._table.short} with SQL, or exempt them with a "
             "`filter` on the check"
         )
-        if isinstance(self._strategy, TimeInterval):
+        if self._strategy.partitioning:
             return (
                 f"repair the source and run all their partitions with --from and --to; or {by_hand}"
             )

@@ -6,13 +6,12 @@ from rocky_engine.gate.facts import ModelFacts
 from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
-from rocky_engine.model.strategy import TimeInterval, appends
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.records import Cause, Reason
 
 
 def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> ModelFacts:
-    appending = appends(model.spec.strategy)
+    appending = model.spec.strategy.appending
     return ModelFacts(
         file=model.spec.file,
         definition_key=model.definition_key,
@@ -20,7 +19,7 @@ def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> ModelFac
         skip=model.spec.skip,
         obstacles=tuple(inputs.obstacles),
         timestamp_column=appending.timestamp_column if appending else None,
-        is_partitioned=isinstance(model.spec.strategy, TimeInterval),
+        is_partitioned=model.spec.strategy.partitioning is not None,
         named_columns=frozenset(inputs.named_columns),
         is_seed=model.spec.seed is not None,
     )

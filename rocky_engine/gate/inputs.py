@@ -8,7 +8,6 @@ from rocky_engine.adapters.facts import CatalogSnapshot, Macro, Relation
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import CompiledModel, Graph
-from rocky_engine.model.strategy import appends
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import anchored, is_remote
@@ -120,7 +119,7 @@ class Resolver:
 
 def timestamp_inputs(graph: Graph, name: str) -> tuple[str, ...]:
     """The other names that an appending model's timestamp has on its way from the sources."""
-    strategy = appends(graph.models[name].spec.strategy)
+    strategy = graph.models[name].spec.strategy.appending
     if strategy is None:
         return ()
     own = fold(strategy.timestamp_column)

@@ -19,7 +19,6 @@ from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import Snapshot
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Hazard, Output, Query
 from rocky_engine.sql.scope import settled
@@ -164,13 +163,9 @@ class Classifier:
         tags = tags.overridden(added)
         # A hash without a salt lets a guess be checked.
         hashes = [(key.name, key.columns) for key in spec.surrogate_keys]
-        if isinstance(strategy := spec.strategy, Snapshot):
-            meta, dated = (
-                strategy.snapshot_meta_column_names,
-                [*filter(None, [strategy.updated_at])],
-            )
-            hashes.append((meta.snapshot_id, (*strategy.unique_key, *dated)))
-            hashes += ((name, (*dated,)) for name in (meta.valid_from, meta.valid_to))
+        for column in spec.strategy.added_columns:
+            if column.made_from is not None:
+                hashes.append((column.name, column.made_from))
         for name, columns in hashes if tags else ():
             if fold(name) not in own:
                 tags = tags.overridden({fold(name): frozenset().union(*map(tags.of, columns))})

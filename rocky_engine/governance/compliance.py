@@ -209,7 +209,11 @@ def _why_unenforced(pipeline: Pipeline, model: Model, column: str) -> str | None
         return f"the {adapter.type} adapter has neither masking policies nor masked views"
     # A view shows an inherited column through the mask of the table that it reads.
     is_own = fold(column) in map(fold, model.classification)
-    if is_own and model.strategy.type == "view" and not adapter.can(Capability.POLICIES_ON_VIEWS):
+    if (
+        is_own
+        and model.strategy.relation == "view"
+        and not adapter.can(Capability.POLICIES_ON_VIEWS)
+    ):
         return f"a view takes none on {adapter.type}; classify what it reads"
     return None
 

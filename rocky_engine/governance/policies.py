@@ -20,12 +20,6 @@ from rocky_engine.sql.query import EVERY_COLUMN
 
 T = TypeVar("T")
 
-_KINDS = {
-    "view": "view",
-    "materialized_view": "materialized view",
-    "dynamic_table": "dynamic table",
-}
-
 
 @dataclass(frozen=True)
 class _ByColumn(Mapping[str, T]):
@@ -149,7 +143,7 @@ class Policies:
 
 
 def _kind(model: Model) -> str:
-    return _KINDS.get(model.strategy.type, "table")
+    return model.strategy.relation or "table"
 
 
 def _require_classified(model: Model, columns: list[str]) -> None:

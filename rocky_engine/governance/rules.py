@@ -9,7 +9,6 @@ from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import ContentAddressed, Snapshot
 from rocky_engine.sql.names import TableName
 
 
@@ -23,9 +22,7 @@ def check(graph: Graph) -> Iterator[Diagnostic]:
                 hint = did_you_mean(tag, known, add)
                 yield Diagnostic.about(model, Code.UNMASKED_TAG, message, hint)
             # A snapshot has columns that its query lacks.
-            if not lineage.may_have(model.name, column) and not isinstance(
-                model.strategy, Snapshot
-            ):
+            if not lineage.may_have(model.name, column) and not model.strategy.added_columns:
                 hint = did_you_mean(column, lineage.named_columns(model.name), "remove it there")
                 message = f"[classification] names the column '{column}', which is not selected"
                 yield Diagnostic.about(model, Code.UNKNOWN_CLASSIFIED_COLUMN, message, hint)
@@ -52,7 +49,7 @@ def revealing_pivots(graph: Graph, classifier: Classifier) -> Iterator[Diagnosti
 def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
     adapter = graph.pipeline.adapter
     because = "is accepted but has no effect, because"
-    if model.retention_days and not isinstance(model.strategy, ContentAddressed):
+    if model.retention_days and not model.strategy.delta_table:
         if adapter.is_local:
             hint = "use the content_addressed strategy, or remove it"
             yield f"`retention` {because} this is no Delta table", hint

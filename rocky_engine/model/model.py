@@ -12,12 +12,8 @@ from rocky_engine.model.config import Budget, DeclaredSource
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.strategy import (
-    DynamicTable,
-    Ephemeral,
     FullRefresh,
-    MaterializedView,
     Strategy,
-    View,
 )
 from rocky_engine.model.tests import CheckSeverity, DataTest, UnitTest
 from rocky_engine.sql.dialects import DUCKDB, Dialect
@@ -99,12 +95,17 @@ class Model:
 
     @property
     def is_ephemeral(self) -> bool:
-        return isinstance(self.strategy, Ephemeral)
+        return self.strategy.relation is None
 
     @property
     def is_data(self) -> bool:
         """Whether its readers take its rows as they take a source's, whatever logic made them."""
-        return bool(self.seed or self.copy or self.strategy.type == "snapshot")
+        return bool(self.seed or self.copy or self.strategy.keeps_history)
+
+    @property
+    def is_rebuilt_from_query(self) -> bool:
+        """Whether each build replaces its table with the query's whole result."""
+        return self.strategy.relation == "table" and not (self.strategy.keeps_rows or self.seed)
 
     @property
     def is_governed(self) -> bool:
@@ -112,11 +113,11 @@ class Model:
 
     @property
     def is_view(self) -> bool:
-        return isinstance(self.strategy, View) or self.refreshes_itself
+        return self.strategy.relation == "view" or self.refreshes_itself
 
     @property
     def refreshes_itself(self) -> bool:
-        return isinstance(self.strategy, MaterializedView | DynamicTable)
+        return self.strategy.relation in ("materialized view", "dynamic table")
 
 
 def assemble(

@@ -1,8 +1,8 @@
-"""The `[strategy]` table of a model."""
+"""The `[strategy]` table of a model: each strategy's settings, and its traits."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import did_you_mean
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.settings import Identifier, Settings
@@ -39,21 +40,114 @@ QualifiedColumn = Annotated[str, _matching(r"\w+(\.\w+)?", "a column such as 'o.
 ColumnList = Annotated[
     tuple[Identifier, ...], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)
 ]
+RelationKind = Literal["table", "view", "materialized view", "dynamic table"]
 
 
-class FullRefresh(Settings):
+class AddedColumn(NamedTuple):
+    """A column that a strategy adds to those of the query."""
+
+    name: str
+    type: str  # as DuckDB names it
+    made_from: tuple[str, ...] | None = None  # the columns whose classification it takes on
+
+
+class BaseStrategy(Settings):
+    """The traits of a strategy: all that the rest of the engine may ask about it.
+
+    A trait is no field, because the fields are part of a model's keys and stamps.
+    """
+
+    # What a build leaves in the warehouse.
+    relation: ClassVar[RelationKind | None] = "table"
+    # Whether a build adds to the rows of earlier builds, which the sources may have lost since.
+    keeps_rows: ClassVar[bool] = False
+    # Whether those rows are rebuilt when the logic that made them changes.
+    tracks_logic: ClassVar[bool] = False
+    # Whether they are a history, which no query can give again and no flag gives up.
+    keeps_history: ClassVar[bool] = False
+    needs: ClassVar[Capability | None] = None
+
+    @property
+    def dated_by(self) -> str | None:
+        """The column that holds the time of each row."""
+        return None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns by which a build matches new rows with stored ones."""
+        return ()
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that give the stored rows their meaning, unlike those that pace a build."""
+        settings = (self.appending or self).model_dump(mode="json", exclude=_PACING)
+        return {key: value for key, value in settings.items() if key not in self.inert.split()}
+
+    @property
+    def added_columns(self) -> tuple[AddedColumn, ...]:
+        return ()
+
+    @property
+    def keeps_rows_of_old_logic(self) -> bool:
+        return False
+
+    @property
+    def accepts_new_columns(self) -> bool:
+        """Whether the settings let a new column stay empty in the stored rows."""
+        return False
+
+    @property
+    def appending(self) -> "Incremental | None":
+        """The settings by which it adds rows that are newer than the table's, if it does."""
+        return None
+
+    @property
+    def partitioning(self) -> "TimeInterval | None":
+        """The settings by which it builds one interval of time after another, if it does."""
+        return None
+
+    @property
+    def grain(self) -> Grain | None:
+        return self.partitioning.granularity if self.partitioning else None
+
+    @property
+    def delta_table(self) -> "ContentAddressed | None":
+        """The settings of the Delta table that holds its rows, if it writes one."""
+        return None
+
+    def replaces_on(self, columns: Sequence[str]) -> Sequence[str]:
+        """Return the columns in which a query's row must equal a stored one to replace all of it.
+
+        `columns` are the table's. It is empty for a strategy that replaces no row by its values.
+        """
+        return ()
+
+    def missing_settings(self) -> Iterator[str]:
+        """Yield a message for each key that the other settings make necessary."""
+        return iter(())
+
+
+_PACING = {"lookback", "batch_size", "first_partition", "on_schema_change", "on_logic_change"}
+
+
+class FullRefresh(BaseStrategy):
     type: Literal["full_refresh"] = "full_refresh"
 
 
-class View(Settings):
+class View(BaseStrategy):
     type: Literal["view"]
 
+    relation = "view"
 
-class MaterializedView(Settings):
+
+class MaterializedView(BaseStrategy):
     type: Literal["materialized_view"]
 
+    relation = "materialized view"
+    needs = Capability.MATERIALIZED_VIEWS
 
-class DynamicTable(Settings):
+
+class DynamicTable(BaseStrategy):
     type: Literal["dynamic_table"]
     target_lag: Annotated[
         str,
@@ -63,24 +157,27 @@ class DynamicTable(Settings):
         ),
     ]
 
+    relation = "dynamic table"
+    needs = Capability.DYNAMIC_TABLES
 
-class Ephemeral(Settings):
+
+class Ephemeral(BaseStrategy):
     type: Literal["ephemeral"]
 
+    relation = None
 
-class KeepsRows(Settings):
-    """A strategy that adds to the rows of earlier builds, which the sources may have lost since."""
+
+class KeepsRows(BaseStrategy):
+    """The base of the strategies that keep rows for as long as the logic stays the same."""
 
     on_logic_change: Literal["rebuild", "keep_rows"] = "rebuild"
 
+    keeps_rows = True
+    tracks_logic = True
+
     @property
-    def identity(self) -> dict[str, Any]:
-        """The settings that give the stored rows their meaning, unlike those that pace a build."""
-        settings = (appends(self) or self).model_dump(mode="json", exclude=_PACING)
-        return {key: value for key, value in settings.items() if key not in self.inert.split()}
-
-
-_PACING = {"lookback", "batch_size", "first_partition", "on_schema_change", "on_logic_change"}
+    def keeps_rows_of_old_logic(self) -> bool:
+        return self.on_logic_change == "keep_rows"
 
 
 class Incremental(KeepsRows):
@@ -97,6 +194,22 @@ class Incremental(KeepsRows):
             raise ValueError("`watermark` is another name for `timestamp_column`; keep one")
         return {"timestamp_column" if key == "watermark" else key: v for key, v in table.items()}
 
+    @property
+    def dated_by(self) -> str:
+        return self.timestamp_column
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.unique_key
+
+    @property
+    def accepts_new_columns(self) -> bool:
+        return self.on_schema_change == "append_new_columns"
+
+    @property
+    def appending(self) -> Self:
+        return self
+
 
 class Microbatch(KeepsRows):
     type: Literal["microbatch"]
@@ -104,7 +217,12 @@ class Microbatch(KeepsRows):
 
     inert = "granularity"
 
-    def as_incremental(self) -> Incremental:
+    @property
+    def dated_by(self) -> str:
+        return self.timestamp_column
+
+    @property
+    def appending(self) -> Incremental:
         return Incremental(type="incremental", timestamp_column=self.timestamp_column)
 
 
@@ -116,10 +234,26 @@ class Merge(KeepsRows):
     unique_key: Key
     update_columns: ColumnList | None = None
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.unique_key
+
+    def replaces_on(self, columns: Sequence[str]) -> Sequence[str]:
+        """A column that is never updated keeps its stored value, so it must be equal too."""
+        updated = {*map(fold, columns if self.update_columns is None else self.update_columns)}
+        return [*self.unique_key, *(name for name in columns if fold(name) not in updated)]
+
 
 class DeleteInsert(KeepsRows):
     type: Literal["delete_insert"]
     partition_by: Key
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.partition_by
+
+    def replaces_on(self, columns: Sequence[str]) -> Sequence[str]:
+        return self.partition_by
 
 
 class TimeInterval(KeepsRows):
@@ -136,6 +270,14 @@ class TimeInterval(KeepsRows):
         """TOML reads an unquoted date or year as one. A key of another grain is rounded down."""
         partition = Partition.parse(str(value))
         return Partition.at(partition.start, info.data.get("granularity", partition.grain)).key
+
+    @property
+    def dated_by(self) -> str:
+        return self.time_column
+
+    @property
+    def partitioning(self) -> Self:
+        return self
 
 
 class SnapshotColumns(Settings):
@@ -160,9 +302,7 @@ class SnapshotColumns(Settings):
         return self
 
 
-class Snapshot(Settings):
-    """What is missing here is reported by the compiler, which has a code for it."""
-
+class Snapshot(BaseStrategy):
     type: Literal["snapshot"]
     unique_key: ColumnList = ()
     strategy: Literal["timestamp", "check"] = "timestamp"
@@ -172,6 +312,9 @@ class Snapshot(Settings):
     invalidate_hard_deletes: bool = False
     valid_to_current: str | None = None  # as SQL
     snapshot_meta_column_names: SnapshotColumns = Field(default_factory=SnapshotColumns)
+
+    keeps_rows = True
+    keeps_history = True
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
@@ -192,11 +335,37 @@ class Snapshot(Settings):
     def deletes(self) -> str:
         return self.hard_deletes or ("invalidate" if self.invalidate_hard_deletes else "ignore")
 
+    @property
+    def dated_by(self) -> str | None:
+        return self.updated_at
 
-class ContentAddressed(Settings):
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.unique_key
+
+    @property
+    def added_columns(self) -> tuple[AddedColumn, ...]:
+        names, dated = self.snapshot_meta_column_names, tuple(filter(None, [self.updated_at]))
+        return (
+            AddedColumn(names.valid_from, "TIMESTAMP", dated),
+            AddedColumn(names.valid_to, "TIMESTAMP", dated),
+            AddedColumn(names.is_current, "BOOLEAN"),
+            AddedColumn(names.snapshot_id, "VARCHAR", (*self.unique_key, *dated)),
+            *([AddedColumn(names.is_deleted, "BOOLEAN")] if self.deletes == "new_record" else []),
+        )
+
+    def missing_settings(self) -> Iterator[str]:
+        for key in ("unique_key", "updated_at" if self.strategy == "timestamp" else "check_cols"):
+            if not getattr(self, key):
+                yield f"a snapshot by {self.strategy} needs `{key}`"
+
+
+class ContentAddressed(BaseStrategy):
     type: Literal["content_addressed"]
     storage_prefix: str  # a folder, relative to the project
     partition_columns: ColumnList = ()
+
+    needs = Capability.LOCAL_ENGINE
 
     @field_validator("storage_prefix")
     @classmethod
@@ -218,8 +387,12 @@ class ContentAddressed(Settings):
             raise ValueError("a column is listed twice; keep one")
         return names
 
+    @property
+    def delta_table(self) -> Self:
+        return self
 
-class SeedLoad(Settings):
+
+class SeedLoad(BaseStrategy):
     """The strategy of every seed. No sidecar can choose it."""
 
     type: Literal["seed"]
@@ -241,12 +414,15 @@ _Built = (
     | Snapshot
     | ContentAddressed
 )
+_BY_TYPE: dict[str, type[BaseStrategy]] = {
+    get_args(kind.model_fields["type"].annotation)[0]: kind for kind in get_args(_Built)
+}
 
 
 def _known_type(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
-    built = [get_args(kind.model_fields["type"].annotation)[0] for kind in get_args(_Built)]
+    built = list(_BY_TYPE)
     name = table.get("type", "full_refresh")
     choices = f"use one of {', '.join(built)}"
     if "type" not in table and table:
@@ -263,29 +439,9 @@ Strategy = Annotated[
 ]
 
 
-def appends(strategy: Settings) -> Incremental | None:
-    """The strategy as an incremental one, if it adds rows by a timestamp."""
-    if isinstance(strategy, Microbatch):
-        return strategy.as_incremental()
-    return strategy if isinstance(strategy, Incremental) else None
-
-
-def time_column_of(strategy: Strategy) -> str | None:
-    """The column by which the strategy dates its rows, if it has one."""
-    if isinstance(strategy, TimeInterval):
-        return strategy.time_column
-    if isinstance(strategy, Snapshot):
-        return strategy.updated_at
-    appending = appends(strategy)
-    return appending.timestamp_column if appending else None
-
-
-# The types whose every build replaces all rows.
-REPLACING = frozenset(["full_refresh", "view", "content_addressed", "seed"])
-# The types whose tables may hold rows that no query gives any more.
-KEEPING = frozenset(
-    ["incremental", "microbatch", "merge", "delete_insert", "time_interval", "snapshot"]
-)
+def traits_of(recorded_type: str) -> type[BaseStrategy]:
+    """Return the class of the strategy that a stamp or a record names, for its fixed traits."""
+    return _BY_TYPE.get(recorded_type, BaseStrategy)
 
 
 def strategy_from(recorded: Mapping[str, object]) -> Strategy:

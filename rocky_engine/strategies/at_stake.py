@@ -10,7 +10,7 @@ from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import over_all_time
-from rocky_engine.model.strategy import DeleteInsert, Merge, Strategy, TimeInterval, appends
+from rocky_engine.model.strategy import Strategy, TimeInterval
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import START_DATE, with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
@@ -37,9 +37,10 @@ class StoredRows:
         """Raises `WarehouseError` if the query fails, or lacks one of the table's columns."""
         stored = self.session.columns(self.table)
         columns = [column for column in stored if fold(column.name) not in self.ignored]
-        if isinstance(self.strategy, TimeInterval) and START_DATE in query:
+        partitioning = self.strategy.partitioning if self.strategy else None
+        if partitioning and START_DATE in query:
             with self.session.in_utc():
-                return self._by_partition(query, columns, self.strategy, stored)
+                return self._by_partition(query, columns, partitioning, stored)
         return self._count(over_all_time(query), columns, stored, self._replaced(columns))[0]
 
     def _by_partition(
@@ -66,14 +67,9 @@ class StoredRows:
     def _replaced(self, columns: Sequence[Column]) -> str:
         """A condition on a stored row, which may look at the query's rows through a window."""
         strategy = self.strategy
-        if isinstance(strategy, Merge):
-            updated = [*map(fold, strategy.update_columns or ())]
-            frozen = [c.name for c in columns if fold(c.name) not in updated]
-            same = [*strategy.unique_key, *(() if strategy.update_columns is None else frozen)]
+        if same := strategy and strategy.replaces_on([column.name for column in columns]):
             return f"{self._in_query('1', same)} = 1"
-        if isinstance(strategy, DeleteInsert):
-            return f"{self._in_query('1', strategy.partition_by)} = 1"
-        appending = appends(strategy) if strategy else None
+        appending = strategy.appending if strategy else None
         if appending is None:
             return "false"
         time, key = self.session.dialect.quote(appending.timestamp_column), appending.unique_key

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from rocky_engine.adapters.facts import Stamp
 from rocky_engine.adapters.interface import DraftKind, Session
 from rocky_engine.model.strategy import (
-    KEEPING,
-    REPLACING,
     ContentAddressed,
     DeleteInsert,
     DynamicTable,
@@ -20,7 +18,6 @@ from rocky_engine.model.strategy import (
     Strategy,
     TimeInterval,
     View,
-    appends,
 )
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies import incremental, merge, snapshot, time_interval
@@ -50,7 +47,7 @@ def build(
 
     The rows of `restore_from` replace the table's own before the strategy begins.
     """
-    if strategy.type in KEEPING and not job.starts_afresh:
+    if strategy.keeps_rows and not job.starts_afresh:
         session.require_visible(job.table)
     if job.verify is None:
         return _write(session, job, strategy, stamp, restore_from)
@@ -87,7 +84,7 @@ def rehearsed(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> I
 def _draft_kind(job: Job, strategy: Strategy) -> DraftKind:
     if isinstance(strategy, View | MaterializedView | DynamicTable):
         return "view"
-    return "new table" if job.starts_afresh or strategy.type in REPLACING else "copy"
+    return "new table" if job.starts_afresh or not strategy.keeps_rows else "copy"
 
 
 def _write(
@@ -130,7 +127,7 @@ def _write(
 
 
 def _write_table(session: Session, job: Job, strategy: Strategy) -> Written:
-    if appending := appends(strategy):
+    if appending := strategy.appending:
         return incremental.write(session, job, appending)
     match strategy:
         case Merge():

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
-from rocky_engine.model.strategy import Strategy, appends
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.rewrite import subquery
@@ -81,8 +81,7 @@ def _require_every_row(
     session: Session, job: Job, strategy: Strategy, stored: Set[str], wanted: Set[str], change: str
 ) -> None:
     """A copy is made again only if the source still has each of its rows and columns."""
-    appending = appends(strategy)
-    key = [appending.timestamp_column] if appending else getattr(strategy, "unique_key", ())
+    key = [strategy.dated_by] if strategy.dated_by else strategy.key
     rows = StoredRows(session, job.table, None, ignored=stored - set(map(fold, key)), as_text=True)
     if gone := stored - wanted:
         lost = f"the column {min(gone)}"

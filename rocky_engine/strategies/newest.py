@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import appends
 from rocky_engine.sql.names import TableName, fold
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -13,7 +12,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 def newest(session: Session, model: Model, table: TableName) -> datetime | None:
     """Of an incremental copy, if its timestamp column holds a point in time."""
-    strategy = appends(model.strategy)
+    strategy = model.strategy.appending
     name = fold(strategy.timestamp_column) if strategy else None
     columns = [column for column in session.columns(table) if fold(column.name) == name]
     for found in session.scan(table, columns).watermarks if columns else ():

@@ -5,7 +5,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError
 from rocky_engine.loaders.replication.config import ReplicationConfig
 from rocky_engine.model.model import ReplicatedTable
-from rocky_engine.model.strategy import Incremental, Merge, Strategy
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import fold
 
 _WHERE = "on the pipeline or in a [[table_overrides]]"
@@ -24,9 +24,9 @@ def require_columns(
                 hint="give it a name of its own",
             )
         present.add(fold(added.name))
-    needed = dict.fromkeys(strategy.unique_key if isinstance(strategy, Merge) else (), "merge_keys")
-    if isinstance(strategy, Incremental):
-        needed[strategy.timestamp_column] = "timestamp_column"
+    needed = dict.fromkeys(strategy.key, "merge_keys")
+    if strategy.dated_by:
+        needed[strategy.dated_by] = "timestamp_column"
     for name, key in needed.items():
         if fold(name) not in present:
             raise BuildError(

@@ -7,7 +7,7 @@ from rocky_engine.features.branches.contents import read_preview
 from rocky_engine.features.branches.homes import OnWait
 from rocky_engine.features.branches.production import OTHER_PRODUCTION, production_builds
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.strategy import REPLACING
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import LedgerEntry
 
@@ -100,7 +100,8 @@ def _model(model: str, ours: LedgerEntry, theirs: LedgerEntry | None) -> ModelCo
         branch=branch,
         production=production,
         delta=branch.minus(production) if production else None,
-        production_is_incremental=production is not None and production.strategy not in REPLACING,
+        production_is_incremental=production is not None
+        and traits_of(production.strategy).keeps_rows,
     )
 
 

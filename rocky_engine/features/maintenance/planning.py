@@ -25,10 +25,7 @@ from rocky_engine.features.maintenance.plans import (
 from rocky_engine.features.plans.plan_store import write_plan
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.model.strategy import ContentAddressed, FullRefresh
 from rocky_engine.paths import label
-
-_REBUILT = (FullRefresh, ContentAddressed)
 
 
 @dataclass
@@ -107,7 +104,7 @@ def plan_archive(
         each_table(project, "archive", table, catalog, add, draft.warnings.append)
     # A plan for Databricks is the SQL alone, which counts the age from when it runs.
     dated = [each for each in archived if each.engine != DATABRICKS]
-    if any(each.model and isinstance(each.model.strategy, _REBUILT) for each in dated):
+    if any(each.model and each.model.is_rebuilt_from_query for each in dated):
         draft.warnings.append(
             "the next run of an archived model builds it again from its query, which brings back "
             "the rows that its sources still have; filter them out in the model to keep them out"

@@ -7,7 +7,7 @@ from typing import Literal
 from rocky_engine.documents import Value
 from rocky_engine.features.replay.builds import Builds, RecordedBuild
 from rocky_engine.model.model import SEED_PREFIX
-from rocky_engine.model.strategy import REPLACING
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import is_remote
 from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
@@ -91,7 +91,7 @@ def _obstacles(build: RecordedBuild) -> Iterator[str]:
         return
     if execution.status is ModelStatus.FAILED:
         yield "the build failed, so there is no result to repeat"
-    elif execution.strategy not in REPLACING and not build.provenance.from_scratch:
+    elif traits_of(execution.strategy).keeps_rows and not build.provenance.from_scratch:
         yield f"the {execution.strategy} strategy builds on the table's earlier rows"
     if build.recipe is None:
         yield "the store does not hold its recipe"

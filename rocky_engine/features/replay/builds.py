@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from rocky_engine.errors import SqlError
 from rocky_engine.features.reports.recorded_run import RecordedRun, reading_run
-from rocky_engine.model.strategy import Snapshot, Strategy
+from rocky_engine.model.strategy import Strategy, traits_of
 from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Hazard, Query, TableRef
@@ -38,7 +38,7 @@ class RecordedBuild:
 
     @property
     def is_view(self) -> bool:
-        return self.execution.strategy == "view"
+        return traits_of(self.execution.strategy).relation == "view"
 
     @property
     def provenance(self) -> Provenance:
@@ -61,7 +61,7 @@ class RecordedBuild:
 
     @cached_property
     def impure(self) -> tuple[str, ...]:
-        is_dated_now = isinstance(self.strategy, Snapshot) and not self.strategy.updated_at
+        is_dated_now = self.strategy and self.strategy.keeps_history and not self.strategy.dated_by
         clock = ["a snapshot without `updated_at` reads the clock"] if is_dated_now else []
         return (*self._constructs(Hazard.IMPURE, self.provenance.impure), *clock)
 
@@ -160,7 +160,7 @@ def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str])
             # The settings' validators expect TOML, which has no null.
             settings = {key: value for key, value in recipe.strategy.items() if value is not None}
             query, strategy = analyze(recipe.sql), _STRATEGY.validate_python(settings)
-            view = record.table if record.strategy == "view" else None
+            view = record.table if strategy.relation == "view" else None
             # A recipe names a model's table in full, so any shorter name is a source.
             names = (full_name(ref, view) for ref in query.tables)
             parents = (tables.get(TableName(*each)) if len(each) == 3 else None for each in names)

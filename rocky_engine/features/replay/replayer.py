@@ -16,7 +16,7 @@ from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintab
 from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.model.compile.binding import strategy_predicate
 from rocky_engine.model.partitions import Partition
-from rocky_engine.model.strategy import ContentAddressed, FullRefresh
+from rocky_engine.model.strategy import FullRefresh
 from rocky_engine.sql.names import literal
 from rocky_engine.sql.rewrite import redirect
 from rocky_engine.strategies.build import build as write
@@ -118,7 +118,7 @@ class Replayer:
         table, execution = self._place.table(build.name), build.execution
         partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
         # A replay writes no Delta table. Its readers get the same rows from a plain one.
-        strategy = FullRefresh() if isinstance(build.strategy, ContentAddressed) else build.strategy
+        strategy = FullRefresh() if build.strategy.delta_table else build.strategy
         job = Job(table, sql, None, True, strategy_predicate(strategy), partitions)
         write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
         self._pins.replayed(table, sql if build.is_view else None)
@@ -138,10 +138,7 @@ class Replayer:
         elif content and has_classified_columns(self._pins.project):
             content = self._pins.salt.of(content)
         digest = content
-        if isinstance(build.strategy, ContentAddressed):
-            query, partitioning = (
-                f"SELECT * FROM {table.name.sql}",
-                build.strategy.partition_columns,
-            )
-            digest = output_of(self._session, query, partitioning, self._cancel).hash
+        if delta := build.strategy and build.strategy.delta_table:
+            query = f"SELECT * FROM {table.name.sql}"
+            digest = output_of(self._session, query, delta.partition_columns, self._cancel).hash
         return ReplayOutput(rows, columns, content, digest, self._pins.other_version(build))

@@ -12,7 +12,6 @@ from rocky_engine.loaders.replication.discovery import discovered, reading
 from rocky_engine.loaders.replication.models import candidates
 from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import appends, time_column_of
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
@@ -46,7 +45,7 @@ def reconcile(
     pipeline.require_replication("a watermark")
     pipeline = discovered(pipeline, on_wait, remember=not dry_run)
     models = (each.model() for each in candidates(pipeline) if each.is_enabled)
-    copies = {str(model.target): model for model in models if appends(model.strategy)}
+    copies = {str(model.target): model for model in models if model.strategy.appending}
     stored = {}
     with suppress(StoreAbsent), read_store(state_path) as store:
         stored = {
@@ -88,5 +87,5 @@ def _classified(pipeline: Pipeline, copies: Mapping[str, Model]) -> set[str]:
     return {
         name
         for name, model in copies.items()
-        if tags.hides(tags.of(model.target).of(str(time_column_of(model.strategy))))
+        if tags.hides(tags.of(model.target).of(str(model.strategy.dated_by)))
     }

@@ -13,7 +13,7 @@ from rocky_engine.loaders.project import Project
 from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.graph import Graph, in_layers
 from rocky_engine.model.lineage import ColumnLineage, LineageEdge
-from rocky_engine.model.strategy import Strategy, TimeInterval
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import TableName
 
 _GRANULARITIES = {"hour": "hourly", "day": "daily", "month": "monthly", "year": "yearly"}
@@ -25,10 +25,10 @@ class PartitionShape(Value):
 
     @classmethod
     def of(cls, strategy: Strategy) -> "PartitionShape | None":
-        if not isinstance(strategy, TimeInterval):
+        if (partitioning := strategy.partitioning) is None:
             return None
-        granularity = _GRANULARITIES[strategy.granularity]
-        return cls(granularity=granularity, first_partition=strategy.first_partition)
+        granularity = _GRANULARITIES[partitioning.granularity]
+        return cls(granularity=granularity, first_partition=partitioning.first_partition)
 
 
 class Node(Value):

@@ -12,6 +12,7 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import Code, CompileError
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.spend import ModelUsage, RecentUsage, is_recorded, recent_usage
@@ -22,7 +23,6 @@ _DAYS_PER_MONTH = 30
 _ASSUMED_GIB = 0.1
 _FAST_MS = 2000
 _TABLE, _VIEW, _UNKNOWN = "table", "view", "unknown"
-_KEEPS_NO_ROWS = (_TABLE, _VIEW, "ephemeral", "content_addressed")
 
 
 class StrategyRecommendation(Value):
@@ -105,7 +105,7 @@ def _recommend(
     else:
         compute = per_run * _runs_per_month(usage, recent)
         best, savings, reasoning = _cheaper(mean_ms, shape.dependents, compute, storage)
-        if shape.strategy not in _KEEPS_NO_ROWS:
+        if traits_of(shape.strategy).keeps_rows:
             reasoning += (
                 f"; a change from {shape.strategy} loses rows that the sources have dropped"
             )

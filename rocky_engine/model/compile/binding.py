@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.errors import SqlError
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import Strategy, TimeInterval, appends
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql import placeholders
 from rocky_engine.sql.dialects import DUCKDB, Dialect
 from rocky_engine.sql.placeholders import Variable
@@ -30,7 +30,7 @@ def filter_predicate(model: Model) -> str | None:
 
 
 def strategy_predicate(strategy: Strategy, dialect: Dialect = DUCKDB) -> str | None:
-    appending = appends(strategy)
+    appending = strategy.appending
     if appending is None:
         return None
     column = appending.filter_column or appending.timestamp_column
@@ -86,7 +86,7 @@ def _fill_markers(model: Model) -> str:
             line=line_at(model.sql, markers[0].start),
         )
     bounds = placeholders.find_interval_bounds(model.sql, model.dialect)
-    if bounds and not isinstance(model.strategy, TimeInterval):
+    if bounds and not model.strategy.partitioning:
         raise SqlError(
             f"@start_date and @end_date have no meaning in a {model.strategy.type} model",
             hint='remove them, or set `type = "time_interval"` under [strategy]',

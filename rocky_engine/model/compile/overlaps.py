@@ -8,7 +8,6 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.compile.neighbours import neighbours
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import ContentAddressed
 
 Overlap = tuple[ProjectError, Model]
 
@@ -55,8 +54,8 @@ def _whose(model: Model) -> str:
 
 def _folders(project: Project, models: Iterable[Model]) -> Iterator[tuple[Path, Model]]:
     for model in models:
-        if isinstance(model.strategy, ContentAddressed):
-            yield project.path(model.strategy.storage_prefix), model
+        if delta := model.strategy.delta_table:
+            yield project.path(delta.storage_prefix), model
 
 
 def _nested(one: Path, other: Path) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from rocky_engine.model.compile.binding import filter_predicate
 from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import CompiledModel
-from rocky_engine.model.strategy import Incremental, Snapshot, TimeInterval, appends
 from rocky_engine.sql.interval_edges import misplaced_edges
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.placeholders import END_DATE, START_DATE
@@ -14,7 +13,7 @@ from rocky_engine.sql.timing import timing
 
 
 def check(model: CompiledModel) -> Iterator[Diagnostic]:
-    rules = (_dependencies, _timestamp, _keys, _interval, _snapshot)
+    rules = (_dependencies, _timestamp, _keys, _interval, _settings)
     return (Diagnostic.about(model.spec, *found) for rule in rules for found in rule(model))
 
 
@@ -43,7 +42,7 @@ def _keys(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
 
 
 def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
-    strategy = appends(model.spec.strategy)
+    strategy = model.spec.strategy.appending
     if strategy is None:
         return
     column, outputs = strategy.timestamp_column, model.query.outputs
@@ -58,7 +57,7 @@ def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
     # A constant has no input whose new rows the filter could miss.
     computed = any(o.origins for o in named) and transforms - {"direct", "cast"}
     unfiltered = str(filter_predicate(model.spec)) not in model.query.text
-    if computed and unfiltered and isinstance(model.spec.strategy, Incremental):
+    if computed and unfiltered and "filter_column" in model.spec.strategy.known_keys():
         yield (
             Code.UNSAFE_FILTER,
             f"'{column}' is computed, so filtering the query's output on it could miss new rows",
@@ -88,8 +87,8 @@ def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
 
 
 def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
-    strategy = model.spec.strategy
-    if not isinstance(strategy, TimeInterval):
+    strategy = model.spec.strategy.partitioning
+    if strategy is None:
         return
     bounds = {"@start_date": START_DATE, "@end_date": END_DATE}
     unused = [name for name, stand_in in bounds.items() if stand_in not in model.query.text]
@@ -112,13 +111,6 @@ def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             )
 
 
-def _snapshot(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
-    strategy = model.spec.strategy
-    if isinstance(strategy, Snapshot):
-        for key in (
-            "unique_key",
-            "updated_at" if strategy.strategy == "timestamp" else "check_cols",
-        ):
-            if not getattr(strategy, key):
-                message = f"a snapshot by {strategy.strategy} needs `{key}`"
-                yield Code.INCOMPLETE_SNAPSHOT, message, "set it under [strategy]"
+def _settings(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
+    for message in model.spec.strategy.missing_settings():
+        yield Code.INCOMPLETE_SNAPSHOT, message, "set it under [strategy]"

@@ -2,23 +2,16 @@
 
 from collections.abc import Iterator
 
-from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.model import Model
 
-_NEEDS = {
-    "materialized_view": Capability.MATERIALIZED_VIEWS,
-    "dynamic_table": Capability.DYNAMIC_TABLES,
-    "content_addressed": Capability.LOCAL_ENGINE,
-}
-
 
 def unsupported(pipeline: Pipeline, model: Model) -> Iterator[ProjectError]:
-    kind = model.strategy.type
+    strategy = model.strategy
     try:
-        if kind in _NEEDS:
-            pipeline.adapter.require(_NEEDS[kind], f"the {kind!r} strategy")
+        if strategy.needs:
+            pipeline.adapter.require(strategy.needs, f"the {strategy.type!r} strategy")
     except ProjectError as error:
         yield error
     if not model.target.catalog and not model.is_ephemeral:

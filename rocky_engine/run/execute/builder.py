@@ -13,7 +13,6 @@ from rocky_engine.checks.lookahead import Lookahead
 from rocky_engine.checks.verification import Verification
 from rocky_engine.errors import WarehouseError
 from rocky_engine.model.render import standalone_sql
-from rocky_engine.model.strategy import KeepsRows, appends, time_column_of
 from rocky_engine.run import events
 from rocky_engine.run.execute.gating import Gate
 from rocky_engine.run.execute.restore import rows_as_built
@@ -74,7 +73,7 @@ class Builder:
         )
         if spec.copy and (config := self._plan.graph.pipeline.replication):
             replica_guards.require_columns(self._session, spec.copy, spec.strategy, config)
-            if job.existing and appends(spec.strategy) and not job.starts_afresh:
+            if job.existing and spec.strategy.appending and not job.starts_afresh:
                 replica_guards.require_same_source(spec.name, job.existing.stamp)
         build_id = new_build_id(self._context.store_id)
         stamp = self._write.stamp_of(build_id, logic_key)
@@ -114,11 +113,11 @@ class Builder:
         """What undoes an edit by hand to a table that keeps rows, if it was edited."""
         spec, gate = self._model, self._context.gate
         strategy, baseline = spec.strategy, self._run.history(self._table).baseline
-        can_keep_edit = isinstance(strategy, KeepsRows) and not job.starts_afresh
+        can_keep_edit = strategy.tracks_logic and not job.starts_afresh
         if not (baseline and can_keep_edit and gate.was_edited(self._session, spec.name)):
             yield None
             return
-        query, column = standalone_sql(spec, job.query), time_column_of(strategy)
+        query, column = standalone_sql(spec, job.query), strategy.dated_by
         salt = self._run.observer.salt
         with rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
             outcome = (

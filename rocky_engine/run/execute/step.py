@@ -18,7 +18,6 @@ from rocky_engine.errors import BuildError, FailureKind, RowError, WarehouseErro
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
-from rocky_engine.model.strategy import time_column_of
 from rocky_engine.run import events
 from rocky_engine.run.execute.builder import Builder, StepContext
 from rocky_engine.run.execute.gating import GateResult
@@ -174,7 +173,7 @@ class Step:
             self._context.emit(events.Notice(jump))
         for each in built.drift or ():
             self._context.emit(events.Notice(f"{self._table.short}: {each.reason} ({each.action})"))
-        if not self._run.hides(spec.name, time_column_of(spec.strategy)):
+        if not self._run.hides(spec.name, spec.strategy.dated_by):
             with suppress(WarehouseError):
                 watermark = newest(self._session, spec, self._table)
         return replace(outcome, drift=built.drift, watermark=watermark)

@@ -77,8 +77,8 @@ class Plan:
 
     @cached_property
     def partitioned(self) -> dict[str, TimeInterval]:
-        strategies = ((name, self.graph.models[name].spec.strategy) for name in self.selected)
-        return {name: each for name, each in strategies if isinstance(each, TimeInterval)}
+        strategies = {name: self.graph.models[name].spec.strategy for name in self.selected}
+        return {name: s.partitioning for name, s in strategies.items() if s.partitioning}
 
     def choose_partitions(
         self, name: str, existing: Relation | None, afresh: bool = False

@@ -10,7 +10,6 @@ from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.stored import InCatalog, pack
 from rocky_engine.governance.tags import TagSet
 from rocky_engine.model.graph import Check, RelationRef
-from rocky_engine.model.strategy import KEEPING
 from rocky_engine.run.plan.writes.write import Write
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import EVERY_COLUMN, Hazard, Query
@@ -94,7 +93,7 @@ class Privacy:
         """A table keeps its tags for as long as it keeps its rows."""
         instead, tables = {}, self._run.plan.destination.tables
         for name, write in writes.items():
-            keeps = self._graph.models[name].spec.strategy.type in KEEPING
+            keeps = self._graph.models[name].spec.strategy.keeps_rows
             rows = write.moves_from.table if write.moves_from else tables[name]
             instead[tables[name]] = self._packed(rows) if keeps and not write.starts_afresh else ""
         return Classifier(self._graph, InCatalog(self._run.resolver, self._packed, instead))

@@ -11,14 +11,6 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.model.lineage import ColumnLineage, ColumnRef
 from rocky_engine.model.render import standalone_sql
-from rocky_engine.model.strategy import (
-    DeleteInsert,
-    Merge,
-    Snapshot,
-    Strategy,
-    TimeInterval,
-    appends,
-)
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.rewrite import subquery
 
@@ -28,7 +20,8 @@ def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[s
     plan, now = run.plan, run.catalog.environment.get(TIME_ZONE)
     lineage = ColumnLineage(plan.graph)
     for name, model in plan.graph.models.items():
-        columns = _identifying(model.spec.strategy)
+        # By these columns a strategy tells the rows that it has from new ones.
+        columns = [*filter(None, [model.spec.strategy.dated_by]), *model.spec.strategy.key]
         before = _zone_of_rows(run, name) if columns and name not in afresh else None
         if not (before and now) or before == now:
             continue
@@ -47,22 +40,6 @@ def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[s
                     file=model.spec.file,
                     model=name,
                 )
-
-
-def _identifying(strategy: Strategy) -> tuple[str, ...]:
-    """The columns by which a strategy tells the rows that it has from new ones."""
-    if appending := appends(strategy):
-        return (appending.timestamp_column, *appending.unique_key)
-    match strategy:
-        case TimeInterval():
-            return (strategy.time_column,)
-        case Merge():
-            return strategy.unique_key
-        case DeleteInsert():
-            return strategy.partition_by
-        case Snapshot():
-            return (*strategy.unique_key, *filter(None, [strategy.updated_at]))
-    return ()
 
 
 def _zone_of_rows(run: RunContext, name: str) -> str | None:

@@ -5,7 +5,6 @@ from rocky_engine.checks.freshness import lag_seconds
 from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import time_column_of
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.state.records import Quality, RunScope
 
@@ -19,7 +18,7 @@ def request_measures(run: RunContext, model: Model, table: ObservedTable) -> Non
     config = plan.graph.pipeline.project.config
     if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
         freshness = plan.graph.freshness(model.name)
-        column = (freshness and freshness.time_column) or time_column_of(model.strategy)
+        column = (freshness and freshness.time_column) or model.strategy.dated_by
         table.request_measures(None if run.hides(model.name, column) else column)
 
 

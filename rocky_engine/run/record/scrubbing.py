@@ -11,7 +11,6 @@ from functools import cache
 from rocky_engine.adapters.facts import Watermark
 from rocky_engine.adapters.redaction import redacted_record
 from rocky_engine.gate.salt import Salt
-from rocky_engine.model.strategy import time_column_of
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.privacy import Privacy
 from rocky_engine.run.record.recipe import Identity
@@ -81,7 +80,7 @@ class Scrubber:
         if name not in self._graph.models:
             return self._privacy.hides_any(table)
         freshness, strategy = self._graph.freshness(name), self._graph.models[name].spec.strategy
-        columns = (freshness.time_column if freshness else None, time_column_of(strategy))
+        columns = (freshness.time_column if freshness else None, strategy.dated_by)
         return any(self._run.hides(name, column) for column in columns)
 
     def _history(self, history: TableHistory) -> TableHistory:

@@ -8,9 +8,6 @@ from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.selection import select_models
-from rocky_engine.model.strategy import (
-    REPLACING,
-)
 from rocky_engine.placement.production import ProductionState
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.exclusive import lease_names
@@ -83,10 +80,10 @@ def find_edits(
         above = sorted(marks[parent] for parent in model.parents)
         marks[name] = digest(name, model.definition_key, above)[:12]
     # A partition that is built is replaced whole, and refreshing would build all the others.
-    replacing = REPLACING | {"time_interval"}
+    strategies = (graph.models[name].spec.strategy for name in models)
     return Edits(
         models,
-        any(graph.models[name].spec.strategy.type not in replacing for name in models),
+        any(strategy.keeps_rows and not strategy.partitioning for strategy in strategies),
         tuple(sorted(marks[name] for name in models)),
         newest.dagster_run_id,
     )

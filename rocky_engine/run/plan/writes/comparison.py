@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from rocky_engine.adapters.facts import Macro
 from rocky_engine.hashing import digest
-from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.run.plan.writes.lineage import UNSEEN, findings_of, macro_bodies, written_name
 from rocky_engine.run.plan.writes.logic import LogicNode
 from rocky_engine.run.plan.writes.queries import Queries
@@ -102,8 +101,7 @@ def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator
         called = {UNSEEN, *(f"{fold(macro.name)}()" for macro in macros)}
         needed |= {p: None for name, p in definition.reads.items() if name.split()[0] in called}
 
-        strategy = definition.strategy
-        grain = strategy.granularity if isinstance(strategy, TimeInterval) else None
+        grain = definition.strategy.grain if definition.strategy else None
         shape = [query.shape, parents, grain] if definition.is_exact else key
         findings = (finding for each in (query, *bodies) for finding in findings_of(each, names))
         impurities = sum(each.hazard is Hazard.IMPURE for each in findings)

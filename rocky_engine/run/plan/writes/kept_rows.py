@@ -10,7 +10,6 @@ from rocky_engine.adapters.facts import Relation
 from rocky_engine.errors import BuildError, FailureKind, RunRefused, SqlError, WarehouseError
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition
-from rocky_engine.model.strategy import Incremental, KeepsRows, TimeInterval
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes import comparison
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
@@ -40,10 +39,9 @@ class KeptRows:
 
     def fate(self) -> Fate:
         """Raises if a rebuild would lose rows."""
-        strategy = self.model.strategy
         if self.change is None:
             return Fate.SAME_LOGIC
-        if isinstance(strategy, KeepsRows) and strategy.on_logic_change == "keep_rows":
+        if self.model.strategy.keeps_rows_of_old_logic:
             return Fate.KEEP
         # A branch or a shadow table is made to be thrown away.
         if not self.run.plan.keeps_baselines:
@@ -71,7 +69,7 @@ class KeptRows:
     def change(self) -> str | None:
         """What has changed, in words. None if nothing has that can reach the rows."""
         strategy = self.model.strategy
-        if not isinstance(strategy, KeepsRows):
+        if not strategy.tracks_logic:
             return f"its strategy is now {strategy.type}"
         if self.old is None:
             return "its logic, or logic above it, changed"
@@ -90,12 +88,8 @@ class KeptRows:
 
     @property
     def _has_same_strategy(self) -> bool:
-        old, new = self.old.own.strategy if self.old else None, self.model.strategy
-        return (
-            isinstance(old, KeepsRows)
-            and isinstance(new, KeepsRows)
-            and old.identity == new.identity
-        )
+        old = self.old.own.strategy if self.old else None
+        return old is not None and old.identity == self.model.strategy.identity
 
     def _difference(self, names: list[str] | None) -> str | None:
         wanted = None if names is None else frozenset(names)
@@ -105,8 +99,7 @@ class KeptRows:
         """Whether the stored columns are computed as before, and any new one may stay empty."""
         if not self._has_same_strategy:
             return False
-        strategy = self.model.strategy
-        may_add = isinstance(strategy, Incremental) and strategy.on_schema_change != "fail"
+        may_add = self.model.strategy.accepts_new_columns
         try:
             with self.run.warehouse.session() as session:
                 stored = [fold(column.name) for column in session.columns(self.table)]
@@ -162,12 +155,10 @@ class KeptRows:
                 ignored=comparison.impure_columns(queries, names),
                 is_grouped=any(each.startswith("aggregation") for each in transforms),
             )
-            if isinstance(strategy, TimeInterval) and stamp:
+            if strategy and strategy.grain and stamp:
                 is_due = self.model.name in plan.partitioned
                 due = plan.choose_partitions(self.model.name, self.existing) if is_due else ()
-                stored = replace(
-                    stored, held=covering(stamp.partitions, strategy.granularity), due=due
-                )
+                stored = replace(stored, held=covering(stamp.partitions, strategy.grain), due=due)
             if self._has_other_macros(queries.logic):
                 for statement in queries.temporary_macros():
                     session.execute(statement)
@@ -209,7 +200,7 @@ class KeptRows:
         return table if is_same or (trusts_parents and parent.strategy) else None
 
     def _refusal(self, lost: int, rows: int, problem: str | None) -> RunRefused:
-        name, keeps = self.model.name, isinstance(self.model.strategy, KeepsRows)
+        name, keeps = self.model.name, self.model.strategy.tracks_logic
         why = f" (the old logic could not be run: {problem})" if problem else ""
         keep = 'set `on_logic_change = "keep_rows"` under [strategy]'
         keep = keep if keeps and not self.model.copy else "restore the strategy that it had"

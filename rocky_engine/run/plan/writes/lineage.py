@@ -13,7 +13,7 @@ from rocky_engine.adapters.facts import Macro, Stamp
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import KeepsRows, TimeInterval, strategy_from
+from rocky_engine.model.strategy import strategy_from
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.run.plan.writes.stamps import Stamps
@@ -64,8 +64,7 @@ class Lineage:
                 hidden = (parent for parent in model.parents if parent not in model.relations)
                 reads |= {f"{UNSEEN} {parent}": self._of_model(parent) for parent in hidden}
             macros = self._follow_macros(model.query, None, reads)
-            grain = spec.strategy.granularity if isinstance(spec.strategy, TimeInterval) else None
-            key = _id(name, model.query_key, grain, reads=reads, macros=macros)
+            key = _id(name, model.query_key, spec.strategy.grain, reads=reads, macros=macros)
             self._definitions[key] = partial(self._of_files, spec, reads, macros)
             self._current[name] = key
         return self._current[name]
@@ -101,7 +100,7 @@ class Lineage:
             sql=model.sql,
             is_template=not model.copy,
             view_key=self.of_view(model.name) if model.is_view else "",
-            strategy=model.strategy if isinstance(model.strategy, KeepsRows) else None,
+            strategy=model.strategy if model.strategy.tracks_logic else None,
             surrogate_keys=model.surrogate_keys,
             reads=reads,
             macros=macros,
@@ -200,7 +199,7 @@ class Lineage:
 
     def _of_recipe(self, recipe: Recipe, table: TableName) -> LogicNode:
         strategy = strategy_from(recipe.strategy)
-        kept = strategy if isinstance(strategy, KeepsRows) else None
+        kept = strategy if strategy.tracks_logic else None
         return replace(self._of_sql(recipe.sql, table, None), strategy=kept)
 
     def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> LogicNode:

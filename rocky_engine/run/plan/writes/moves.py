@@ -10,6 +10,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.model.model import Model
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.placement.destination import is_writable
 from rocky_engine.run.events import Notice
 from rocky_engine.run.plan.context import RunContext
@@ -113,7 +114,7 @@ def refuse_unordered_tables(run: RunContext, model: Model, former: Sequence[Form
     if (existing and existing.kind == "table") or any(each.is_recorded for each in keeping):
         return
     if run.plan.options.full_refresh:
-        keeping = [each for each in keeping if each.stamp.strategy == "snapshot"]
+        keeping = [old for old in keeping if traits_of(old.stamp.strategy).keeps_history]
     if len(keeping) > 1:
         raise RunRefused(
             f"it has kept rows in {' and '.join(sorted(each.table.short for each in keeping))}, "

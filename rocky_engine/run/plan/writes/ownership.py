@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rocky_engine.adapters.facts import Stamp, store_of
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import KEEPING, KeepsRows, Snapshot
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.placement.destination import SHADOW_SUFFIX
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.stamps import place_of
@@ -29,7 +29,7 @@ class Foreign:
 
 
 def holds_kept_rows(stamp: Stamp) -> bool:
-    return stamp.strategy in KEEPING
+    return traits_of(stamp.strategy).keeps_rows
 
 
 def foreign(run: RunContext, model: Model, table: TableName, stamp: Stamp | None) -> Foreign | None:
@@ -99,7 +99,7 @@ def refusal(found: Sequence[Foreign]) -> RunRefused:
     first, others = found[0], [each.table.short for each in found[1:]]
     more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
     likewise = f"; nor are {', '.join(others[:_NAMES_SHOWN])}{more} their models'" if others else ""
-    keeps = isinstance(first.model.strategy, KeepsRows | Snapshot)
+    keeps = first.model.strategy.keeps_rows
     effect = "carry on from its rows" if keeps else "replace it, if nothing in it is needed"
     return RunRefused(
         f"{first.table.short} exists and is not this model's, as {first.whose}{likewise}",
@@ -111,7 +111,7 @@ def refusal(found: Sequence[Foreign]) -> RunRefused:
 
 def protect_snapshot(model: Model, table: TableName, stamp: Stamp) -> None:
     """No flag gives up a snapshot's versions."""
-    if stamp.strategy == "snapshot" and not isinstance(model.strategy, Snapshot):
+    if traits_of(stamp.strategy).keeps_history and stamp.strategy != model.strategy.type:
         raise RunRefused(
             f"{table.short} holds a snapshot's history, which a {model.strategy.type} build would "
             "erase",

@@ -11,12 +11,8 @@ from rocky_engine.model.graph import build_order, reachable
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.strategy import (
-    KEEPING,
-    KeepsRows,
-    Snapshot,
     SnapshotColumns,
     TimeInterval,
-    View,
     strategy_from,
 )
 from rocky_engine.run.plan.context import RunContext
@@ -79,7 +75,7 @@ class _WritePlanner:
             raise ownership.refusal([each for each in found if each])
 
     def _upstream_after_run(self, name: str) -> str:
-        if isinstance(self._graph.models[name].spec.strategy, KeepsRows):
+        if self._graph.models[name].spec.strategy.tracks_logic:
             return self._write(name).stamp.upstream
         return self._lineage.current(name)
 
@@ -112,8 +108,8 @@ class _WritePlanner:
         )
         if existing:
             write = self._over_existing(model, table, existing, known, write)
-        if isinstance(model.strategy, TimeInterval):
-            write = replace(write, partitions=self._partitions(model.name, model.strategy, write))
+        if partitioning := model.strategy.partitioning:
+            write = replace(write, partitions=self._partitions(model.name, partitioning, write))
         if existing and existing.stamp and self._is_outdated(model, existing.stamp, write.stamp):
             write = replace(write, restamps=True)
         return write
@@ -136,13 +132,13 @@ class _WritePlanner:
         plan, name = self._plan, model.name
         current = self._lineage.current(name)
         kept, definitions, zone = "", "", self._run.catalog.environment.get(TIME_ZONE, "")
-        if isinstance(model.strategy, KeepsRows):
+        if model.strategy.tracks_logic:
             kept = digest(current, model.strategy.identity)[:16]
             is_packed = known and known.kept == kept and known.definitions
             definitions = (
                 known.definitions if known and is_packed else self._lineage.logic(current).pack()
             )
-        if isinstance(model.strategy, View):
+        if model.strategy.relation == "view":
             current = self._lineage.of_view(name)
         pipeline = self._graph.pipeline
         # No run keeps a table from `rocky seed --seeds DIR` current, so it belongs to no pipeline.
@@ -158,7 +154,7 @@ class _WritePlanner:
             definitions=definitions,
             kept=kept,
             upstream="" if model.is_data else current,
-            zone=zone if model.strategy.type in KEEPING else "",
+            zone=zone if model.strategy.keeps_rows else "",
             note=existing.note if existing else "",
         )
 
@@ -174,27 +170,25 @@ class _WritePlanner:
             columns = {fold(column.name) for column in session.columns(table)}
         if columns >= _SNAPSHOT_COLUMNS:
             return replace(stamp, strategy="snapshot")
-        is_converted = stamp.partitions and not isinstance(model.strategy, TimeInterval)
+        is_converted = stamp.partitions and not model.strategy.partitioning
         return replace(stamp, strategy="time_interval") if is_converted else stamp
 
     def _over_existing(
         self, model: Model, table: TableName, existing: Relation, known: Stamp | None, write: Write
     ) -> Write:
         strategy = model.strategy
-        if isinstance(strategy, TimeInterval) and not (known and known.partitions):
+        if strategy.partitioning and not (known and known.partitions):
             if existing.kind == "table":
                 refuse_hidden_rows(self._run, model, table)
             with self._run.warehouse.session() as session:
-                held = occupied(session, table, strategy)
+                held = occupied(session, table, strategy.partitioning)
             stamp = replace(existing.stamp or write.stamp, partitions=held)
             existing = replace(existing, stamp=stamp)
             write = replace(write, existing=existing)
         if known:
             ownership.protect_snapshot(model, table, known)
         # A table of unknown make is taken to hold what today's model would have built.
-        is_history = isinstance(strategy, Snapshot) and (
-            not known or known.strategy in ("", "snapshot")
-        )
+        is_history = strategy.keeps_history and (not known or known.strategy in ("", strategy.type))
         if self._plan.options.full_refresh and not is_history:
             return replace(write, starts_afresh=True)
         if existing.kind != "table":
@@ -202,13 +196,13 @@ class _WritePlanner:
         if is_history or not known or not known.strategy:
             return write
         if not ownership.holds_kept_rows(known):
-            carries_on = not isinstance(strategy, Snapshot | TimeInterval) and (
+            carries_on = not (strategy.keeps_history or strategy.partitioning) and (
                 known.upstream == write.stamp.upstream
                 if known.upstream
                 else self._has_same_sql(model, known, table)
             )
             return replace(write, starts_afresh=not carries_on)
-        if isinstance(strategy, KeepsRows) and (model.copy or known.kept == write.stamp.kept):
+        if strategy.tracks_logic and (model.copy or known.kept == write.stamp.kept):
             return _keeping_old_logic(write, known)
         return self._over_kept_rows(model, table, existing, known, write)
 
@@ -239,12 +233,11 @@ class _WritePlanner:
     ) -> bool:
         """For a stamp without definitions. Only the ledger can show an edit, and only its own."""
         strategy = model.strategy
-        if not isinstance(strategy, KeepsRows):
+        if not strategy.tracks_logic:
             return False
         if recipe is None:
             return known.strategy == strategy.type
-        old = strategy_from(recipe.strategy)
-        is_same = isinstance(old, KeepsRows) and old.identity == strategy.identity
+        is_same = strategy_from(recipe.strategy).identity == strategy.identity
         return is_same and self._has_same_sql(model, known, table)
 
     def _has_same_sql(self, model: Model, known: Stamp, table: TableName) -> bool:
@@ -271,9 +264,7 @@ class _WritePlanner:
     @cached_property
     def _above_kept_rows(self) -> set[str]:
         models = self._graph.models
-        keeping = (
-            n for n, m in models.items() if isinstance(m.spec.strategy, KeepsRows | Snapshot)
-        )
+        keeping = (name for name, model in models.items() if model.spec.strategy.keeps_rows)
         waits = self._run.waits_for
         return reachable(keeping, {n: {*m.parents, *waits.get(n, ())} for n, m in models.items()})
 

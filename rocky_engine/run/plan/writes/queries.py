@@ -11,7 +11,7 @@ from rocky_engine.model.graph import Graph
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.render import over_all_time, with_surrogate_keys
-from rocky_engine.model.strategy import FullRefresh, TimeInterval
+from rocky_engine.model.strategy import FullRefresh
 from rocky_engine.run.plan.writes.lineage import written_name
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.sql.dialects import Dialect
@@ -76,7 +76,7 @@ class Queries:
         def whole(key: str) -> str:
             """A query that would take all time for a single partition runs once for each."""
             sql, strategy = render(key), definitions[key].strategy
-            if isinstance(strategy, TimeInterval):
+            if strategy := strategy and strategy.partitioning:
                 times = timing(self.analyze(sql), self.dialect, strategy.time_column)
                 each = () if times.splits_by_time else held(definitions[key], strategy.granularity)
                 parts = (subquery(with_interval_bounds(sql, p.start, p.end)) for p in each)
