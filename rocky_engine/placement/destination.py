@@ -14,7 +14,6 @@ from rocky_engine.loaders.project import Project
 from rocky_engine.model.config import DevelopmentTarget
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import ContentAddressed
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.branches import branch_schema
@@ -183,5 +182,5 @@ def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
 
 def production_folder(project: Project, model: Model) -> Path | None:
     """None for a model of another strategy."""
-    strategy = model.strategy
-    return project.path(strategy.storage_prefix) if isinstance(strategy, ContentAddressed) else None
+    delta = model.strategy.delta_table
+    return project.path(delta.storage_prefix) if delta else None
