@@ -92,14 +92,15 @@ if TYPE_CHECKING:
     from rocky_engine.features.reports.catalog import CatalogReport, catalog_report, save_catalog
     from rocky_engine.features.reports.compile import CompileReport, compile_report
     from rocky_engine.features.reports.cost import (
+        CostLine,
         CostReport,
+        Dimension,
         PeriodCost,
         RunCost,
+        cost_rollup,
         period_cost,
         run_cost,
     )
-    from rocky_engine.features.reports.cost_rollup import CostLine, cost_rollup
-    from rocky_engine.features.reports.cost_totals import Dimension
     from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
     from rocky_engine.features.reports.digest import (
         ModelDigest,
@@ -109,18 +110,16 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.reports.explain import Explanation, explain
     from rocky_engine.features.reports.history import (
+        DEFAULT_WINDOW,
+        ExecutionsReport,
         HistoryReport,
+        ModelHistoryReport,
         Run,
         history_report,
-        run_history_report,
-    )
-    from rocky_engine.features.reports.history_executions import (
-        ExecutionsReport,
-        ModelHistoryReport,
         model_history_report,
         recipe_history_report,
+        run_history_report,
     )
-    from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW
     from rocky_engine.features.reports.lineage import (
         ColumnTrace,
         ModelLineage,
@@ -129,60 +128,62 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.reports.metrics import MetricsReport, metrics_report
     from rocky_engine.features.reports.optimize import OptimizeReport, optimize_report
-    from rocky_engine.features.reports.recorded_run import SkippedModel
-    from rocky_engine.features.reports.replay import ReplayReport, replay_report
+    from rocky_engine.features.reports.recorded_run import ReplayReport, SkippedModel, replay_report
     from rocky_engine.features.reports.state import StateReport, state_report
     from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
     from rocky_engine.features.reports.validate import ValidateReport, validate_report
-    from rocky_engine.features.scheduling.config import schedule_defaults, schedule_of
-    from rocky_engine.features.scheduling.due.backoff import AttemptOutcome, Attempts
-    from rocky_engine.features.scheduling.due.cron import Cron
-    from rocky_engine.features.scheduling.due.demand import (
+    from rocky_engine.features.scheduling.config import (
+        ScheduleRules,
+        rules_of,
+        schedule_defaults,
+        schedule_of,
+    )
+    from rocky_engine.features.scheduling.cron import Cron
+    from rocky_engine.features.scheduling.demand import (
+        AttemptOutcome,
+        Attempts,
         Demand,
         DemandReason,
         DemandSource,
         ScheduleFacts,
         evaluate,
     )
-    from rocky_engine.features.scheduling.due.recorded import (
+    from rocky_engine.features.scheduling.drafts import (
+        find_drafts,
+        recorded_as_written,
+        with_readers,
+    )
+    from rocky_engine.features.scheduling.edits import Receipt, find_edits
+    from rocky_engine.features.scheduling.incidents import (
+        Incident,
+        IncidentCursor,
+        incidents_after,
+    )
+    from rocky_engine.features.scheduling.outside_runs import RunCursor, Turn, turns_after
+    from rocky_engine.features.scheduling.shutdown import DRAIN_SECONDS, Shutdown
+    from rocky_engine.features.scheduling.sources import (
+        SourceVersion,
+        source_versions,
+        sources_of,
+    )
+    from rocky_engine.features.scheduling.spool import (
+        Spool,
+        SpoolEntry,
+        SpoolError,
+        SpoolReport,
+    )
+    from rocky_engine.features.scheduling.status import schedule_status
+    from rocky_engine.features.scheduling.stores import (
         HoldReport,
+        SchedulerScope,
         is_paused,
         made_progress,
         read_successes,
         require_pipeline,
         set_paused,
     )
-    from rocky_engine.features.scheduling.due.rules import ScheduleRules, rules_of
-    from rocky_engine.features.scheduling.tick.handover import with_parents_secrets
-    from rocky_engine.features.scheduling.tick.report import Blocker, TickReport
-    from rocky_engine.features.scheduling.tick.resident import keep_ticking
-    from rocky_engine.features.scheduling.tick.shutdown import DRAIN_SECONDS, Shutdown
-    from rocky_engine.features.scheduling.tick.site import SchedulerScope
-    from rocky_engine.features.scheduling.tick.spool import (
-        Spool,
-        SpoolEntry,
-        SpoolError,
-        SpoolReport,
-    )
-    from rocky_engine.features.scheduling.tick.status import schedule_status
-    from rocky_engine.features.scheduling.tick.tick import tick
-    from rocky_engine.features.scheduling.watch.drafts import (
-        find_drafts,
-        recorded_as_written,
-        with_readers,
-    )
-    from rocky_engine.features.scheduling.watch.edits import Receipt, find_edits
-    from rocky_engine.features.scheduling.watch.incidents import (
-        Incident,
-        IncidentCursor,
-        incidents_after,
-    )
-    from rocky_engine.features.scheduling.watch.outside_runs import RunCursor, Turn, turns_after
-    from rocky_engine.features.scheduling.watch.sources import (
-        SourceVersion,
-        source_versions,
-        sources_of,
-    )
+    from rocky_engine.features.scheduling.tick import keep_ticking, tick
+    from rocky_engine.features.scheduling.tick_report import Blocker, TickReport
     from rocky_engine.features.seeding import SeedResult, load_seeds
     from rocky_engine.features.shell.execution import require_shell, run_script
     from rocky_engine.features.shell.prompt import Terminal, interact
@@ -247,6 +248,7 @@ if TYPE_CHECKING:
         StoreAddress,
         anchored,
         parse_address,
+        with_parents_secrets,
         with_password,
     )
     from rocky_engine.state.branches import branch_schema

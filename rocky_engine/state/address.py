@@ -1,5 +1,7 @@
 """A state store's address: a SQLite file, or a schema of a PostgreSQL database."""
 
+import json
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -32,6 +34,8 @@ _DRIVER = """
 """
 
 _Pairs = tuple[tuple[str, str], ...]
+
+_VARIABLE = "ROCKY_INTERNAL_STORE_SECRETS"
 
 
 @dataclass(frozen=True, repr=False)
@@ -154,3 +158,14 @@ def _malformed(reason: str) -> UsageError:
         hint="write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any "
         "@ / ? & or % in the password",
     )
+
+
+def secrets_for_child(store: StoreAddress) -> dict[str, str]:
+    return {_VARIABLE: json.dumps(store.secrets)} if isinstance(store, PostgresUrl) else {}
+
+
+def with_parents_secrets(store: StoreAddress | None) -> StoreAddress | None:
+    handed = os.environ.pop(_VARIABLE, None)
+    if handed and isinstance(store, PostgresUrl):
+        return replace(store, secrets=tuple((name, value) for name, value in json.loads(handed)))
+    return store

@@ -14,7 +14,7 @@ from rocky_engine.features.doctor.scheduler import check_scheduler
 from rocky_engine.features.doctor.servers import Visit, visit_servers
 from rocky_engine.features.doctor.store import check_store
 from rocky_engine.features.reports.validate import validate_report
-from rocky_engine.features.scheduling.tick.site import SchedulerScope
+from rocky_engine.features.scheduling.stores import SchedulerScope
 from rocky_engine.features.workspace import Workspace
 from rocky_engine.loaders.project import Project
 from rocky_engine.stopwatch import Stopwatch

@@ -1,14 +1,163 @@
-"""`rocky replay --check`: whether the ledger pins down what each model of a run computed."""
+"""`rocky replay --check`: whether the ledger holds enough to repeat each build of a run.
 
+`--execute` refuses a build for the same reasons that this reports.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic.alias_generators import to_snake
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.features.replay.audit import CheckedInput, ReplayEvidence, audit, why_unverifiable
-from rocky_engine.features.replay.builds import RecordedBuild, read_builds
+from rocky_engine.features.replay.builds import Builds, RecordedBuild, read_builds
 from rocky_engine.features.reports.recorded_run import SkippedModel
+from rocky_engine.model.model import SEED_PREFIX
+from rocky_engine.model.strategy import traits_of
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.paths import is_remote
 from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
+from rocky_engine.state.records import ModelStatus
+
+NOT_PRODUCED = "this run did not produce it, and a replay does not read production's models"
+UPSTREAM_UNUSABLE = "this upstream cannot be replayed"
+INDIRECT = "it is read through a stored view or a macro, which cannot be pointed at the replay"
+UNRECORDED = "its content was not recorded"
+
+# Every other strategy adds to what its table held before.
+_SEQUENCE_WRITERS = ("nextval()", "setval()")
+
+
+class CheckedInput(Value):
+    upstream_key: str
+    kind: Literal["content", "watermark"]
+    resolvable: bool
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class ReplayEvidence:
+    obstacles: tuple[str, ...]  # in the build itself
+    inputs: tuple[CheckedInput, ...]
+    # Whether a model can read its replay. A view's sources are judged by the reader's evidence.
+    is_readable: bool
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        unpinned = (each for each in self.inputs if not each.resolvable)
+        return (*self.obstacles, *(f"{each.upstream_key}: {each.reason}" for each in unpinned))
+
+
+def audit(builds: Builds) -> dict[str, ReplayEvidence]:
+    audits: dict[str, ReplayEvidence] = {}
+    for name, build in builds.by_name.items():
+        obstacles = tuple(_obstacles(build))
+        upstreams = [_upstream(each, audits[each.name]) for each in builds.upstreams(build)]
+        inputs = tuple(dict.fromkeys([*upstreams, *_outside(builds, build)]))
+        needed = upstreams if build.is_view else inputs
+        is_readable = not obstacles and all(each.resolvable for each in needed)
+        audits[name] = ReplayEvidence(obstacles, inputs, is_readable)
+    return audits
+
+
+def why_unverifiable(build: RecordedBuild) -> str | None:
+    if build.recorded_hash:
+        return None
+    if build.is_view:
+        return "a view stores no rows, so no hash of its output was recorded"
+    return (
+        "no hash of its output was recorded; a run outside a branch or shadow records one under "
+        "`skip_unchanged` with `content` evidence"
+    )
+
+
+def side_effects(constructs: Iterable[str]) -> Iterator[str]:
+    """No rollback would undo these."""
+    if any(each.startswith(_SEQUENCE_WRITERS) for each in constructs):
+        yield "it draws from a sequence, which a replay must not move"
+
+
+def is_source(evidence: InputEvidence) -> bool:
+    """The store does not keep a seed's file, so its table is as much a source as any other."""
+    model = None if isinstance(evidence, FilesEvidence) else evidence.model
+    return model is None or model.startswith(SEED_PREFIX)
+
+
+def _obstacles(build: RecordedBuild) -> Iterator[str]:
+    execution = build.execution
+    kind, is_server, _ = execution.warehouse.partition("://")
+    if is_server:
+        yield f"it was built on {kind}, and a replay runs on DuckDB"
+        return
+    if execution.strategy == "seed":
+        yield "it is a seed, and the store does not keep its file"
+        return
+    if execution.status is ModelStatus.SKIPPED:
+        yield "it was skipped, and the store no longer holds the build that it vouched for"
+        return
+    if execution.status is ModelStatus.FAILED:
+        yield "the build failed, so there is no result to repeat"
+    elif traits_of(execution.strategy).keeps_rows and not build.provenance.from_scratch:
+        yield f"the {execution.strategy} strategy builds on the table's earlier rows"
+    if build.recipe is None:
+        yield "the store does not hold its recipe"
+    elif build.query is None:
+        yield "its recipe cannot be read"
+    for construct in build.opaque:
+        yield f"an input is unknown: {construct}"
+    yield from side_effects(build.impure)
+
+
+def _upstream(build: RecordedBuild, audited: ReplayEvidence) -> CheckedInput:
+    reason = None
+    if not audited.is_readable:
+        # A skipped model has no line of its own in the report, so its reason is given here.
+        reason = UPSTREAM_UNUSABLE + "".join(f" ({each})" for each in audited.obstacles[:1])
+    return _input(build.name, "content", reason)
+
+
+def _outside(builds: Builds, build: RecordedBuild) -> Iterator[CheckedInput]:
+    """All that the build read, apart from the run's models that its recipe names."""
+    indirect = [TableName(*parts) for parts in build.provenance.indirect]
+    for table in indirect:
+        if table in builds.tables:
+            yield _input(builds.tables[table], "content", INDIRECT)
+    named: list[tuple[str, ...]] = [
+        table.parts[1:] for table in indirect if table not in builds.tables
+    ]
+    files: list[str] = []
+    for part in builds.seen_through(build):
+        if part.query:
+            refs = zip(part.query.tables, part.parents, strict=True)
+            named += [ref.parts for ref, parent in refs if parent is None]
+            files += [file.pattern for file in part.query.files]
+    if build.execution.inputs is None:
+        for parts in named:
+            yield _input(".".join(parts), "watermark", UNRECORDED)
+        for pattern in files:
+            # A URL may carry credentials, so only its scheme is repeated.
+            remote = f"a remote file ({pattern.partition('://')[0]})"
+            yield _input(remote if is_remote(pattern) else pattern, "watermark", UNRECORDED)
+    endings = tuple(fold("/" + "/".join(parts[-2:])) for parts in named)
+    for evidence in build.evidence:
+        if is_source(evidence):
+            yield _source(evidence)
+        elif evidence.key.endswith(endings):  # and not a parent that is only in `depends_on`
+            yield _input(evidence.name, "content", NOT_PRODUCED)
+
+
+def _source(evidence: InputEvidence) -> CheckedInput:
+    # Files and definitions are always recorded by a hash of their content.
+    if not isinstance(evidence, TableEvidence) or evidence.fingerprint:
+        return _input(evidence.name, "content", None)
+    known_by = "a watermark" if evidence.watermark else "a row count"
+    reason = f"it is known by {known_by}, which does not pin its content"
+    return _input(evidence.name, "watermark", reason)
+
+
+def _input(name: str, kind: Literal["content", "watermark"], reason: str | None) -> CheckedInput:
+    return CheckedInput(upstream_key=name, kind=kind, resolvable=reason is None, reason=reason)
 
 
 class CheckedModel(Value):

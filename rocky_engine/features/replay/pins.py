@@ -7,8 +7,8 @@ from pathlib import Path
 from rocky_engine.adapters.facts import Column, Relation
 from rocky_engine.adapters.interface import Session, Warehouse
 from rocky_engine.errors import WarehouseError
-from rocky_engine.features.replay.audit import NOT_PRODUCED, UNRECORDED, is_source, side_effects
 from rocky_engine.features.replay.builds import RecordedBuild
+from rocky_engine.features.replay.check import NOT_PRODUCED, UNRECORDED, is_source, side_effects
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.salt import Salt

@@ -1,27 +1,92 @@
 """`rocky cost`: recorded work at today's prices, and what skipping saved."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from enum import StrEnum
+from typing import Any, TypeVar
 
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
-from rocky_engine.features.reports.cost_totals import (
-    Dimension,
-    Savings,
-    Totals,
-    grouped,
-    savings_of,
-    totals_of,
-)
 from rocky_engine.features.reports.recorded_run import read_run
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import ModelStatus, RunScope
-from rocky_engine.state.spend import Spend, is_recorded, spend_of_run, spend_since
+from rocky_engine.state.spend import Spend, is_recorded, spend_by_day, spend_of_run, spend_since
 from rocky_engine.state.store import StoreAbsent, read_store
+
+N = TypeVar("N", int, float)
+
+_NO_TENANT = "<unattributed>"
+
+
+class Dimension(StrEnum):
+    TENANT = "tenant"
+    MODEL = "model"
+
+
+class Totals(Value):
+    total_duration_ms: int
+    total_compute_seconds: float
+    total_cost_usd: float | None  # of the models that have a price
+    total_bytes_scanned: int | None
+    total_bytes_written: int | None
+
+
+class Savings(Value):
+    """The builds that skips stood in for, less the time that the gate took to decide."""
+
+    skips: int
+    avoided_ms: int
+    probe_ms: int
+    net_ms: int
+    avoided_usd: float | None
+    net_usd: float | None
+
+
+def grouped(spent: Iterable[Spend], by: Dimension) -> list[tuple[str, list[Spend]]]:
+    groups: dict[str, list[Spend]] = defaultdict(list)
+    for each in spent:
+        groups[each.model_name if by is Dimension.MODEL else each.tenant or _NO_TENANT].append(each)
+    return sorted(groups.items())
+
+
+def totals_of(spent: Sequence[Spend], prices: Prices) -> dict[str, Any]:
+    """The fields of `Totals`."""
+    built = [each for each in spent if each.executions]
+    duration_ms = sum(each.duration_ms for each in built)
+    costs = [prices.cost(each.duration_ms, each.bytes_scanned) for each in built]
+    return {
+        "total_duration_ms": duration_ms,
+        "total_compute_seconds": duration_ms / 1000,
+        # Building nothing is free under any formula, and unpriced without one.
+        "total_cost_usd": _sum_known(costs) if built else prices.cost(0, 0),
+        "total_bytes_scanned": _sum_known(each.bytes_scanned for each in built),
+        "total_bytes_written": _sum_known(each.bytes_written for each in built),
+    }
+
+
+def savings_of(spent: Sequence[Spend], prices: Prices) -> Savings | None:
+    probing = _sum_known(each.probe_ms for each in spent)
+    if probing is None:
+        return None
+    avoided = sum(each.saved_ms for each in spent)
+    gross, overhead = prices.cost(avoided), prices.cost(probing)
+    return Savings(
+        skips=sum(each.skips for each in spent),
+        avoided_ms=avoided,
+        probe_ms=probing,
+        net_ms=avoided - probing,
+        avoided_usd=gross,
+        net_usd=None if gross is None or overhead is None else gross - overhead,
+    )
+
+
+def _sum_known(values: Iterable[N | None]) -> N | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
 
 
 class CostGroup(Totals):
@@ -179,3 +244,44 @@ def _rollup(spent: Sequence[Spend], prices: Prices, by: Dimension | None) -> dic
         "groups": groups,
         "savings": savings_of(spent, prices),
     }
+
+
+class CostLine(Totals):
+    key: str
+    executions: int
+    savings: Savings | None
+
+
+class CostRollup(Value):
+    total: CostLine
+    by_day: tuple[CostLine, ...]  # newest first; a day without runs has no line
+    by_model: tuple[CostLine, ...]  # longest first
+    by_tenant: tuple[CostLine, ...]
+
+
+def cost_rollup(
+    state_path: StoreAddress, prices: Prices, pipeline: str, since: datetime
+) -> CostRollup:
+    """What one pipeline's production runs cost and saved, added up three ways."""
+    try:
+        with read_store(state_path) as store:
+            days = spend_by_day(store, pipeline, since)
+    except StoreAbsent:
+        days = {}
+    spent = [each for day in days.values() for each in day]
+
+    def line(key: str, own: Sequence[Spend]) -> CostLine:
+        builds = sum(each.executions for each in own)
+        savings = savings_of(own, prices)
+        return CostLine(key=key, executions=builds, savings=savings, **totals_of(own, prices))
+
+    def ranked(by: Dimension) -> tuple[CostLine, ...]:
+        lines = (line(key, own) for key, own in grouped(spent, by))
+        return tuple(sorted(lines, key=lambda each: -each.total_duration_ms))
+
+    return CostRollup(
+        total=line("total", spent),
+        by_day=tuple(line(day.isoformat(), days[day]) for day in reversed(days)),
+        by_model=ranked(Dimension.MODEL),
+        by_tenant=ranked(Dimension.TENANT),
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
-from rocky_engine.features.reports.history_stats import DEFAULT_WINDOW, rolling_stats
+from rocky_engine.features.reports.history import DEFAULT_WINDOW, rolling_stats
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import Execution, ModelStatus, Quality, RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history

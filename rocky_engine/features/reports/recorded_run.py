@@ -1,4 +1,4 @@
-"""A run that has ended, as `history`, `trace`, `cost` and `replay` read it."""
+"""Reads a run that has ended, for `history`, `trace`, `cost` and `replay`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -118,3 +118,37 @@ def reading_run(state_path: StoreAddress, target: str) -> Iterator[tuple[Ledger,
             yield ledger, read_run(ledger, ledger.require_run(target))
     except StoreAbsent as absent:
         raise StoreAbsent(f"no run '{target}': {absent.message}", hint=absent.hint) from None
+
+
+class ReplayedModel(Value):
+    model_name: str
+    status: ModelStatus
+    started_at: datetime
+    finished_at: datetime
+    duration_ms: int
+    sql_hash: str
+    rows_affected: int | None
+    bytes_scanned: int | None
+    bytes_written: int | None
+
+
+class ReplayReport(RunDocument):
+    command: str = "replay"
+    config_hash: str
+    models: tuple[ReplayedModel, ...]
+    skipped_models: tuple[SkippedModel, ...] | None
+
+
+def replay_report(
+    state_path: StoreAddress, target: str, *, model: str | None = None
+) -> ReplayReport:
+    with reading_run(state_path, target) as (_, recorded):
+        return ReplayReport(
+            **recorded.heading(),
+            config_hash=recorded.run.config_hash,
+            models=tuple(
+                ReplayedModel.model_validate(each, from_attributes=True)
+                for each in recorded.executed(model)
+            ),
+            skipped_models=recorded.skipped() if model is None else None,
+        )

@@ -7,8 +7,7 @@ from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.features.reports.contracts import check_contracts, unchecked_contracts
-from rocky_engine.features.scheduling.config import schedule_of
-from rocky_engine.features.scheduling.due.rules import rules_of
+from rocky_engine.features.scheduling.config import rules_of, schedule_of
 from rocky_engine.features.scratch.seed_script import has_seed_script
 from rocky_engine.loaders.project import Project, load_project
 from rocky_engine.loaders.replication.config import ReplicationConfig

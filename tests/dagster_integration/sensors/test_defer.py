@@ -2,7 +2,7 @@ import dagster as dg
 import pytest
 
 from rocky_dagster import RockyResource, rocky_defer_sensor
-from rocky_engine.features.scheduling.watch import edits
+from rocky_engine.features.scheduling import edits
 from tests.dagster_integration.assets.support import (
     decisions,
     definitions,

@@ -6,8 +6,8 @@ import pytest
 
 from rocky_dagster import RockyProject, rocky_definitions
 from rocky_engine.errors import RunRefused
-from rocky_engine.features.scheduling.watch.edits import find_edits
-from rocky_engine.features.scheduling.watch.incidents import incidents_after
+from rocky_engine.features.scheduling.edits import find_edits
+from rocky_engine.features.scheduling.incidents import incidents_after
 from rocky_engine.state.leases import hold
 from rocky_engine.state.store import open_store
 from rocky_engine.state.tables import runs

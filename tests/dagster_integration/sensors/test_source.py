@@ -6,7 +6,7 @@ import pytest
 
 from rocky_dagster import RockyResource, rocky_source_sensor
 from rocky_engine.adapters.locks import locked
-from rocky_engine.features.scheduling.watch import sources
+from rocky_engine.features.scheduling import sources
 from tests.dagster_integration.assets.support import decisions, key
 from tests.dagster_integration.sensors.support import (
     TODAY,

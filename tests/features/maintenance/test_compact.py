@@ -17,7 +17,7 @@ from tests.features.maintenance.support import (
     live_files,
     plan,
 )
-from tests.features.scheduling.due.support import QUIET
+from tests.features.scheduling.deployment import QUIET
 
 ROWS = 100_000
 SMALL = ("compact", EVENTS, "--target-size", "1MB")

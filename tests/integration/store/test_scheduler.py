@@ -1,10 +1,10 @@
 """The scheduler's faults again, with its claims in PostgreSQL."""
 
 # ruff: noqa: F403
-from tests.features.scheduling.tick.conftest import *
-from tests.features.scheduling.tick.support import FRESH, ran
-from tests.features.scheduling.tick.test_faults import *
-from tests.features.scheduling.tick.test_tick import test_an_export_carries_the_cursor  # noqa: F401
+from tests.features.scheduling.conftest import *
+from tests.features.scheduling.support import FRESH, ran
+from tests.features.scheduling.test_faults import *
+from tests.features.scheduling.test_tick import test_an_export_carries_the_cursor  # noqa: F401
 from tests.harness import Sandbox
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from rocky_engine.features.scheduling.due.recorded import is_paused
+from rocky_engine.features.scheduling.stores import is_paused
 from tests.features.reports.made_up_runs import record
 from tests.server.mcp.conftest import PASSWORD
 

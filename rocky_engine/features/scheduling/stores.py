@@ -1,0 +1,98 @@
+"""Reads and writes what schedulers keep in the state stores: pauses, claims and successes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from rocky_engine.documents import Document
+from rocky_engine.errors import ProjectError, did_you_mean
+from rocky_engine.features.scheduling.spool import Spool
+from rocky_engine.loaders.project import Project, load_project
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.claims import Book, open_book
+from rocky_engine.state.holds import is_held, set_hold
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import RunStatus
+from rocky_engine.state.store import StoreAbsent, open_store, read_store
+from rocky_engine.state.successes import Success, newest_success
+
+
+@dataclass(frozen=True)
+class SchedulerScope:
+    project: Project
+    store_of: Callable[[str], StoreAddress]  # each pipeline may have a store of its own
+
+    @property
+    def spool(self) -> Spool:
+        return Spool(self.project.root)
+
+    @property
+    def scheduled(self) -> list[str]:
+        """Those with a schedule, be it valid or not."""
+        return [name for name, each in self.project.pipelines.items() if each.schedule is not None]
+
+    def reread(self) -> Project:
+        """The project as its file is now. `project` stays as it was at the start."""
+        return load_project(self.project.root / self.project.file)
+
+    @contextmanager
+    def book(self, pipeline: str) -> Iterator[Book]:
+        """One transaction. Nothing stays open afterwards, so a child has the store to itself."""
+        with open_store(self.store_of(pipeline)) as store, open_book(store, pipeline) as book:
+            yield book
+
+
+class HoldReport(Document):
+    command: str = "state-schedule-hold"
+    pipeline: str
+    paused: bool
+    changed: bool
+    state_path: str
+
+
+def is_paused(state_path: StoreAddress, pipeline: str) -> bool:
+    try:
+        with read_store(state_path) as store, store.transaction() as connection:
+            return is_held(connection, pipeline)
+    except StoreAbsent:
+        return False
+
+
+def require_pipeline(project: Project, pipeline: str) -> None:
+    if pipeline not in project.pipelines:
+        choices = f"the pipelines are {', '.join(project.pipelines)}"
+        raise ProjectError(
+            f"unknown pipeline {pipeline!r}",
+            hint=did_you_mean(pipeline, project.pipelines, choices),
+            file=project.file,
+        )
+
+
+def set_paused(
+    project: Project, state_path: StoreAddress, pipeline: str, paused: bool
+) -> HoldReport:
+    """A pipeline can be held before it has a schedule, or a store."""
+    require_pipeline(project, pipeline)
+    changed = False
+    if paused != is_paused(state_path, pipeline):
+        with open_store(state_path) as store:
+            changed = set_hold(store, pipeline, paused)
+    return HoldReport(pipeline=pipeline, paused=paused, changed=changed, state_path=str(state_path))
+
+
+def made_progress(state_path: StoreAddress, dagster_run_id: str) -> bool:
+    """Whether a Dagster run that failed built something first."""
+    with suppress(StoreAbsent), read_store(state_path) as store:
+        statuses = {run.status for run in Ledger(store).runs_named(dagster_run_id)}
+        return bool(statuses & {RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE})
+    return False
+
+
+def read_successes(stores: Mapping[str, StoreAddress]) -> dict[str, Success]:
+    """The newest success of each pipeline, given where each keeps its state."""
+    found = {}
+    for pipeline, path in stores.items():
+        with suppress(StoreAbsent), read_store(path) as store:
+            if success := newest_success(store, pipeline):
+                found[pipeline] = success
+    return found

@@ -1,1 +1,0 @@
-"""Starts the runs that `schedule` finds due, without Dagster, and queues those of webhooks."""

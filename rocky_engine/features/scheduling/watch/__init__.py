@@ -1,1 +1,0 @@
-"""What has changed since a caller last looked: definitions, sources and the ledger."""
