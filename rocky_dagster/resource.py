@@ -141,9 +141,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             production, *others = api.layout(pipeline, target).databases
             pipeline.adapter.require_storage([production, *others])
             databases = [replace(production, writable=write_production or not target), *others]
-            with api.connect(
-                pipeline.adapter, databases, dg.get_dagster_logger().info
-            ) as connection:
+            with pipeline.adapter.connection(databases, dg.get_dagster_logger().info) as connection:
                 # Users' own SQL may name their DataFrames, as on any DuckDB connection.
                 connection.execute("SET python_enable_replacements = true")
                 try:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 # time `__getattr__` reads it, and imports a name's module only when the name is first used.
 if TYPE_CHECKING:
     from rocky_engine.adapters.capabilities import Capability
-    from rocky_engine.adapters.duckdb.connection import connect
     from rocky_engine.adapters.facts import Column, Interval
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
     from rocky_engine.adapters.pricing import Prices
@@ -45,7 +44,6 @@ if TYPE_CHECKING:
         create_preview,
     )
     from rocky_engine.features.doctor.checks import CHECKS, DoctorReport, doctor_report
-    from rocky_engine.features.doctor.findings import Health
     from rocky_engine.features.estimate import EstimateReport, estimate_report
     from rocky_engine.features.inspection import inspect_tables
     from rocky_engine.features.maintenance.applying import apply_plan
@@ -208,6 +206,7 @@ if TYPE_CHECKING:
     from rocky_engine.governance.standing import ComplianceStatus, standings
     from rocky_engine.governance.tags import Tags
     from rocky_engine.hashing import digest
+    from rocky_engine.health import Health
     from rocky_engine.loaders.pipeline import Pipeline
     from rocky_engine.loaders.project import MODELS_OF, load_project
     from rocky_engine.loaders.replication.discovery import discovered

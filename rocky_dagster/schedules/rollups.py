@@ -42,7 +42,7 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
     def rollup() -> dg.MaterializeResult[None]:
         since = _start_of(days)
         with as_failure():
-            prices = api.Prices.of(project._reload().project.config)
+            prices = project._reload().project.config.prices
             report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
         totals = zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)
         tables = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}

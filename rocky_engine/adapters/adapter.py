@@ -4,22 +4,25 @@ The defaults are those of a server. Each type overrides what differs in `TYPE/ad
 imports its dialect and its driver only when they are asked for.
 """
 
+import builtins
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from threading import Event
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from pydantic import SecretStr
+from pydantic import SecretStr, create_model
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database
-from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.adapters.interface import Console, Warehouse
+from rocky_engine.adapters.upkeep import Upkeep
 from rocky_engine.errors import ProjectError
+from rocky_engine.health import HealthFinding
 from rocky_engine.paths import configured_path
 from rocky_engine.sql.dialects import DUCKDB, Dialect
 from rocky_engine.sql.names import Namespace, fold
@@ -33,12 +36,16 @@ class Adapter:
     # Whether errors must not quote values. It may be slow, so it is asked only after a failure.
     hides_values: Callable[[], bool] = field(default=lambda: False, compare=False, repr=False)
 
+    settings: ClassVar[builtins.type[AdapterConfig]] = AdapterConfig
     capabilities: ClassVar[frozenset[Capability]] = frozenset()
     default_timeout: ClassVar[float] = 600
     default_schema: ClassVar[str] = "main"
     catalog_key: ClassVar[str] = "database"  # the setting that names the default catalog
     required_keys: ClassVar[tuple[str, ...]] = ()
     logins: ClassVar[tuple[tuple[str, ...], ...]] = ()  # each set of keys that can sign in
+    minds_case: ClassVar[bool] = False  # whether `Orders` and `orders` can be two tables
+    explain: ClassVar[str | None] = "EXPLAIN"  # put before a query, it gives the plan
+    upkeep: ClassVar[Upkeep | None] = None  # None where the warehouse manages its own files
 
     @property
     def type(self) -> str:
@@ -54,7 +61,9 @@ class Adapter:
 
     def require(self, capability: Capability, what: str) -> None:
         if not self.can(capability):
-            able = [name for name in adapter_types() if capability in _class_of(name).capabilities]
+            able = [
+                name for name in adapter_types() if capability in adapter_class(name).capabilities
+            ]
             raise ProjectError(
                 f"{what} needs a warehouse that has {capability}, and {self.type} does not",
                 hint=f"it works on {', '.join(able)}",
@@ -69,8 +78,11 @@ class Adapter:
     @cached_property
     def namespace(self) -> Namespace:
         # On a server, `a.b` always means a schema and a table.
-        catalog = self.config.project_id or self.config.database
-        return Namespace(catalog, self.default_schema, frozenset())
+        return Namespace(self._catalog, self.default_schema, frozenset())
+
+    @property
+    def _catalog(self) -> str:
+        return self.config.database
 
     def qualified(self, written: tuple[str, ...]) -> tuple[str, ...] | None:
         """The name to send for a source that is written so. None to leave it as it is.
@@ -90,8 +102,12 @@ class Adapter:
     @property
     def address(self) -> str:
         """Tells one server or account from another."""
-        host = (self.config.host or self.config.account or "").rpartition("://")[2]
+        host = self._host.rpartition("://")[2]
         return f"{self.type}://{host.lower()}"
+
+    @property
+    def _host(self) -> str:
+        return self.config.host or ""
 
     @property
     def storage(self) -> Path | str | None:
@@ -119,6 +135,22 @@ class Adapter:
 
     def require_storage(self, databases: list[Database]) -> None:
         """Refuse to write tables that would end with the process, unless the project asks to."""
+
+    def check_storage(self, name: str) -> Iterator[HealthFinding]:
+        """For `rocky doctor`: whether each file can be opened. `name` is the adapter's."""
+        return iter(())
+
+    # Prices
+
+    @classmethod
+    def cost(cls, rates: CostConfig, duration_ms: int, bytes_scanned: int | None) -> float | None:
+        """The dollars for some work, or None if it cannot be priced."""
+        return None
+
+    @classmethod
+    def warehouse_time(cls, rates: CostConfig, milliseconds: float) -> float:
+        """The dollars for time on a sized warehouse. One that has no sizes is reckoned in DBUs."""
+        return rates.dbu_time(milliseconds)
 
     # Connecting
 
@@ -157,16 +189,28 @@ class Adapter:
         before_write: Callable[[], None] = lambda: None,
     ) -> Iterator[Warehouse]:
         """Files are locked while they are open. On a server, `before_write` guards the tables."""
+        from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
+
         try:
-            module = import_module(f"{__package__}.{self.type}.warehouse")
+            module = import_module(f"{__package__}.{self.type}.session")
         except ModuleNotFoundError as error:
             raise ProjectError(
                 f"the {self.type} adapter needs {error.name}, which is not installed",
                 hint=f"run: pip install 'rocky-dagster[{self.type}]'",
             ) from None
         self.require_login()
-        with closing(module.WAREHOUSE(self, before_write)) as warehouse:
+        with closing(RemoteWarehouse(self, module.SESSION, before_write)) as warehouse:
             yield warehouse
+
+    def console(self, on_wait: Callable[[str], None]) -> AbstractContextManager[Console]:
+        """A connection for `rocky shell`."""
+        raise AssertionError("only a local engine has one")
+
+    def connection(
+        self, databases: list[Database], on_wait: Callable[[str], None]
+    ) -> AbstractContextManager[Any]:
+        """The driver's own connection, for a user's code. The files are locked meanwhile."""
+        raise AssertionError("only a local engine has one")
 
 
 @cache
@@ -175,7 +219,8 @@ def adapter_types() -> tuple[str, ...]:
     return tuple(sorted(path.parent.name for path in Path(__file__).parent.glob("*/adapter.py")))
 
 
-def _class_of(name: str) -> type[Adapter]:
+def adapter_class(name: str | None) -> type[Adapter]:
+    """That of a type which is not built can do nothing."""
     if name not in adapter_types():
         return Adapter
     found: type[Adapter] = import_module(f"{__package__}.{name}.adapter").ADAPTER
@@ -188,8 +233,32 @@ def bind_adapter(
     file: str = "",
     hides_values: Callable[[], bool] = lambda: False,
 ) -> Adapter:
-    """The adapter of these settings. That of a type which is not built can do nothing."""
-    return _class_of(config.type)(config, root, file, hides_values)
+    """The adapter of these settings in the project at `root`."""
+    kind = adapter_class(config.type)
+    if not isinstance(config, kind.settings):  # a stand-in, which no file has declared
+        config = kind.settings.model_construct(**dict(config))
+    return kind(config, root, file, hides_values)
+
+
+def parse_adapter(table: Any) -> Any:
+    """An `[adapter]` table as the settings of its type.
+
+    It may also hold the keys of other types, since `type` can come from an environment variable.
+    """
+    if not isinstance(table, dict):
+        return table
+    settings = adapter_class(table.get("type")).settings
+    if not table.keys() <= set(settings.known_keys()):
+        settings = all_settings()
+    return settings.model_validate(table)
+
+
+@cache
+def all_settings() -> type[AdapterConfig]:
+    """Settings that have the keys of every type."""
+    own = {adapter_class(name).settings: None for name in adapter_types()}
+    own.pop(AdapterConfig, None)
+    return create_model("AdapterConfig", __base__=tuple(own))
 
 
 def dialect_named(name: str) -> Dialect:

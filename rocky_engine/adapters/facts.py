@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote
 
 from rocky_engine.documents import Value
 from rocky_engine.hashing import digest
-from rocky_engine.model.model import SEED_PREFIX
 from rocky_engine.sql.names import TableName
 
+SEED_PREFIX = "seed:"  # before the name of a seed, where a model's name would stand
 TIME_ZONE = "time zone"  # its key in a catalog's environment
 
 _PENDING = "-pending"

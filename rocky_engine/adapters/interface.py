@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import (
     CatalogSnapshot,
     Column,
@@ -18,6 +20,9 @@ from rocky_engine.adapters.facts import (
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
 
+if TYPE_CHECKING:
+    from rocky_engine.adapters.remote.governed import GovernedSession
+
 # The aliases of a table and of the rows that are about to go into it.
 KEPT, FRESH = "kept", "fresh"
 
@@ -29,8 +34,15 @@ class Session(ABC):
     """One thread's connection. Every method raises `WarehouseError` when the engine objects."""
 
     dialect: Dialect
-    # Whether nobody else can write while the warehouse is open.
+    capabilities: frozenset[Capability]
     is_exclusive: bool
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.capabilities
+
+    def governed(self) -> "GovernedSession":
+        """This session, with the methods for tags, masking policies and retention."""
+        raise AssertionError("only a warehouse that has masking policies or retention has them")
 
     # Reading
 
@@ -93,6 +105,11 @@ class Session(ABC):
 
         A checksum covers the rows of its columns as a multiset: order does not count.
         """
+
+    def comparable(self, one: Column, other: Column) -> str:
+        """SQL for a column that two tables have, which is equal only for the same value."""
+        name = self.dialect.quote(one.name)
+        return name if one.type == other.type else self.dialect.as_text(name)
 
     def version(self, name: TableName) -> str | None:
         """Text that changes whenever the table's rows do, if the warehouse guarantees one."""
@@ -245,6 +262,9 @@ class Warehouse(ABC):
     def interrupt(self) -> None:
         """Stop the statements now running. Safe to call from any thread."""
 
+    def refuse_shadowing(self, schemas: Collection[tuple[str, str]]) -> None:  # noqa: B027
+        """Raise if a user's function in one of these schemas hides one that our own SQL calls."""
+
     def file_version(self, catalog: str) -> str | None:
         """Of a catalog that is one file: text that any write since `settle_file` has changed."""
         return None
@@ -259,3 +279,40 @@ class Warehouse(ABC):
 
     def end_stray_writes(self, tables: Collection[TableName]) -> None:  # noqa: B027
         """Stop what a killed run has left running on these tables, where that can be found."""
+
+
+@dataclass(frozen=True)
+class TextRows:
+    """Values as the engine prints them. Python has no form for some, such as the year 10000."""
+
+    names: list[str]
+    types: list[str]
+    rows: list[tuple[str | None, ...]]
+
+
+class Console(ABC):
+    """A connection for a person. Temporary tables and settings last from one `hold` to the next."""
+
+    list_tables: str  # a query
+
+    @abstractmethod
+    def describe(self, name: str) -> str:
+        """The query that lists a table's columns. `name` is SQL, as the user wrote it."""
+
+    @abstractmethod
+    def hold(self) -> None:
+        """Keep runs out, unless that is done."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let runs in again. An open transaction is rolled back."""
+
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @abstractmethod
+    def run(self, sql: str, limit: int | None = None) -> TextRows | None:
+        """Run one statement. None if it is of a kind that returns no rows."""
+
+    @abstractmethod
+    def interrupt(self) -> None: ...

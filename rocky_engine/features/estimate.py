@@ -18,8 +18,6 @@ from rocky_engine.state.spend import PastBuild, recent_builds
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _BUILDS_READ = 10
-# Where it is not plain EXPLAIN. BigQuery plans a query only as it runs it.
-_EXPLAIN = {"snowflake": "EXPLAIN USING TEXT", "bigquery": None}
 
 
 class ModelEstimate(Value):
@@ -81,7 +79,7 @@ def _explain(run: RunContext, name: str, session: Session) -> tuple[str, str | N
     plan, catalog = run.plan, run.catalog
     if name in plan.graph.seeds:
         return "", "it is a seed, and has no query"
-    explain = _EXPLAIN.get(session.dialect.name, "EXPLAIN")
+    explain = plan.graph.pipeline.adapter.explain
     if explain is None:
         return "", f"{session.dialect.name} has no EXPLAIN"
     parents = [each for each in plan.graph.reads(name) if isinstance(each, str)]

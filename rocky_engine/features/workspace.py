@@ -67,9 +67,8 @@ class Workspace:
 
     def prices(self) -> "Prices":
         """Return the rates that the project sets under [cost]."""
-        from rocky_engine.adapters.pricing import Prices
 
-        return Prices.of(self.project_or_defaults().config)
+        return self.project_or_defaults().config.prices
 
     def store(self, pipeline: str | None = None) -> StoreAddress:
         """Return the state store's address. Name the pipeline if each has a store of its own."""

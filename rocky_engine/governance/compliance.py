@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
+from rocky_engine.adapters.rules import Mask
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError, located
 from rocky_engine.governance.classification import Classifier, own_tags
@@ -18,7 +19,7 @@ from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import Code, CompileError
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.model.masks import Mask, MaskPolicy, check_env
+from rocky_engine.model.masks import MaskPolicy, check_env
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import EVERY_COLUMN

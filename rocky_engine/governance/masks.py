@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rocky_engine.adapters.facts import Column
-from rocky_engine.model.masks import MASKED_ALIAS, Mask
+from rocky_engine.adapters.rules import Mask
+from rocky_engine.model.masks import MASKED_ALIAS
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.sql.types import ZONED
 

@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.remote.governed import GovernedSession, env_mark
-from rocky_engine.adapters.remote.rules import TableRules
+from rocky_engine.adapters.remote.governed import GovernedSession
+from rocky_engine.adapters.rules import Mask, TableRules, env_mark
 from rocky_engine.errors import RockyError, RunRefused, located
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
 from rocky_engine.governance.tags import Tags
 from rocky_engine.governance.views import ViewDestination
 from rocky_engine.model.graph import Graph
-from rocky_engine.model.masks import DEFAULT_ENV, Mask
+from rocky_engine.model.masks import DEFAULT_ENV
 from rocky_engine.model.model import Model
 from rocky_engine.sql.query import EVERY_COLUMN
 

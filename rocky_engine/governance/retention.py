@@ -8,7 +8,7 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.extra import LakeError
 from rocky_engine.adapters.delta.table import LakeTable
 from rocky_engine.adapters.remote.governed import GovernedSession
-from rocky_engine.adapters.remote.rules import DELTA_RETENTION, delta_retention
+from rocky_engine.adapters.rules import DELTA_RETENTION, delta_retention
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RockyError, did_you_mean
 from rocky_engine.loaders.pipeline import Pipeline

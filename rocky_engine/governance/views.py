@@ -13,6 +13,7 @@ from functools import cached_property
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import CatalogSnapshot, Column
 from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.rules import Mask
 from rocky_engine.errors import BuildError, RunRefused, WarehouseError, located
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.marks import (
@@ -27,7 +28,7 @@ from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.model.masks import DEFAULT_ENV, Mask
+from rocky_engine.model.masks import DEFAULT_ENV
 from rocky_engine.sql.names import TableName, fold, quote
 
 

@@ -12,7 +12,9 @@ from pydantic import (
     PositiveInt,
 )
 
-from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.adapter import parse_adapter
+from rocky_engine.adapters.config import AdapterConfig, CostConfig
+from rocky_engine.adapters.pricing import Prices
 from rocky_engine.loaders.rocky.variables import Variables
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.masks import MaskEntry, MaskPolicy
@@ -128,21 +130,6 @@ class RunConfig(Settings):
         return table
 
 
-class CostConfig(Settings):
-    compute_cost_per_machine_hour: NonNegativeFloat | None = None
-    compute_cost_per_dbu: NonNegativeFloat = 0.40
-    compute_cost_per_credit: NonNegativeFloat = 2.00
-    warehouse_size: str = "Medium"
-    storage_cost_per_gb_month: NonNegativeFloat = 0.023
-    min_history_runs: NonNegativeInt = 5
-
-    inert = "ai_cost_per_million_tokens cross_region_transfer_cost_per_gb"
-
-    def of(self, milliseconds: int) -> float:
-        """The dollars that this much of DuckDB's time costs."""
-        return milliseconds / 3_600_000 * (self.compute_cost_per_machine_hour or 0)
-
-
 class Budget(Settings):
     """Limits for a whole run, or in a model's settings, for one build of it."""
 
@@ -179,7 +166,9 @@ class ContractsConfig(Settings):
 
 
 class Config(Settings):
-    adapter: dict[str, AdapterConfig] = Field(default_factory=dict)
+    adapter: dict[str, Annotated[AdapterConfig, BeforeValidator(parse_adapter)]] = Field(
+        default_factory=dict
+    )
     pipeline: dict[str, Annotated[PipelineConfig, BeforeValidator(_by_type)]] = Field(
         default_factory=dict
     )
@@ -218,6 +207,12 @@ class Config(Settings):
             ):
                 table[section] = {DEFAULT: body}
         return table
+
+    @property
+    def prices(self) -> Prices:
+        """Those of the adapter named `default`, or else of the first one declared."""
+        adapter = self.adapter.get(DEFAULT) or next(iter(self.adapter.values()), None)
+        return Prices(adapter.type if adapter else None, self.cost)
 
     @property
     def mask_policy(self) -> MaskPolicy:

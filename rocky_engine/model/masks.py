@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
+from rocky_engine.adapters.rules import Mask
 from rocky_engine.errors import UsageError, did_you_mean
 from rocky_engine.sql.names import fold
 
@@ -17,13 +17,6 @@ MASKED_ALIAS = "__rocky_masked"
 
 _DAYS_IN = {"d": 1, "y": 365}
 _LONGEST_RETENTION_YEARS = 1000
-
-
-class Mask(StrEnum):
-    HASH = "hash"
-    REDACT = "redact"
-    PARTIAL = "partial"
-    NONE = "none"  # a decision to show the column, unlike a tag that has no mask
 
 
 # From the strictest. None leaves the column out.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rocky_engine.adapters.facts import SEED_PREFIX
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.rocky.sidecar import Defaults, Group, Sidecar, Skip, SurrogateKey
 from rocky_engine.model.config import Budget, DeclaredSource
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from rocky_engine.loaders.rocky.seeds import Seed
 
 # Before a seed's name, where a stamp has the model's.
-SEED_PREFIX = "seed:"
 
 _DEFAULT_STRATEGY = FullRefresh()
 

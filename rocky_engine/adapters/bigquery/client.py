@@ -4,17 +4,17 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from google.api_core import exceptions
 from google.auth import exceptions as auth_exceptions
 from google.cloud import bigquery
 from google.oauth2 import credentials, service_account
 
-from rocky_engine.adapters.bigquery.adapter import BIGQUERY_TOKEN
+from rocky_engine.adapters.bigquery.adapter import BIGQUERY_TOKEN, BigQueryConfig
 from rocky_engine.adapters.facts import Usage
 from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.reading import Answer, after_losing
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName
 
@@ -38,15 +38,16 @@ _REASONS = {
 class BigQueryClient:
     def __init__(self, link: SharedState) -> None:
         self._link = link
+        self._config = cast(BigQueryConfig, link.adapter.config)
         self._job_id: str | None = None
-        self._location = link.adapter.config.location
+        self._location = self._config.location
         self._timeout = max(link.adapter.timeout, 1)
         self._timeouts: dict[str, Any] = {
             "retry": bigquery.DEFAULT_RETRY.with_timeout(self._timeout),
             "timeout": self._timeout,
         }
         login = self._login()
-        project = link.adapter.config.project_id or getattr(login, "project_id", None)
+        project = self._config.project_id or getattr(login, "project_id", None)
         if not project:
             message = "the bigquery adapter has no project to run its jobs in"
             raise link.error(message, FailureKind.AUTH_FAILED, "set `project_id` under [adapter]")
@@ -70,7 +71,7 @@ class BigQueryClient:
     def send(self, sql: str, is_write: bool) -> Answer:
         """The job's id is ours, so a request that is sent again cannot start a second job."""
         self._job_id = job_id = f"rocky_{secrets.token_hex(16)}"
-        self._location = self._link.adapter.config.location
+        self._location = self._config.location
         try:
             with self._classifying():
                 return self._run(sql, job_id)
@@ -105,11 +106,8 @@ class BigQueryClient:
         job = None
         with suppress(*_ERRORS):
             job = self._client.cancel_job(job_id, location=self._location, **self._timeouts)
-        if job and job.state == "DONE":
-            if is_write and not job.error_result:
-                return Answer([], [])
-            raise WarehouseError(error.message, FailureKind.TRANSIENT) from None
-        raise (self._link.unknown_outcome(error, job_id) if is_write else error) from None
+        succeeded = not job.error_result if job and job.state == "DONE" else None
+        return after_losing(error, job_id, is_write=is_write, succeeded=succeeded)
 
     def datasets(self, project: str) -> list[str]:
         with self._classifying():

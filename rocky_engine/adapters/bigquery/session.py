@@ -12,8 +12,8 @@ from google.cloud.bigquery import SchemaField
 from rocky_engine.adapters.bigquery.client import BigQueryClient
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation, Stamp
 from rocky_engine.adapters.interface import FRESH, KEPT
-from rocky_engine.adapters.remote.client import ClientSession
 from rocky_engine.adapters.remote.policies import MASK, ROW_FILTER, AccessPolicy
+from rocky_engine.adapters.remote.session import ClientSession
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 
@@ -23,6 +23,7 @@ _TYPES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 
 
 class BigQuerySession(ClientSession):
+    client_class = BigQueryClient
     _client: BigQueryClient
 
     def environment(self) -> dict[str, str]:
@@ -139,3 +140,6 @@ def _masks(field: SchemaField) -> Iterator[str]:
     yield from (each["name"] for each in field.to_api_repr().get("dataPolicies", ()))
     for inner in field.fields:
         yield from _masks(inner)
+
+
+SESSION = BigQuerySession

@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from databricks import sql
 from databricks.sql import exc
 from databricks.sql.backend.types import CommandState
 from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
+from rocky_engine.adapters.databricks.adapter import DatabricksConfig
 from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.reading import Answer, after_losing
 from rocky_engine.errors import FailureKind, WarehouseError
 
 # By the error class that a message starts with.
@@ -23,7 +24,11 @@ _KINDS = {
     r"DELTA_CONCURRENT_\w+|DELTA_METADATA_CHANGED|TEMPORARILY_UNAVAILABLE": FailureKind.TRANSIENT,
     r"\w*QUOTA_EXCEEDED|RESOURCE_EXHAUSTED|REQUEST_LIMIT_EXCEEDED": FailureKind.QUOTA_EXCEEDED,
 }
-_ENDED = (CommandState.FAILED, CommandState.CANCELLED)
+_SUCCEEDED: dict[object, bool] = {
+    CommandState.SUCCEEDED: True,
+    CommandState.FAILED: False,
+    CommandState.CANCELLED: False,
+}
 # A warehouse that is starting answers 503, sometimes for more than ten minutes.
 _STARTUP_SECONDS = 900
 _REACH_SECONDS = 10
@@ -34,44 +39,43 @@ _UNREACHABLE = (ConnectTimeoutError, ProxyError, SSLError)
 class DatabricksClient:
     def __init__(self, link: SharedState) -> None:
         self._link = link
+        self._config = cast(DatabricksConfig, link.adapter.config)
         self._cursor: Any = None
-        adapter = link.adapter
-        self._host = str(adapter.config.host).rpartition("://")[2]
+        self._host = str(self._config.host).rpartition("://")[2]
         try:
             connect = partial(
                 sql.connect,
                 server_hostname=self._host,
-                http_path=adapter.config.http_path,
-                catalog=adapter.config.database or None,
+                http_path=self._config.http_path,
+                catalog=self._config.database or None,
                 session_configuration={"timezone": "UTC"},
                 user_agent_entry="rocky",
                 enable_telemetry=False,
                 _disable_pandas=True,
-                _socket_timeout=adapter.timeout or None,
+                _socket_timeout=self._link.adapter.timeout or None,
                 **self._login(),
             )
             if not link.is_reached:
                 _require_an_answer(connect)
                 link.is_reached = True
-            timeout = max(adapter.timeout, _STARTUP_SECONDS)
+            timeout = max(self._link.adapter.timeout, _STARTUP_SECONDS)
             self._connection: Any = connect(_retry_stop_after_attempts_duration=timeout)
         except Exception as error:  # it lets those of thrift, urllib3 and OAuth through
             raise self._classified(error) from None
 
     def _login(self) -> dict[str, Any]:
-        adapter = self._link.adapter
-        if adapter.config.token:
-            return {"access_token": adapter.config.token.get_secret_value()}
+        if self._config.token:
+            return {"access_token": self._config.token.get_secret_value()}
         from databricks.sdk import core  # slow to import
 
-        assert adapter.config.client_secret, "the login has been checked"
+        assert self._config.client_secret, "the login has been checked"
         config = core.Config(
             host=f"https://{self._host}",
             auth_type="oauth-m2m",
-            client_id=adapter.config.client_id,
-            client_secret=adapter.config.client_secret.get_secret_value(),
-            http_timeout_seconds=adapter.timeout,
-            retry_timeout_seconds=max(int(adapter.timeout), 1),
+            client_id=self._config.client_id,
+            client_secret=self._config.client_secret.get_secret_value(),
+            http_timeout_seconds=self._link.adapter.timeout,
+            retry_timeout_seconds=max(int(self._link.adapter.timeout), 1),
         )
 
         def provider() -> Callable[[], dict[str, str]]:
@@ -124,13 +128,9 @@ class DatabricksClient:
                 state = CommandState.FAILED
             except Exception:
                 state = None
-        if state is CommandState.SUCCEEDED and is_write:
-            return Answer([], [])
-        if state is CommandState.SUCCEEDED or state in _ENDED:
-            raise WarehouseError(error.message, FailureKind.TRANSIENT) from None
-        if is_write:
-            error = self._link.unknown_outcome(error, cursor.query_id or "(no id)")
-        raise error from None
+        return after_losing(
+            error, cursor.query_id, is_write=is_write, succeeded=_SUCCEEDED.get(state)
+        )
 
     def cancel(self) -> None:
         try:

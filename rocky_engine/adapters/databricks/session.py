@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
+from rocky_engine.adapters.databricks.client import DatabricksClient
 from rocky_engine.adapters.databricks.types import spelt_type
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
 from rocky_engine.adapters.remote.governed import TAG, GovernedSession
 from rocky_engine.adapters.remote.link import new_stage
 from rocky_engine.adapters.remote.policies import MASK, ROW_FILTER, AccessPolicy, last_part
-from rocky_engine.adapters.remote.rules import TableRules, delta_retention
+from rocky_engine.adapters.rules import TableRules, delta_retention
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold
@@ -26,6 +27,7 @@ _HISTORY = 100
 
 
 class DatabricksSession(GovernedSession):
+    client_class = DatabricksClient
     _who = "current_user()"
 
     def environment(self) -> dict[str, str]:
@@ -210,9 +212,6 @@ class DatabricksSession(GovernedSession):
     def _hidden_view(self, query: str) -> str:
         return f"SELECT * FROM {subquery(query)} AS q WHERE {self._is_builder}"
 
-    def can_govern(self, kind: str) -> bool:
-        return kind in ("table", "materialized view")
-
     def _listed(self, relation: str, name: TableName) -> list[dict[str, Any]]:
         """Some of these relations have been documented with either name for the schema."""
         found = self.records(
@@ -258,3 +257,6 @@ class DatabricksSession(GovernedSession):
     def _properties(self, days: int) -> str:
         pairs = (f"'{key}' = '{value}'" for key, value in delta_retention(days).items())
         return f"TBLPROPERTIES ({', '.join(pairs)})"
+
+
+SESSION = DatabricksSession

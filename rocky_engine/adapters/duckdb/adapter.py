@@ -1,27 +1,52 @@
 """What DuckDB can do, and which files an adapter's settings name."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Event
+from typing import Any
+
+from pydantic import Field
 
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database, catalog_of
-from rocky_engine.adapters.duckdb.connection import connect
-from rocky_engine.adapters.duckdb.warehouse import DuckDBWarehouse
-from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.adapters.duckdb.upkeep import DuckDBUpkeep
+from rocky_engine.adapters.interface import Console, Warehouse
 from rocky_engine.errors import ProjectError
+from rocky_engine.health import HealthFinding
+from rocky_engine.settings import FilePath, Identifier
 from rocky_engine.sql.names import Namespace, fold
 
 
+class DuckDBConfig(AdapterConfig):
+    attach: dict[Identifier, FilePath] = Field(default_factory=dict)
+    extension_directory: FilePath | None = None
+    offline: bool = False
+
+
+@dataclass(frozen=True)
 class DuckDBAdapter(Adapter):
+    config: DuckDBConfig
+
+    settings = DuckDBConfig
+    upkeep = DuckDBUpkeep()
     capabilities = frozenset(
         {
             Capability.TRANSACTIONS,
             Capability.CHECKSUMS,
             Capability.LOCAL_ENGINE,
+            Capability.LOCAL_FILES,
+            Capability.DATABASE_FILES,
+            Capability.EXCLUSIVE_ACCESS,
+            Capability.FREE_SCANS,
+            Capability.PRIVATE_COMMENTS,
+            Capability.VIEW_EDITS_DROP_COMMENTS,
+            Capability.VIEW_SCHEMA_LOOKUP,
+            Capability.SORTS_NESTED_VALUES,
             Capability.MASKED_VIEWS,
         }
     )
@@ -93,8 +118,32 @@ class DuckDBAdapter(Adapter):
         cancel: Event | None = None,
         before_write: Callable[[], None] = lambda: None,
     ) -> Iterator[Warehouse]:
+        from rocky_engine.adapters.duckdb.connection import connect
+        from rocky_engine.adapters.duckdb.warehouse import DuckDBWarehouse
+
         with connect(self, databases, on_wait, cancel) as connection:
             yield DuckDBWarehouse(connection, databases, self)
+
+    def console(self, on_wait: Callable[[str], None]) -> AbstractContextManager[Console]:
+        from rocky_engine.adapters.duckdb.console import open_console
+
+        return open_console(self, on_wait)
+
+    def connection(
+        self, databases: list[Database], on_wait: Callable[[str], None]
+    ) -> AbstractContextManager[Any]:
+        from rocky_engine.adapters.duckdb.connection import connect
+
+        return connect(self, databases, on_wait)
+
+    def check_storage(self, name: str) -> Iterator[HealthFinding]:
+        from rocky_engine.adapters.duckdb.health import check_files
+
+        return check_files(self, name)
+
+    @classmethod
+    def cost(cls, rates: CostConfig, duration_ms: int, bytes_scanned: int | None) -> float | None:
+        return rates.machine_time(duration_ms)
 
 
 ADAPTER = DuckDBAdapter

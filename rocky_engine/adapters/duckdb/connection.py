@@ -7,8 +7,8 @@ from threading import Event
 
 import duckdb
 
-from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.adapters.locks import locked
 from rocky_engine.errors import FailureKind, RockyError, WarehouseError
 from rocky_engine.sql.names import literal, quote
@@ -22,7 +22,7 @@ _SCRATCH = "__rocky_scratch"
 
 @contextmanager
 def connect(
-    adapter: Adapter,
+    adapter: DuckDBAdapter,
     databases: list[Database],
     on_wait: Callable[[str], None],
     cancel: Event | None = None,
@@ -78,7 +78,7 @@ def use(connection: duckdb.DuckDBPyConnection, catalog: str) -> None:
     connection.execute(f"USE {quote(catalog, 'main')}")
 
 
-def settings(adapter: Adapter, temp_directory: str) -> Settings:
+def settings(adapter: DuckDBAdapter, temp_directory: str) -> Settings:
     """For any DuckDB that runs the project's SQL. With no `temp_directory`, nothing spills."""
     chosen: Settings = {
         # Otherwise a missing table can resolve to a Python variable of that name.

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from threading import Event
 from typing import TypeVar
 
 import duckdb
 
-from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.adapters.duckdb.connection import attach, connect, use
+from rocky_engine.adapters.interface import Console, TextRows
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.adapters.locks import locked
 from rocky_engine.errors import FailureKind, WarehouseError
@@ -22,35 +22,18 @@ T = TypeVar("T")
 # The default catalog while no file is attached.
 _HOME = "__rocky_shell"
 
-TABLES = """
-    SELECT table_catalog AS catalog, table_schema AS schema, table_name AS name,
-           CASE table_type WHEN 'VIEW' THEN 'view' ELSE 'table' END AS kind
-    FROM information_schema.tables ORDER BY ALL
-"""
 
-
-def describe(name: str) -> str:
-    """`name` is SQL, as the user wrote it."""
-    return f"""SELECT column_name AS name, column_type AS type, "null" = 'YES' AS nullable
-        FROM (DESCRIBE {name}\n)"""
-
-
-@dataclass(frozen=True)
-class TextRows:
-    """Values as DuckDB prints them. Python has no form for some, such as the year 10000."""
-
-    names: list[str]
-    types: list[str]
-    rows: list[tuple[str | None, ...]]
-
-
-class Console:
-    """Temporary tables, variables and settings last from one `hold` to the next."""
+class DuckDBConsole(Console):
+    list_tables = """
+        SELECT table_catalog AS catalog, table_schema AS schema, table_name AS name,
+               CASE table_type WHEN 'VIEW' THEN 'view' ELSE 'table' END AS kind
+        FROM information_schema.tables ORDER BY ALL
+    """
 
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
-        adapter: Adapter,
+        adapter: DuckDBAdapter,
         on_wait: Callable[[str], None],
     ) -> None:
         self._connection = connection
@@ -62,6 +45,10 @@ class Console:
         for database in self._databases:
             if not database.path:
                 attach(connection, database)
+
+    def describe(self, name: str) -> str:
+        return f"""SELECT column_name AS name, column_type AS type, "null" = 'YES' AS nullable
+            FROM (DESCRIBE {name}\n)"""
 
     def hold(self) -> None:
         """Take the engine's lock and attach the files, unless that is done."""
@@ -78,7 +65,6 @@ class Console:
             self._held = stack.pop_all()
 
     def release(self) -> None:
-        """Let runs in again. An open transaction is rolled back."""
         if not self._held:
             return
         held, self._held = self._held, None
@@ -95,7 +81,6 @@ class Console:
             return True  # one that failed, and takes nothing but ROLLBACK
 
     def run(self, sql: str, limit: int | None = None) -> TextRows | None:
-        """Run one statement. None if it is of a kind that returns no rows."""
         try:
             relation = self._connection.sql(sql)
             if relation is None:
@@ -147,11 +132,11 @@ def _whole(step: Callable[[], T]) -> T:
 
 
 @contextmanager
-def open_console(adapter: Adapter, on_wait: Callable[[str], None]) -> Iterator[Console]:
+def open_console(adapter: DuckDBAdapter, on_wait: Callable[[str], None]) -> Iterator[Console]:
     with connect(adapter, [Database(_HOME, None, writable=True)], on_wait) as connection:
         # DuckDB would draw it on standard output.
         connection.execute("SET enable_progress_bar = false")
-        console = Console(connection, adapter, on_wait)
+        console = DuckDBConsole(connection, adapter, on_wait)
         try:
             yield console
         finally:

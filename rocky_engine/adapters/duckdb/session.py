@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.adapters.duckdb.checksums import checksum
 from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Stamp, Watermark
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, Session
@@ -27,6 +28,7 @@ _EMPTY = TableName("temp", "main", "__rocky_empty")
 
 class DuckDBSession(Session):
     dialect = DUCKDB
+    capabilities = DuckDBAdapter.capabilities
     is_exclusive = True
 
     def __init__(self, cursor: duckdb.DuckDBPyConnection, adapter: Adapter | None = None) -> None:
@@ -213,6 +215,13 @@ class DuckDBSession(Session):
     def can_checksum(self, column: Column) -> bool:
         # Sort keys treat variants of different types as equal when their values are.
         return not re.search(r"\bVARIANT\b", column.type)
+
+    def comparable(self, one: Column, other: Column) -> str:
+        name, is_collated = quote(one.name), one.collation or other.collation
+        if one.type == other.type and self.can_checksum(one) and not is_collated:
+            return name
+        # Under a collation, 'a' would equal 'A'.
+        return f"CAST({name} AS VARCHAR) COLLATE C"
 
     def scan(
         self,

@@ -41,7 +41,10 @@ class DuckDBWarehouse(Warehouse):
         self._lock = Lock()
         with self.session() as session:
             self._macros = read_macros(session)
-        refuse_reserved_macros(self._macros, {(fold(self._default_catalog), "main")})
+        self.refuse_shadowing({(fold(self._default_catalog), "main")})
+
+    def refuse_shadowing(self, schemas: Collection[tuple[str, str]]) -> None:
+        refuse_reserved_macros(self._macros, schemas)
 
     def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
         with self.session() as session:

@@ -8,14 +8,15 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Self
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column, Relation
-from rocky_engine.adapters.remote.client import ClientSession
 from rocky_engine.adapters.remote.policies import OWN_MASK
-from rocky_engine.adapters.remote.rules import TableRules
+from rocky_engine.adapters.remote.session import ClientSession
+from rocky_engine.adapters.rules import Mask, TableRules, env_mark
 from rocky_engine.errors import WarehouseError
 from rocky_engine.hashing import digest
-from rocky_engine.model.masks import Mask
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
 
@@ -26,10 +27,6 @@ _MASKS = {
     Mask.PARTIAL: "CASE WHEN length(val) < 5 THEN '***' "
     "ELSE left(val, 2) || '***' || right(val, 2) END",
 }
-
-
-def env_mark(env: str) -> str:
-    return digest(env)[:8]
 
 
 class GovernedSession(ClientSession):
@@ -63,11 +60,14 @@ class GovernedSession(ClientSession):
     def _retain(self, name: TableName, days: int) -> bool:
         """Whether the table had to change."""
 
+    # What follows from that
+
+    def governed(self) -> Self:
+        return self
+
     def can_govern(self, kind: str) -> bool:
         """Whether this kind of relation takes tags and policies."""
-        return True
-
-    # What follows from that
+        return kind in ("table", "materialized view") or self.can(Capability.POLICIES_ON_VIEWS)
 
     def expect(self, rules: Mapping[TableName, TableRules]) -> None:
         """From now on, any session that replaces one of these tables also governs it."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from rocky_engine.adapters.adapter import Adapter
-from rocky_engine.adapters.remote.rules import TableRules
+from rocky_engine.adapters.rules import TableRules
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName, fold
@@ -50,13 +50,6 @@ class SharedState:
         for secret in self.adapter.secrets:
             message = message.replace(secret, "***")
         return WarehouseError(" ".join(message.split()), kind, hint=hint or _HINTS.get(kind))
-
-    def unknown_outcome(self, error: WarehouseError, query_id: str) -> WarehouseError:
-        return WarehouseError(
-            f"{error.message}; whether statement {query_id} wrote is unknown",
-            error.kind,
-            hint="run again once the warehouse is back: the next run checks the table",
-        )
 
     def note_stages(self, names: Iterable[TableName]) -> None:
         self._stages.update(name for name in names if fold(name.table).startswith(_STAGE))

@@ -25,11 +25,29 @@ class Answer:
     usage: Usage = field(default_factory=Usage)
 
 
+def after_losing(
+    error: WarehouseError, query_id: str | None, *, is_write: bool, succeeded: bool | None
+) -> Answer:
+    """The answer of a statement whose connection was lost, if it wrote. Otherwise it raises.
+
+    `succeeded` is None if the server has not said that the statement ended.
+    """
+    if succeeded and is_write:
+        return Answer([], [])
+    if succeeded is not None:
+        raise WarehouseError(error.message, FailureKind.TRANSIENT) from None
+    if is_write:
+        error.message += f"; whether statement {query_id or '(no id)'} wrote is unknown"
+        error.hint = "run again once the warehouse is back: the next run checks the table"
+    raise error from None
+
+
 class Reader(Session):
     is_exclusive = False
 
     def __init__(self, link: SharedState) -> None:
         self.dialect = link.adapter.dialect
+        self.capabilities = link.adapter.capabilities
         self._link = link
         self._usage = Usage()
 

@@ -12,17 +12,18 @@ its stages show their rows only to the identity that builds.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar, Protocol
 
 from rocky_engine.adapters.facts import Column, Relation, Stamp
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind
 from rocky_engine.adapters.remote import policies
-from rocky_engine.adapters.remote.link import kind_of_stage, new_stage
+from rocky_engine.adapters.remote.link import SharedState, kind_of_stage, new_stage
 from rocky_engine.adapters.remote.policies import AccessPolicy
-from rocky_engine.adapters.remote.reading import Reader
+from rocky_engine.adapters.remote.reading import Answer, Reader
 from rocky_engine.errors import RockyError, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
@@ -95,6 +96,9 @@ class RemoteSession(Reader):
     def _hidden_view(self, query: str) -> str:
         """The query of a view that shows other identities no more than they can read anyway."""
         return query
+
+    def end_stray_writes(self, tables: Collection[TableName]) -> None:
+        """Stop what a killed run has left running on these tables, where that can be found."""
 
     def _write(self, sql: str) -> None:
         self._link.before_write()
@@ -382,3 +386,33 @@ class RemoteSession(Reader):
             f"THEN INSERT ({columns}) VALUES ({', '.join(quote(FRESH, each) for each in names)})",
         )
         return int(self.execute(f"SELECT count(*) FROM {new}")[0][0])
+
+
+class Client(Protocol):
+    def __init__(self, link: SharedState) -> None: ...
+
+    def send(self, sql: str, is_write: bool, /) -> Answer:
+        """If the connection is lost, end the statement and find out whether it wrote."""
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ClientSession(RemoteSession):
+    """Leaves its connection, and what a lost one means, to the vendor's client."""
+
+    client_class: ClassVar[type[Client]]
+
+    def __init__(self, link: SharedState) -> None:
+        super().__init__(link)
+        self._client = self.client_class(link)
+
+    def _send(self, sql: str) -> Answer:
+        return self._client.send(sql, self._is_writing)
+
+    def cancel(self) -> None:
+        self._client.cancel()
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,39 +1,38 @@
 """A server as a `Warehouse`: a connection for each session, and a catalog read as it is needed."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from threading import Lock
 
 from rocky_engine.adapters.adapter import Adapter
-from rocky_engine.adapters.facts import CatalogSnapshot, Listing
+from rocky_engine.adapters.facts import CatalogSnapshot, Listing, Relation
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.relations import Relations
 from rocky_engine.adapters.remote.session import RemoteSession
-from rocky_engine.errors import WarehouseError
+from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 
 
 class RemoteWarehouse(Warehouse):
-    minds_case = False  # whether `Orders` and `orders` can be two tables
-
-    def __init__(self, adapter: Adapter, before_write: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        connect: Callable[[SharedState], RemoteSession],
+        before_write: Callable[[], None],
+    ) -> None:
+        """`connect` makes a new connection, whose time zone is UTC."""
+        self._connect = connect
         self.dialect = adapter.dialect.name
         self._link = SharedState(adapter, before_write)
         self._idle: list[RemoteSession] = []
         self._busy: set[RemoteSession] = set()
         self._lock = Lock()
 
-    @abstractmethod
-    def connect(self, link: SharedState) -> RemoteSession:
-        """A new connection, whose time zone is UTC."""
-
     @contextmanager
     def session(self) -> Iterator[RemoteSession]:
         with self._lock:
             idle = self._idle.pop() if self._idle else None
-        session = idle or self.connect(self._link)
+        session = idle or self._connect(self._link)
         with self._lock:
             self._busy.add(session)
         try:
@@ -57,7 +56,7 @@ class RemoteWarehouse(Warehouse):
                 for catalog in {name.catalog for name in around}
                 for schema in session.schemas(catalog)
             )
-        relations = Relations(listing, self.minds_case)
+        relations = Relations(listing, self._link.adapter.minds_case)
         for name in around:
             relations.load(name)
         return CatalogSnapshot(relations, schemas, macros={}, types={}, environment=environment)
@@ -72,7 +71,56 @@ class RemoteWarehouse(Warehouse):
             with suppress(WarehouseError):
                 session.cancel()
 
+    def end_stray_writes(self, tables: Collection[TableName]) -> None:
+        with self.session() as session:
+            session.end_stray_writes(tables)
+
     def close(self) -> None:
         for session in self._idle:
             with suppress(WarehouseError):
                 session.close()
+
+
+class Relations(Mapping[TableName, Relation]):
+    """Reads a schema when a name in it is first asked for. Iterating gives those read so far."""
+
+    def __init__(self, listing: Callable[[str, str], Listing], minds_case: bool) -> None:
+        self._minds_case = minds_case
+        self._spelt: dict[TableName, str] = {}
+        self._listing = listing
+        self._read: set[tuple[str, str]] = set()
+        self._known: dict[TableName, Relation] = {}
+        self._ambiguous: set[TableName] = set()
+        self._lock = Lock()
+
+    def load(self, name: TableName) -> None:
+        with self._lock:
+            if name.catalog and name.key[:2] not in self._read:
+                for each, relation in self._listing(name.catalog, name.schema):
+                    self._spelt[each] = each.short
+                    if self._known.setdefault(each, relation) is not relation:
+                        self._ambiguous.add(each)
+                self._read.add(name.key[:2])
+
+    def __getitem__(self, name: TableName) -> Relation:
+        self.load(name)
+        if name in self._ambiguous:
+            raise WarehouseError(
+                f"there are several tables named {name}, in different letter case",
+                FailureKind.QUERY_REJECTED,
+                hint="rename one, so that they can be told apart",
+            )
+        if self._minds_case and self._spelt.get(name, name.short) != name.short:
+            # Taken for absent, a table in a dataset that ignores case would be replaced.
+            raise WarehouseError(
+                f"{name.short} is spelt {self._spelt[name]} in the warehouse",
+                FailureKind.QUERY_REJECTED,
+                hint="letter case counts there: spell it the same way, or rename the table",
+            )
+        return self._known[name]
+
+    def __iter__(self) -> Iterator[TableName]:
+        return iter([name for name in list(self._known) if name not in self._ambiguous])
+
+    def __len__(self) -> int:
+        return len(self._known) - len(self._ambiguous)

@@ -6,7 +6,7 @@ bound each request: for a statement that it waits on, the connector would make i
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from snowflake import connector
@@ -14,7 +14,8 @@ from snowflake.connector import errors
 from snowflake.connector.constants import QueryStatus
 
 from rocky_engine.adapters.remote.link import SharedState
-from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.reading import Answer, after_losing
+from rocky_engine.adapters.snowflake.adapter import SnowflakeConfig
 from rocky_engine.errors import FailureKind, WarehouseError
 
 _TIME = "YYYY-MM-DD HH24:MI:SS.FF9"
@@ -40,6 +41,11 @@ _KINDS = {
     90064: FailureKind.QUOTA_EXCEEDED,  # a resource monitor's
     90073: FailureKind.QUOTA_EXCEEDED,
 }
+_SUCCEEDED: dict[object, bool] = {
+    QueryStatus.SUCCESS: True,
+    QueryStatus.FAILED_WITH_ERROR: False,
+    QueryStatus.ABORTED: False,
+}
 _LOGIN_ERRORS = range(390_000, 395_000)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
@@ -48,16 +54,17 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 class SnowflakeClient:
     def __init__(self, link: SharedState) -> None:
         self._link = link
+        self._config = cast(SnowflakeConfig, link.adapter.config)
         self._query_id: str | None = None
-        adapter = link.adapter
-        timeout = max(int(adapter.timeout), 1)
+        self.warehouse = self._config.warehouse
+        timeout = max(int(self._link.adapter.timeout), 1)
         try:
             self._connection: Any = connector.connect(
-                account=adapter.config.account,
-                user=adapter.config.username,
-                warehouse=adapter.config.warehouse,
-                database=adapter.config.database or None,
-                role=adapter.config.role,
+                account=self._config.account,
+                user=self._config.username,
+                warehouse=self._config.warehouse,
+                database=self._config.database or None,
+                role=self._config.role,
                 application="rocky",
                 autocommit=True,
                 session_parameters=dict(_SETTINGS),
@@ -73,15 +80,15 @@ class SnowflakeClient:
         except errors.Error as error:
             raise self._classified(error, is_login=True) from None
         except (OSError, TypeError, ValueError) as error:
-            if not adapter.config.private_key_path:
+            if not self._config.private_key_path:
                 raise self._classified(error) from None
-            message = f"cannot use the key in {adapter.config.private_key_path}: {error}"
+            message = f"cannot use the key in {self._config.private_key_path}: {error}"
             hint = "give a private key in PEM; `password` is its passphrase"
             raise link.error(message, FailureKind.AUTH_FAILED, hint) from None
 
     def _address(self) -> dict[str, Any]:
         """Only for an account that is not at its usual address."""
-        host = self._link.adapter.config.host
+        host = self._config.host
         if not host:
             return {}
         url = urlsplit(host if "://" in host else f"https://{host}")
@@ -91,20 +98,19 @@ class SnowflakeClient:
         return {"protocol": url.scheme, "host": url.hostname, "port": url.port or 443}
 
     def _login(self) -> dict[str, Any]:
-        adapter = self._link.adapter
-        password = adapter.config.password.get_secret_value() if adapter.config.password else None
-        if adapter.config.pat:
-            token = adapter.config.pat.get_secret_value()
+        password = self._config.password.get_secret_value() if self._config.password else None
+        if self._config.pat:
+            token = self._config.pat.get_secret_value()
             return {"authenticator": "PROGRAMMATIC_ACCESS_TOKEN", "token": token}
-        if adapter.config.oauth_token:
+        if self._config.oauth_token:
             return {
                 "authenticator": "OAUTH",
-                "token": adapter.config.oauth_token.get_secret_value(),
+                "token": self._config.oauth_token.get_secret_value(),
             }
-        if adapter.config.private_key_path:
+        if self._config.private_key_path:
             return {
                 "authenticator": "SNOWFLAKE_JWT",
-                "private_key_file": str(self._link.adapter.root / adapter.config.private_key_path),
+                "private_key_file": str(self._link.adapter.root / self._config.private_key_path),
                 "private_key_file_pwd": password,
             }
         return {"password": password}
@@ -141,13 +147,9 @@ class SnowflakeClient:
             with suppress(WarehouseError, errors.Error, OSError):
                 self.cancel()
                 status = self._connection.get_query_status(self._query_id)
-        if status is QueryStatus.SUCCESS and is_write:
-            return Answer([], [])
-        if status in (QueryStatus.SUCCESS, QueryStatus.FAILED_WITH_ERROR, QueryStatus.ABORTED):
-            raise WarehouseError(error.message, FailureKind.TRANSIENT) from None
-        if is_write:
-            error = self._link.unknown_outcome(error, self._query_id or "(no id)")
-        raise error from None
+        return after_losing(
+            error, self._query_id, is_write=is_write, succeeded=_SUCCEEDED.get(status)
+        )
 
     def cancel(self) -> None:
         try:
@@ -161,7 +163,7 @@ class SnowflakeClient:
             self._connection.close(retry=False)
 
     def _classified(self, error: Exception, is_login: bool = False) -> WarehouseError:
-        link, account = self._link, self._link.adapter.config.account
+        link, account = self._link, self._config.account
         number, message = getattr(error, "errno", None), getattr(error, "raw_msg", None) or error
         is_answer = isinstance(error, errors.DatabaseError) and not isinstance(
             error, errors.OperationalError

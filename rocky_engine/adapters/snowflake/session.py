@@ -5,6 +5,7 @@ import re
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
 from rocky_engine.adapters.remote.governed import TAG, GovernedSession
 from rocky_engine.adapters.remote.policies import AccessPolicy, last_part
+from rocky_engine.adapters.snowflake.client import SnowflakeClient
 from rocky_engine.adapters.snowflake.policies import policies_in
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
@@ -20,6 +21,8 @@ _SETTINGS = re.compile(
 
 
 class SnowflakeSession(GovernedSession):
+    client_class = SnowflakeClient
+    _client: SnowflakeClient
     _who = "CURRENT_ROLE()"
     _has_private_stages = True
     _target_lag: str | None = None
@@ -124,7 +127,7 @@ class SnowflakeSession(GovernedSession):
         elif kind == "dynamic table":
             lag = str(self._target_lag)
             lag = "DOWNSTREAM" if fold(lag) == "downstream" else self.dialect.literal(lag)
-            warehouse = self.dialect.quote(str(self._link.adapter.config.warehouse))
+            warehouse = self.dialect.quote(str(self._client.warehouse))
             clauses = [columns, f"TARGET_LAG = {lag} WAREHOUSE = {warehouse}", noted, grants]
             clauses.append(rows)
         return (
@@ -212,3 +215,6 @@ class SnowflakeSession(GovernedSession):
         table = self.dialect.table(name)
         self._write(f"ALTER TABLE {table} SET DATA_RETENTION_TIME_IN_DAYS = {days}")
         return True
+
+
+SESSION = SnowflakeSession

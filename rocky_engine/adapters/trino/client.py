@@ -31,12 +31,8 @@ class TrinoClient:
     def __init__(self, link: SharedState, timeout: float) -> None:
         self._link = link
         self._cursor: Any = None
-        adapter, login = link.adapter, _login(link)
-        url = (
-            str(adapter.config.host)
-            if "://" in str(adapter.config.host)
-            else f"https://{adapter.config.host}"
-        )
+        config, login = link.adapter.config, _login(link)
+        url = str(config.host) if "://" in str(config.host) else f"https://{config.host}"
         if login and not url.lower().startswith("https://"):
             raise link.error(
                 f"{url} is not encrypted, so no password or token is sent to it",
@@ -61,11 +57,11 @@ class TrinoClient:
         try:
             self._connection: Any = dbapi.Connection(
                 url,
-                user=adapter.config.username,
+                user=config.username,
                 auth=login,
                 source="rocky",
-                catalog=adapter.config.database or None,
-                schema=link.adapter.namespace.schema if adapter.config.database else None,
+                catalog=config.database or None,
+                schema=link.adapter.namespace.schema if config.database else None,
                 timezone="UTC",
                 request_timeout=timeout or None,
                 http_session=http,
@@ -134,13 +130,11 @@ class TrinoClient:
 
 
 def _login(link: SharedState) -> auth.Authentication | None:
-    adapter = link.adapter
-    if adapter.config.token:
-        return auth.JWTAuthentication(adapter.config.token.get_secret_value())
-    if adapter.config.password:
-        return auth.BasicAuthentication(
-            str(adapter.config.username), adapter.config.password.get_secret_value()
-        )
+    config = link.adapter.config
+    if config.token:
+        return auth.JWTAuthentication(config.token.get_secret_value())
+    if config.password:
+        return auth.BasicAuthentication(str(config.username), config.password.get_secret_value())
     return None
 
 

@@ -56,7 +56,7 @@ class TrinoSession(RemoteSession):
             error.hint = "run again once the cluster is back: the next run checks the table"
         raise error
 
-    def end_writes_to(self, tables: Collection[TableName]) -> None:
+    def end_stray_writes(self, tables: Collection[TableName]) -> None:
         """A write still commits after its client has been killed."""
         marks = set(map(mark_of, tables))
         try:
@@ -228,3 +228,6 @@ def _end(client: TrinoClient, query_id: str, timeout: float) -> str | None:
             if error.kind is FailureKind.CONNECTION_FAILED:
                 raise
             time.sleep(0.2)
+
+
+SESSION = TrinoSession

@@ -1,22 +1,24 @@
-"""Whether each DuckDB adapter's databases can be opened."""
+"""Whether each adapter's files can be opened, or its server can be reached and lets us in."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from pathlib import Path
-from threading import Event
-
-import duckdb
+from dataclasses import dataclass
 
 from rocky_engine.adapters.adapter import adapter_types
-from rocky_engine.adapters.databases import Database
-from rocky_engine.adapters.duckdb.connection import attach
-from rocky_engine.adapters.locks import locked
-from rocky_engine.errors import WarehouseError
-from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.interruption import stop_on_ctrl_c
+from rocky_engine.errors import FailureKind, RockyError, WarehouseError
+from rocky_engine.health import Health, HealthFinding
+from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
+from rocky_engine.sql.names import TableName
 
-_LOCK_SECONDS = 0.5
+
+@dataclass(frozen=True)
+class Visit:
+    """One connection answers two checks."""
+
+    reach: HealthFinding
+    login: HealthFinding
 
 
 def check_adapters(project: Project) -> Iterator[HealthFinding]:
@@ -31,59 +33,43 @@ def check_adapters(project: Project) -> Iterator[HealthFinding]:
                 f"adapter '{name}' is of type '{adapter.type}', which is not built in this version",
                 f"use one of {', '.join(adapter_types())}",
             )
-        if not project.bind(adapter).is_local:
+        yield from project.bind(adapter).check_storage(name)
+
+
+def visit_servers(project: Project) -> Iterator[Visit]:
+    built = (*project.replications, *project.transformations)
+    users = {project.pipelines[name].target.adapter: name for name in built}
+    for name, adapter in project.config.adapter.items():
+        if adapter.type not in adapter_types() or project.bind(adapter).can(
+            Capability.LOCAL_ENGINE
+        ):
             continue
-        if adapter.path and adapter.path != ":memory:":
-            yield _own(project.path(adapter.path))
+        if name in users:
+            yield _visit(name, project.pipeline(users[name]))
         else:
-            message = f"adapter '{name}' is in memory, so " + (
-                "its tables end with each run" if adapter.path else "a run is refused"
+            unused = HealthFinding(
+                Health.WARNING, f"adapter '{name}' was not tried: no pipeline uses it"
             )
-            yield HealthFinding(Health.WARNING, message, "set `path` on the adapter")
-        for catalog, configured in adapter.attach.items():
-            path = project.path(configured)
-            if path.exists():
-                yield _open(path)
-            else:
-                hint = f"correct `attach.{catalog}`, or create the database"
-                yield HealthFinding(Health.CRITICAL, f"{path} does not exist", hint)
+            yield Visit(unused, unused)
 
 
-def _own(path: Path) -> HealthFinding:
-    existing = next(each for each in (path, *path.parents) if each.exists())
-    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-        hint = f"check the adapter's `path`, and the permissions of {existing}"
-        return HealthFinding(Health.CRITICAL, f"a run could not write to {path}", hint)
-    if existing != path:
-        hint = "`rocky run` creates the database; if it should be there, check the adapter's `path`"
-        return HealthFinding(Health.WARNING, f"{path} does not exist yet", hint)
-    return _open(path)
+def _visit(name: str, pipeline: Pipeline) -> Visit:
+    def failed(error: RockyError) -> HealthFinding:
+        return HealthFinding(Health.CRITICAL, f"adapter '{name}': {error.message}", error.hint)
 
-
-def _open(path: Path) -> HealthFinding:
-    # Taking the lock would create its file. Without that file no run is going, and one that
-    # starts now waits for so brief a reader.
-    has_lock = path.with_name(f"{path.name}.lock").exists()
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked([path] if has_lock else [], _LOCK_SECONDS, _quiet, Event()))
-        except WarehouseError as error:
-            return HealthFinding(
-                Health.WARNING, error.message, "check again when the run has ended"
-            )
-        connection = stack.enter_context(closing(duckdb.connect()))
-        try:
-            attach(connection, Database("examined", path, writable=False))
-            query = "SELECT 1 FROM information_schema.tables WHERE table_catalog = 'examined'"
-            count = len(connection.execute(query).fetchall())
-        except WarehouseError as error:
-            in_use = error.message.startswith("another connection")
-            return HealthFinding.of(error, Health.WARNING if in_use else Health.CRITICAL)
-        except duckdb.Error as error:
-            message = f"cannot read {path}: {str(error).splitlines()[0]}"
-            return HealthFinding(Health.CRITICAL, message, "restore the file or move it away")
-    return HealthFinding(Health.HEALTHY, f"{path} opens (tables and views: {count:,})")
-
-
-def _quiet(_: str) -> None:
-    """The wait is too short to announce."""
+    try:
+        pipeline.adapter.require_login()
+    except RockyError as error:
+        return Visit(failed(error), failed(error))
+    login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
+    default = TableName(pipeline.namespace.catalog, pipeline.namespace.schema, "")
+    try:
+        with pipeline.adapter.open([], lambda _: None) as warehouse:
+            with warehouse.session() as session:
+                stop_on_ctrl_c(lambda: session.execute("SELECT 1"), warehouse.interrupt)
+            login = HealthFinding(Health.HEALTHY, f"adapter '{name}' signs in")
+            warehouse.catalog([default] if default.catalog else [])
+    except RockyError as error:
+        is_refused = isinstance(error, WarehouseError) and error.kind is FailureKind.AUTH_FAILED
+        return Visit(failed(error), failed(error) if is_refused else login)
+    return Visit(HealthFinding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)

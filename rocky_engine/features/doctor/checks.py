@@ -8,14 +8,13 @@ from typing import Any
 from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, UsageError, did_you_mean
-from rocky_engine.features.doctor.adapters import check_adapters
-from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.features.doctor.adapters import Visit, check_adapters, visit_servers
 from rocky_engine.features.doctor.scheduler import check_scheduler
-from rocky_engine.features.doctor.servers import Visit, visit_servers
 from rocky_engine.features.doctor.store import check_store
 from rocky_engine.features.reports.validate import validate_report
 from rocky_engine.features.scheduling.stores import SchedulerScope
 from rocky_engine.features.workspace import Workspace
+from rocky_engine.health import Health, HealthFinding
 from rocky_engine.loaders.project import Project
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.unused import UnmetGuard

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from rocky_engine.features.doctor.findings import Health, HealthFinding
 from rocky_engine.features.scheduling.claiming import is_silent
 from rocky_engine.features.scheduling.config import schedule_defaults
 from rocky_engine.features.scheduling.locks import LockState
 from rocky_engine.features.scheduling.spool import Spool, SpoolError
 from rocky_engine.features.scheduling.status import PipelineScheduleStatus, schedule_status
 from rocky_engine.features.scheduling.stores import SchedulerScope
+from rocky_engine.health import Health, HealthFinding
 from rocky_engine.model.freshness import spelled
 
 # How often a timer calls `rocky tick` is not known here.

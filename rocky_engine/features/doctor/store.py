@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from rocky_engine.errors import StateError
-from rocky_engine.features.doctor.findings import Health, HealthFinding
+from rocky_engine.health import Health, HealthFinding
 from rocky_engine.state import tables
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger

@@ -12,16 +12,16 @@ from functools import partial
 from itertools import combinations
 from typing import Literal
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import CatalogSnapshot, Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.features.maintenance.managed import (
-    DUCKDB,
-    engines,
     managed_tables,
     pipelines,
     undiscovered,
+    written_adapters,
 )
 from rocky_engine.features.maintenance.reading import Notify, read
 from rocky_engine.hashing import digest
@@ -103,31 +103,34 @@ def measure_dedup(
 ) -> DedupReport:
     """Writes nothing."""
     watch = Stopwatch()
-    warehouses = {each.database: each for each in pipelines(project) if each.adapter.type == DUCKDB}
+    able = [
+        pipeline for pipeline in pipelines(project) if pipeline.adapter.can(Capability.CHECKSUMS)
+    ]
+    warehouses = {pipeline.adapter.storage: pipeline for pipeline in able}
     if not warehouses:
         raise RunRefused(
             "--measure-dedup reads the tables, and no transformation pipeline here writes to "
-            f"DuckDB (the adapters are: {', '.join(engines(project))})",
+            f"DuckDB (the adapters are: {', '.join(a.type for a in written_adapters(project))})",
             hint="it needs exact checksums of rows, which only DuckDB gives",
         )
     managed = managed_tables(project)
     excluded = frozenset(map(fold, exclude_columns))
-    warnings = [f"{t.name} is left out: it is on {t.engine}" for t in managed if t.engine != DUCKDB]
+    warnings = [
+        f"{t.name} is left out: it is on {t.adapter.type}"
+        for t in managed
+        if not t.adapter.can(Capability.CHECKSUMS)
+    ]
     warnings += undiscovered(project)
     found: list[_Partition] = []
-    for database, pipeline in warehouses.items():
-        here = {
-            each.name
-            for each in managed
-            if each.engine == DUCKDB and each.pipeline and each.pipeline.database == database
-        }
+    for storage, pipeline in warehouses.items():
+        here = {each.name for each in managed if each.adapter.storage == storage}
         scan = partial(_scan, pipeline, here, all_tables, excluded, warnings.append)
         found += read(pipeline, notify, scan)
     copies = _copies(found, lambda each: each.semantic)
     shared = {each.semantic for group in copies for each in group[1:]}
     return DedupReport(
         project=project.root.name,
-        engine=DUCKDB,
+        engine=able[0].adapter.type,
         scope="all" if all_tables else "managed",
         measured_at=datetime.now(UTC),
         tables_scanned=len(found),

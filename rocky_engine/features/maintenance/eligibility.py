@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.snapshot import DeltaVersion
 from rocky_engine.adapters.delta.table import LakeTable
+from rocky_engine.adapters.upkeep import Upkeep
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.features.maintenance import arguments, rewrites
 from rocky_engine.features.maintenance.managed import (
-    DATABRICKS,
-    DUCKDB,
-    TRINO,
     Located,
     delta_folder,
-    engines,
     in_catalog,
     locate,
     managed_tables,
     undiscovered,
+    written_adapters,
 )
 from rocky_engine.loaders.project import Project
 
@@ -46,7 +45,7 @@ def each_table(
         add(found, _snapshot(project, command, found))
         return
     tables = in_catalog(project, arguments.parse_catalog(str(catalog)))
-    delta = [each for each in tables if each.engine != DUCKDB or delta_folder(project, each)]
+    delta = [each for each in tables if not each.is_in_file or delta_folder(project, each)]
     if not delta:
         raise _no_delta(command, f"catalog '{catalog}'")
     if plain := len(tables) - len(delta):
@@ -68,12 +67,12 @@ def each_table(
 
 def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | None:
     """None on a server, to which planning does not connect."""
-    if found.engine in (DATABRICKS, TRINO):
+    if found.adapter.upkeep is None:
+        raise _other_dialect(command, found.adapter.type)
+    if not found.is_in_file:
         if found.model and found.model.is_view:
             raise RunRefused(f"{found.name} is a view, which stores no rows", hint="name a table")
         return None
-    if found.engine != DUCKDB:
-        raise _other_dialect(command, found.engine)
     folder = delta_folder(project, found)
     if found.model is None or folder is None:
         what = "a plain DuckDB table" if found.model else "no model's table, and is in DuckDB"
@@ -90,18 +89,23 @@ def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | 
     )
 
 
-def require_some_delta(project: Project) -> None:
-    kinds = engines(project)
-    if DATABRICKS in kinds:
-        return
-    if TRINO in kinds:
+def wildcard_upkeep(project: Project) -> Upkeep:
+    """The upkeep in whose dialect an archive of no table in particular is written out."""
+    adapters = written_adapters(project)
+    local = next((one for one in adapters if one.can(Capability.DATABASE_FILES)), None)
+    on_servers = [adapter.upkeep for adapter in adapters if adapter.upkeep and adapter is not local]
+    if able := [upkeep for upkeep in on_servers if upkeep.takes_wildcard]:
+        return able[0]
+    if on_servers:
         raise UsageError(
-            "archive needs its tables named on Trino", hint="pass --model or --catalog"
+            f"archive needs its tables named on {on_servers[0].engine}",
+            hint="pass --model or --catalog",
         )
-    if DUCKDB not in kinds:
-        raise _other_dialect("archive", kinds[0])
-    if not any(delta_folder(project, each) for each in managed_tables(project)):
+    if not (local and local.upkeep):
+        raise _other_dialect("archive", adapters[0].type)
+    if not any(delta_folder(project, table) for table in managed_tables(project)):
         raise _no_delta("archive", "this project")
+    return local.upkeep
 
 
 def _no_delta(command: str, where: str) -> RunRefused:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.upkeep import COMPACT_RETAIN_HOURS, Upkeep
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -12,7 +15,6 @@ from rocky_engine.model.model import Model
 from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
 
-DATABRICKS, DUCKDB, TRINO = "databricks", "duckdb", "trino"
 _ONLY_SOURCES = {"fivetran", "airbyte", "manual"}
 
 
@@ -21,13 +23,33 @@ class Located:
     """A table, and the warehouse that holds it."""
 
     name: TableName
-    engine: str  # the adapter's type
-    pipeline: Pipeline | None = None  # one that reaches it; always there on DuckDB
+    adapter: Adapter
+    pipeline: Pipeline | None = None  # one that reaches it; always there if `is_in_file`
     model: Model | None = None  # None unless the project writes it
 
     @property
+    def is_in_file(self) -> bool:
+        """Whether it is in a database file, where only our own Delta tables have data files."""
+        return _has_files(self.adapter)
+
+    @property
     def server(self) -> str | None:
-        return self.pipeline.adapter.address if self.pipeline and self.engine != DUCKDB else None
+        return self.adapter.address if self.pipeline and not self.is_in_file else None
+
+    @property
+    def upkeep(self) -> Upkeep:
+        assert self.adapter.upkeep, "a table whose warehouse has none is refused first"
+        return self.adapter.upkeep
+
+    @property
+    def retain_hours(self) -> int:
+        """On a server, compaction keeps the history that the model's `retention` promises."""
+        days = self.model.retention_days if self.model else None
+        return max(COMPACT_RETAIN_HOURS, 24 * (days or 0))
+
+
+def _has_files(adapter: Adapter) -> bool:
+    return adapter.can(Capability.DATABASE_FILES)
 
 
 def pipelines(project: Project) -> list[Pipeline]:
@@ -67,8 +89,7 @@ def in_catalog(project: Project, catalog: str) -> list[Located]:
 
 def delta_folder(project: Project, found: Located) -> Path | None:
     """None unless this is one of our own Delta tables."""
-    is_ours = found.engine == DUCKDB
-    return production_folder(project, found.model) if is_ours and found.model else None
+    return production_folder(project, found.model) if found.is_in_file and found.model else None
 
 
 def locate(project: Project, name: TableName) -> Located:
@@ -76,23 +97,25 @@ def locate(project: Project, name: TableName) -> Located:
 
 
 def locate_all(project: Project, names: Sequence[TableName]) -> list[Located]:
-    """A table need not be a model's. A DuckDB file claims its catalogs, and a server the rest."""
-    kinds, catalogs = engines(project), {fold(name.catalog) for name in names}
+    """A table need not be a model's. A database file claims its catalogs, and a server the rest."""
+    adapters, catalogs = written_adapters(project), {fold(name.catalog) for name in names}
     reaching = [
         each
         for each in pipelines(project)
-        if not each.adapter.is_local or catalogs & each.namespace.catalogs
+        if not _has_files(each.adapter) or catalogs & each.namespace.catalogs
     ]
     # A project may do nothing on a server but maintain its tables.
-    with_models = (each for each in reaching if each.adapter.is_local or each.models_dir.is_dir())
+    with_models = (
+        each for each in reaching if _has_files(each.adapter) or each.models_dir.is_dir()
+    )
     targets = [table for each in with_models for table in _targets(each)]
-    return [_locate(project, name, kinds, reaching, targets) for name in names]
+    return [_locate(project, name, adapters, reaching, targets) for name in names]
 
 
 def _locate(
     project: Project,
     name: TableName,
-    kinds: list[str],
+    adapters: list[Adapter],
     reaching: list[Pipeline],
     targets: list[Located],
 ) -> Located:
@@ -100,8 +123,8 @@ def _locate(
         return _only(owned)
     catalog = fold(name.catalog)
     if files := [each for each in reaching if catalog in each.namespace.catalogs]:
-        return Located(name, DUCKDB, files[0])
-    servers = [each for each in reaching if not each.adapter.is_local]
+        return Located(name, files[0].adapter, files[0])
+    servers = [each for each in reaching if not _has_files(each.adapter)]
     writers = {t.pipeline.name for t in targets if t.pipeline and t.name.key[0] == catalog}
     near = [e for e in servers if e.name in writers or fold(e.namespace.catalog) == catalog]
     servers = near or servers
@@ -111,9 +134,9 @@ def _locate(
             hint="pass --config with a project that has only its adapter",
         )
     if servers:
-        return Located(name, servers[0].adapter.type, servers[0])
-    if others := [kind for kind in kinds if kind != DUCKDB]:
-        return Located(name, DATABRICKS if DATABRICKS in others else others[0])
+        return Located(name, servers[0].adapter, servers[0])
+    if others := [adapter for adapter in adapters if not _has_files(adapter)]:
+        return Located(name, next((other for other in others if other.upkeep), others[0]))
     known = sorted({c for each in pipelines(project) for c in each.namespace.catalogs})
     raise RunRefused(
         f"no pipeline of this project has a catalog '{name.catalog}'",
@@ -121,8 +144,8 @@ def _locate(
     )
 
 
-def engines(project: Project) -> list[str]:
-    """The types of the adapters that the project writes to."""
+def written_adapters(project: Project) -> list[Adapter]:
+    """One adapter of each type that the project writes to, in the order of the types' names."""
     adapters = project.config.adapter
     if not adapters:
         raise ProjectError(
@@ -132,10 +155,13 @@ def engines(project: Project) -> list[str]:
         )
     named = [each.target.adapter for each in project.pipelines.values()]
     if all(name in adapters for name in named):
-        return sorted({adapters[name].type for name in named})
-    # The target of a pipeline type that is not built is not read, so it could be any of them.
-    kinds = {each.type for each in adapters.values()}
-    return sorted(kinds - _ONLY_SOURCES or kinds)
+        by_type = {adapters[name].type: adapters[name] for name in named}
+        kinds = set(by_type)
+    else:
+        # The target of a pipeline type that is not built is not read, so it could be any of them.
+        by_type = {config.type: config for config in adapters.values()}
+        kinds = by_type.keys() - _ONLY_SOURCES or set(by_type)
+    return [project.bind(by_type[kind]) for kind in sorted(kinds)]
 
 
 def _targets(pipeline: Pipeline) -> list[Located]:
@@ -144,7 +170,7 @@ def _targets(pipeline: Pipeline) -> list[Located]:
     if files.errors:
         raise files.errors[0]
     models = (model for model in files.models if not model.is_ephemeral)
-    return [Located(model.target, pipeline.adapter.type, pipeline, model) for model in models]
+    return [Located(model.target, pipeline.adapter, pipeline, model) for model in models]
 
 
 def _only(namesakes: list[Located]) -> Located:

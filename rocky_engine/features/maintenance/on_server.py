@@ -1,4 +1,4 @@
-"""Carries out a compaction or archive plan on Trino or Databricks, by their own statements."""
+"""Carries out a compaction or archive plan on a server, by its own statements."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,13 +7,13 @@ from threading import Event
 
 from rocky_engine.adapters.facts import Column, Relation, new_build_id, store_of
 from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.upkeep import MaintenanceStatement, Statements
 from rocky_engine.errors import RunRefused
-from rocky_engine.features.maintenance import delta_sql, iceberg_sql, rewrites
+from rocky_engine.features.maintenance import rewrites
 from rocky_engine.features.maintenance.eligibility import TableNotBuilt
-from rocky_engine.features.maintenance.managed import TRINO, Located, locate_all
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
+from rocky_engine.features.maintenance.managed import Located, locate_all
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
 from rocky_engine.features.maintenance.reading import Notify
-from rocky_engine.features.maintenance.statements import retain_hours, server_statements
 from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -33,7 +33,11 @@ def server_tables(
                 f"no transformation pipeline writes to the warehouse of {found.name}",
                 hint="declare one on its adapter, or run the plan's SQL there yourself",
             )
-        if planned.server != found.server or planned.statements != server_statements(plan, found):
+        if (
+            planned.server != found.server
+            or not found.adapter.upkeep
+            or planned.statements != _statements(plan, found)
+        ):
             raise RunRefused(
                 f"the warehouse or the settings of {found.name} are not those that the plan was "
                 "made for",
@@ -78,6 +82,13 @@ def apply_on_server(
         return carry_out(plan, steps, warehouse, cancel)
 
 
+def _statements(plan: CompactPlan | ArchivePlan, found: Located) -> Statements:
+    """The plan's statements, made again from its fields. Text from its file is never run."""
+    if isinstance(plan, CompactPlan):
+        return found.upkeep.compaction(found.name, plan.target_size_mb, found.retain_hours)
+    return found.upkeep.archival(found.name, plan.column, plan.older_than_days, plan.cutoff)
+
+
 def _verify(
     session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation | None
 ) -> Relation:
@@ -96,31 +107,27 @@ def _verify(
 def _steps(
     session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation
 ) -> Iterator[MaintenanceStep]:
-    name, (*changes, vacuum) = found.name, server_statements(plan, found)
+    name, (*changes, vacuum) = found.name, _statements(plan, found)
     size = plan.target_size_mb if isinstance(plan, CompactPlan) else None
     for statement in changes:
         if isinstance(plan, ArchivePlan) and statement is changes[0]:
             work = partial(_delete, session, plan, found, relation, statement)
-        elif found.engine == TRINO and statement is changes[-1]:
-            work = partial(_optimize, session, name, statement, size)
+        elif statement is changes[-1]:
+            work = partial(_optimize, session, found, statement, size)
         else:
             work = partial(_execute, session, statement, "done")
         yield MaintenanceStep(name, statement, work)
     result = "done"
-    if found.engine == TRINO:
-        least = iceberg_sql.minimum_retention_hours(session, name.catalog)
-        if least > (retain_hours(found) if size else 0):
-            vacuum = MaintenanceStatement(
-                purpose=vacuum.purpose, sql=iceberg_sql.expiry(name, least)
-            )
-            result = f"the snapshots of the last {least} hours stay: that is the catalog's minimum"
+    if instead := found.upkeep.longer_vacuum(session, name, found.retain_hours if size else 0):
+        sql, result = instead
+        vacuum = MaintenanceStatement(purpose=vacuum.purpose, sql=sql)
     yield MaintenanceStep(name, vacuum, partial(_execute, session, vacuum, result))
 
 
 def _optimize(
-    session: Session, table: TableName, statement: MaintenanceStatement, size: int | None
+    session: Session, found: Located, statement: MaintenanceStatement, size: int | None
 ) -> str:
-    if not iceberg_sql.has_work(session, table, size):
+    if not found.upkeep.has_work(session, found.name, size):
         return "nothing to rewrite"
     return _execute(session, statement, "done")
 
@@ -139,11 +146,7 @@ def _delete(
     delete: MaintenanceStatement,
 ) -> str:
     """The stamp moves before any row goes, so a kill leaves no table that passes for its build."""
-    if found.engine == TRINO:
-        assert plan.cutoff, "a plan for Trino has one"
-        is_old = iceberg_sql.is_old(plan.column, plan.cutoff)
-    else:
-        is_old = delta_sql.is_old(plan.column, plan.older_than_days)
+    is_old = found.upkeep.is_old(plan.column, plan.older_than_days, plan.cutoff)
     name, earlier = found.name, relation.stamp
     session.require_visible(name)
     [(rows,)] = session.execute(

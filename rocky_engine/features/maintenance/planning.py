@@ -1,23 +1,21 @@
 """`rocky compact` and `rocky archive`: make a plan. Neither opens a warehouse."""
 
-from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-import duckdb
-
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.snapshot import DeltaVersion
-from rocky_engine.adapters.duckdb.session import DuckDBSession
+from rocky_engine.adapters.scratch import scratch_session
+from rocky_engine.adapters.upkeep import MaintenanceStatement
 from rocky_engine.errors import UsageError
-from rocky_engine.features.maintenance import arguments, delta_sql, rewrites, statements
-from rocky_engine.features.maintenance.eligibility import each_table, require_some_delta
-from rocky_engine.features.maintenance.managed import DATABRICKS, Located, managed_tables
+from rocky_engine.features.maintenance import arguments, rewrites
+from rocky_engine.features.maintenance.eligibility import each_table, wildcard_upkeep
+from rocky_engine.features.maintenance.managed import Located, managed_tables
 from rocky_engine.features.maintenance.plans import (
     ArchivePlan,
     CompactPlan,
     DeltaState,
     MaintenancePlanReport,
-    MaintenanceStatement,
     MaintenanceTotals,
     TablePlan,
     TableStatements,
@@ -50,8 +48,9 @@ def plan_compaction(
         raise UsageError("give exactly one of a table and a catalog")
 
     def add(found: Located, snapshot: DeltaVersion | None) -> None:
+        hours = rewrites.retain_hours(snapshot) if snapshot else found.retain_hours
         draft.tables.append(
-            _table_plan(project, found, snapshot, statements.compaction(found, size, snapshot))
+            _table_plan(project, found, snapshot, found.upkeep.compaction(found.name, size, hours))
         )
         if snapshot:
             files = len(rewrites.compaction(snapshot, size).files)
@@ -86,24 +85,19 @@ def plan_archive(
     def add(found: Located, snapshot: DeltaVersion | None) -> None:
         if snapshot:
             time = rewrites.time_column(found.name, snapshot.layout.columns, column)
-            with closing(duckdb.connect()) as private:
-                rows = rewrites.archival(
-                    DuckDBSession(private), snapshot, time, cutoff
-                ).deleted_rows
+            with scratch_session() as private:
+                rows = rewrites.archival(private, snapshot, time, cutoff).deleted_rows
             draft.effects.append(f"{found.name}: deletes {rows:,} of {snapshot.rows:,} rows")
-        sql = statements.archival(found, column, days, cutoff)
+        sql = found.upkeep.archival(found.name, column, days, cutoff)
         draft.tables.append(_table_plan(project, found, snapshot, sql))
         archived.append(found)
 
     if table is None and catalog is None:
-        require_some_delta(project)
-        draft.tables.append(
-            TablePlan(table=None, statements=delta_sql.archival(None, column, days))
-        )
+        pattern = wildcard_upkeep(project).archival(None, column, days, None)
+        draft.tables.append(TablePlan(table=None, statements=pattern))
     else:
         each_table(project, "archive", table, catalog, add, draft.warnings.append)
-    # A plan for Databricks is the SQL alone, which counts the age from when it runs.
-    dated = [each for each in archived if each.engine != DATABRICKS]
+    dated = [found for found in archived if found.upkeep.fixes_cutoff]
     if any(each.model and each.model.is_rebuilt_from_query for each in dated):
         draft.warnings.append(
             "the next run of an archived model builds it again from its query, which brings back "
@@ -122,7 +116,9 @@ def plan_archive(
 
 
 def _catalogs(pipeline: Pipeline) -> list[str]:
-    tables = () if pipeline.adapter.is_local else managed_tables(pipeline.project)
+    tables = (
+        () if pipeline.adapter.can(Capability.DATABASE_FILES) else managed_tables(pipeline.project)
+    )
     own = {each.name.key[0] for each in tables if each.pipeline == pipeline}
     return sorted(own) or [pipeline.namespace.catalog]
 

@@ -5,15 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from rocky_engine.adapters.upkeep import WILDCARD, MaintenanceStatement
 from rocky_engine.documents import Document, Value
 from rocky_engine.features.plans.plan_store import StoredPlan
-
-WILDCARD = "*"
-
-
-class MaintenanceStatement(Value):
-    purpose: str
-    sql: str
 
 
 class DeltaState(Value):

@@ -7,13 +7,12 @@ from rocky_engine.adapters.facts import CatalogSnapshot, Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, did_you_mean
-from rocky_engine.features.maintenance import delta_sql, iceberg_sql
 from rocky_engine.features.maintenance.arguments import parse_table
-from rocky_engine.features.maintenance.managed import DATABRICKS, DUCKDB, TRINO, locate
+from rocky_engine.features.maintenance.managed import locate
 from rocky_engine.features.maintenance.reading import Notify, read
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.names import fold
 from rocky_engine.sql.types import INTEGER, POINT_IN_TIME
 
 # A name that ends in one of these usually stands for a short list of values.
@@ -49,16 +48,17 @@ class StorageProfile(Document):
 def profile_storage(project: Project, table: str, notify: Notify) -> StorageProfile:
     """Reads no row. `profile_sql` gives the real cardinalities."""
     found = locate(project, parse_table(table))
-    if found.engine == DATABRICKS:
+    upkeep = found.adapter.upkeep
+    if upkeep and not upkeep.profiles_columns:
         return StorageProfile(
             model=table,
-            profile_sql=delta_sql.profile(found.name),
+            profile_sql=upkeep.profile(found.name, ()),
             recommendations=(),
-            message="on Databricks there is only profile_sql; run it there",
+            message=f"on {upkeep.engine} there is only profile_sql; run it there",
         )
-    if found.pipeline is None or found.engine not in (DUCKDB, TRINO):
+    if found.pipeline is None or upkeep is None:
         raise RunRefused(
-            f"profile-storage does not support the dialect '{found.engine}'",
+            f"profile-storage does not support the dialect '{found.adapter.type}'",
             hint="it works on DuckDB, Trino and Databricks",
         )
 
@@ -67,31 +67,18 @@ def profile_storage(project: Project, table: str, notify: Notify) -> StorageProf
     def describe(session: Session, catalog: CatalogSnapshot) -> tuple[Column, ...]:
         if found.name in catalog.relations:
             return session.columns(found.name)
-        listing = "`.tables` in rocky shell" if found.engine == DUCKDB else "SHOW TABLES"
-        hint = did_you_mean(table, map(str, catalog.relations), f"{listing} lists all")
+        hint = did_you_mean(table, map(str, catalog.relations), f"{upkeep.listing} lists all")
         raise RunRefused(
             f"{table} does not exist",
             hint=f"build it: rocky run --model {found.model.name}" if found.model else hint,
         )
 
     columns = read(found.pipeline, notify, describe)
-    profile = iceberg_sql.profile if found.engine == TRINO else _duckdb_sql
     return StorageProfile(
         model=table,
-        profile_sql=profile(found.name, columns),
+        profile_sql=upkeep.profile(found.name, columns),
         recommendations=tuple(_recommend(each, dialect) for each in columns),
     )
-
-
-def _duckdb_sql(table: TableName, columns: tuple[Column, ...]) -> str:
-    """One scan, and a row for each column."""
-    rows = ",\n".join(
-        f"  {{column_name: {literal(each.name)},"
-        f" approx_distinct: approx_count_distinct({quote(each.name)}),"
-        f" non_null_count: count({quote(each.name)}), row_count: count(*)}}"
-        for each in columns
-    )
-    return f"SELECT unnest([\n{rows}\n], recursive := true)\nFROM {table.sql}"
 
 
 def _recommend(column: Column, dialect: Dialect) -> EncodingRecommendation:

@@ -14,8 +14,8 @@ from rocky_engine.adapters.delta.snapshot import DataFile, DeltaVersion, Partiti
 from rocky_engine.adapters.delta.view import view_query
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.upkeep import COMPACT_RETAIN_HOURS
 from rocky_engine.errors import RunRefused
-from rocky_engine.features.maintenance.delta_sql import COMPACT_RETAIN_HOURS
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.sql.types import POINT_IN_TIME, ZONED
 

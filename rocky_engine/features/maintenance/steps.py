@@ -7,9 +7,10 @@ from threading import Event
 
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.adapters.interruption import interruptibly
+from rocky_engine.adapters.upkeep import MaintenanceStatement
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, MaintenanceStatement
+from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
 from rocky_engine.sql.names import TableName
 from rocky_engine.stopwatch import Stopwatch
 

@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic.alias_generators import to_snake
 
+from rocky_engine.adapters.facts import SEED_PREFIX
 from rocky_engine.documents import Document, Value
 from rocky_engine.features.replay.builds import Builds, RecordedBuild, read_builds
 from rocky_engine.features.reports.recorded_run import SkippedModel
-from rocky_engine.model.model import SEED_PREFIX
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.paths import is_remote

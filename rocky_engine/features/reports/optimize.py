@@ -71,7 +71,7 @@ def optimize_report(
         known = [*shapes, *(each.model_name for each in recent.models)]
         hint = did_you_mean(model, known, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
-    prices = Prices.of(project.config)
+    prices = project.config.prices
     recommendations = tuple(
         _recommend(usage, shapes.get(fold(usage.model_name), _Shape()), recent, prices)
         for usage in sorted(recent.models, key=lambda each: each.model_name)

@@ -118,7 +118,7 @@ class ScratchBuilder:
 
     def _load(self, seed: Seed) -> ScratchOutcome:
         """Of its hooks, only the statements that change the loaded table are run."""
-        session = self.scratch.for_real_rows(self.graph.pipeline.adapter)
+        session = self.scratch.session.for_real_rows(self.graph.pipeline.adapter)
         seed = confined(seed, seed.target, self.graph.pipeline, lambda notice: None)
         try:
             with session.transaction():

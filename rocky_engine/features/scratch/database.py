@@ -1,18 +1,11 @@
 """Opens the database in memory, with the names that the project's SQL expects."""
 
 from collections.abc import Callable
-from contextlib import closing
 from threading import Event
 from typing import Any, TypeVar
 
-import duckdb
-
-from rocky_engine.adapters.adapter import Adapter
-from rocky_engine.adapters.duckdb.catalog import read_macros
-from rocky_engine.adapters.duckdb.connection import settings
-from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
-from rocky_engine.adapters.duckdb.session import DuckDBSession
 from rocky_engine.adapters.interruption import interruptibly
+from rocky_engine.adapters.scratch import ScratchSession, scratch_session
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.scratch.seed_script import run_seed_script
 from rocky_engine.model.graph import Graph
@@ -24,14 +17,9 @@ _BUILT_IN_CATALOGS = {"main", "system", "temp"}
 
 
 class Scratch:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, cancel: Event) -> None:
-        self.session = DuckDBSession(connection)
-        self._connection = connection
+    def __init__(self, session: ScratchSession, cancel: Event) -> None:
+        self.session = session
         self._cancel = cancel
-
-    def for_real_rows(self, adapter: Adapter) -> DuckDBSession:
-        """The same connection, whose errors show no value that the project may classify."""
-        return DuckDBSession(self._connection, adapter)
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         try:
@@ -62,16 +50,14 @@ def private_table(name: str) -> TableName:
 def in_scratch(graph: Graph, work: Callable[[Scratch], T], *, with_seed: bool) -> T:
     """Do `work` in a new database. No file is attached: every catalog is a stand-in in memory."""
     cancel = Event()
-    with closing(
-        duckdb.connect(config=settings(graph.pipeline.adapter, temp_directory=""))
-    ) as connection:
-        scratch = Scratch(connection, cancel)
+    with scratch_session(like=graph.pipeline.adapter) as session:
+        scratch = Scratch(session, cancel)
 
         def prepare_and_work() -> T:
             _prepare(scratch, graph, with_seed)
             return work(scratch)
 
-        return interruptibly(prepare_and_work, connection.interrupt, cancel)
+        return interruptibly(prepare_and_work, session.interrupt, cancel)
 
 
 def _prepare(scratch: Scratch, graph: Graph, with_seed: bool) -> None:
@@ -88,8 +74,7 @@ def _prepare(scratch: Scratch, graph: Graph, with_seed: bool) -> None:
     if with_seed:
         run_seed_script(scratch.execute, pipeline.project)
         scratch.execute(use)
-        macros = read_macros(scratch.session)
-        refuse_reserved_macros(macros, {(fold(pipeline.namespace.catalog), "main")})
+        scratch.session.refuse_shadowing(pipeline.namespace.catalog)
     # After the script, whose own CREATE SCHEMA would otherwise fail.
     for catalog, schema in dict.fromkeys(table.parts[:2] for table in targets):
         if fold(catalog) not in _BUILT_IN_CATALOGS:

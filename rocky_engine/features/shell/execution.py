@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.duckdb.console import TABLES, Console, describe, open_console
+from rocky_engine.adapters.interface import Console
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.errors import RockyError, SqlError, did_you_mean
 from rocky_engine.features.shell.result import ShellResult, StatementResult
@@ -32,7 +32,7 @@ def execute(
     console: Console, statement: ShellStatement, limit: int | None = None
 ) -> StatementResult:
     """Leaves the console holding the lock. Ctrl-C stops the query, and is then raised."""
-    sql = _command_sql(statement.text) if statement.is_command else statement.text
+    sql = _command_sql(console, statement.text) if statement.is_command else statement.text
     console.hold()
     # One row more than the limit shows whether any was left out.
     found = stop_on_ctrl_c(lambda: console.run(sql, limit and limit + 1), console.interrupt)
@@ -45,7 +45,7 @@ def run_script(pipeline: Pipeline, script: str, notify: Callable[[str], None]) -
     statements = [each for line in script.split("\n") for each in buffer.add(line)]
     results: list[StatementResult] = []
     error, interrupted = None, None
-    with open_console(pipeline.adapter, notify) as console:
+    with pipeline.adapter.console(notify) as console:
         for statement in statements + buffer.finish():
             if is_quit(statement):
                 break
@@ -63,12 +63,12 @@ def run_script(pipeline: Pipeline, script: str, notify: Callable[[str], None]) -
     return ShellResult(results=tuple(results), error=error, interrupted=interrupted)
 
 
-def _command_sql(text: str) -> str:
+def _command_sql(console: Console, text: str) -> str:
     match text.rstrip("; ").split(maxsplit=1):
         case [".tables"]:
-            return TABLES
+            return console.list_tables
         case [".schema", name]:
-            return describe(name)
+            return console.describe(name)
         case [".help"]:
             rows = ", ".join(f"({literal(c)}, {literal(does)})" for c, does in _COMMANDS.items())
             return f"FROM (VALUES {rows}) AS help(command, does)"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rocky_engine.adapters.duckdb.console import Console, open_console
+from rocky_engine.adapters.interface import Console
 from rocky_engine.errors import RockyError
 from rocky_engine.features.shell.execution import execute, is_quit
 from rocky_engine.features.shell.result import StatementResult
@@ -22,7 +22,7 @@ class Terminal:
 
 def interact(pipeline: Pipeline, terminal: Terminal) -> None:
     buffer = StatementBuffer()
-    with open_console(pipeline.adapter, terminal.say) as console:
+    with pipeline.adapter.console(terminal.say) as console:
         while True:
             try:
                 prompt = "rocky*> " if console.in_transaction() else "rocky> "

@@ -2,7 +2,7 @@
 
 import math
 
-from rocky_engine.adapters.duckdb.console import TextRows
+from rocky_engine.adapters.interface import TextRows
 from rocky_engine.documents import Document, Value
 from rocky_engine.sql.types import INTEGER, NUMBER
 

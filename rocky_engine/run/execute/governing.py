@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.rules import Mask
 from rocky_engine.errors import FailureKind, RockyError, RunRefused, located
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.policies import Policies
@@ -11,7 +12,7 @@ from rocky_engine.governance.retention import apply_retention
 from rocky_engine.governance.rules import colliding_views, masked_views, revealing_pivots
 from rocky_engine.governance.views import Changes, MaskedViews, ViewDestination
 from rocky_engine.model.diagnostics import CompileError
-from rocky_engine.model.masks import DEFAULT_ENV, Mask
+from rocky_engine.model.masks import DEFAULT_ENV
 from rocky_engine.placement.destination import choose_destination, is_writable
 from rocky_engine.run.events import Emit, Notice
 from rocky_engine.run.options import RunOptions

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pytest import approx
 
+from rocky_engine.adapters.config import CostConfig
 from rocky_engine.adapters.pricing import Prices
-from rocky_engine.model.config import CostConfig
 from rocky_engine.state import tables
 from rocky_engine.state.store import open_store
 

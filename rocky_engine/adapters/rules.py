@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
-from rocky_engine.model.masks import Mask
+from rocky_engine.hashing import digest
 
 # With the days that Delta assumes when a table does not have the property.
 DELTA_RETENTION = {"delta.logRetentionDuration": 30, "delta.deletedFileRetentionDuration": 7}
+
+
+class Mask(StrEnum):
+    HASH = "hash"
+    REDACT = "redact"
+    PARTIAL = "partial"
+    NONE = "none"  # a decision to show the column, unlike a tag that has no mask
 
 
 @dataclass
@@ -20,3 +28,8 @@ class TableRules:
 
 def delta_retention(days: int) -> dict[str, str]:
     return dict.fromkeys(DELTA_RETENTION, f"interval {days} days")
+
+
+def env_mark(env: str) -> str:
+    """What stands for an environment in the names of its masking policies."""
+    return digest(env)[:8]

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""What a check of `rocky doctor` has to say."""
 
 from dataclasses import dataclass
 from enum import StrEnum
