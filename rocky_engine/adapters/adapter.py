@@ -52,10 +52,6 @@ class Adapter:
         """For messages and records. To decide something, ask `can`."""
         return self.config.type
 
-    @property
-    def is_local(self) -> bool:
-        return self.can(Capability.LOCAL_ENGINE)
-
     def can(self, capability: Capability) -> bool:
         return capability in self.capabilities
 

@@ -35,7 +35,6 @@ class Session(ABC):
 
     dialect: Dialect
     capabilities: frozenset[Capability]
-    is_exclusive: bool
 
     def can(self, capability: Capability) -> bool:
         return capability in self.capabilities

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.checks import measures as inline
 from rocky_engine.checks import offending_rows
@@ -281,7 +282,7 @@ def unevaluated(checks: Sequence[Check], reason: str) -> Results:
 def answers(session: Session) -> bool:
     """False once an error has aborted the session's transaction."""
     try:
-        return not session.is_exclusive or bool(session.execute("SELECT 1"))
+        return not session.can(Capability.TRANSACTIONS) or bool(session.execute("SELECT 1"))
     except WarehouseError:
         return False
 

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field
 from threading import Lock
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.checks.checker import Checker, Drafts, Results, answers, is_blocking, unevaluated
 from rocky_engine.errors import BuildError, RockyError, WarehouseError
@@ -146,7 +147,7 @@ class Lookahead:
             turn.left_behind.update(stages.unstaged, set(self._graph.behind(view)) - views)
             return broken
         errors = {(view, result.name) for result in failed.values() if result.error}
-        if errors and session.is_exclusive:
+        if errors and session.can(Capability.TRANSACTIONS):
             turn.excused |= errors
             raise DraftLost
         return ()
@@ -161,7 +162,11 @@ class Lookahead:
     ) -> Results:
         """The failures of a view that holding this build back avoids, or lessens."""
         # A transaction hides the published table. On a server only the build's session can stage.
-        other = self._run.warehouse.session() if session.is_exclusive else nullcontext(session)
+        other = (
+            self._run.warehouse.session()
+            if session.can(Capability.TRANSACTIONS)
+            else nullcontext(session)
+        )
         with other as reader:
             if not self._edited(views) - {name}:
                 without = (self._checker.evaluate(reader, check) for check in checks)

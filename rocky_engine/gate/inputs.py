@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.view import pin_of
 from rocky_engine.adapters.facts import CatalogSnapshot, Macro, Relation
 from rocky_engine.errors import SqlError
@@ -253,7 +254,11 @@ class _InputWalk:
     def foreign(self, query: Query, wanted: Columns, place: _Place) -> None:
         """Follow SQL from the catalog, whose names mean tables and never models."""
         for ref, columns in zip(query.tables, self._query(query, wanted, place), strict=True):
-            if place.home and len(ref.parts) < 3 and not self._graph.pipeline.adapter.is_local:
+            if (
+                place.home
+                and len(ref.parts) < 3
+                and not self._graph.pipeline.adapter.can(Capability.VIEW_SCHEMA_LOOKUP)
+            ):
                 construct = f"the catalog does not say which {'.'.join(ref.parts)} is meant"
                 self._obstacle(Hazard.OPAQUE, construct, "write its name in full", place, ref.line)
             elif table := self._resolver.meaning(ref.parts, place.home):

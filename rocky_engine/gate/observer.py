@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.view import drift, pin_of
 from rocky_engine.adapters.facts import CatalogSnapshot, Stamp, Watermark
 from rocky_engine.adapters.interface import Session
@@ -80,8 +81,8 @@ class Observer:
 
     def count(self, session: Session, names: Iterable[TableName]) -> None:
         """Count tables many at a time, before any is looked at or written."""
-        if not session.is_exclusive:
-            return  # on a server a version may make the count needless
+        if not session.can(Capability.CHECKSUMS):
+            return  # a table's version may make the count needless
         relations = self._catalog.relations
         tables = [name for name in names if name in relations and relations[name].kind == "table"]
         tables = [name for name in tables if not self._cached(name)]
@@ -138,7 +139,11 @@ class Observer:
         if relation.kind != "table":
             pin = pin_of(relation) if folder else None
             if pin is None:
-                version = None if session.is_exclusive else relation.text_version
+                version = (
+                    None
+                    if session.can(Capability.VIEW_EDITS_DROP_COMMENTS)
+                    else relation.text_version
+                )
                 return Target(name.short, True, build_id, version=version)
             if moved_on := drift(pin, folder):
                 return Target(name.short, True, build_id, drift=moved_on)
@@ -200,8 +205,8 @@ class Observer:
             return False
 
     def sources_held_still(self, session: Session, probe: Probe, seen: list[TableEvidence]) -> bool:
-        """On a server, a source can change during a build and then change back. A stamp cannot."""
-        if session.is_exclusive or not probe.evidence:
+        """Another writer can change a source during a build and change it back, but not a stamp."""
+        if session.can(Capability.EXCLUSIVE_ACCESS) or not probe.evidence:
             return True
         again = Observer(self._catalog, self._owners, self._table_key, self._histories, self.salt)
         return all(
@@ -220,7 +225,10 @@ class Observer:
         self, session: Session, name: TableName, definition: str, probe: Probe
     ) -> Observation:
         view, key, model = self.table(name), self._table_key(name), self._model(name, probe)
-        if not session.is_exclusive and view.build_id not in self.fresh_builds:
+        if (
+            not session.can(Capability.VIEW_EDITS_DROP_COMMENTS)
+            and view.build_id not in self.fresh_builds
+        ):
             relation, history = self._catalog.relations.get(name), self._histories.get(key)
             built = history.baseline.version if history and history.baseline else None
             if relation and relation.text_version != built:
@@ -271,7 +279,7 @@ class Observer:
         others: list[Watermark | None] = []
         by_content = probe.evidence is Evidence.CONTENT
         version = table.version(session) if by_content or (model and probe.evidence) else None
-        if by_content and not session.is_exclusive:
+        if by_content and not session.can(Capability.CHECKSUMS):
             if not (version or model):
                 raise Unfingerprintable("the warehouse keeps no version of it that can be trusted")
         elif by_content:

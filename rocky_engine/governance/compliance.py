@@ -182,7 +182,7 @@ def _examine(pipeline: Pipeline, variables: Mapping[str, str], found: _Findings)
 def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[str, list[str]]]:
     """The tags, and the columns of the models' tables. No server is asked."""
     pipeline = graph.pipeline
-    if not (pipeline.adapter.is_local and pipeline.database and pipeline.database.exists()):
+    if not (pipeline.database and pipeline.database.exists()):
         return Classifier(graph), {}
     try:
         databases = read_only(pipeline.adapter.databases)

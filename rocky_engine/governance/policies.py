@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.remote.governed import GovernedSession
 from rocky_engine.adapters.rules import Mask, TableRules, env_mark
 from rocky_engine.errors import RockyError, RunRefused, located
 from rocky_engine.governance.classification import Classifier
@@ -51,7 +50,6 @@ class Policies:
         env: str | None,
     ) -> None:
         """Raises if the run must not start. Nothing is written."""
-        assert isinstance(session, GovernedSession)
         self._project = graph.pipeline.project
         self._policy = self._project.config.mask_policy
         self._site = site
@@ -73,14 +71,14 @@ class Policies:
         if env and not classified:
             self.warnings.append("--env is accepted but has no effect here: no model is classified")
 
-    def _earlier_env(self, session: GovernedSession, catalog: CatalogSnapshot) -> str:
+    def _earlier_env(self, session: Session, catalog: CatalogSnapshot) -> str:
         """Leaving the flag off a later run must not bring weaker masks back."""
-        marks = {mark for table in self._existing for mark in session.env_marks(table)}
+        marks = {mark for table in self._existing for mark in session.governed().env_marks(table)}
         if self._classified and not marks:
             # The selected tables are new or were dropped, so the pipeline's others must tell.
             others = (self._site.tables[name] for name in self._site.tags_before.classified)
             found = (t for t in others if t not in self._existing and t in catalog.relations)
-            marks = {mark for table in found for mark in session.env_marks(table)}
+            marks = {mark for table in found for mark in session.governed().env_marks(table)}
         envs = [env for env in self._policy.envs if env_mark(env) in marks]
         if len(marks) > 1 or len(envs) < len(marks):
             raise RunRefused(
@@ -100,9 +98,9 @@ class Policies:
         masks = _ByColumn(tags, lambda n: mask(n) is not Mask.NONE, lambda c: mask(tags.names(c)))
         return TableRules(self._env, labels, masks, model.retention_days)
 
-    def _warnings(self, session: GovernedSession) -> Iterator[str]:
+    def _warnings(self, session: Session) -> Iterator[str]:
         for model in self._models.values():
-            if model.classification and not session.can_govern(_kind(model)):
+            if model.classification and not session.governed().can_govern(_kind(model)):
                 yield (
                     f"model {model.name}: its tags and masks are not applied, because a "
                     f"{_kind(model)} takes none on {session.dialect.name}; classify what it reads"
@@ -114,29 +112,29 @@ class Policies:
 
     def before_builds(self, session: Session) -> None:
         """A new tag takes effect before any row is written."""
-        assert isinstance(session, GovernedSession)
-        session.expect(self._rules)
+        session.governed().expect(self._rules)
         for table, kind in self._existing.items():
             rules = self._rules_of(self._models[table], self._site.tags_before)
             try:
-                session.protect(table, kind, rules, is_current=False)
+                session.governed().protect(table, kind, rules, is_current=False)
             except RockyError as error:
                 message = f"its tags and masks were not applied: {error.message}"
                 raise RunRefused(message, hint=error.hint, model=self._models[table].name) from None
 
     def after_builds(self, session: Session, current: Collection[str]) -> Iterator[tuple[str, str]]:
         """Gives each model for which something failed, and the message."""
-        assert isinstance(session, GovernedSession)
         for table, model in self._models.items():
             if model.name not in current:
                 continue
             what = "its tags and masks were not applied"
             try:
                 if table in self._classified:
-                    session.protect(table, _kind(model), self._rules[table], is_current=True)
+                    session.governed().protect(
+                        table, _kind(model), self._rules[table], is_current=True
+                    )
                     _require_classified(model, [column.name for column in session.columns(table)])
                 what = "its retention was not set"
-                session.retain(table, _kind(model), self._rules[table])
+                session.governed().retain(table, _kind(model), self._rules[table])
             except RockyError as error:
                 message = f"{what}: {error.message}"
                 yield model.name, located(message, error.hint, model.file, None, model.name)

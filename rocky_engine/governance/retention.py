@@ -7,7 +7,6 @@ from pathlib import Path
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.extra import LakeError
 from rocky_engine.adapters.delta.table import LakeTable
-from rocky_engine.adapters.remote.governed import GovernedSession
 from rocky_engine.adapters.rules import DELTA_RETENTION, delta_retention
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RockyError, did_you_mean
@@ -87,8 +86,7 @@ def probe_retention(
         if not pipeline.adapter.can(Capability.RETENTION):
             return _status(model, None)
         with pipeline.adapter.open([], lambda _: None) as server, server.session() as session:
-            assert isinstance(session, GovernedSession)
-            found = session.retention(table or model.target)
+            found = session.governed().retention(table or model.target)
         return _status(model, _days(found, model) if isinstance(found, Mapping) else found)
     except RockyError as error:
         cause = error.message

@@ -50,7 +50,7 @@ def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
     adapter = graph.pipeline.adapter
     because = "is accepted but has no effect, because"
     if model.retention_days and not model.strategy.delta_table:
-        if adapter.is_local:
+        if adapter.can(Capability.LOCAL_FILES):
             hint = "use the content_addressed strategy, or remove it"
             yield f"`retention` {because} this is no Delta table", hint
         elif not adapter.can(Capability.RETENTION):

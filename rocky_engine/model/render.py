@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.loaders.rocky.sidecar import SurrogateKey
 from rocky_engine.model.compile.binding import filter_predicate
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
@@ -54,7 +55,7 @@ class Renderer:
         # DuckDB drops a view's own catalog from the names in it, and then cannot tell a schema
         # named like that catalog from the catalog. Within that schema, the bare name is enough.
         catalog, schema, name = table.key
-        if self.graph.pipeline.adapter.is_local and (
+        if self.graph.pipeline.adapter.can(Capability.VIEW_SCHEMA_LOOKUP) and (
             view.key[:2] == (catalog, schema)
             and catalog == schema
             and fold(".".join(written)) == name

@@ -365,7 +365,7 @@ class ContentAddressed(BaseStrategy):
     storage_prefix: str  # a folder, relative to the project
     partition_columns: ColumnList = ()
 
-    needs = Capability.LOCAL_ENGINE
+    needs = Capability.LOCAL_FILES
 
     @field_validator("storage_prefix")
     @classmethod

@@ -38,7 +38,7 @@ def plan_deferral(
     production: ProductionState | None,
 ) -> Deferral:
     if options.defer_database:
-        graph.pipeline.adapter.require(Capability.LOCAL_ENGINE, "--defer-database")
+        graph.pipeline.adapter.require(Capability.DATABASE_FILES, "--defer-database")
     planner = _DeferPlanner(graph, destination, options, production)
     built = {*selected, *options.built_elsewhere}
     for name in selected:
@@ -117,7 +117,7 @@ class _DeferPlanner:
                 hint="point [adapter] at the warehouse that production uses",
                 model=reader,
             )
-        if not adapter.is_local:
+        if not adapter.can(Capability.DATABASE_FILES):
             # One server may have two names, so the stamps tell whether this one is production's.
             return DeferredTable(entry.table, None, entry)
         file = self._options.defer_database or Path(entry.execution.warehouse)

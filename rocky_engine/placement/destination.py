@@ -120,7 +120,7 @@ def layout(pipeline: Pipeline, name: str | None) -> Redirection:
     target = targets[name]
     catalog, path = target.catalog, project.path(target.path) if target.path else None
     if path and path != pipeline.database:
-        pipeline.adapter.require(Capability.LOCAL_ENGINE, f"`targets.{name}.path`")
+        pipeline.adapter.require(Capability.DATABASE_FILES, f"`targets.{name}.path`")
         if any(path == database.path for database in databases):
             raise RunRefused(
                 f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.destination import DEV, Destination, Schema, choose_destination
@@ -54,7 +55,7 @@ def _production_schemas(
     if not recorded:
         # Nothing says where production is, so any configured schema may be its.
         return frozenset(table.key[:2] for table in (*graph.owners, *graph.neighbours))
-    if not graph.pipeline.adapter.is_local:
+    if not graph.pipeline.adapter.can(Capability.DATABASE_FILES):
         # One server may have two names, so its address proves nothing.
         return frozenset((fold(catalog), fold(schema)) for _, catalog, schema in recorded)
     return frozenset(

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from threading import Event
 
 from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.sql.names import TableName
@@ -25,8 +26,8 @@ def open_to_write(
     on_wait: Callable[[str], None],
     cancel: Event,
 ) -> Iterator[Warehouse]:
-    """A DuckDB file has a lock of its own. For a server, the state store holds one."""
-    if adapter.is_local:
+    """Unless opening the warehouse keeps other writers out, the state store holds a lock."""
+    if adapter.can(Capability.EXCLUSIVE_ACCESS):
         adapter.require_storage(databases)
         with adapter.open(databases, on_wait, cancel) as warehouse:
             yield warehouse

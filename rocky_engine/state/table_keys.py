@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import Database
 from rocky_engine.paths import label
 from rocky_engine.sql.names import TableName, fold
@@ -12,7 +13,7 @@ from rocky_engine.sql.names import TableName, fold
 def table_key(adapter: Adapter, table: TableName, databases: list[Database] | None = None) -> str:
     """It survives a move of the project with its database."""
     catalog, schema, name = table.key
-    place = catalog if adapter.is_local else f"{adapter.address}/{catalog}"
+    place = catalog if adapter.can(Capability.DATABASE_FILES) else f"{adapter.address}/{catalog}"
     for database in adapter.databases if databases is None else databases:
         if fold(database.catalog) == catalog:
             place = _label(database.path, adapter.root)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Stamp
 from rocky_engine.adapters.interface import DraftKind, Session
 from rocky_engine.model.strategy import (
@@ -51,7 +52,7 @@ def build(
         session.require_visible(job.table)
     if job.verify is None:
         return _write(session, job, strategy, stamp, restore_from)
-    if isinstance(strategy, SeedLoad) and not session.is_exclusive:
+    if isinstance(strategy, SeedLoad) and not session.can(Capability.TRANSACTIONS):
         # Its hooks name the real table and may write others, so a draft cannot be published.
         with rehearsed(session, job, strategy, stamp) as draft:
             job.verify(draft)

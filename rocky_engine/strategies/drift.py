@@ -5,6 +5,7 @@ from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
@@ -64,7 +65,7 @@ def _widen(session: Session, job: Job, wider: list[Column]) -> None:
             session.widen_column(job.table, column)
     except WarehouseError as error:
         is_refusal = error.kind in (FailureKind.QUERY_REJECTED, FailureKind.TRANSIENT)
-        if session.is_exclusive or not is_refusal:
+        if session.can(Capability.TRANSACTIONS) or not is_refusal:
             raise
         quote, types = session.dialect.quote, {fold(each.name): each.type for each in wider}
         columns = (

@@ -29,7 +29,6 @@ _EMPTY = TableName("temp", "main", "__rocky_empty")
 class DuckDBSession(Session):
     dialect = DUCKDB
     capabilities = DuckDBAdapter.capabilities
-    is_exclusive = True
 
     def __init__(self, cursor: duckdb.DuckDBPyConnection, adapter: Adapter | None = None) -> None:
         """Its errors show no values if the `adapter` hides them."""

@@ -43,8 +43,6 @@ def after_losing(
 
 
 class Reader(Session):
-    is_exclusive = False
-
     def __init__(self, link: SharedState) -> None:
         self.dialect = link.adapter.dialect
         self.capabilities = link.adapter.capabilities

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Value
@@ -18,7 +19,7 @@ _FAMILIES = (
     NUMBER,
     re.compile(r"DATE|TIMESTAMP(_\w+)?"),
 )
-# On a server these may have no order, and no cast to text.
+# On some warehouses these have no order, and no cast to text.
 _NESTED_OR_BINARY = re.compile(r"(MAP|STRUCT|BLOB|VARBINARY|JSON)\b.*|.*\]", re.DOTALL)
 
 _Pair = tuple[Column, Column]  # the branch's, and production's
@@ -109,15 +110,9 @@ def _is_one_family(session: Session, pair: _Pair) -> bool:
 
 def _comparable(session: Session, pair: _Pair, by_value: bool) -> str:
     new, old = pair
-    name = session.dialect.quote(new.name)
     if by_value and _is_one_family(session, pair):
-        return name
-    if not session.is_exclusive:
-        return name if new.type == old.type else session.dialect.as_text(name)
-    if new.type == old.type and session.can_checksum(new) and not (new.collation or old.collation):
-        return name
-    # Under a collation, 'a' would equal 'A'.
-    return f"CAST({name} AS VARCHAR) COLLATE C"
+        return session.dialect.quote(new.name)
+    return session.comparable(new, old)
 
 
 def _rows(
@@ -158,8 +153,8 @@ def _rows(
 
 @contextmanager
 def _result_of(session: Session, query: str) -> Iterator[str]:
-    """Something to select from. A server runs the query each time, so that nothing is written."""
-    if session.is_exclusive:
+    """Something to select from. Without transactions it runs each time, and writes nothing."""
+    if session.can(Capability.TRANSACTIONS):
         with session.transaction(), session.staged(query) as stage:
             yield session.dialect.table(stage)
     else:
@@ -174,7 +169,8 @@ def _samples(
     plain = [
         name
         for name, (column, _) in columns.items()
-        if session.is_exclusive or not _NESTED_OR_BINARY.fullmatch(dialect.canonical(column.type))
+        if session.can(Capability.SORTS_NESTED_VALUES)
+        or not _NESTED_OR_BINARY.fullmatch(dialect.canonical(column.type))
     ]
     texts = ", ".join(dialect.as_text(name) if name in plain else name for name in columns)
     rows = session.execute(

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import Event
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.loaders.pipeline import Pipeline
@@ -36,7 +37,7 @@ def home_of(
     """Of pipelines that share a warehouse."""
     first = pipelines[0]
     catalogs = [first.namespace.catalog]
-    if not first.adapter.is_local:
+    if not first.adapter.can(Capability.DATABASE_FILES):
         for pipeline in (each for each in pipelines if each.models_dir.is_dir()):
             models = load_models(pipeline).models
             catalogs += (model.target.catalog for model in models if not model.is_ephemeral)

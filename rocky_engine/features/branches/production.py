@@ -60,7 +60,7 @@ def locate_production(
 ) -> ProductionTables:
     """The record comes before the configured target, which the change may have moved."""
     if database:
-        pipeline.adapter.require(Capability.LOCAL_ENGINE, "--defer-database")
+        pipeline.adapter.require(Capability.DATABASE_FILES, "--defer-database")
     found = ProductionTables(read_only(pipeline.adapter.databases))
     targets = {} if is_foreign_store else _configured_targets(pipeline)
     by_file: dict[Path, dict[str, list[TableName]]] = {}
@@ -69,9 +69,13 @@ def locate_production(
         places = [each for each in (build and build.table, targets.get(fold(model))) if each]
         found.places[model] = places
         recorded = Path(build.execution.warehouse) if build and is_foreign_store else None
-        if places and pipeline.adapter.is_local and (file := database or recorded):
+        if (
+            places
+            and pipeline.adapter.can(Capability.DATABASE_FILES)
+            and (file := database or recorded)
+        ):
             by_file.setdefault(file.resolve(), {})[model] = places
-    if is_foreign_store and not pipeline.adapter.is_local:
+    if is_foreign_store and not pipeline.adapter.can(Capability.DATABASE_FILES):
         _require_same_server(pipeline, builds.values(), on_wait)
     for file, places_in_file in by_file.items():
         if not file.is_file():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.model.compile.written import blocking_checks, settings_keys
 from rocky_engine.model.graph import Graph, reachable
@@ -97,7 +98,10 @@ def _stamps_match(
     A stamp does not say which masks were published, so it cannot vouch for a classified model.
     """
     database = graph.pipeline.database
-    if not names or (graph.pipeline.adapter.is_local and not (database and database.exists())):
+    if not names or (
+        graph.pipeline.adapter.can(Capability.DATABASE_FILES)
+        and not (database and database.exists())
+    ):
         return {}
     databases = read_only(graph.pipeline.adapter.databases)
     with graph.pipeline.adapter.open(databases, on_wait) as warehouse:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
@@ -45,7 +46,7 @@ class Edits:
 
 def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
     pipeline = graph.pipeline
-    if pipeline.adapter.is_local:
+    if pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
         return pipeline.database is not None and is_locked(pipeline.database)
     return is_held(state_path, lease_names(pipeline.adapter, graph.owners))
 

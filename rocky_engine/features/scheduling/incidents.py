@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Literal
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.documents import Value
 from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
@@ -111,7 +112,7 @@ def _is_dead(
     """A run holds the warehouse's lock until it has recorded its end."""
     if run.started_at < _oldest_living(pipeline):
         return True
-    if not pipeline.adapter.is_local:
+    if not pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
         # Locks beside a SQLite store are files, and PostgreSQL's show on every machine.
         is_visible = isinstance(state_path, PostgresUrl) or run.hostname == socket.gethostname()
         return is_visible and _is_idle(pipeline, target, state_path)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from threading import Event
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.locks import is_locked
@@ -71,7 +72,7 @@ def _version(
     opaque = (each.construct for each in inputs.obstacles if each.hazard is Hazard.OPAQUE)
     problems = [f"a change behind this goes unseen: {construct}" for construct in opaque]
     try:
-        for name in inputs.tables if session.is_exclusive else ():
+        for name in inputs.tables if session.can(Capability.CHECKSUMS) else ():
             columns = observer.table(name).columns_among(session, inputs.tables[name])
             if left_out := [each.name for each in columns if not session.can_checksum(each)]:
                 problems.append(f"a change in {', '.join(left_out)} alone goes unseen")

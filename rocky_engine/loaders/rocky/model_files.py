@@ -24,7 +24,6 @@ from rocky_engine.model.model import Model, assemble
 from rocky_engine.model.tests import DataTest, UseTest
 from rocky_engine.paths import label
 from rocky_engine.settings import S, validate
-from rocky_engine.sql.tokens import with_plain_spaces
 from rocky_engine.unused import UnmetGuard, Unused
 
 _FRONTMATTER_START = re.compile(r"(?im)\s*--- ?toml[^\S\n]*$")
@@ -169,7 +168,7 @@ class _Loader:
             model = assemble(
                 path,
                 file,
-                with_plain_spaces(sql) if self._pipeline.adapter.is_local else sql,
+                self._pipeline.dialect.normalized(sql),
                 sidecar,
                 group,
                 defaults.settings,

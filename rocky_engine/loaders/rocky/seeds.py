@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders import files
 from rocky_engine.loaders.pipeline import Pipeline
@@ -141,7 +142,11 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
     own, catalog = settings.target, pipeline.namespace.catalog
     target = TableName(own.catalog or catalog, own.schema_name or "seeds", own.table or name)
     # A run is refused for this as a whole, but `rocky seed` goes on with the other seeds.
-    if pipeline.seeds_dir and pipeline.adapter.is_local and fold(target.catalog) != fold(catalog):
+    if (
+        pipeline.seeds_dir
+        and pipeline.adapter.can(Capability.DATABASE_FILES)
+        and fold(target.catalog) != fold(catalog)
+    ):
         raise ProjectError(
             f"the seed writes to the catalog '{own.catalog}', but only '{catalog}' can be written",
             hint="a DuckDB catalog is named after its file; correct `catalog` or leave it out",

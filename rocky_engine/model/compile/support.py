@@ -15,7 +15,7 @@ def unsupported(pipeline: Pipeline, model: Model) -> Iterator[ProjectError]:
     except ProjectError as error:
         yield error
     if not model.target.catalog and not model.is_ephemeral:
-        key = "project_id" if pipeline.adapter.type == "bigquery" else "database"
+        key = pipeline.adapter.catalog_key
         yield ProjectError(
             "its target has no catalog",
             hint=f"set `{key}` under [adapter], or `catalog` under [target]",

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Usage, new_build_id
 from rocky_engine.adapters.interface import Session
 from rocky_engine.checks.checker import Checker
@@ -83,8 +84,8 @@ class Builder:
             self.batches.clear()
             started = time.perf_counter()
             try:
-                # On a server, the attempt that failed may have left the table in another state.
-                is_stale = self.attempts > 1 and not self._session.is_exclusive
+                # Without a rollback, the failed attempt may have left the table in another state.
+                is_stale = self.attempts > 1 and not self._session.can(Capability.TRANSACTIONS)
                 now = replace(job, existing=self._session.find(self._table)) if is_stale else job
                 return self.verification.guard(
                     lambda job: build(self._session, job, spec.strategy, stamp, restore_from), now

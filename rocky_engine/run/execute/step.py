@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.pricing import Prices
@@ -253,7 +254,7 @@ class Step:
         return Outcome(execution, identity.recipe, history, quality=quality, columns=columns)
 
     def _version(self, table: ObservedTable) -> str | None:
-        if self._session.is_exclusive or not self._model.spec.is_view:
+        if self._session.can(Capability.VIEW_EDITS_DROP_COMMENTS) or not self._model.spec.is_view:
             return table.version(self._session)
         view = self._session.find(self._table)
         return view.text_version if view else None
@@ -270,8 +271,7 @@ class Step:
             return None
 
     def _view_rows(self) -> int | None:
-        # On a server, running a view is work that someone pays for.
-        if self._plan.options.count_view_rows and self._session.is_exclusive:
+        if self._plan.options.count_view_rows and self._session.can(Capability.FREE_SCANS):
             with suppress(WarehouseError):
                 return self._session.scan(self._table).rows
         return None

@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING
 
-from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
@@ -165,7 +164,7 @@ def read_context(plan: Plan, warehouse: Warehouse) -> RunContext:
             histories, branches = load_histories(store), list_branches(store)
     if plan.options.branch:
         find_branch(branches, plan.options.branch)
-    refuse_reserved_macros(catalog.result().macros, _schemas_of_views(plan))
+    warehouse.refuse_shadowing(_schemas_of_views(plan))
     return RunContext(plan, warehouse, catalog.result(), histories)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import store_of
 from rocky_engine.errors import RunRefused
 from rocky_engine.placement.defer import DeferredTable
@@ -39,7 +40,7 @@ def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> It
             f"{file} has a table {table.short}, but nothing in it was built by the production that "
             f"{run.plan.options.defer_to_state} records (run {run_id})",
             hint="pass --defer-database with the path of production's database or a copy"
-            if run.plan.graph.pipeline.adapter.is_local
+            if run.plan.graph.pipeline.adapter.can(Capability.DATABASE_FILES)
             else "point [adapter] at the warehouse that production uses",
             model=name,
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RunRefused
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.paths import FilePath, relative_paths
@@ -15,7 +16,9 @@ def check_file_paths(run: RunContext) -> None:
     """The project's own paths are joined to its root. Those in the warehouse cannot be."""
     pipeline = run.plan.graph.pipeline
     root, here = pipeline.project.root, _working_directory(pipeline.project.root)
-    if not pipeline.adapter.is_local or (here == root and not {"=", ","} & set(str(root))):
+    if not pipeline.adapter.can(Capability.LOCAL_FILES) or (
+        here == root and not {"=", ","} & set(str(root))
+    ):
         return
     for name in run.plan.selected:
         texts = dict(_texts(run, name))

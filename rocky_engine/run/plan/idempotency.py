@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.errors import RunRefused
 from rocky_engine.run.options import flag_of
@@ -81,7 +82,7 @@ def _require_the_same_work(run: RunRecord, plan: Plan) -> None:
 
 
 def _is_busy(plan: Plan) -> bool:
-    if not plan.graph.pipeline.adapter.is_local:
+    if not plan.graph.pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
         from rocky_engine.state.leases import is_held
 
         return is_held(

@@ -141,7 +141,7 @@ class _IsolationWalk:
 
     def _calls(self, sql: str, names: Collection[str], path: _Path) -> None:
         """Follow the calls that have these names."""
-        if not self._graph.pipeline.adapter.is_local:
+        if self._dialect.has_dotted_nextval:
             for parts in dotted_names(sql, self._dialect, "nextval"):
                 self._refuse_productions_sequence(parts, path)
         calls = [c for c in written_calls(sql, self._dialect) if c.name in names or _is_literal(c)]

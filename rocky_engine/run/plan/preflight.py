@@ -1,5 +1,6 @@
 """Refuses a run that cannot succeed, or that would lose rows. Nothing is written."""
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
 from rocky_engine.gate.inputs import Missing
@@ -41,7 +42,7 @@ def _check_destinations(run: RunContext) -> None:
     plan = run.plan
     pipeline, databases = plan.graph.pipeline, plan.destination.databases
     for table, name in plan.writes.items():
-        if pipeline.adapter.is_local and not is_writable(table, databases):
+        if pipeline.adapter.can(Capability.DATABASE_FILES) and not is_writable(table, databases):
             writable = next(database.catalog for database in databases if database.writable)
             raise RunRefused(
                 f"it writes to the catalog '{table.catalog}', but only '{writable}' can be written",

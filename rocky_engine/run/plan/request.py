@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.pipeline import Pipeline
@@ -60,7 +61,7 @@ def capture(pipeline: Pipeline, options: RunOptions) -> Request:
 
 def warehouse_of(pipeline: Pipeline) -> str:
     """It survives a move of the project with its database."""
-    if not pipeline.adapter.is_local:
+    if not pipeline.adapter.can(Capability.DATABASE_FILES):
         return pipeline.adapter.address
     return label(pipeline.database or Path(":memory:"), pipeline.project.root)
 

@@ -21,9 +21,14 @@ class Dialect(ABC):
     float_type = "DOUBLE"
     timestamp_type = "TIMESTAMP"  # without a zone, or else in UTC
     backslash_quotes = ""  # the quote characters between which a backslash escapes
+    has_dotted_nextval = True  # whether `name.nextval` may move a sequence
     builtin_tables: frozenset[str] = frozenset()  # folded bare names that belong to no schema
 
     # Reading
+
+    def normalized(self, sql: str) -> str:
+        """A model's SQL as the warehouse's parser reads it, at the same offsets."""
+        return sql
 
     @abstractmethod
     def tokenize(self, sql: str) -> list[Token]: ...

@@ -15,6 +15,10 @@ _HAS_OFFSET = r":\d\d(\.\d+)? ?[+-]\d\d"
 
 class DuckDB(Dialect):
     name = "duckdb"
+    has_dotted_nextval = False
+
+    def normalized(self, sql: str) -> str:
+        return tokens.with_plain_spaces(sql)
 
     def tokenize(self, sql: str) -> list[Token]:
         return tokens.tokenize(sql)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import ProjectError, WarehouseError
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.seeds import Seed
-from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.paths import with_project_paths
 from rocky_engine.sql.tokens import Span, Token, splice
@@ -20,10 +20,10 @@ _FILLERS = ("FROM", "INTO", "TABLE", "OR", "REPLACE", "IGNORE", "IF", "EXISTS")
 
 def run_hooks(session: Session, seed: Seed, key: str) -> None:
     """`key` is `pre_hook` or `post_hook`."""
-    is_duckdb = session.dialect is DUCKDB
+    reads_files = session.can(Capability.LOCAL_FILES)
     for number, hook in enumerate(getattr(seed.settings, key), 1):
         try:
-            session.write(with_project_paths(hook, seed.root) if is_duckdb else hook)
+            session.write(with_project_paths(hook, seed.root) if reads_files else hook)
         except WarehouseError as error:
             raise ProjectError(
                 f"statement {number} of `{key}` failed: {error.message}",

@@ -1,11 +1,7 @@
 """Takes a seed to a server. It is read and typed here, so it comes out the same on any."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 
-import duckdb
-
-from rocky_engine.adapters.duckdb.session import DuckDBSession
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import ProjectError
@@ -15,13 +11,6 @@ from rocky_engine.sql.names import TableName, quote
 # Trino and BigQuery take statements of a million characters.
 _STATEMENT_BYTES = 500_000
 _PAGE_ROWS = 10_000
-
-
-@contextmanager
-def local_reader() -> Iterator[Session]:
-    with closing(duckdb.connect()) as connection:
-        connection.execute("SET TimeZone = 'UTC'")
-        yield DuckDBSession(connection)
 
 
 def upload(

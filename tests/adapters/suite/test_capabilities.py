@@ -10,7 +10,7 @@ from rocky_engine.adapters.capabilities import Capability
     [
         ('type = "materialized_view"', Capability.MATERIALIZED_VIEWS),
         ('type = "dynamic_table"\ntarget_lag = "5 minutes"', Capability.DYNAMIC_TABLES),
-        ('type = "content_addressed"\nstorage_prefix = "lake/m"', Capability.LOCAL_ENGINE),
+        ('type = "content_addressed"\nstorage_prefix = "lake/m"', Capability.LOCAL_FILES),
     ],
 )
 def test_a_strategy_compiles_or_says_what_it_needs(site, strategy, capability):

@@ -101,7 +101,7 @@ class _WritePlanner:
         write = Write(
             self._new_stamp(model, existing, known),
             existing,
-            stamps_definitions=self._graph.pipeline.adapter.can(Capability.LOCAL_ENGINE),
+            stamps_definitions=self._graph.pipeline.adapter.can(Capability.PRIVATE_COMMENTS),
             starts_afresh=existing is None,
             moves_from=source,
             former=tuple(former),
