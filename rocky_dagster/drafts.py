@@ -32,15 +32,14 @@ def keeps_drafts(project: RockyProject) -> bool:
 def leave_out_drafts(
     context: dg.AssetExecutionContext,
     project: RockyProject,
-    pipeline: api.Pipeline,
+    graph: api.Graph,
     options: api.RunOptions,
 ) -> tuple[api.RunOptions, frozenset[str]]:
     """Return the options for the rest of the step and the models left out, and report those."""
     by_hand = dagster_run.is_started_by_a_person(context)
-    has_masked_views = pipeline.project.config.classifications.masked_schema is not None
+    has_masked_views = graph.manifest.settings.classifications.masked_schema is not None
     if not keeps_drafts(project) or (by_hand and not has_masked_views):
         return options, frozenset()
-    graph = api.compile_pipeline(pipeline, options.variables, require_values=False)
     own_runs = {run.run_id for run in dagster_run.related_runs(context)}
     users_seeds = json.loads(context.op_def.tags[USERS_SEEDS_TAG])
     drafts = api.find_drafts(graph, options.state_path, own_runs, context.log.info)

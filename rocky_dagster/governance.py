@@ -80,7 +80,7 @@ def rocky_governance_checks(
                     yield _compliance(by_model[model.name]).as_result(key)
                 else:
                     folder, table = written.folders.get(model.name), written.tables.get(model.name)
-                    found = api.probe_retention(now.pipeline, model, folder, table)
+                    found = api.probe_retention(now.manifest, model, folder, table)
                     yield _retention(found).as_result(key)
 
     return [checks]

@@ -70,7 +70,7 @@ def model_node(
         catalog=model.target.catalog,
         schema=model.target.schema,
         table=model.target.table,
-        warehouse=graph.pipeline.adapter.type,
+        warehouse=graph.manifest.adapter.type,
         path=model.path,
         sql=model.sql.strip(),
         strategy=model.strategy.type,
@@ -91,7 +91,7 @@ def seed_node(graph: api.Graph, name: str) -> RockySeed:
         catalog=catalog,
         schema=schema,
         table=table,
-        warehouse=graph.pipeline.adapter.type,
+        warehouse=graph.manifest.adapter.type,
         path=seed.spec.path,
         definition_key=seed.definition_key,
     )

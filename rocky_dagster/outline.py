@@ -18,7 +18,7 @@ def misplaced(loaded: api.Graph, now: api.Graph, models: Iterable[str]) -> list[
 def check_edits(loaded: api.Graph, now: api.Graph, models: Iterable[str]) -> list[str]:
     """Refuse models that Dagster would file wrongly, and give warnings of those merely edited."""
     warnings = []
-    if now.pipeline.replication:
+    if now.manifest.is_replication:
         # A copy whose source is gone fails that asset alone.
         models = filter(now.models.__contains__, models)
         if new := now.models.keys() - loaded.models.keys():

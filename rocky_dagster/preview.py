@@ -52,7 +52,7 @@ def rocky_preview_job(
     if target is None and branch is None:
         target, branch = project.target, None if project.target else _DEFAULT_BRANCH
     with as_definition_error():
-        api.layout(project._pipeline, target)
+        api.layout(api.bare_manifest(project._pipeline), target)
         if branch is not None:
             api.branch_schema(branch)
     name = name or named(project, "preview")

@@ -45,7 +45,7 @@ class RockyProject:
             if not (pipeline or loaded.transformations):
                 pipeline = next(iter(loaded.replications), None)
             self._pipeline = loaded.pipeline(pipeline)
-            self._layout = api.layout(self._pipeline, target)
+            self._layout = api.layout(api.bare_manifest(self._pipeline), target)
             default_store = api.locate_store(loaded, pipeline=self._pipeline.name).path
             given = _address(state_path) if state_path else None
         self.root = loaded.root
@@ -68,7 +68,7 @@ class RockyProject:
 
     @cached_property
     def _graph(self) -> api.Graph:
-        """The graph as it was when the definitions loaded. A run compiles afresh."""
+        """The graph as it was when the definitions loaded. Each step compiles afresh."""
         with as_definition_error():
             return self._compile(self._pipeline)
 

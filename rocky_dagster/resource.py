@@ -111,12 +111,13 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                     "`defer_to_state` for previews alone, set `defer=False`",
                 )
             options = for_step(asked, project, context)
-            options, left_out = leave_out_drafts(context, project, pipeline, options)
+            to_run = api.with_variables(graph, options.variables)
+            options, left_out = leave_out_drafts(context, project, to_run, options)
             selected = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
             concerned = (name for name in selected if name not in left_out)
             for warning in check_edits(project._graph, graph, concerned):
                 context.log.warning(warning)
-            step = DagsterStep(context, graph, options, left_out).run()
+            step = DagsterStep(context, to_run, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
@@ -138,7 +139,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         with as_failure():
             pipeline, target = self.project._reload(), self.project.target
             pipeline.adapter.require(api.Capability.LOCAL_ENGINE, "RockyResource.connect()")
-            production, *others = api.layout(pipeline, target).databases
+            production, *others = api.layout(api.bare_manifest(pipeline), target).databases
             pipeline.adapter.require_storage([production, *others])
             databases = [replace(production, writable=write_production or not target), *others]
             with pipeline.adapter.connection(databases, dg.get_dagster_logger().info) as connection:

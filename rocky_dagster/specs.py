@@ -123,7 +123,7 @@ class Specs:
         graph = self._graph
         is_measured = (
             self._is_production
-            and graph.pipeline.project.config.run.metrics
+            and graph.manifest.settings.run.metrics
             and not graph.models[name].spec.is_view
             and name not in graph.seeds
         )
@@ -137,7 +137,7 @@ class Specs:
         return self._translator.get_asset_spec(node)
 
     def _translate_source(self, table: api.TableName) -> dg.AssetSpec:
-        kind = self._graph.pipeline.adapter.type
+        kind = self._graph.manifest.adapter.type
         return self._translate_outside(
             RockySource(
                 catalog=table.catalog, schema=table.schema, table=table.table, warehouse=kind

@@ -27,7 +27,6 @@ class DagsterStep:
         """The models in `left_out` get no result, and neither do their checks."""
         self._context = context
         self._graph = graph
-        self._pipeline = graph.pipeline
         self._parents = dagster_run.parent_models(context)
         # The engine loads the seeds that a selection reads, but one may be the user's own asset.
         read = {parent for name in options.models for parent in self._read_by(name)}
@@ -42,7 +41,7 @@ class DagsterStep:
         options = replace(options, models=tuple(n for n in options.models if n not in gone))
         attempts = dagster_run.earlier_attempts(self._context) if options.models else []
         finished = (
-            api.finished_earlier(self._pipeline, options, attempts, self._has_newer_source)
+            api.finished_earlier(self._graph, options, attempts, self._has_newer_source)
             if attempts
             else {}
         )
@@ -84,7 +83,7 @@ class DagsterStep:
 
     def _build(self, options: api.RunOptions) -> Generator[Result, None, api.RunResult]:
         log = self._context.log
-        with closing(api.stream(self._pipeline, options)) as happenings, ExitStack() as stack:
+        with closing(api.stream(self._graph, options)) as happenings, ExitStack() as stack:
             for event in happenings:
                 match event:
                     case api.Notice(message, is_warning):
@@ -179,7 +178,7 @@ class DagsterStep:
             elsewhere = self._options.built_elsewhere.union(self._options.models)
             options = replace(self._options, models=queried, built_elsewhere=elsewhere)
             inspected = api.inspect_tables(
-                self._pipeline, options, self._context.log.info, lambda m, c: c in wanted[m]
+                self._graph, options, self._context.log.info, lambda m, c: c in wanted[m]
             )
             for each in list(inspected):
                 yield from self._checked(each.model, [each.result])

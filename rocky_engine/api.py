@@ -45,6 +45,19 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.doctor.checks import CHECKS, DoctorReport, doctor_report
     from rocky_engine.features.estimate import EstimateReport, estimate_report
+    from rocky_engine.features.governance.compliance import (
+        ComplianceReport,
+        ComplianceStatus,
+        compliance_report,
+        standings,
+    )
+    from rocky_engine.features.governance.models import pipelines_to_report
+    from rocky_engine.features.governance.retention import (
+        ModelRetention,
+        RetentionReport,
+        probe_retention,
+        retention_report,
+    )
     from rocky_engine.features.inspection import inspect_tables
     from rocky_engine.features.maintenance.applying import apply_plan
     from rocky_engine.features.maintenance.arguments import (
@@ -130,6 +143,9 @@ if TYPE_CHECKING:
     from rocky_engine.features.reports.state import StateReport, state_report
     from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
     from rocky_engine.features.reports.validate import ValidateReport, validate_report
+    from rocky_engine.features.running.dispatch import RunCommand, dispatch
+    from rocky_engine.features.running.resume import carried_over, finished_earlier
+    from rocky_engine.features.running.runs import stream
     from rocky_engine.features.scheduling.config import (
         ScheduleRules,
         rules_of,
@@ -195,24 +211,16 @@ if TYPE_CHECKING:
     from rocky_engine.features.unit_tests.suite import run_suite
     from rocky_engine.features.workspace import Workspace, load
     from rocky_engine.governance.classification import classifier_of
-    from rocky_engine.governance.compliance import ComplianceReport, compliance_report
-    from rocky_engine.governance.models import pipelines_to_report
-    from rocky_engine.governance.retention import (
-        ModelRetention,
-        RetentionReport,
-        probe_retention,
-        retention_report,
-    )
-    from rocky_engine.governance.standing import ComplianceStatus, standings
     from rocky_engine.governance.tags import Tags
     from rocky_engine.hashing import digest
     from rocky_engine.health import Health
+    from rocky_engine.loaders.load import bare_manifest, compile_pipeline
     from rocky_engine.loaders.pipeline import Pipeline
     from rocky_engine.loaders.project import MODELS_OF, load_project
     from rocky_engine.loaders.replication.discovery import discovered
     from rocky_engine.loaders.rocky.scaffold import create_project
     from rocky_engine.loaders.store_location import locate_store
-    from rocky_engine.model.compile.compiler import compile_pipeline
+    from rocky_engine.model.compile.compiler import with_variables
     from rocky_engine.model.compile.written import written_keys
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
@@ -226,7 +234,6 @@ if TYPE_CHECKING:
     from rocky_engine.model.tests import CheckSeverity
     from rocky_engine.moments import parse_moment
     from rocky_engine.placement.destination import choose_destination, layout
-    from rocky_engine.run.dispatch import RunCommand, dispatch
     from rocky_engine.run.events import (
         Event,
         ModelFinished,
@@ -238,8 +245,6 @@ if TYPE_CHECKING:
     from rocky_engine.run.options import Caller, RunOptions
     from rocky_engine.run.record.summary import summarize_compile_error
     from rocky_engine.run.result import RunResult
-    from rocky_engine.run.resume import carried_over, finished_earlier
-    from rocky_engine.run.runner import stream
     from rocky_engine.sql.names import TableName, fold
     from rocky_engine.sql.query import EVERY_COLUMN
     from rocky_engine.state.address import (

@@ -1,6 +1,7 @@
 """Paths as settings give them, and as messages show them."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 
@@ -19,3 +20,8 @@ def expand_home(path: str | Path) -> Path:
 def configured_path(root: Path, configured: str) -> Path:
     """The absolute path that a setting names. A relative one starts at the project's root."""
     return (root / expand_home(configured)).resolve()
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFC", name).lower()

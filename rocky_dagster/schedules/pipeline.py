@@ -38,7 +38,7 @@ class ScheduledPipeline:
                 "success, and these assets write to a development target"
             )
         with as_definition_error():
-            rules = api.rules_of(project._graph)
+            rules = api.rules_of(project._pipeline, project._graph)
         if rules is None and not needs_schedule:
             rules = api.ScheduleRules(pipeline=project.pipeline)
         if rules is None or not project._graph.stored:

@@ -18,7 +18,7 @@ def standard_sensors(project: RockyProject, translator: RockyTranslator | None) 
     if not graph.stored:
         return dg.Definitions()
     jobs, sensors = [], []
-    if not graph.pipeline.replication:  # which has no SQL to edit
+    if not graph.manifest.is_replication:  # which has no SQL to edit
         jobs.append(rocky_preview_job(project, translator=translator))
         # By name, so that a job which replaces this one is the one that runs.
         job = None if project.target else jobs[0].name

@@ -188,14 +188,14 @@ class Checker:
         return drafts.get(name) or self._plan.locate(name)
 
     def sql(self, check: Check, drafts: Drafts = _PUBLISHED) -> str:
-        pipeline, names = self._plan.graph.pipeline, []
+        manifest, names = self._plan.graph.manifest, []
         for ref, relation in zip(check.query.tables, check.relations, strict=True):
             table = self._locate(relation, drafts) if isinstance(relation, str) else relation
             if table is None:
                 raise RockyError(f"production has no table for {relation}")
             is_model = isinstance(relation, str)
-            names.append(table.parts if is_model else pipeline.adapter.qualified(ref.parts))
-        return redirect(check.query, names, pipeline.project.root, pipeline.dialect)
+            names.append(table.parts if is_model else manifest.adapter.qualified(ref.parts))
+        return redirect(check.query, names, manifest.root, manifest.adapter.dialect)
 
     def evaluate(self, session: Session, check: Check, drafts: Drafts = _PUBLISHED) -> CheckResult:
         """A check that cannot be evaluated has not passed."""
@@ -225,11 +225,12 @@ class Checker:
         return error.message
 
     def _measured(self, session: Session, check: Check, drafts: Drafts) -> CheckResult:
-        config = self._plan.graph.pipeline.require_replication("an inline check")
-        name = next((each for each in check.relations if isinstance(each, str)), None)
-        copy = self._models[name].spec.copy if name else None
-        compared = (copy.source, self._locate(name, drafts)) if name and copy else None
-        added = [each.name for each in config.metadata_columns]
+        name = next((read for read in check.relations if isinstance(read, str)), None)
+        spec = self._models[name].spec if name else None
+        compared = (
+            (spec.follows, self._locate(spec.name, drafts)) if spec and spec.follows else None
+        )
+        added = list(spec.added_columns if spec else ())
         query = self.sql(check, drafts)
         if check.kind == "cross_source_overlap":
             query = offending_rows.masked(self._run, session, check, query)

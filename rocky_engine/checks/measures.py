@@ -58,10 +58,9 @@ def _overlap(session: Session, check: Check, sql: str) -> dict[str, Any]:
 
 def anomaly(model: Model, before: int | None, now: int | None) -> str | None:
     """A warning, if the number of rows has jumped since the last copy."""
-    checks = model.copy.checks if model.copy else None
-    if not (checks and checks.enabled and checks.anomaly_threshold_pct and before) or now is None:
+    if not (model.anomaly_threshold_pct and before) or now is None:
         return None
     change = (now - before) / before * 100
-    if abs(change) <= checks.anomaly_threshold_pct:
+    if abs(change) <= model.anomaly_threshold_pct:
         return None
     return f"{model.target.short} went from {before:,} to {now:,} rows ({change:+.0f}%)"

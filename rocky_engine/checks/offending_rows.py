@@ -2,11 +2,9 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
 from rocky_engine.adapters.interface import Session
-from rocky_engine.errors import HIDDEN, ProjectError
-from rocky_engine.loaders.store_location import locate_store
+from rocky_engine.errors import HIDDEN
 from rocky_engine.model.graph import Check
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
@@ -48,12 +46,7 @@ def how_to_see_all(plan: Plan, results: Sequence[CheckResult], run_id: str) -> s
     has_rows = any(each.blocks and each.failing_rows and not each.reused for each in results)
     if not has_rows or plan.options.show_offending_rows:
         return None
-    store = [] if _is_default_store(plan) else ["--state-path", str(plan.options.state_path)]
+    path = plan.options.state_path
+    store = [] if path == plan.graph.manifest.default_store else ["--state-path", str(path)]
     words = ["rocky", *store, "run", "--resume", run_id, "--show-offending-rows"]
     return f"`{shlex.join(words)}` tries again and prints every offending row"
-
-
-def _is_default_store(plan: Plan) -> bool:
-    with suppress(ProjectError):
-        return locate_store(plan.graph.pipeline.project).path == plan.options.state_path
-    return False

@@ -14,7 +14,7 @@ from rocky_engine.cli.run_layout import OUTCOMES, run_layout
 _EXIT_CODES = {api.RunStatus.FAILURE: 1, api.RunStatus.PARTIAL_FAILURE: 2}
 
 
-def carry_out(pipeline: api.Pipeline, options: api.RunOptions) -> api.RunResult:
+def carry_out(pipeline: api.Pipeline | api.Graph, options: api.RunOptions) -> api.RunResult:
     cancel = threading.Event()
     # A signal only asks the run to stop, so that it is still recorded.
     with api.cancelling_on(api.STOP_SIGNALS, cancel):
@@ -28,7 +28,7 @@ def carry_out(pipeline: api.Pipeline, options: api.RunOptions) -> api.RunResult:
 
 
 def execute(
-    invocation: Invocation, pipeline: api.Pipeline, options: api.RunOptions
+    invocation: Invocation, pipeline: api.Pipeline | api.Graph, options: api.RunOptions
 ) -> api.RunResult:
     """Clients of `rocky run` read its errors of compilation from a run's JSON."""
     watch = api.Stopwatch()

@@ -6,6 +6,7 @@ from typing import Literal
 
 from rocky_engine.documents import Value
 from rocky_engine.features.inspection import Inspected, inspect_tables
+from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.tests import CheckSeverity
@@ -42,7 +43,9 @@ class DeclarativeResults(Value):
 def check_tables(
     pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
 ) -> DeclarativeResults:
-    tests = inspect_tables(pipeline, options, on_notice, lambda model, check: check != FRESHNESS)
+    tests = inspect_tables(
+        compile_for(pipeline, options), options, on_notice, lambda model, check: check != FRESHNESS
+    )
     results = [_describe(each) for each in tests]
     tally = Counter(
         "warn" if each.status == "fail" and each.severity is CheckSeverity.WARNING else each.status

@@ -8,12 +8,12 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.features.running.planning import plan_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.model.render import standalone_sql
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.state.spend import PastBuild, recent_builds
 from rocky_engine.state.store import StoreAbsent, read_store
 
@@ -45,7 +45,7 @@ def estimate_report(
     pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
 ) -> EstimateReport:
     """Estimate a build of each model that `options` selects. Nothing is written."""
-    plan = make_plan(pipeline, options)
+    plan = plan_for(pipeline, options)
     prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
     try:
         with read_store(options.state_path) as store:
@@ -79,7 +79,7 @@ def _explain(run: RunContext, name: str, session: Session) -> tuple[str, str | N
     plan, catalog = run.plan, run.catalog
     if name in plan.graph.seeds:
         return "", "it is a seed, and has no query"
-    explain = plan.graph.pipeline.adapter.explain
+    explain = plan.graph.manifest.adapter.explain
     if explain is None:
         return "", f"{session.dialect.name} has no EXPLAIN"
     parents = [each for each in plan.graph.reads(name) if isinstance(each, str)]

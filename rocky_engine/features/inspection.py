@@ -8,8 +8,8 @@ from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.checks.checker import Checker
 from rocky_engine.checks.freshness import check_freshness
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.freshness import FRESHNESS
+from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.context import read_context
 from rocky_engine.run.plan.delta_tables import behind_models, refuse_drift
@@ -28,15 +28,15 @@ class Inspected:
 
 
 def inspect_tables(
-    pipeline: Pipeline,
+    graph: Graph,
     options: RunOptions,
     on_notice: Callable[[str], None],
     is_wanted: Callable[[str, str], bool],
 ) -> Iterator[Inspected]:
     """`is_wanted` is given the names of a selected model and of one of its checks."""
-    plan = make_plan(pipeline, options)
+    plan = make_plan(graph, options)
     with (
-        pipeline.adapter.open(read_only(plan.databases), on_notice) as warehouse,
+        graph.manifest.adapter.open(read_only(plan.databases), on_notice) as warehouse,
         warehouse.session() as session,
     ):
         run = read_context(plan, warehouse)

@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
-from rocky_engine.loaders.nodes import load_nodes
+from rocky_engine.loaders.load import seeds_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import MODELS_OF
-from rocky_engine.loaders.rocky.seeds import BrokenSeed, Seed, find_seeds
-from rocky_engine.model.compile.neighbours import neighbours
-from rocky_engine.paths import expand_home
+from rocky_engine.loaders.rocky.seeds import BrokenSeed, find_seeds
+from rocky_engine.model.compile.compiler import compile_manifest
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.manifest import Manifest
+from rocky_engine.model.seed import Seed
+from rocky_engine.paths import expand_home, label
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
 from rocky_engine.sql.names import fold
@@ -47,12 +51,12 @@ def load_seeds(
     options: RunOptions,
     seeds_dir: Path | None,
     name: str | None,
-    run: Callable[[Pipeline, RunOptions], RunResult],
+    run: Callable[[Graph, RunOptions], RunResult],
     warn: Callable[[str], None],
 ) -> SeedResult:
     """A seed's failure is in the result. Only a refusal, before any write, is raised.
 
-    `run` is `runner.run`, or a caller's way of following it.
+    `run` is `runs.run`, or a caller's way of following it.
     """
     watch, project = Stopwatch(), pipeline.project
     folder = project.root / expand_home(seeds_dir or "seeds")
@@ -60,21 +64,24 @@ def load_seeds(
         folder = seeds_dir.absolute()
     if pipeline.replication:
         pipeline = project.pipeline(pipeline.name + MODELS_OF)  # its adapter, without its copies
-    pipeline = replace(pipeline, seeds_dir=folder)
     found = find_seeds(pipeline, folder)
     for problem in found.unused:
         if isinstance(problem, UnmetGuard):
             raise problem  # any of the seeds may be the one that lacks its settings
         warn(str(problem))
-    chosen = found.seeds if name is None else _named(found.seeds, name, folder)
+    every = [_if_writable(seed, pipeline.adapter) for seed in found.seeds]
+    chosen = every if name is None else _named(every, name, folder)
     if not chosen:
         warn(f"{folder} holds no .csv or .tsv file")
 
     paths = {seed.path for seed in chosen}
-    nodes = {node.name: node.seed for node in load_nodes(pipeline).models if node.path in paths}
-    seeds = {name: seed for name, seed in nodes.items() if seed}
-    _refuse_targets_of_models(pipeline, [*seeds.values()])
-    result = run(pipeline, replace(options, models=tuple(seeds))) if seeds else None
+    manifest = seeds_manifest(pipeline, folder, [seed for seed in every if isinstance(seed, Seed)])
+    seeds = {node.name: node.seed for node in manifest.models if node.seed and node.path in paths}
+    _refuse_targets_of_models(manifest, [*seeds.values()])
+    result = None
+    if seeds:
+        graph = compile_manifest(manifest, options.variables)
+        result = run(graph, replace(options, models=tuple(seeds)))
     executions, warnings = (result.executions, result.warnings or ()) if result else ((), ())
     done = ((seeds[each.model_name], each) for each in executions)
     by_path = {seed.path: _table(seed, each, warnings) for seed, each in done}
@@ -95,6 +102,20 @@ def load_seeds(
     )
 
 
+def _if_writable(seed: Seed | BrokenSeed, adapter: Adapter) -> Seed | BrokenSeed:
+    """A run is refused for another catalog as a whole, but `rocky seed` goes on with the rest."""
+    catalog = adapter.namespace.catalog
+    if isinstance(seed, BrokenSeed) or not adapter.databases or seed.target.key[0] == fold(catalog):
+        return seed
+    error = ProjectError(
+        f"the seed writes to the catalog '{seed.target.catalog}', but only '{catalog}' can be "
+        "written",
+        hint="a DuckDB catalog is named after its file; correct `catalog` or leave it out",
+        file=label(seed.path.with_name(seed.sidecar), seed.root),
+    )
+    return BrokenSeed(seed.path.stem, seed.path, error)
+
+
 def _named(seeds: list[Seed | BrokenSeed], name: str, folder: Path) -> list[Seed | BrokenSeed]:
     by_name = [seed for seed in seeds if fold(seed.name) == fold(name)]
     chosen = by_name or [seed for seed in seeds if name in (seed.path.stem, seed.path.name)]
@@ -105,12 +126,11 @@ def _named(seeds: list[Seed | BrokenSeed], name: str, folder: Path) -> list[Seed
     return chosen
 
 
-def _refuse_targets_of_models(pipeline: Pipeline, seeds: Sequence[Seed]) -> None:
+def _refuse_targets_of_models(manifest: Manifest, seeds: Sequence[Seed]) -> None:
     """Compiling would find these, but this run has no model in its graph."""
     by_target = {seed.target: seed for seed in seeds}
-    unnamed = replace(pipeline, name="")  # so that its own models count as neighbours
-    for _, model in neighbours(unnamed, pipeline.project.transformations, same_database=True):
-        if not model.is_ephemeral and (seed := by_target.get(model.target)):
+    for model in manifest.models_beside():
+        if not model.follows and (seed := by_target.get(model.target)):
             raise RunRefused(
                 f"model {model.name} ({model.file}) also writes {seed.target}",
                 hint="give one of them another `target.table` or `target.schema`",

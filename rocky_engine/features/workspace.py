@@ -52,8 +52,8 @@ class Workspace:
 
     def project_or_defaults(self) -> "Project":
         """Return the project, or an empty one if it has no file: a store can be read without."""
+        from rocky_engine.loaders.config import Config
         from rocky_engine.loaders.project import CONFIG_NAME, Project
-        from rocky_engine.model.config import Config
 
         path = self.config_path / CONFIG_NAME if self.config_path.is_dir() else self.config_path
         if not os.path.lexists(path):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rocky_engine.adapters.facts import Column
 from rocky_engine.gate.inputs import Obstacle
-from rocky_engine.loaders.rocky.sidecar import Skip
 from rocky_engine.model.config import Evidence
+from rocky_engine.model.model import Skip
 from rocky_engine.state.evidence import InputEvidence, TableHistory
 from rocky_engine.state.records import Cause
 

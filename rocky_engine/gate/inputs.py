@@ -102,7 +102,7 @@ class Resolver:
 
     def meaning(self, parts: tuple[str, ...], home: TableName | None) -> TableName | None:
         """The table that a name stands for in SQL from the catalog, as in the view `home`."""
-        candidates = list(self.graph.pipeline.namespace.candidates(parts))
+        candidates = list(self.graph.manifest.adapter.namespace.candidates(parts))
         if home and len(parts) < 3:
             schema = parts[0] if len(parts) == 2 else home.schema
             candidates.insert(0, TableName(home.catalog, schema, parts[-1]))
@@ -113,7 +113,7 @@ class Resolver:
     def view_query(self, table: TableName, view: Relation) -> Query:
         if table not in self._view_queries:
             self._view_queries[table] = analyze_view(
-                str(view.definition), self.graph.pipeline.dialect
+                str(view.definition), self.graph.manifest.adapter.dialect
             )
         return self._view_queries[table]
 
@@ -147,7 +147,7 @@ class _InputWalk:
         self._resolver = resolver
         self._graph = resolver.graph
         self._catalog = resolver.catalog
-        attach = resolver.graph.pipeline.adapter.attached
+        attach = resolver.graph.manifest.adapter.attached
         self._attached = {fold(catalog): str(path) for catalog, path in attach.items()}
         self._seen: set[tuple[object, Columns, bool]] = set()
         self.inputs = Inputs()
@@ -239,7 +239,7 @@ class _InputWalk:
             if view.stamp:
                 read = (self._resolver.meaning(ref.parts, name) for ref in query.tables)
                 self.inputs.views[name] = _view_digest(logic, name, read)
-            renames = renames_columns(str(view.definition), self._graph.pipeline.dialect)
+            renames = renames_columns(str(view.definition), self._graph.manifest.adapter.dialect)
             self.foreign(query, None if renames else wanted, place)
 
     def _tables_in_order(self, name: str) -> Iterator[TableName | None]:
@@ -257,7 +257,7 @@ class _InputWalk:
             if (
                 place.home
                 and len(ref.parts) < 3
-                and not self._graph.pipeline.adapter.can(Capability.VIEW_SCHEMA_LOOKUP)
+                and not self._graph.manifest.adapter.can(Capability.VIEW_SCHEMA_LOOKUP)
             ):
                 construct = f"the catalog does not say which {'.'.join(ref.parts)} is meant"
                 self._obstacle(Hazard.OPAQUE, construct, "write its name in full", place, ref.line)
@@ -296,7 +296,7 @@ class _InputWalk:
             construct = f"a remote file ({pattern.partition('://')[0]})"
             self._obstacle(Hazard.OPAQUE, construct, "read a local copy", place, line)
         else:
-            root = self._graph.pipeline.project.root
+            root = self._graph.manifest.root
             self.inputs.files[anchored(pattern, root) if place.file else pattern] = pattern
 
     def _macros(self, call: Call, outer: _Place) -> bool:

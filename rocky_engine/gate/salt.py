@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import cached_property
 from threading import Lock
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.facts import Watermark
 from rocky_engine.errors import HIDDEN
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.state.evidence import Baseline, TableEvidence
 
 _CREATING = Lock()
@@ -25,9 +25,9 @@ def salt_id(value: str) -> str:
 
 
 class Salt:
-    def __init__(self, pipeline: Pipeline, hides: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(self, adapter: Adapter, hides: Callable[[str], bool] = lambda _: False) -> None:
         """`hides` tells by a column's name whether it may be classified."""
-        database, root = pipeline.database, pipeline.project.root
+        database, root = adapter.database, adapter.root
         folder = database.with_name(f"{database.name}.salt") if database else root / ".rocky/salt"
         self.file = folder / "secret"
         self._hides = hides

@@ -13,11 +13,10 @@ from rocky_engine.errors import ProjectError
 from rocky_engine.governance.definitions import Elsewhere, KeptTag, WarehouseDefinitions
 from rocky_engine.governance.fixpoint import Fixpoint
 from rocky_engine.governance.tags import Input, Tag, Tags, TagSet, derive, stood_for
-from rocky_engine.model.compile.compiler import compile_pipeline
-from rocky_engine.model.compile.neighbours import neighbours
 from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.manifest import Neighbour
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Hazard, Output, Query
@@ -44,7 +43,7 @@ class Classifier:
         project: "_Project | None" = None,
     ) -> None:
         self._graph, self._stored = graph, stored or WarehouseDefinitions()
-        self._policy = graph.pipeline.project.config.mask_policy
+        self._policy = graph.manifest.settings.mask_policy
         self._project = project or _Project()
 
     @classmethod
@@ -268,10 +267,13 @@ class Classifier:
     @cached_property
     def _declared_elsewhere(self) -> dict[TableName, Tags]:
         """For a pipeline that does not compile. Any column there may come from a tagged one."""
-        pipeline = self._graph.pipeline
-        compiled = {each._graph.pipeline.name for each in self._pipelines}
-        names = (name for name in pipeline.project.transformations if name not in compiled)
-        found = [] if self._project.is_alone else [*neighbours(pipeline, names, same_database=True)]
+        compiled = {classifier._graph.manifest.name for classifier in self._pipelines}
+        found = [
+            (other.name, model)
+            for other in ([] if self._project.is_alone else _beside(self._graph))
+            if other.name not in compiled
+            for model in other.manifest().models
+        ]
         every = {name: frozenset[Tag]() for name, _ in found}
         for name, model in found:
             every[name] |= Tags(own_tags(model)).every
@@ -280,25 +282,20 @@ class Classifier:
 
 def classifier_of(graph: Graph) -> Classifier:
     """What the project's files say. Other pipelines are compiled only if the project has masks."""
-    has_masks = graph.pipeline.project.config.mask_policy.tags
+    has_masks = graph.manifest.settings.mask_policy.tags
     return Classifier(graph) if has_masks else Classifier.alone(graph)
 
 
+def _beside(graph: Graph) -> list[Neighbour]:
+    """The other pipelines that could put a tag on a table of this one's warehouse."""
+    others = graph.manifest.neighbours
+    return [other for other in others if other.shares_warehouse and not other.is_replication]
+
+
 def _other_graphs(graph: Graph) -> Iterator[Graph]:
-    pipeline = graph.pipeline
-    for name in pipeline.project.transformations:
+    for other in _beside(graph):
         with suppress(CompileError, ProjectError):
-            # `rocky seed` has a graph of the seeds alone.
-            if name != pipeline.name or pipeline.seeds_dir:
-                other = pipeline.project.pipeline(name)
-                if other.adapter.storage == pipeline.adapter.storage:
-                    yield compile_pipeline(
-                        other,
-                        graph.variables,
-                        require_values=False,
-                        refuse_unused=False,
-                        write_cache=False,
-                    )
+            yield other.graph(graph.variables)
 
 
 def own_tags(model: Model) -> dict[str, TagSet]:

@@ -50,8 +50,8 @@ class Policies:
         env: str | None,
     ) -> None:
         """Raises if the run must not start. Nothing is written."""
-        self._project = graph.pipeline.project
-        self._policy = self._project.config.mask_policy
+        self._file = graph.manifest.file
+        self._policy = graph.manifest.settings.mask_policy
         self._site = site
         models = {table: graph.models[name].spec for table, name in site.writes.items()}
         # One that is about to lose its last tag counts, so that its masks come off.
@@ -64,7 +64,7 @@ class Policies:
         self._existing = {t: r.kind for t in classified if (r := catalog.relations.get(t))}
         self._env = env or self._earlier_env(session, catalog)
         if classified and (doubt := self._policy.doubt_about(self._env)):
-            raise RunRefused(doubt[0], hint=doubt[1], file=self._project.file)
+            raise RunRefused(doubt[0], hint=doubt[1], file=self._file)
         self.applied_env = self._env if classified else None
         self._rules = {t: self._rules_of(m, site.tags_after) for t, m in self._models.items()}
         self.warnings = list(self._warnings(session))
@@ -84,7 +84,7 @@ class Policies:
             raise RunRefused(
                 "the tables have the masks of several environments, or of one that is not declared",
                 hint="choose their masks with --env",
-                file=self._project.file,
+                file=self._file,
             )
         return envs[0] if envs else DEFAULT_ENV
 

@@ -13,7 +13,7 @@ from rocky_engine.sql.names import TableName
 
 
 def check(graph: Graph) -> Iterator[Diagnostic]:
-    lineage, known = ColumnLineage(graph), graph.pipeline.project.config.mask_policy.tags
+    lineage, known = ColumnLineage(graph), graph.manifest.settings.mask_policy.tags
     for model in (each.spec for each in graph.models.values()):
         for column, tag in model.classification.items():
             if tag not in known:
@@ -47,7 +47,7 @@ def revealing_pivots(graph: Graph, classifier: Classifier) -> Iterator[Diagnosti
 
 
 def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
-    adapter = graph.pipeline.adapter
+    adapter = graph.manifest.adapter
     because = "is accepted but has no effect, because"
     if model.retention_days and not model.strategy.delta_table:
         if adapter.can(Capability.LOCAL_FILES):
@@ -61,7 +61,7 @@ def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
 
 def _without_masked_view(graph: Graph, model: Model) -> Iterator[Diagnostic]:
     """An error, unless masking policies guard the columns instead."""
-    adapter, config = graph.pipeline.adapter, graph.pipeline.project.config
+    adapter, config = graph.manifest.adapter, graph.manifest.settings
     wants_view = model.classification and config.classifications.masked_schema
     if wants_view and not adapter.can(Capability.MASKED_VIEWS):
         message = f"`masked_schema` has no effect: the {adapter.type} adapter has no masked views"
@@ -77,8 +77,8 @@ def masked_views(graph: Graph, classified: Iterable[str] | None = None) -> dict[
 
     By default, those are the models that this pipeline's own files show to be classified.
     """
-    template = graph.pipeline.project.config.classifications.masked_schema
-    if not (template and graph.pipeline.adapter.can(Capability.MASKED_VIEWS)):
+    template = graph.manifest.settings.classifications.masked_schema
+    if not (template and graph.manifest.adapter.can(Capability.MASKED_VIEWS)):
         return {}
     return {
         name: TableName(catalog, template.replace("{schema}", schema), table)
@@ -91,7 +91,7 @@ def colliding_views(graph: Graph, views: dict[str, TableName]) -> Iterator[Diagn
     if not views:
         return
     taken: dict[TableName, str] = {}
-    for source in graph.declared_tables(graph.pipeline.config.sources):
+    for source in graph.declared_tables(graph.manifest.sources):
         taken[source] = "a declared source"
     for name in graph.models:
         taken |= dict.fromkeys(graph.sources(name), f"a source of model {name}")

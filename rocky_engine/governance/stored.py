@@ -41,7 +41,7 @@ def in_production(graph: Graph, catalog: CatalogSnapshot) -> Classifier:
         return relation.stamp.tags if relation and relation.stamp else ""
 
     targets = {name: table for table, name in graph.owners.items()}
-    resolver = Resolver(graph, catalog, targets.get, {}, graph.pipeline.dialect.name)
+    resolver = Resolver(graph, catalog, targets.get, {}, graph.manifest.adapter.dialect.name)
     return Classifier(graph, InCatalog(resolver, packed))
 
 
@@ -81,7 +81,7 @@ class InCatalog(WarehouseDefinitions):
             query = self._resolver.view_query(table, view)
         except SqlError:
             return StoredDefinition(None, (), view.definition)
-        renames = renames_columns(view.definition, self._resolver.graph.pipeline.dialect)
+        renames = renames_columns(view.definition, self._resolver.graph.manifest.adapter.dialect)
         return StoredDefinition(query, self._read_by(query, table), view.definition, renames)
 
     def macros(self, name: str) -> Sequence[StoredDefinition]:
@@ -97,7 +97,7 @@ class InCatalog(WarehouseDefinitions):
         return StoredDefinition(query, self._read_by(query, None), macro.query, captures)
 
     def _read_by(self, query: Query, home: TableName | None) -> tuple[TableName, ...]:
-        namespace = self._resolver.graph.pipeline.namespace
+        namespace = self._resolver.graph.manifest.adapter.namespace
         return tuple(
             self._resolver.meaning(ref.parts, home) or namespace.candidates(ref.parts)[0]
             for ref in query.tables

@@ -65,7 +65,7 @@ class MaskedViews:
     ) -> None:
         """Raises if the run must not start. Nothing is written."""
         self._graph, self._site, self._catalog = graph, site, catalog
-        self._policy = graph.pipeline.project.config.mask_policy
+        self._policy = graph.manifest.settings.mask_policy
         self._model_of = {view: name for name, view in site.views.items()}
         ours = self.own_marks(session)
         # Leaving the flag off a later run must not bring weaker masks back. The record comes
@@ -77,7 +77,7 @@ class MaskedViews:
             raise RunRefused(
                 doubt[0] if env else f"the masked views follow {self.env}, but {doubt[0]}",
                 hint=doubt[1] if env else "restore it, or choose other masks with --env",
-                file=graph.pipeline.project.file,
+                file=graph.manifest.file,
             )
         for name in site.writes.values():
             view = site.views.get(name)
@@ -89,7 +89,7 @@ class MaskedViews:
                 )
 
     def own_marks(self, session: Session) -> dict[TableName, MaskedViewStamp]:
-        if not self._graph.pipeline.adapter.can(Capability.MASKED_VIEWS):
+        if not self._graph.manifest.adapter.can(Capability.MASKED_VIEWS):
             return {}
         marks = sorted(read_marks(session).items())
         return {view: mark for view, mark in marks if self._is_ours(view, mark)}
@@ -151,7 +151,7 @@ class MaskedViews:
         query = masked_query(table, shown, self._catalogs)
         return query, MaskedViewStamp(
             project=self._project,
-            pipeline=self._graph.pipeline.name,
+            pipeline=self._graph.manifest.name,
             place=self._site.place,
             env=self.env,
             schema_name=table.schema,
@@ -170,7 +170,7 @@ class MaskedViews:
 
     def _is_ours(self, view: TableName, mark: MaskedViewStamp) -> bool:
         """Other pipelines, projects and destinations may publish into the same file."""
-        site, pipeline = self._site, self._graph.pipeline
+        site, manifest = self._site, self._graph.manifest
         table = mark.table_behind(view)
         if not site.is_writable(view):
             return False
@@ -181,16 +181,15 @@ class MaskedViews:
         if table in self._tables:
             return True
         # Under --models, the pipeline's other models are out of sight and not removed.
-        location = pipeline.project.models_location(pipeline.name)
         return (
-            location == (pipeline.models_dir, pipeline.models_pattern)
-            and (mark.pipeline == pipeline.name or mark.pipeline not in pipeline.project.pipelines)
+            manifest.given_models_dir is None
+            and (mark.pipeline == manifest.name or mark.pipeline not in manifest.pipelines)
             and (mark.project == self._project or site.was_built_here(table))
         )
 
     @cached_property
     def _env_key(self) -> str:
-        return digest(self._project, self._graph.pipeline.name, self._site.place)[:16]
+        return digest(self._project, self._graph.manifest.name, self._site.place)[:16]
 
     @cached_property
     def _tables(self) -> frozenset[TableName]:
@@ -202,7 +201,7 @@ class MaskedViews:
 
     @cached_property
     def _project(self) -> str:
-        root, database = self._graph.pipeline.project.root, self._graph.pipeline.database
+        root, database = self._graph.manifest.root, self._graph.manifest.adapter.database
         if database is None or database.drive != root.drive:
             return str(root)
         return os.path.relpath(root, database.parent)

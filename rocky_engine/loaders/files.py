@@ -9,6 +9,7 @@ from typing import Any
 
 from rocky_engine.errors import ProjectError
 from rocky_engine.loaders.environment import ENVIRONMENT_VARIABLE
+from rocky_engine.paths import name_key
 
 MAX_FILE_BYTES = 10_000_000
 MAX_TOML_DEPTH = 100
@@ -34,11 +35,6 @@ def is_searched(folder: Path) -> bool:
     """A link to a folder above it would show every file again, without end."""
     loops = folder.is_symlink() and any(map(folder.samefile, folder.parents))
     return not loops and not is_hidden(folder.name)
-
-
-def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, or in how their accents are encoded."""
-    return unicodedata.normalize("NFC", name).lower()
 
 
 class FolderListing:

@@ -9,8 +9,8 @@ from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError
 from rocky_engine.hashing import digest
+from rocky_engine.loaders.config import PipelineConfig
 from rocky_engine.loaders.replication.discovered import Discovered, read_discovered
-from rocky_engine.model.config import PipelineConfig
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import Namespace
 
@@ -29,7 +29,6 @@ class Pipeline:
     models_pattern: str
     contracts_dir: Path
     discovered: Discovered | None = None  # its sources, if this process has just looked
-    seeds_dir: Path | None = None  # set by `rocky seed`: the pipeline is this folder's seeds alone
 
     @property
     def replication(self) -> "ReplicationConfig | None":

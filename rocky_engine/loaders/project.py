@@ -13,9 +13,10 @@ from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.loaders import files
+from rocky_engine.loaders.config import Config, PipelineConfig, PipelineTarget, has_model_files
 from rocky_engine.loaders.environment import EnvironmentUse
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.config import DEFAULT, Config, PipelineConfig, PipelineTarget
+from rocky_engine.model.config import DEFAULT
 from rocky_engine.paths import configured_path
 from rocky_engine.settings import validate
 from rocky_engine.unused import UnmetGuard, Unused
@@ -63,7 +64,7 @@ class Project:
         declared = self.config.pipeline
         if not declared:
             return {DEFAULT: PipelineConfig(type="transformation")}
-        is_owned = any(each.type == "transformation" for each in declared.values())
+        is_owned = any(has_model_files(each.type) for each in declared.values())
         if (
             is_owned
             or not self.replications
@@ -75,7 +76,7 @@ class Project:
 
     @property
     def transformations(self) -> list[str]:
-        return [name for name, each in self.pipelines.items() if each.type == "transformation"]
+        return [name for name, each in self.pipelines.items() if has_model_files(each.type)]
 
     @property
     def replications(self) -> list[str]:
@@ -114,7 +115,7 @@ class Project:
         if models and name in self.replications:
             name = self._pipeline_for(self._given_dir(models)) or name + MODELS_OF
         config = self._config_of(name)
-        if config.type != "transformation" and name not in self.replications:
+        if not has_model_files(config.type) and name not in self.replications:
             lacks = "has no `source`" if config.type == "replication" else "is not built"
             raise ProjectError(
                 f"pipeline '{name}' is of type '{config.type}', and {lacks}",
@@ -204,7 +205,7 @@ class Project:
         return bind_adapter(config, self.root, self.file, self._classifies)
 
     def _classifies(self) -> bool:
-        from rocky_engine.loaders.classified import has_classified_columns
+        from rocky_engine.loaders.load import has_classified_columns
 
         return has_classified_columns(self)
 

@@ -7,12 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.neighbours import neighbours
 from rocky_engine.model.config import DeclaredSource
 from rocky_engine.model.contract import Promise
-from rocky_engine.model.diagnostics import Diagnostic
+from rocky_engine.model.diagnostics import CompileError, Diagnostic
 from rocky_engine.model.freshness import Freshness
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
 from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
@@ -69,19 +68,24 @@ class CompiledModel:
 
 @dataclass(frozen=True)
 class Graph:
-    pipeline: Pipeline
+    manifest: Manifest
     models: Mapping[str, CompiledModel]  # parents come before their children
     warnings: tuple[Diagnostic, ...]
     # The values that were given, over those of [vars]. A default in the SQL is not among them.
     variables: Mapping[str, str] = field(default_factory=dict)
     # Errors that leave the graph whole. Only a graph that is compiled for reading has any.
     unmet_guards: tuple[Diagnostic, ...] = ()
+    open_variables: tuple[Diagnostic, ...] = ()
+
+    def require_runnable(self) -> None:
+        if self.unmet_guards or self.open_variables:
+            raise CompileError([*self.unmet_guards, *self.open_variables, *self.warnings])
 
     def find(self, name: str) -> CompiledModel:
         """The model that a user named, in any letter case."""
         if fold(name) not in self._by_folded_name:
             hint = did_you_mean(name, self.models, "`rocky dag` lists the models")
-            if self.pipeline.project.replications and not self.pipeline.replication:
+            if self.manifest.may_read_copies:
                 hint += "; for a replicated table, pass --pipeline"
             raise ProjectError(f"unknown model '{name}'", hint=hint)
         return self._by_folded_name[fold(name)]
@@ -114,7 +118,7 @@ class Graph:
     def freshness(self, name: str) -> Freshness | None:
         """A model's own limits, or else the project's, taken whole. A seed has none."""
         spec = self.models[name].spec
-        return None if spec.seed else spec.freshness or self.pipeline.project.config.freshness
+        return None if spec.seed else spec.freshness or self.manifest.settings.freshness
 
     @cached_property
     def seeds(self) -> tuple[str, ...]:
@@ -185,7 +189,7 @@ class Graph:
 
     def declared_tables(self, sources: Iterable[DeclaredSource]) -> Iterator[TableName]:
         for source in sources:
-            catalog = source.catalog or self.pipeline.namespace.catalog
+            catalog = source.catalog or self.manifest.adapter.namespace.catalog
             yield TableName(catalog, source.schema_name, source.table)
 
     @cached_property
@@ -196,10 +200,7 @@ class Graph:
     @cached_property
     def neighbours(self) -> dict[TableName, str]:
         """The configured targets of the project's other pipelines in the same database."""
-        project = self.pipeline.project
-        every = project.runnable
-        others = neighbours(self.pipeline, every, same_database=True)
-        return {model.target: model.name for _, model in others if not model.is_ephemeral}
+        return {model.target: model.name for model in self.manifest.models_beside()}
 
     def _is_ephemeral(self, relation: RelationRef) -> bool:
         return isinstance(relation, str) and self.models[relation].spec.is_ephemeral

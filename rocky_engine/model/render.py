@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.loaders.rocky.sidecar import SurrogateKey
 from rocky_engine.model.compile.binding import filter_predicate
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
-from rocky_engine.model.model import Model
+from rocky_engine.model.model import Model, SurrogateKey
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import with_bound, with_interval_bounds
@@ -38,7 +37,7 @@ class Renderer:
         dialect = model.spec.dialect
         pairs = zip(model.query.tables, model.relations, strict=True)
         names = [self._name(ref.parts, relation, view) for ref, relation in pairs]
-        sql = redirect(model.query, names, self.graph.pipeline.project.root, dialect)
+        sql = redirect(model.query, names, self.graph.manifest.root, dialect)
         return with_surrogate_keys(sql, model.spec.surrogate_keys, dialect)
 
     def _name(
@@ -47,15 +46,15 @@ class Renderer:
         if isinstance(relation, str) and self.graph.models[relation].spec.is_ephemeral:
             return (_cte(relation),)
         table = self.locate(relation) if isinstance(relation, str) else relation
-        is_builtin = fold(".".join(written)) in self.graph.pipeline.dialect.builtin_tables
+        is_builtin = fold(".".join(written)) in self.graph.manifest.adapter.dialect.builtin_tables
         if not isinstance(relation, str) and (view is None or is_builtin):
-            return self.graph.pipeline.adapter.qualified(written)
+            return self.graph.manifest.adapter.qualified(written)
         if view is None:
             return table.parts
         # DuckDB drops a view's own catalog from the names in it, and then cannot tell a schema
         # named like that catalog from the catalog. Within that schema, the bare name is enough.
         catalog, schema, name = table.key
-        if self.graph.pipeline.adapter.can(Capability.VIEW_SCHEMA_LOOKUP) and (
+        if self.graph.manifest.adapter.can(Capability.VIEW_SCHEMA_LOOKUP) and (
             view.key[:2] == (catalog, schema)
             and catalog == schema
             and fold(".".join(written)) == name

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocky_engine.errors import ProjectError
+from rocky_engine.errors import ProjectError, UsageError, did_you_mean
 from rocky_engine.model.diagnostics import Code
 from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.model.model import Labels
 from rocky_engine.sql.names import fold
 
 # Returns the definition key that production recorded for a model, if any.
@@ -48,6 +49,20 @@ def select_models(
     for text in exclude:
         chosen -= selector.matches(text)
     return tuple(name for name in graph.stored if name in chosen)
+
+
+def label_filter(text: str | None, keys: Sequence[str]) -> Callable[[Labels], bool]:
+    """The test that `--filter KEY=VALUE` stands for. Without a filter or keys, all pass it."""
+    if not (text and keys):
+        return lambda labels: True
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and value and key in keys):
+        hint = did_you_mean(key, keys, "") if key not in keys else ""
+        raise UsageError(
+            f"--filter {text!r} is not KEY=VALUE with a known key",
+            hint=hint or f"the keys are {', '.join(keys)}",
+        )
+    return lambda labels: fold(value) in map(fold, labels.get(key, ()))
 
 
 def _stored_model(graph: Graph, name: str) -> str:
@@ -112,8 +127,8 @@ class _Selector:
         return found
 
     def _is_under(self, path: Path, wanted: str) -> bool:
-        pipeline = self._graph.pipeline
-        bases = (pipeline.project.root, pipeline.models_dir)
+        manifest = self._graph.manifest
+        bases = (manifest.root, manifest.models_dir)
         patterns = [f"{glob.escape(str(base))}/{wanted}" for base in bases]
         return any(path.is_relative_to(base / wanted) for base in bases) or any(
             fnmatchcase(str(path), os.path.normpath(pattern)) for pattern in patterns

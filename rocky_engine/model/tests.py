@@ -1,5 +1,6 @@
 """A model's `[[tests]]`, `[[use_test]]` and `[[test]]` tables."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -7,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from rocky_engine.errors import did_you_mean
+from rocky_engine.model.contract import Promise
 from rocky_engine.settings import Identifier, Settings
 
 
@@ -110,3 +112,17 @@ class UnitTest(Settings):
         if key in DataTest.known_keys():
             return "[[test]] is a unit test; a check on the built table is [[tests]]"
         return super().unknown_key_hint(key)
+
+
+@dataclass(frozen=True)
+class CheckText:
+    """A check before it is compiled."""
+
+    name: str
+    kind: str
+    column: str | None
+    severity: CheckSeverity
+    sql: str  # names its model as any other SQL would, so it follows the model's table
+    promises: tuple[Promise, ...] = ()
+    limit: float = 0
+    sample_size: int = 0

@@ -38,7 +38,7 @@ def plan_deferral(
     production: ProductionState | None,
 ) -> Deferral:
     if options.defer_database:
-        graph.pipeline.adapter.require(Capability.DATABASE_FILES, "--defer-database")
+        graph.manifest.adapter.require(Capability.DATABASE_FILES, "--defer-database")
     planner = _DeferPlanner(graph, destination, options, production)
     built = {*selected, *options.built_elsewhere}
     for name in selected:
@@ -46,7 +46,7 @@ def plan_deferral(
     planner.check_writes(selected)
     if options.defer_to and options.defer_database and options.defer_database.is_file():
         # Even if nothing is read from it, the run must see whether it has that schema.
-        planner.attach(options.defer_database, graph.pipeline.namespace.catalog)
+        planner.attach(options.defer_database, graph.manifest.adapter.namespace.catalog)
     return planner.deferral
 
 
@@ -109,7 +109,7 @@ class _DeferPlanner:
         return DeferredTable(table)
 
     def _recorded(self, entry: LedgerEntry, reader: str) -> DeferredTable:
-        adapter = self._graph.pipeline.adapter
+        adapter = self._graph.manifest.adapter
         if entry.run.adapter_type != adapter.type:
             raise RunRefused(
                 f"production built {entry.execution.model_name} on {entry.run.adapter_type}, and "

@@ -9,11 +9,11 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import Database, catalog_of, unused_catalog
 from rocky_engine.adapters.delta.location import redirected_folder
 from rocky_engine.errors import RunRefused, did_you_mean
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.project import Project
 from rocky_engine.model.config import DevelopmentTarget
 from rocky_engine.model.graph import Graph
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
+from rocky_engine.paths import configured_path
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.branches import branch_schema
@@ -56,7 +56,7 @@ def choose_destination(
     graph: Graph, options: RunOptions, classified: Iterable[str] | None = None
 ) -> Destination:
     """`classified` are the models that get a masked view, if more is known than their files."""
-    chosen = layout(graph.pipeline, options.target)
+    chosen = layout(graph.manifest, options.target)
     scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
     if options.shadow:
         scope = RunScope.SHADOW
@@ -67,12 +67,12 @@ def choose_destination(
     tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
     if scope is not RunScope.PRODUCTION:
         tables = _kept_apart(graph, tables)
-    project, specs = graph.pipeline.project, (model.spec for model in graph.models.values())
-    folders = {m.name: f for m in specs if (f := production_folder(project, m))}
+    root, specs = graph.manifest.root, (model.spec for model in graph.models.values())
+    folders = {m.name: f for m in specs if (f := production_folder(root, m))}
     views = configured = _configured_views(graph, classified)
     if scope is not RunScope.PRODUCTION:
         file = next((each.path for each in chosen.databases if each.writable), None)
-        folders = {name: redirected_folder(project.root, file, tables[name]) for name in folders}
+        folders = {name: redirected_folder(root, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
         views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
         _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
@@ -82,7 +82,9 @@ def choose_destination(
 def _kept_apart(graph: Graph, tables: dict[str, TableName]) -> dict[str, TableName]:
     """Copies and seeds may share a table's name, and one schema cannot hold two under it."""
     counts = Counter(tables.values())
-    renamed = graph.stored if graph.pipeline.replication else graph.seeds
+    renamed = {
+        name for name, model in graph.models.items() if model.spec.seed or model.spec.follows
+    }
     return {
         name: replace(table, table=f"{graph.models[name].spec.target.schema}__{table.table}")
         if counts[table] > 1 and name in renamed
@@ -92,7 +94,7 @@ def _kept_apart(graph: Graph, tables: dict[str, TableName]) -> dict[str, TableNa
 
 
 def _configured_views(graph: Graph, classified: Iterable[str] | None) -> dict[str, TableName]:
-    if not graph.pipeline.project.config.classifications.masked_schema:
+    if not graph.manifest.settings.classifications.masked_schema:
         return {}
     from rocky_engine.governance.rules import masked_views
 
@@ -107,32 +109,31 @@ def _redirect_view(view: TableName, table: TableName, chosen: Redirection) -> Ta
     return TableName(table.catalog, table.schema, f"{view.schema}__{table.table}")
 
 
-def layout(pipeline: Pipeline, name: str | None) -> Redirection:
+def layout(manifest: Manifest, name: str | None) -> Redirection:
     """The layout of a development target, or with None, production's."""
-    project, databases = pipeline.project, pipeline.adapter.databases
+    databases = manifest.adapter.databases
     if name is None:
         return Redirection(tuple(databases), lambda table: table)
-    targets = _DEFAULT_TARGETS | project.config.targets
+    targets = _DEFAULT_TARGETS | manifest.settings.targets
     if name not in targets:
         declare = f'declare it: [targets.{name}] with schema = "{name}_{{schema}}"'
         hint = did_you_mean(name, targets, declare)
-        raise RunRefused(f"unknown target '{name}'", hint=hint, file=project.file)
+        raise RunRefused(f"unknown target '{name}'", hint=hint, file=manifest.file)
     target = targets[name]
-    catalog, path = target.catalog, project.path(target.path) if target.path else None
-    if path and path != pipeline.database:
-        pipeline.adapter.require(Capability.DATABASE_FILES, f"`targets.{name}.path`")
+    catalog, path = target.catalog, manifest.adapter.path(target.path) if target.path else None
+    if path and path != manifest.adapter.database:
+        manifest.adapter.require(Capability.DATABASE_FILES, f"`targets.{name}.path`")
         if any(path == database.path for database in databases):
             raise RunRefused(
                 f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",
                 hint="give the target a file of its own",
-                file=project.file,
+                file=manifest.file,
             )
-        adapters = project.config.adapter.values()
-        if any(each.path and project.path(each.path) == path for each in adapters):
+        if path in manifest.production_files:
             raise RunRefused(
                 f"`targets.{name}.path` is the file of another adapter, and so production's",
                 hint="give the target a file of its own",
-                file=project.file,
+                file=manifest.file,
             )
         catalog = unused_catalog(catalog or catalog_of(path), name, databases)
         # Production's file stays the default catalog, so sources are read from it as written.
@@ -158,7 +159,7 @@ def _refuse_collisions(
         table: f"the configured target of model {name}"
         for table, name in (graph.neighbours | graph.owners).items()
     }
-    for source in graph.declared_tables(graph.pipeline.config.sources):
+    for source in graph.declared_tables(graph.manifest.sources):
         taken.setdefault(source, "a declared source")
     for name in graph.models:
         for source in graph.sources(name):
@@ -180,7 +181,7 @@ def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
     return any(each.writable and fold(each.catalog) == fold(table.catalog) for each in databases)
 
 
-def production_folder(project: Project, model: Model) -> Path | None:
+def production_folder(root: Path, model: Model) -> Path | None:
     """None for a model of another strategy."""
     delta = model.strategy.delta_table
-    return project.path(delta.storage_prefix) if delta else None
+    return configured_path(root, delta.storage_prefix) if delta else None

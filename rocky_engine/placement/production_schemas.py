@@ -55,7 +55,7 @@ def _production_schemas(
     if not recorded:
         # Nothing says where production is, so any configured schema may be its.
         return frozenset(table.key[:2] for table in (*graph.owners, *graph.neighbours))
-    if not graph.pipeline.adapter.can(Capability.DATABASE_FILES):
+    if not graph.manifest.adapter.can(Capability.DATABASE_FILES):
         # One server may have two names, so its address proves nothing.
         return frozenset((fold(catalog), fold(schema)) for _, catalog, schema in recorded)
     return frozenset(

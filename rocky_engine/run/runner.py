@@ -1,9 +1,8 @@
 """The run use case."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
 from rocky_engine.adapters.databases import read_only
@@ -13,8 +12,7 @@ from rocky_engine.checks.checker import Checker, Results
 from rocky_engine.checks.lookahead import Lookahead
 from rocky_engine.errors import RunRefused
 from rocky_engine.governance.tags import Tags
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import Graph
 from rocky_engine.model.masks import MASKED_ALIAS
 from rocky_engine.run.events import (
     BudgetBreached,
@@ -22,7 +20,6 @@ from rocky_engine.run.events import (
     Event,
     ModelFinished,
     Notice,
-    RunFinished,
     RunStarted,
 )
 from rocky_engine.run.execute.builder import StepContext
@@ -55,48 +52,17 @@ T = TypeVar("T")
 
 
 def run(
-    pipeline: Pipeline,
+    graph: Graph,
     options: RunOptions,
     emit: Emit = lambda event: None,
     cancel: threading.Event | None = None,
 ) -> RunResult:
-    """Run a pipeline's models. `emit` is called from several threads.
+    """Run a graph that was compiled with the options' variables.
 
     A model that fails is in the result. A `RockyError` means that the run did not start, or that
-    the state store gave way under it.
+    the state store gave way under it. `emit` is called from several threads.
     """
-    return _Run(emit, cancel or threading.Event()).run(pipeline, options)
-
-
-def stream(
-    pipeline: Pipeline, options: RunOptions, cancel: threading.Event | None = None
-) -> Generator[Event, None, None]:
-    """The events of a run, ending with `RunFinished`. Closing the iterator cancels the run.
-
-    The run has its own thread, so a slow consumer does not hold up the builds.
-    """
-    cancel = cancel or threading.Event()
-    queue: SimpleQueue[Event | BaseException] = SimpleQueue()
-
-    def work() -> None:
-        try:
-            queue.put(RunFinished(run(pipeline, options, queue.put, cancel)))
-        except BaseException as error:
-            queue.put(error)
-
-    thread = threading.Thread(target=work, name="rocky-run")
-    thread.start()
-    item = None
-    try:
-        while not isinstance(item, RunFinished):
-            item = queue.get()
-            if isinstance(item, BaseException):
-                raise item
-            yield item
-    finally:
-        if not isinstance(item, RunFinished | BaseException):
-            cancel.set()
-        thread.join()
+    return _Run(emit, cancel or threading.Event()).run(graph, options)
 
 
 class _Run:
@@ -106,9 +72,8 @@ class _Run:
         self._warnings: list[str] = []
         self._watch = Stopwatch()
 
-    def run(self, pipeline: Pipeline, options: RunOptions) -> RunResult:
-        pipeline = discovered(pipeline, self._on_wait, self._cancel, remember=not options.dry_run)
-        plan = make_plan(pipeline, options)
+    def run(self, graph: Graph, options: RunOptions) -> RunResult:
+        plan = make_plan(graph, options)
         for warning in plan.warnings:
             self._emit(Notice(warning))
         if repeat := self._repeat(plan, holding_lock=False):
@@ -123,12 +88,12 @@ class _Run:
 
     def _open_and_run(self, plan: Plan) -> Plan | RunResult:
         """Return a wider plan, unrun, if a view or a macro turns out to read an unselected seed."""
-        pipeline, options, on_wait = plan.graph.pipeline, plan.options, self._on_wait
+        manifest, options, on_wait = plan.graph.manifest, plan.options, self._on_wait
         if options.dry_run:
-            opening = pipeline.adapter.open(read_only(plan.databases), on_wait, self._cancel)
+            opening = manifest.adapter.open(read_only(plan.databases), on_wait, self._cancel)
         else:
             opening = open_to_write(
-                pipeline.adapter,
+                manifest.adapter,
                 plan.databases,
                 plan.writes,
                 options.state_path,
@@ -174,8 +139,8 @@ class _Run:
     def _governance(self, run: RunContext, session: Session) -> "GovernancePass | None":
         """A project that has nothing to govern, and no view left over, does not load the pass."""
         plan, relations = run.plan, run.catalog.relations.values()
-        if plan.graph.pipeline.seeds_dir:
-            return None  # the graph has no models, so every masked view would look left over
+        if not plan.graph.manifest.is_whole:
+            return None  # the masked views of the absent models would look left over
         if not (
             plan.options.env
             or run.privacy
@@ -208,7 +173,7 @@ class _Run:
         # As in the ledger, the run's time starts here: waiting for a lock breaks no budget.
         self._watch = Stopwatch()
         keys = {name: tuple(p.key for p in each) for name, each in run.partitions.items()}
-        request = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, keys))
+        request = capture(plan.graph.manifest, pinned(plan.options, plan.selected, keys))
         if run.privacy:
             request = request.model_copy(update={"hidden": tuple(sorted(run.privacy.hidden))})
         upkeep.keep_graph(run, store)
@@ -298,7 +263,7 @@ class _Run:
             held,
             # A hook may write what another seed's hook, or a model, reads.
             first=[name for name in plan.graph.seeds if name in run.waits_for],
-            stop_at_first_failure=plan.stops_at_first_failure,
+            stop_at_first_failure=plan.graph.manifest.stops_at_first_failure,
             cancel=self._cancel,
         )
         outcomes: dict[str, Outcome] = {}

@@ -7,8 +7,8 @@ from pathlib import Path
 from threading import Event
 
 from rocky_engine.adapters.facts import Interval, Relation
-from rocky_engine.loaders.rocky.seeds import Seed
 from rocky_engine.model.partitions import Partition
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName
 
 

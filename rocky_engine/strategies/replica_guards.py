@@ -3,27 +3,23 @@
 from rocky_engine.adapters.facts import Stamp
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError
-from rocky_engine.loaders.replication.config import ReplicationConfig
-from rocky_engine.model.model import ReplicatedTable
-from rocky_engine.model.strategy import Strategy
-from rocky_engine.sql.names import fold
+from rocky_engine.model.model import Model
+from rocky_engine.sql.names import TableName, fold
 
 _WHERE = "on the pipeline or in a [[table_overrides]]"
 
 
-def require_columns(
-    session: Session, copy: ReplicatedTable, strategy: Strategy, config: ReplicationConfig
-) -> None:
+def require_columns(session: Session, model: Model, table: TableName) -> None:
     """A column that the source has lost is filled with NULL, which no bound or key can match."""
-    source = copy.source.short
-    present = {fold(column.name) for column in session.columns(copy.source)}
-    for added in config.metadata_columns:
-        if fold(added.name) in present:
+    source, strategy = table.short, model.strategy
+    present = {fold(column.name) for column in session.columns(table)}
+    for added in model.added_columns:
+        if fold(added) in present:
             raise BuildError(
-                f"the metadata column {added.name} has the name of another column of {source}",
+                f"the metadata column {added} has the name of another column of {source}",
                 hint="give it a name of its own",
             )
-        present.add(fold(added.name))
+        present.add(fold(added))
     needed = dict.fromkeys(strategy.key, "merge_keys")
     if strategy.dated_by:
         needed[strategy.dated_by] = "timestamp_column"

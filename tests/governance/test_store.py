@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from rocky_engine.features.scheduling.sources import source_versions, sources_of
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile.compiler import compile_pipeline
 from tests.governance.support import GATE, MASKS, PEOPLE, tagged
 from tests.harness import INCREMENTAL, ORDERS, THIRD_ORDER, Sandbox
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.project import load_project
-from rocky_engine.loaders.rocky.model_files import load_models
 from tests.harness import INCREMENTAL, VIEW
 
 

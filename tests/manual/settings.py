@@ -4,9 +4,9 @@ import re
 import tomllib
 
 from rocky_engine.errors import ProjectError
+from rocky_engine.loaders.config import Config
 from rocky_engine.loaders.rocky.seeds import SeedSidecar
 from rocky_engine.loaders.rocky.sidecar import Sidecar
-from rocky_engine.model.config import Config
 from rocky_engine.settings import validate
 
 _FILE_NAME = re.compile(r"^# ([\w/.]+\.toml)\n", re.MULTILINE)

@@ -9,8 +9,8 @@ import sqlglot
 from click.testing import CliRunner
 
 from rocky_engine.cli.main import rocky
+from rocky_engine.loaders.config import Config
 from rocky_engine.loaders.rocky.scaffold import create_project
-from rocky_engine.model.config import Config
 from tests.manual.examples import (
     all_blocks,
     blocks,

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.selection import select_models
 from tests.harness import EPHEMERAL
 

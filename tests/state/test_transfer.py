@@ -7,10 +7,10 @@ import pytest
 from sqlalchemy import select
 
 from rocky_engine.errors import StateError
+from rocky_engine.features.running.runs import run
 from rocky_engine.loaders.project import load_project
 from rocky_engine.run.events import RunStarted
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.runner import run
 from rocky_engine.state import tables
 from rocky_engine.state.store import read_store
 from tests.harness import THIRD_ORDER

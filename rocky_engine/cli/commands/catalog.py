@@ -24,7 +24,7 @@ def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None
       rocky catalog --out build
     """
     graph = scope.graph(invocation)
-    report = api.catalog_report(graph, invocation.store(graph.pipeline.name), invocation.cache_ttl)
+    report = api.catalog_report(graph, invocation.store(graph.manifest.name), invocation.cache_ttl)
     if out:
         say(f"wrote {api.save_catalog(report, out)}")
     show(invocation, report, _layout)

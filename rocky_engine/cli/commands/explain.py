@@ -35,7 +35,7 @@ def command(
       rocky explain revenue_by_customer
     """
     graph = scope.graph(invocation)
-    store = invocation.store(graph.pipeline.name)
+    store = invocation.store(graph.manifest.name)
     show(
         invocation, api.explain(graph, model, store, target=target, evidence=skip_evidence), _layout
     )

@@ -5,9 +5,9 @@ from dataclasses import replace
 from rocky_engine.errors import UsageError
 from rocky_engine.features.branches.dropping import refuse_production_schema
 from rocky_engine.features.branches.manage import ensure_branch
+from rocky_engine.features.running.planning import plan_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.state.branches import branch_schema
 
 
@@ -30,7 +30,7 @@ def prepare_aside(
     if branch is None:
         return options
     # A preview that is refused should leave no branch behind.
-    make_plan(pipeline, options)
+    plan_for(pipeline, options)
     refuse_production_schema(pipeline.project, branch_schema(branch))
     known, _ = ensure_branch(options.state_path, branch, "Made for a preview")
     return replace(options, branch=known.name)

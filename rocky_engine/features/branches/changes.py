@@ -6,9 +6,9 @@ from enum import StrEnum
 from rocky_engine.documents import Value
 from rocky_engine.errors import RockyError, RunRefused
 from rocky_engine.features.branches.git import Repository
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.graph import CompiledModel, Graph, reachable
 from rocky_engine.sql.names import fold
 

@@ -20,7 +20,7 @@ from rocky_engine.features.branches.production import (
     locate_production,
     production_builds,
 )
-from rocky_engine.governance.hiding import hidden_columns
+from rocky_engine.features.governance.hiding import hidden_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress

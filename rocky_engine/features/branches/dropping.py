@@ -9,9 +9,9 @@ from rocky_engine.adapters.delta.location import schema_folder
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError
 from rocky_engine.features.branches.contents import BranchTable
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.sql.names import TableName, fold
 
 

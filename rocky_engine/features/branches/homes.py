@@ -8,8 +8,8 @@ from threading import Event
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branch_catalogs import branch_catalogs

@@ -17,8 +17,10 @@ from rocky_engine.features.branches.dropping import drop, refuse_production_sche
 from rocky_engine.features.branches.git import Repository
 from rocky_engine.features.branches.homes import OnWait, home_of, writing
 from rocky_engine.features.branches.manage import ensure_branch
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.run.result import RunResult
@@ -52,14 +54,14 @@ class PreviewCreated(Document):
 def create_preview(
     pipeline: Pipeline,
     options: PreviewOptions,
-    run: Callable[[Pipeline, RunOptions], RunResult],
+    run: Callable[[Graph, RunOptions], RunResult],
     on_wait: OnWait,
 ) -> PreviewCreated:
-    """`run` is `runner.run`, or a caller's way of following it."""
+    """`run` is `runs.run`, or a caller's way of following it."""
     schema = branch_schema(options.name)
     repository = Repository(pipeline.project.root)
     commit = repository.commit(options.base)
-    head = compile_pipeline(pipeline, options.variables)
+    head = compile_pipeline(discovered(pipeline, on_wait), options.variables)
     base = compile_at(repository, commit, options.base, pipeline, options.variables)
     changed = changed_models(base, head)
     run_options = RunOptions(
@@ -74,7 +76,7 @@ def create_preview(
         defer_database=options.defer_database,
     )
     # What can be refused without the warehouse is refused while the last preview is still whole.
-    make_plan(pipeline, run_options)
+    make_plan(head, run_options)
     refuse_production_schema(pipeline.project, schema)
 
     description = "Made by `rocky preview create`"
@@ -90,7 +92,7 @@ def create_preview(
         models=changed,
         removed_models=removed_models(base, head),
         warnings=None if base else (absent,),
-        run=run(pipeline, replace(run_options, branch=branch.name)),
+        run=run(head, replace(run_options, branch=branch.name)),
     )
 
 

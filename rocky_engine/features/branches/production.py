@@ -12,7 +12,7 @@ from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.features.branches.contents import read_ledger
 from rocky_engine.features.branches.homes import OnWait
-from rocky_engine.loaders.nodes import load_nodes
+from rocky_engine.loaders.load import load_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.state.address import StoreAddress
@@ -103,7 +103,7 @@ def _require_same_server(
 
 
 def _configured_targets(pipeline: Pipeline) -> dict[str, TableName]:
-    files = load_nodes(pipeline)
+    files = load_manifest(pipeline)
     if files.errors:
         raise files.errors[0]
     return {fold(model.name): model.target for model in files.models}

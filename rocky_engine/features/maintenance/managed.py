@@ -8,9 +8,9 @@ from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.upkeep import COMPACT_RETAIN_HOURS, Upkeep
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.model.model import Model
 from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
@@ -89,7 +89,9 @@ def in_catalog(project: Project, catalog: str) -> list[Located]:
 
 def delta_folder(project: Project, found: Located) -> Path | None:
     """None unless this is one of our own Delta tables."""
-    return production_folder(project, found.model) if found.is_in_file and found.model else None
+    return (
+        production_folder(project.root, found.model) if found.is_in_file and found.model else None
+    )
 
 
 def locate(project: Project, name: TableName) -> Located:

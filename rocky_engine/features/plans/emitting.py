@@ -7,9 +7,9 @@ from pydantic import Field
 from rocky_engine.documents import Document
 from rocky_engine.errors import RockyError
 from rocky_engine.features.plans.statements import PlannedStatement, create_schemas, statements
+from rocky_engine.features.running.planning import plan_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan.planner import make_plan
 
 
 class Emitted(Document):
@@ -27,7 +27,7 @@ class Emitted(Document):
 
 
 def emit_sql(pipeline: Pipeline, options: RunOptions) -> Emitted:
-    plan = make_plan(pipeline, options)
+    plan = plan_for(pipeline, options)
     return Emitted(
         statements=statements(plan),
         create_schemas=tuple(create_schemas(plan)),

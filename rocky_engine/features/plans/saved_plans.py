@@ -8,14 +8,17 @@ from rocky_engine.documents import Document
 from rocky_engine.errors import RunRefused
 from rocky_engine.features.plans.plan_store import StoredPlan, write_plan
 from rocky_engine.features.plans.statements import PlannedStatement, statements
+from rocky_engine.features.running.planning import plan_for
+from rocky_engine.features.running.resume import restore
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import Graph
 from rocky_engine.paths import label
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
-from rocky_engine.run.plan.request import capture, restore
+from rocky_engine.run.plan.request import capture
 from rocky_engine.state.records import Request
 
 
@@ -39,9 +42,9 @@ class PlanReport(Document):
 
 
 def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
-    plan = make_plan(discovered(pipeline), options)
+    plan = plan_for(discovered(pipeline), options)
     saved = SavedPlan(
-        request=capture(pipeline, plan.options),
+        request=capture(plan.graph.manifest, plan.options),
         models=_model_hashes(plan),
         statements=statements(plan),
     )
@@ -58,10 +61,10 @@ def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
     )
 
 
-def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Pipeline, RunOptions]:
+def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Graph, RunOptions]:
     """The run that a plan stands for, unless the project has moved on."""
-    pipeline, options = restore(project, saved.request, **own)
-    now = _model_hashes(make_plan(pipeline, options))
+    graph, options = restore(project, saved.request, **own)
+    now = _model_hashes(make_plan(graph, options))
     changed = sorted(
         n for n in now.keys() | saved.models.keys() if now.get(n) != saved.models.get(n)
     )
@@ -70,11 +73,11 @@ def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Pipel
             f"these models have changed since the plan was made: {', '.join(changed)}",
             hint="make a new plan with `rocky plan`",
         )
-    return pipeline, options
+    return graph, options
 
 
 def _model_hashes(plan: Plan) -> dict[str, str]:
-    graph, root = plan.graph, plan.graph.pipeline.project.root
+    graph, root = plan.graph, plan.graph.manifest.root
     files = [(each.catalog, label(Path(each.identity), root)) for each in plan.databases]
     return {
         name: digest(

@@ -77,6 +77,6 @@ def _within_asked_partitions(plan: Plan, name: str) -> str:
 
 
 def create_schemas(plan: Plan) -> list[str]:
-    quote = plan.graph.pipeline.dialect.quote
+    quote = plan.graph.manifest.adapter.dialect.quote
     schemas = dict.fromkeys(quote(table.catalog, table.schema) for table in plan.writes)
     return [f"CREATE SCHEMA IF NOT EXISTS {schema}" for schema in schemas]

@@ -13,6 +13,7 @@ from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
+from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import Graph
 from rocky_engine.paths import label
@@ -37,7 +38,7 @@ class Pins:
     def __init__(self, pipeline: Pipeline, warehouse: Warehouse, session: Session) -> None:
         catalog = warehouse.catalog()
         self.environment = catalog.environment
-        self.salt, self.project = Salt(pipeline), pipeline.project
+        self.salt, self.project = Salt(pipeline.adapter), pipeline.project
         self.lost_salt = f"its hash was made with a salt that is not in {self.salt.file}"
         self._relations = dict(catalog.relations)
         self._root = pipeline.project.root
@@ -45,7 +46,7 @@ class Pins:
         self._session = session
         # A graph with no models, since the project's files have no say.
         self._resolver = Resolver(
-            Graph(pipeline, {}, ()),
+            Graph(bare_manifest(pipeline), {}, ()),
             replace(catalog, relations=self._relations),
             lambda _: None,
             {},

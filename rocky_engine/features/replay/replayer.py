@@ -16,7 +16,7 @@ from rocky_engine.features.replay.builds import Builds, RecordedBuild, full_name
 from rocky_engine.features.replay.check import UPSTREAM_UNUSABLE, ReplayEvidence
 from rocky_engine.features.replay.pins import Pins
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
-from rocky_engine.loaders.classified import has_classified_columns
+from rocky_engine.loaders.load import bare_manifest, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.compile.binding import strategy_predicate
 from rocky_engine.model.partitions import Partition
@@ -59,7 +59,7 @@ def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> Rep
 
 def in_warehouse(pipeline: Pipeline, run: RunRecord) -> ReplaySchema:
     """In the file that the run wrote to, which for a development target may be its own."""
-    databases = list(layout(pipeline, run.target).databases)
+    databases = list(layout(bare_manifest(pipeline), run.target).databases)
     own = next(each for each in databases if each.writable)
     if not (own.path and own.path.is_file()):
         raise RunRefused(

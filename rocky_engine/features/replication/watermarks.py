@@ -7,10 +7,10 @@ from datetime import datetime
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, did_you_mean
 from rocky_engine.governance.classification import classifier_of
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.replication.discovery import discovered, reading
 from rocky_engine.loaders.replication.models import candidates
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress

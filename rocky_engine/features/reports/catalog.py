@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.facts import Column
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.features.reports.recorded_run import RecipeIdentity
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage, ColumnRef
 from rocky_engine.paths import expand_home, label
@@ -88,8 +88,8 @@ def catalog_report(
     graph: Graph, state_path: StoreAddress, cache_ttl: int | None = None
 ) -> CatalogReport:
     """`cache_ttl` replaces `ttl_seconds`. It does not turn on a cache that is off."""
-    watch, project = Stopwatch(), graph.pipeline.project
-    cache = project.config.cache.schemas
+    watch = Stopwatch()
+    cache = graph.manifest.settings.cache.schemas
     ttl = cache.ttl_seconds if cache_ttl is None else cache_ttl
     recorded = _read(graph, state_path, ttl if cache.enabled else 0)
     lineage = ColumnLineage(graph)
@@ -100,8 +100,8 @@ def catalog_report(
     runs = (entry.run for entry in recorded.entries.values())
     newest = max(runs, key=lambda run: run.started_at, default=None)
     return CatalogReport(
-        project_name=graph.pipeline.name,
-        config_hash=project.config_hash,
+        project_name=graph.manifest.name,
+        config_hash=graph.manifest.config_hash,
         generated_at=datetime.now(UTC),
         last_run_id=newest.run_id if newest else None,
         assets=assets,
@@ -147,22 +147,22 @@ def _read(graph: Graph, state_path: StoreAddress, ttl: int) -> _Recorded:
             cached, ledger = schema_cache.recall(store, ttl), BranchLedger(store)
             for name in graph.stored:
                 # Once the build has been swept, a skip that vouched for it still has its recipe.
-                entry = ledger.production_build(name, graph.pipeline.name)
+                entry = ledger.production_build(name, graph.manifest.name)
                 entry = entry or ledger.production_table(name)
                 if entry and entry.table.key == graph.models[name].spec.target.key:
                     entries[name] = entry
     except StoreAbsent as absent:
         return _Recorded(message=absent.message)
-    return _Recorded(_by_table(graph.pipeline, cached), entries)
+    return _Recorded(_by_table(graph.manifest.adapter, cached), entries)
 
 
 def _by_table(
-    pipeline: Pipeline, cached: Mapping[str, Sequence[Column]]
+    adapter: Adapter, cached: Mapping[str, Sequence[Column]]
 ) -> dict[tuple[str, ...], Sequence[Column]]:
     """The cache names a table by its file or server, so a namesake elsewhere is left out."""
     catalogs = {
-        label(Path(database.identity), pipeline.project.root): fold(database.catalog)
-        for database in pipeline.adapter.databases
+        label(Path(database.identity), adapter.root): fold(database.catalog)
+        for database in adapter.databases
     }
     found: dict[tuple[str, ...], Sequence[Column]] = {}
     for key, columns in cached.items():
@@ -170,7 +170,7 @@ def _by_table(
         server, _, catalog = file.rpartition("/")
         if file in catalogs:
             found[catalogs[file], *names] = columns
-        elif server == pipeline.adapter.storage:
+        elif server == adapter.storage:
             found[catalog, *names] = columns
     return found
 
@@ -210,7 +210,7 @@ def _model(graph: Graph, name: str, lineage: ColumnLineage, recorded: _Recorded)
 
 
 def _sources(graph: Graph, lineage: ColumnLineage, recorded: _Recorded) -> Iterator[Asset]:
-    declared = graph.declared_tables(graph.pipeline.config.sources)
+    declared = graph.declared_tables(graph.manifest.sources)
     readers: dict[TableName, list[str]] = {t: [] for t in declared if t not in graph.owners}
     for name in graph.models:
         for table in graph.sources(name, own=True):

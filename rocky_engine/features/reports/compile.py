@@ -10,8 +10,8 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError
 from rocky_engine.features.reports.contracts import check_contracts, unchecked_contracts
 from rocky_engine.features.scratch.seed_script import SEED_SCRIPT, has_seed_script
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import CompileError, Diagnostic, Severity
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.graph import CompiledModel
@@ -106,7 +106,7 @@ def compile_report(
 ) -> CompileReport:
     if with_seed:
         pipeline.adapter.require(Capability.LOCAL_ENGINE, "--with-seed")
-    if with_seed and not has_seed_script(pipeline.project):
+    if with_seed and not has_seed_script(pipeline.project.root):
         raise ProjectError(
             f"--with-seed needs {SEED_SCRIPT}, which does not exist",
             hint="write a script there that creates the source tables, or leave the flag out",

@@ -23,7 +23,7 @@ _USE_SEED = f"create the model's sources in {SEED_SCRIPT} and compile --with-see
 
 def unchecked_contracts(graph: Graph, names: Iterable[str]) -> str | None:
     """Types are inferred by DuckDB, which could only guess at another warehouse's."""
-    adapter, count = graph.pipeline.adapter, sum(bool(graph.models[n].spec.contract) for n in names)
+    adapter, count = graph.manifest.adapter, sum(bool(graph.models[n].spec.contract) for n in names)
     if not count or adapter.can(Capability.LOCAL_ENGINE):
         return None
     return f"contracts not checked: {count:,}. On {adapter.type}, a run checks each after its build"
@@ -31,7 +31,7 @@ def unchecked_contracts(graph: Graph, names: Iterable[str]) -> str | None:
 
 def check_contracts(graph: Graph, names: Iterable[str], *, with_seed: bool) -> list[Diagnostic]:
     bound = [name for name in names if graph.models[name].spec.contract]
-    if not graph.pipeline.adapter.can(Capability.LOCAL_ENGINE) or not (bound or with_seed):
+    if not graph.manifest.adapter.can(Capability.LOCAL_ENGINE) or not (bound or with_seed):
         return []
 
     def check(scratch: Scratch) -> list[Diagnostic]:
@@ -44,7 +44,7 @@ def check_contracts(graph: Graph, names: Iterable[str], *, with_seed: bool) -> l
 def contract_diagnostics(
     builder: ScratchBuilder, inference: Inference, names: Iterable[str]
 ) -> list[Diagnostic]:
-    strict = builder.graph.pipeline.project.config.contracts.strict
+    strict = builder.graph.manifest.settings.contracts.strict
     diagnostics = []
     for name in names:
         spec = builder.graph.models[name].spec

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.features.reports.compile import FreshnessLimits, ModelDetail, TableLocation
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.graph import Graph, in_layers
 from rocky_engine.model.lineage import ColumnLineage, LineageEdge
 from rocky_engine.model.strategy import Strategy
@@ -82,17 +82,17 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
     # A name is unique only within its pipeline.
     uses = Counter(name for graph in graphs for name in graph.models)
     copies: dict[TableName, str] = {}
-    for graph in sorted(graphs, key=lambda each: each.pipeline.replication is None):
+    for graph in sorted(graphs, key=lambda each: not each.manifest.is_replication):
         scope, kind = (
-            f"{graph.pipeline.name}.",
-            "load" if graph.pipeline.replication else "transformation",
+            f"{graph.manifest.name}.",
+            "load" if graph.manifest.is_replication else "transformation",
         )
         kinds = dict.fromkeys(graph.models, kind) | dict.fromkeys(graph.seeds, "seed")
         ids = {n: f"{kinds[n]}:{scope if uses[n] > 1 else ''}{n}" for n in graph.models}
         for name, model in graph.models.items():
             read = graph.sources(name, own=True)
             sources = {copies.get(table) or f"source:{table}".lower(): table for table in read}
-            if model.spec.copy:
+            if model.spec.follows:
                 copies[model.spec.target] = ids[name]
             for key, table in sources.items():
                 source = Node(
@@ -104,7 +104,7 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
                 id=ids[name],
                 kind=kinds[name],
                 label=name,
-                pipeline=graph.pipeline.name,
+                pipeline=graph.manifest.name,
                 target=detail.target,
                 strategy=detail.strategy,
                 freshness=detail.freshness,

@@ -99,4 +99,4 @@ def _blockers(
         graph, catalog, lambda name: graph.models[name].spec.target, graph.owners, ""
     )
     subject = subject_of(model, "", resolver.inputs(model.name))
-    return tuple(blockers(subject, evidence or graph.pipeline.project.config.run.skip_evidence))
+    return tuple(blockers(subject, evidence or graph.manifest.settings.run.skip_evidence))

@@ -8,9 +8,9 @@ from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import Code, CompileError
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.sql.names import fold

@@ -9,9 +9,9 @@ from rocky_engine.errors import RockyError
 from rocky_engine.features.reports.contracts import check_contracts, unchecked_contracts
 from rocky_engine.features.scheduling.config import rules_of, schedule_of
 from rocky_engine.features.scratch.seed_script import has_seed_script
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import Project, load_project
 from rocky_engine.loaders.replication.config import ReplicationConfig
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import Code, CompileError, Diagnostic, Severity
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.sql.placeholders import find_variables
@@ -102,7 +102,7 @@ def _count_models(
         pipeline.adapter.require_login()
         _ = pipeline.adapter.databases  # raises if a file is attached twice
         graph = compile_pipeline(pipeline, {}, require_values=False, write_cache=False)
-        rules_of(graph)
+        rules_of(pipeline, graph)
         breaches = _check_contracts(graph)
     except CompileError as error:
         diagnostics += error.diagnostics
@@ -129,8 +129,7 @@ def _check_contracts(graph: Graph) -> list[Diagnostic]:
     ]
     unsettled = reachable(unbound, graph.children)
     # Strict contracts may need the script's types, and this command has no flag to ask for them.
-    project = graph.pipeline.project
-    with_seed = project.config.contracts.strict and has_seed_script(project)
+    with_seed = graph.manifest.settings.contracts.strict and has_seed_script(graph.manifest.root)
     names = [name for name in graph.models if name not in unsettled]
     return check_contracts(graph, names, with_seed=with_seed)
 

@@ -15,9 +15,9 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.features.scheduling.cron import Cron
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.model import Model
 from rocky_engine.settings import Settings, validate
@@ -153,9 +153,9 @@ class ScheduleRules:
     timeout_minutes: int = 0
 
 
-def rules_of(graph: "Graph") -> ScheduleRules | None:
+def rules_of(pipeline: Pipeline, graph: "Graph") -> ScheduleRules | None:
     """None for a pipeline without a schedule."""
-    return _rules(graph.pipeline, lambda: (model.spec for model in graph.models.values()))
+    return _rules(pipeline, lambda: (model.spec for model in graph.models.values()))
 
 
 def rules_for(project: Project, name: str) -> ScheduleRules:

@@ -32,7 +32,7 @@ def find_drafts(
     What the Dagster runs in `own_runs` built does not count as something, so a first build can
     take several steps. The warehouse is opened only for models that the store does not know.
     """
-    names = [name for name in graph.stored if not graph.models[name].spec.copy]
+    names = [name for name in graph.stored if not graph.models[name].spec.follows]
     records = _records(graph, state_path, names)
     stamped = _stamps_match(graph, [name for name in names if name not in records], on_wait)
     published = stamped | _records_match(graph, records)
@@ -59,7 +59,7 @@ def with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Record]:
-    found, warehouse = {}, warehouse_of(graph.pipeline)
+    found, warehouse = {}, warehouse_of(graph.manifest.adapter)
     with suppress(StoreAbsent), read_store(state_path) as store:
         last = Ledger(store).last_published
         for name in names:
@@ -78,7 +78,7 @@ def _records_match(graph: Graph, records: Mapping[str, _Record]) -> dict[str, bo
 
     def has_same_settings(name: str, run: RunRecord) -> bool:
         if run.request is None or run.request.settings is None:
-            return name not in settings or run.config_hash == graph.pipeline.project.config_hash
+            return name not in settings or run.config_hash == graph.manifest.config_hash
         # A new check lets no other rows through, but the loss of one does.
         lost = {*run.request.blocking_checks.get(name, ())} - {*blocking_checks(graph, name)}
         return run.request.settings.get(name) == settings.get(name) and not lost
@@ -97,14 +97,14 @@ def _stamps_match(
 
     A stamp does not say which masks were published, so it cannot vouch for a classified model.
     """
-    database = graph.pipeline.database
+    database = graph.manifest.adapter.database
     if not names or (
-        graph.pipeline.adapter.can(Capability.DATABASE_FILES)
+        graph.manifest.adapter.can(Capability.DATABASE_FILES)
         and not (database and database.exists())
     ):
         return {}
-    databases = read_only(graph.pipeline.adapter.databases)
-    with graph.pipeline.adapter.open(databases, on_wait) as warehouse:
+    databases = read_only(graph.manifest.adapter.databases)
+    with graph.manifest.adapter.open(databases, on_wait) as warehouse:
         relations, dialect = warehouse.catalog().relations, warehouse.dialect
     found = {}
     for model in (graph.models[name] for name in names):

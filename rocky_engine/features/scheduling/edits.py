@@ -45,10 +45,10 @@ class Edits:
 
 
 def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
-    pipeline = graph.pipeline
-    if pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
-        return pipeline.database is not None and is_locked(pipeline.database)
-    return is_held(state_path, lease_names(pipeline.adapter, graph.owners))
+    adapter = graph.manifest.adapter
+    if adapter.can(Capability.EXCLUSIVE_ACCESS):
+        return adapter.database is not None and is_locked(adapter.database)
+    return is_held(state_path, lease_names(adapter, graph.owners))
 
 
 def find_edits(

@@ -10,8 +10,8 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.documents import Value
 from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
+from rocky_engine.loaders.load import bare_manifest, load_models
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.placement.destination import layout
 from rocky_engine.state.address import PostgresUrl, StoreAddress
 from rocky_engine.state.exclusive import lease_names
@@ -126,7 +126,7 @@ def _is_dead(
 
 def _is_idle(pipeline: Pipeline, target: str | None, state_path: StoreAddress) -> bool:
     """Runs on a server lock only their own schemas, so a later one says nothing of an earlier."""
-    files, redirect = load_models(pipeline), layout(pipeline, target).redirect
+    files, redirect = load_models(pipeline), layout(bare_manifest(pipeline), target).redirect
     tables = [redirect(model.target) for model in files.models]
     return not files.errors and not is_held(state_path, lease_names(pipeline.adapter, tables))
 

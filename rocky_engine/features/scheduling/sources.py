@@ -16,7 +16,6 @@ from rocky_engine.gate.salt import Salt
 from rocky_engine.governance.stored import in_production
 from rocky_engine.governance.tags import Tags
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.classified import has_classified_columns
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import TableName, fold
@@ -42,7 +41,7 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
     It goes by content whatever the gate does: a count or a maximum would miss an update. On a
     server that is the table's own version, and no row is read.
     """
-    databases = read_only(graph.pipeline.adapter.databases)
+    databases = read_only(graph.manifest.adapter.databases)
     for database in databases:
         if database.path and is_locked(database.path):
             raise WarehouseError(f"a run holds {database.path}", FailureKind.CONNECTION_FAILED)
@@ -50,15 +49,15 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
     give_up = Event()
     give_up.set()
     with (
-        graph.pipeline.adapter.open(databases, lambda message: None, give_up) as warehouse,
+        graph.manifest.adapter.open(databases, lambda message: None, give_up) as warehouse,
         warehouse.session() as session,
     ):
         catalog = warehouse.catalog()
         resolver = Resolver(graph, catalog, lambda name: None, {}, warehouse.dialect)
         hidden = Tags()
-        if has_classified_columns(graph.pipeline.project):
+        if graph.manifest.adapter.hides_values():
             hidden = in_production(graph, catalog).with_inputs().hidden_anywhere
-        salt = Salt(graph.pipeline, lambda column: bool(hidden.of(column)))
+        salt = Salt(graph.manifest.adapter, lambda column: bool(hidden.of(column)))
         observer = Observer(catalog, {}, str, {}, salt)
         return [_version(table, resolver, observer, session) for table in tables]
 

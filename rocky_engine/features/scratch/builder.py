@@ -9,9 +9,9 @@ from rocky_engine.errors import RockyError, WarehouseError
 from rocky_engine.features.scratch.database import Scratch, private_table
 from rocky_engine.features.scratch.strategy_columns import strategy_columns
 from rocky_engine.governance.classification import Classifier, classifier_of
-from rocky_engine.loaders.rocky.seeds import Seed
 from rocky_engine.model.graph import CompiledModel, Graph, reachable
 from rocky_engine.model.render import Renderer, standalone_sql
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName, literal, quote
 from rocky_engine.sql.paths import anchored, is_remote
 from rocky_engine.sql.rewrite import subquery
@@ -77,7 +77,7 @@ class ScratchBuilder:
         return outcome.built
 
     def _matches_a_file(self, pattern: str) -> bool:
-        pattern = anchored(pattern, self.graph.pipeline.project.root)
+        pattern = anchored(pattern, self.graph.manifest.root)
         try:
             return bool(self.scratch.execute(f"FROM glob({literal(pattern)}) LIMIT 1"))
         except WarehouseError:
@@ -103,7 +103,7 @@ class ScratchBuilder:
                 f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
             )
         except WarehouseError as error:
-            adapter = self.graph.pipeline.adapter if self._with_rows else None
+            adapter = self.graph.manifest.adapter if self._with_rows else None
             return ScratchOutcome(error=redacted(error, query, adapter).message)
         return ScratchOutcome()
 
@@ -118,8 +118,8 @@ class ScratchBuilder:
 
     def _load(self, seed: Seed) -> ScratchOutcome:
         """Of its hooks, only the statements that change the loaded table are run."""
-        session = self.scratch.session.for_real_rows(self.graph.pipeline.adapter)
-        seed = confined(seed, seed.target, self.graph.pipeline, lambda notice: None)
+        session = self.scratch.session.for_real_rows(self.graph.manifest.adapter)
+        seed = confined(seed, seed.target, self.graph.manifest.adapter, lambda notice: None)
         try:
             with session.transaction():
                 load_file(session, seed, lambda warning: None)

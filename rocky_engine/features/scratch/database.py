@@ -50,7 +50,7 @@ def private_table(name: str) -> TableName:
 def in_scratch(graph: Graph, work: Callable[[Scratch], T], *, with_seed: bool) -> T:
     """Do `work` in a new database. No file is attached: every catalog is a stand-in in memory."""
     cancel = Event()
-    with scratch_session(like=graph.pipeline.adapter) as session:
+    with scratch_session(like=graph.manifest.adapter) as session:
         scratch = Scratch(session, cancel)
 
         def prepare_and_work() -> T:
@@ -61,20 +61,20 @@ def in_scratch(graph: Graph, work: Callable[[Scratch], T], *, with_seed: bool) -
 
 
 def _prepare(scratch: Scratch, graph: Graph, with_seed: bool) -> None:
-    pipeline = graph.pipeline
+    adapter = graph.manifest.adapter
     targets = list(graph.owners)
     sources = [source for name in graph.models for source in graph.sources(name, own=True)]
-    catalogs = [pipeline.namespace.catalog, *pipeline.adapter.attached]
+    catalogs = [adapter.namespace.catalog, *adapter.attached]
     for catalog in dict.fromkeys(catalogs + [table.catalog for table in targets + sources]):
         if fold(catalog) not in _BUILT_IN_CATALOGS:
             scratch.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quote(catalog)}")
-    use = f"USE {quote(pipeline.namespace.catalog, 'main')}"
+    use = f"USE {quote(adapter.namespace.catalog, 'main')}"
     # A test must give the same result on every machine.
     scratch.execute(f"{use}; SET TimeZone = 'UTC'")
     if with_seed:
-        run_seed_script(scratch.execute, pipeline.project)
+        run_seed_script(scratch.execute, graph.manifest.root)
         scratch.execute(use)
-        scratch.session.refuse_shadowing(pipeline.namespace.catalog)
+        scratch.session.refuse_shadowing(adapter.namespace.catalog)
     # After the script, whose own CREATE SCHEMA would otherwise fail.
     for catalog, schema in dict.fromkeys(table.parts[:2] for table in targets):
         if fold(catalog) not in _BUILT_IN_CATALOGS:

@@ -1,22 +1,22 @@
 """Runs `data/seed.sql`, the script that gives the database in memory its sources."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rocky_engine.errors import ProjectError, WarehouseError
 from rocky_engine.loaders.files import read_text
-from rocky_engine.loaders.project import Project
 from rocky_engine.sql.paths import with_project_paths
 from rocky_engine.sql.tokens import Token, code_tokens, line_at
 
 SEED_SCRIPT = "data/seed.sql"
 
 
-def has_seed_script(project: Project) -> bool:
-    return (project.root / SEED_SCRIPT).is_file()
+def has_seed_script(root: Path) -> bool:
+    return (root / SEED_SCRIPT).is_file()
 
 
-def run_seed_script(execute: Callable[[str], object], project: Project) -> None:
-    script = read_text(project.root / SEED_SCRIPT, SEED_SCRIPT)
+def run_seed_script(execute: Callable[[str], object], root: Path) -> None:
+    script = read_text(root / SEED_SCRIPT, SEED_SCRIPT)
     data = script.encode()
     for tokens in _statements(code_tokens(script)):
         sql = data[tokens[0].start : tokens[-1].end].decode()
@@ -28,7 +28,7 @@ def run_seed_script(execute: Callable[[str], object], project: Project) -> None:
                 line=line_at(script, tokens[0].start),
             )
         try:
-            execute(with_project_paths(sql, project.root))
+            execute(with_project_paths(sql, root))
         except WarehouseError as error:
             if tokens[0].is_word("ATTACH") and "already exists" in error.message:
                 continue

@@ -50,7 +50,7 @@ def run_case(
     try:
         types, rows = _run(builder.scratch, sql, list(fixtures.values()), uses)
     except WarehouseError as error:
-        raise redacted(error, sql, graph.pipeline.adapter if is_real else None) from None
+        raise redacted(error, sql, graph.manifest.adapter if is_real else None) from None
     hidden = [column for column in types if is_real and builder.hides(model, column)]
     return compare(builder.scratch, test.expect, types, rows, hidden)
 

@@ -18,8 +18,8 @@ from rocky_engine.features.unit_tests.report import (
     UnitTestResult,
     UnitTestResults,
 )
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import CompileError, Diagnostic, Severity
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.tests import UnitTest
@@ -35,7 +35,7 @@ def run_suite(
     except CompileError as error:
         return _not_compiled(error)
     names = list(dict.fromkeys(graph.find(name).name for name in models) or graph.models)
-    with_seed = has_seed_script(pipeline.project)
+    with_seed = has_seed_script(pipeline.project.root)
     return in_scratch(graph, lambda scratch: _test(scratch, graph, names), with_seed=with_seed)
 
 

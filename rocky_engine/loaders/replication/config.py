@@ -12,8 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from rocky_engine.loaders.config import PipelineConfig, PipelineTarget
 from rocky_engine.loaders.replication.schema_pattern import SchemaPattern, placeholders
-from rocky_engine.model.config import DEFAULT, PipelineConfig, PipelineTarget
+from rocky_engine.model.config import DEFAULT
 from rocky_engine.model.strategy import ColumnList
 from rocky_engine.model.tests import CheckSeverity, DataTest
 from rocky_engine.settings import CatalogName, Identifier, Settings
@@ -131,6 +132,9 @@ class InlineChecks(Settings):
     anomaly_threshold_pct: NonNegativeFloat = 50
 
     unbuilt: ClassVar[dict[str, str]] = {"quarantine": "let a failed check keep the last good copy"}
+
+    def severity(self, rule: Rule | Assertion) -> CheckSeverity:
+        return rule.severity if self.fail_on_error else CheckSeverity.WARNING
 
     @property
     def overlap(self) -> OverlapRule | None:

@@ -11,7 +11,7 @@ from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.loaders import files
 from rocky_engine.loaders.environment import EnvironmentUse, environment_digest
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.rocky.sidecar import Defaults, Group, Sidecar
+from rocky_engine.loaders.rocky.sidecar import Defaults, Group, Sidecar, assemble
 from rocky_engine.loaders.rocky.stray_files import (
     CONTRACT,
     DEFAULTS,
@@ -19,8 +19,10 @@ from rocky_engine.loaders.rocky.stray_files import (
     TEST_DEFINITIONS,
     stray,
 )
+from rocky_engine.model.compile.variables import variable_names
 from rocky_engine.model.contract import Contract
-from rocky_engine.model.model import Model, assemble
+from rocky_engine.model.manifest import Manifest
+from rocky_engine.model.model import Model
 from rocky_engine.model.tests import DataTest, UseTest
 from rocky_engine.paths import label
 from rocky_engine.settings import S, validate
@@ -33,13 +35,6 @@ _NO_SIDECAR, _NO_GROUP = Sidecar.model_construct(), Group.model_construct()
 _NO_VARIABLES = EnvironmentUse()
 
 
-@dataclass
-class ModelFiles:
-    models: list[Model] = field(default_factory=list)
-    errors: list[ProjectError] = field(default_factory=list)
-    unused: list[Unused] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class _FolderDefaults:
     """The merged `_defaults.toml` files, and the environment variables in the target they give."""
@@ -49,10 +44,8 @@ class _FolderDefaults:
     schema_variables: set[str] = field(default_factory=set)
 
 
-def load_models(pipeline: Pipeline) -> ModelFiles:
+def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
     """Read every model. One broken file does not hide the problems of the others."""
-    if pipeline.replication:
-        return _copies(pipeline)
     files.refuse_other_case(pipeline.models_dir)
     files.refuse_other_case(pipeline.contracts_dir)
     if not pipeline.models_dir.is_dir():
@@ -60,39 +53,34 @@ def load_models(pipeline: Pipeline) -> ModelFiles:
             f"the models directory {pipeline.models_dir} does not exist",
             hint="create it, or correct `models` in the pipeline",
         )
-    return _Loader(pipeline).load()
+    return _Loader(pipeline).load(manifest)
 
 
-def model_paths(pipeline: Pipeline) -> list[Path]:
-    """The SQL files of a pipeline that has models, unread."""
-    return [path for path in _Loader(pipeline).matching_files() if path.suffix.lower() == ".sql"]
-
-
-def _copies(pipeline: Pipeline) -> ModelFiles:
-    from rocky_engine.loaders.replication.models import candidates, unused_settings
-
-    found, file = list(candidates(pipeline)), pipeline.project.file
-    result = ModelFiles(unused=list(unused_settings(pipeline, found)))
-    for each in filter(lambda each: each.is_enabled, found):
+def variables_in_use(pipeline: Pipeline) -> Iterator[str]:
+    """Only the SQL is read, so a broken sidecar hides none of its model's variables."""
+    for path in _Loader(pipeline).matching_files():
         try:
-            result.models.append(each.model())
-        except ProjectError as error:
-            error.file = file
-            result.errors.append(error)
-    return result
+            if path.suffix.lower() == ".sql":
+                yield from variable_names(
+                    files.read_text(path, path.name), pipeline.adapter.dialect
+                )
+        except ProjectError:
+            yield from pipeline.project.config.vars  # it may use any of them
 
 
 class _Loader:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._result = ModelFiles()
+        self._models: list[Model] = []
+        self._errors: list[ProjectError] = []
+        self._unused: list[Unused] = []
         self._listings: dict[Path, files.FolderListing] = {}
         self._defaults: dict[Path, _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
         self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, tuple[Group, EnvironmentUse]] = {}
 
-    def load(self) -> ModelFiles:
+    def load(self, manifest: Manifest) -> Manifest:
         paths = set(self.matching_files())
         if self._pipeline.models_pattern:
             # A glob such as *.sql leaves out the sidecars, and so a misnamed one.
@@ -104,9 +92,14 @@ class _Loader:
                 self._visit(path)
             except ProjectError as error:
                 error.file = error.file or self._label(path)
-                if str(error) not in map(str, self._result.errors):
-                    self._result.errors.append(error)
-        return self._result
+                if str(error) not in map(str, self._errors):
+                    self._errors.append(error)
+        return replace(
+            manifest,
+            models=tuple(self._models),
+            errors=tuple(self._errors),
+            unused=tuple(self._unused),
+        )
 
     def matching_files(self) -> Iterator[Path]:
         base = self._pipeline.models_dir
@@ -123,12 +116,12 @@ class _Loader:
 
     def _unread(self, error: OSError) -> None:
         message, folder = f"cannot read the folder: {error.strerror}", Path(error.filename)
-        self._result.errors.append(ProjectError(message, file=self._label(folder)))
+        self._errors.append(ProjectError(message, file=self._label(folder)))
 
     def _visit(self, path: Path) -> None:
         match path.suffix.lower():
             case ".sql":
-                self._result.models.append(self._model(path))
+                self._models.append(self._model(path))
             case ".rocky":
                 raise ProjectError(
                     "models in the .rocky language are not supported",
@@ -305,7 +298,7 @@ class _Loader:
 
     def _note(self, problem: Unused, path: Path) -> None:
         problem.file = self._label(path)
-        self._result.unused.append(problem)
+        self._unused.append(problem)
 
     def _label(self, path: Path) -> str:
         return label(path, self._pipeline.project.root)

@@ -1,63 +1,37 @@
-"""Finds a project's seed files and reads their sidecars."""
+"""Finds a project's seed files, and makes a model of each so that one runner writes every table."""
 
 import os
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path, PurePath
-from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError
+from rocky_engine.hashing import digest
 from rocky_engine.loaders import files
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.sidecar import ModelTarget
-from rocky_engine.model.masks import ColumnTags
-from rocky_engine.paths import label
-from rocky_engine.settings import Identifier, Settings, validate
+from rocky_engine.model.model import Model
+from rocky_engine.model.seed import Seed, SeedSettings
+from rocky_engine.model.strategy import SeedLoad
+from rocky_engine.paths import label, name_key
+from rocky_engine.settings import Identifier, validate
 from rocky_engine.sql.names import IDENTIFIER, TableName, fold
 from rocky_engine.sql.tokens import code_tokens
+from rocky_engine.strategies.seeds.snapshot import file_digest
 from rocky_engine.unused import UnmetGuard, Unused
 
+# Raising this reloads every seed once. Do so when the same file would give another table.
+_READER_VERSION = 2
 _SUFFIXES = (".csv", ".tsv")
 _TRANSACTION_WORDS = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
 
 
-def _date_format(text: str) -> str:
-    parts = sorted(part.lower().replace("b", "m") for part in re.findall("%[dmbBYy]", text))
-    if parts != ["%d", "%m", "%y"] or text.count("%") != len(parts):
-        raise ValueError('write a day, a month and a year, such as "%d/%m/%Y" or "%b %d, %y"')
-    return text
-
-
-class SeedSidecar(Settings):
+class SeedSidecar(SeedSettings):
     name: Identifier | None = None
     target: ModelTarget = Field(default_factory=ModelTarget.model_construct)
-    column_types: dict[str, str] = Field(default_factory=dict)
-    pre_hook: tuple[str, ...] = ()
-    post_hook: tuple[str, ...] = ()
-    strategy: Literal["drop_and_recreate"] = "drop_and_recreate"
-    delimiter: Literal[",", ";", "\t", "|"] | None = None
-    decimal_separator: Literal[".", ","] | None = None
-    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
-    null_values: tuple[str, ...] = ()
-    classification: ColumnTags = Field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Seed:
-    name: str
-    path: Path
-    file: str  # the path as messages show it
-    target: TableName
-    settings: SeedSidecar
-    sidecar: str  # its name, for hints; the file need not exist
-    root: Path  # of the project, to which the paths in its hooks are relative
-    # Whether a column is classified, so that no message may quote it. None asks about any column.
-    hides: Callable[[str | None], bool] = field(default=lambda column: False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +47,10 @@ class BrokenSeed:
 class SeedFiles:
     seeds: list[Seed | BrokenSeed] = field(default_factory=list)  # by folder and file name
     unused: list[Unused] = field(default_factory=list)
+
+    @property
+    def valid(self) -> list[Seed]:
+        return [seed for seed in self.seeds if isinstance(seed, Seed)]
 
 
 def is_seed_file(path: PurePath) -> bool:
@@ -102,7 +80,7 @@ def find_seeds(pipeline: Pipeline, folder: Path | None = None) -> SeedFiles:
 def _add_folder(
     found: SeedFiles, pipeline: Pipeline, paths: list[Path], listing: files.FolderListing
 ) -> None:
-    sidecars = {files.name_key(f"{path.stem}.toml") for path in paths if is_seed_file(path)}
+    sidecars = {name_key(f"{path.stem}.toml") for path in paths if is_seed_file(path)}
     for path in paths:
         file = label(path, pipeline.project.root)
         if is_seed_file(path):
@@ -111,7 +89,7 @@ def _add_folder(
             except ProjectError as error:
                 error.file = error.file or file
                 found.seeds.append(BrokenSeed(path.stem, path, error))
-        elif path.suffix.lower() == ".toml" and files.name_key(path.name) not in sidecars:
+        elif path.suffix.lower() == ".toml" and name_key(path.name) not in sidecars:
             message, hint = "no .csv or .tsv file has this name", "rename or remove it"
             found.unused.append(UnmetGuard(message, hint=hint, file=file))
         elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
@@ -141,17 +119,6 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
         )
     own, catalog = settings.target, pipeline.namespace.catalog
     target = TableName(own.catalog or catalog, own.schema_name or "seeds", own.table or name)
-    # A run is refused for this as a whole, but `rocky seed` goes on with the other seeds.
-    if (
-        pipeline.seeds_dir
-        and pipeline.adapter.can(Capability.DATABASE_FILES)
-        and fold(target.catalog) != fold(catalog)
-    ):
-        raise ProjectError(
-            f"the seed writes to the catalog '{own.catalog}', but only '{catalog}' can be written",
-            hint="a DuckDB catalog is named after its file; correct `catalog` or leave it out",
-            file=sidecar_file,
-        )
     return Seed(name, path, file, target, settings, sidecar.name, pipeline.project.root)
 
 
@@ -160,4 +127,33 @@ def _controls_transaction(hook: str) -> bool:
     return any(
         before.text == ";" and token.is_word(*_TRANSACTION_WORDS)
         for before, token in pairwise(tokens)
+    )
+
+
+def as_models(pipeline: Pipeline, seeds: Iterable[Seed], models: Iterable[Model]) -> list[Model]:
+    """A seed that has a model's name goes by the name of its table, as in `seeds.countries`."""
+    taken = {fold(model.name) for model in models}
+    nodes = (_as_model(pipeline, seed) for seed in seeds)
+    return [replace(n, name=n.target.short) if fold(n.name) in taken else n for n in nodes]
+
+
+def _as_model(pipeline: Pipeline, seed: Seed) -> Model:
+    try:
+        contents = file_digest(seed)
+    except ProjectError:
+        contents = "unreadable"  # its load fails and says why, which stops no other command
+    settings = seed.settings.model_dump(
+        mode="json", exclude={"name", "target", "classification"}, exclude_defaults=True
+    )
+    reading = digest(_READER_VERSION, settings, seed.path.suffix.lower())
+    return Model(
+        name=seed.name,
+        path=seed.path,
+        file=seed.file,
+        sql="",
+        target=seed.target,
+        strategy=SeedLoad(type="seed", contents=contents, reading=reading),
+        classification=seed.settings.classification,
+        dialect=pipeline.dialect,
+        seed=seed,
     )

@@ -1,15 +1,21 @@
 """The TOML that describes a model: its sidecar or frontmatter, its group, its folder's defaults."""
 
+import re
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field
 
+from rocky_engine.errors import ProjectError
 from rocky_engine.model.config import IN_THE_WAREHOUSE, Budget, DeclaredSource
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.masks import ColumnTags, RetentionDays
-from rocky_engine.model.strategy import Strategy
+from rocky_engine.model.model import Model, Skip, SurrogateKey
+from rocky_engine.model.strategy import FullRefresh, Strategy
 from rocky_engine.model.tests import DataTest, UnitTest, UseTest
 from rocky_engine.settings import CatalogName, Identifier, Settings
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import IDENTIFIER, Namespace, TableName
 
 
 class SchemaTarget(Settings):
@@ -19,16 +25,6 @@ class SchemaTarget(Settings):
 
 class ModelTarget(SchemaTarget):
     table: Identifier | None = None
-
-
-class Skip(Settings):
-    eligible: bool | None = None
-    deterministic: bool | None = None
-
-
-class SurrogateKey(Settings):
-    name: Identifier
-    columns: tuple[Identifier, ...] = Field(min_length=1)
 
 
 class ColumnNotes(Settings):
@@ -116,3 +112,90 @@ class Defaults(Settings):
             intent=self.intent or above.intent,
             freshness=self.freshness or above.freshness,
         )
+
+
+def assemble(
+    path: Path,
+    file: str,
+    sql: str,
+    sidecar: Sidecar,
+    group: Group,
+    defaults: Defaults,
+    namespace: Namespace,
+    dialect: Dialect,
+) -> Model:
+    """Merge the layers. The sidecar wins, then the group, then the defaults."""
+    name = sidecar.name or path.stem
+    if not IDENTIFIER.fullmatch(name):
+        raise ProjectError(
+            f"{name!r} is not a valid model name",
+            hint="use only A-Z, a-z, 0-9 and _ in the file's name, or set `name` in its sidecar",
+        )
+    _check_group(sidecar, group)
+    own, inherited = sidecar.target, defaults.target
+    catalog = inherited.catalog if own.catalog is None else own.catalog
+    schema = own.schema_name or _group_schema(sidecar, group) or inherited.schema_name
+    return Model(
+        name=name,
+        path=path,
+        file=file,
+        sql=sql,
+        target=TableName(
+            catalog or namespace.catalog, schema or namespace.schema, own.table or name
+        ),
+        strategy=sidecar.strategy or group.strategy or defaults.strategy or FullRefresh(),
+        depends_on=sidecar.depends_on,
+        sources=sidecar.sources,
+        skip=sidecar.skip,
+        surrogate_keys=sidecar.surrogate_key,
+        tags={**group.tags, **sidecar.tags},
+        group=sidecar.group,
+        description=sidecar.intent or defaults.intent,
+        tests=sidecar.tests,
+        unit_tests=sidecar.test,
+        budget=sidecar.budget,
+        freshness=sidecar.freshness or defaults.freshness,
+        column_descriptions={c: n.description for c, n in sidecar.columns.items() if n.description},
+        classification=sidecar.classification,
+        retention_days=sidecar.retention,
+        dialect=dialect,
+    )
+
+
+def _check_group(sidecar: Sidecar, group: Group) -> None:
+    own_schema = sidecar.target.schema_name
+    if sidecar.args and own_schema:
+        raise ProjectError(
+            "[args] fill the group's schema_template, but the model sets its own schema",
+            hint="remove [args] or `target.schema`",
+        )
+    overrides = {
+        "target.schema": own_schema and group.schema_template,
+        "strategy": sidecar.strategy and group.strategy,
+    }
+    for key, overridden in overrides.items():
+        if group.enforce and overridden:
+            raise ProjectError(
+                f"`{key}` is set here, but the group '{sidecar.group}' enforces its own",
+                hint=f"remove `{key}`, or set `enforce = false` in the group",
+            )
+
+
+def _group_schema(sidecar: Sidecar, group: Group) -> str | None:
+    def fill(placeholder: re.Match[str]) -> str:
+        if placeholder[1] not in sidecar.args:
+            raise ProjectError(
+                f"the schema_template of group '{sidecar.group}' needs {placeholder[0]}",
+                hint=f"set `{placeholder[1]}` under [args]",
+            )
+        return str(sidecar.args[placeholder[1]])
+
+    if group.schema_template is None:
+        return None
+    schema = re.sub(r"\{([^{}]*)\}", fill, group.schema_template)
+    if not IDENTIFIER.fullmatch(schema):
+        raise ProjectError(
+            f"the schema_template of group '{sidecar.group}' gives the invalid name {schema!r}",
+            hint="use only A-Z, a-z, 0-9 and _ in the template and in [args]",
+        )
+    return schema

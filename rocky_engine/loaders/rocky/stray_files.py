@@ -1,12 +1,15 @@
-"""The files among a pipeline's models from which no model is read."""
+"""The files among a pipeline's models and contracts that are not read."""
 
 import tomllib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rocky_engine.errors import did_you_mean
 from rocky_engine.loaders import files
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.sidecar import Sidecar
+from rocky_engine.model.model import Model
+from rocky_engine.paths import label, name_key
 from rocky_engine.unused import UnmetGuard, Unused
 
 DEFAULTS = "_defaults.toml"
@@ -66,3 +69,52 @@ def _orphan(path: Path, is_shared: bool) -> Unused | None:
         "no .sql file has this name, so these settings apply to no model",
         hint=did_you_mean(path.name[: -len(suffix)], stems, "name it after a model, or remove it"),
     )
+
+
+def stray_contracts(
+    pipeline: Pipeline, own: Iterable[Model], every: Iterable[Model]
+) -> Iterator[Unused]:
+    """The files in `contracts/` that bind no model.
+
+    All pipelines share the folder, so `every` model of the project is read if `own` leaves a doubt.
+    """
+    names = {name_key(model.name) for model in own}
+    yield from _contracts_of_no_model(pipeline, names, every)
+    yield from _misplaced_contracts(pipeline, names)
+
+
+def _contracts_of_no_model(
+    pipeline: Pipeline, names: set[str], every: Iterable[Model]
+) -> Iterator[Unused]:
+    project, folder = pipeline.project, pipeline.contracts_dir
+    beside = files.FolderListing(folder)
+    contracts = {
+        name_key(path.name).removesuffix(CONTRACT): path
+        for path in sorted(folder.glob("*"))
+        if path.name.lower().endswith(CONTRACT) and not files.is_hidden(path.name)
+    }
+    if contracts.keys() <= names:
+        return
+    names = names | {name_key(model.name) for model in every}
+    for name, path in contracts.items():
+        if name not in names and f"{name}.sql" not in beside:
+            yield UnmetGuard(
+                "no model has this name, so the contract binds nothing",
+                hint=did_you_mean(name, names, "name it after a model, or remove it"),
+                file=label(path, project.root),
+            )
+
+
+def _misplaced_contracts(pipeline: Pipeline, names: set[str]) -> Iterator[Unused]:
+    """The files among the contracts that are named after a model, but are not read."""
+    folder, root = pipeline.contracts_dir, pipeline.project.root
+    if pipeline.models_dir.is_relative_to(folder) or folder.is_relative_to(pipeline.models_dir):
+        return  # these may be the models' own files
+    for path in sorted(folder.rglob("*.toml")):
+        name = name_key(path.name).removesuffix(CONTRACT).removesuffix(".toml")
+        if name in names and name + CONTRACT not in files.FolderListing(folder):
+            yield UnmetGuard(
+                f"the file is not read, so it does not bind {name}",
+                hint=f"move it to {label(folder / (name + CONTRACT), root)}, or remove it",
+                file=label(path, root),
+            )

@@ -22,6 +22,7 @@ class Binding:
     bound: Query
     # Before variables have values. Just a hash where that text does not parse.
     unbound: Query | str
+    missing: SqlError | None = None  # names a variable that stays open
 
 
 def filter_predicate(model: Model) -> str | None:
@@ -41,9 +42,8 @@ def bind(
     model: Model, values: Mapping[str, str], analyze: Analyze, *, require_values: bool
 ) -> Binding:
     """Without `require_values`, a variable that has none stays open: enough for a graph."""
-    # An @ in a copy's SQL is part of a name in its source.
-    sql = model.sql if model.copy else _fill_markers(model)
-    variables = [] if model.copy else placeholders.find_variables(sql, model.dialect)
+    sql = _fill_markers(model) if model.is_template else model.sql
+    variables = placeholders.find_variables(sql, model.dialect) if model.is_template else []
     if not variables:
         query = analyze(sql)
         return Binding(query, query)
@@ -55,23 +55,25 @@ def bind(
         return with_values(sql, variables, values, otherwise, model.dialect)
 
     open_variables = [v for v in variables if v.name not in values and v.default is None]
+    missing = None
     if not open_variables:
         bound = analyze(filled(lambda _: ""))
     else:
         attempts = [filled(lambda variable: variable.stand_in), filled(lambda _: "0")]
         guessed = None if require_values else _first_that_parses(analyze, *attempts)
+        name, line = open_variables[0].name, open_variables[0].line
+        missing = SqlError(
+            f"the variable '{name}' has no value",
+            hint=f"pass --var {name}=VALUE, set it under [vars] in rocky.toml, or write a "
+            f"default: @var({name}, VALUE)",
+            line=line,
+        )
         if guessed is None:
-            name, line = open_variables[0].name, open_variables[0].line
-            raise SqlError(
-                f"the variable '{name}' has no value",
-                hint=f"pass --var {name}=VALUE, set it under [vars] in rocky.toml, or write a "
-                f"default: @var({name}, VALUE)",
-                line=line,
-            )
+            raise missing
         bound = guessed
     template = placeholders.fill_variables(sql, variables, lambda variable: variable.stand_in)
     unbound = _first_that_parses(analyze, template)
-    return Binding(bound, unbound or token_shape(model.dialect.tokenize(template)))
+    return Binding(bound, unbound or token_shape(model.dialect.tokenize(template)), missing)
 
 
 def _fill_markers(model: Model) -> str:

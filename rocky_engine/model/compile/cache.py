@@ -17,16 +17,16 @@ from pydantic import TypeAdapter
 from rocky_engine import sql
 from rocky_engine.cache_files import CacheFile
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.query import Query
 from rocky_engine.version import PACKAGE_VERSION
 
 
 class Analyses:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._file = CacheFile(pipeline.project.root, f"analyses-{digest(pipeline.name)[:8]}.json")
-        self._dialect = pipeline.dialect
+    def __init__(self, manifest: Manifest) -> None:
+        self._file = CacheFile(manifest.root, f"analyses-{digest(manifest.name)[:8]}.json")
+        self._dialect = manifest.adapter.dialect
         self._known: dict[str, Query] = {}
         self._used: dict[str, Query] = {}
         with suppress(OSError, ValueError):

@@ -3,34 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from rocky_engine.model.contract import Promise
 from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.model import Model
-from rocky_engine.model.tests import CheckSeverity, DataTest
+from rocky_engine.model.tests import CheckSeverity, CheckText, DataTest
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import TableName
 from rocky_engine.sql.rewrite import subquery as bracketed
 
 _OPERATORS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "==": "=", "ne": "!="}
 
 
-@dataclass(frozen=True)
-class CheckText:
-    name: str
-    kind: str
-    column: str | None
-    severity: CheckSeverity
-    sql: str  # names its model as any other SQL would, so it follows the model's table
-    promises: tuple[Promise, ...] = ()
-    limit: float = 0
-    sample_size: int = 0
-
-
 def check_texts(model: Model) -> Iterator[CheckText]:
     """With names that are unique within the model."""
-    checks = [*_contract(model), *(_test(model, test) for test in model.tests), *_inline(model)]
+    checks = [*_contract(model), *(_test(model, test) for test in model.tests), *model.checks]
     seen: Counter[str] = Counter()
     taken = {FRESHNESS}
     for check in checks:
@@ -46,8 +32,7 @@ def _test(model: Model, test: DataTest) -> CheckText:
     subject = test.column or "_".join(test.columns)
     name = "_".join(filter(None, (test.name or test.type, subject)))
     sql = _offenders(model.dialect, model.dialect.quote(model.name), test)
-    severity = model.copy.severity(test.severity) if model.copy else test.severity
-    return CheckText(name, test.type, test.column, severity, sql)
+    return CheckText(name, test.type, test.column, test.severity, sql)
 
 
 def _offenders(dialect: Dialect, table: str, test: DataTest) -> str:
@@ -136,53 +121,3 @@ def _contract(model: Model) -> Iterator[CheckText]:
         if column.nullable is False:
             sql = f"{rows} {quote(model.name, column.name)} IS NULL"
             yield CheckText(f"contract_not_null_{column.name}", "contract", column.name, error, sql)
-
-
-def _inline(model: Model) -> Iterator[CheckText]:
-    """Those of a copy. Each query gives what `replication.checks` judges."""
-    copy, dialect = model.copy, model.dialect
-    if copy is None:
-        return
-    checks, source, target = copy.checks, dialect.table(copy.source), dialect.quote(model.name)
-    counts = f"SELECT (SELECT count(*) FROM {source}), (SELECT count(*) FROM {target})"
-    for kind, rule in (("row_count", checks.row_count), ("column_match", checks.column_match)):
-        if rule and rule.enabled:
-            yield CheckText(kind, kind, None, copy.severity(rule.severity), counts)
-    if rates := checks.null_rate:
-        for column in filter(copy.has_column, rates.columns):
-            sql = f"SELECT count(*), count({dialect.quote(model.name, column)}) FROM {target}"
-            name, severity = f"null_rate_{column}", copy.severity(rates.severity)
-            yield CheckText(name, "null_rate", column, severity, sql, limit=rates.threshold)
-    if (overlap := checks.overlap) and copy.namesakes:
-        key = {name: dialect.quote("arrived", name) for name in overlap.keys}
-        key = key or {"key": bracketed(overlap.key_expr)}
-        sql = _shared_keys(dialect, target, copy.namesakes, key)
-        kind, severity = "cross_source_overlap", copy.severity(overlap.severity)
-        limit, shown = overlap.max_overlap_rows, overlap.sample
-        yield CheckText(kind, kind, None, severity, sql, limit=limit, sample_size=shown)
-    for each in checks.custom:
-        sql, severity = each.sql.replace("{target}", target), copy.severity(each.severity)
-        yield CheckText(each.name, "custom", None, severity, sql, limit=each.threshold)
-
-
-def _shared_keys(
-    dialect: Dialect, copy: str, sources: Sequence[TableName], key: dict[str, str]
-) -> str:
-    """The keys of a copy that another source has too. `key` has each part's SQL, by name.
-
-    The other sources are read, and not their copies, so the order of the copies does not matter.
-    Keys are compared as text, since each source has its own types. One with a NULL matches none.
-    """
-    parts = ", ".join(f"{dialect.as_text(sql)} AS {dialect.quote(n)}" for n, sql in key.items())
-    ours, *theirs = (
-        f"SELECT DISTINCT {parts} FROM {table} AS {dialect.quote('arrived')}"
-        for table in (copy, *map(dialect.table, sources))
-    )
-    names = [dialect.quote(name) for name in key]
-    same = " AND ".join(f"ours.{name} = theirs.{name}" for name in names)
-    # A shared key is a value of both sides. Naming both masks it if either is classified.
-    shared = ", ".join(f"COALESCE(ours.{name}, theirs.{name}) AS {name}" for name in names)
-    return (
-        f"SELECT DISTINCT {shared} FROM ({ours}) AS ours "
-        f"JOIN ({' UNION ALL '.join(theirs)}) AS theirs ON {same}"
-    )

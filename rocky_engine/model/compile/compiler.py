@@ -1,4 +1,4 @@
-"""Compiles a pipeline's model files into a graph."""
+"""Compiles a manifest into a graph."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,15 +7,12 @@ from functools import cache
 
 from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.nodes import load_nodes
-from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.compile import rules
 from rocky_engine.model.compile.binding import Binding, bind
 from rocky_engine.model.compile.cache import Analyses
 from rocky_engine.model.compile.checks import check_texts
 from rocky_engine.model.compile.overlaps import overlaps
 from rocky_engine.model.compile.support import unsupported
-from rocky_engine.model.compile.unused import find_unused
 from rocky_engine.model.compile.variables import unknown_variables
 from rocky_engine.model.diagnostics import Code, CompileError, Diagnostic, Severity
 from rocky_engine.model.graph import (
@@ -26,6 +23,7 @@ from rocky_engine.model.graph import (
     build_order,
     reachable,
 )
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN, Output, Query
@@ -37,8 +35,8 @@ _SEED_QUERY = Query("", "seed", (), (), (), (), (Output(EVERY_COLUMN, frozenset(
 _SEED = Binding(_SEED_QUERY, _SEED_QUERY)
 
 
-def compile_pipeline(
-    pipeline: Pipeline,
+def compile_manifest(
+    manifest: Manifest,
     variables: Mapping[str, str],
     *,
     require_values: bool = True,
@@ -48,19 +46,26 @@ def compile_pipeline(
     """Raises `CompileError` with every problem found, not only the first.
 
     `variables` go on top of `[vars]`. With `refuse_unused`, each must be used in the project.
-    Without `require_values` the graph is only for reading: a variable may lack its value, and
-    unmet guards are kept in the graph instead of being raised.
+    Without `require_values`, unmet guards and variables that lack a value are kept in the graph.
+    It can then be read, and only planning a run raises them.
     """
-    analyses = Analyses(pipeline)
-    graph = _Compiler(pipeline, analyses).compile(variables, require_values, refuse_unused)
+    analyses = Analyses(manifest)
+    graph = _Compiler(manifest, analyses).compile(variables, require_values, refuse_unused)
     if write_cache:
         analyses.save()
     return graph
 
 
+def with_variables(graph: Graph, variables: Mapping[str, str]) -> Graph:
+    """The same manifest's graph for reading, compiled again only if a value differs."""
+    if {**graph.manifest.settings.vars, **variables} == graph.variables:
+        return graph
+    return compile_manifest(graph.manifest, variables, require_values=False)
+
+
 class _Compiler:
-    def __init__(self, pipeline: Pipeline, analyses: Analyses) -> None:
-        self._pipeline = pipeline
+    def __init__(self, manifest: Manifest, analyses: Analyses) -> None:
+        self._manifest = manifest
         self._analyses = analyses
         self._diagnostics: list[Diagnostic] = []
         self._by_name: dict[str, Model] = {}
@@ -70,12 +75,12 @@ class _Compiler:
         self._relation = cache(self._resolve)
 
     def compile(self, given: Mapping[str, str], require_values: bool, refuse_unused: bool) -> Graph:
-        project = self._pipeline.project
-        variables = {**project.config.vars, **given}
+        variables = {**self._manifest.settings.vars, **given}
         self._load()
         written = [model for model in self._by_name.values() if not model.seed]
         self._analyses.prepare(model.sql for model in written if "@" not in model.sql)
         bindings = {model.name: _SEED for model in self._by_name.values() if model.seed}
+        unbound: list[Diagnostic] = []
         for model in written:
             try:
                 bindings[model.name] = bind(
@@ -85,9 +90,13 @@ class _Compiler:
                 if _JINJA.search(model.sql):
                     error.hint = "Jinja is not rendered: name a model directly, and use @var(name)"
                 self._report(Code.INVALID_SQL, error, model)
+                continue
+            if missing := bindings[model.name].missing:
+                missing.file, missing.model = model.file, model.name
+                unbound.append(Diagnostic.of(Code.INVALID_SQL, missing))
         # After a misspelt name, this explains why the right one has no value.
         if refuse_unused:
-            for problem in unknown_variables(project, self._by_name.values(), given):
+            for problem in unknown_variables(self._manifest, given):
                 self._report(Code.UNKNOWN_VARIABLE, problem)
         self._stop_on_errors()
 
@@ -99,34 +108,34 @@ class _Compiler:
         except ProjectError as error:
             self._report(Code.CYCLE, error, self._by_name[fold(str(error.model))])
         self._check_namesakes(parents)
-        self._drop_seeds_of_other_warehouses()
+        if not self._manifest.loads_unread_seeds:
+            self._drop_unread_seeds()
         self._stop_on_errors()
         if any(model.is_governed for model in self._by_name.values()):
             from rocky_engine.governance import rules as governance
 
-            self._diagnostics += governance.check(Graph(self._pipeline, self._compiled, ()))
+            self._diagnostics += governance.check(Graph(self._manifest, self._compiled, ()))
             self._stop_on_errors()
         warnings = tuple(each for each in self._diagnostics if each.severity is Severity.WARNING)
         unmet = tuple(each for each in self._diagnostics if each.code is Code.UNMET_GUARD)
         if unmet and require_values:
             raise CompileError(self._diagnostics)
-        return Graph(self._pipeline, self._compiled, warnings, variables, unmet)
+        return Graph(self._manifest, self._compiled, warnings, variables, unmet, tuple(unbound))
 
     def _load(self) -> None:
-        files = load_nodes(self._pipeline)
-        for unused in find_unused(self._pipeline, files):
+        manifest = self._manifest
+        for unused in manifest.unused:
             is_guard = isinstance(unused, UnmetGuard)
             self._report(Code.UNMET_GUARD if is_guard else Code.IGNORED_SETTING, unused)
-        for error in files.errors:
+        for error in manifest.errors:
             self._report(Code.INVALID_FILE, error)
-        counted = [m for m in files.models if not (m.seed and self._pipeline.replication)]
-        if not counted and not files.errors:
-            self._report(Code.NO_MODELS, _no_models(self._pipeline))
-        for model in files.models:
+        if manifest.no_models:
+            self._report(Code.NO_MODELS, manifest.no_models)
+        for model in manifest.models:
             self._register(model)
-            for problem in unsupported(self._pipeline, model):
+            for problem in unsupported(manifest, model):
                 self._report(Code.UNSUPPORTED, problem, model)
-        for problem, model in overlaps(self._pipeline, self._by_target.values()):
+        for problem, model in overlaps(manifest, self._by_target.values()):
             self._report(Code.DUPLICATE, problem, model)
 
     def _register(self, model: Model) -> None:
@@ -140,7 +149,7 @@ class _Compiler:
             if other is not model:
                 message = f"model {other.name} ({other.file}) also writes {model.target}"
                 hint = "give one of them another `target.table` or `target.schema`"
-                hint = "put more components in `target.schema_template`" if model.copy else hint
+                hint = "put more components in `target.schema_template`" if model.follows else hint
                 self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
 
     def _check_namesakes(self, parents: Mapping[str, tuple[str, ...]]) -> None:
@@ -154,14 +163,10 @@ class _Compiler:
                 )
                 self._report(Code.DUPLICATE, problem, model)
 
-    def _drop_seeds_of_other_warehouses(self) -> None:
-        """Where pipelines write through different adapters, each has the seeds that it reads."""
-        project = self._pipeline.project
-        adapters = {project.pipelines[name].target.adapter for name in project.transformations}
-        if len(adapters) > 1 and not self._pipeline.seeds_dir:
-            models = self._compiled.values()
-            read = {name for model in models for name in (*model.parents, *model.compared_with)}
-            self._compiled = {m.name: m for m in models if m.name in read or not m.spec.seed}
+    def _drop_unread_seeds(self) -> None:
+        models = self._compiled.values()
+        read = {name for model in models for name in (*model.parents, *model.compared_with)}
+        self._compiled = {m.name: m for m in models if m.name in read or not m.spec.seed}
 
     def _relations(self, query: Query) -> tuple[RelationRef, ...]:
         return tuple(self._relation(table.parts) for table in query.tables)
@@ -169,7 +174,7 @@ class _Compiler:
     def _resolve(self, parts: tuple[str, ...]) -> RelationRef:
         if len(parts) == 1 and fold(parts[0]) in self._by_name:
             return self._by_name[fold(parts[0])].name
-        candidates = self._pipeline.namespace.candidates(parts)
+        candidates = self._manifest.adapter.namespace.candidates(parts)
         owners = (self._by_target[name].name for name in candidates if name in self._by_target)
         return next(owners, None) or candidates[0]
 
@@ -208,7 +213,7 @@ class _Compiler:
         # A view's readers see only its key and tables, so the key says which names have no table.
         tableless = sorted(self._ephemerals[name]) if model.is_view else []
         bound_key = digest(definition_key, logic, [p.bound_key for p in inlined], *tableless)
-        checks = tuple(self._checks(model)) if model.tests or model.contract or model.copy else ()
+        checks = tuple(self._checks(model)) if model.tests or model.contract or model.checks else ()
         query_key = digest(unbound, [(key.name, key.columns) for key in model.surrogate_keys])
         return CompiledModel(
             model, binding.bound, relations, parents, definition_key, bound_key, checks, query_key
@@ -264,18 +269,6 @@ class _Compiler:
         errors = (each for each in self._diagnostics if each.severity is Severity.ERROR)
         if any(each.code is not Code.UNMET_GUARD for each in errors):
             raise CompileError(self._diagnostics)
-
-
-def _no_models(pipeline: Pipeline) -> ProjectError:
-    if pipeline.replication:
-        return ProjectError(
-            f"the pipeline {pipeline.name} knows of no table to copy",
-            hint="`rocky discover` looks for schemas that fit `source.schema_pattern`",
-        )
-    return ProjectError(
-        f"no model was found in {pipeline.models_dir}",
-        hint="add a .sql file there, or correct `models` in the pipeline",
-    )
 
 
 def _settings(model: Model) -> object:

@@ -4,38 +4,38 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.project import Project
-from rocky_engine.model.compile.neighbours import neighbours
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
 
 Overlap = tuple[ProjectError, Model]
 
 
-def overlaps(pipeline: Pipeline, models: Collection[Model]) -> Iterator[Overlap]:
-    yield from _of_folders(pipeline, models)
-    yield from _of_copies(pipeline, models)
+def overlaps(manifest: Manifest, models: Collection[Model]) -> Iterator[Overlap]:
+    yield from _of_folders(manifest, models)
+    yield from _of_copies(manifest, models)
 
 
-def _of_copies(pipeline: Pipeline, models: Iterable[Model]) -> Iterator[Overlap]:
+def _of_copies(manifest: Manifest, models: Iterable[Model]) -> Iterator[Overlap]:
     """A copy that a model had replaced would take its bound from the model's rows."""
     by_target = {model.target: model for model in models}
-    for name, copy in neighbours(pipeline, pipeline.project.replications, same_database=True):
-        if model := by_target.get(copy.target):
-            message = f"the pipeline {name} also writes {copy.target}"
-            yield ProjectError(message, hint="give one of them another target"), model
+    for other in manifest.neighbours:
+        for copy in (
+            other.manifest().models if other.is_replication and other.shares_warehouse else ()
+        ):
+            if model := by_target.get(copy.target):
+                message = f"the pipeline {other.name} also writes {copy.target}"
+                yield ProjectError(message, hint="give one of them another target"), model
 
 
-def _of_folders(pipeline: Pipeline, models: Iterable[Model]) -> Iterator[Overlap]:
+def _of_folders(manifest: Manifest, models: Iterable[Model]) -> Iterator[Overlap]:
     """A write replaces everything in its table, and a vacuum deletes what else lies below it."""
-    project = pipeline.project
-    own = list(_folders(project, models))
+    own = list(_folders(manifest, models))
     if not own:
         return
-    others = (m for _, m in neighbours(pipeline, project.transformations, same_database=False))
+    others = (model for other in manifest.neighbours for model in other.manifest().models)
     taken = [
-        (project.root / ".rocky", "the project's .rocky folder"),
-        *((folder, _whose(model)) for folder, model in _folders(project, others)),
+        (manifest.root / ".rocky", "the project's .rocky folder"),
+        *((folder, _whose(model)) for folder, model in _folders(manifest, others)),
     ]
     for folder, model in own:
         for other, what in taken:
@@ -52,10 +52,10 @@ def _whose(model: Model) -> str:
     return f"that of model {model.name} ({model.file})"
 
 
-def _folders(project: Project, models: Iterable[Model]) -> Iterator[tuple[Path, Model]]:
+def _folders(manifest: Manifest, models: Iterable[Model]) -> Iterator[tuple[Path, Model]]:
     for model in models:
         if delta := model.strategy.delta_table:
-            yield project.path(delta.storage_prefix), model
+            yield manifest.adapter.path(delta.storage_prefix), model
 
 
 def _nested(one: Path, other: Path) -> bool:

@@ -13,7 +13,7 @@ Reader = TypeVar("Reader", CompiledModel, Check)
 
 def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Graph:
     """The keys stay as they are. The gate tells the tables apart, as it does deferred ones."""
-    pipeline = graph.pipeline
+    manifest = graph.manifest
 
     def moved(reader: Reader) -> Reader:
         now = [
@@ -22,9 +22,9 @@ def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Grap
         if not any(now):
             return reader
         names = [table.parts if table else None for table in now]
-        sql = redirect(reader.query, names, pipeline.project.root, pipeline.dialect)
+        sql = redirect(reader.query, names, manifest.root, manifest.adapter.dialect)
         relations = tuple(new or old for new, old in zip(now, reader.relations, strict=True))
-        return replace(reader, query=pipeline.dialect.analyze(sql), relations=relations)
+        return replace(reader, query=manifest.adapter.dialect.analyze(sql), relations=relations)
 
     models = {
         name: replace(moved(model), checks=tuple(map(moved, model.checks)))

@@ -34,9 +34,9 @@ def written_keys(graph: Graph) -> dict[str, str]:
 
 
 def _inputs(graph: Graph, name: str) -> dict[str, object]:
-    pipeline = graph.pipeline
-    values, attached = pipeline.project.config.vars, pipeline.adapter.attached
-    specs = (part.spec for part in graph.inlined(name) if values and not part.spec.copy)
+    manifest = graph.manifest
+    values, attached = manifest.settings.vars, manifest.adapter.attached
+    specs = (part.spec for part in graph.inlined(name) if values and part.spec.is_template)
     used = {variable.name for spec in specs for variable in find_variables(spec.sql, spec.dialect)}
     catalogs = {table.key[0] for table in graph.sources(name)} if attached else set()
     settings = {
@@ -49,7 +49,7 @@ def _inputs(graph: Graph, name: str) -> dict[str, object]:
 
 def _masks(graph: Graph) -> dict[str, dict[str, object]]:
     """A tag that comes from a stored model of the graph is left to that model."""
-    config = graph.pipeline.project.config
+    config = graph.manifest.settings
     policy = config.mask_policy
     if not (policy.tags or any(model.spec.classification for model in graph.models.values())):
         return {}

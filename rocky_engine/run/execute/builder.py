@@ -72,8 +72,8 @@ class Builder:
             warn=lambda message: self._context.emit(events.Notice(message)),
             verify=self._verify,
         )
-        if spec.copy and (config := self._plan.graph.pipeline.replication):
-            replica_guards.require_columns(self._session, spec.copy, spec.strategy, config)
+        if spec.follows:
+            replica_guards.require_columns(self._session, spec, spec.follows)
             if job.existing and spec.strategy.appending and not job.starts_afresh:
                 replica_guards.require_same_source(spec.name, job.existing.stamp)
         build_id = new_build_id(self._context.store_id)
@@ -97,7 +97,7 @@ class Builder:
         def on_retry(error: WarehouseError) -> None:
             self._context.emit(events.Notice(f"model {spec.name}: trying again after: {error}"))
 
-        resilience = self._plan.graph.pipeline.project.config.resilience
+        resilience = self._plan.graph.manifest.settings.resilience
         with self._rows_to_restore(job) as rows, self._turn():
             return with_retries(lambda: attempt(rows), resilience, self._context.cancel, on_retry)
 

@@ -1,14 +1,15 @@
 """A run's governance pass: masks before and after the builds, and retention after them."""
 
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.delta.table import LakeTable
 from rocky_engine.adapters.interface import Session
-from rocky_engine.adapters.rules import Mask
+from rocky_engine.adapters.rules import Mask, delta_retention
 from rocky_engine.errors import FailureKind, RockyError, RunRefused, located
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.governance.policies import Policies
-from rocky_engine.governance.retention import apply_retention
 from rocky_engine.governance.rules import colliding_views, masked_views, revealing_pivots
 from rocky_engine.governance.views import Changes, MaskedViews, ViewDestination
 from rocky_engine.model.diagnostics import CompileError
@@ -29,7 +30,7 @@ class GovernancePass:
         """Raises if the run must not start, and warns. Nothing is written."""
         self._plan = plan = run.plan
         self._emit = emit
-        self._config = plan.graph.pipeline.project.config
+        self._config = plan.graph.manifest.settings
         if privacy := run.privacy:
             before, after = privacy.before, privacy.after
             # Compiling sees no tag that comes through the warehouse or another pipeline.
@@ -51,7 +52,7 @@ class GovernancePass:
         self._views = MaskedViews(plan.graph, site, run.catalog, session, plan.options.env)
         self._before = Changes()
         self._policies = None
-        if plan.graph.pipeline.adapter.can(Capability.MASKING_POLICIES):
+        if plan.graph.manifest.adapter.can(Capability.MASKING_POLICIES):
             env = plan.options.env
             self._policies = Policies(plan.graph, site, run.catalog, session, env)
             for warning in self._policies.warnings:
@@ -80,7 +81,7 @@ class GovernancePass:
             after = self._views.align(session, current)
         except RockyError as error:
             after = Changes()
-            fail((plan.graph.pipeline.name,), f"the masked views were not published: {error}")
+            fail((plan.graph.manifest.name,), f"the masked views were not published: {error}")
         views = self._site.views
         for name, message in (self._before.withheld | after.withheld).items():
             if name not in current:
@@ -91,7 +92,7 @@ class GovernancePass:
         for model in (plan.graph.models[name].spec for name in plan.selected if name in current):
             days, folder = model.retention_days, plan.destination.folders.get(model.name)
             try:
-                if days and folder and apply_retention(days, folder):
+                if days and folder and _apply_retention(days, folder):
                     retained.append(model.name)
             except RockyError as error:
                 message = f"its retention was not set: {error.message}"
@@ -142,7 +143,7 @@ class GovernancePass:
         hiding = (n for n, _, tag in self._classified() if masks.get(tag, Mask.NONE) != Mask.NONE)
         if models := list(dict.fromkeys(hiding)):
             more = f" and {len(models) - 3} more" if len(models) > 3 else ""
-            adapter = self._plan.graph.pipeline.adapter
+            adapter = self._plan.graph.manifest.adapter
             cause = (
                 "DuckDB has no masking policies; set `masked_schema` under [classifications] for "
                 "masked views"
@@ -201,3 +202,12 @@ def _place(options: RunOptions) -> str:
         return f"target {options.target}"
     # It writes a developer's schemas, so production's views and environment are not its own.
     return "deferred" if options.defers else "production"
+
+
+def _apply_retention(days: int, folder: Path) -> bool:
+    """Whether the table had to change. Its files stay, so neither it nor a reader rebuilds."""
+    table, wanted = LakeTable(folder), delta_retention(days)
+    if wanted.items() <= table.snapshot().properties.items():
+        return False
+    table.set_properties(wanted)
+    return True

@@ -139,7 +139,7 @@ class Step:
         except (WarehouseError, BuildError) as error:
             return self._failed(gated, identity, history, error)
         outcome = self._record_build(gated, identity, built)
-        return self._as_copy(outcome, built, history) if self._model.spec.copy else outcome
+        return self._as_copy(outcome, built, history) if self._model.spec.follows else outcome
 
     def _failed(
         self,
@@ -284,8 +284,8 @@ class Step:
         saved_ms: int = 0,
         **details: Any,
     ) -> Execution:
-        pipeline = self._plan.graph.pipeline
-        prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
+        manifest = self._plan.graph.manifest
+        prices = Prices(manifest.adapter.type, manifest.settings.cost)
         duration_ms = _milliseconds(self._builder.seconds)
         building = self._builder.seconds + self._builder.check_seconds
         return Execution(
@@ -314,7 +314,7 @@ class Step:
             deferred=self._plan.deferred_reads(self._model.name),
             partitions=tuple(map(_partition_batch, self._builder.batches)),
             attempts=self._builder.attempts,
-            tenant=self._model.spec.copy.tenant if self._model.spec.copy else None,
+            tenant=self._model.spec.tenant,
             **details,
         )
 

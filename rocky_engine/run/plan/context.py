@@ -47,7 +47,7 @@ class RunContext:
 
     @cached_property
     def fingerprints(self) -> FingerprintCache:
-        root = self.plan.graph.pipeline.project.root
+        root = self.plan.graph.manifest.root
         catalogs = [database.catalog for database in self.plan.databases]
         return FingerprintCache(root, self.warehouse, catalogs, self.catalog.environment)
 
@@ -55,7 +55,9 @@ class RunContext:
     def observer(self) -> Observer:
         """One for the whole run, so that a table is scanned once."""
         privacy = self.privacy
-        salt = Salt(self.plan.graph.pipeline, lambda c: bool(privacy and privacy.hides_name(c)))
+        salt = Salt(
+            self.plan.graph.manifest.adapter, lambda c: bool(privacy and privacy.hides_name(c))
+        )
         return Observer(
             self.catalog, self.owners, self.table_key, self.histories, salt, self.fingerprints
         )
@@ -128,7 +130,7 @@ class RunContext:
         """None where nothing is classified, and no table keeps a tag from earlier."""
         graph = self.plan.graph
         if not (
-            graph.pipeline.project.config.mask_policy.tags
+            graph.manifest.settings.mask_policy.tags
             or any(model.spec.classification for model in graph.models.values())
             or any(each.stamp and each.stamp.tags for each in self.catalog.relations.values())
         ):
@@ -147,7 +149,7 @@ class RunContext:
         return {name: self.writes[name].partitions for name in self.plan.partitioned}
 
     def table_key(self, table: TableName) -> str:
-        return table_key(self.plan.graph.pipeline.adapter, table, self.plan.databases)
+        return table_key(self.plan.graph.manifest.adapter, table, self.plan.databases)
 
     def history(self, table: TableName) -> TableHistory:
         return self.histories.get(self.table_key(table)) or TableHistory()

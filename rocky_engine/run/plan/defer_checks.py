@@ -40,7 +40,7 @@ def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> It
             f"{file} has a table {table.short}, but nothing in it was built by the production that "
             f"{run.plan.options.defer_to_state} records (run {run_id})",
             hint="pass --defer-database with the path of production's database or a copy"
-            if run.plan.graph.pipeline.adapter.can(Capability.DATABASE_FILES)
+            if run.plan.graph.manifest.adapter.can(Capability.DATABASE_FILES)
             else "point [adapter] at the warehouse that production uses",
             model=name,
         )
@@ -51,7 +51,7 @@ def _refuse_namesakes_behind_view(run: RunContext, name: str, deferred: Deferred
     """Attached under an alias, a view may find a bare name in our file instead of its own."""
     if deferred.database is None:
         return
-    shared = {fold(catalog) for catalog in run.plan.graph.pipeline.adapter.attached}
+    shared = {fold(catalog) for catalog in run.plan.graph.manifest.adapter.attached}
     behind = run.resolver.behind(deferred.table)
     for table in (*behind.tables, *behind.views):
         if table.key[0] not in {deferred.table.key[0], *shared}:

@@ -14,9 +14,9 @@ from rocky_engine.sql.tokens import code_tokens
 
 def check_file_paths(run: RunContext) -> None:
     """The project's own paths are joined to its root. Those in the warehouse cannot be."""
-    pipeline = run.plan.graph.pipeline
-    root, here = pipeline.project.root, _working_directory(pipeline.project.root)
-    if not pipeline.adapter.can(Capability.LOCAL_FILES) or (
+    manifest = run.plan.graph.manifest
+    root, here = manifest.root, _working_directory(manifest.root)
+    if not manifest.adapter.can(Capability.LOCAL_FILES) or (
         here == root and not {"=", ","} & set(str(root))
     ):
         return

@@ -30,7 +30,7 @@ def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | No
     key, now = plan.options.idempotency_key, datetime.now(UTC)
     if key is None or plan.options.dry_run:
         return None
-    config = plan.graph.pipeline.project.config.state.idempotency
+    config = plan.graph.manifest.settings.state.idempotency
     try:
         with read_store(plan.options.state_path) as store:
             ledger = Ledger(store)
@@ -57,8 +57,8 @@ def _wrote_the_same_place(run: RunRecord, plan: Plan) -> bool:
     asked = run.request.options if run.request else {}
     warehouse = run.request.warehouse if run.request else None
     return (
-        run.pipeline == plan.graph.pipeline.name
-        and warehouse in (None, warehouse_of(plan.graph.pipeline))
+        run.pipeline == plan.graph.manifest.name
+        and warehouse in (None, warehouse_of(plan.graph.manifest.adapter))
         and all(asked.get(flag) == (getattr(plan.options, flag) or None) for flag in _DESTINATION)
     )
 
@@ -67,7 +67,7 @@ def _require_the_same_work(run: RunRecord, plan: Plan) -> None:
     if run.request is None:
         return
     then = run.request
-    now = capture(plan.graph.pipeline, pinned(plan.options, plan.selected, {}))
+    now = capture(plan.graph.manifest, pinned(plan.options, plan.selected, {}))
     differences = {
         "selection": set(then.options.get("models", ())) != set(plan.selected),
         "[vars]": then.vars_hash != now.vars_hash,
@@ -82,10 +82,10 @@ def _require_the_same_work(run: RunRecord, plan: Plan) -> None:
 
 
 def _is_busy(plan: Plan) -> bool:
-    if not plan.graph.pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
+    if not plan.graph.manifest.adapter.can(Capability.EXCLUSIVE_ACCESS):
         from rocky_engine.state.leases import is_held
 
         return is_held(
-            plan.options.state_path, lease_names(plan.graph.pipeline.adapter, plan.writes)
+            plan.options.state_path, lease_names(plan.graph.manifest.adapter, plan.writes)
         )
     return any(each.writable and each.path and is_locked(each.path) for each in plan.databases)

@@ -82,7 +82,7 @@ class _IsolationWalk:
     def __init__(self, run: RunContext, session: Session) -> None:
         self._run, self._session, self._plan = run, session, run.plan
         self._graph = run.plan.graph
-        self._dialect = self._graph.pipeline.dialect
+        self._dialect = self._graph.manifest.adapter.dialect
         self._built = {*run.plan.selected, *run.plan.options.built_elsewhere}
         self._seen: set[object] = set()
 
@@ -92,7 +92,7 @@ class _IsolationWalk:
             self._own_query(model.query, model.relations, path)
         self.checks(name, path)
         if seed := self._graph.models[name].spec.seed:
-            seed = confined(seed, table, self._graph.pipeline, lambda notice: None)
+            seed = confined(seed, table, self._graph.manifest.adapter, lambda notice: None)
             for hook in seed.settings.post_hook:
                 self._calls(hook, {*_TAKE_TEXT, *self._run.catalog.macros}, path)
 
@@ -219,7 +219,7 @@ class _IsolationWalk:
         return name if name and name in self._built and self._plan.locate(name) != table else None
 
     def _refuse_productions_sequence(self, parts: tuple[str, ...], path: _Path) -> None:
-        namespace = self._graph.pipeline.namespace
+        namespace = self._graph.manifest.adapter.namespace
         if path.home and len(parts) < 3:
             namespace = replace(namespace, catalog=path.home.catalog)
         if not self._is_own(namespace.candidates(parts)[0]):

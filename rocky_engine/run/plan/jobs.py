@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from rocky_engine.loaders.rocky.seeds import Seed
 from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.model.seed import Seed
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.job import Job
@@ -27,8 +27,12 @@ def job_for(
         assert spec.seed is not None
         seed = replace(spec.seed, hides=hides)
         if target != table:
-            return confined(seed, target, plan.graph.pipeline, lambda message: None)
-        return confined(seed, table, plan.graph.pipeline, notify) if plan.is_development else seed
+            return confined(seed, target, plan.graph.manifest.adapter, lambda message: None)
+        return (
+            confined(seed, table, plan.graph.manifest.adapter, notify)
+            if plan.is_development
+            else seed
+        )
 
     return Job(
         table,
@@ -38,7 +42,7 @@ def job_for(
         filter_predicate(spec),
         write.partitions,
         folder=plan.destination.folders.get(name),
-        follows_source=spec.copy is not None,
+        follows_source=spec.follows is not None,
         asked=plan.options.wanted_partitions().interval,
         seed_for=seed_for if spec.seed else None,
     )

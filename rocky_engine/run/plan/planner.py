@@ -10,18 +10,14 @@ from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.errors import RunRefused
 from rocky_engine.gate.facts import GatePolicy
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.replication.selection import Filter
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.compile.sources import with_sources_at
 from rocky_engine.model.compile.written import written_keys
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import Renderer
-from rocky_engine.model.selection import RecordedKey, select_models
+from rocky_engine.model.selection import RecordedKey, label_filter, select_models
 from rocky_engine.model.strategy import TimeInterval
-from rocky_engine.paths import label
 from rocky_engine.placement.defer import Deferral, plan_deferral
 from rocky_engine.placement.destination import DEV, Destination, choose_destination
 from rocky_engine.placement.production import ProductionState, read_production
@@ -67,15 +63,6 @@ class Plan:
         return [*self.destination.databases, *self.deferral.databases]
 
     @cached_property
-    def other_models_dir(self) -> str | None:
-        """The folder that `--models` names, if it is not the pipeline's own."""
-        pipeline, project = self.graph.pipeline, self.graph.pipeline.project
-        is_own = (
-            pipeline.models_dir.resolve() == project.models_location(pipeline.name)[0].resolve()
-        )
-        return None if is_own else label(pipeline.models_dir, project.root)
-
-    @cached_property
     def partitioned(self) -> dict[str, TimeInterval]:
         strategies = {name: self.graph.models[name].spec.strategy for name in self.selected}
         return {name: s.partitioning for name, s in strategies.items() if s.partitioning}
@@ -108,7 +95,7 @@ class Plan:
         asked = self.options.wanted_partitions() != Wanted() and not self.options.time_window
         if asked and not self.partitioned:
             found.append("no selected model has partitions, so the partition flags have no effect")
-        if self.options.filter and not self.graph.pipeline.replication:
+        if self.options.filter and not self.graph.manifest.filter_keys:
             found.append("--filter is accepted but has no effect here")
         elif self.options.filter and not self.selected and not self.options.resumed_from:
             found.append(f"no table matches --filter {self.options.filter}")
@@ -116,12 +103,12 @@ class Plan:
             found.append(f"run {self.options.resumed_from} has nothing left to resume")
         if self.options.resumed_from and self.options.dag:
             found.append(
-                f"only the pipeline {self.graph.pipeline.name} is resumed; `rocky run --dag` "
+                f"only the pipeline {self.graph.manifest.name} is resumed; `rocky run --dag` "
                 "brings those below it up to date"
             )
-        if self.graph.pipeline.adapter.is_in_memory and not self.graph.pipeline.adapter.config.path:
+        if self.graph.manifest.adapter.is_in_memory and not self.graph.manifest.adapter.config.path:
             found.append("the adapter has no `path`, and a run needs one")
-        elif self.graph.pipeline.adapter.is_in_memory:
+        elif self.graph.manifest.adapter.is_in_memory:
             found.append("the database is in memory, so the tables are lost when the run ends")
         return found
 
@@ -163,19 +150,12 @@ class Plan:
 
     @cached_property
     def policy(self) -> GatePolicy:
-        options, config = self.options, self.graph.pipeline.project.config.run
+        options, config = self.options, self.graph.manifest.settings.run
         forcing = {
             f"a {self.destination.scope} run": not self.keeps_baselines,
             "--force-rebuild": options.force_rebuild,
             "--full-refresh": options.full_refresh,
         }
-        if replication := self.graph.pipeline.replication:
-            # A count or a maximum would miss an update, so a copy goes only by content.
-            pruning = {
-                "skip_unchanged": replication.prune_unchanged,
-                "skip_evidence": Evidence.CONTENT,
-            }
-            config = config.model_copy(update=pruning)
         asked = options.skip_unchanged
         return GatePolicy(
             enabled=config.skip_unchanged if asked is None else asked,
@@ -190,8 +170,8 @@ class Plan:
         if not self.graph.models[name].spec.seed:
             return self.policy
         forced_by = None if name in self.implied and self.keeps_baselines else self.policy.forced_by
-        if self.graph.pipeline.seeds_dir and not self.policy.enabled:
-            forced_by = "`rocky seed` without --skip-unchanged"
+        if not self.policy.enabled:
+            forced_by = self.graph.manifest.seeds_forced_by or forced_by
         return replace(self.policy, enabled=True, evidence=Evidence.CONTENT, forced_by=forced_by)
 
     @property
@@ -205,27 +185,12 @@ class Plan:
 
     @property
     def parallel(self) -> int:
-        configured = self.graph.pipeline.config.execution.concurrency
-        return self.options.parallel or (
-            _DEFAULT_PARALLEL if configured == "adaptive" else configured
-        )
-
-    @property
-    def stops_at_first_failure(self) -> bool:
-        pipeline = self.graph.pipeline
-        if pipeline.seeds_dir:
-            return False
-        contains = pipeline.project.config.resilience.contain_failures or pipeline.replication
-        return pipeline.config.execution.fail_fast or not contains
+        return self.options.parallel or self.graph.manifest.concurrency or _DEFAULT_PARALLEL
 
 
-def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
-    graph = compile_pipeline(
-        pipeline,
-        options.variables,
-        refuse_unused=not options.resumed_from,  # the repair may have removed a variable's last use
-        write_cache=not options.dry_run,
-    )
+def make_plan(graph: Graph, options: RunOptions) -> Plan:
+    """The graph must have been compiled with the options' variables."""
+    graph.require_runnable()
     graph = with_sources_at(graph, _copies(options)) if options.copies else graph
     with ExitStack() as stack:
 
@@ -248,12 +213,8 @@ def make_plan(pipeline: Pipeline, options: RunOptions) -> Plan:
             exclude=options.exclude,
             recorded_key=recorded_key if options.defer_to_state else None,
         )
-        if pipeline.replication:
-            takes = Filter(options.filter, pipeline.replication).takes
-            copies = ((name, graph.models[name].spec.copy) for name in selected)
-            selected = tuple(
-                n for n, copy in copies if (takes(copy) if copy else not options.filter)
-            )
+        takes = label_filter(options.filter, graph.manifest.filter_keys)
+        selected = tuple(name for name in selected if takes(graph.models[name].spec.labels))
         loadable = _loadable_seeds(graph, selected, options, recorded_key)
         if options.defers:
             destination = deferred_destination(graph, selected, options, production())

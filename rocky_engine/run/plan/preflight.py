@@ -40,9 +40,9 @@ def missing_schemas(run: RunContext) -> dict[tuple[str, str], TableName]:
 
 def _check_destinations(run: RunContext) -> None:
     plan = run.plan
-    pipeline, databases = plan.graph.pipeline, plan.destination.databases
+    manifest, databases = plan.graph.manifest, plan.destination.databases
     for table, name in plan.writes.items():
-        if pipeline.adapter.can(Capability.DATABASE_FILES) and not is_writable(table, databases):
+        if manifest.adapter.can(Capability.DATABASE_FILES) and not is_writable(table, databases):
             writable = next(database.catalog for database in databases if database.writable)
             raise RunRefused(
                 f"it writes to the catalog '{table.catalog}', but only '{writable}' can be written",
@@ -51,13 +51,13 @@ def _check_destinations(run: RunContext) -> None:
                 model=name,
             )
     redirected = plan.destination.scope is not RunScope.PRODUCTION
-    if redirected or pipeline.config.target.governance.auto_create_schemas:
+    if redirected or manifest.creates_schemas:
         return
     of_seeds = {plan.destination.tables[name].key[:2] for name in plan.graph.seeds}
     for schema, table in missing_schemas(run).items():
         if schema in of_seeds:
             continue
-        section = f"pipeline.{pipeline.name}.target.governance"
+        section = f"pipeline.{manifest.name}.target.governance"
         raise RunRefused(
             f"its schema '{table.schema}' does not exist",
             hint=f"create it, or set `auto_create_schemas = true` under [{section}]",
@@ -85,14 +85,14 @@ def _check_missing(run: RunContext, session: Session, reader: str, missing: Miss
     plan, table, upstream = run.plan, missing.table, missing.model
     if upstream is None:
         if _is_readable(
-            session, plan.graph.pipeline.adapter.qualified(missing.written) or missing.written
+            session, plan.graph.manifest.adapter.qualified(missing.written) or missing.written
         ):
             return
         known = [*plan.graph.models, *(each.short for each in run.catalog.relations)]
         problem = f"the source table {table} does not exist"
         written = ".".join(missing.written)
         hint = did_you_mean(written, known, "load it first, or correct the name")
-        if plan.graph.pipeline.project.replications and not plan.graph.pipeline.replication:
+        if plan.graph.manifest.may_read_copies:
             hint = f"if it is a copy, run its replication pipeline first; otherwise: {hint}"
     elif upstream in plan.deferral.tables:
         deferred = plan.deferral.tables[upstream]

@@ -14,8 +14,8 @@ from rocky_engine.version import CONTRACT_VERSION
 
 
 def start_record(plan: Plan, request: Request | None) -> RunRecord:
-    pipeline, caller, now = plan.graph.pipeline, plan.options.caller, datetime.now(UTC)
-    commit, branch = _git_head(pipeline.project.root)
+    manifest, caller, now = plan.graph.manifest, plan.options.caller, datetime.now(UTC)
+    commit, branch = _git_head(manifest.root)
     detected = "dagster" if "DAGSTER_PIPES_CONTEXT" in os.environ else "cli"
     triggers = {trigger.lower(): trigger for trigger in Trigger}
     trigger = triggers.get(os.environ.get("ROCKY_RUN_TRIGGER", "").lower(), Trigger.MANUAL)
@@ -35,13 +35,13 @@ def start_record(plan: Plan, request: Request | None) -> RunRecord:
         run_id=run_id_at(now),
         started_at=now,
         trigger=caller.trigger or trigger,
-        pipeline=pipeline.name,
+        pipeline=manifest.name,
         scope=plan.destination.scope,
         target=plan.options.target,
         branch=plan.options.branch,
-        whole_pipeline=plan.selected == plan.graph.stored and not pipeline.seeds_dir,
-        adapter_type=pipeline.adapter.type,
-        config_hash=pipeline.project.config_hash,
+        whole_pipeline=plan.selected == plan.graph.stored and manifest.is_whole,
+        adapter_type=manifest.adapter.type,
+        config_hash=manifest.config_hash,
         dagster_run_id=caller.dagster_run_id,
         submission_id=os.environ.get("ROCKY_SUBMISSION_ID"),
         triggering_identity=os.environ.get("USER") or os.environ.get("USERNAME"),
@@ -49,11 +49,11 @@ def start_record(plan: Plan, request: Request | None) -> RunRecord:
         git_commit=commit,
         git_branch=branch,
         idempotency_key=plan.options.idempotency_key,
-        request=None if pipeline.seeds_dir else request,  # `rocky seed` is not resumed
+        request=request if manifest.is_whole else None,  # `rocky seed` is not resumed
         resumed_from=plan.options.resumed_from,
         target_catalog=next(
             (each.catalog for each in plan.destination.databases if each.writable),
-            pipeline.namespace.catalog,
+            manifest.adapter.namespace.catalog,
         ),
         hostname=socket.gethostname(),
         rocky_version=CONTRACT_VERSION,

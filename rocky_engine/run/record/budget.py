@@ -8,7 +8,7 @@ from rocky_engine.state.records import BudgetBreach, Execution, ModelStatus
 
 
 def breaches(plan: Plan, executions: Sequence[Execution], duration_ms: int) -> list[BudgetBreach]:
-    overall = plan.graph.pipeline.project.config.budget
+    overall = plan.graph.manifest.settings.budget
     worked = [each for each in executions if each.status is not ModelStatus.SKIPPED]
     found = list(_over(overall, overall, worked, duration_ms, None))
     for each in worked:

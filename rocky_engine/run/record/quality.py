@@ -15,7 +15,7 @@ def request_measures(run: RunContext, model: Model, table: ObservedTable) -> Non
     A view is not measured, because that would run its query.
     """
     plan = run.plan
-    config = plan.graph.pipeline.project.config
+    config = plan.graph.manifest.settings
     if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
         freshness = plan.graph.freshness(model.name)
         column = (freshness and freshness.time_column) or model.strategy.dated_by

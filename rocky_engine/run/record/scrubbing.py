@@ -34,11 +34,11 @@ def scrubber_for(run: RunContext, privacy: Privacy) -> "Scrubber | None":
     In a store that production uses, only production's runs count: a draft's tags may not last.
     """
     with suppress(StoreAbsent), read_store(run.plan.options.state_path) as store:
-        ledger, pipeline = Ledger(store), run.plan.graph.pipeline.name
-        production = ledger.newest_production_run(pipeline)
+        ledger, manifest = Ledger(store), run.plan.graph.manifest.name
+        production = ledger.newest_production_run(manifest)
         if production and run.plan.is_development:
             return None
-        last = production or ledger.newest_resumable(pipeline)
+        last = production or ledger.newest_resumable(manifest)
         if not privacy.hidden <= {*(last.request.hidden if last and last.request else ())}:
             return Scrubber(run, privacy)
     return None
@@ -50,7 +50,7 @@ class Scrubber:
     def __init__(self, run: RunContext, privacy: Privacy) -> None:
         self._run, self._privacy = run, privacy
         self._graph = run.plan.graph
-        self._salt = Salt(self._graph.pipeline, privacy.hides_name)
+        self._salt = Salt(self._graph.manifest.adapter, privacy.hides_name)
         self._may_read_hidden = cache(privacy.may_read_hidden)
 
     def run(self) -> RunContext:

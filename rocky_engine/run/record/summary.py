@@ -7,10 +7,10 @@ from rocky_engine.adapters.pricing import Prices
 from rocky_engine.checks.offending_rows import how_to_see_all
 from rocky_engine.errors import FailureKind
 from rocky_engine.gate.verdict import Verdict
-from rocky_engine.loaders.replication.selection import Filter
 from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import reachable
 from rocky_engine.model.partitions import Partition
+from rocky_engine.model.selection import label_filter
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.result import (
@@ -94,26 +94,21 @@ def summarize(
         ),
         permissions=Permissions(schemas_created=schemas_created),
         executions=tuple(executions),
-        **_of_replication(plan, done),
+        pipeline_type=plan.graph.manifest.type,
+        **_of_copies(plan, done),
     )
 
 
-def _of_replication(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
-    pipeline = plan.graph.pipeline
-    if pipeline.replication is None:
-        return {}
-    from rocky_engine.loaders.replication.models import candidates
-
-    takes = Filter(plan.options.filter, pipeline.replication).takes
+def _of_copies(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
+    """The fields about the models that follow a source."""
+    manifest, models = plan.graph.manifest, plan.graph.models
+    takes = label_filter(plan.options.filter, manifest.filter_keys)
     excluded = (
-        ExcludedTable(
-            asset_key=each.copy.asset_key,
-            source_schema=each.copy.source.schema,
-            table_name=each.table.name,
-        )
-        for each in candidates(pipeline)
-        if not each.is_enabled and takes(each.copy)
+        ExcludedTable(asset_key=key, source_schema=source.schema, table_name=source.table)
+        for source, key, labels in manifest.disabled
+        if takes(labels)
     )
+    built = (o.execution.model_name for o in done if o.execution.status is ModelStatus.SUCCESS)
     actions = (
         DriftTaken(
             table=str(each.execution.table),
@@ -125,12 +120,8 @@ def _of_replication(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
         for taken in each.drift or ()
     )
     return {
-        "pipeline_type": "replication",
-        "filter": plan.options.filter or "",
-        "tables_copied": sum(
-            each.execution.status is ModelStatus.SUCCESS and each.execution.strategy != "seed"
-            for each in done
-        ),
+        "filter": (manifest.filter_keys and plan.options.filter) or "",
+        "tables_copied": sum(models[name].spec.follows is not None for name in built),
         "excluded_tables": tuple(excluded) or None,
         "drift": Drift(
             tables_checked=sum(each.drift is not None for each in done),
@@ -146,7 +137,7 @@ def summarize_dry_run(
     return RunResult(
         status=RunStatus.SUCCESS,
         dry_run=True,
-        pipeline_type=plan.graph.pipeline.config.type,
+        pipeline_type=plan.graph.manifest.type,
         target=plan.options.target,
         branch=plan.options.branch,
         shadow=not plan.keeps_baselines or None,
@@ -194,7 +185,7 @@ def _key(plan: Plan, name: str) -> tuple[str, ...]:
     model = plan.graph.models.get(name)
     if model is None:
         return tuple(name.split("."))
-    return model.spec.copy.asset_key if model.spec.copy else model.spec.target.parts
+    return model.spec.asset_key
 
 
 def _checks(
@@ -289,7 +280,7 @@ def _decisions(verdicts: Mapping[str, Verdict]) -> tuple[ModelDecision, ...]:
 
 def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
     return CostSummary(
-        adapter_type=plan.graph.pipeline.adapter.type,
+        adapter_type=plan.graph.manifest.adapter.type,
         total_duration_ms=sum(each.duration_ms for each in built),
         total_cost_usd=sum(each.cost_usd for each in built),
         per_model=tuple(
@@ -304,8 +295,8 @@ def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
 def _savings(plan: Plan, executions: Sequence[Execution]) -> RunSavings:
     avoided = sum(each.saved_ms for each in executions)
     probing = sum(each.probe_ms for each in executions)
-    pipeline = plan.graph.pipeline
-    prices = Prices(pipeline.adapter.type, pipeline.project.config.cost)
+    manifest = plan.graph.manifest
+    prices = Prices(manifest.adapter.type, manifest.settings.cost)
     avoided_usd, probing_usd = prices.cost(avoided) or 0, prices.cost(probing) or 0
     return RunSavings(
         avoided_ms=avoided,
@@ -333,7 +324,7 @@ def _contained(
                 f"the checks of {each}" if each in unsound else each for each in upstream or failed
             )
             hint = f"fix {', '.join(causes) or 'the failure'} and run again"
-            if not upstream and plan.stops_at_first_failure:
+            if not upstream and plan.graph.manifest.stops_at_first_failure:
                 hint += "; `[resilience] contain_failures = true` lets unrelated models go on"
             contained.append(
                 Contained(model=name, blocked_by=upstream or tuple(failed), unblock_hint=hint)

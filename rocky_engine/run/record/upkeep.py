@@ -16,9 +16,9 @@ from rocky_engine.state.watermarks import set_watermarks
 
 def keep_graph(run: RunContext, store: Store) -> None:
     graph = run.plan.graph
-    if run.plan.destination.scope is RunScope.PRODUCTION and not graph.pipeline.seeds_dir:
+    if run.plan.destination.scope is RunScope.PRODUCTION and graph.manifest.is_whole:
         parents = {name: sorted(graph.stored_parents(name)) for name in graph.stored}
-        record_graph(store, graph.pipeline.name, parents)
+        record_graph(store, graph.manifest.name, parents)
 
 
 def keep_fingerprints(
@@ -43,11 +43,13 @@ def keep_fingerprints(
 
 
 def keep_watermarks(plan: Plan, outcomes: Mapping[str, Outcome], store: Store) -> None:
-    if plan.graph.pipeline.replication and plan.destination.scope is RunScope.PRODUCTION:
-        copied = (o for o in outcomes.values() if o.execution.status is ModelStatus.SUCCESS)
-        copied = (o for o in copied if o.execution.model_name not in plan.graph.seeds)
-        values = {str(each.execution.table): each.watermark for each in copied}
-        set_watermarks(store, plan.graph.pipeline.name, values)
+    values = {
+        str(outcome.execution.table): outcome.watermark
+        for name, outcome in outcomes.items()
+        if plan.graph.models[name].spec.follows and outcome.execution.status is ModelStatus.SUCCESS
+    }
+    if values and plan.destination.scope is RunScope.PRODUCTION:
+        set_watermarks(store, plan.graph.manifest.name, values)
 
 
 def tidy(context: StepContext, store: Store) -> str | None:
@@ -57,7 +59,7 @@ def tidy(context: StepContext, store: Store) -> str | None:
     """
     run = context.run
     run.fingerprints.save(run.observer.observed_tables())
-    config = run.plan.graph.pipeline.project.config
+    config = run.plan.graph.manifest.settings
     if config.cache.schemas.enabled:
         tables = context.gate.observer.observed_tables()
         described = {run.table_key(t.name): t.known_columns for t in tables if t.known_columns}

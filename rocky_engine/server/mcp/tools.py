@@ -115,7 +115,7 @@ class Tools:
         """Say why a model was last built or skipped, and whether it can ever skip."""
         workspace = self._workspace()
         graph = _graph(workspace, pipeline, vars)
-        store = workspace.store(graph.pipeline.name)
+        store = workspace.store(graph.manifest.name)
         return api.explain(graph, model, store, target=target, evidence=skip_evidence)
 
     def pause_schedule(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import HIDDEN, ProjectError, WarehouseError, did_you_mean
-from rocky_engine.loaders.files import name_key
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
+from rocky_engine.paths import name_key
 from rocky_engine.sql.dialects.duckdb import BUILTIN
 from rocky_engine.sql.names import literal, quote
 from rocky_engine.sql.types import INTEGER

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
+from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import ProjectError, WarehouseError
-from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.paths import with_project_paths
 from rocky_engine.sql.tokens import Span, Token, splice
@@ -32,9 +32,7 @@ def run_hooks(session: Session, seed: Seed, key: str) -> None:
             ) from None
 
 
-def confined(
-    seed: Seed, table: TableName, pipeline: Pipeline, notify: Callable[[str], None]
-) -> Seed:
+def confined(seed: Seed, table: TableName, adapter: Adapter, notify: Callable[[str], None]) -> Seed:
     """The seed as it is loaded into `table`, outside production.
 
     A hook names production's tables. So the statements that write the seed's own table are
@@ -44,10 +42,10 @@ def confined(
 
     kept, total = [], len(seed.settings.pre_hook)
     for hook in seed.settings.post_hook:
-        tokens = (each for each in pipeline.dialect.tokenize(hook) if each.kind != "comment")
+        tokens = (each for each in adapter.dialect.tokenize(hook) if each.kind != "comment")
         for is_end, statement in groupby(tokens, lambda token: token.text == ";"):
             total += not is_end
-            if sql := _on_table(hook, list(statement), seed.target, table, pipeline):
+            if sql := _on_table(hook, list(statement), seed.target, table, adapter):
                 kept.append(sql)
     if total > len(kept):
         notify(
@@ -59,7 +57,7 @@ def confined(
 
 
 def _on_table(
-    hook: str, tokens: list[Token], own: TableName, table: TableName, pipeline: Pipeline
+    hook: str, tokens: list[Token], own: TableName, table: TableName, adapter: Adapter
 ) -> str | None:
     """The statement with `table` in place of `own`. None unless `own` is what it writes."""
     spans = {}
@@ -71,11 +69,11 @@ def _on_table(
         before = tokens[index - 1]
         # A bare word may be a column that is named like the table.
         is_table = before.is_word(*_VERBS, *_FILLERS, "JOIN", "USING") or end > index
-        if is_table and before.text != "." and own in pipeline.namespace.candidates(parts):
+        if is_table and before.text != "." and own in adapter.namespace.candidates(parts):
             spans[index] = Span(tokens[index].start, tokens[end].end)
     lead = tokens[1 : min(spans, default=0)]
     if not (spans and tokens[0].is_word(*_VERBS) and all(t.is_word(*_FILLERS) for t in lead)):
         return None
     around = [Span(0, tokens[0].start), Span(tokens[-1].end, len(hook.encode()))]
-    name = pipeline.dialect.table(table)
+    name = adapter.dialect.table(table)
     return splice(hook, [*((s, "") for s in around), *((s, name) for s in spans.values())])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 
 # A year is a usual name for a column; another number or a date is not.
 VALUE = re.compile(r"(?!(19|20)\d\d$)-?\d+([.,]\d+)?|\d{4}-\d\d-\d\d([ T].*)?")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.scratch import scratch_session
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 from rocky_engine.strategies.seeds.columns import typed_query
 from rocky_engine.strategies.seeds.sheet import staged_sheet
 from rocky_engine.strategies.seeds.snapshot import file_digest

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import HIDDEN, ProjectError, WarehouseError
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import fold, literal
 from rocky_engine.strategies.seeds.layout import (
     BLANKS,

@@ -6,7 +6,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 
 _CHUNK = 1 << 20
 _CTRL_Z = "\x1a"  # `copy` on Windows ends a file with it; anywhere else it is data

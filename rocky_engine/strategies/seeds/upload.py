@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import ProjectError
-from rocky_engine.loaders.rocky.seeds import Seed
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName, quote
 
 # Trino and BigQuery take statements of a million characters.

@@ -5,14 +5,15 @@ import pytest
 
 from rocky_dagster import rocky_definitions
 from rocky_engine.features.scheduling.config import rules_of
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile.compiler import compile_pipeline
 
 OTHER = '\n[pipeline.other]\ntype = "transformation"\n'
 
 
 def rules(project):
-    return rules_of(compile_pipeline(load_project(project.root).pipeline("main"), {}))
+    pipeline = load_project(project.root).pipeline("main")
+    return rules_of(pipeline, compile_pipeline(pipeline, {}))
 
 
 @pytest.mark.parametrize(

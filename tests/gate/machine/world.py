@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rocky_engine.features.running.runs import run as run_engine
 from rocky_engine.loaders.project import load_project
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.runner import run as run_engine
 from tests.gate.machine.plans import DEV_SCHEMA
 from tests.gate.machine.reference import Reference, contents
 from tests.gate.machine.shapes import (

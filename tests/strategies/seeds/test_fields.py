@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocky_engine.adapters.duckdb.session import DuckDBSession
-from rocky_engine.loaders.rocky.seeds import Seed, SeedSidecar
+from rocky_engine.loaders.rocky.seeds import SeedSidecar
+from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.seeds.sheet import staged_sheet
 

@@ -178,7 +178,7 @@ class KeptRows:
     def _table_of(self, parent: LogicNode) -> TableName:
         plan = self.run.plan
         catalog, schema, name = parent.table
-        recorded = TableName(catalog or plan.graph.pipeline.namespace.catalog, schema, name)
+        recorded = TableName(catalog or plan.graph.manifest.adapter.namespace.catalog, schema, name)
         table = plan.locate(str(parent.model)) if parent.model in plan.destination.tables else None
         # One that is about to move is still where it was.
         return table if table and table in self.run.catalog.relations else recorded
@@ -203,7 +203,7 @@ class KeptRows:
         name, keeps = self.model.name, self.model.strategy.tracks_logic
         why = f" (the old logic could not be run: {problem})" if problem else ""
         keep = 'set `on_logic_change = "keep_rows"` under [strategy]'
-        keep = keep if keeps and not self.model.copy else "restore the strategy that it had"
+        keep = keep if keeps and not self.model.follows else "restore the strategy that it had"
         has_parents = self.run.plan.graph.stored_parents(name)
         first = f"build its parents with --select +{name} --exclude {name} and then "
         return RunRefused(

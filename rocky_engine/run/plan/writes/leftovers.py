@@ -1,12 +1,9 @@
 """Refuses to read a table that a model once built and that nothing keeps current."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 
 from rocky_engine.adapters.facts import Stamp
-from rocky_engine.errors import ProjectError, RunRefused
-from rocky_engine.loaders.project import Project
-from rocky_engine.loaders.rocky.seeds import Seed, find_seeds
+from rocky_engine.errors import RunRefused
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 
@@ -14,7 +11,7 @@ from rocky_engine.sql.names import TableName, fold
 def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
     """`moved` has the model of each table that was left behind by a change of target."""
     graph = run.plan.graph
-    declared = set(graph.declared_tables(graph.pipeline.config.sources))
+    declared = set(graph.declared_tables(graph.manifest.sources))
     deferred = {fold(database.catalog) for database in run.plan.deferral.databases}
     for name, inputs in run.inputs.items():
         spec = graph.models[name].spec
@@ -45,29 +42,21 @@ def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
 
 def _has_lost_its_file(run: RunContext, table: TableName, stamp: Stamp) -> bool:
     """Whether it was loaded from `seeds/`, where no file has it as its target any more."""
-    pipeline = run.plan.graph.pipeline
+    manifest = run.plan.graph.manifest
     if not stamp.seed or run.owners[table] in run.plan.graph.models:
         return False
-    targets = (seed.target for seed in find_seeds(pipeline).seeds if isinstance(seed, Seed))
-    return stamp.pipeline in pipeline.project.pipelines and table not in targets
+    return stamp.pipeline in manifest.pipelines and table not in manifest.seed_targets()
 
 
 def _is_removed(run: RunContext, stamp: Stamp) -> bool:
     """A pipeline that this project lacks is another project's, and so is its table."""
     graph = run.plan.graph
-    project = graph.pipeline.project
+    manifest = graph.manifest
+    # A replication pipeline's tables are known only once this machine has discovered them.
+    unlisted = (other.manifest().unlisted_prefix for other in manifest.neighbours)
     living = {fold(graph.models[name].spec.stamp_name) for name in graph.stored}
     return (
         fold(stamp.model) not in living | set(map(fold, graph.neighbours.values()))
-        and stamp.pipeline in ("", graph.pipeline.name, *project.pipelines)
-        and not stamp.model.startswith(tuple(_undiscovered_prefixes(project)))
+        and stamp.pipeline in ("", manifest.name, *manifest.pipelines)
+        and not any(prefix is not None and stamp.model.startswith(prefix) for prefix in unlisted)
     )
-
-
-def _undiscovered_prefixes(project: Project) -> Iterator[str]:
-    """A replication pipeline's tables are known only once this machine has discovered them."""
-    for name in project.replications:
-        with suppress(ProjectError):
-            other = project.pipeline(name)
-            if other.replication and other.sources is None:
-                yield other.replication.source.schema_pattern.prefix

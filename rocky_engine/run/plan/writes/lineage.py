@@ -98,7 +98,7 @@ class Lineage:
             table=self._parts(model.target),
             model=model.name,
             sql=model.sql,
-            is_template=not model.copy,
+            is_template=model.is_template,
             view_key=self.of_view(model.name) if model.is_view else "",
             strategy=model.strategy if model.strategy.tracks_logic else None,
             surrogate_keys=model.surrogate_keys,
@@ -189,7 +189,7 @@ class Lineage:
         text = str(self._run.catalog.relations[table].definition)
         try:
             definition = self._of_sql(
-                view_as_query(text, self._graph.pipeline.dialect), table, table
+                view_as_query(text, self._graph.manifest.adapter.dialect), table, table
             )
         except SqlError:
             return self._data(f"{table.short} {digest(text)[:8]}", table, None)
@@ -204,7 +204,7 @@ class Lineage:
 
     def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> LogicNode:
         """SQL whose names mean tables. They are looked for beside `home` first."""
-        query = self._graph.pipeline.dialect.analyze(sql)
+        query = self._graph.manifest.adapter.dialect.analyze(sql)
         reads = dict(self._tables_in(query, home))
         macros = self._follow_macros(query, home, reads)
         return LogicNode(table.short, self._parts(table), None, sql, reads=reads, macros=macros)
@@ -223,7 +223,7 @@ class Lineage:
         found: dict[str, tuple[Macro, ...]] = {}
         for name in (name for name in names if name not in found):
             found[name] = known[name]
-            for body in macro_bodies(known[name], self._graph.pipeline.dialect.analyze):
+            for body in macro_bodies(known[name], self._graph.manifest.adapter.dialect.analyze):
                 names += (call.name for call in body.calls if call.name in known)
                 reads |= {f"{name}() {ref}": key for ref, key in self._tables_in(body, home)}
         return tuple(macro for name in sorted(found) for macro in found[name])
@@ -234,7 +234,7 @@ class Lineage:
         return key
 
     def _parts(self, table: TableName) -> tuple[str, str, str]:
-        is_own = fold(table.catalog) == fold(self._graph.pipeline.namespace.catalog)
+        is_own = fold(table.catalog) == fold(self._graph.manifest.adapter.namespace.catalog)
         return ("" if is_own else table.catalog, table.schema, table.table)
 
     @cached_property

@@ -13,7 +13,7 @@ from functools import cache
 from pydantic import TypeAdapter
 
 from rocky_engine.adapters.facts import Macro
-from rocky_engine.loaders.rocky.sidecar import SurrogateKey
+from rocky_engine.model.model import SurrogateKey
 from rocky_engine.model.strategy import Strategy
 
 

@@ -27,7 +27,9 @@ from rocky_engine.state.store import Store
 
 def location_of(plan: Plan, model: Model, table: TableName) -> str:
     """The `location` in a stamp. It differs between environments that share the project's files."""
-    return digest(table.key[1:], model.target_environment, plan.other_models_dir)[:12]
+    return digest(table.key[1:], model.target_environment, plan.graph.manifest.other_models_dir)[
+        :12
+    ]
 
 
 def former_tables(run: RunContext, stamps: Stamps) -> dict[str, list[FormerTable]]:
@@ -53,9 +55,9 @@ def former_tables(run: RunContext, stamps: Stamps) -> dict[str, list[FormerTable
         here = location_of(plan, model, table)
         if (
             (stamp.location == here if stamp.location else not model.target_environment)
-            and (is_recorded or stamp.pipeline == graph.pipeline.name)
+            and (is_recorded or stamp.pipeline == graph.manifest.name)
             and table not in graph.neighbours
-            and table not in graph.declared_tables(graph.pipeline.config.sources)
+            and table not in graph.declared_tables(graph.manifest.sources)
         ):
             found[model.name].append(FormerTable(table, relation, stamp, is_recorded))
     vacated = _vacated_schemas(plan, [each.table for tables in found.values() for each in tables])

@@ -48,7 +48,7 @@ def foreign(run: RunContext, model: Model, table: TableName, stamp: Stamp | None
         return None
     models = (each.spec for each in plan.graph.models.values())
     other = next((each for each in models if fold(each.stamp_name) == fold(stamp.model)), None)
-    if other is None or stamp.pipeline not in ("", plan.graph.pipeline.name):
+    if other is None or stamp.pipeline not in ("", plan.graph.manifest.name):
         return Foreign(model, table, f"it is the table of another model, {stamp.model}")
     if holds_kept_rows(stamp):
         raise RunRefused(

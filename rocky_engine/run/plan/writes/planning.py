@@ -101,7 +101,7 @@ class _WritePlanner:
         write = Write(
             self._new_stamp(model, existing, known),
             existing,
-            stamps_definitions=self._graph.pipeline.adapter.can(Capability.PRIVATE_COMMENTS),
+            stamps_definitions=self._graph.manifest.adapter.can(Capability.PRIVATE_COMMENTS),
             starts_afresh=existing is None,
             moves_from=source,
             former=tuple(former),
@@ -140,16 +140,14 @@ class _WritePlanner:
             )
         if model.strategy.relation == "view":
             current = self._lineage.of_view(name)
-        pipeline = self._graph.pipeline
-        # No run keeps a table from `rocky seed --seeds DIR` current, so it belongs to no pipeline.
-        is_foreign = pipeline.seeds_dir not in (None, pipeline.project.root / "seeds")
+        manifest = self._graph.manifest
         return Stamp(
             build_id="",
             model=model.stamp_name,
             logic="",
             strategy=model.strategy.type,
             place=place_of(plan.destination.scope, plan.options),
-            pipeline="" if is_foreign else pipeline.name,
+            pipeline=manifest.name if manifest.owns_tables else "",
             location=location_of(plan, model, plan.destination.tables[name]),
             definitions=definitions,
             kept=kept,
@@ -202,7 +200,7 @@ class _WritePlanner:
                 else self._has_same_sql(model, known, table)
             )
             return replace(write, starts_afresh=not carries_on)
-        if strategy.tracks_logic and (model.copy or known.kept == write.stamp.kept):
+        if strategy.tracks_logic and (model.follows or known.kept == write.stamp.kept):
             return _keeping_old_logic(write, known)
         return self._over_kept_rows(model, table, existing, known, write)
 

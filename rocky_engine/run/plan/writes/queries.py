@@ -27,17 +27,17 @@ class Queries:
 
     def __init__(self, graph: Graph, model: Model, logic: Logic) -> None:
         self.logic = logic
-        self.dialect = graph.pipeline.dialect
+        self.dialect = graph.manifest.adapter.dialect
         self.analyze = cache(self.dialect.analyze)
         self._model = model
-        self._root = graph.pipeline.project.root
+        self._root = graph.manifest.root
         self._variables = graph.variables
 
     def text(self, definition: LogicNode) -> str:
         """One definition's query with no incremental filter. An interval's bounds stay open."""
         sql, strategy = str(definition.sql), definition.strategy or FullRefresh()
         if definition.is_template:
-            model = replace(self._model, sql=sql, strategy=strategy, copy=None, seed=None)
+            model = replace(self._model, sql=sql, strategy=strategy, is_template=True, seed=None)
             try:
                 binding = bind(model, self._variables, self.analyze, require_values=True)
             except SqlError:

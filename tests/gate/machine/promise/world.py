@@ -10,10 +10,10 @@ from unittest.mock import patch
 
 import duckdb
 
+from rocky_engine.features.running.runs import run as run_engine
 from rocky_engine.loaders.project import load_project
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan import planner
-from rocky_engine.run.runner import run as run_engine
 from rocky_engine.strategies import time_interval
 from tests.gate.machine.promise.logic import SHAPES, Row
 from tests.gate.machine.promise.plans import PLACES, SEED, SOURCES, USER_VIEW

@@ -7,9 +7,9 @@ from pathlib import Path
 from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
-from rocky_engine.loaders.rocky.model_files import load_models
 from rocky_engine.model.model import Model
 
 
@@ -36,10 +36,10 @@ def pipelines_to_report(project: Project, name: str | None, models: Path | None)
     ]
 
 
-def read_models(pipeline: Pipeline) -> list[Model]:
+def read_models(pipeline: Pipeline) -> tuple[Model, ...]:
     """A models directory that does not exist yet has none."""
     if not _is_there(pipeline.models_dir):
-        return []
+        return ()
     files = load_models(pipeline)
     if files.errors:
         raise ProjectError("\n".join(map(str, files.errors)))

@@ -1,4 +1,4 @@
-"""`rocky retention-status`, and a model's retention as properties of its table."""
+"""`rocky retention-status`: each model's retention, as configured and as its table has it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,12 @@ from pathlib import Path
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.extra import LakeError
 from rocky_engine.adapters.delta.table import LakeTable
-from rocky_engine.adapters.rules import DELTA_RETENTION, delta_retention
+from rocky_engine.adapters.rules import DELTA_RETENTION
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RockyError, did_you_mean
+from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.compiler import compile_pipeline
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
 from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
@@ -34,15 +35,6 @@ class RetentionReport(Document):
     message: str | None = None
 
 
-def apply_retention(days: int, folder: Path) -> bool:
-    """Whether the table had to change. Its files stay, so neither it nor a reader rebuilds."""
-    table, wanted = LakeTable(folder), delta_retention(days)
-    if wanted.items() <= table.snapshot().properties.items():
-        return False
-    table.set_properties(wanted)
-    return True
-
-
 def retention_report(
     pipelines: Sequence[Pipeline],
     variables: Mapping[str, str],
@@ -50,10 +42,10 @@ def retention_report(
     *,
     drift: bool = False,
 ) -> RetentionReport:
-    found: dict[Path, tuple[Model, Pipeline]] = {}
+    found: dict[Path, tuple[Model, Manifest]] = {}
     for pipeline in pipelines:
         graph = compile_pipeline(pipeline, variables, require_values=False)
-        found |= {each.spec.path: (each.spec, pipeline) for each in graph.models.values()}
+        found |= {each.spec.path: (each.spec, graph.manifest) for each in graph.models.values()}
     chosen = [pair for pair in found.values() if name is None or fold(pair[0].name) == fold(name)]
     if name is not None and not chosen:
         known = (model.name for model, _ in found.values())
@@ -65,8 +57,8 @@ def retention_report(
     if not drift:
         return RetentionReport(models=tuple(_status(model, None) for model, _ in chosen))
     rows = tuple(
-        probe_retention(pipeline, model, production_folder(pipeline.project, model))
-        for model, pipeline in chosen
+        probe_retention(manifest, model, production_folder(manifest.root, model))
+        for model, manifest in chosen
         if model.retention_days
     )
     if rows:
@@ -76,21 +68,21 @@ def retention_report(
 
 
 def probe_retention(
-    pipeline: Pipeline, model: Model, folder: Path | None, table: TableName | None = None
+    manifest: Manifest, model: Model, folder: Path | None, table: TableName | None = None
 ) -> ModelRetention:
     """`folder` holds the model's Delta table. `table` is for a model that was redirected."""
-    adapter = pipeline.adapter.type
+    adapter = manifest.adapter.type
     try:
         if folder:
             return _status(model, _days(LakeTable(folder).snapshot().properties, model))
-        if not pipeline.adapter.can(Capability.RETENTION):
+        if not manifest.adapter.can(Capability.RETENTION):
             return _status(model, None)
-        with pipeline.adapter.open([], lambda _: None) as server, server.session() as session:
+        with manifest.adapter.open([], lambda _: None) as server, server.session() as session:
             found = session.governed().retention(table or model.target)
         return _status(model, _days(found, model) if isinstance(found, Mapping) else found)
     except RockyError as error:
         cause = error.message
-    where = f"adapter '{pipeline.config.target.adapter}' ({adapter})"
+    where = f"adapter '{manifest.adapter_name}' ({adapter})"
     return _status(
         model, None, f"model {model.name}: cannot read its retention on {where}: {cause}"
     )

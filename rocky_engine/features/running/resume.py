@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from rocky_engine.errors import RunRefused
-from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.loaders.store_location import configured_url
 from rocky_engine.model.freshness import FRESHNESS
-from rocky_engine.model.graph import reachable
+from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
-from rocky_engine.run.plan.request import elsewhere, pinned, restore
-from rocky_engine.state.address import StoreAddress
+from rocky_engine.run.plan.request import OPTIONS, pinned, warehouse_of
+from rocky_engine.state.address import StoreAddress, parse_address, with_password
 from rocky_engine.state.baselines import was_rebuilt_after
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import (
@@ -33,16 +35,16 @@ _LATER_TURNS = 1000
 
 def resume(
     project: Project, run_id: str | None, pipeline: str | None, state_path: StoreAddress, **own: Any
-) -> tuple[Pipeline, RunOptions]:
+) -> tuple[Graph, RunOptions]:
     """The run that finishes `run_id`, or with None, the newest run."""
     with read_store(state_path) as store:
         ledger = Ledger(store)
         run = _find(ledger, run_id, pipeline, state_path)
         assert run.request
-        chosen, options = restore(
+        graph, options = restore(
             project, run.request, state_path=state_path, resumed_from=run.run_id, **own
         )
-        plan = make_plan(chosen, options)
+        plan = make_plan(graph, options)
         executions = {each.model_name: each for each in ledger.executions_of(run.run_id)}
         _require_the_same_place(plan, run.request, executions)
         standing = {name: e for name, e in executions.items() if _still_stands(store, plan, e)}
@@ -58,11 +60,32 @@ def resume(
         if name in left
     }
     options = replace(options, built_elsewhere=options.built_elsewhere | {*plan.selected} - redone)
-    return chosen, pinned(options, left, partitions)
+    return graph, pinned(options, left, partitions)
+
+
+def restore(project: Project, request: Request, **own: Any) -> tuple[Graph, RunOptions]:
+    """The run that a request stands for. `own` are the caller's options, with `state_path`."""
+    models_dir = project.root / request.models_dir if request.models_dir else None
+    if saved := request.options.get("defer_to_state"):
+        known = [own["state_path"], configured_url(project)]
+        own = {"defer_to_state": with_password(parse_address(saved), known), **own}
+    options = OPTIONS.validate_python(request.options | own)
+    pipeline = project.pipeline(request.pipeline, models_dir)
+    if request.warehouse not in (None, warehouse_of(pipeline.adapter)):
+        raise elsewhere(f"on {request.warehouse}", f"on {warehouse_of(pipeline.adapter)}")
+    return compile_for(discovered(pipeline), options), options
+
+
+def elsewhere(then: str, now: str) -> RunRefused:
+    """A draft's run or plan must not be carried on in production."""
+    return RunRefused(
+        f"that work was meant to write {then}, and this would write {now}",
+        hint="restore the settings and environment variables that it had, or start a new run",
+    )
 
 
 def finished_earlier(
-    pipeline: Pipeline,
+    graph: Graph,
     options: RunOptions,
     attempts: Sequence[str],
     has_newer_source: Callable[[Execution], bool],
@@ -71,7 +94,7 @@ def finished_earlier(
 
     `attempts` are the ids of Dagster runs, newest first.
     """
-    plan = make_plan(pipeline, options)
+    plan = make_plan(graph, options)
     newest: dict[str, LedgerEntry] = {}
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         ledger = Ledger(store)
@@ -122,14 +145,16 @@ def _require_the_same_place(
     files = {each.identity for each in plan.destination.databases}
     for execution in executions.values() if request.warehouse is None and files else ():
         if execution.warehouse not in files:
-            raise elsewhere(f"on {execution.warehouse}", f"on {plan.graph.pipeline.database}")
+            raise elsewhere(
+                f"on {execution.warehouse}", f"on {plan.graph.manifest.adapter.database}"
+            )
 
 
 def _still_stands(store: Store, plan: Plan, execution: Execution) -> bool:
     """Whether the model is unedited since, and no later run has built it or a parent again."""
     model = plan.graph.models.get(execution.model_name)
     if model is None or execution.logic_key != model.logic_key(
-        execution.table, plan.graph.pipeline.dialect.name
+        execution.table, plan.graph.manifest.adapter.dialect.name
     ):
         return False
     return not was_rebuilt_after(store, execution) and not _has_newer_parent(store, plan, execution)

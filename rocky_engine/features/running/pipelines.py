@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
+from rocky_engine.features.running.combined import FAILED, combine
+from rocky_engine.features.running.planning import plan_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
-from rocky_engine.model.graph import build_order
+from rocky_engine.model.graph import Graph, build_order
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.context import read_context
-from rocky_engine.run.plan.planner import Plan, make_plan
-from rocky_engine.run.record.combined import FAILED, combine
+from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.result import (
     Contained,
     RunError,
@@ -25,12 +26,12 @@ from rocky_engine.sql.names import TableName
 def run_all(
     project: Project,
     options_for: Callable[[Pipeline], RunOptions],
-    execute: Callable[[Pipeline, RunOptions], RunResult],
+    execute: Callable[[Graph, RunOptions], RunResult],
     on_wait: Callable[[str], None],
 ) -> RunResult:
     """A pipeline that fails holds back those that depend on it, and no others."""
     pipelines = {name: discovered(project.pipeline(name), on_wait) for name in project.pipelines}
-    plans = {name: make_plan(each, options_for(each)) for name, each in pipelines.items()}
+    plans = {name: plan_for(each, options_for(each)) for name, each in pipelines.items()}
     graphs = {name: plan.graph for name, plan in plans.items()}
     writers = _writers(plans)
     parents = {}
@@ -53,7 +54,7 @@ def run_all(
             ]
             continue
         try:
-            results.append(execute(pipelines[name], plans[name].options))
+            results.append(execute(graphs[name], plans[name].options))
         except RockyError as error:
             refusal = refusal or error
             failed.add(name)
@@ -72,20 +73,20 @@ def run_then_models(
     replication: Pipeline,
     models: Pipeline,
     options_for: Callable[[Pipeline], RunOptions],
-    execute: Callable[[Pipeline, RunOptions], RunResult],
+    execute: Callable[[Graph, RunOptions], RunResult],
     on_notice: Callable[[str], None],
 ) -> RunResult:
     """`--all`: the copies and then, unless one failed, the models."""
     options = options_for(models)
     # A model that does not compile should stop the run before it has copied anything.
     replication = discovered(replication, on_notice, remember=not options.dry_run)
-    plans = {each.name: make_plan(each, options_for(each)) for each in (replication, models)}
+    plans = {each.name: plan_for(each, options_for(each)) for each in (replication, models)}
     _writers(plans)
     waiting = plans[models.name].selected
     if options.dry_run:
         on_notice("warning: the models are judged against the copies as they are now")
     options = _reading_own_copies(plans[replication.name], plans[models.name])
-    copied = execute(replication, options_for(replication))
+    copied = execute(plans[replication.name].graph, options_for(replication))
     if copied.interrupted or copied.status in FAILED:
         hint = f"fix the pipeline {replication.name} and run again"
         held = [
@@ -93,7 +94,7 @@ def run_then_models(
         ]
         return combine([copied], [], held)
     try:
-        return combine([copied, execute(models, options)], [], [])
+        return combine([copied, execute(plans[models.name].graph, options)], [], [])
     except RockyError as error:
         return combine([copied], [_refusal(models.name, error)], [])
 
@@ -103,11 +104,11 @@ def _reading_own_copies(copying: Plan, building: Plan) -> RunOptions:
     options = building.options
     if (
         options.dry_run
-        or copying.graph.pipeline.adapter.storage != building.graph.pipeline.adapter.storage
+        or copying.graph.manifest.adapter.storage != building.graph.manifest.adapter.storage
     ):
         return options
     specs = ((copying.graph.models[name].spec, table) for table, name in copying.writes.items())
-    moved = ((spec.target, table) for spec, table in specs if spec.copy and spec.target != table)
+    moved = ((spec.target, table) for spec, table in specs if spec.follows and spec.target != table)
     return replace(options, copies=tuple((old.parts, new.parts) for old, new in moved))
 
 
@@ -125,8 +126,8 @@ def _writers(plans: Mapping[str, Plan]) -> dict[TableName, str]:
             other = writers.setdefault(table, name)
             if (
                 other != name
-                and plans[other].graph.pipeline.adapter.storage
-                == plan.graph.pipeline.adapter.storage
+                and plans[other].graph.manifest.adapter.storage
+                == plan.graph.manifest.adapter.storage
             ):
                 raise ProjectError(
                     f"the pipelines {other} and {name} both write {table}",
@@ -143,7 +144,7 @@ def _tables_read(plan: Plan, on_wait: Callable[[str], None]) -> set[TableName]:
     # A warehouse that cannot be opened is reported when the pipeline's turn comes.
     with (
         suppress(RockyError),
-        graph.pipeline.adapter.open(read_only(plan.databases), on_wait) as warehouse,
+        graph.manifest.adapter.open(read_only(plan.databases), on_wait) as warehouse,
     ):
         for inputs in read_context(plan, warehouse).inputs.values():
             tables |= {*inputs.tables, *inputs.views}

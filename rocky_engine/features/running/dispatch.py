@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from rocky_engine.errors import UsageError
+from rocky_engine.features.running.pipelines import run_all, run_then_models
+from rocky_engine.features.running.resume import resume
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
+from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import RunOptions, flag_of
-from rocky_engine.run.pipelines import run_all, run_then_models
 from rocky_engine.run.result import RunResult
-from rocky_engine.run.resume import resume
 from rocky_engine.state.address import StoreAddress
 
 _SELECTING = ("models", "select", "exclude")
@@ -68,10 +69,10 @@ def dispatch(
     project: Project,
     asked: RunCommand,
     store_of: Callable[[str | None], StoreAddress],
-    execute: Callable[[Pipeline, RunOptions], RunResult],
+    execute: Callable[[Pipeline | Graph, RunOptions], RunResult],
     on_notice: Callable[[str], None],
 ) -> RunResult:
-    """`execute` is `runner.run`, or a caller's way of following it."""
+    """`execute` is `runs.run`, or a caller's way of following it."""
     if asked.resumes:
         # Clients repeat the filter, and the run has its own.
         own = {name: value for name, value in asked.given_options.items() if name != "filter"}

@@ -8,17 +8,17 @@ from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.rules import Mask
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError, located
+from rocky_engine.features.governance.models import read_models
 from rocky_engine.governance.classification import Classifier, own_tags
-from rocky_engine.governance.models import read_models
 from rocky_engine.governance.stored import in_production
 from rocky_engine.governance.tags import Tags
-from rocky_engine.loaders.classified import has_classified_columns
+from rocky_engine.loaders.load import bare_manifest, compile_pipeline, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.rocky.seeds import find_seeds
-from rocky_engine.model.compile.compiler import compile_pipeline
 from rocky_engine.model.diagnostics import Code, CompileError
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
+from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.masks import MaskPolicy, check_env
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import fold
@@ -76,8 +76,8 @@ class _Findings:
     exceptions: list[Violation] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, pipeline: Pipeline, model: Model, column: str, tags: Tags) -> None:
-        names, obstacle = tags.names(column), _why_unenforced(pipeline, model, column)
+    def add(self, manifest: Manifest, model: Model, column: str, tags: Tags) -> None:
+        names, obstacle = tags.names(column), _why_unenforced(manifest, model, column)
         statuses = []
         for env in self.envs:
             mask, masks = self.policy.strictest(names, env), self.policy.masks(env)
@@ -110,6 +110,27 @@ class _Findings:
     def fault(self, model: Model, column: str, env: str, reason: str) -> None:
         self.exceptions.append(Violation(model=model.name, column=column, env=env, reason=reason))
 
+    def report(self, *, exceptions_only: bool = False) -> ComplianceReport:
+        # Two pipelines may share a model or a seed.
+        columns = sorted(dict.fromkeys(self.columns), key=lambda each: (each.model, each.column))
+        exceptions = sorted(
+            dict.fromkeys(self.exceptions), key=lambda each: (each.model, each.column)
+        )
+        statuses = [status for column in columns for status in column.envs]
+        if exceptions_only:
+            at_fault = {(each.model, each.column) for each in exceptions}
+            columns = [each for each in columns if (each.model, each.column) in at_fault]
+        return ComplianceReport(
+            summary=ComplianceSummary(
+                total_classified=len(statuses),
+                total_masked=sum(status.enforced for status in statuses),
+                total_exceptions=len(exceptions),
+            ),
+            per_column=tuple(columns),
+            exceptions=tuple(exceptions),
+            warnings=tuple(self.warnings) or None,
+        )
+
 
 def compliance_report(
     pipelines: Sequence[Pipeline],
@@ -129,23 +150,37 @@ def compliance_report(
         found.warnings.append(located(message, doubt[1], None, None, None))
     for pipeline in pipelines:
         _examine(pipeline, variables or {}, found)
-    # Two pipelines may share a model or a seed.
-    columns = sorted(dict.fromkeys(found.columns), key=lambda each: (each.model, each.column))
-    exceptions = sorted(dict.fromkeys(found.exceptions), key=lambda each: (each.model, each.column))
-    statuses = [status for column in columns for status in column.envs]
-    if exceptions_only:
-        at_fault = {(each.model, each.column) for each in exceptions}
-        columns = [each for each in columns if (each.model, each.column) in at_fault]
-    return ComplianceReport(
-        summary=ComplianceSummary(
-            total_classified=len(statuses),
-            total_masked=sum(status.enforced for status in statuses),
-            total_exceptions=len(exceptions),
-        ),
-        per_column=tuple(columns),
-        exceptions=tuple(exceptions),
-        warnings=tuple(found.warnings) or None,
-    )
+    return found.report(exceptions_only=exceptions_only)
+
+
+@dataclass
+class ComplianceStatus:
+    columns: list[ColumnStatus] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # a classified column can be read unmasked
+    warnings: list[str] = field(default_factory=list)
+
+
+def standings(graph: Graph, env: str | None) -> dict[str, ComplianceStatus]:
+    """How violation model stands by the report, for a check that passes or fails."""
+    policy = graph.manifest.settings.mask_policy
+    findings = _Findings(policy, [env] if env else policy.envs, lineage=False)
+    if graph.manifest.adapter.hides_values():
+        _examine_graph(graph, findings)
+    report = findings.report()
+    found = {name: ComplianceStatus() for name in graph.models}
+    for column in report.per_column:
+        found[column.model].columns.append(column)
+    for violation in report.exceptions:
+        found[violation.model].errors.append(
+            f"{violation.column} in {violation.env}: {violation.reason}"
+        )
+    for warning in graph.warnings:
+        if warning.code is Code.UNKNOWN_CLASSIFIED_COLUMN:
+            found[warning.model].errors.append(warning.message)
+    if env and (doubt := policy.doubt_about(env)):
+        for standing in found.values():
+            standing.warnings.append(": ".join(doubt))
+    return found
 
 
 def _examine(pipeline: Pipeline, variables: Mapping[str, str], found: _Findings) -> None:
@@ -160,12 +195,16 @@ def _examine(pipeline: Pipeline, variables: Mapping[str, str], found: _Findings)
         found.warnings.append(str(error))
         for model in models:
             for column in model.classification:
-                found.add(pipeline, model, column, Tags(own_tags(model)))
+                found.add(bare_manifest(pipeline), model, column, Tags(own_tags(model)))
             for env in found.envs if model.name in {each.model for each in error.errors} else ():
                 found.fault(
                     model, EVERY_COLUMN, env, "it does not compile, so its tags are unknown"
                 )
         return
+    _examine_graph(graph, found)
+
+
+def _examine_graph(graph: Graph, found: _Findings) -> None:
     found.warnings += (str(w) for w in graph.warnings if w.code is Code.UNKNOWN_CLASSIFIED_COLUMN)
     classifier, real = _in_warehouse(graph, found.warnings)
     lineage = ColumnLineage(graph)
@@ -176,17 +215,17 @@ def _examine(pipeline: Pipeline, variables: Mapping[str, str], found: _Findings)
             inherited = (column for column in (*tags.named, *real[name]))
         listed = (*model.classification, *(() if model.is_ephemeral else inherited))
         for column in {fold(each): each for each in reversed(listed) if tags.of(each)}.values():
-            found.add(pipeline, model, column, tags)
+            found.add(graph.manifest, model, column, tags)
 
 
 def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[str, list[str]]]:
     """The tags, and the columns of the models' tables. No server is asked."""
-    pipeline = graph.pipeline
-    if not (pipeline.database and pipeline.database.exists()):
+    adapter = graph.manifest.adapter
+    if not (adapter.database and adapter.database.exists()):
         return Classifier(graph), {}
     try:
-        databases = read_only(pipeline.adapter.databases)
-        with pipeline.adapter.open(databases, lambda message: None) as warehouse:
+        databases = read_only(adapter.databases)
+        with adapter.open(databases, lambda message: None) as warehouse:
             classifier = in_production(graph, catalog := warehouse.catalog())
             with warehouse.session() as session:
                 return classifier, {
@@ -199,12 +238,12 @@ def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[s
         return Classifier(graph), {}
 
 
-def _why_unenforced(pipeline: Pipeline, model: Model, column: str) -> str | None:
-    adapter = pipeline.adapter
+def _why_unenforced(manifest: Manifest, model: Model, column: str) -> str | None:
+    adapter = manifest.adapter
     if model.is_ephemeral:
         return None  # it has no rows, and its readers inherit the tag
     if adapter.can(Capability.MASKED_VIEWS):
-        has_views = pipeline.project.config.classifications.masked_schema
+        has_views = manifest.settings.classifications.masked_schema
         return None if has_views else "no `masked_schema` is set under [classifications]"
     if not adapter.can(Capability.MASKING_POLICIES):
         return f"the {adapter.type} adapter has neither masking policies nor masked views"

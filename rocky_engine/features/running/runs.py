@@ -1,0 +1,62 @@
+"""Runs one pipeline, from its files or from the graph that the caller has compiled."""
+
+import threading
+from collections.abc import Generator
+from queue import SimpleQueue
+
+from rocky_engine.features.running.planning import compile_for
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import Graph
+from rocky_engine.run import runner
+from rocky_engine.run.events import Emit, Event, Notice, RunFinished
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import RunResult
+
+
+def run(
+    pipeline: Pipeline | Graph,
+    options: RunOptions,
+    emit: Emit = lambda event: None,
+    cancel: threading.Event | None = None,
+) -> RunResult:
+    """The result of `runner.run`. A pipeline first has its sources discovered, and is compiled."""
+
+    def notify(message: str) -> None:
+        emit(Notice(message, is_warning=False))
+
+    if isinstance(pipeline, Pipeline):
+        found = discovered(pipeline, notify, cancel, remember=not options.dry_run)
+        pipeline = compile_for(found, options)
+    return runner.run(pipeline, options, emit, cancel)
+
+
+def stream(
+    pipeline: Pipeline | Graph, options: RunOptions, cancel: threading.Event | None = None
+) -> Generator[Event, None, None]:
+    """The events of a run, ending with `RunFinished`. Closing the iterator cancels the run.
+
+    The run has its own thread, so a slow consumer does not hold up the builds.
+    """
+    cancel = cancel or threading.Event()
+    queue: SimpleQueue[Event | BaseException] = SimpleQueue()
+
+    def work() -> None:
+        try:
+            queue.put(RunFinished(run(pipeline, options, queue.put, cancel)))
+        except BaseException as error:
+            queue.put(error)
+
+    thread = threading.Thread(target=work, name="rocky-run")
+    thread.start()
+    item = None
+    try:
+        while not isinstance(item, RunFinished):
+            item = queue.get()
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+    finally:
+        if not isinstance(item, RunFinished | BaseException):
+            cancel.set()
+        thread.join()

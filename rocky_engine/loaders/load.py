@@ -1,0 +1,182 @@
+"""Turns a pipeline into its manifest, through the loader of its type."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+
+from rocky_engine.errors import ProjectError, RockyError
+from rocky_engine.loaders.config import LOADERS
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import Project
+from rocky_engine.loaders.rocky import model_files
+from rocky_engine.loaders.rocky.seeds import BrokenSeed, SeedFiles, as_models, find_seeds
+from rocky_engine.loaders.rocky.stray_files import stray_contracts
+from rocky_engine.loaders.store_location import locate_store
+from rocky_engine.model.compile.compiler import compile_manifest
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.manifest import Manifest, Neighbour
+from rocky_engine.model.seed import Seed
+from rocky_engine.paths import label
+
+
+def compile_pipeline(pipeline: Pipeline, variables: Mapping[str, str], **how: bool) -> Graph:
+    """The graph of its files as they are now. The keywords are those of `compile_manifest`."""
+    return compile_manifest(load_manifest(pipeline), variables, **how)
+
+
+def load_manifest(pipeline: Pipeline) -> Manifest:
+    """Its models after the project's seeds, which pipelines of every type share."""
+    project = pipeline.project
+    # Replication pipelines have the seeds only in a project that has no other kind.
+    has_seeds = not pipeline.replication or pipeline.name == project.runnable[0]
+    files = find_seeds(pipeline) if has_seeds else SeedFiles()
+    try:
+        manifest = load_models(pipeline)
+    except ProjectError:
+        is_default = pipeline.models_dir == project.root / "models" and not pipeline.replication
+        if not (files.seeds and is_default) or any(project.root.glob("[mM][oO][dD][eE][lL][sS]")):
+            raise
+        manifest = bare_manifest(pipeline)  # a project of seeds alone
+    broken = (seed.error for seed in files.seeds if isinstance(seed, BrokenSeed))
+    errors = (*broken, *manifest.errors)
+    unused = [*project.unused_settings(pipeline.name), *files.unused, *manifest.unused]
+    # A model that did not load would make its contract look misnamed.
+    if not (errors or pipeline.replication):
+        # `--models` may name only a part of this pipeline, so all of it is among these.
+        owners = _neighbours(pipeline, project.transformations)
+        every = (model for owner in owners for model in owner.manifest().models)
+        unused += stray_contracts(pipeline, manifest.models, every)
+    is_empty = not (manifest.models or errors or (files.seeds and not pipeline.replication))
+    return replace(
+        manifest,
+        models=(*as_models(pipeline, files.valid, manifest.models), *manifest.models),
+        errors=errors,
+        unused=tuple(unused),
+        no_models=manifest.no_models if is_empty else None,
+    )
+
+
+def seeds_manifest(pipeline: Pipeline, folder: Path, seeds: list[Seed]) -> Manifest:
+    """These seeds of `folder` alone, for `rocky seed`. The pipeline's models are a neighbour."""
+    project, manifest = pipeline.project, bare_manifest(pipeline)
+    neighbours = tuple(_neighbours(pipeline, project.runnable))
+    return replace(
+        manifest,
+        models=tuple(as_models(pipeline, seeds, _readable(pipeline).models)),
+        unused=tuple(project.unused_settings(pipeline.name)),
+        no_models=None,
+        neighbours=neighbours,
+        is_whole=False,
+        owns_tables=folder == project.root / "seeds",
+        stops_at_first_failure=False,
+        loads_unread_seeds=True,
+        seeds_forced_by="`rocky seed` without --skip-unchanged",
+    )
+
+
+def load_models(pipeline: Pipeline) -> Manifest:
+    """What its loader gives. That is less work than `load_manifest`, which hashes every seed."""
+    loader = import_module(LOADERS[pipeline.config.type])
+    manifest: Manifest = loader.load(pipeline, bare_manifest(pipeline))
+    return manifest
+
+
+def bare_manifest(pipeline: Pipeline) -> Manifest:
+    """What `rocky.toml` alone says of the pipeline. It has no models yet."""
+    project, config, folder = pipeline.project, pipeline.config, pipeline.models_dir
+    settings, concurrency = project.config, config.execution.concurrency
+    location, given = project.models_location(pipeline.name), label(folder, project.root)
+    store = None
+    with suppress(RockyError):
+        store = locate_store(project).path
+    others = (name for name in project.runnable if name != pipeline.name)
+    # Where pipelines write through different adapters, each has the seeds that it reads.
+    adapters = {project.pipelines[name].target.adapter for name in project.transformations}
+    return Manifest(
+        name=pipeline.name,
+        type=config.type,
+        adapter=pipeline.adapter,
+        adapter_name=config.target.adapter,
+        sources=config.sources,
+        no_models=ProjectError(
+            f"no model was found in {folder}",
+            hint="add a .sql file there, or correct `models` in the pipeline",
+        ),
+        settings=settings,
+        concurrency=None if concurrency == "adaptive" else concurrency,
+        creates_schemas=config.target.governance.auto_create_schemas,
+        stops_at_first_failure=config.execution.fail_fast
+        or not settings.resilience.contain_failures,
+        loads_unread_seeds=len(adapters) <= 1,
+        root=project.root,
+        file=project.file,
+        config_hash=project.config_hash,
+        models_dir=folder,
+        given_models_dir=None if location == (folder, pipeline.models_pattern) else given,
+        other_models_dir=None if location[0].resolve() == folder.resolve() else given,
+        pipelines=tuple(project.pipelines),
+        neighbours=tuple(_neighbours(pipeline, others)),
+        production_files=frozenset(
+            project.path(a.path) for a in settings.adapter.values() if a.path
+        ),
+        default_store=store,
+        seed_targets=lambda: {seed.target for seed in find_seeds(pipeline).valid},
+        variables_in_use=partial(_variables_in_use, project),
+    )
+
+
+def has_classified_columns(project: Project) -> bool:
+    """A mask counts too, since a table may keep the tags of SQL that is gone.
+
+    Without one this reads every model's file, so ask only when something has failed.
+    """
+    if project.config.mask_policy.tags:
+        return True
+    for name in project.transformations:
+        with suppress(ProjectError):
+            pipeline = project.pipeline(name)
+            if any(seed.settings.classification for seed in find_seeds(pipeline).valid):
+                return True
+            if any(model.classification for model in load_models(pipeline).models):
+                return True
+    return False
+
+
+def _neighbours(pipeline: Pipeline, names: Iterable[str]) -> Iterator[Neighbour]:
+    for name in names:
+        # A pipeline whose settings are wrong cannot run, and says so itself.
+        with suppress(ProjectError):
+            other = pipeline.project.pipeline(name)
+            yield Neighbour(
+                name,
+                other.replication is not None,
+                other.adapter.storage == pipeline.adapter.storage,
+                cache(partial(_readable, other)),
+                _graph_for_reading(other),
+            )
+
+
+def _readable(pipeline: Pipeline) -> Manifest:
+    with suppress(ProjectError):
+        return load_models(pipeline)
+    return bare_manifest(pipeline)
+
+
+def _graph_for_reading(pipeline: Pipeline) -> Callable[[Mapping[str, str]], Graph]:
+    @cache
+    def compiled(variables: frozenset[tuple[str, str]]) -> Graph:
+        return compile_pipeline(
+            pipeline, dict(variables), require_values=False, refuse_unused=False, write_cache=False
+        )
+
+    return lambda variables: compiled(frozenset(variables.items()))
+
+
+def _variables_in_use(project: Project) -> Iterator[str]:
+    for name in project.transformations:
+        # What cannot be read cannot run, and says so when it is its turn.
+        with suppress(RockyError):
+            yield from model_files.variables_in_use(project.pipeline(name))

@@ -1,0 +1,97 @@
+"""What a loader makes of one pipeline's files. Nothing below the loaders reads those files."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.errors import ProjectError
+from rocky_engine.model.config import DeclaredSource, ProjectSettings
+from rocky_engine.model.model import Labels, Model
+from rocky_engine.sql.names import TableName
+from rocky_engine.state.address import StoreAddress
+from rocky_engine.unused import Unused
+
+if TYPE_CHECKING:
+    from rocky_engine.model.graph import Graph
+
+
+class DisabledTable(NamedTuple):
+    """A source table that the settings leave without a model."""
+
+    source: TableName
+    asset_key: tuple[str, ...]
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """Another pipeline of the project. It is read when it is first asked for, and only once."""
+
+    name: str
+    is_replication: bool
+    shares_warehouse: bool
+    # Without the seeds. One that does not load has no models: it cannot run, and says so itself.
+    manifest: Callable[[], "Manifest"]
+    graph: Callable[[Mapping[str, str]], "Graph"]  # for reading, with these variables
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    name: str  # the pipeline's
+    type: str  # as results and records report it
+    adapter: Adapter
+    adapter_name: str
+
+    models: tuple[Model, ...] = ()
+    sources: tuple[DeclaredSource, ...]
+    disabled: tuple[DisabledTable, ...] = ()
+    filter_keys: tuple[str, ...] = ()  # those of the models' `labels`
+    # How the names start of the models that it may have, if they have not been listed yet.
+    unlisted_prefix: str | None = None
+    # False where it holds only a part of the pipeline, so that an absent model is no removed one.
+    is_whole: bool = True
+    owns_tables: bool = True  # whether later runs of the pipeline keep its tables current
+
+    errors: tuple[ProjectError, ...] = ()  # one for each file that gave no model
+    unused: tuple[Unused, ...] = ()
+    no_models: ProjectError | None = None  # the warning to give if it has none
+
+    settings: ProjectSettings
+    concurrency: int | None  # None leaves it to the run
+    creates_schemas: bool
+    stops_at_first_failure: bool
+    loads_unread_seeds: bool
+    seeds_forced_by: str | None = None  # what loads an unchanged seed again while the gate is off
+
+    # Where it came from.
+    root: Path  # absolute; every path in the settings is relative to it
+    file: str  # the one that holds the settings, for errors to name
+    config_hash: str
+    models_dir: Path
+    given_models_dir: str | None  # what `--models` named, unless that is the pipeline's `models`
+    other_models_dir: str | None  # the same, unless it is that folder under another glob or link
+
+    # The rest of the project. What is costly to find is a function.
+    pipelines: tuple[str, ...]  # all the names, this one's too
+    neighbours: tuple[Neighbour, ...]
+    production_files: frozenset[Path]  # of all its adapters
+    default_store: StoreAddress | None
+    seed_targets: Callable[[], Collection[TableName]]  # of every file in `seeds/`
+    variables_in_use: Callable[[], Iterator[str]]  # by any model of any pipeline
+
+    @property
+    def is_replication(self) -> bool:
+        return self.type == "replication"
+
+    @property
+    def may_read_copies(self) -> bool:
+        """Whether a name that it does not know could be a table that another pipeline copies."""
+        return not self.is_replication and any(other.is_replication for other in self.neighbours)
+
+    def models_beside(self) -> Iterator[Model]:
+        """The models of the other pipelines that have a table in the same warehouse."""
+        for other in self.neighbours:
+            models = other.manifest().models if other.shares_warehouse else ()
+            yield from (model for model in models if not model.is_ephemeral)
