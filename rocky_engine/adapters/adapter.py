@@ -36,7 +36,7 @@ class Adapter:
     # Whether errors must not quote values. It may be slow, so it is asked only after a failure.
     hides_values: Callable[[], bool] = field(default=lambda: False, compare=False, repr=False)
 
-    settings: ClassVar[builtins.type[AdapterConfig]] = AdapterConfig
+    settings: ClassVar[builtins.type[AdapterConfig]] = AdapterConfig  # its keys
     capabilities: ClassVar[frozenset[Capability]] = frozenset()
     default_timeout: ClassVar[float] = 600
     default_schema: ClassVar[str] = "main"

@@ -27,10 +27,10 @@ def unused_catalog(wanted: str, suffix: str, databases: list[Database]) -> str:
 def read_only(databases: list[Database]) -> list[Database]:
     """The same databases for a caller that writes nothing. One not yet created is empty."""
     return [
-        replace(each, path=None)
-        if each.writable and not (each.path and each.path.exists())
-        else replace(each, writable=False)
-        for each in databases
+        replace(database, path=None)
+        if database.writable and not (database.path and database.path.exists())
+        else replace(database, writable=False)
+        for database in databases
     ]
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
@@ -49,13 +49,12 @@ class Session(ABC):
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         """Run one statement and return its rows."""
 
-    @abstractmethod
-    def in_utc(self) -> AbstractContextManager[None]:
-        """Read timestamps that have no zone as UTC."""
-
     def in_zone(self, zone: str) -> AbstractContextManager[None]:
-        """Read them in this zone, which an earlier session of the warehouse had."""
-        return self.in_utc()  # the only one that a server's sessions have
+        """Read timestamps that have no zone in this one. A server's sessions only ever have UTC."""
+        return nullcontext()
+
+    def in_utc(self) -> AbstractContextManager[None]:
+        return self.in_zone("UTC")
 
     @abstractmethod
     def schemas(self, catalog: str) -> list[str]:
@@ -84,13 +83,13 @@ class Session(ABC):
     def sample(self, query: str, rows: int, characters: int) -> list[str]:
         """Some rows of a query, each as a line of text."""
 
-    @abstractmethod
     def count_rows(self, names: Sequence[TableName]) -> list[int]:
-        """Of several tables, in one statement."""
+        """The rows of each table. One statement for all of them is faster."""
+        return [self.scan(name).rows for name in names]
 
-    @abstractmethod
     def can_checksum(self, column: Column) -> bool:
         """Whether a checksum tells every two values of this column's type apart."""
+        return False
 
     @abstractmethod
     def scan(
@@ -226,7 +225,9 @@ class Session(ABC):
     def same_key(self, stage: TableName, key: Sequence[str]) -> str:
         """Equality of `KEPT` and `FRESH`, which is the stage, under which NULL matches NULL."""
         quote = self.dialect.quote
-        return " AND ".join(f"{quote(KEPT, c)} IS NOT DISTINCT FROM {quote(FRESH, c)}" for c in key)
+        return " AND ".join(
+            f"{quote(KEPT, column)} IS NOT DISTINCT FROM {quote(FRESH, column)}" for column in key
+        )
 
     @abstractmethod
     def replace_rows(

@@ -28,7 +28,9 @@ def cancelling_on(numbers: Iterable[int], cancel: Event) -> Iterator[None]:
 
 def interruptibly(work: Callable[[], T], interrupt: Callable[[], None], cancel: Event) -> T:
     """Do `work` on another thread. Ctrl-C sets `cancel`, which fails the work's statements."""
-    raising = [n for n in STOP_SIGNALS if signal.getsignal(n) is signal.default_int_handler]
+    raising = [
+        number for number in STOP_SIGNALS if signal.getsignal(number) is signal.default_int_handler
+    ]
     with cancelling_on(raising, cancel), ThreadPoolExecutor(1, thread_name_prefix="rocky") as pool:
         future = pool.submit(work)
 

@@ -112,7 +112,7 @@ class BigQueryClient:
     def datasets(self, project: str) -> list[str]:
         with self._classifying():
             found = self._client.list_datasets(project, include_all=True, **self._timeouts)
-            return [each.dataset_id for each in found]
+            return [dataset.dataset_id for dataset in found]
 
     def table(self, name: TableName) -> bigquery.Table:
         table = bigquery.DatasetReference(name.catalog, name.schema).table(name.table)
@@ -128,7 +128,7 @@ class BigQueryClient:
                     method="GET", path=f"{table.path}/rowAccessPolicies", **self._timeouts
                 )
                 listed = page.get("rowAccessPolicies", ())
-                return [each["rowAccessPolicyReference"]["policyId"] for each in listed]
+                return [policy["rowAccessPolicyReference"]["policyId"] for policy in listed]
             # A data editor may not list them, but a query's statistics say whether one applied.
             job = self._client.query(
                 f"SELECT count(*) FROM {quoted}",

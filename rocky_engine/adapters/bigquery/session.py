@@ -77,7 +77,7 @@ class BigQuerySession(ClientSession):
 
     def _columns(self, name: TableName) -> tuple[Column, ...]:
         fields = self._client.table(name).schema
-        return tuple(Column(name=each.name, type=self._type(each)) for each in fields)
+        return tuple(Column(name=field.name, type=self._type(field)) for field in fields)
 
     def _type(self, field: SchemaField) -> str:
         """Without a length or a precision, which a cast does not take and a query does not keep."""
@@ -106,7 +106,7 @@ class BigQuerySession(ClientSession):
             raise
         filters = self._client.row_access_policies(name, self.dialect.table(name))
         return [
-            *(AccessPolicy(ROW_FILTER, each) for each in filters),
+            *(AccessPolicy(ROW_FILTER, policy) for policy in filters),
             *(
                 AccessPolicy(MASK, mask, fold(field.name))
                 for field in fields
@@ -120,7 +120,7 @@ class BigQuerySession(ClientSession):
         if "://" not in member:  # that of a federated identity is complete
             is_service = member.endswith(".gserviceaccount.com")
             member = f"{'serviceAccount' if is_service else 'user'}:{member}"
-        self._write(
+        self.write(
             f"CREATE ROW ACCESS POLICY rocky_builder ON {self.dialect.table(stage)} "
             f"GRANT TO ({self.dialect.literal(member)}) FILTER USING (TRUE)"
         )
@@ -137,7 +137,7 @@ class BigQuerySession(ClientSession):
 def _masks(field: SchemaField) -> Iterator[str]:
     """The policy tags and data policies of a column, and of the fields inside it."""
     yield from field.policy_tags.names if field.policy_tags else ()
-    yield from (each["name"] for each in field.to_api_repr().get("dataPolicies", ()))
+    yield from (policy["name"] for policy in field.to_api_repr().get("dataPolicies", ()))
     for inner in field.fields:
         yield from _masks(inner)
 

@@ -62,7 +62,9 @@ class DatabricksSession(GovernedSession):
         """The plain form of DESCRIBE cuts the type of a wide struct short."""
         [(text,)] = self.execute(f"DESCRIBE TABLE EXTENDED {self.dialect.table(name)} AS JSON")
         columns = json.loads(text)["columns"]
-        return tuple(Column(name=each["name"], type=spelt_type(each["type"])) for each in columns)
+        return tuple(
+            Column(name=column["name"], type=spelt_type(column["type"])) for column in columns
+        )
 
     def version(self, name: TableName) -> str | None:
         """The Delta table's id, and its last commit that can have changed a value or a column."""
@@ -80,8 +82,8 @@ class DatabricksSession(GovernedSession):
             raise
         if not history:
             return None
-        changes = (each["version"] for each in history if each["operation"] not in _UPKEEP)
-        latest = max(changes, default=max(each["version"] for each in history))
+        changes = (commit["version"] for commit in history if commit["operation"] not in _UPKEEP)
+        latest = max(changes, default=max(commit["version"] for commit in history))
         return f"version {latest} of {detail['id']}"
 
     def _create(self, kind: str, name: str, comment: str, query: str) -> str:
@@ -115,7 +117,7 @@ class DatabricksSession(GovernedSession):
         stamp = self._current.stamp
         self.output_names(query)  # so that a query that is wrong leaves the stamp alone
         self.stamp(name, "view", stamp.pending(existing.stamp))
-        self._write(f"ALTER VIEW {self.dialect.table(name)} AS {query}")
+        self.write(f"ALTER VIEW {self.dialect.table(name)} AS {query}")
         self.stamp(name, "view", stamp)
 
     # Governance
@@ -128,13 +130,13 @@ class DatabricksSession(GovernedSession):
         quoted, stamp = self.dialect.table(stage), self.dialect.literal(str(self._current.stamp))
         scratch = self.dialect.literal("scratch rows of a rocky build")
         try:
-            self._write(self._create("table", quoted, scratch, f"{rows} LIMIT 0"))
+            self.write(self._create("table", quoted, scratch, f"{rows} LIMIT 0"))
             self.protect(stage, "table", rules, is_current=False)
-            self._write(f"INSERT INTO {quoted} {rows}")
-            self._write(self._comment("table", quoted, stamp))
+            self.write(f"INSERT INTO {quoted} {rows}")
+            self.write(self._comment("table", quoted, stamp))
             if existing:
-                self._write(f"DROP {existing.kind.upper()} IF EXISTS {self.dialect.table(name)}")
-            self._write(f"ALTER TABLE {quoted} RENAME TO {self.dialect.table(name)}")
+                self.write(f"DROP {existing.kind.upper()} IF EXISTS {self.dialect.table(name)}")
+            self.write(f"ALTER TABLE {quoted} RENAME TO {self.dialect.table(name)}")
         finally:
             self._drop_stage(stage)
 
@@ -192,9 +194,9 @@ class DatabricksSession(GovernedSession):
         if not self.can_govern(kind):
             return []
         stays = kind == "table"
-        filters = (last_part(each["filter_name"]) for each in self._listed("row_filters", name))
+        filters = (last_part(row["filter_name"]) for row in self._listed("row_filters", name))
         return [
-            *(AccessPolicy(ROW_FILTER, each, is_retained=stays) for each in filters),
+            *(AccessPolicy(ROW_FILTER, policy, is_retained=stays) for policy in filters),
             *(
                 AccessPolicy(MASK, mask, column, stays)
                 for column, mask in self._policies(name).items()
@@ -204,10 +206,10 @@ class DatabricksSession(GovernedSession):
     def _hide_rows(self, stage: TableName) -> None:
         name = f"rocky_builder_{digest(self._builder)[:16]}"
         function = self.dialect.quote(stage.catalog, stage.schema, name)
-        self._write(
+        self.write(
             f"CREATE FUNCTION IF NOT EXISTS {function}() RETURNS BOOLEAN RETURN {self._is_builder}"
         )
-        self._write(f"ALTER TABLE {self.dialect.table(stage)} SET ROW FILTER {function} ON ()")
+        self.write(f"ALTER TABLE {self.dialect.table(stage)} SET ROW FILTER {function} ON ()")
 
     def _hidden_view(self, query: str) -> str:
         return f"SELECT * FROM {subquery(query)} AS q WHERE {self._is_builder}"
@@ -219,15 +221,17 @@ class DatabricksSession(GovernedSession):
             f"WHERE table_name = {self.dialect.literal(fold(name.table))}"
         )
         schema = fold(name.schema)
-        return [e for e in found if fold(e.get("table_schema") or e["schema_name"]) == schema]
+        return [
+            row for row in found if fold(row.get("table_schema") or row["schema_name"]) == schema
+        ]
 
     def _policies(self, name: TableName) -> dict[str, str]:
         masks = self._listed("column_masks", name)
-        return {fold(each["column_name"]): last_part(each["mask_name"]) for each in masks}
+        return {fold(row["column_name"]): last_part(row["mask_name"]) for row in masks}
 
     def _tags(self, name: TableName) -> dict[str, str]:
-        tags = (each for each in self._listed("column_tags", name) if each["tag_name"] == TAG)
-        return {fold(each["column_name"]): each["tag_value"] for each in tags}
+        tags = (row for row in self._listed("column_tags", name) if row["tag_name"] == TAG)
+        return {fold(row["column_name"]): row["tag_value"] for row in tags}
 
     def _define_policy(self, policy: str, type_name: str, body: str) -> str:
         signature = f"{policy}(val {type_name}) RETURNS {type_name}"
@@ -242,7 +246,7 @@ class DatabricksSession(GovernedSession):
 
     def _alter(self, name: TableName, kind: str, column: str, change: str) -> None:
         table = self.dialect.table(name)
-        self._write(f"ALTER {kind.upper()} {table} ALTER COLUMN {column} {change}")
+        self.write(f"ALTER {kind.upper()} {table} ALTER COLUMN {column} {change}")
 
     def retention(self, name: TableName) -> dict[str, str]:
         rows = self.execute(f"SHOW TBLPROPERTIES {self.dialect.table(name)}")
@@ -251,7 +255,7 @@ class DatabricksSession(GovernedSession):
     def _retain(self, name: TableName, days: int) -> bool:
         if delta_retention(days).items() <= self.retention(name).items():
             return False
-        self._write(f"ALTER TABLE {self.dialect.table(name)} SET {self._properties(days)}")
+        self.write(f"ALTER TABLE {self.dialect.table(name)} SET {self._properties(days)}")
         return True
 
     def _properties(self, days: int) -> str:

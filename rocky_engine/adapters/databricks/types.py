@@ -14,7 +14,9 @@ def spelt_type(tree: Mapping[str, Any]) -> str:
         case {"name": "map", "key_type": key, "value_type": value}:
             return f"map<{spelt_type(key)},{spelt_type(value)}>"
         case {"name": "struct", "fields": fields}:
-            members = (f"{_field_name(each['name'])}:{spelt_type(each['type'])}" for each in fields)
+            members = (
+                f"{_field_name(field['name'])}:{spelt_type(field['type'])}" for field in fields
+            )
             return f"struct<{','.join(members)}>"
         case {"name": "decimal", "precision": precision, "scale": scale}:
             return f"decimal({precision},{scale})"

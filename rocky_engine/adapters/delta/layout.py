@@ -66,7 +66,9 @@ class DeltaSchema:
             if fold(name) not in fields:
                 raise LakeError(
                     f"[strategy] names the column '{name}', which the model does not have",
-                    hint=did_you_mean(name, [c.name for c in columns], "select it in the query"),
+                    hint=did_you_mean(
+                        name, [column.name for column in columns], "select it in the query"
+                    ),
                 )
             if fields[fold(name)]["type"] not in _PARTITION_TYPES:
                 raise LakeError(

@@ -130,7 +130,9 @@ def _properties(metadata: dict[str, str]) -> CommitProperties:
 
 def _open(folder: Path) -> DeltaTable | None:
     log = folder / "_delta_log"
-    has_commits = log.is_dir() and any(e.suffix in (".json", ".parquet") for e in log.iterdir())
+    has_commits = log.is_dir() and any(
+        entry.suffix in (".json", ".parquet") for entry in log.iterdir()
+    )
     return DeltaTable(folder) if has_commits else None
 
 

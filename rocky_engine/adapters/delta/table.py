@@ -92,7 +92,9 @@ class LakeTable:
             work.mkdir()
             try:
                 files = _encode(session, query, layout, work, target_bytes, cancel or Event())
-                if partitions is not None and any(f.partition not in partitions for f in files):
+                if partitions is not None and any(
+                    file.partition not in partitions for file in files
+                ):
                     raise LakeError("the query has rows outside the partitions to replace")
                 before_commit(DeltaVersion(work, 0, layout, tuple(files), {}, is_ours=True))
                 self._move_in(work, files)

@@ -41,15 +41,19 @@ def connect(
             )
     paths = [database.path for database in databases if database.path]
     otherwise = adapter.root / "rocky.duckdb"
-    spill_beside = next((d.path for d in databases if d.writable and d.path), otherwise)
+    spill_beside = next(
+        (database.path for database in databases if database.writable and database.path), otherwise
+    )
     with (
         locked(paths, adapter.timeout, on_wait, cancel or Event()),
         _private_instance(settings(adapter, f"{spill_beside}.tmp")) as connection,
     ):
         # Free the name `memory`, which a file of that stem needs.
         connection.execute(f"ATTACH ':memory:' AS {_SCRATCH}; USE {_SCRATCH}; DETACH memory")
-        created = [each for each in databases if each.path and not each.path.exists()]
-        for database in sorted(databases, key=lambda each: each.writable):
+        created = [
+            database for database in databases if database.path and not database.path.exists()
+        ]
+        for database in sorted(databases, key=lambda file: file.writable):
             attach(connection, database)
         use(connection, databases[0].catalog)
         connection.execute(f"DETACH {_SCRATCH}")

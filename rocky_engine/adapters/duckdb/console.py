@@ -54,11 +54,11 @@ class DuckDBConsole(Console):
         """Take the engine's lock and attach the files, unless that is done."""
         if self._held:
             return
-        files = {each.path: each for each in self._databases if each.path}
+        files = {database.path: database for database in self._databases if database.path}
         with ExitStack() as stack:
             timeout = self._adapter.timeout
             stack.enter_context(locked(files, timeout, self._on_wait, Event()))
-            for database in sorted(files.values(), key=lambda each: each.writable):
+            for database in sorted(files.values(), key=lambda file: file.writable):
                 stack.callback(_whole, partial(self._detach, database))
                 _whole(partial(attach, self._connection, database))
             _whole(self._restore_search_path)
@@ -85,7 +85,7 @@ class DuckDBConsole(Console):
             relation = self._connection.sql(sql)
             if relation is None:
                 return None
-            names, types = relation.columns, [str(each) for each in relation.types]
+            names, types = relation.columns, [str(kind) for kind in relation.types]
             # By position, because two columns may have one name.
             casts = ", ".join(f"CAST(#{n} AS VARCHAR)" for n in range(1, len(names) + 1))
             text = relation.project(casts)

@@ -37,7 +37,7 @@ def check_files(adapter: DuckDBAdapter, name: str) -> Iterator[HealthFinding]:
 
 
 def _own(path: Path) -> HealthFinding:
-    existing = next(each for each in (path, *path.parents) if each.exists())
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
     if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
         hint = f"check the adapter's `path`, and the permissions of {existing}"
         return HealthFinding(Health.CRITICAL, f"a run could not write to {path}", hint)

@@ -90,9 +90,6 @@ class DuckDBSession(Session):
         finally:
             self.execute(f"SET SESSION TimeZone = {literal(before)}")
 
-    def in_utc(self) -> AbstractContextManager[None]:
-        return self.in_zone("UTC")
-
     def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
         temp = "TEMP " if name.catalog == _EMPTY.catalog else ""
         if existing and existing.kind == "view" and not temp:

@@ -11,9 +11,9 @@ class DuckDBUpkeep(DeltaUpkeep):
 
     def profile(self, table: TableName, columns: tuple[Column, ...]) -> str:
         rows = ",\n".join(
-            f"  {{column_name: {literal(each.name)},"
-            f" approx_distinct: approx_count_distinct({quote(each.name)}),"
-            f" non_null_count: count({quote(each.name)}), row_count: count(*)}}"
-            for each in columns
+            f"  {{column_name: {literal(column.name)},"
+            f" approx_distinct: approx_count_distinct({quote(column.name)}),"
+            f" non_null_count: count({quote(column.name)}), row_count: count(*)}}"
+            for column in columns
         )
         return f"SELECT unnest([\n{rows}\n], recursive := true)\nFROM {table.sql}"

@@ -34,8 +34,10 @@ class DuckDBWarehouse(Warehouse):
         self._adapter = adapter
         self._connection = connection
         self._default_catalog = databases[0].catalog
-        self._identities = {fold(each.catalog): each.identity for each in databases}
-        self._files = {fold(each.catalog): each.path for each in databases if each.path}
+        self._identities = {fold(database.catalog): database.identity for database in databases}
+        self._files = {
+            fold(database.catalog): database.path for database in databases if database.path
+        }
         self._inodes = {path: file_versions.inode(path) for path in self._files.values()}
         self._cursors: set[duckdb.DuckDBPyConnection] = set()
         self._lock = Lock()

@@ -148,7 +148,5 @@ class GovernedSession(ClientSession):
         masked = _MASKS[mask] if mask and is_text else "NULL"
         body = f"CASE WHEN {self._is_builder} THEN val ELSE {masked} END"
         policy = dialect.quote(table.catalog, table.schema, str(self._policy_name(column, rules)))
-        self._write(
-            self._define_policy(policy, dialect.text_type if is_text else column.type, body)
-        )
+        self.write(self._define_policy(policy, dialect.text_type if is_text else column.type, body))
         return policy

@@ -40,9 +40,7 @@ class SharedState:
     # Once it is set, no statement waits out the timeout again.
     lost: WarehouseError | None = None
     is_reached: bool = False  # whether the host is known to answer
-    rules: dict[TableName, TableRules] = field(
-        default_factory=dict
-    )  # for the tables that a run builds
+    rules: dict[TableName, TableRules] = field(default_factory=dict)  # of the run's tables
     _stages: set[TableName] = field(default_factory=set)
 
     def error(self, message: str, kind: FailureKind, hint: str | None = None) -> WarehouseError:
@@ -57,6 +55,6 @@ class SharedState:
     def take_leftovers(self, table: TableName) -> list[TableName]:
         """The stages of this table's earlier builds, which were killed."""
         prefix = _STAGE + mark_of(table)
-        found = [each for each in list(self._stages) if fold(each.table).startswith(prefix)]
+        found = [stage for stage in list(self._stages) if fold(stage.table).startswith(prefix)]
         self._stages.difference_update(found)
         return found

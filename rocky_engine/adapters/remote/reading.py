@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
@@ -108,9 +107,6 @@ class Reader(Session):
         self._link.note_stages(each for each, _ in found)
         return dict(found).get(name)
 
-    def in_utc(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     def require_readable(self, name: tuple[str, ...]) -> None:
         self.execute(f"SELECT 1 FROM {self.dialect.quote(*name)} LIMIT 0")
 
@@ -122,13 +118,6 @@ class Reader(Session):
         pairs = (zip(answer.names, row, strict=True) for row in answer.rows)
         lines = (", ".join(f"'{n}': {'NULL' if v is None else v}" for n, v in p) for p in pairs)
         return [f"{{{line}}}"[:characters] for line in lines]
-
-    def count_rows(self, names: Sequence[TableName]) -> list[int]:
-        counts = (f"(SELECT count(*) FROM {self.dialect.table(name)})" for name in names)
-        return [int(rows) for rows in self.execute(f"SELECT {', '.join(counts)}")[0]]
-
-    def can_checksum(self, column: Column) -> bool:
-        return False
 
     def scan(
         self,

@@ -41,9 +41,8 @@ class PendingWrite:
     is_replacing: bool = False
     columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
     is_protected: dict[TableName, bool] = field(default_factory=dict)
-    restated: list[AccessPolicy] = field(
-        default_factory=list
-    )  # by the statement that replaces the table
+    # The policies that the statement which replaces the table attaches again.
+    restated: list[AccessPolicy] = field(default_factory=list)
 
 
 @dataclass
@@ -83,7 +82,11 @@ class RemoteSession(Reader):
 
     def _hiding(self, name: TableName) -> list[AccessPolicy]:
         """The policies that may hide a table's rows or values from this session."""
-        return [p for p in self._attached(name, "table") if not self._sees_through(p.name)]
+        return [
+            policy
+            for policy in self._attached(name, "table")
+            if not self._sees_through(policy.name)
+        ]
 
     def _sees_through(self, policy: str) -> bool:
         """Whether it is a mask of ours that exempts this session's identity."""
@@ -100,11 +103,11 @@ class RemoteSession(Reader):
     def end_stray_writes(self, tables: Collection[TableName]) -> None:
         """Stop what a killed run has left running on these tables, where that can be found."""
 
-    def _write(self, sql: str) -> None:
+    def write(self, statement: str) -> None:
         self._link.before_write()
         self._is_writing = True
         try:
-            self.execute(sql)
+            self.execute(statement)
         finally:
             self._is_writing = False
 
@@ -120,15 +123,15 @@ class RemoteSession(Reader):
         self._refuse_hiding(name, self._hiding(name))
 
     def _refuse_hiding(self, name: TableName, hiding: list[AccessPolicy]) -> None:
-        for policy in (each for each in hiding if each.is_ours):
-            raise policies.masked_by_another_builder(name, policy)
-        if hiding and fold(name.short) not in map(
-            fold, self._link.adapter.config.policy_exempt_tables
-        ):
+        for policy in hiding:
+            if policy.is_ours:
+                raise policies.masked_by_another_builder(name, policy)
+        exempt = map(fold, self._link.adapter.config.policy_exempt_tables)
+        if hiding and fold(name.short) not in exempt:
             raise policies.may_hide_rows(name, hiding)
 
     def require_movable(self, name: TableName, kind: str) -> None:
-        if others := [each for each in self._attached(name, kind) if not each.is_ours]:
+        if others := [policy for policy in self._attached(name, kind) if not policy.is_ours]:
             raise policies.would_stay_behind(name, others)
 
     def _require_replaceable(
@@ -138,16 +141,20 @@ class RemoteSession(Reader):
         if existing is None:
             return []
         table = self._current.table
-        others = [each for each in self._attached(table, existing.kind) if not each.is_ours]
-        lost = [p for p in others if existing.kind != kind or not (p.is_retained or p.clause)]
-        if not lost and any(each.column for each in others):
+        others = [policy for policy in self._attached(table, existing.kind) if not policy.is_ours]
+        lost = [
+            policy
+            for policy in others
+            if existing.kind != kind or not (policy.is_retained or policy.clause)
+        ]
+        if not lost and any(policy.column for policy in others):
             names = {*map(fold, self.output_names(query))}
             # A masked column that goes while another comes may only have been renamed.
             if names - {fold(column.name) for column in self.columns(table)}:
-                lost = [each for each in others if each.column and each.column not in names]
+                lost = [policy for policy in others if policy.column and policy.column not in names]
         if lost:
             raise policies.would_be_dropped(table, lost)
-        return [each for each in others if each.clause]
+        return [policy for policy in others if policy.clause]
 
     def _is_protected(self, table: TableName) -> bool:
         """Whether the table has a policy, or is about to get one."""
@@ -246,14 +253,14 @@ class RemoteSession(Reader):
         kind, quoted = kind_of_stage(stage), self.dialect.table(stage)
         comment = self.dialect.literal("scratch rows of a rocky build")
         if self._has_private_stages or not any(map(self._is_protected, tables)):
-            self._write(self._create(kind, quoted, comment, query))
+            self.write(self._create(kind, quoted, comment, query))
         elif kind == "view":
-            self._write(self._create(kind, quoted, comment, self._hidden_view(query)))
+            self.write(self._create(kind, quoted, comment, self._hidden_view(query)))
         else:
             rows = f"SELECT * FROM {subquery(query)} AS q"
-            self._write(self._create(kind, quoted, comment, f"{rows} LIMIT 0"))
+            self.write(self._create(kind, quoted, comment, f"{rows} LIMIT 0"))
             self._hide_rows(stage)
-            self._write(f"INSERT INTO {quoted} {rows}")
+            self.write(f"INSERT INTO {quoted} {rows}")
         self._current.columns.pop(stage, None)
 
     def _drop_stage(self, stage: TableName) -> None:
@@ -311,20 +318,17 @@ class RemoteSession(Reader):
         quoted, stamp = self.dialect.table(name), self.dialect.literal(str(self._current.stamp))
         if existing and existing.kind != kind:
             self.output_names(query)
-            self._write(f"DROP {existing.kind.upper()} IF EXISTS {quoted}")
+            self.write(f"DROP {existing.kind.upper()} IF EXISTS {quoted}")
         statement = self._create(kind, quoted, stamp, query)
         # If a listing left the table out, its history must not go with it.
-        self._write(statement if existing else statement.replace(" OR REPLACE", "", 1))
-
-    def write(self, statement: str) -> None:
-        self._write(statement)
+        self.write(statement if existing else statement.replace(" OR REPLACE", "", 1))
 
     def change(self, name: TableName, statement: str) -> None:
         build = self._current
         if name == build.table and not (build.shown and build.shown.is_pending):
             earlier = build.shown or (build.existing.stamp if build.existing else None)
             self.stamp(name, "table", build.stamp.pending(earlier))
-        self._write(statement)
+        self.write(statement)
         if (draft := self._draft_named(name)) and not draft.replaces_table:
             # The draft's name is random, so no other text of the statement can hold it.
             same = statement.replace(self.dialect.table(name), self.dialect.table(build.table))
@@ -348,19 +352,21 @@ class RemoteSession(Reader):
             draft.steps.append(partial(self.stamp, self._current.table, kind, stamp))
         elif self._current.shown != stamp:
             comment = self.dialect.literal(str(stamp))
-            self._write(self._comment(kind, self.dialect.table(name), comment))
+            self.write(self._comment(kind, self.dialect.table(name), comment))
             self._current.shown = stamp
 
     def same_key(self, stage: TableName, key: Sequence[str]) -> str:
         """Plain equality where it means the same, because only that joins by a hash."""
         quote = self.dialect.quote
         # NULL does not equal itself. Nor does NaN, or a nested value with either inside.
-        is_plain = " AND ".join(f"coalesce({c} = {c}, false)" for c in map(quote, key))
+        is_plain = " AND ".join(
+            f"coalesce({column} = {column}, false)" for column in map(quote, key)
+        )
         if self.execute(
             f"SELECT 1 FROM {self.dialect.table(stage)} WHERE NOT ({is_plain}) LIMIT 1"
         ):
             return super().same_key(stage, key)
-        return " AND ".join(f"{quote(KEPT, c)} = {quote(FRESH, c)}" for c in key)
+        return " AND ".join(f"{quote(KEPT, column)} = {quote(FRESH, column)}" for column in key)
 
     def replace_rows(
         self, name: TableName, stage: TableName, key: Sequence[str] = (), where: str | None = None
@@ -369,12 +375,13 @@ class RemoteSession(Reader):
         quote, staged = self.dialect.quote, self.dialect.table(stage)
         names = [column.name for column in self.columns(stage)]
         keys = {fold(column) for column in key}
-        doomed = ", ".join(quote(each) if fold(each) in keys else "NULL" for each in names)
+        doomed = ", ".join(quote(column) if fold(column) in keys else "NULL" for column in names)
         of_keys = f" FROM {staged} GROUP BY {', '.join(map(quote, key))}" if key else ""
         # As an equality, so that the join is by a hash. `where` again, so that files are pruned.
         deletes = f"CASE WHEN {where} THEN 1 END AND {where}" if where else "1"
         same = f" AND {self.same_key(stage, key)}" if key else ""
         columns = ", ".join(map(quote, names))
+        values = ", ".join(quote(FRESH, column) for column in names)
         # Staging may have rounded a time down, to where no later build would replace its row.
         new = f"{staged} AS {KEPT} WHERE {where}" if where and not key else staged
         self.change(
@@ -383,7 +390,7 @@ class RemoteSession(Reader):
             f"SELECT 0 AS {_DELETES}, {columns} FROM {new} UNION ALL SELECT 1, {doomed}{of_keys}"
             f") AS {FRESH} ON {FRESH}.{_DELETES} = {deletes}{same} "
             f"WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND {FRESH}.{_DELETES} = 0 "
-            f"THEN INSERT ({columns}) VALUES ({', '.join(quote(FRESH, each) for each in names)})",
+            f"THEN INSERT ({columns}) VALUES ({values})",
         )
         return int(self.execute(f"SELECT count(*) FROM {new}")[0][0])
 

@@ -96,10 +96,10 @@ class Relations(Mapping[TableName, Relation]):
     def load(self, name: TableName) -> None:
         with self._lock:
             if name.catalog and name.key[:2] not in self._read:
-                for each, relation in self._listing(name.catalog, name.schema):
-                    self._spelt[each] = each.short
-                    if self._known.setdefault(each, relation) is not relation:
-                        self._ambiguous.add(each)
+                for listed, relation in self._listing(name.catalog, name.schema):
+                    self._spelt[listed] = listed.short
+                    if self._known.setdefault(listed, relation) is not relation:
+                        self._ambiguous.add(listed)
                 self._read.add(name.key[:2])
 
     def __getitem__(self, name: TableName) -> Relation:

@@ -26,7 +26,7 @@ def policies_in(
     tags = (tag.partition("=")[0] for listed in _TAGS.findall(ddl) for tag in listed.split(","))
     # Replacing drops a relation's own tags, and their masks. Those of its schema stay.
     keeps_tags = all(last_part(tag.strip()) == TAG for tag in tags)
-    found = [_referenced(each, keeps_tags) for each in references]
+    found = [_referenced(row, keeps_tags) for row in references]
     named = {policy.name for policy in found}
     found += (
         AccessPolicy(_KINDS.get(fold(kind), fold(kind)), last_part(name))
@@ -52,7 +52,7 @@ def _referenced(row: Mapping[str, Any], keeps_tags: bool) -> AccessPolicy:
     if kind == ROW_FILTER:
         clause = f"WITH ROW ACCESS POLICY {full_name} ON ({', '.join(map(quote, arguments))})"
     elif kind == MASK:
-        others = [each for each in arguments if each != column]
+        others = [argument for argument in arguments if argument != column]
         using = f" USING ({', '.join(map(quote, [column, *others]))})" if others else ""
         clause = f"WITH MASKING POLICY {full_name}{using}"
     return AccessPolicy(kind, name, column and fold(column), clause=clause)

@@ -29,7 +29,7 @@ class SnowflakeSession(GovernedSession):
 
     def environment(self) -> dict[str, str]:
         settings = self.records("SHOW PARAMETERS IN SESSION")
-        return {each["key"]: each["value"] for each in settings if _SETTINGS.fullmatch(each["key"])}
+        return {row["key"]: row["value"] for row in settings if _SETTINGS.fullmatch(row["key"])}
 
     def _about(self, catalog: str) -> str:
         return f"{self.dialect.quote(catalog)}.information_schema"
@@ -75,9 +75,9 @@ class SnowflakeSession(GovernedSession):
     def _columns(self, name: TableName) -> tuple[Column, ...]:
         described = self.records(f"DESCRIBE TABLE {self.dialect.table(name)}")
         return tuple(
-            Column(name=each["name"], type=kind, collation=collation.strip("'") or None)
-            for each in described
-            for kind, _, collation in [each["type"].partition(" COLLATE ")]
+            Column(name=row["name"], type=kind, collation=collation.strip("'") or None)
+            for row in described
+            for kind, _, collation in [row["type"].partition(" COLLATE ")]
         )
 
     def version(self, name: TableName) -> str | None:
@@ -118,7 +118,7 @@ class SnowflakeSession(GovernedSession):
             return f"CREATE OR REPLACE TEMPORARY {kind.upper()} {name} AS {query}"
         grants = "COPY GRANTS" if build.existing and build.existing.kind == kind else ""
         columns, noted = self._masked_columns(kind, query), f"COMMENT = {comment}"
-        rows = " ".join(str(each.clause) for each in build.restated if not each.column)
+        rows = " ".join(str(policy.clause) for policy in build.restated if not policy.column)
         clauses = [columns, grants, noted, rows]
         if kind == "view":
             clauses = [columns, rows, grants, noted]
@@ -140,7 +140,9 @@ class SnowflakeSession(GovernedSession):
         """Replacing drops a table's policies, so the statement that does it names them again."""
         table = self._current.table
         rules = self._link.rules.get(table)
-        others = {each.column: each.clause for each in self._current.restated if each.column}
+        others = {
+            policy.column: policy.clause for policy in self._current.restated if policy.column
+        }
         if not (others or (rules and rules.masks)):
             return ""
         items = []
@@ -174,7 +176,11 @@ class SnowflakeSession(GovernedSession):
 
     def _policies(self, name: TableName) -> dict[str, str]:
         described = self.records(f"DESCRIBE TABLE {self.dialect.table(name)}")
-        return {fold(e["name"]): last_part(e["policy name"]) for e in described if e["policy name"]}
+        return {
+            fold(row["name"]): last_part(row["policy name"])
+            for row in described
+            if row["policy name"]
+        }
 
     def _tags(self, name: TableName) -> dict[str, str]:
         rows = self.execute(
@@ -195,13 +201,13 @@ class SnowflakeSession(GovernedSession):
     def _set_tag(self, name: TableName, kind: str, column: str, tag: str | None) -> None:
         key = self.dialect.quote(name.catalog, name.schema, TAG)
         if tag:
-            self._write(f"CREATE TAG IF NOT EXISTS {key}")
+            self.write(f"CREATE TAG IF NOT EXISTS {key}")
         change = f"SET TAG {key} = {self.dialect.literal(tag)}" if tag else f"UNSET TAG {key}"
         self._alter(name, kind, column, change)
 
     def _alter(self, name: TableName, kind: str, column: str, change: str) -> None:
         altered = "VIEW" if kind.endswith("view") else kind.upper()
-        self._write(f"ALTER {altered} {self.dialect.table(name)} MODIFY COLUMN {column} {change}")
+        self.write(f"ALTER {altered} {self.dialect.table(name)} MODIFY COLUMN {column} {change}")
 
     def retention(self, name: TableName) -> int | None:
         rows = self.execute(f"SELECT retention_time FROM {self._entry(name)}")
@@ -213,7 +219,7 @@ class SnowflakeSession(GovernedSession):
         if self.retention(name) == days:
             return False
         table = self.dialect.table(name)
-        self._write(f"ALTER TABLE {table} SET DATA_RETENTION_TIME_IN_DAYS = {days}")
+        self.write(f"ALTER TABLE {table} SET DATA_RETENTION_TIME_IN_DAYS = {days}")
         return True
 
 

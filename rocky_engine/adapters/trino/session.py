@@ -200,9 +200,9 @@ class TrinoSession(RemoteSession):
     def _create(self, kind: str, name: str, comment: str, query: str) -> str:
         return f"CREATE OR REPLACE {kind.upper()} {name} COMMENT {comment} AS {query}"
 
-    def _write(self, sql: str) -> None:
+    def write(self, statement: str) -> None:
         mark = mark_of(self._build.table) if self._build else "upkeep"
-        super()._write(f"/* rocky writes {mark} */ {sql}")
+        super().write(f"/* rocky writes {mark} */ {statement}")
 
 
 def _about(name: TableName, part: str) -> str:

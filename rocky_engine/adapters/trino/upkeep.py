@@ -55,9 +55,9 @@ class IcebergUpkeep(Upkeep):
 
     def profile(self, table: TableName, columns: tuple[Column, ...]) -> str:
         rows = ",\n".join(
-            f"  ROW({literal(each.name)}, approx_distinct({quote(each.name)}),"
-            f" count({quote(each.name)}), count(*))"
-            for each in columns
+            f"  ROW({literal(column.name)}, approx_distinct({quote(column.name)}),"
+            f" count({quote(column.name)}), count(*))"
+            for column in columns
         )
         return (
             f"SELECT p.* FROM (SELECT ARRAY[\n{rows}\n] AS measured FROM {table.sql})\n"

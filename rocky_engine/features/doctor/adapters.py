@@ -40,9 +40,8 @@ def visit_servers(project: Project) -> Iterator[Visit]:
     built = (*project.replications, *project.transformations)
     users = {project.pipelines[name].target.adapter: name for name in built}
     for name, adapter in project.config.adapter.items():
-        if adapter.type not in adapter_types() or project.bind(adapter).can(
-            Capability.LOCAL_ENGINE
-        ):
+        needs_no_server = project.bind(adapter).can(Capability.LOCAL_ENGINE)
+        if needs_no_server or adapter.type not in adapter_types():
             continue
         if name in users:
             yield _visit(name, project.pipeline(users[name]))

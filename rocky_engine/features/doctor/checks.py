@@ -58,10 +58,10 @@ class _Subject:
 def _config(subject: _Subject) -> Iterator[HealthFinding]:
     project = subject.project
     yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
-    for each in project.unused_settings():
-        health = Health.CRITICAL if isinstance(each, UnmetGuard) else Health.WARNING
+    for setting in project.unused_settings():
+        health = Health.CRITICAL if isinstance(setting, UnmetGuard) else Health.WARNING
         yield HealthFinding(
-            health, each.message, each.hint or f"remove unused settings from {project.file}"
+            health, setting.message, setting.hint or f"remove unused settings from {project.file}"
         )
 
 
@@ -79,27 +79,27 @@ def _state(subject: _Subject) -> Iterator[HealthFinding]:
 
 def _adapters(subject: _Subject) -> Iterator[HealthFinding]:
     yield from check_adapters(subject.project)
-    yield from (each.reach for each in subject.visits)
+    yield from (visit.reach for visit in subject.visits)
 
 
 def _pipelines(subject: _Subject) -> Iterator[HealthFinding]:
     # The config check reports these.
-    settings = [each.message for each in subject.project.unused_settings()]
+    settings = [setting.message for setting in subject.project.unused_settings()]
     report = validate_report(subject.workspace.config_path)
-    for each in report.messages:
-        message, _, hint = each.message.partition("\n  hint: ")
-        if each.severity == "error":
+    for problem in report.messages:
+        message, _, hint = problem.message.partition("\n  hint: ")
+        if problem.severity == "error":
             yield HealthFinding(
                 Health.CRITICAL, message, hint or "`rocky validate` lists every problem"
             )
         elif not any(sentence in message for sentence in settings):
             yield HealthFinding(Health.WARNING, message, hint or None)
-    names = ", ".join(each.name for each in report.pipelines)
+    names = ", ".join(pipeline.name for pipeline in report.pipelines)
     yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
 
 
 def _auth(subject: _Subject) -> Iterator[HealthFinding]:
-    yield from (each.login for each in subject.visits)
+    yield from (visit.login for visit in subject.visits)
     if not subject.visits:
         yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
     for name, adapter in subject.project.config.adapter.items():
@@ -134,17 +134,17 @@ def doctor_report(workspace: Workspace, names: Sequence[str] = ()) -> DoctorRepo
     for name in dict.fromkeys(names or CHECKS):
         watch = Stopwatch()
         findings = _findings(name, subject)
-        suggestions += [each.suggestion for each in findings if each.suggestion]
+        suggestions += [finding.suggestion for finding in findings if finding.suggestion]
         checks.append(
             HealthCheck(
                 name=name,
-                status=_worst(each.status for each in findings),
+                status=_worst(finding.status for finding in findings),
                 message=_summary(findings),
                 duration_ms=watch.ms,
             )
         )
     return DoctorReport(
-        overall=_worst(each.status for each in checks),
+        overall=_worst(check.status for check in checks),
         checks=tuple(checks),
         suggestions=tuple(dict.fromkeys(suggestions)),
     )
@@ -161,12 +161,12 @@ def _findings(name: str, subject: _Subject) -> list[HealthFinding]:
     except OSError as error:
         message = f"cannot read {error.filename}: {error.strerror}"
         return [HealthFinding(Health.CRITICAL, message, "check the path and its permissions")]
-    problems = [each for each in findings if each.status is not Health.HEALTHY]
-    return sorted(problems, key=lambda each: each.status is not Health.CRITICAL) or findings
+    problems = [finding for finding in findings if finding.status is not Health.HEALTHY]
+    return sorted(problems, key=lambda finding: finding.status is not Health.CRITICAL) or findings
 
 
 def _summary(findings: list[HealthFinding]) -> str:
-    shown = "; ".join(each.message for each in findings[:_FINDINGS_SHOWN])
+    shown = "; ".join(finding.message for finding in findings[:_FINDINGS_SHOWN])
     more = len(findings) - _FINDINGS_SHOWN
     return f"{shown}; and {more} more" if more > 0 else shown
 

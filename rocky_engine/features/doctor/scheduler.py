@@ -32,8 +32,8 @@ def check_scheduler(site: SchedulerScope) -> Iterator[HealthFinding]:
         )
     if not status.pipelines:
         yield HealthFinding(Health.HEALTHY, "nothing to check: no pipeline has a schedule")
-    for each in status.pipelines:
-        yield from _pipeline(each, status.now, is_ticking=lock.state is LockState.HELD)
+    for pipeline in status.pipelines:
+        yield from _pipeline(pipeline, status.now, is_ticking=lock.state is LockState.HELD)
     yield from _spool(site.spool)
 
 
@@ -101,7 +101,7 @@ def _spool(spool: Spool) -> Iterator[HealthFinding]:
         message = f"webhook demands that are unreadable or corrupt, and have not run: {lost}"
         yield HealthFinding(Health.WARNING, message, f"inspect and delete them in {spool.folder}")
     now = datetime.now(UTC)
-    for oldest in (each.delivery for each in listing.entries[:1]):
+    for oldest in (entry.delivery for entry in listing.entries[:1]):
         if now - oldest.received_at > _LATE:
             waited = _age(oldest.received_at, now)
             message = f"a webhook demand for {oldest.pipeline!r} has waited for {waited}"

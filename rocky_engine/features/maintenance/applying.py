@@ -1,15 +1,29 @@
-"""Carries out a compaction or archive plan, wherever its tables are."""
+"""Carries out a compaction or archive plan, wherever its tables are.
 
-from collections.abc import Callable
+A server does it by its own statements. Our own Delta tables are left to `on_delta`.
+"""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from threading import Event
+
+from rocky_engine.adapters.facts import Column, Relation, new_build_id, store_of
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.upkeep import MaintenanceStatement, Statements
 from rocky_engine.errors import RunRefused
+from rocky_engine.features.maintenance import rewrites
+from rocky_engine.features.maintenance.eligibility import TableNotBuilt
+from rocky_engine.features.maintenance.managed import Located, locate_all
 from rocky_engine.features.maintenance.on_delta import apply_on_delta
-from rocky_engine.features.maintenance.on_server import apply_on_server, server_tables
 from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
 from rocky_engine.features.maintenance.reading import Notify
-from rocky_engine.features.maintenance.steps import ApplyReport
+from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
+from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
+from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.exclusive import open_to_write
 
 
 def apply_plan(
@@ -23,12 +37,159 @@ def apply_plan(
     `store_for` gives a pipeline's state store, which holds the lock on a server.
     """
     project.require_guards()
-    if any(each.table is None for each in plan.tables):
+    if any(planned.table is None for planned in plan.tables):
         raise RunRefused(
             "the plan's target is the wildcard *, which is never applied",
             hint="make a plan with --model or --catalog",
         )
-    if all(each.delta for each in plan.tables):
+    if all(planned.delta for planned in plan.tables):
         return apply_on_delta(project, plan, notify)
-    pipeline, found = server_tables(project, plan)
-    return apply_on_server(pipeline, plan, found, store_for(pipeline.name), notify)
+    pipeline, found = _server_tables(project, plan)
+    return _apply_on_server(pipeline, plan, found, store_for(pipeline.name), notify)
+
+
+def _server_tables(
+    project: Project, plan: CompactPlan | ArchivePlan
+) -> tuple[Pipeline, list[Located]]:
+    """The project says where a table is, and what to run on it. The plan only has to agree."""
+    tables = locate_all(
+        project, [TableName(*planned.table) for planned in plan.tables if planned.table]
+    )
+    for planned, found in zip(plan.tables, tables, strict=True):
+        if found.pipeline is None:
+            raise RunRefused(
+                f"no transformation pipeline writes to the warehouse of {found.name}",
+                hint="declare one on its adapter, or run the plan's SQL there yourself",
+            )
+        if (
+            planned.server != found.server
+            or not found.adapter.upkeep
+            or planned.statements != _statements(plan, found)
+        ):
+            raise RunRefused(
+                f"the warehouse or the settings of {found.name} are not those that the plan was "
+                "made for",
+                hint=f"make a new plan with `rocky {plan.kind}`",
+            )
+    if len({located.server for located in tables}) > 1:
+        raise RunRefused(
+            "the plan's tables are on several servers that share a catalog name",
+            hint="make a plan for each table",
+        )
+    assert tables[0].pipeline
+    return tables[0].pipeline, tables
+
+
+def _apply_on_server(
+    pipeline: Pipeline,
+    plan: CompactPlan | ArchivePlan,
+    tables: list[Located],
+    store: StoreAddress,
+    notify: Notify,
+) -> ApplyReport:
+    """Planning saw no table. What refuses one only leaves it out, unless none is left."""
+    names, cancel = [located.name for located in tables], Event()
+    with (
+        open_to_write(pipeline.adapter, [], names, store, notify, cancel) as warehouse,
+        warehouse.session() as session,
+    ):
+        relations = warehouse.catalog(names).relations
+        steps: list[MaintenanceStep] = []
+        refusals = []
+        for found in tables:
+            try:
+                relation = _verify(session, plan, found, relations.get(found.name))
+            except RunRefused as refusal:
+                refusals.append(refusal)
+            else:
+                steps += _steps(session, plan, found, relation)
+        if not steps:
+            raise refusals[0]
+        for refused in refusals:
+            notify(f"warning: left out: {refused.message}")
+        return carry_out(plan, steps, warehouse, cancel)
+
+
+def _statements(plan: CompactPlan | ArchivePlan, found: Located) -> Statements:
+    """The plan's statements, made again from its fields. Text from its file is never run."""
+    if isinstance(plan, CompactPlan):
+        return found.upkeep.compaction(found.name, plan.target_size_mb, found.retain_hours)
+    return found.upkeep.archival(found.name, plan.column, plan.older_than_days, plan.cutoff)
+
+
+def _verify(
+    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation | None
+) -> Relation:
+    if relation is None:
+        hint = f"build it: rocky run --model {found.model.name}" if found.model else None
+        raise TableNotBuilt(f"{found.name} does not exist", hint=hint or "check its name")
+    if relation.kind != "table":
+        raise RunRefused(f"{found.name} is a {relation.kind}", hint="name a table")
+    if isinstance(plan, ArchivePlan):
+        canonical = session.dialect.canonical
+        columns = [
+            Column(name=column.name, type=canonical(column.type))
+            for column in session.columns(found.name)
+        ]
+        rewrites.time_column(found.name, columns, plan.column)
+    return relation
+
+
+def _steps(
+    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation
+) -> Iterator[MaintenanceStep]:
+    name, (*changes, vacuum) = found.name, _statements(plan, found)
+    size = plan.target_size_mb if isinstance(plan, CompactPlan) else None
+    for statement in changes:
+        if isinstance(plan, ArchivePlan) and statement is changes[0]:
+            work = partial(_delete, session, plan, found, relation, statement)
+        elif statement is changes[-1]:
+            work = partial(_optimize, session, found, statement, size)
+        else:
+            work = partial(_execute, session, statement, "done")
+        yield MaintenanceStep(name, statement, work)
+    result = "done"
+    if instead := found.upkeep.longer_vacuum(session, name, found.retain_hours if size else 0):
+        sql, result = instead
+        vacuum = MaintenanceStatement(purpose=vacuum.purpose, sql=sql)
+    yield MaintenanceStep(name, vacuum, partial(_execute, session, vacuum, result))
+
+
+def _optimize(
+    session: Session, found: Located, statement: MaintenanceStatement, size: int | None
+) -> str:
+    if not found.upkeep.has_work(session, found.name, size):
+        return "nothing to rewrite"
+    return _execute(session, statement, "done")
+
+
+def _execute(session: Session, statement: MaintenanceStatement, result: str) -> str:
+    """The rows stay, and so does the stamp."""
+    session.write(statement.sql)
+    return result
+
+
+def _delete(
+    session: Session,
+    plan: ArchivePlan,
+    found: Located,
+    relation: Relation,
+    delete: MaintenanceStatement,
+) -> str:
+    """The stamp moves before any row goes, so a kill leaves no table that passes for its build."""
+    is_old = found.upkeep.is_old(plan.column, plan.older_than_days, plan.cutoff)
+    name, earlier = found.name, relation.stamp
+    session.require_visible(name)
+    [(rows,)] = session.execute(
+        f"SELECT count(*) FROM {session.dialect.table(name)} WHERE {is_old}"
+    )
+    if rows and earlier:
+        stamp = replace(earlier, build_id=new_build_id(store_of(earlier.build_id)))
+        with session.writing(name, relation, stamp):
+            session.change(name, delete.sql)
+            # A build that was broken off is still unfinished.
+            if not earlier.is_pending:
+                session.stamp(name, "table", stamp)
+    elif rows:
+        session.write(delete.sql)  # a source: its comment is its owner's
+    return f"rows deleted: {rows:,}"

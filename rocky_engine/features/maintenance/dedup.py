@@ -108,26 +108,27 @@ def measure_dedup(
     ]
     warehouses = {pipeline.adapter.storage: pipeline for pipeline in able}
     if not warehouses:
+        types = ", ".join(adapter.type for adapter in written_adapters(project))
         raise RunRefused(
             "--measure-dedup reads the tables, and no transformation pipeline here writes to "
-            f"DuckDB (the adapters are: {', '.join(a.type for a in written_adapters(project))})",
+            f"DuckDB (the adapters are: {types})",
             hint="it needs exact checksums of rows, which only DuckDB gives",
         )
     managed = managed_tables(project)
     excluded = frozenset(map(fold, exclude_columns))
     warnings = [
-        f"{t.name} is left out: it is on {t.adapter.type}"
-        for t in managed
-        if not t.adapter.can(Capability.CHECKSUMS)
+        f"{located.name} is left out: it is on {located.adapter.type}"
+        for located in managed
+        if not located.adapter.can(Capability.CHECKSUMS)
     ]
     warnings += undiscovered(project)
     found: list[_Partition] = []
     for storage, pipeline in warehouses.items():
-        here = {each.name for each in managed if each.adapter.storage == storage}
+        here = {located.name for located in managed if located.adapter.storage == storage}
         scan = partial(_scan, pipeline, here, all_tables, excluded, warnings.append)
         found += read(pipeline, notify, scan)
-    copies = _copies(found, lambda each: each.semantic)
-    shared = {each.semantic for group in copies for each in group[1:]}
+    copies = _copies(found, lambda partition: partition.semantic)
+    shared = {partition.semantic for group in copies for partition in group[1:]}
     return DedupReport(
         project=project.root.name,
         engine=able[0].adapter.type,
@@ -136,17 +137,17 @@ def measure_dedup(
         tables_scanned=len(found),
         partitions_scanned=len(found),
         excluded_columns=tuple(exclude_columns),
-        raw=_summary(_copies(found, lambda each: each.raw)),
+        raw=_summary(_copies(found, lambda partition: partition.raw)),
         semantic=_summary(copies),
         top_dedup_pairs=_top_pairs(copies),
         per_table=tuple(
             TableShare(
-                table=str(each.name),
+                table=str(partition.name),
                 partitions=1,
-                partitions_shared_with_others=int(each.semantic in shared),
-                contribution_pct=100.0 * (each.semantic in shared),
+                partitions_shared_with_others=int(partition.semantic in shared),
+                contribution_pct=100.0 * (partition.semantic in shared),
             )
-            for each in found
+            for partition in found
         ),
         calibration=_calibrate(found, notify) if calibrate_bytes else None,
         warnings=tuple(warnings) or None,
@@ -176,18 +177,22 @@ def _scan(
             continue
         try:
             columns = session.columns(name)
-            if odd := next((each for each in columns if not session.can_checksum(each)), None):
+            if odd := next(
+                (column for column in columns if not session.can_checksum(column)), None
+            ):
                 warn(f"{name} is left out: column {odd.name} has the type {odd.type}")
                 continue
             # With no column left, any two tables of one length would look the same.
-            semantic = tuple(each for each in columns if fold(each.name) not in excluded) or columns
+            semantic = (
+                tuple(column for column in columns if fold(column.name) not in excluded) or columns
+            )
             scan = session.scan(name, checksums=list(dict.fromkeys([columns, semantic])))
         except WarehouseError as error:
             warn(f"{name} is left out: {error.message}")
             continue
         # A row's hash is blind to types: 1.00 and 100 have the same bits.
-        raw = digest([each.type for each in columns], scan.checksums[0])
-        meant = digest([each.type for each in semantic], scan.checksums[-1])
+        raw = digest([column.type for column in columns], scan.checksums[0])
+        meant = digest([column.type for column in semantic], scan.checksums[-1])
         partitions.append(_Partition(name, pipeline, semantic, scan.rows, raw, meant))
     return partitions
 
@@ -196,15 +201,15 @@ def _copies(
     partitions: Iterable[_Partition], identity: Callable[[_Partition], str]
 ) -> list[list[_Partition]]:
     groups: defaultdict[str, list[_Partition]] = defaultdict(list)
-    for each in partitions:
-        groups[identity(each)].append(each)
+    for partition in partitions:
+        groups[identity(partition)].append(partition)
     return list(groups.values())
 
 
 def _summary(groups: list[list[_Partition]]) -> DedupSummary:
     partitions = sum(map(len, groups))
-    rows = sum(each.rows for group in groups for each in group)
-    surplus_rows = sum(each.rows for group in groups for each in group[1:])
+    rows = sum(partition.rows for group in groups for partition in group)
+    surplus_rows = sum(partition.rows for group in groups for partition in group[1:])
     return DedupSummary(
         total_rows=rows,
         unique_partitions=len(groups),
@@ -224,13 +229,13 @@ def _top_pairs(groups: list[list[_Partition]]) -> tuple[DedupPair, ...]:
 
 def _calibrate(partitions: list[_Partition], notify: Notify) -> Calibration:
     """Compare the largest tables row by row, which also finds those that overlap in part."""
-    by_size = sorted(partitions, key=lambda each: (-each.rows, each.name))
+    by_size = sorted(partitions, key=lambda partition: (-partition.rows, partition.name))
     # One query must reach them all.
-    sample = [each for each in by_size if each.pipeline is by_size[0].pipeline][:_TABLES_SAMPLED]
-    whole = _summary(_copies(sample, lambda each: each.semantic)).estimated_savings_pct
+    sample = [table for table in by_size if table.pipeline is by_size[0].pipeline][:_TABLES_SAMPLED]
+    whole = _summary(_copies(sample, lambda partition: partition.semantic)).estimated_savings_pct
     by_bytes = read(sample[0].pipeline, notify, partial(_shared_bytes, sample)) if sample else 0.0
     return Calibration(
-        tables_sampled=tuple(str(each.name) for each in sample),
+        tables_sampled=tuple(str(partition.name) for partition in sample),
         partition_dedup_pct=whole,
         byte_dedup_pct=by_bytes,
         lower_bound_multiplier=_ratio(by_bytes, whole),
@@ -239,11 +244,10 @@ def _calibrate(partitions: list[_Partition], notify: Notify) -> Calibration:
 
 def _shared_bytes(sample: list[_Partition], session: Session, _: CatalogSnapshot) -> float:
     """The percentage of the rows' bytes, as text, that another of the tables holds too."""
+    rows = (", ".join(quote(column.name) for column in table.columns) for table in sample)
     texts = " UNION ALL ".join(
-        f"SELECT {index} AS source,"
-        f" CAST(row({', '.join(quote(column.name) for column in each.columns)}) AS VARCHAR) AS text"
-        f" FROM {each.name.sql}"
-        for index, each in enumerate(sample)
+        f"SELECT {index} AS source, CAST(row({row}) AS VARCHAR) AS text FROM {table.name.sql}"
+        for index, (table, row) in enumerate(zip(sample, rows, strict=True))
     )
     [(surplus, total)] = session.execute(f"""
         SELECT sum(total - kept), sum(total) FROM (

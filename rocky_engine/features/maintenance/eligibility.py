@@ -45,7 +45,9 @@ def each_table(
         add(found, _snapshot(project, command, found))
         return
     tables = in_catalog(project, arguments.parse_catalog(str(catalog)))
-    delta = [each for each in tables if not each.is_in_file or delta_folder(project, each)]
+    delta = [
+        located for located in tables if not located.is_in_file or delta_folder(project, located)
+    ]
     if not delta:
         raise _no_delta(command, f"catalog '{catalog}'")
     if plain := len(tables) - len(delta):

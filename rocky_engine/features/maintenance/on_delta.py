@@ -62,9 +62,9 @@ def apply_on_delta(
 def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]:
     """The project says where a table is. The plan only has to agree."""
     folders = {
-        (each.name, label(folder, project.root)): (each, folder)
-        for each in managed_tables(project)
-        if (folder := delta_folder(project, each))
+        (located.name, label(folder, project.root)): (located, folder)
+        for located in managed_tables(project)
+        if (folder := delta_folder(project, located))
     }
     targets = []
     for planned in plan.tables:
@@ -79,7 +79,7 @@ def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]
         assert found.model and found.pipeline
         lake = LakeTable(folder)
         targets.append(_Target(planned, found.name, found.model.name, found.pipeline, lake))
-    if len({each.pipeline.database for each in targets}) > 1:
+    if len({target.pipeline.database for target in targets}) > 1:
         raise RunRefused(
             "the plan's tables are in several database files that share a catalog name",
             hint="make a plan for each table",

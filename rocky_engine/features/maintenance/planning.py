@@ -44,7 +44,7 @@ def plan_compaction(
 ) -> MaintenancePlanReport:
     """For one table, a catalog, or the catalogs that a pipeline writes. A dry run saves nothing."""
     size, draft = arguments.parse_megabytes(target_size), _Draft()
-    if sum(each is not None for each in (table, catalog, pipeline)) != 1:
+    if sum(given is not None for given in (table, catalog, pipeline)) != 1:
         raise UsageError("give exactly one of a table and a catalog")
 
     def add(found: Located, snapshot: DeltaVersion | None) -> None:
@@ -56,8 +56,8 @@ def plan_compaction(
             files = len(rewrites.compaction(snapshot, size).files)
             draft.effects.append(f"{found.name}: rewrites {files} of {len(snapshot.files)} files")
 
-    for each in _catalogs(pipeline) if pipeline else [catalog]:
-        each_table(project, "compact", table, each, add, draft.warnings.append)
+    for name in _catalogs(pipeline) if pipeline else [catalog]:
+        each_table(project, "compact", table, name, add, draft.warnings.append)
     plan = CompactPlan(target_size_mb=size, tables=tuple(draft.tables))
     head = MaintenancePlanReport(
         command="compact", model=table, dry_run=dry_run, target_size_mb=size
@@ -98,7 +98,7 @@ def plan_archive(
     else:
         each_table(project, "archive", table, catalog, add, draft.warnings.append)
     dated = [found for found in archived if found.upkeep.fixes_cutoff]
-    if any(each.model and each.model.is_rebuilt_from_query for each in dated):
+    if any(located.model and located.model.is_rebuilt_from_query for located in dated):
         draft.warnings.append(
             "the next run of an archived model builds it again from its query, which brings back "
             "the rows that its sources still have; filter them out in the model to keep them out"
@@ -119,7 +119,7 @@ def _catalogs(pipeline: Pipeline) -> list[str]:
     tables = (
         () if pipeline.adapter.can(Capability.DATABASE_FILES) else managed_tables(pipeline.project)
     )
-    own = {each.name.key[0] for each in tables if each.pipeline == pipeline}
+    own = {located.name.key[0] for located in tables if located.pipeline == pipeline}
     return sorted(own) or [pipeline.namespace.catalog]
 
 
@@ -143,19 +143,22 @@ def _conclude(
     catalog: str | None,
     draft: _Draft,
 ) -> MaintenancePlanReport:
-    every = tuple(statement for each in plan.tables for statement in each.statements)
+    every = tuple(statement for planned in plan.tables for statement in planned.statements)
     fields: dict[str, object] = {
         "statements": every,
         "plan_id": None if head.dry_run else write_plan(project, plan),
         "effects": tuple(draft.effects) or None,
         "warnings": tuple(draft.warnings) or None,
-        "can_apply": all(each.delta or each.server for each in plan.tables),
+        "can_apply": all(planned.delta or planned.server for planned in plan.tables),
     }
     if catalog is not None:
         fields |= {
             "catalog": arguments.parse_catalog(catalog),
             "scope": "catalog",
-            "tables": {t.label: TableStatements(statements=t.statements) for t in plan.tables},
+            "tables": {
+                planned.label: TableStatements(statements=planned.statements)
+                for planned in plan.tables
+            },
             "totals": MaintenanceTotals(table_count=len(plan.tables), statement_count=len(every)),
         }
     return head.model_copy(update=fields)

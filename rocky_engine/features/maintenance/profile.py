@@ -77,7 +77,7 @@ def profile_storage(project: Project, table: str, notify: Notify) -> StorageProf
     return StorageProfile(
         model=table,
         profile_sql=upkeep.profile(found.name, columns),
-        recommendations=tuple(_recommend(each, dialect) for each in columns),
+        recommendations=tuple(_recommend(column, dialect) for column in columns),
     )
 
 

@@ -69,15 +69,15 @@ def archival(session: Session, snapshot: DeltaVersion, column: Column, cutoff: d
 
 
 def time_column(table: TableName, columns: Sequence[Column], name: str) -> Column:
-    times = [each for each in columns if POINT_IN_TIME.fullmatch(each.type)]
-    found = next((each for each in columns if fold(each.name) == fold(name)), None)
+    times = [column for column in columns if POINT_IN_TIME.fullmatch(column.type)]
+    found = next((column for column in columns if fold(column.name) == fold(name)), None)
     if found and found in times:
         return found
     raise NoTimeColumn(
         f"column {found.name} of {table} is {found.type}, not a date or timestamp"
         if found
         else f"{table} has no column {name}",
-        hint=f"pass --column with one of {', '.join(each.name for each in times)}"
+        hint=f"pass --column with one of {', '.join(column.name for column in times)}"
         if times
         else "select a date or timestamp in the model",
     )

@@ -34,7 +34,10 @@ class ApplyReport(Document):
 
     @property
     def error(self) -> str | None:
-        return next((f"{s.table}: {s.error}" for s in self.statements if s.error), None)
+        return next(
+            (f"{outcome.table}: {outcome.error}" for outcome in self.statements if outcome.error),
+            None,
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def carry_out(
 ) -> ApplyReport:
     started = datetime.now(UTC)
     outcomes = interruptibly(lambda: list(_outcomes(steps, cancel)), warehouse.interrupt, cancel)
-    success = all(each.success for each in outcomes)
+    success = all(outcome.success for outcome in outcomes)
     return ApplyReport(
         command=f"{plan.kind} apply",
         plan_id=plan.id,

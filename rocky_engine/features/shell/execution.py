@@ -42,7 +42,7 @@ def execute(
 def run_script(pipeline: Pipeline, script: str, notify: Callable[[str], None]) -> ShellResult:
     """Run statements until one fails, holding the lock from the first to the last."""
     buffer = StatementBuffer()
-    statements = [each for line in script.split("\n") for each in buffer.add(line)]
+    statements = [statement for line in script.split("\n") for statement in buffer.add(line)]
     results: list[StatementResult] = []
     error, interrupted = None, None
     with pipeline.adapter.console(notify) as console:

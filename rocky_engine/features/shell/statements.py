@@ -56,7 +56,7 @@ class StatementBuffer:
             if token.kind != "operator" or not token.text.startswith(";"):
                 tokens.append(token)
                 continue
-            if any(each.kind != "comment" for each in tokens):
+            if any(token.kind != "comment" for token in tokens):
                 statements.append(self._statement(start, token.start, tokens))
             start, tokens = token.start + 1, []
         self._text = self._text.encode()[start:].decode()
