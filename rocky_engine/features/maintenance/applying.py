@@ -14,10 +14,9 @@ from rocky_engine.adapters.upkeep import MaintenanceStatement, Statements
 from rocky_engine.errors import RunRefused
 from rocky_engine.features.maintenance import rewrites
 from rocky_engine.features.maintenance.eligibility import TableNotBuilt
-from rocky_engine.features.maintenance.managed import Located, locate_all
+from rocky_engine.features.maintenance.managed import Located, Notify, locate_all
 from rocky_engine.features.maintenance.on_delta import apply_on_delta
 from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
-from rocky_engine.features.maintenance.reading import Notify
 from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project

@@ -18,12 +18,13 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.features.maintenance.managed import (
+    Notify,
     managed_tables,
     pipelines,
+    read,
     undiscovered,
     written_adapters,
 )
-from rocky_engine.features.maintenance.reading import Notify, read
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project

@@ -1,11 +1,16 @@
-"""The tables that a project writes, and where each is, read from its files alone."""
+"""The tables that a project writes, and where each is, found from its files alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import read_only
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.adapters.upkeep import COMPACT_RETAIN_HOURS, Upkeep
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
 from rocky_engine.loaders.load import load_models
@@ -14,6 +19,9 @@ from rocky_engine.loaders.project import Project
 from rocky_engine.model.model import Model
 from rocky_engine.placement.destination import production_folder
 from rocky_engine.sql.names import TableName, fold
+
+T = TypeVar("T")
+Notify = Callable[[str], None]
 
 _ONLY_SOURCES = {"fivetran", "airbyte", "manual"}
 
@@ -74,10 +82,12 @@ def undiscovered(project: Project) -> list[str]:
 
 
 def in_catalog(project: Project, catalog: str) -> list[Located]:
-    tables = [each for each in managed_tables(project) if each.name.catalog]
-    if chosen := [each for each in tables if fold(each.name.catalog) == catalog]:
-        return [_only([each for each in chosen if each.name == one.name]) for one in chosen]
-    available = sorted({fold(each.name.catalog) for each in tables})
+    tables = [located for located in managed_tables(project) if located.name.catalog]
+    if chosen := [located for located in tables if fold(located.name.catalog) == catalog]:
+        return [
+            _only([located for located in chosen if located.name == one.name]) for one in chosen
+        ]
+    available = sorted({fold(located.name.catalog) for located in tables})
     hint = "tables are found from the models' targets; set `catalog` under [target]"
     raise RunRefused(
         f"no Rocky-managed tables found in catalog '{catalog}'; available catalogs: "
@@ -102,15 +112,17 @@ def locate_all(project: Project, names: Sequence[TableName]) -> list[Located]:
     """A table need not be a model's. A database file claims its catalogs, and a server the rest."""
     adapters, catalogs = written_adapters(project), {fold(name.catalog) for name in names}
     reaching = [
-        each
-        for each in pipelines(project)
-        if not _has_files(each.adapter) or catalogs & each.namespace.catalogs
+        pipeline
+        for pipeline in pipelines(project)
+        if not _has_files(pipeline.adapter) or catalogs & pipeline.namespace.catalogs
     ]
     # A project may do nothing on a server but maintain its tables.
     with_models = (
-        each for each in reaching if _has_files(each.adapter) or each.models_dir.is_dir()
+        pipeline
+        for pipeline in reaching
+        if _has_files(pipeline.adapter) or pipeline.models_dir.is_dir()
     )
-    targets = [table for each in with_models for table in _targets(each)]
+    targets = [table for pipeline in with_models for table in _targets(pipeline)]
     return [_locate(project, name, adapters, reaching, targets) for name in names]
 
 
@@ -124,13 +136,21 @@ def _locate(
     if owned := [table for table in targets if table.name == name]:
         return _only(owned)
     catalog = fold(name.catalog)
-    if files := [each for each in reaching if catalog in each.namespace.catalogs]:
+    if files := [pipeline for pipeline in reaching if catalog in pipeline.namespace.catalogs]:
         return Located(name, files[0].adapter, files[0])
-    servers = [each for each in reaching if not _has_files(each.adapter)]
-    writers = {t.pipeline.name for t in targets if t.pipeline and t.name.key[0] == catalog}
-    near = [e for e in servers if e.name in writers or fold(e.namespace.catalog) == catalog]
+    servers = [pipeline for pipeline in reaching if not _has_files(pipeline.adapter)]
+    writers = {
+        target.pipeline.name
+        for target in targets
+        if target.pipeline and target.name.key[0] == catalog
+    }
+    near = [
+        pipeline
+        for pipeline in servers
+        if pipeline.name in writers or fold(pipeline.namespace.catalog) == catalog
+    ]
     servers = near or servers
-    if len(addresses := {each.adapter.address for each in servers}) > 1:
+    if len(addresses := {pipeline.adapter.address for pipeline in servers}) > 1:
         raise RunRefused(
             f"{name} is no model's table, and could be on {' or '.join(sorted(addresses))}",
             hint="pass --config with a project that has only its adapter",
@@ -139,7 +159,9 @@ def _locate(
         return Located(name, servers[0].adapter, servers[0])
     if others := [adapter for adapter in adapters if not _has_files(adapter)]:
         return Located(name, next((other for other in others if other.upkeep), others[0]))
-    known = sorted({c for each in pipelines(project) for c in each.namespace.catalogs})
+    known = sorted(
+        {catalog for pipeline in pipelines(project) for catalog in pipeline.namespace.catalogs}
+    )
     raise RunRefused(
         f"no pipeline of this project has a catalog '{name.catalog}'",
         hint=f"the catalogs are {', '.join(known)}" if known else "declare a pipeline",
@@ -155,7 +177,7 @@ def written_adapters(project: Project) -> list[Adapter]:
             hint='add [adapter] with type = "duckdb", "trino" or "databricks"',
             file=project.file,
         )
-    named = [each.target.adapter for each in project.pipelines.values()]
+    named = [config.target.adapter for config in project.pipelines.values()]
     if all(name in adapters for name in named):
         by_type = {adapters[name].type: adapters[name] for name in named}
         kinds = set(by_type)
@@ -164,6 +186,15 @@ def written_adapters(project: Project) -> list[Adapter]:
         by_type = {config.type: config for config in adapters.values()}
         kinds = by_type.keys() - _ONLY_SOURCES or set(by_type)
     return [project.bind(by_type[kind]) for kind in sorted(kinds)]
+
+
+def read(pipeline: Pipeline, notify: Notify, work: Callable[[Session, CatalogSnapshot], T]) -> T:
+    """What `work` gives on the pipeline's warehouse, which is opened only to be read."""
+    with (
+        pipeline.adapter.open(read_only(pipeline.adapter.databases), notify) as warehouse,
+        warehouse.session() as session,
+    ):
+        return stop_on_ctrl_c(lambda: work(session, warehouse.catalog()), warehouse.interrupt)
 
 
 def _targets(pipeline: Pipeline) -> list[Located]:
@@ -177,7 +208,7 @@ def _targets(pipeline: Pipeline) -> list[Located]:
 
 def _only(namesakes: list[Located]) -> Located:
     if len(namesakes) > 1:
-        files = ", ".join(each.model.file for each in namesakes if each.model)
+        files = ", ".join(located.model.file for located in namesakes if located.model)
         raise RunRefused(
             f"{namesakes[0].name} is the target of several models: {files}",
             hint="give each a target of its own",

@@ -16,9 +16,8 @@ from rocky_engine.adapters.facts import CatalogSnapshot, Relation, Stamp, new_bu
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RockyError, RunRefused
 from rocky_engine.features.maintenance import rewrites
-from rocky_engine.features.maintenance.managed import delta_folder, managed_tables
+from rocky_engine.features.maintenance.managed import Notify, delta_folder, managed_tables
 from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, TablePlan
-from rocky_engine.features.maintenance.reading import Notify
 from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project

@@ -8,8 +8,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, did_you_mean
 from rocky_engine.features.maintenance.arguments import parse_table
-from rocky_engine.features.maintenance.managed import locate
-from rocky_engine.features.maintenance.reading import Notify, read
+from rocky_engine.features.maintenance.managed import Notify, locate, read
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import fold
