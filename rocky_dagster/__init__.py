@@ -5,24 +5,21 @@ from rocky_dagster import rocky_definitions
 defs = rocky_definitions("analytics/", assets=[raw_orders, forecast])
 """
 
-from rocky_dagster.assets import rocky_assets
-from rocky_dagster.automation import eager_on_change
+from rocky_dagster.assets import eager_on_change, rocky_assets
 from rocky_dagster.component import RockyComponent
 from rocky_dagster.definitions import rocky_definitions
 from rocky_dagster.governance import rocky_governance_checks
-from rocky_dagster.nodes import RockyColumn, RockyModel, RockySeed, RockySource
 from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
-from rocky_dagster.schedules.compaction import rocky_compaction_schedule
 from rocky_dagster.schedules.cron import rocky_cron_schedule
 from rocky_dagster.schedules.demand import rocky_demand_sensor
+from rocky_dagster.schedules.maintenance import rocky_compaction_schedule, rocky_sweep_schedule
 from rocky_dagster.schedules.rollups import (
     rocky_audit_rollup,
     rocky_cost_rollup,
     rocky_rollup_schedule,
 )
-from rocky_dagster.schedules.sweep import rocky_sweep_schedule
 from rocky_dagster.sensors.defer import rocky_defer_sensor
 from rocky_dagster.sensors.history import rocky_history_sensor
 from rocky_dagster.sensors.ledger import rocky_ledger_sensor
@@ -31,6 +28,7 @@ from rocky_dagster.sensors.spool import rocky_spool_sensor
 from rocky_dagster.standard_assets import rocky_seeds
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine.api import Incident as RockyIncident
+from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
 
 __all__ = [
     "RockyColumn",

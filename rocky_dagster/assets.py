@@ -1,4 +1,4 @@
-"""The `rocky_assets` decorator."""
+"""The `rocky_assets` decorator, and a condition for the assets below its models."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -53,12 +53,25 @@ def rocky_assets(
     return multi_asset(project, specs, models, name)
 
 
+def eager_on_change() -> dg.AutomationCondition[Any]:
+    """Like `AutomationCondition.eager()`, but a parent's skip requests nothing.
+
+    Example::
+
+        @dg.asset(deps=[report], automation_condition=eager_on_change())
+        def forecast(): ...
+    """
+    when = dg.AutomationCondition
+    parent_changed = when.any_deps_match(when.data_version_changed()).with_label("any_deps_changed")
+    return when.eager().replace("any_deps_updated", parent_changed).with_label("eager_on_change")
+
+
 def multi_asset(
     project: RockyProject, specs: Specs, chosen: Sequence[dg.AssetSpec], name: str | None
 ) -> Decorator:
     models = (spec.metadata[MODEL] for spec in chosen)
     for spec in chosen:
-        require_time_windows(project._graph, spec.metadata[MODEL], spec.partitions_def)
+        require_time_windows(project._outline, spec.metadata[MODEL], spec.partitions_def)
     by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
     return dg.multi_asset(
         name=name,
@@ -68,7 +81,7 @@ def multi_asset(
         backfill_policy=dg.BackfillPolicy.single_run() if by_time else None,
         op_tags={
             PROJECT_TAG: project._identity,
-            OUTLINE_TAG: project._outline,
+            OUTLINE_TAG: project._outline.key,
             USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),
         },
     )

@@ -1,7 +1,7 @@
 """Tests, contracts, freshness and quality alerts as asset checks."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -11,8 +11,6 @@ from rocky_engine import api
 
 # On a check's spec: the engine's name for it.
 CHECK = "rocky/check"
-# No test has this name: the engine's are never empty.
-QUALITY = ""
 
 # The space before a clause, or text in which there are no clauses.
 _CLAUSE = re.compile(
@@ -31,9 +29,7 @@ class CheckOutcome(NamedTuple):
 
 
 def check_specs(
-    graph: api.Graph,
-    lineage: api.ColumnLineage,
-    name: str,
+    declared: Iterable[api.DeclaredCheck],
     key: dg.AssetKey,
     quality: bool | None,
     outputs: Set[str],
@@ -43,12 +39,13 @@ def check_specs(
     `outputs` are Dagster's names for the models' outputs. It would give the check `quality` of
     `orders` the same one as a model `orders_quality`, and refuse both.
     """
-    checks = list(_declared(graph, lineage, name))
+    checks = list(declared)
     if len(checks) if quality is None else quality:
         about = "Null rates, lag and row count, against thresholds and earlier builds."
-        checks.append((QUALITY, about, False))
+        checks.append(api.DeclaredCheck(api.QUALITY, about))
     specs: dict[str, dg.AssetCheckSpec] = {}
-    for check, description, blocking in checks:
+    for check, about, sql, blocking in checks:
+        query = f"\n\n{as_code(_in_lines(sql), 'sql')}" if sql else ""
         label = check or "quality"
         taken = {spec.name for spec in specs.values()}
         while label in taken or f"{key.to_python_identifier()}_{label}" in outputs:
@@ -56,25 +53,11 @@ def check_specs(
         specs[check] = dg.AssetCheckSpec(
             label,
             asset=key,
-            description=description,
+            description=as_text(about) + query,
             blocking=blocking,
             metadata={CHECK: check} if check else None,
         )
     return specs
-
-
-def _declared(
-    graph: api.Graph, lineage: api.ColumnLineage, name: str
-) -> Iterator[tuple[str, str, bool]]:
-    model, freshness = graph.models[name], graph.freshness(name)
-    for check in model.checks:
-        subject = f" on {check.column}" if check.column else ""
-        about = as_text(f"The {check.kind} check{subject}. It fails if this finds a row:")
-        is_error = check.severity is api.CheckSeverity.ERROR
-        yield check.name, f"{about}\n\n{as_code(_in_lines(check.query.text), 'sql')}", is_error
-    column = freshness.time_column if freshness and freshness.limits else None
-    if column and (model.spec.freshness or lineage.may_have(name, column)):
-        yield api.FRESHNESS, as_text(f"The age of the newest {column}, also on a skip."), False
 
 
 def _in_lines(sql: str) -> str:
@@ -103,13 +86,18 @@ def quality_outcome(alerts: Sequence[api.Alert] | None) -> CheckOutcome:
     if alerts is None:
         return CheckOutcome(False, _severity(False), "No build has measured this table yet.", {})
     rows = [
-        {"severity": each.severity, "type": each.type, "column": each.column, "alert": each.message}
-        for each in alerts
+        {
+            "severity": alert.severity,
+            "type": alert.type,
+            "column": alert.column,
+            "alert": alert.message,
+        }
+        for alert in alerts
     ]
     headlines = [f"{a.column}: {a.message}" if a.column else a.message for a in alerts]
     return CheckOutcome(
         not alerts,
-        _severity(any(each.severity == "critical" for each in alerts)),
+        _severity(any(alert.severity == "critical" for alert in alerts)),
         as_text("; ".join(headlines)) or "No alert on the last build.",
         {"alerts": len(alerts)} | ({"details": _table(rows)} if rows else {}),
     )

@@ -8,7 +8,7 @@ from itertools import takewhile
 import dagster as dg
 
 from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG
-from rocky_dagster.checks import CHECK, QUALITY
+from rocky_dagster.checks import CHECK
 from rocky_dagster.partitions import tells_time
 from rocky_dagster.specs import MODEL
 from rocky_engine import api
@@ -46,7 +46,7 @@ def selected_checks(context: dg.AssetExecutionContext) -> dict[str, dict[str, dg
     for check in assets.check_specs:
         if check.key in context.selected_asset_check_keys:
             model = assets.specs_by_key[check.asset_key].metadata[MODEL]
-            found[model][check.metadata.get(CHECK, QUALITY)] = check.key
+            found[model][check.metadata.get(CHECK, api.QUALITY)] = check.key
     return dict(found)
 
 

@@ -10,8 +10,7 @@ from rocky_dagster.errors import as_definition_error
 from rocky_dagster.governance import rocky_governance_checks
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
-from rocky_dagster.schedules.standard import standard_rollups, standard_schedules
-from rocky_dagster.sensors.standard import standard_sensors
+from rocky_dagster.standard import standard_rollups, standard_schedules, standard_sensors
 from rocky_dagster.standard_assets import copy_assets, staged_models
 from rocky_dagster.translator import RockyTranslator
 

@@ -6,7 +6,7 @@ The step decides, so the rule holds for any schedule or sensor, and for an edit 
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -36,21 +36,16 @@ def leave_out_drafts(
     options: api.RunOptions,
 ) -> tuple[api.RunOptions, frozenset[str]]:
     """Return the options for the rest of the step and the models left out, and report those."""
-    by_hand = dagster_run.is_started_by_a_person(context)
-    has_masked_views = graph.manifest.settings.classifications.masked_schema is not None
-    if not keeps_drafts(project) or (by_hand and not has_masked_views):
+    if not keeps_drafts(project):
         return options, frozenset()
-    own_runs = {run.run_id for run in dagster_run.related_runs(context)}
-    users_seeds = json.loads(context.op_def.tags[USERS_SEEDS_TAG])
-    drafts = api.find_drafts(graph, options.state_path, own_runs, context.log.info)
-    drafts = [name for name in drafts if name not in users_seeds]
-    if by_hand:
-        # A person publishes the drafts that they chose, and not the masks of the others.
-        others = api.with_readers(graph, (name for name in drafts if name not in options.models))
-        return replace(options, unpublished=frozenset(others)), frozenset()
-    left_out = api.with_readers(graph, drafts)
-
-    keys = api.written_keys(graph)
+    options, left_out = api.without_drafts(
+        graph,
+        options,
+        by_hand=dagster_run.is_started_by_a_person(context),
+        own_runs={run.run_id for run in dagster_run.related_runs(context)},
+        users_seeds=json.loads(context.op_def.tags[USERS_SEEDS_TAG]),
+        on_wait=context.log.info,
+    )
     assets = dagster_run.selected_models(context)
     for name, checks in dagster_run.selected_checks(context).items():
         assets.setdefault(name, next(iter(checks.values())).asset_key)
@@ -59,13 +54,9 @@ def leave_out_drafts(
     job = context.job_def.asset_layer
     for key, causes in _with_descendants(job.asset_graph, own).items():
         if key in own or key in job.selected_asset_keys:
-            observation = _observation(keys, key, causes)
+            observation = _observation(options.expected_definitions or {}, key, causes)
             context.log.warning(str(observation.description))
             context.log_event(observation)
-    models = tuple(name for name in options.models if name not in left_out)
-    # Otherwise the run would load a draft seed that a model reads through a user's view.
-    elsewhere = options.built_elsewhere.union(set(graph.seeds).intersection(left_out))
-    options = replace(options, models=models, expected_definitions=keys, built_elsewhere=elsewhere)
     return options, frozenset(left_out)
 
 
@@ -82,23 +73,18 @@ def without_steps_below_drafts(
     if not (keeps_drafts(project) and context.repository_def):
         return wanted
     try:
-        graph = project._compile(project._reload())
-        published = api.recorded_as_written(graph, project.state_path)
+        drafts = _recorded_drafts(project)
     except api.RockyError:
         return wanted  # the run reports it
-    drafts = [n for n in graph.stored if n in models and published and not published.get(n)]
-    left_out = {
-        models[n]: each for n, each in api.with_readers(graph, drafts).items() if n in models
-    }
+    left_out = {models[name]: causes for name, causes in drafts.left_out(models).items()}
     assets = context.repository_def.asset_graph
     causes, dropped = _with_descendants(assets, left_out), dict[dg.AssetKey, Sequence[str]]()
     for node in map(assets.get, filter(set(wanted).__contains__, causes)):
         parents = filter(causes.__contains__, node.parent_keys)
         if any(p in dropped or assets.get(p).assets_def is not node.assets_def for p in parents):
             dropped = dict.fromkeys(node.execution_set_asset_keys, causes[node.key]) | dropped
-    keys = api.written_keys(graph) if dropped else {}
     for key, names in dropped.items():
-        observation = _observation(keys, key, names)
+        observation = _observation(drafts.written, key, names)
         context.log.warning(str(observation.description))
         context.instance.report_runless_asset_event(observation)
     return [key for key in wanted if key not in dropped]
@@ -155,17 +141,15 @@ def still_waiting(project: RockyProject, left_out: Iterable[LeftOut]) -> set[dg.
     if not (left_out and keeps_drafts(project)):
         return set()
     try:
-        graph = project._compile(project._reload())
-        published = api.recorded_as_written(graph, project.state_path)
+        drafts = _recorded_drafts(project)
     except api.RockyError:
-        return {each.key for each in left_out}
+        return {asset.key for asset in left_out}
+    return {
+        asset.key
+        for asset in left_out
+        if all(drafts.is_still_draft(name, key) for name, key in asset.drafts.items())
+    }
 
-    written = api.written_keys(graph)
 
-    def is_draft(name: str, key: object) -> bool:
-        if name in published:
-            return not published[name]
-        # Without a record only a run can tell, so each further edit gets one.
-        return written.get(name) == key
-
-    return {each.key for each in left_out if all(is_draft(*d) for d in each.drafts.items())}
+def _recorded_drafts(project: RockyProject) -> api.RecordedDrafts:
+    return api.RecordedDrafts(project._compile(project._deployed.reload()), project.state_path)

@@ -9,8 +9,7 @@ from rocky_dagster.checks import CheckOutcome
 from rocky_dagster.context import caller
 from rocky_dagster.errors import as_definition_error, as_failure
 from rocky_dagster.markdown import as_text
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -45,14 +44,13 @@ def rocky_governance_checks(
         for model in api.select_models(
             graph, select=[select] if isinstance(select, str) else select
         ):
-            spec = graph.models[model].spec
             for kind, asked in (
-                (_COMPLIANCE, specs.tags.of(model)),
-                (_RETENTION, spec.retention_days),
+                (_COMPLIANCE, project._outline.is_classified(model)),
+                (_RETENTION, project._outline.has_retention(model)),
             ):
                 if asked:
                     label = kind
-                    while any(each.name == label for each in specs.checks(model).values()):
+                    while any(check.name == label for check in specs.checks(model).values()):
                         label += "_"
                     subjects[dg.AssetCheckKey(specs.key(model), label)] = model, kind
     if not subjects:
@@ -71,17 +69,15 @@ def rocky_governance_checks(
         rocky: RockyResource = getattr(context.resources, resource_key)
         with as_failure():
             options = rocky._run_options(caller(context.op_execution_context), ())
-            now = api.compile_pipeline(project._reload(), options.variables, require_values=False)
-            written = api.choose_destination(now, replace(options, target=project.target))
-            by_model = api.standings(now, options.env)
+            audit = api.GovernanceAudit(
+                project._deployed.reload(), replace(options, target=project.target)
+            )
             for key in sorted(context.selected_asset_check_keys):
-                model, kind = now.find(subjects[key][0]).spec, subjects[key][1]
+                model, kind = subjects[key]
                 if kind == _COMPLIANCE:
-                    yield _compliance(by_model[model.name]).as_result(key)
+                    yield _compliance(audit.compliance(model)).as_result(key)
                 else:
-                    folder, table = written.folders.get(model.name), written.tables.get(model.name)
-                    found = api.probe_retention(now.manifest, model, folder, table)
-                    yield _retention(found).as_result(key)
+                    yield _retention(audit.retention(model)).as_result(key)
 
     return [checks]
 

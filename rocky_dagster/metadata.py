@@ -1,6 +1,6 @@
 """What a materialization carries. Numbers stay numbers, so that Dagster plots them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -51,8 +51,13 @@ def materialization_metadata(digest: api.ModelDigest) -> dict[str, Any]:
     return {name: value for name, value in metadata.items() if value is not None}
 
 
+def brief(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what one partition carries. Times and costs are the whole build's, plotted once."""
+    return {name: metadata[name] for name in ("rocky/run_id", "rocky/decision", "rocky/reason")}
+
+
 def built_schema(
-    spec: dg.AssetSpec, columns: Sequence[api.Column], tags: api.Tags
+    spec: dg.AssetSpec, columns: Sequence[api.RockyColumn]
 ) -> dict[str, dg.TableSchema]:
     """The table's real columns and types, with what the definition says about them."""
     declared = spec.metadata.get(COLUMN_SCHEMA)
@@ -62,11 +67,11 @@ def built_schema(
         else {}
     )
 
-    def described(column: api.Column) -> dg.TableColumn:
+    def described(column: api.RockyColumn) -> dg.TableColumn:
         note = notes.get(api.fold(column.name)) or dg.TableColumn(column.name)
-        label = tags.label(column.name)
+        label = column.classification
         labels = {**note.tags, "classification": label} if label else note.tags
-        return dg.TableColumn(column.name, column.type, note.description, tags=labels)
+        return dg.TableColumn(column.name, column.type or "", note.description, tags=labels)
 
     return {COLUMN_SCHEMA: dg.TableSchema([*map(described, columns)])} if columns else {}
 

@@ -17,9 +17,9 @@ _WINDOWS = {
 }
 
 
-def partitions_of(graph: api.Graph, name: str) -> dg.TimeWindowPartitionsDefinition | None:
+def partitions_of(outline: api.Outline, name: str) -> dg.TimeWindowPartitionsDefinition | None:
     """Dagster must know where partitions start, so this needs a `first_partition`."""
-    strategy = graph.models[name].spec.strategy.partitioning
+    strategy = outline.time_interval(name)
     if strategy and strategy.first_partition:
         return _windows(strategy.granularity, strategy.first_partition)
     return None
@@ -41,11 +41,10 @@ def tells_time(defined: dg.PartitionsDefinition[str] | None) -> bool:
 
 
 def require_time_windows(
-    graph: api.Graph, name: str, defined: dg.PartitionsDefinition[str] | None
+    outline: api.Outline, name: str, defined: dg.PartitionsDefinition[str] | None
 ) -> None:
     """Else a run would build the current partition, and Dagster would mark the one asked for."""
-    is_by_interval = graph.models[name].spec.strategy.partitioning is not None
-    if defined and is_by_interval and not tells_time(defined):
+    if defined and outline.time_interval(name) and not tells_time(defined):
         raise dg.DagsterInvalidDefinitionError(
             f"model {name} is built by time interval, but its {type(defined).__name__} says no "
             "time; give it time-window partitions, such as DailyPartitionsDefinition"

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from rocky_dagster.context import caller
 from rocky_dagster.errors import as_definition_error, as_failure
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -52,9 +51,7 @@ def rocky_preview_job(
     if target is None and branch is None:
         target, branch = project.target, None if project.target else _DEFAULT_BRANCH
     with as_definition_error():
-        api.layout(api.bare_manifest(project._pipeline), target)
-        if branch is not None:
-            api.branch_schema(branch)
+        api.check_aside(project._deployed.pipeline, target=target, branch=branch)
     name = name or named(project, "preview")
 
     @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
@@ -62,7 +59,7 @@ def rocky_preview_job(
         rocky = getattr(context.resources, resource_key)
         is_chosen = config.target is not None or config.branch is not None
         with as_failure():
-            pipeline = project._reload()
+            pipeline = project._deployed.reload()
             options = deferring_options(project, rocky, caller(context))
             options = api.prepare_aside(
                 pipeline,
@@ -133,7 +130,7 @@ def _observation(
         "run_id": run_id,
         "error": execution.error,
     }
-    checks = {each.name: "passed" if each.passed else "failed" for each in execution.checks}
+    checks = {check.name: "passed" if check.passed else "failed" for check in execution.checks}
     documents = {
         "checks": checks,
         "deferred": {read.upstream: read.table for read in execution.deferred},
@@ -141,7 +138,7 @@ def _observation(
     numbers = {"row_count": execution.row_count, "duration_ms": execution.duration_ms}
     values = {
         **{name: dg.MetadataValue.text(text) for name, text in texts.items() if text},
-        **{name: dg.MetadataValue.json(each) for name, each in documents.items() if each},
+        **{name: dg.MetadataValue.json(data) for name, data in documents.items() if data},
         **{name: dg.MetadataValue.int(n) for name, n in numbers.items() if n is not None},
     }
     metadata = {f"rocky/preview_{name}": value for name, value in values.items()}

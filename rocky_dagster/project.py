@@ -1,18 +1,22 @@
 """A Rocky project, as Dagster definitions refer to it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
-from rocky_dagster.options import resolved
-from rocky_dagster.outline import outline_of
 from rocky_dagster.specs import Specs
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
+
+# The job behind the Materialize button. No job that one can define holds several partitionings,
+# and resolving another would add to the time that a large project takes to load.
+ALL_ASSETS_JOB = "__ASSET_JOB"
 
 
 class RockyProject:
@@ -41,21 +45,12 @@ class RockyProject:
         vars: Mapping[str, str] | None = None,
     ) -> None:
         with as_definition_error():
-            loaded = api.load_project(Path(path))
-            if not (pipeline or loaded.transformations):
-                pipeline = next(iter(loaded.replications), None)
-            self._pipeline = loaded.pipeline(pipeline)
-            self._layout = api.layout(api.bare_manifest(self._pipeline), target)
-            default_store = api.locate_store(loaded, pipeline=self._pipeline.name).path
-            given = _address(state_path) if state_path else None
-        self.root = loaded.root
+            store = _address(state_path) if state_path else None
+            self._deployed = api.DeployedPipeline(Path(path), pipeline, target, store)
+        self.root = self._deployed.project.root
         self.target = target
-        self.pipeline = self._pipeline.name
-        self.state_path = (
-            loaded.path(str(given)) if isinstance(given, Path) else given or default_store
-        )
-        self._default_store = default_store
-        self._known_stores = [self.state_path, default_store]
+        self.pipeline = self._deployed.pipeline.name
+        self.state_path = self._deployed.state_path
         self.vars = dict(vars or {})
         self._own_keys: frozenset[dg.AssetKey] = frozenset()
         self._translated: list[tuple[RockyTranslator | None, Specs]] = []
@@ -63,26 +58,21 @@ class RockyProject:
     def table(self, model: str) -> str:
         """The quoted name of the table that this project writes a model to, ready for SQL."""
         with as_definition_error():
-            table = self._layout.redirect(self._graph.find(model).spec.target)
-        return self._pipeline.dialect.table(table)
+            return self._deployed.quoted(self._deployed.table_of(self._graph, model))
 
     @cached_property
     def _graph(self) -> api.Graph:
         """The graph as it was when the definitions loaded. Each step compiles afresh."""
         with as_definition_error():
-            return self._compile(self._pipeline)
+            return self._compile(self._deployed.pipeline)
 
     @cached_property
     def _replications(self) -> list["RockyProject"]:
-        """The other pipelines whose tables are assets here. Only production copies them."""
-        loaded = self._pipeline.project
-        names = [] if self.target else loaded.replications
-        # Unless it was given, each pipeline may have a store of its own.
-        store = self.state_path if self.state_path != self._default_store else None
+        """The other pipelines whose tables are assets here."""
+        deployed = self._deployed
         return [
-            RockyProject(self.root / loaded.file, pipeline=name, state_path=store)
-            for name in names
-            if name != self.pipeline
+            RockyProject(deployed.config_path, pipeline=name, state_path=deployed.given_store)
+            for name in deployed.replications
         ]
 
     def _specs(self, translator: RockyTranslator | None) -> Specs:
@@ -91,6 +81,7 @@ class RockyProject:
                 return specs
         specs = Specs(
             self._graph,
+            self._outline,
             translator or RockyTranslator(),
             self._own_keys,
             is_production=self.target is None,
@@ -103,21 +94,12 @@ class RockyProject:
         self._own_keys, self._translated = frozenset(keys), []
 
     def _store(self, given: str | PathLike[str] | api.PostgresUrl) -> api.StoreAddress:
-        """A URL that the definitions gave with its password gets it back when it comes without.
-
-        That is how a run's config can name a store and hold no secret.
-        """
-        address = api.anchored(_address(given), self.root)
-        if isinstance(address, api.PostgresUrl) and address.secrets:
-            self._known_stores = [address, *(s for s in self._known_stores if s != address)]
-        return api.with_password(address, self._known_stores)
-
-    def _reload(self) -> api.Pipeline:
-        return api.load_project(self.root / self._pipeline.project.file).pipeline(self.pipeline)
+        return self._deployed.other_store(_address(given))
 
     @cached_property
-    def _outline(self) -> str:
-        return outline_of(self._graph)
+    def _outline(self) -> api.Outline:
+        with as_definition_error():
+            return api.Outline(self._graph)
 
     def _compile(self, pipeline: api.Pipeline) -> api.Graph:
         """With the project's variables alone, as the definitions see it."""
@@ -129,6 +111,24 @@ class RockyProject:
 
     def __repr__(self) -> str:
         return f"RockyProject({str(self.root)!r}, target={self.target!r})"
+
+
+def named(project: RockyProject, *what: str) -> str:
+    """Return a definition's name. It has the pipeline, so several can share a code location."""
+    return "_".join(["rocky", re.sub(r"[^A-Za-z0-9_]", "_", project.pipeline), *what])
+
+
+def resolved(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that are set, with each `EnvVar` replaced by its value."""
+    found = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            value = resolved(value)
+        elif hasattr(value, "get_value"):  # the class behind EnvVar.int is not public
+            value = value.get_value()
+        if value is not None:
+            found[name] = value
+    return found
 
 
 def _address(given: str | PathLike[str] | api.PostgresUrl) -> api.StoreAddress:

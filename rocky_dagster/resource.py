@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,8 @@ from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.drafts import leave_out_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
-from rocky_dagster.options import merged
-from rocky_dagster.outline import check_edits
+from rocky_dagster.options import for_step, merged, run_options
 from rocky_dagster.project import RockyProject
-from rocky_dagster.run_options import for_step, run_options
 from rocky_dagster.step import DagsterStep, Result
 from rocky_engine import api
 
@@ -101,7 +99,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 "was planned on an old graph: reload the code location"
             )
         with as_failure():
-            pipeline = api.discovered(project._reload(), context.log.info)
+            pipeline = project._deployed.rediscover(context.log.info)
             graph = project._compile(pipeline)
             asked = self._run_options(dagster_run.caller(context), models)
             if asked.defer and not self.project.target:
@@ -115,7 +113,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             options, left_out = leave_out_drafts(context, project, to_run, options)
             selected = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
             concerned = (name for name in selected if name not in left_out)
-            for warning in check_edits(project._graph, graph, concerned):
+            for warning in project._outline.check_edits(graph, concerned):
                 context.log.warning(warning)
             step = DagsterStep(context, to_run, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))
@@ -136,25 +134,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             with rocky.connect() as connection:
                 connection.execute("CREATE OR REPLACE TABLE raw.orders AS FROM 'orders.csv'")
         """
-        with as_failure():
-            pipeline, target = self.project._reload(), self.project.target
-            pipeline.adapter.require(api.Capability.LOCAL_ENGINE, "RockyResource.connect()")
-            production, *others = api.layout(api.bare_manifest(pipeline), target).databases
-            pipeline.adapter.require_storage([production, *others])
-            databases = [replace(production, writable=write_production or not target), *others]
-            with pipeline.adapter.connection(databases, dg.get_dagster_logger().info) as connection:
-                # Users' own SQL may name their DataFrames, as on any DuckDB connection.
-                connection.execute("SET python_enable_replacements = true")
-                try:
-                    yield connection
-                except duckdb.Error as error:
-                    if databases[0].writable or "read-only" not in str(error):
-                        raise
-                    raise api.RockyError(
-                        f"the target {target} may only read production's file: {error}",
-                        hint="give the target a `path` of its own and write there, or call "
-                        "connect(write_production=True)",
-                    ) from error
+        deployed, log = self.project._deployed, dg.get_dagster_logger().info
+        with as_failure(), deployed.connect(log, write_production=write_production) as connection:
+            yield connection
 
     def _project_of(self, context: dg.AssetExecutionContext) -> RockyProject:
         """The resource's own, or one of its replication pipelines."""

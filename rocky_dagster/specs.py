@@ -9,7 +9,6 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.checks import check_specs
-from rocky_dagster.nodes import RockySource, model_node, seed_node
 from rocky_dagster.partitions import partitions_of
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -26,6 +25,7 @@ class Specs:
     def __init__(
         self,
         graph: api.Graph,
+        outline: api.Outline,
         translator: RockyTranslator,
         known_keys: Iterable[dg.AssetKey] = (),
         *,
@@ -33,13 +33,12 @@ class Specs:
     ) -> None:
         """A source whose key differs from one of `known_keys` only in case takes that key."""
         self._graph = graph
-        self._lineage = api.ColumnLineage(graph)
-        self.tags = api.classifier_of(graph)
+        self._outline = outline
         self._translator = translator
         self._is_production = is_production
         self._known = {_folded(key): key for key in known_keys}
-        self._model = cache(self._translate_model)
-        self._source = cache(self._translate_source)
+        self._model = cache(lambda name: self._translate(outline.node(name)))
+        self._source = cache(lambda table: self._translate(outline.source(table)))
         self.checks = cache(self._checks)
 
     def key(self, model: str) -> dg.AssetKey:
@@ -53,7 +52,7 @@ class Specs:
         return spec.key if spec else None
 
     def partitions_def(self, model: str) -> dg.PartitionsDefinition[str] | None:
-        return self._model(model).partitions_def or partitions_of(self._graph, model)
+        return self._model(model).partitions_def or partitions_of(self._outline, model)
 
     def models(self, names: Iterable[str]) -> list[dg.AssetSpec]:
         owners: dict[dg.AssetKey, str] = {}
@@ -98,7 +97,7 @@ class Specs:
             deps.setdefault(self.source_key(table), dg.AssetDep(self.source_key(table)))
         for parent in self._graph.stored_parents(name):
             key, both = self.key(parent), (partitions, self.partitions_def(parent))
-            timed = all(isinstance(each, dg.TimeWindowPartitionsDefinition) for each in both)
+            timed = all(isinstance(side, dg.TimeWindowPartitionsDefinition) for side in both)
             mapping = _BETWEEN_GRAINS if timed else None
             given = deps[key].partition_mapping if key in deps else None
             metadata = {} if self._is_users_seed(parent) else {MODEL: parent}
@@ -111,42 +110,22 @@ class Specs:
 
     def _column_lineage(self, name: str) -> dict[str, Any]:
         deps: dict[str, list[dg.TableColumnDep]] = defaultdict(list)
-        for column in self._lineage.named_columns(name):
-            for parent, origin in self._lineage.stored_origins(name, column):
-                if origin != api.EVERY_COLUMN:
-                    key = self.key(parent) if isinstance(parent, str) else self.source_key(parent)
-                    deps[column].append(dg.TableColumnDep(key, origin))
-        unique = {column: list(dict.fromkeys(each)) for column, each in deps.items()}
+        for column, parent, origin in self._outline.column_origins(name):
+            key = self.key(parent) if isinstance(parent, str) else self.source_key(parent)
+            deps[column].append(dg.TableColumnDep(key, origin))
+        unique = {column: list(dict.fromkeys(origins)) for column, origins in deps.items()}
         return {"dagster/column_lineage": dg.TableColumnLineage(unique)} if deps else {}
 
     def _checks(self, name: str) -> dict[str, dg.AssetCheckSpec]:
-        graph = self._graph
-        is_measured = (
-            self._is_production
-            and graph.manifest.settings.run.metrics
-            and not graph.models[name].spec.is_view
-            and name not in graph.seeds
-        )
+        is_measured = self._is_production and self._outline.is_measured(name)
         quality = is_measured and self._translator.quality_checks
-        return check_specs(graph, self._lineage, name, self.key(name), quality, self._outputs)
+        return check_specs(self._outline.checks(name), self.key(name), quality, self._outputs)
 
-    def _translate_model(self, name: str) -> dg.AssetSpec:
-        if name in self._graph.seeds:
-            return self._translate_outside(seed_node(self._graph, name))
-        node = model_node(self._graph, self._lineage, name, self.tags.of(name))
-        return self._translator.get_asset_spec(node)
-
-    def _translate_source(self, table: api.TableName) -> dg.AssetSpec:
-        kind = self._graph.manifest.adapter.type
-        return self._translate_outside(
-            RockySource(
-                catalog=table.catalog, schema=table.schema, table=table.table, warehouse=kind
-            )
-        )
-
-    def _translate_outside(self, node: RockySource) -> dg.AssetSpec:
-        """A table that an asset of the user's may stand for."""
+    def _translate(self, node: api.RockyModel | api.RockySource) -> dg.AssetSpec:
         spec = self._translator.get_asset_spec(node)
+        if isinstance(node, api.RockyModel):
+            return spec
+        # An asset of the user's may stand for a source or a seed.
         return spec.replace_attributes(key=self._known.get(_folded(spec.key), spec.key))
 
 

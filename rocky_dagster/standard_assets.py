@@ -7,14 +7,12 @@ import dagster as dg
 
 from rocky_dagster.assets import multi_asset
 from rocky_dagster.errors import as_definition_error
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.specs import Specs
 from rocky_dagster.stages import in_stages
 from rocky_dagster.step import Result
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine import api
 
 
 def rocky_seeds(
@@ -30,7 +28,7 @@ def rocky_seeds(
 def staged_models(
     project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec], gated: Set[dg.AssetKey]
 ) -> Iterator[dg.AssetsDefinition]:
-    if project._pipeline.replication and project._pipeline.sources is None:
+    if project._deployed.is_undiscovered:
         dg.get_dagster_logger().warning(
             f"the replication pipeline {project.pipeline} has no assets yet: run `rocky discover "
             f"--pipeline {project.pipeline}`, and reload the code location"
@@ -48,18 +46,14 @@ class Copies:
 
     @property
     def specs(self) -> list[dg.AssetSpec]:
-        return [spec for each in self.assets for spec in each.specs]
+        return [spec for assets in self.assets for spec in assets.specs]
 
 
 def copy_assets(
     replication: RockyProject, others: Sequence[dg.AssetSpec], translator: RockyTranslator | None
 ) -> Copies:
     """The tables that a replication pipeline last discovered."""
-    scheduled = replication._pipeline.config.schedule is not None
-    if (
-        scheduled
-        and replication.pipeline + api.MODELS_OF in replication._pipeline.project.pipelines
-    ):
+    if replication._deployed.schedule_misses_models:
         dg.get_dagster_logger().warning(
             f"the schedule of {replication.pipeline} copies tables and builds no model: declare "
             f'a transformation pipeline whose schedule has `after = ["{replication.pipeline}"]`'

@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.markdown import as_code, as_text
-from rocky_dagster.nodes import RockyColumn, RockyModel, RockySeed, RockySource
+from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
 
 COLUMN_SCHEMA = "dagster/column_schema"
 

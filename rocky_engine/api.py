@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 # This block is the one list of what the module offers. Type checkers read it as written. At run
 # time `__getattr__` reads it, and imports a name's module only when the name is first used.
 if TYPE_CHECKING:
-    from rocky_engine.adapters.capabilities import Capability
-    from rocky_engine.adapters.facts import Column, Interval
+    from rocky_engine.adapters.facts import Interval
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
-    from rocky_engine.adapters.pricing import Prices
     from rocky_engine.documents import Document, Value
     from rocky_engine.errors import (
         RockyError,
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
         did_you_mean,
         located,
     )
-    from rocky_engine.features.branches.aside import prepare_aside
+    from rocky_engine.features.branches.aside import check_aside, prepare_aside
     from rocky_engine.features.branches.changes import Change
     from rocky_engine.features.branches.comparison import RowDiff
     from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost, cost_preview
@@ -49,16 +47,13 @@ if TYPE_CHECKING:
         ComplianceReport,
         ComplianceStatus,
         compliance_report,
-        standings,
     )
     from rocky_engine.features.governance.models import pipelines_to_report
     from rocky_engine.features.governance.retention import (
         ModelRetention,
         RetentionReport,
-        probe_retention,
         retention_report,
     )
-    from rocky_engine.features.inspection import inspect_tables
     from rocky_engine.features.maintenance.applying import apply_plan
     from rocky_engine.features.maintenance.arguments import (
         DEFAULT_TARGET_SIZE,
@@ -81,6 +76,22 @@ if TYPE_CHECKING:
         export_state,
         import_state,
         sweep_store,
+    )
+    from rocky_engine.features.orchestration.audit import GovernanceAudit
+    from rocky_engine.features.orchestration.deployment import DeployedPipeline
+    from rocky_engine.features.orchestration.nodes import (
+        RockyColumn,
+        RockyModel,
+        RockySeed,
+        RockySource,
+    )
+    from rocky_engine.features.orchestration.outline import DeclaredCheck, Outline
+    from rocky_engine.features.orchestration.step import (
+        QUALITY,
+        AlertsRead,
+        ModelChecked,
+        ModelReady,
+        OrchestratedStep,
     )
     from rocky_engine.features.plans.emitting import emit_sql, save_statements
     from rocky_engine.features.plans.plan_store import read_plan
@@ -113,12 +124,7 @@ if TYPE_CHECKING:
         run_cost,
     )
     from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
-    from rocky_engine.features.reports.digest import (
-        ModelDigest,
-        alerts_after,
-        digest_of,
-        latest_alerts,
-    )
+    from rocky_engine.features.reports.digest import ModelDigest
     from rocky_engine.features.reports.explain import Explanation, explain
     from rocky_engine.features.reports.history import (
         DEFAULT_WINDOW,
@@ -144,7 +150,6 @@ if TYPE_CHECKING:
     from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
     from rocky_engine.features.reports.validate import ValidateReport, validate_report
     from rocky_engine.features.running.dispatch import RunCommand, dispatch
-    from rocky_engine.features.running.resume import carried_over, finished_earlier
     from rocky_engine.features.running.runs import stream
     from rocky_engine.features.scheduling.config import (
         ScheduleRules,
@@ -152,47 +157,19 @@ if TYPE_CHECKING:
         schedule_defaults,
         schedule_of,
     )
-    from rocky_engine.features.scheduling.cron import Cron
-    from rocky_engine.features.scheduling.demand import (
-        AttemptOutcome,
-        Attempts,
-        Demand,
-        DemandReason,
-        DemandSource,
-        ScheduleFacts,
-        evaluate,
-    )
-    from rocky_engine.features.scheduling.drafts import (
-        find_drafts,
-        recorded_as_written,
-        with_readers,
-    )
+    from rocky_engine.features.scheduling.demand import Demand, DemandReason, DemandSource
+    from rocky_engine.features.scheduling.drafts import RecordedDrafts, without_drafts
     from rocky_engine.features.scheduling.edits import Receipt, find_edits
-    from rocky_engine.features.scheduling.incidents import (
-        Incident,
-        IncidentCursor,
-        incidents_after,
-    )
+    from rocky_engine.features.scheduling.hosted import HostedRun, HostedSchedule
+    from rocky_engine.features.scheduling.incidents import Incident, IncidentCursor, incidents_after
     from rocky_engine.features.scheduling.outside_runs import RunCursor, Turn, turns_after
     from rocky_engine.features.scheduling.shutdown import DRAIN_SECONDS, Shutdown
-    from rocky_engine.features.scheduling.sources import (
-        SourceVersion,
-        source_versions,
-        sources_of,
-    )
-    from rocky_engine.features.scheduling.spool import (
-        Spool,
-        SpoolEntry,
-        SpoolError,
-        SpoolReport,
-    )
+    from rocky_engine.features.scheduling.sources import SourceVersion, source_versions, sources_of
+    from rocky_engine.features.scheduling.spool import Spool, SpoolEntry, SpoolError, SpoolReport
     from rocky_engine.features.scheduling.status import schedule_status
     from rocky_engine.features.scheduling.stores import (
         HoldReport,
         SchedulerScope,
-        is_paused,
-        made_progress,
-        read_successes,
         require_pipeline,
         set_paused,
     )
@@ -210,30 +187,21 @@ if TYPE_CHECKING:
     from rocky_engine.features.unit_tests.report import InMemoryReport, ResultTotals
     from rocky_engine.features.unit_tests.suite import run_suite
     from rocky_engine.features.workspace import Workspace, load
-    from rocky_engine.governance.classification import classifier_of
-    from rocky_engine.governance.tags import Tags
     from rocky_engine.hashing import digest
     from rocky_engine.health import Health
-    from rocky_engine.loaders.load import bare_manifest, compile_pipeline
+    from rocky_engine.loaders.load import compile_pipeline
     from rocky_engine.loaders.pipeline import Pipeline
-    from rocky_engine.loaders.project import MODELS_OF, load_project
-    from rocky_engine.loaders.replication.discovery import discovered
     from rocky_engine.loaders.rocky.scaffold import create_project
-    from rocky_engine.loaders.store_location import locate_store
     from rocky_engine.model.compile.compiler import with_variables
-    from rocky_engine.model.compile.written import written_keys
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
     from rocky_engine.model.freshness import FRESHNESS
     from rocky_engine.model.graph import Graph
-    from rocky_engine.model.lineage import ColumnLineage, LineageEdge
-    from rocky_engine.model.model import Model
+    from rocky_engine.model.lineage import LineageEdge
     from rocky_engine.model.partitions import Grain, Partition
     from rocky_engine.model.selection import select_models
-    from rocky_engine.model.strategy import TimeInterval
     from rocky_engine.model.tests import CheckSeverity
     from rocky_engine.moments import parse_moment
-    from rocky_engine.placement.destination import choose_destination, layout
     from rocky_engine.run.events import (
         Event,
         ModelFinished,
@@ -246,17 +214,12 @@ if TYPE_CHECKING:
     from rocky_engine.run.record.summary import summarize_compile_error
     from rocky_engine.run.result import RunResult
     from rocky_engine.sql.names import TableName, fold
-    from rocky_engine.sql.query import EVERY_COLUMN
     from rocky_engine.state.address import (
         PostgresUrl,
         StoreAddress,
-        anchored,
         parse_address,
         with_parents_secrets,
-        with_password,
     )
-    from rocky_engine.state.branches import branch_schema
-    from rocky_engine.state.feed import Deployment
     from rocky_engine.state.ledger import LATEST, LedgerEntry
     from rocky_engine.state.records import (
         Audit,
@@ -265,12 +228,9 @@ if TYPE_CHECKING:
         Decision,
         Execution,
         ModelStatus,
-        RunRecord,
         RunStatus,
         Trigger,
     )
-    from rocky_engine.state.store import Store, StoreAbsent, read_store
-    from rocky_engine.state.successes import Success
     from rocky_engine.stopwatch import Stopwatch
     from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
 else:

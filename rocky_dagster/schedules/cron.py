@@ -1,18 +1,14 @@
 """A pipeline's `cron` as a Dagster schedule."""
 
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
-from rocky_dagster.naming import ALL_ASSETS_JOB, named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_dagster.schedules.pipeline import LOGICAL_TS_TAG, SOURCE_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
-
-_ON_TIME = timedelta(minutes=5)
 
 
 def rocky_cron_schedule(
@@ -35,7 +31,6 @@ def rocky_cron_schedule(
         raise dg.DagsterInvalidDefinitionError(
             f"[pipeline.{project.pipeline}.schedule] has no `cron`; add one to rocky.toml"
         )
-    rules = replace(scheduled.rules, after=(), freshness_budget=None)
 
     @dg.schedule(
         name=named(project, "cron"),
@@ -46,30 +41,14 @@ def rocky_cron_schedule(
         default_status=default_status,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        def last_fired() -> datetime | None:
+            of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: api.DemandSource.CRON.value})
+            runs = context.instance.get_runs(of_cron, limit=1)
+            return datetime.fromisoformat(runs[0].tags[LOGICAL_TS_TAG]) if runs else None
+
         tick = context.scheduled_execution_time.astimezone(UTC)
         with as_failure():
-            paused = api.is_paused(project.state_path, project.pipeline)
-        anchor = _anchor(context.instance, scheduled, cron, tick)
-        demand = api.evaluate(
-            rules, api.ScheduleFacts(paused=paused, anchor=anchor, successes={}), tick
-        )
+            demand = scheduled.schedule.cron_demand(tick, last_fired)
         return scheduled.answer(demand, context)
 
     return schedule
-
-
-def _anchor(
-    instance: dg.DagsterInstance, scheduled: ScheduledPipeline, cron: api.Cron, tick: datetime
-) -> datetime:
-    """Dagster keeps the clock, and after an outage it evaluates only the newest tick.
-
-    For a late tick, the last one that started a run tells how many were missed.
-    """
-    anchor = tick  # nothing is due on a day that only the portable expression has
-    if cron.portable == cron.expression or cron.is_on_day_of(tick):
-        anchor = next(cron.back_from(tick)) - timedelta(seconds=1)
-    if datetime.now(UTC) - tick > _ON_TIME:
-        of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: api.DemandSource.CRON.value})
-        for record in instance.get_run_records(of_cron, limit=1):
-            return min(anchor, datetime.fromisoformat(record.dagster_run.tags[LOGICAL_TS_TAG]))
-    return anchor

@@ -1,14 +1,12 @@
 """A pipeline's `after` and `freshness` as a Dagster sensor."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.schedules.pipeline import ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -32,7 +30,7 @@ def rocky_demand_sensor(
         dg.Definitions(assets=[models], sensors=[rocky_demand_sensor(project)], resources=...)
     """
     scheduled = ScheduledPipeline.of(project, translator)
-    rules = replace(scheduled.rules, cron=None)
+    rules = scheduled.rules
     occasions = [f"after {', '.join(rules.after)}"] if rules.after else []
     if rules.freshness_budget:
         occasions.append(f"when its last success is older than {rules.freshness_budget}")
@@ -53,38 +51,20 @@ def rocky_demand_sensor(
         # Before the store is read: a run that ends in between must not look fruitless.
         records = context.instance.get_run_records(dg.RunsFilter(tags=scheduled.tag), _RUNS_READ)
         with as_failure():
-            names = (project.pipeline, *rules.after)
-            successes = api.read_successes({name: scheduled.store_of(name) for name in names})
-            facts = api.ScheduleFacts(
-                paused=api.is_paused(project.state_path, project.pipeline),
-                attempts=_attempts(project, records, successes.get(project.pipeline)),
-                successes=successes,
-            )
-        demand = api.evaluate(rules, facts, datetime.now(UTC))
-        going = [each.dagster_run.run_id for each in records if not each.dagster_run.is_finished]
-        if demand.due and going:
-            return dg.SkipReason(f"Run {going[0]} of {project.pipeline} has not ended.")
-        return scheduled.answer(demand, context)
+            demand = scheduled.schedule.standing_demand(_ended(records), datetime.now(UTC))
+        going = [r.dagster_run.run_id for r in records if not r.dagster_run.is_finished]
+        return scheduled.answer(demand, context, going=going)
 
     return sensor
 
 
-def _attempts(
-    project: RockyProject, records: Sequence[dg.RunRecord], success: api.Success | None
-) -> api.Attempts:
-    """The scheduled runs since the newest success. Dagster has those that Rocky refused, too."""
-    # A retry stands for the run that it repeats.
+def _ended(records: Sequence[dg.RunRecord]) -> Iterator[api.HostedRun]:
+    """Yield the runs that have ended, oldest first. A retry stands for the run that it repeats."""
     latest = {r.dagster_run.root_run_id or r.dagster_run.run_id: r for r in reversed(records)}
-    attempts = api.Attempts()
     for record in latest.values():
-        run, ended = record.dagster_run, record.end_time or record.update_timestamp.timestamp()
-        if not run.is_finished:
-            continue
-        if success and (record.start_time or ended) < success.finished_at.timestamp():
-            continue
-        # One that went well and is no success lacked a model, as when one was added since the
-        # definitions loaded. Without a wait it would be requested on every tick.
-        partial = run.is_success or api.made_progress(project.state_path, run.run_id)
-        outcome = api.AttemptOutcome.PARTIAL if partial else api.AttemptOutcome.FAILURE
-        attempts = attempts.then(outcome, datetime.fromtimestamp(ended, UTC))
-    return attempts
+        run, end = record.dagster_run, record.end_time or record.update_timestamp.timestamp()
+        if run.is_finished:
+            started, ended = (
+                datetime.fromtimestamp(t, UTC) for t in (record.start_time or end, end)
+            )
+            yield api.HostedRun(run.run_id, started, ended, run.is_success)

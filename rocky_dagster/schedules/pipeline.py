@@ -1,7 +1,7 @@
 """What the cron schedule and the sensor share: the run that they request, and why they do not."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import dagster as dg
@@ -38,7 +38,7 @@ class ScheduledPipeline:
                 "success, and these assets write to a development target"
             )
         with as_definition_error():
-            rules = api.rules_of(project._pipeline, project._graph)
+            rules = api.rules_of(project._deployed.pipeline, project._graph)
         if rules is None and not needs_schedule:
             rules = api.ScheduleRules(pipeline=project.pipeline)
         if rules is None or not project._graph.stored:
@@ -55,7 +55,7 @@ class ScheduledPipeline:
 
     @property
     def poll_interval_seconds(self) -> int:
-        return api.schedule_defaults(self.project._pipeline.project).poll_interval_seconds
+        return api.schedule_defaults(self.project._deployed.project).poll_interval_seconds
 
     @property
     def tag(self) -> dict[str, str]:
@@ -69,20 +69,16 @@ class ScheduledPipeline:
         own = dg.AssetSelection.assets(*self.own_keys)
         return (own.upstream() & own.downstream()).required_multi_asset_neighbors()
 
-    def store_of(self, pipeline: str) -> api.StoreAddress:
-        """Each pipeline may have a store of its own, unless the project was given one."""
-        loaded = self.project._pipeline.project
-        is_default = (
-            self.project.state_path == api.locate_store(loaded, pipeline=self.rules.pipeline).path
-        )
-        if is_default:
-            return api.locate_store(loaded, pipeline=pipeline).path
-        return self.project.state_path
+    @property
+    def schedule(self) -> api.HostedSchedule:
+        return api.HostedSchedule(self.rules, self.project._deployed.store_of)
 
     def answer(
         self,
         demand: api.Demand,
         context: dg.ScheduleEvaluationContext | dg.SensorEvaluationContext,
+        *,
+        going: Sequence[str] = (),
         demand_uid: str | None = None,
     ) -> dg.RunRequest | dg.SkipReason:
         """The run has no partition key, so the engine chooses each model's, as in `rocky run`.
@@ -92,6 +88,8 @@ class ScheduledPipeline:
         due = demand.due
         if due is None or due.logical_ts is None:
             return dg.SkipReason(self._why_not(demand))
+        if going:
+            return dg.SkipReason(f"Run {going[0]} of {self.project.pipeline} has not ended.")
         tags = self.tag | {SOURCE_TAG: due.source.value, LOGICAL_TS_TAG: due.logical_ts.isoformat()}
         if self.rules.timeout_minutes:
             tags["dagster/max_runtime"] = str(self.rules.timeout_minutes * 60)
@@ -117,10 +115,10 @@ class ScheduledPipeline:
     def _why_not(self, demand: api.Demand) -> str:
         name, first = self.project.pipeline, demand.findings[0]
         if first.reason is api.DemandReason.PAUSED:
-            config = self.project.root / self.project._pipeline.project.file
+            config = self.project._deployed.config_path
             flags = ["--config", str(config), "--state-path", str(self.project.state_path)]
             command = shlex.join(["rocky", *flags, "state", "schedule", "resume", name])
             return f"The schedule of {name} is paused. To resume it: {command}"
         if first.reason is api.DemandReason.DISABLED:
             return f"{name} is not run: {first.message} in rocky.toml."
-        return " ".join(f"{each.source}: {each.message}." for each in demand.findings)
+        return " ".join(f"{finding.source}: {finding.message}." for finding in demand.findings)

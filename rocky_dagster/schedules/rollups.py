@@ -7,8 +7,7 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
-from rocky_dagster.naming import ALL_ASSETS_JOB, named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_engine import api
 
 _GROUP = "rocky_reports"
@@ -42,7 +41,7 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
     def rollup() -> dg.MaterializeResult[None]:
         since = _start_of(days)
         with as_failure():
-            prices = project._reload().project.config.prices
+            prices = project._deployed.reload().project.config.prices
             report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
         totals = zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)
         tables = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}

@@ -7,10 +7,8 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
-from rocky_dagster.naming import named
-from rocky_dagster.outline import misplaced
 from rocky_dagster.preview import STEP, deferring_options, rocky_preview_job
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.runs import requestable, stages
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator
@@ -73,7 +71,7 @@ def rocky_defer_sensor(
     def request(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         options = deferring_options(project, getattr(context.resources, resource_key), api.Caller())
         state = production or options.defer_to_state or project.state_path
-        graph = api.compile_pipeline(project._reload(), options.variables)
+        graph = api.compile_pipeline(project._deployed.reload(), options.variables)
         edits = api.find_edits(graph, state, options.defer_run_id, children=include_children)
         models = list(edits.models)
         if not models:
@@ -122,7 +120,7 @@ def _asset_runs(
     models: list[str],
     config: Mapping[str, Any],
 ) -> list[dg.RunRequest]:
-    if stale := misplaced(project._graph, graph, models):
+    if stale := project._outline.misplaced(graph, models):
         raise api.RockyError(
             f"the graph has changed at {listed(stale)} since the definitions loaded",
             hint="reload the code location, and the build follows",

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 import dagster as dg
 
-from rocky_dagster.checks import QUALITY, check_outcome, quality_outcome
-from rocky_dagster.metadata import materialization_metadata
-from rocky_dagster.naming import named
+from rocky_dagster.checks import check_outcome, quality_outcome
+from rocky_dagster.metadata import brief, materialization_metadata
 from rocky_dagster.partitions import covered_keys
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -41,8 +41,7 @@ def rocky_history_sensor(
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         reporter = _Reporter(context, project, translator)
         try:
-            with api.read_store(project.state_path) as store:
-                reporter.catch_up(store)
+            reporter.catch_up()
             message = (
                 f"Reported {reporter.count} events from outside runs."
                 if reporter.count
@@ -82,25 +81,27 @@ class _Reporter:
         self.place = read_cursor(context, api.RunCursor) or api.RunCursor.first()
         self.count = 0
 
-    def catch_up(self, store: api.Store) -> None:
+    def catch_up(self) -> None:
         deadline, start = time.monotonic() + TICK_SECONDS, self.place
-        deployment = api.Deployment(self._project.pipeline, self._project.target)
+        project = self._project
 
         def is_time_up() -> bool:
             return time.monotonic() > deadline and (self.count > 0 or self.place != start)
 
-        for place, turn in api.turns_after(store, deployment, start):
-            for event in self._events(store, turn) if turn else ():
+        turns = api.turns_after(project.state_path, project.pipeline, project.target, start)
+        with closing(turns):
+            for place, turn in turns:
+                for event in self._events(turn) if turn else ():
+                    if is_time_up():
+                        return
+                    self._instance.report_runless_asset_event(event)
+                    self.count += 1
+                self.place = place
                 if is_time_up():
                     return
-                self._instance.report_runless_asset_event(event)
-                self.count += 1
-            self.place = place
-            if is_time_up():
-                return
 
-    def _events(self, store: api.Store, turn: api.Turn) -> Iterator[_Event]:
-        run, execution = turn.entry.run, turn.entry.execution
+    def _events(self, turn: api.Turn) -> Iterator[_Event]:
+        run, execution = turn.digest.run, turn.digest.execution
         key = self._key(execution)
         if key is None:
             self._context.log.warning(
@@ -108,18 +109,16 @@ class _Reporter:
                 f"{execution.model_name} is not reported"
             )
             return
-        digest, partitions = api.digest_of(store, run, execution), self._partitions(key, turn)
+        partitions = self._partitions(key, turn)
         known = self._recorded(self._instance.fetch_materializations, key, turn)
-        if new := [each for each in partitions if each not in known]:
-            metadata = materialization_metadata(digest)
-            # Times and costs are those of the whole build, and must be plotted only once.
-            brief = {name: metadata[name] for name in (_RUN_ID, "rocky/decision", "rocky/reason")}
+        if new := [part for part in partitions if part not in known]:
+            metadata = materialization_metadata(turn.digest)
             tags = self._versions(key, execution)
             for partition in new:
                 yield dg.AssetMaterialization(
                     key,
                     f"Run outside Dagster, at {execution.finished_at:%Y-%m-%d %H:%M:%S} UTC",
-                    metadata if partition == partitions[-1] else brief,
+                    metadata if partition == partitions[-1] else brief(metadata),
                     partition,
                     tags,
                 )
@@ -129,12 +128,12 @@ class _Reporter:
                 yield _observation(key, turn)
                 # A build that was not published has no materialization, but its checks count.
                 if has_failed and execution.checks and not turn.is_rechecked:
-                    yield from self._checks(store, turn, None)
+                    yield from self._checks(turn, None)
         elif not turn.is_rechecked:
-            yield from self._checks(store, turn, None if new else max(known.values()))
+            yield from self._checks(turn, None if new else max(known.values()))
 
     def _key(self, execution: api.Execution) -> dg.AssetKey | None:
-        name, table = execution.model_name, self._project._pipeline.dialect.table(execution.table)
+        name, table = execution.model_name, self._project._deployed.quoted(execution.table)
         if name not in self._models or self._project.table(name) != table:
             return None
         key = self._specs.key(name)
@@ -150,7 +149,7 @@ class _Reporter:
         self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: api.Turn
     ) -> dict[str | None, float]:
         """The partitions that Dagster has an event of this run for, and when it got them."""
-        since = turn.entry.execution.started_at.timestamp()
+        since = turn.digest.execution.started_at.timestamp()
         wanted = dg.AssetRecordsFilter(key, after_timestamp=since)
         found: dict[str | None, float] = {}
         page = None
@@ -159,18 +158,18 @@ class _Reporter:
             for record in page.records:
                 event = record.asset_materialization or record.asset_observation
                 run_id = event.metadata.get(_RUN_ID) if event else None
-                if run_id and run_id.value == turn.entry.run.run_id:
+                if run_id and run_id.value == turn.digest.run.run_id:
                     found[record.partition_key] = record.timestamp
         return found
 
     def _checks(
-        self, store: api.Store, turn: api.Turn, reported_at: float | None
+        self, turn: api.Turn, reported_at: float | None
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """`reported_at` is when an earlier tick wrote the materialization, if one did."""
-        execution = turn.entry.execution
+        execution = turn.digest.execution
         outcomes = {result.name: check_outcome(result) for result in execution.checks}
         if execution.status is not api.ModelStatus.FAILED:
-            outcomes[QUALITY] = quality_outcome(api.alerts_after(store, turn.entry.run, execution))
+            outcomes[api.QUALITY] = quality_outcome(turn.alerts)
         for name, outcome in outcomes.items():
             key = self._specs.check_key(execution.model_name, name)
             if key is None or key not in self._assets.asset_check_keys:
@@ -183,7 +182,7 @@ class _Reporter:
                 key.asset_key,
                 key.name,
                 outcome.passed,
-                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(turn.entry.run.run_id)},
+                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(turn.digest.run.run_id)},
                 severity=outcome.severity,
                 description=outcome.description,
             )
@@ -219,7 +218,7 @@ class _Reporter:
 
 def _observation(key: dg.AssetKey, turn: api.Turn) -> dg.AssetObservation:
     """For a turn that must not become the asset's latest materialization."""
-    execution = turn.entry.execution
+    execution = turn.digest.execution
     if execution.status is api.ModelStatus.FAILED:
         description = "Failed in a run outside Dagster"
     elif turn.is_overtaken:
@@ -227,7 +226,7 @@ def _observation(key: dg.AssetKey, turn: api.Turn) -> dg.AssetObservation:
     else:
         description = "Run outside Dagster, for none of the asset's partitions"
     texts = {
-        _RUN_ID: turn.entry.run.run_id,
+        _RUN_ID: turn.digest.run.run_id,
         "rocky/status": execution.status.value,
         "rocky/reason": execution.reason,
         "rocky/error": execution.error,

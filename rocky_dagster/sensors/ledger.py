@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.ticks import read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -58,7 +57,7 @@ def rocky_ledger_sensor(
         cursor = read_cursor(context, _LedgerCursor)
         try:
             place, incidents = api.incidents_after(
-                project._pipeline,
+                project._deployed.pipeline,
                 project.target,
                 project.state_path,
                 cursor.place if cursor else None,

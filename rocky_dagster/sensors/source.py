@@ -8,8 +8,7 @@ import dagster as dg
 
 from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.drafts import LeftOut, left_out_of, still_waiting
-from rocky_dagster.naming import named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.runs import requestable, stages, with_inseparable
 from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
 from rocky_dagster.translator import RockyTranslator

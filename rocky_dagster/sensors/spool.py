@@ -1,13 +1,9 @@
 """Runs the pipeline for each webhook demand in the project's spool."""
 
-from dataclasses import replace
-from datetime import UTC, datetime
-
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
-from rocky_dagster.naming import ALL_ASSETS_JOB, named
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_dagster.schedules.pipeline import DEMAND_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -36,7 +32,6 @@ def rocky_spool_sensor(
         dg.Definitions(assets=[models], sensors=[rocky_spool_sensor(project)], resources=...)
     """
     scheduled = ScheduledPipeline.of(project, translator, needs_schedule=False)
-    rules = replace(scheduled.rules, cron=None, after=(), freshness_budget=None)
     spool = api.Spool(project.root)
 
     @dg.sensor(
@@ -51,13 +46,9 @@ def rocky_spool_sensor(
             entry = _oldest_waiting(context, spool, project.pipeline)
             if entry is None:
                 return dg.SkipReason(f"No webhook demand waits in {spool.folder}.")
-            paused = api.is_paused(project.state_path, project.pipeline)
-        facts = api.ScheduleFacts(paused=paused, successes={}, webhook=entry.delivery.received_at)
-        demand = api.evaluate(rules, facts, datetime.now(UTC))
+            demand = scheduled.schedule.webhook_demand(entry.delivery.received_at)
         going = context.instance.get_run_ids(dg.RunsFilter(tags=scheduled.tag, statuses=_GOING))
-        if demand.due and going:
-            return dg.SkipReason(f"Run {going[0]} of {project.pipeline} has not ended.")
-        return scheduled.answer(demand, context, entry.delivery.demand_uid)
+        return scheduled.answer(demand, context, going=going, demand_uid=entry.delivery.demand_uid)
 
     return sensor
 

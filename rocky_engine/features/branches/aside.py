@@ -6,9 +6,18 @@ from rocky_engine.errors import UsageError
 from rocky_engine.features.branches.dropping import refuse_production_schema
 from rocky_engine.features.branches.manage import ensure_branch
 from rocky_engine.features.running.planning import plan_for
+from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.placement.destination import layout
 from rocky_engine.run.options import RunOptions
 from rocky_engine.state.branches import branch_schema
+
+
+def check_aside(pipeline: Pipeline, *, target: str | None, branch: str | None) -> None:
+    """Refuse a target that the project lacks, or a name that no branch can have."""
+    layout(bare_manifest(pipeline), target)
+    if branch is not None:
+        branch_schema(branch)
 
 
 def prepare_aside(

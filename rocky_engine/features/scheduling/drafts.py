@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
-from rocky_engine.model.compile.written import blocking_checks, settings_keys
+from rocky_engine.model.compile.written import blocking_checks, settings_keys, written_keys
 from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.request import warehouse_of
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
@@ -19,6 +22,35 @@ from rocky_engine.state.store import StoreAbsent, read_store
 class _Record(NamedTuple):
     execution: Execution  # production's last build or skip of a model
     run: RunRecord  # the last that published its settings
+
+
+def without_drafts(
+    graph: Graph,
+    options: RunOptions,
+    *,
+    by_hand: bool,
+    own_runs: Collection[str],
+    users_seeds: Collection[str],
+    on_wait: Callable[[str], None],
+) -> tuple[RunOptions, dict[str, list[str]]]:
+    """Return options that publish no draft unasked, and each model left out with its drafts."""
+    if by_hand and graph.manifest.settings.classifications.masked_schema is None:
+        return options, {}
+    drafts = find_drafts(graph, options.state_path, own_runs, on_wait)
+    drafts = [name for name in drafts if name not in users_seeds]
+    if by_hand:
+        # A person publishes the drafts that they chose, and not the masks of the others.
+        others = _with_readers(graph, (name for name in drafts if name not in options.models))
+        return replace(options, unpublished=frozenset(others)), {}
+    left_out = _with_readers(graph, drafts)
+    options = replace(
+        options,
+        models=tuple(name for name in options.models if name not in left_out),
+        expected_definitions=written_keys(graph),
+        # Otherwise the run would load a draft seed that a model reads through a user's view.
+        built_elsewhere=options.built_elsewhere.union(set(graph.seeds).intersection(left_out)),
+    )
+    return options, left_out
 
 
 def find_drafts(
@@ -40,12 +72,37 @@ def find_drafts(
     return [name for name in names if not published.get(name, is_first)]
 
 
-def recorded_as_written(graph: Graph, state_path: StoreAddress) -> dict[str, bool]:
-    """For each model that the store knows, whether production has what its files say."""
-    return _records_match(graph, _records(graph, state_path, graph.stored))
+class RecordedDrafts:
+    """What the store alone can say of drafts. A sensor asks this, and so opens no warehouse."""
+
+    def __init__(self, graph: Graph, state_path: StoreAddress) -> None:
+        self._graph = graph
+        # For each model that the store knows, whether production has what its files say.
+        self._published = _records_match(graph, _records(graph, state_path, graph.stored))
+
+    @cached_property
+    def written(self) -> dict[str, str]:
+        """A hash of each model as its files are now."""
+        return written_keys(self._graph)
+
+    def left_out(self, among: Collection[str]) -> dict[str, list[str]]:
+        """Return those of these models that a run would leave out, each with its drafts."""
+        published = self._published
+        drafts = [
+            n for n in self._graph.stored if n in among and published and not published.get(n)
+        ]
+        found = _with_readers(self._graph, drafts)
+        return {name: found[name] for name in found if name in among}
+
+    def is_still_draft(self, name: str, key: object) -> bool:
+        """Return whether a draft that had the hash `key` is neither published nor undone."""
+        if name in self._published:
+            return not self._published[name]
+        # Without a record only a run can tell, so each further edit gets one.
+        return self.written.get(name) == key
 
 
-def with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
+def _with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
     """Map the drafts, and the models whose SQL or checks depend on them, to those drafts."""
     readers = {name: [*children] for name, children in graph.children.items()}
     for name, model in graph.models.items():

@@ -1,15 +1,18 @@
 """Follows what runs that Dagster did not start have done with each model."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
 from rocky_engine.documents import Value
+from rocky_engine.features.reports.alerts import Alert
+from rocky_engine.features.reports.digest import ModelDigest, alerts_after, digest_of
+from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import Execution, ModelStatus
-from rocky_engine.state.store import Store
+from rocky_engine.state.store import Store, read_store
 
 _PAGE = 200
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,30 +38,36 @@ class RunCursor(Value):
 class Turn:
     """One model in an outside run."""
 
-    entry: LedgerEntry
     # What it built or vouched for, and no Dagster run has since. None stands for a whole table.
     standing: tuple[str | None, ...]
     is_overtaken: bool  # by a Dagster run, whose versions are the newer ones
     is_rechecked: bool  # a Dagster run has newer check results, even if it published nothing
+    digest: ModelDigest
+    alerts: tuple[Alert, ...] | None  # those that stood when it ended
 
 
 def turns_after(
-    store: Store, deployment: Deployment, place: RunCursor
-) -> Iterator[tuple[RunCursor, Turn | None]]:
-    """Each turn with the place after it. Dagster's own have no `Turn`, and only move the place."""
-    feed = Feed(store, deployment)
-    while page := feed.executions_after(place.mark, place.backlog_until, _PAGE):
-        for mark, entry in page:
-            place = RunCursor(mark=mark, backlog_until=place.backlog_until)
-            yield place, None if entry.run.dagster_run_id else _turn(feed, entry)
+    state_path: StoreAddress, pipeline: str, target: str | None, place: RunCursor
+) -> Generator[tuple[RunCursor, Turn | None], None, None]:
+    """Yield each turn with the place after it. Dagster's own are None, and only move the place."""
+    with read_store(state_path) as store:
+        feed = Feed(store, Deployment(pipeline, target))
+        while page := feed.executions_after(place.mark, place.backlog_until, _PAGE):
+            for mark, entry in page:
+                place = RunCursor(mark=mark, backlog_until=place.backlog_until)
+                yield place, None if entry.run.dagster_run_id else _turn(store, feed, entry)
 
 
-def _turn(feed: Feed, entry: LedgerEntry) -> Turn:
+def _turn(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
     later = feed.later_in_dagster(entry.execution)
-    replaced = {part for each in later for part in _parts(each)}
-    standing = tuple(part for part in _parts(entry.execution) if part not in replaced)
-    is_rechecked = bool(replaced) or any(each.checks for each in later)
-    return Turn(entry, standing, is_overtaken=bool(replaced), is_rechecked=is_rechecked)
+    replaced = {part for execution in later for part in _parts(execution)}
+    return Turn(
+        standing=tuple(part for part in _parts(entry.execution) if part not in replaced),
+        is_overtaken=bool(replaced),
+        is_rechecked=bool(replaced) or any(execution.checks for execution in later),
+        digest=digest_of(store, entry.run, entry.execution),
+        alerts=alerts_after(store, entry.run, entry.execution),
+    )
 
 
 def _parts(execution: Execution) -> list[str | None]:

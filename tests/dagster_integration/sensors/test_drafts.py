@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from rocky_dagster import RockyResource, drafts, rocky_demand_sensor, rocky_source_sensor
+from rocky_dagster import RockyResource, rocky_demand_sensor, rocky_source_sensor
 from rocky_dagster.context import is_started_by_a_person
+from rocky_engine.features.scheduling import drafts
 from tests.dagster_integration.assets.support import decisions, definitions, key, materialize
 from tests.dagster_integration.sensors.support import POSITIVE, Daemon, load, names, observations
 from tests.governance.support import tagged

@@ -36,10 +36,10 @@ def test_a_run_lives_while_its_schema_is_locked(tmp_path):
     assert rocky_definitions(project).resolve_all_asset_specs()
 
     with hold(shop.state, ["trino shop.main"], 0, print, Event()):
-        place, _ = incidents_after(project._pipeline, None, shop.state, None)
+        place, _ = incidents_after(project._deployed.pipeline, None, shop.state, None)
         assert len(place.running) == 2
         with pytest.raises(RunRefused, match="a run holds the warehouse"):
             find_edits(project._graph, shop.state, None, children=False)
 
-    _, incidents = incidents_after(project._pipeline, None, shop.state, place)
+    _, incidents = incidents_after(project._deployed.pipeline, None, shop.state, place)
     assert [each.kind for each in incidents] == ["unrecorded_run"] * 2

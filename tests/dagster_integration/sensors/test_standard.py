@@ -1,7 +1,7 @@
 import dagster as dg
 
 from rocky_dagster import RockyProject, RockyResource, rocky_definitions, rocky_preview_job
-from rocky_dagster.sensors.standard import standard_sensors
+from rocky_dagster.standard import standard_sensors
 from tests.dagster_integration.sensors.support import Daemon
 
 

@@ -1,0 +1,164 @@
+"""One step of an orchestrator's run: builds some models, and reports each check asked for once."""
+
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+
+from rocky_engine.errors import RockyError, StateError
+from rocky_engine.features.inspection import inspect_tables
+from rocky_engine.features.orchestration.nodes import RockyColumn
+from rocky_engine.features.reports.alerts import Alert
+from rocky_engine.features.reports.digest import ModelDigest, alerts_after, digest_of, latest_alerts
+from rocky_engine.features.running.resume import carried_over, finished_earlier
+from rocky_engine.features.running.runs import stream
+from rocky_engine.model.graph import Graph
+from rocky_engine.run.events import ModelFinished, Notice, RunFinished, RunStarted
+from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import RunResult
+from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunRecord
+from rocky_engine.state.store import Store, StoreAbsent, read_store
+
+# Among a model's checks, this stands for its quality alerts. No test has an empty name.
+QUALITY = ""
+
+
+@dataclass(frozen=True)
+class ModelReady:
+    """A model was built or skipped. It may be a seed that a selected model reads."""
+
+    digest: ModelDigest
+    columns: tuple[RockyColumn, ...] = ()
+    is_carried_over: bool = False  # from an earlier attempt at the step
+
+
+@dataclass(frozen=True)
+class ModelChecked:
+    model: str
+    result: CheckResult
+
+
+@dataclass(frozen=True)
+class AlertsRead:
+    model: str
+    alerts: tuple[Alert, ...] | None  # None if no build has measured the table
+
+
+StepEvent = Notice | ModelReady | ModelChecked | AlertsRead | RunFinished
+
+
+class OrchestratedStep:
+    def __init__(
+        self,
+        graph: Graph,
+        options: RunOptions,
+        checks: Mapping[str, Iterable[str]],
+        parents: Collection[str],
+        on_wait: Callable[[str], None],
+    ) -> None:
+        """`checks` are named by model. `parents` are those that the engine's own assets build."""
+        self._graph = graph
+        self._on_wait = on_wait
+        self._unreported = {model: set(names) for model, names in checks.items()}
+        # The engine loads the seeds that a selection reads, but one may be the user's own asset.
+        known = filter(graph.models.__contains__, options.models)
+        read = {parent for name in known for parent in graph.stored_parents(name)}
+        foreign = read.intersection(graph.seeds).difference(parents)
+        self._options = replace(options, exclude=tuple(sorted(foreign)))
+
+    def stream(
+        self, attempts: Sequence[str], has_newer_source: Callable[[Execution], bool]
+    ) -> Generator[StepEvent, None, None]:
+        """Yield the step's events. What the earlier `attempts` finished is not built again."""
+        options, result = self._options, None
+        gone = {*options.models, *self._unreported} - self._graph.models.keys()
+        options = replace(options, models=tuple(n for n in options.models if n not in gone))
+        finished = (
+            finished_earlier(self._graph, options, attempts, has_newer_source)
+            if attempts and options.models
+            else {}
+        )
+        for entry in (entry for name, entry in finished.items() if name in options.models):
+            yield ModelReady(ModelDigest(entry.run, carried_over(entry)), is_carried_over=True)
+        if left := tuple(name for name in options.models if name not in finished):
+            elsewhere = options.built_elsewhere.union(finished)
+            result = yield from self._build(
+                replace(options, models=left, built_elsewhere=elsewhere)
+            )
+        if not (result and result.interrupted):
+            yield from self._inspect(self._unreported.keys() - {*left, *gone})
+        if result:
+            yield RunFinished(result)
+        if gone:
+            names = ", ".join(sorted(gone))
+            raise RockyError(
+                f"these copies no longer have a source: {names}; reload the code location"
+            )
+
+    def _build(self, options: RunOptions) -> Generator[StepEvent, None, RunResult]:
+        with closing(stream(self._graph, options)) as events, ExitStack() as stack:
+            for event in events:
+                match event:
+                    case Notice():
+                        yield event
+                    case RunStarted():
+                        message = f"Rocky run {event.run_id}, state in {event.state_path}"
+                        yield Notice(message, is_warning=False)
+                        run, store = event.record, stack.enter_context(read_store(event.state_path))
+                    case ModelFinished() if event.execution.status is not ModelStatus.FAILED:
+                        yield from self._finished(event, store, run)
+                    case RunFinished(result):
+                        # Some had to wait for the end, and some are those of a failing parent.
+                        for checked in result.check_results:
+                            yield from self._checked(checked.model, checked.checks)
+                        return result
+        raise AssertionError("a run ends with RunFinished or with an error")
+
+    def _finished(self, event: ModelFinished, store: Store, run: RunRecord) -> Iterator[StepEvent]:
+        execution, name = event.execution, event.execution.model_name
+        try:
+            digest = digest_of(store, run, execution)
+        except StateError as error:
+            # The table is built, and the caller must hear of it even without its history.
+            yield Notice(str(error))
+            digest = ModelDigest(run, execution)
+        columns = (
+            RockyColumn(
+                name=column.name,
+                type=column.type,
+                description=None,
+                classification=event.tags.label(column.name),
+            )
+            for column in event.columns
+        )
+        yield ModelReady(digest, tuple(columns))
+        if name in self._options.models:
+            yield from self._checked(name, execution.checks)
+            if self._take(name, QUALITY):
+                yield AlertsRead(name, alerts_after(store, run, execution, event.quality))
+
+    def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[StepEvent]:
+        return (ModelChecked(model, result) for result in results if self._take(model, result.name))
+
+    def _take(self, model: str, check: str) -> bool:
+        """Return whether a check is still to be reported, and count it as reported."""
+        unreported = self._unreported.get(model, set())
+        is_wanted = check in unreported
+        unreported.discard(check)
+        return is_wanted
+
+    def _inspect(self, models: set[str]) -> Iterator[StepEvent]:
+        """Yield the checks that were selected without their model."""
+        wanted = self._unreported
+        if queried := tuple(name for name in models if wanted[name] - {QUALITY}):
+            elsewhere = self._options.built_elsewhere.union(self._options.models)
+            options = replace(self._options, models=queried, built_elsewhere=elsewhere)
+            found = inspect_tables(
+                self._graph, options, self._on_wait, lambda m, check: check in wanted[m]
+            )
+            for inspected in list(found):
+                yield from self._checked(inspected.model, [inspected.result])
+        for name in sorted(name for name in models if QUALITY in wanted[name]):
+            alerts = None
+            with suppress(StoreAbsent), read_store(self._options.state_path) as store:
+                alerts = latest_alerts(store, name)
+            yield AlertsRead(name, alerts)
