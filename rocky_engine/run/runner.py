@@ -39,10 +39,10 @@ from rocky_engine.run.record.audit import start_record
 from rocky_engine.run.record.budget import breaches
 from rocky_engine.run.record.summary import summarize, summarize_dry_run, summarize_repeat
 from rocky_engine.run.result import RunResult, describe_failure
-from rocky_engine.state.exclusive import open_to_write
-from rocky_engine.state.in_use import in_use
 from rocky_engine.state.journal import Journal
+from rocky_engine.state.leases import open_to_write
 from rocky_engine.state.store import Store, open_store
+from rocky_engine.state.transfer import in_use
 from rocky_engine.stopwatch import Stopwatch
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote
 
 from rocky_engine.errors import UsageError
 from rocky_engine.paths import expand_home
@@ -21,12 +21,12 @@ _DEFAULT_TIMEOUT = "30"
 _MAX_NAME_BYTES = 63  # PostgreSQL cuts a longer name short, and two namespaces would then meet
 # One slash is what `Path` leaves of two.
 _SCHEME = re.compile(r"\s*postgres(ql)?(\+\w+)?://?", re.IGNORECASE)
-_HOST = r"(\[[\w:.%]+\]|[\w.%-]*)(:\d{1,5})?"
+_MAX_PORT = 65535
 _SECRETS = ("password", "sslpassword")
 _NAMES = ("schema", "namespace")
-_OWN = (*_NAMES, "timeout")
+_OWN_PARAMETERS = (*_NAMES, "timeout")
 # Any other name may be the rest of a password that holds an `&`, so it is never repeated.
-_DRIVER = """
+_LIBPQ_PARAMETERS = """
     application_name channel_binding connect_timeout dbname gssencmode host hostaddr keepalives
     keepalives_count keepalives_idle keepalives_interval krbsrvname options passfile port
     require_auth service sslcert sslcrl sslkey sslmode sslnegotiation sslrootcert sslsni
@@ -35,15 +35,14 @@ _DRIVER = """
 
 _Pairs = tuple[tuple[str, str], ...]
 
-_VARIABLE = "ROCKY_INTERNAL_STORE_SECRETS"
+_SECRETS_VARIABLE = "ROCKY_INTERNAL_STORE_SECRETS"
 
 
 @dataclass(frozen=True, repr=False)
 class PostgresUrl:
-    """As text it is the same address without its password, and so safe to show and to save."""
+    """A store on PostgreSQL. Its `str` has no password, so it is safe to show and to save."""
 
-    server: str  # user@host:port, as it was written
-    database: str
+    location: str  # postgresql://user@host:port/database
     parameters: _Pairs = ()
     secrets: _Pairs = field(default=(), compare=False)
 
@@ -55,8 +54,8 @@ class PostgresUrl:
 
     @property
     def for_driver(self) -> str:
-        """What libpq understands of it. The secrets are passed beside it."""
-        return self._text(pair for pair in self.parameters if pair[0] not in _OWN)
+        """Return the URL for libpq, without our own parameters and without the secrets."""
+        return self._text(pair for pair in self.parameters if pair[0] not in _OWN_PARAMETERS)
 
     @property
     def schema(self) -> str:
@@ -66,7 +65,7 @@ class PostgresUrl:
 
     @property
     def timeout(self) -> int:
-        """Seconds to wait for a connection, and for each answer."""
+        """Return the seconds to wait for a connection, and for each answer."""
         return int(dict(self.parameters).get("timeout", _DEFAULT_TIMEOUT))
 
     def in_namespace(self, namespace: str) -> "PostgresUrl":
@@ -75,14 +74,14 @@ class PostgresUrl:
 
     def _text(self, parameters: Iterable[tuple[str, str]]) -> str:
         query = "&".join(f"{name}={quote(value)}" for name, value in parameters)
-        return f"postgresql://{self.server}/{self.database}{'?' if query else ''}{query}"
+        return f"{self.location}?{query}" if query else self.location
 
 
 StoreAddress = Path | PostgresUrl
 
 
 def parse_address(given: "str | PathLike[str] | PostgresUrl") -> StoreAddress:
-    """A URL, or else a path just as it was written. No error repeats the text."""
+    """Return a URL, or else a path as written. No error repeats the text, which may be secret."""
     if isinstance(given, PostgresUrl):
         return given
     text = fspath(given)
@@ -94,14 +93,14 @@ def parse_address(given: "str | PathLike[str] | PostgresUrl") -> StoreAddress:
 
 
 def anchored(address: StoreAddress, folder: Path | None = None) -> StoreAddress:
-    """A path made absolute, from `folder` or the working directory. A URL needs nothing."""
+    """Return a path made absolute from `folder` or the working directory, or a URL as it is."""
     if isinstance(address, PostgresUrl):
         return address
     return ((folder or Path()) / expand_home(address)).absolute()
 
 
 def with_password(address: StoreAddress, known: Iterable[StoreAddress | None]) -> StoreAddress:
-    """Give a URL that was saved as text the password of a known one for that user and server."""
+    """Return a saved URL with the password of a known one for the same user and server."""
     if isinstance(address, PostgresUrl) and not address.secrets:
         for other in known:
             if (
@@ -114,32 +113,44 @@ def with_password(address: StoreAddress, known: Iterable[StoreAddress | None]) -
 
 
 def _login(url: PostgresUrl) -> tuple[str, _Pairs]:
-    """Parameters can name another host, or turn encryption off."""
-    return url.server, tuple(pair for pair in url.parameters if pair[0] not in _OWN)
+    """Return what decides who gets the password. A parameter can name another host, or no TLS."""
+    user_and_server = url.location.split("/")[2]
+    return user_and_server, tuple(pair for pair in url.parameters if pair[0] not in _OWN_PARAMETERS)
 
 
 def _parse_url(text: str) -> PostgresUrl:
+    """Return the URL whose text after `://` this is.
+
+    A password that is not percent-encoded can spill into the parts that are shown. So whatever
+    looks like that is refused, and SQLAlchemy's errors, which quote the text, are not passed on.
+    """
+    from sqlalchemy import URL, make_url  # slow to import, and `rocky compile` never needs it
+
     location, _, query = text.partition("?")
-    authority, _, database = location.partition("/")
-    login, _, hosts = authority.rpartition("@")
-    user, _, password = login.partition(":")
-    if "@" in database + query or not re.fullmatch(rf"{_HOST}(,{_HOST})*", hosts):
+    try:
+        # Without the escape, SQLAlchemy would end the password at the first @.
+        url = make_url("postgresql://" + re.sub("@(?=.*@)", "%40", location))
+    except ValueError:
+        url = None
+    if url is None or re.search(r"[/?].*@", text) or (url.port or 0) > _MAX_PORT:
         raise _malformed("its host, port or password cannot be told apart")
-    if re.search(r"[&=/]", database):
+    if re.search("[&=]", location.rpartition("@")[2]):
         raise _malformed("its parameters do not start with a ?")
-    given = {"password": unquote(password)} if password else {}
-    for pair in filter(None, query.split("&")):
-        name, equals, value = pair.partition("=")
-        if not equals or name not in (*_SECRETS, *_OWN, *_DRIVER.split()):
-            raise _malformed("it has a parameter that is not known")
-        given[name] = unquote(value)
+    given = {"password": url.password} if url.password else {}
+    # As in libpq, a + is no space. An empty `namespace=` must be refused, and not dropped.
+    given |= parse_qsl(query.replace("+", "%2B"), keep_blank_values=True)
+    if given.keys() - {*_SECRETS, *_OWN_PARAMETERS, *_LIBPQ_PARAMETERS.split()}:
+        raise _malformed("it has a parameter that is not known")
     if not "".join([text, *given.values()]).isprintable():
         raise _malformed("it holds a control character, or is not UTF-8")
     if not re.fullmatch(r"[1-9][0-9]{0,4}", given.get("timeout", _DEFAULT_TIMEOUT)):
         raise _malformed("its timeout is not a number of seconds from 1 to 99999")
     secrets = tuple((name, given.pop(name)) for name in _SECRETS if name in given)
-    server = f"{user.replace('@', '%40')}@{hosts}" if user else hosts
-    return _checked(PostgresUrl(server, database, tuple(sorted(given.items())), secrets))
+    shown = URL.create(
+        "postgresql", url.username or None, None, url.host, url.port, url.database or ""
+    )
+    escaped = str(shown).replace(" ", "%20")  # libpq refuses a space
+    return _checked(PostgresUrl(escaped, tuple(sorted(given.items())), secrets))
 
 
 def _checked(url: PostgresUrl) -> PostgresUrl:
@@ -161,11 +172,13 @@ def _malformed(reason: str) -> UsageError:
 
 
 def secrets_for_child(store: StoreAddress) -> dict[str, str]:
-    return {_VARIABLE: json.dumps(store.secrets)} if isinstance(store, PostgresUrl) else {}
+    """Return the variables that pass a store's password to a child, unseen by `ps`."""
+    return {_SECRETS_VARIABLE: json.dumps(store.secrets)} if isinstance(store, PostgresUrl) else {}
 
 
 def with_parents_secrets(store: StoreAddress | None) -> StoreAddress | None:
-    handed = os.environ.pop(_VARIABLE, None)
+    """Return the store with the password that `secrets_for_child` passed to this process."""
+    handed = os.environ.pop(_SECRETS_VARIABLE, None)
     if handed and isinstance(store, PostgresUrl):
         return replace(store, secrets=tuple((name, value) for name, value in json.loads(handed)))
     return store

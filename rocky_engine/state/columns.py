@@ -40,7 +40,7 @@ class Text(sa.TypeDecorator[str]):
 
 
 def json_text(column: sa.ColumnElement[Any], *path: str | int) -> sa.ColumnElement[str]:
-    """The text at one place in a JSON column."""
+    """Return the text at a path in a JSON column."""
     text: sa.ColumnElement[str] = _Searchable(column)[path].as_string()
     return text
 

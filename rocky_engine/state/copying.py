@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 500
 
 
 def replace_contents(destination: sa.Connection, source: Transact) -> None:
-    """Inside the destination's transaction, from one snapshot of the source."""
+    """Replace the destination's rows, inside its transaction, with one snapshot of the source."""
     schema = sa.MetaData()
     schema.reflect(destination, only=lambda name, _: name != VERSION_TABLE)
     tables = [_portable(table) for table in schema.sorted_tables]
@@ -41,17 +41,21 @@ def _portable(table: sa.Table) -> sa.TableClause:
             return sa.JSON(none_as_null=True)
         return Text() if isinstance(column.type, sa.String) else column.type.as_generic()
 
-    return sa.table(table.name, *(sa.column(each.name, kind(each)) for each in table.c))
+    return sa.table(table.name, *(sa.column(column.name, kind(column)) for column in table.c))
 
 
 def _batches(
     source: Transact, tables: Sequence[sa.TableClause]
 ) -> Generator[tuple[sa.TableClause, list[dict[str, Any]]], None, None]:
-    """A generator, so that each store's transaction explains only that store's errors."""
+    """Yield the source's rows in batches.
+
+    As a generator, it keeps the destination's errors out of the source's transaction, which would
+    report them as the source's.
+    """
     with source() as connection:
         for table in tables:
             # As text, which keeps JSON's null apart from SQL's.
-            documents = {each.name for each in table.c if isinstance(each.type, sa.JSON)}
+            documents = {column.name for column in table.c if isinstance(column.type, sa.JSON)}
             columns = (
                 sa.cast(c, sa.Text).label(c.name) if c.name in documents else c for c in table.c
             )

@@ -69,7 +69,7 @@ class Baseline(Value):
 
     @property
     def has_fingerprint(self) -> bool:
-        """Whether `data_version` is the fingerprint of the whole table, and not just the build."""
+        """Return whether `data_version` is a hash of the table's rows, and not the build's id."""
         return self.data_version != self.build_id
 
 

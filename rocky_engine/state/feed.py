@@ -16,10 +16,10 @@ from rocky_engine.state.tables import executions, quality_snapshots, runs
 
 
 class FeedCursor(Value):
-    """A reader's place in a table that grows at its end.
+    """A reader's position in a table that grows at its end.
 
-    A row's number means nothing in another store, and SQLite reuses it after a sweep. So it counts
-    only while the row still has the time that it had. Otherwise the reader goes by time.
+    A row's id means nothing in another store, and SQLite reuses it after a sweep. So the id is
+    trusted only while that row still has the time `at`. Otherwise the reader goes by time.
     """
 
     row: int
@@ -61,17 +61,17 @@ class Feed(Ledger):
     def end_of_snapshots(self) -> FeedCursor:
         return self._end(quality_snapshots.c.taken_at)
 
-    def runs_after(self, mark: FeedCursor, limit: int) -> list[tuple[FeedCursor, RunRecord]]:
-        """In the order in which they started, ended or not."""
-        query = select(runs).where(self._after(mark, runs.c.started_at), self._ours)
+    def runs_after(self, cursor: FeedCursor, limit: int) -> list[tuple[FeedCursor, RunRecord]]:
+        """Return the runs that started after the cursor, ended or not, each with its cursor."""
+        query = select(runs).where(self._after(cursor, runs.c.started_at), self._ours)
         records = self._records(query.order_by(runs.c.id).limit(limit), RunRecord)
-        return [(mark := mark.moved(row["id"], run.started_at), run) for row, run in records]
+        return [(cursor := cursor.moved(row["id"], run.started_at), run) for row, run in records]
 
     def runs_among(self, run_ids: list[str]) -> list[RunRecord]:
         return self._runs(runs.c.run_id.in_(run_ids), self._ours)[::-1]
 
     def is_overtaken(self, run: RunRecord) -> bool:
-        """Whether the same machine has started another since, for which it needed the lock."""
+        """Return whether the same machine has started a later run, which needed this one's lock."""
         own_row = select(runs.c.id).where(runs.c.run_id == run.run_id).scalar_subquery()
         later = runs.c.id > own_row.correlate(None)
         # A run that an idempotency key turns away is recorded without the lock, and takes no time.
@@ -79,11 +79,12 @@ class Feed(Ledger):
         return bool(self._runs(later, worked, self._ours, runs.c.hostname == run.hostname, limit=1))
 
     def executions_after(
-        self, mark: FeedCursor, backlog_until: datetime, limit: int
+        self, cursor: FeedCursor, backlog_until: datetime, limit: int
     ) -> list[tuple[FeedCursor, LedgerEntry]]:
-        """Of those that ended by `backlog_until`, only each model's last is given.
+        """Return the executions after the cursor, each with its cursor.
 
-        If that one failed, so is the last that did not.
+        Of those that ended by `backlog_until`, only each model's last is returned. If that one
+        failed, so is the last that did not.
         """
         column, later = executions.c, executions.alias("later")
         replaced = (
@@ -96,19 +97,19 @@ class Feed(Ledger):
         query = (
             select(executions)
             .join(runs)
-            .where(self._after(mark, column.finished_at), self._ours)
+            .where(self._after(cursor, column.finished_at), self._ours)
             .where(or_(column.finished_at > backlog_until, ~replaced))
         )
         records = self._records(query.order_by(column.id).limit(limit), Execution)
         self._load_runs({row["run"] for row, _ in records})
         return [
-            (mark := mark.moved(row["id"], each.finished_at), LedgerEntry(run, each))
-            for row, each in records
+            (cursor := cursor.moved(row["id"], execution.finished_at), LedgerEntry(run, execution))
+            for row, execution in records
             if (run := self._runs_by_row.get(row["run"]))
         ]
 
     def later_in_dagster(self, execution: Execution) -> list[Execution]:
-        """What Dagster's runs have done with the model since."""
+        """Return the model's later executions in runs that Dagster started."""
         entries = self._entries(
             of_model(execution.model_name),
             executions.c.started_at >= execution.finished_at,
@@ -118,17 +119,17 @@ class Feed(Ledger):
         return [entry.execution for entry in reversed(entries)]
 
     def snapshots_after(
-        self, mark: FeedCursor, limit: int
+        self, cursor: FeedCursor, limit: int
     ) -> list[tuple[FeedCursor, str, QualitySnapshot]]:
-        """Each comes with the folded name of its model."""
+        """Return the snapshots after the cursor, each with its cursor and model's folded name."""
         table = quality_snapshots
         ours = exists().where(runs.c.run_id == table.c.run_id, self._ours)
-        query = select(table).where(self._after(mark, table.c.taken_at), ours)
+        query = select(table).where(self._after(cursor, table.c.taken_at), ours)
         with self._store.transaction() as connection:
             rows = connection.execute(query.order_by(table.c.id).limit(limit)).mappings()
             return [
                 (
-                    mark := mark.moved(row["id"], row["taken_at"]),
+                    cursor := cursor.moved(row["id"], row["taken_at"]),
                     row["model_key"],
                     QualitySnapshot.model_validate(dict(row)),
                 )
@@ -141,8 +142,7 @@ class Feed(Ledger):
             last = connection.execute(select(row, time).order_by(row.desc()).limit(1)).first()
         return FeedCursor.now().moved(*last) if last else FeedCursor.now()
 
-    def _after(self, mark: FeedCursor, time: Column[Any]) -> ColumnElement[bool]:
+    def _after(self, cursor: FeedCursor, time: Column[Any]) -> ColumnElement[bool]:
         row = time.table.c.id
-        with self._store.transaction() as connection:
-            holds = connection.scalar(select(time).where(row == mark.row)) == mark.at
-        return row > mark.row if holds else time > mark.newest
+        is_same_row = self._store.scalar(select(time).where(row == cursor.row)) == cursor.at
+        return row > cursor.row if is_same_row else time > cursor.newest

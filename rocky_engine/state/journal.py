@@ -27,7 +27,8 @@ from rocky_engine.state.store import Store
 # the tables concerned carry stamps that no baseline matches.
 FLUSH_SECONDS = 0.25
 
-_USERS_ROWS = {"checks": {"__all__": {"sample"}}}
+# A failed check's sample holds the user's rows, so it is never stored.
+_CHECK_SAMPLES = {"checks": {"__all__": {"sample"}}}
 
 
 def run_id_at(moment: datetime) -> str:
@@ -99,7 +100,7 @@ class Journal:
             )
 
     def _require_own_run(self, connection: Connection) -> None:
-        """A run that lost its connection lost its lock too, and an import may have come since."""
+        """Raise if an import replaced the store, as it can after a lost connection."""
         runs = tables.runs
         if connection.scalar(select(runs.c.run_id).where(runs.c.id == self._run)) != self.run_id:
             raise StateError(
@@ -108,7 +109,7 @@ class Journal:
             )
 
     def _row(self, execution: Execution) -> dict[str, Any]:
-        return execution.model_dump(mode="json", exclude=_USERS_ROWS) | {
+        return execution.model_dump(mode="json", exclude=_CHECK_SAMPLES) | {
             "run": self._run,
             "model_key": fold(execution.model_name),
             "started_at": execution.started_at,

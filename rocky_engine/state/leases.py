@@ -1,19 +1,26 @@
-"""Exclusive locks by name, for warehouses that have no lock of their own.
+"""Locks that keep two runs from writing the same tables.
 
-They are kept where the store is, so that everyone who shares the store shares the locks, in
-whichever namespace. A holder that is killed frees them.
+A warehouse that has no lock of its own gets leases: exclusive locks by name. They are kept where
+the state store is, so everyone who shares the store shares them, in whichever namespace. A holder
+that is killed frees them.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Protocol
 
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.adapters.locks import is_locked, locked
 from rocky_engine.errors import StateError, WarehouseError
 from rocky_engine.hashing import digest
+from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import NAMESPACES_FOLDER, StoreAddress
 
 _POLL_SECONDS = 0.1
@@ -22,12 +29,12 @@ _WATCH_SECONDS = 1
 
 class _Locks(Protocol):
     def take(self, name: str) -> bool:
-        """False if another holds it."""
+        """Take the lock, or return False if another holds it."""
 
     def is_taken(self, name: str) -> bool: ...
 
     def are_ours(self) -> bool:
-        """Whether all that were taken are still held."""
+        """Return whether all the locks that were taken are still held."""
 
     def close(self) -> None: ...
 
@@ -87,7 +94,7 @@ def hold(
 
 
 def is_held(address: StoreAddress, names: Iterable[str]) -> bool:
-    """Whether anyone holds one of the names just now."""
+    """Return whether anyone holds one of these leases now."""
     with closing(_locks_of(address)) as locks:
         return any(map(locks.is_taken, names))
 
@@ -115,7 +122,7 @@ def _watched(lease: Lease) -> Iterator[None]:
 def _locks_of(address: StoreAddress) -> _Locks:
     if isinstance(address, Path):
         return _FileLocks(address)
-    from rocky_engine.state.postgres_locks import AdvisoryLocks
+    from rocky_engine.state.postgres import AdvisoryLocks
 
     return AdvisoryLocks(address)
 
@@ -150,7 +157,7 @@ class _FileLocks:
         return self._folder.is_dir() and is_locked(self._subject(name))
 
     def are_ours(self) -> bool:
-        """Once a lock's file is deleted, another run can make and lock a new one."""
+        """Compare inodes, since another run can make and lock a new file once ours is deleted."""
         try:
             return all(file.stat().st_ino == inode for file, inode in self._inodes.items())
         except OSError:
@@ -161,3 +168,34 @@ class _FileLocks:
 
     def _subject(self, name: str) -> Path:
         return self._folder / digest(name)[:32]
+
+
+def lease_names(adapter: Adapter, tables: Collection[TableName]) -> set[str]:
+    """Return a lease name for each schema. It has no host, since a host may go by two names."""
+    return {f"{adapter.type} {'.'.join(table.key[:2])}" for table in tables}
+
+
+@contextmanager
+def open_to_write(
+    adapter: Adapter,
+    databases: list[Database],
+    tables: Collection[TableName],
+    store: StoreAddress,
+    on_wait: Callable[[str], None],
+    cancel: Event,
+) -> Iterator[Warehouse]:
+    """Unless opening the warehouse keeps other writers out, the state store holds a lock."""
+    if adapter.can(Capability.EXCLUSIVE_ACCESS):
+        adapter.require_storage(databases)
+        with adapter.open(databases, on_wait, cancel) as warehouse:
+            yield warehouse
+        return
+    names, timeout = lease_names(adapter, tables), adapter.timeout
+    with (
+        hold(store, names, timeout, on_wait, cancel) as lease,
+        adapter.open(databases, on_wait, cancel, lease.require) as warehouse,
+    ):
+        warehouse.end_stray_writes(tables)
+        yield warehouse
+        if cancel.is_set():
+            lease.require()  # if losing it is what cancelled the work, say so

@@ -102,7 +102,7 @@ class CheckResult(Value):
     # Only for freshness: the age of the newest row, and the limit that it is held to.
     lag_seconds: int | None = None
     limit_seconds: int | None = None
-    # Only for the inline checks of a copy, each of which has one group of these.
+    # Only for the inline checks of a replicated table. Each check sets one group of these.
     source_count: int | None = None
     target_count: int | None = None
     missing: tuple[str, ...] | None = None
@@ -117,7 +117,7 @@ class CheckResult(Value):
 
     @property
     def blocks(self) -> bool:
-        """Late data is reported, but holding back its readers would only make them later."""
+        """Return whether it stops the table's readers. Lag does not: that would only add to it."""
         return not self.passed and self.severity is CheckSeverity.ERROR and self.kind != FRESHNESS
 
     @property
@@ -135,7 +135,9 @@ class CheckResult(Value):
         if self.source_count is not None:
             return f"the source has {self.source_count:,} rows, and the copy {self.target_count:,}"
         if self.missing is not None:
-            missing, extra = (", ".join(each or ["nothing"]) for each in (self.missing, self.extra))
+            missing, extra = (
+                ", ".join(names or ["nothing"]) for names in (self.missing, self.extra)
+            )
             return f"the copy lacks {missing}, and the source lacks {extra}"
         if self.null_rate is not None:
             return (
@@ -315,6 +317,6 @@ class Recipe(Value):
 
 
 def headline(causes: tuple[Cause, ...]) -> str:
-    """One line: the first cause, and how many more of its kind there are."""
+    """Return the first cause as one line, with how many more there are of its kind."""
     more = sum(cause.reason is causes[0].reason for cause in causes) - 1
     return causes[0].message + (f" (and {more} more)" if more else "")

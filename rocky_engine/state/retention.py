@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import ColumnElement, Table, and_, exists, func, or_, select
+from sqlalchemy import ColumnElement, Table, and_, exists, or_, select
 
 from rocky_engine.errors import StateError
 from rocky_engine.state import tables
 from rocky_engine.state.config import Idempotency, Retention
 from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.statements import WORKED
+from rocky_engine.state.statements import COMPLETED
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import executions, recipes, runs
 from rocky_engine.stopwatch import Stopwatch
@@ -35,9 +35,9 @@ class Swept:
 def sweep_if_due(
     store: Store, config: Retention, idempotency: Idempotency | None = None
 ) -> str | None:
-    """The sweep at the end of a run. It gives a warning, if any, and never fails the run."""
+    """Sweep at the end of a run, and return a warning if there is one. It never fails the run."""
     try:
-        if not config.applies_to or not _take_turn(store, config.sweep_interval_seconds):
+        if not config.applies_to or not _claim_sweep(store, config.sweep_interval_seconds):
             return None
         took = sweep(store, config, idempotency).duration_ms
     except StateError as error:
@@ -53,24 +53,22 @@ def sweep_if_due(
 def sweep(
     store: Store, config: Retention, idempotency: Idempotency | None, *, dry_run: bool = False
 ) -> Swept:
-    """Without `idempotency`, any key may still count, so every run that has one stays."""
+    """Delete old history, and return the counts.
+
+    Without `idempotency` there is no telling which keys have expired, so runs with a key stay.
+    """
     watch = Stopwatch()
-    doomed = _expired_runs(store, config, idempotency) if "history" in config.applies_to else []
-    history = Tally(len(doomed), count_rows(store, runs) - len(doomed))
-    if doomed and not dry_run:
-        _delete_runs(store, doomed)
+    expired = _expired_runs(store, config, idempotency) if "history" in config.applies_to else []
+    history = Tally(len(expired), store.count(runs) - len(expired))
+    if expired and not dry_run:
+        _delete_runs(store, expired)
     lineage = _sweep_snapshots(store, tables.dag_snapshots, "lineage", config, dry_run)
     audit = _sweep_snapshots(store, tables.quality_snapshots, "audit", config, dry_run)
     return Swept(history, lineage, audit, watch.ms)
 
 
-def count_rows(store: Store, table: Table, *where: ColumnElement[bool]) -> int:
-    with store.transaction() as connection:
-        return connection.scalar(select(func.count()).select_from(table).where(*where)) or 0
-
-
-def _take_turn(store: Store, interval: int) -> bool:
-    """In one transaction, so that of two runs that end together only one sweeps."""
+def _claim_sweep(store: Store, interval: int) -> bool:
+    """Return whether a sweep is due, and record it at once so that no other run sweeps too."""
     with store.transaction() as connection:
         last, now = connection.scalar(select(tables.identity.c.swept_at)), datetime.now(UTC)
         # A time in the future is a wrong clock's, and must not put sweeps off until then.
@@ -94,12 +92,12 @@ def _outside_policy(table: Table, time_column: str, config: Retention) -> Column
 def _sweep_snapshots(
     store: Store, table: Table, domain: str, config: Retention, dry_run: bool
 ) -> Tally:
-    total = count_rows(store, table)
+    total = store.count(table)
     if domain not in config.applies_to:
         return Tally(0, total)
     expired = _outside_policy(table, "taken_at", config)
     if dry_run:
-        deleted = count_rows(store, table, expired)
+        deleted = store.count(table, expired)
     else:
         with store.transaction() as connection:
             deleted = connection.execute(table.delete().where(expired)).rowcount
@@ -114,10 +112,10 @@ def _expired_runs(store: Store, config: Retention, idempotency: Idempotency | No
     )
     with store.transaction() as connection:
         old = connection.execute(select(runs.c.run_id, runs.c.pipeline).where(expired)).all()
-        theirs = executions.c.run.in_(select(runs.c.id).where(expired))
-        models = connection.scalars(select(executions.c.model_key).where(theirs).distinct()).all()
-    # These are defer's own questions, so it gets the same answers after the sweep. Runs that
-    # end meanwhile can only move those answers to newer runs.
+        of_those = executions.c.run.in_(select(runs.c.id).where(expired))
+        models = connection.scalars(select(executions.c.model_key).where(of_those).distinct()).all()
+    # Keep the runs that defer would look up, so that a sweep never changes what it reads.
+    # A run that ends meanwhile can only point it at newer ones.
     ledger = Ledger(store)
     needed = {entry.run.run_id for entry in map(ledger.production_table, models) if entry}
     pipelines = {pipeline for _, pipeline in old}
@@ -126,11 +124,11 @@ def _expired_runs(store: Store, config: Retention, idempotency: Idempotency | No
 
 
 def _is_over(idempotency: Idempotency) -> ColumnElement[bool]:
-    """A run with no status is taken for dead once it is old and another has had its lock."""
+    """Return the condition that a run has ended, or is old and a later run has had its lock."""
     later = runs.alias("later")
     overtaken = exists().where(
         later.c.id > runs.c.id,
-        later.c.status.in_(WORKED),
+        later.c.status.in_(COMPLETED),
         later.c.pipeline == runs.c.pipeline,
         later.c.target.is_not_distinct_from(runs.c.target),
     )
@@ -148,9 +146,9 @@ def _holds_no_key(idempotency: Idempotency | None) -> ColumnElement[bool]:
 def _delete_runs(store: Store, run_ids: list[str]) -> None:
     for start in range(0, len(run_ids), _RUNS_AT_ONCE):
         chosen = runs.c.run_id.in_(run_ids[start : start + _RUNS_AT_ONCE])
-        theirs = executions.c.run.in_(select(runs.c.id).where(chosen))
+        of_those = executions.c.run.in_(select(runs.c.id).where(chosen))
         with store.transaction() as connection:
-            connection.execute(executions.delete().where(theirs))
+            connection.execute(executions.delete().where(of_those))
             connection.execute(runs.delete().where(chosen))
     used = exists().where(executions.c.recipe_hash == recipes.c.recipe_hash)
     with store.transaction() as connection:

@@ -13,7 +13,7 @@ _ROWS_PER_TRANSACTION = 1000
 
 
 def rewrite_executions(store: Store, rewrite: Callable[[Execution], Execution]) -> None:
-    """In short transactions, so that other runs can go on recording."""
+    """Apply `rewrite` to every execution, in short transactions so that runs can still record."""
     last = 0
     while True:
         batch = select(executions).where(executions.c.id > last).order_by(executions.c.id)
@@ -31,7 +31,7 @@ def rewrite_executions(store: Store, rewrite: Callable[[Execution], Execution]) 
 
 
 def clear_newest_times(store: Store, models: Collection[str], tables: Collection[str]) -> None:
-    """Remove these models' freshness lags, and these copies' watermarks."""
+    """Remove these models' freshness lags, and these replicated tables' watermarks."""
     with store.transaction() as connection:
         for model in models:
             own = quality_snapshots.update().where(quality_snapshots.c.model_key == fold(model))
@@ -42,7 +42,7 @@ def clear_newest_times(store: Store, models: Collection[str], tables: Collection
 
 
 def erase_free_space(store: Store) -> None:
-    """SQLite keeps the bytes of replaced rows in the file. PostgreSQL vacuums by itself."""
+    """Vacuum a SQLite store, which keeps the bytes of replaced rows. PostgreSQL does so itself."""
     with store.transaction() as connection:
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("COMMIT")

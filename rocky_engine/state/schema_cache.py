@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Text, cast, func, select
+from sqlalchemy import Text, cast, select
 
 from rocky_engine.adapters.facts import Column
 from rocky_engine.state.statements import put_rows
@@ -17,7 +17,11 @@ def remember(store: Store, columns: Mapping[str, Sequence[Column]]) -> None:
     """Replace the entries of these tables, which are named by their physical keys."""
     now = datetime.now(UTC)
     rows = [
-        {"table_key": key, "cached_at": now, "columns": [each.model_dump() for each in described]}
+        {
+            "table_key": key,
+            "cached_at": now,
+            "columns": [column.model_dump() for column in described],
+        }
         for key, described in columns.items()
     ]
     if rows:
@@ -26,7 +30,7 @@ def remember(store: Store, columns: Mapping[str, Sequence[Column]]) -> None:
 
 
 def recall(store: Store, ttl_seconds: int) -> dict[str, tuple[Column, ...]]:
-    """The entries that are younger than `ttl_seconds`."""
+    """Return the entries that are younger than `ttl_seconds`."""
     text = cast(schema_cache.c["columns"], Text)
     with store.transaction() as connection:
         query = select(schema_cache.c.table_key, schema_cache.c.cached_at, text)
@@ -41,12 +45,7 @@ def recall(store: Store, ttl_seconds: int) -> dict[str, tuple[Column, ...]]:
     return found
 
 
-def count_entries(store: Store) -> int:
-    with store.transaction() as connection:
-        return connection.scalar(select(func.count()).select_from(schema_cache)) or 0
-
-
 def clear(store: Store) -> int:
-    """Gives the number of entries that there were."""
+    """Delete every entry, and return how many there were."""
     with store.transaction() as connection:
         return connection.execute(schema_cache.delete()).rowcount

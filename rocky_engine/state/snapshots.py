@@ -18,14 +18,12 @@ class QualitySnapshot(Quality):
 def quality_history(
     store: Store, model: str, limit: int, until: datetime | None = None
 ) -> list[QualitySnapshot]:
-    """Newest first."""
+    """Return a model's quality snapshots, newest first."""
     table = quality_snapshots
     query = select(table).where(of_model(model, table)).order_by(table.c.id.desc())
     if until:
         query = query.where(table.c.taken_at <= until)
-    with store.transaction() as connection:
-        rows = connection.execute(query.limit(limit)).mappings()
-        return [QualitySnapshot.model_validate(dict(row)) for row in rows]
+    return store.records(query.limit(limit), QualitySnapshot)
 
 
 def record_graph(store: Store, pipeline: str, parents: dict[str, list[str]]) -> None:

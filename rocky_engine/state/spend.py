@@ -2,18 +2,15 @@
 
 from datetime import date, datetime
 from itertools import groupby
-from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Executable, case, func, or_, select
+from sqlalchemy import ColumnElement, case, func, or_, select
 
 from rocky_engine.documents import Value
 from rocky_engine.state.columns import json_text
 from rocky_engine.state.records import ModelStatus, Reason
-from rocky_engine.state.statements import IN_PRODUCTION, WORKED, of_model
+from rocky_engine.state.statements import COMPLETED, IN_PRODUCTION, of_model
 from rocky_engine.state.store import Store
 from rocky_engine.state.tables import executions, runs
-
-V = TypeVar("V", bound=Value)
 
 _SKIPPED = executions.c.status == ModelStatus.SKIPPED
 _GATED = json_text(executions.c.causes, 0, "reason") != Reason.GATE_OFF.value
@@ -58,9 +55,9 @@ def spend_of_run(store: Store, run_id: str) -> list[Spend]:
 
 
 def spend_since(store: Store, since: datetime) -> tuple[int, list[Spend]]:
-    """How many production runs started since then, and what they used."""
+    """Return how many production runs started since then, and what they used."""
     # A run that was killed has no status, and still used the warehouse.
-    worked = or_(runs.c.status.in_(WORKED), runs.c.status.is_(None))
+    worked = or_(runs.c.status.in_(COMPLETED), runs.c.status.is_(None))
     where = IN_PRODUCTION & worked & (runs.c.started_at >= since)
     with store.transaction() as connection:
         count, newest = connection.execute(
@@ -70,7 +67,7 @@ def spend_since(store: Store, since: datetime) -> tuple[int, list[Spend]]:
 
 
 def spend_by_day(store: Store, pipeline: str, since: datetime) -> dict[date, list[Spend]]:
-    """What a pipeline's production runs used, by the day in UTC on which they started."""
+    """Return what a pipeline's production runs used, by the day in UTC on which they started."""
     where = IN_PRODUCTION & (runs.c.pipeline == pipeline) & (runs.c.started_at >= since)
     with store.transaction() as connection:
         starts = connection.scalars(select(runs.c.started_at).where(where).order_by("started_at"))
@@ -82,8 +79,8 @@ def spend_by_day(store: Store, pipeline: str, since: datetime) -> dict[date, lis
 
 
 def recent_usage(store: Store, limit: int) -> RecentUsage:
-    """The executions of the newest `limit` production runs that ended."""
-    newest = select(runs.c.id, runs.c.started_at).where(IN_PRODUCTION, runs.c.status.in_(WORKED))
+    """Return each model's usage in the newest `limit` production runs that ended."""
+    newest = select(runs.c.id, runs.c.started_at).where(IN_PRODUCTION, runs.c.status.in_(COMPLETED))
     with store.transaction() as connection:
         found = connection.execute(newest.order_by(runs.c.id.desc()).limit(limit)).all()
     sized = case((executions.c.bytes_written.is_not(None), executions.c.id))
@@ -106,12 +103,12 @@ def recent_usage(store: Store, limit: int) -> RecentUsage:
     )
     return RecentUsage(
         run_starts=tuple(run.started_at for run in found),
-        models=tuple(_read(store, query, ModelUsage)),
+        models=tuple(store.records(query, ModelUsage)),
     )
 
 
 def recent_builds(store: Store, model: str, limit: int) -> list[PastBuild]:
-    """A model's successful production builds, newest first, however many skips came after."""
+    """Return a model's successful production builds, newest first."""
     query = (
         select(executions.c.duration_ms, executions.c.row_count, executions.c.definition_key)
         .join(runs)
@@ -120,13 +117,7 @@ def recent_builds(store: Store, model: str, limit: int) -> list[PastBuild]:
         .order_by(executions.c.run.desc(), executions.c.id.desc())
         .limit(limit)
     )
-    return _read(store, query, PastBuild)
-
-
-def is_recorded(store: Store, model: str) -> bool:
-    query = select(executions.c.id).where(of_model(model)).limit(1)
-    with store.transaction() as connection:
-        return connection.scalar(query) is not None
+    return store.records(query, PastBuild)
 
 
 def _spend(store: Store, where: ColumnElement[bool]) -> list[Spend]:
@@ -147,10 +138,4 @@ def _spend(store: Store, where: ColumnElement[bool]) -> list[Spend]:
         .group_by(executions.c.model_key, executions.c.tenant)
         .order_by(executions.c.model_key, executions.c.tenant.nulls_first())
     )
-    return _read(store, query, Spend)
-
-
-def _read(store: Store, query: Executable, kind: type[V]) -> list[V]:
-    """Decoded inside the transaction, which reports a damaged row as a corrupt store."""
-    with store.transaction() as connection:
-        return [kind.model_validate(dict(row)) for row in connection.execute(query).mappings()]
+    return store.records(query, Spend)

@@ -25,7 +25,7 @@ _REDB_MAGIC = b"redb\x1a\n\xa9\r\n"
 
 @contextmanager
 def transactions(path: Path, *, writable: bool) -> Iterator[Transact]:
-    """Connect, and give the function that starts a transaction."""
+    """Connect, and yield the function that starts a transaction."""
     with ExitStack() as stack:
         with explained(path):
             if writable:
@@ -73,12 +73,12 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
 
 @lru_cache(maxsize=16)
 def _engine(path: Path, mode: str) -> Engine:
-    """It holds no connection, only its compiled statements."""
+    """Return a cached engine. It holds no connection, only its compiled statements."""
     return create_engine("sqlite://", creator=lambda: _connect(path, mode), poolclass=NullPool)
 
 
 def _needs_recovery(path: Path) -> bool:
-    """Whether a killed writer left a journal, which only a writer can roll back."""
+    """Return whether a killed writer left a journal, which only a writer can roll back."""
     try:
         with closing(_connect(path, "ro")) as connection:
             connection.execute("PRAGMA schema_version")
@@ -91,6 +91,7 @@ def _needs_recovery(path: Path) -> bool:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn the errors of SQLite and the file system into a `StateError` with a hint."""
     try:
         yield
     except (DBAPIError, sqlite3.Error) as error:

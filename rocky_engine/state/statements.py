@@ -1,4 +1,4 @@
-"""What the readers and writers of several kinds of record share."""
+"""Conditions and statements that the readers and writers of several tables share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,13 +12,13 @@ from rocky_engine.state.tables import executions, runs
 
 Transact = Callable[[], AbstractContextManager[Connection]]  # starts a transaction
 
-# How a run ends that set to work, and was not turned away by its idempotency key.
-WORKED = (RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE)
+# The statuses of a run that ended, and was not skipped because of its idempotency key.
+COMPLETED = (RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE, RunStatus.FAILURE)
 IN_PRODUCTION = runs.c.scope == RunScope.PRODUCTION
 
 
 def storable(text: str) -> str:
-    """An argument that is not UTF-8 cannot be sent to the store, and matches nothing in it."""
+    """Return the text with what is not UTF-8 escaped, since the store cannot be sent that."""
     return text.encode(errors="backslashreplace").decode()
 
 

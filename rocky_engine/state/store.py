@@ -6,28 +6,62 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select, text
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    MetaData,
+    String,
+    Table,
+    func,
+    inspect,
+    select,
+    text,
+)
 
+from rocky_engine.documents import Value
 from rocky_engine.errors import StateError
 from rocky_engine.state import sqlite, tables
 from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.copying import replace_contents
 from rocky_engine.state.errors import StoreAbsent
 from rocky_engine.state.statements import Transact
 
 __all__ = ["Store", "StoreAbsent", "open_store", "read_store", "write_copy"]
 
+V = TypeVar("V", bound=Value)
+
 
 @dataclass(frozen=True)
 class Store:
+    """An open state store."""
+
     address: StoreAddress
     transaction: Transact  # keep one short: writers wait for each other, and on SQLite for readers
     version_on_disk: str
 
     def store_id(self) -> str:
-        """Every build id starts with it, which ties a stamped table to its store."""
+        """Return the prefix of every build id, which ties a stamped table to this store."""
+        return str(self.scalar(select(tables.identity.c.store_id)))
+
+    def scalar(self, query: Executable) -> Any:
+        """Return the first column of the query's first row, or None if it has no rows."""
         with self.transaction() as connection:
-            return str(connection.scalar(select(tables.identity.c.store_id)))
+            return connection.scalar(query)
+
+    def records(self, query: Executable, kind: type[V]) -> list[V]:
+        """Return the query's rows as values of this kind.
+
+        They are decoded inside the transaction, which reports a damaged row as a corrupt store.
+        """
+        with self.transaction() as connection:
+            return [kind.model_validate(dict(row)) for row in connection.execute(query).mappings()]
+
+    def count(self, table: Table, *where: ColumnElement[bool]) -> int:
+        return int(self.scalar(select(func.count()).select_from(table).where(*where)))
 
 
 @contextmanager
@@ -68,9 +102,7 @@ def read_store(address: StoreAddress) -> Iterator[Store]:
 
 
 def write_copy(store: Store, file: Path) -> None:
-    """Write one moment of a store into a new SQLite file."""
-    from rocky_engine.state.copying import replace_contents
-
+    """Write a consistent copy of a store into a new SQLite file."""
     with store.transaction() as connection:
         if connection.dialect.name == "sqlite":
             sqlite.back_up(connection, file)
@@ -89,7 +121,7 @@ def _transactions(address: StoreAddress, *, writable: bool) -> AbstractContextMa
 
 
 def _create(connection: Connection) -> None:
-    """What the migrations add up to. Importing Alembic would take longer than a small run."""
+    """Create the current schema without Alembic, whose import takes longer than a small run."""
     tables.metadata.create_all(connection, checkfirst=False)
     connection.execute(tables.identity.insert(), {"store_id": secrets.token_hex(6)})
     version = Table(
@@ -106,7 +138,7 @@ def _migrate(connection: Connection, version: str) -> None:
 
 
 def _version(address: StoreAddress, connection: Connection) -> str | None:
-    """None for a store that has no tables yet."""
+    """Return the store's schema version, or None if it has no tables yet."""
     names = inspect(connection).get_table_names()
     if not names:
         return None

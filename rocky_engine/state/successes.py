@@ -22,7 +22,7 @@ class Success(Value):
 
 
 def newest_success(store: Store, pipeline: str) -> Success | None:
-    """One run of the whole pipeline, or the steps of a Dagster run that add up to it."""
+    """Return when production last built the whole pipeline, in one run or one Dagster run."""
     in_production = and_(
         runs.c.pipeline == pipeline,
         IN_PRODUCTION,
@@ -35,15 +35,14 @@ def newest_success(store: Store, pipeline: str) -> Success | None:
         .order_by(runs.c.finished_at.desc().nulls_last(), runs.c.id.desc())
         .limit(1)
     )
-    with store.transaction() as connection:
-        row = connection.execute(query).mappings().first()
-        whole = Success.model_validate(dict(row)) if row else None
+    whole = next(iter(store.records(query, Success)), None)
     return _newest_in_steps(store, pipeline, in_production, whole) or whole
 
 
 def _newest_in_steps(
-    store: Store, pipeline: str, in_production: ColumnElement[bool], to_beat: Success | None
+    store: Store, pipeline: str, in_production: ColumnElement[bool], newer_than: Success | None
 ) -> Success | None:
+    """Return the newest Dagster run whose steps all succeeded and together covered every model."""
     finished_at = func.max(runs.c.finished_at)
     candidates = (
         select(runs.c.dagster_run_id, func.min(runs.c.started_at), finished_at)
@@ -52,8 +51,8 @@ def _newest_in_steps(
         .having(func.count() > 1, func.count() == func.count(case((_SUCCEEDED, 1))))
         .order_by(finished_at.desc().nulls_last(), runs.c.dagster_run_id)
     )
-    if to_beat:
-        candidates = candidates.having(finished_at > to_beat.finished_at)
+    if newer_than:
+        candidates = candidates.having(finished_at > newer_than.finished_at)
     with store.transaction() as connection:
         found = connection.execute(candidates).all()
     for dagster_run_id, started, finished in found:

@@ -11,7 +11,7 @@ from rocky_engine.sql.names import TableName, fold
 
 
 def table_key(adapter: Adapter, table: TableName, databases: list[Database] | None = None) -> str:
-    """It survives a move of the project with its database."""
+    """Return the store's key for a table. It stays the same if the project moves with its file."""
     catalog, schema, name = table.key
     place = catalog if adapter.can(Capability.DATABASE_FILES) else f"{adapter.address}/{catalog}"
     for database in adapter.databases if databases is None else databases:

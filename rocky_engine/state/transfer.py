@@ -1,16 +1,20 @@
-"""`rocky state export` and `rocky state import`."""
+"""`rocky state export` and `import`, and the lock that stops an import during a run."""
 
+import glob
 import os
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sqlalchemy import select
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, select
 
 from rocky_engine.errors import StateError
 from rocky_engine.state import sqlite, tables
-from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.address import PostgresUrl, StoreAddress
 from rocky_engine.state.copying import replace_contents
-from rocky_engine.state.in_use import is_in_use
-from rocky_engine.state.store import StoreAbsent, open_store, read_store, write_copy
+from rocky_engine.state.store import Store, StoreAbsent, open_store, read_store, write_copy
 
 
 def export_store(address: StoreAddress, destination: Path) -> None:
@@ -67,3 +71,49 @@ def import_store(file: Path, address: StoreAddress, *, replace: bool = False) ->
 def _require_another(address: StoreAddress, file: Path) -> None:
     if isinstance(address, Path) and file.resolve() == address.resolve():
         raise StateError(f"{file} is the store itself", hint="name another file")
+
+
+@contextmanager
+def in_use(store: Store) -> Iterator[None]:
+    """Hold a lock that shows that a run is writing to the store.
+
+    The ledger cannot show that, because a killed run stays "running" there, whereas a lock ends
+    with its holder. It is taken, and looked for, inside a write transaction, so neither side can
+    miss the other. On PostgreSQL it lasts until the store is closed.
+    """
+    address = store.address
+    with ExitStack() as held:
+        with store.transaction() as connection:
+            if isinstance(address, Path):
+                _live_locks(address)  # which removes those of killed runs
+                file = Path(f"{address.resolve()}-run-{secrets.token_hex(4)}.lock")
+                held.callback(file.unlink, missing_ok=True)
+                held.enter_context(FileLock(file))
+            else:
+                connection.exec_driver_sql(f"SELECT pg_advisory_lock_shared({_key(address)})")
+        yield
+
+
+def is_in_use(address: StoreAddress, connection: Connection) -> bool:
+    if isinstance(address, Path):
+        return bool(_live_locks(address))
+    query = f"SELECT pg_try_advisory_xact_lock({_key(address)})"
+    return not connection.exec_driver_sql(query).scalar()
+
+
+def _key(url: PostgresUrl) -> int:
+    from rocky_engine.state.postgres import lock_key
+
+    return lock_key("runs", url.schema)
+
+
+def _live_locks(store: Path) -> list[Path]:
+    """Return the lock files of the runs that are writing to the store, and delete the rest."""
+    store, live = store.resolve(), []
+    for file in store.parent.glob(f"{glob.escape(store.name)}-run-*.lock"):
+        try:
+            FileLock(file).acquire(blocking=False).lock.release()
+            file.unlink(missing_ok=True)
+        except (Timeout, PermissionError):  # the latter, if it is another user's
+            live.append(file)
+    return live

@@ -18,13 +18,11 @@ class StoredWatermark(Value):
 
 
 def list_watermarks(store: Store) -> tuple[StoredWatermark, ...]:
-    with store.transaction() as connection:
-        rows = connection.execute(select(watermarks).order_by(watermarks.c.table)).mappings()
-        return tuple(map(StoredWatermark.model_validate, map(dict, rows)))
+    return tuple(store.records(select(watermarks).order_by(watermarks.c.table), StoredWatermark))
 
 
 def set_watermarks(store: Store, pipeline: str, values: Mapping[str, datetime | None]) -> None:
-    """All or none. None clears one."""
+    """Set the tables' watermarks in one transaction. A value of None clears one."""
     of_all = {"pipeline": pipeline, "updated_at": datetime.now(UTC)}
     with store.transaction() as connection:
         for table, value in values.items():

@@ -17,6 +17,7 @@ SHOWN = "postgresql://ann@127.0.0.1:1/db"
     [
         ("postgresql://ann:s3cret@127.0.0.1:1/db", "s3cret"),
         ("postgres://ann:s3@c:r#t@127.0.0.1:1/db", "s3@c:r#t"),
+        ("postgresql://ann:s3[c=r+t@127.0.0.1:1/db", "s3[c=r+t"),
         ("postgresql+psycopg://ann:s3%2Fcret@127.0.0.1:1/db", "s3/cret"),
         ("postgresql://ann@127.0.0.1:1/db?password=s3+cret", "s3+cret"),
         (Path("postgresql://ann:s3cret@127.0.0.1:1/db"), "s3cret"),
@@ -40,6 +41,7 @@ def test_a_url_keeps_its_password_out_of_its_text(text, password):
         "postgresql://ann:s3cret%00@127.0.0.1/db",
         "postgresql://ann:s3cret@127.0.0.1/db?schema=a%22b",
         "postgresql://ann:s3cret@127.0.0.1/db?timeout=0",
+        "postgresql://ann:s3cret@127.0.0.1/db?namespace=",
         "mysql://ann:s3cret@127.0.0.1/db",
         "host=127.0.0.1 password=s3cret",
     ],

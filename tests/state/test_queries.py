@@ -8,11 +8,12 @@ from sqlalchemy import func, select
 
 from rocky_engine.adapters.facts import Column
 from rocky_engine.features.reports.audit_rollup import audit_rollup
-from rocky_engine.state import branches, holds, retention, schema_cache, spend, tables
+from rocky_engine.state import branches, retention, schema_cache, spend, tables
 from rocky_engine.state.config import Retention
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import ModelStatus
+from rocky_engine.state.schedules import schedule_records
 from rocky_engine.state.store import open_store, read_store
 from rocky_engine.state.successes import newest_success
 from tests.features.reports.made_up_runs import FIRST, model, record
@@ -95,7 +96,8 @@ def test_a_second_write_replaces_the_first(address):
             schema_cache.remember(store, {"t": [Column(name=name, type="INTEGER")]})
         assert [each.name for each in schema_cache.recall(store, 60)["t"]] == ["new"]
         assert schema_cache.clear(store) == 1
-        changed = [holds.set_hold(store, "main", held) for held in (True, True, False)]
+        with schedule_records(store, "main") as records:
+            changed = [records.set_paused(paused) for paused in (True, True, False)]
         assert changed == [True, False, True]
 
 

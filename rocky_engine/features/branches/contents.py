@@ -10,14 +10,8 @@ from rocky_engine.features.branches.homes import BranchLocation, OnWait, home_of
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.branches import (
-    Branch,
-    BranchLedger,
-    branch_schema,
-    find_branch,
-    list_branches,
-)
-from rocky_engine.state.ledger import LedgerEntry
+from rocky_engine.state.branches import Branch, branch_schema, find_branch, list_branches
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import ModelStatus, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store
 
@@ -70,14 +64,12 @@ def require_branch(state_path: StoreAddress, name: str) -> Branch:
 
 
 @contextmanager
-def read_ledger(state_path: StoreAddress) -> Iterator[BranchLedger]:
+def read_ledger(state_path: StoreAddress) -> Iterator[Ledger]:
     with read_store(state_path) as store:
-        yield BranchLedger(store)
+        yield Ledger(store)
 
 
-def tables_in(
-    warehouse: Warehouse, home: BranchLocation, ledger: BranchLedger
-) -> list[BranchTable]:
+def tables_in(warehouse: Warehouse, home: BranchLocation, ledger: Ledger) -> list[BranchTable]:
     relations = warehouse.catalog().relations
     # A server's schema is read when a name in it is asked for. Its catalog may be gone.
     for schema in home.schemas:
@@ -97,7 +89,7 @@ def read_preview(
     home = home_of([pipeline], branch, state_path)
     with home.reading(on_wait) as warehouse, read_ledger(state_path) as ledger:
         found = tables_in(warehouse, home, ledger)
-        run = ledger.last_run(branch, pipeline.name)
+        run = ledger.last_branch_run(branch, pipeline.name)
         executions = ledger.executions_of(run.run_id) if run else []
     warnings = []
     if run is None:

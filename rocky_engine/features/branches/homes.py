@@ -12,9 +12,9 @@ from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.branch_catalogs import branch_catalogs
 from rocky_engine.state.branches import Branch, branch_schema
-from rocky_engine.state.exclusive import lease_names, open_to_write
+from rocky_engine.state.leases import lease_names, open_to_write
+from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import read_store
 
 # Told when another run holds the warehouse.
@@ -42,7 +42,7 @@ def home_of(
             models = load_models(pipeline).models
             catalogs += (model.target.catalog for model in models if not model.is_ephemeral)
         with read_store(state_path) as store:
-            catalogs += branch_catalogs(store, branch.name, first.adapter.address)
+            catalogs += Ledger(store).branch_catalogs(branch.name, first.adapter.address)
     schemas = {TableName(each, branch_schema(branch.name), "") for each in catalogs if each}
     return BranchLocation(first, tuple(sorted(schemas)))
 

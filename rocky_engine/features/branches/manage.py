@@ -22,13 +22,8 @@ from rocky_engine.features.branches.dropping import (
 from rocky_engine.features.branches.homes import OnWait, homes_of, writing
 from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.branches import (
-    Branch,
-    BranchLedger,
-    add_branch,
-    branch_schema,
-    remove_branch,
-)
+from rocky_engine.state.branches import Branch, add_branch, branch_schema, remove_branch
+from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunStatus
 from rocky_engine.state.store import open_store
 
@@ -152,8 +147,8 @@ def delete_branch(
     return BranchDeleted(name=branch.name, schema_name=schema, dropped=tuple(dropped))
 
 
-def _summary(branch: Branch, ledger: BranchLedger | None) -> BranchSummary:
-    run = ledger.last_run(branch) if ledger else None
+def _summary(branch: Branch, ledger: Ledger | None) -> BranchSummary:
+    run = ledger.last_branch_run(branch) if ledger else None
     return BranchSummary(
         **branch.model_dump(),
         schema_name=branch_schema(branch.name),

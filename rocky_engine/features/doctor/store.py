@@ -11,7 +11,6 @@ from rocky_engine.health import Health, HealthFinding
 from rocky_engine.state import tables
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.retention import count_rows
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
 _LOCK_SECONDS = 1
@@ -36,7 +35,7 @@ def check_store(path: StoreAddress) -> HealthFinding:
                     "restore it, or move it away: the next run then builds every model",
                 )
             # Sound pages can still lack a table, or hold rows that cannot be decoded.
-            counts = {table: count_rows(store, table) for table in tables.metadata.sorted_tables}
+            counts = {table: store.count(table) for table in tables.metadata.sorted_tables}
             runs, ledger = counts[tables.runs], Ledger(store)
             if newest := ledger.newest_attempt():
                 ledger.executions_of(newest.run_id)

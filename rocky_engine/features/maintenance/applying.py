@@ -22,7 +22,7 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.exclusive import open_to_write
+from rocky_engine.state.leases import open_to_write
 
 
 def apply_plan(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rocky_engine.documents import Document
-from rocky_engine.state import retention, schema_cache
+from rocky_engine.state import retention, schema_cache, tables
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.config import StateConfig
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
@@ -59,7 +59,7 @@ def import_state(file: Path, path: StoreAddress, *, replace: bool) -> Imported:
 def clear_schema_cache(path: StoreAddress, *, dry_run: bool = False) -> ClearedCache:
     try:
         with read_store(path) as store:
-            entries = schema_cache.count_entries(store)
+            entries = store.count(tables.schema_cache)
     except StoreAbsent as absent:
         return ClearedCache(entries_deleted=0, dry_run=dry_run, message=absent.message)
     if entries and not dry_run:

@@ -19,8 +19,7 @@ from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state import schema_cache
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.branches import BranchLedger
-from rocky_engine.state.ledger import LedgerEntry
+from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import ModelStatus
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.stopwatch import Stopwatch
@@ -144,7 +143,7 @@ def _read(graph: Graph, state_path: StoreAddress, ttl: int) -> _Recorded:
     entries = {}
     try:
         with read_store(state_path) as store:
-            cached, ledger = schema_cache.recall(store, ttl), BranchLedger(store)
+            cached, ledger = schema_cache.recall(store, ttl), Ledger(store)
             for name in graph.stored:
                 # Once the build has been swept, a skip that vouched for it still has its recipe.
                 entry = ledger.production_build(name, graph.manifest.name)

@@ -14,7 +14,7 @@ from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import ModelStatus, RunScope
-from rocky_engine.state.spend import Spend, is_recorded, spend_by_day, spend_of_run, spend_since
+from rocky_engine.state.spend import Spend, spend_by_day, spend_of_run, spend_since
 from rocky_engine.state.store import StoreAbsent, read_store
 
 N = TypeVar("N", int, float)
@@ -196,7 +196,7 @@ def period_cost(
     try:
         with read_store(state_path) as store:
             run_count, spent = spend_since(store, since)
-            if model is not None and not is_recorded(store, model):
+            if model is not None and not Ledger(store).has_model(model):
                 known = [each.model_name for each in spent]
                 raise RockyError(
                     f"no run has recorded a model '{model}'",

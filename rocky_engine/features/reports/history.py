@@ -257,7 +257,7 @@ def model_history_report(
         with read_store(state_path) as store:
             ledger = Ledger(store)
             entries = ledger.model_entries(model, _EXECUTED, _EXECUTIONS_SHOWN, since)
-            if not entries and not ledger.model_entries(model, list(ModelStatus), 1):
+            if not entries and not ledger.has_model(model):
                 if project and _is_declared(project, model):
                     return ModelHistoryReport(model=model, message=f"{model} has not run yet")
                 raise _unknown(ledger, model)

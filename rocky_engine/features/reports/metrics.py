@@ -10,9 +10,9 @@ from rocky_engine.features.reports.model_names import model_names
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import Quality
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
-from rocky_engine.state.spend import is_recorded
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _TREND = 20
@@ -61,7 +61,7 @@ def metrics_report(
     try:
         with read_store(state_path) as store:
             history = quality_history(store, model, shown + BASELINE_BUILDS)
-            is_known = bool(history) or is_recorded(store, model)
+            is_known = bool(history) or Ledger(store).has_model(model)
         absence = (
             f"the store has no snapshot of {model}; a production build of a table records one, "
             "unless `[run] metrics = false`"

@@ -15,7 +15,8 @@ from rocky_engine.model.diagnostics import Code, CompileError
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.spend import ModelUsage, RecentUsage, is_recorded, recent_usage
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.spend import ModelUsage, RecentUsage, recent_usage
 from rocky_engine.state.store import StoreAbsent, read_store
 
 _RUNS_READ = 100
@@ -62,7 +63,7 @@ def optimize_report(
     try:
         with read_store(state_path) as store:
             recent = recent_usage(store, _RUNS_READ)
-            recorded = model is not None and is_recorded(store, model)
+            recorded = model is not None and Ledger(store).has_model(model)
         subject = f"model {model}" if model else "a model"
         no_history = f"none of the last {_RUNS_READ} production runs executed {subject}"
     except StoreAbsent as absent:

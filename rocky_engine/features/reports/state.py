@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import select
 
 from rocky_engine.documents import Document
-from rocky_engine.state import retention, tables
+from rocky_engine.state import tables
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.state.watermarks import StoredWatermark, list_watermarks
@@ -36,10 +36,9 @@ class StateReport(Document):
 def state_report(path: StoreAddress) -> StateReport:
     try:
         with read_store(path) as store:
-            counts = {table.name: retention.count_rows(store, table) for table in _COUNTED}
+            counts = {table.name: store.count(table) for table in _COUNTED}
             watermarks = list_watermarks(store)
-            with store.transaction() as connection:
-                swept_at = connection.scalar(select(tables.identity.c.swept_at))
+            swept_at = store.scalar(select(tables.identity.c.swept_at))
     except StoreAbsent as absent:
         return StateReport(state_path=str(path), message=absent.message)
     return StateReport(

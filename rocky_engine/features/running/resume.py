@@ -16,7 +16,6 @@ from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
 from rocky_engine.run.plan.request import OPTIONS, pinned, warehouse_of
 from rocky_engine.state.address import StoreAddress, parse_address, with_password
-from rocky_engine.state.baselines import was_rebuilt_after
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import (
     Cause,
@@ -157,7 +156,9 @@ def _still_stands(store: Store, plan: Plan, execution: Execution) -> bool:
         execution.table, plan.graph.manifest.adapter.dialect.name
     ):
         return False
-    return not was_rebuilt_after(store, execution) and not _has_newer_parent(store, plan, execution)
+    return not Ledger(store).was_rebuilt_after(execution) and not _has_newer_parent(
+        store, plan, execution
+    )
 
 
 def _has_newer_parent(store: Store, plan: Plan, execution: Execution) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rocky_engine.features.scheduling.demand import AttemptOutcome, Attempts, DemandSource
 from rocky_engine.features.scheduling.locks import STALE_SECONDS, Marker
-from rocky_engine.state.claims import Book, Claim, ClaimState, Cursor
 from rocky_engine.state.records import RunStatus
+from rocky_engine.state.schedules import Claim, ClaimState, ScheduleCursor, ScheduleRecords
 from rocky_engine.state.successes import Success
 
 _KEPT = timedelta(days=7)
@@ -23,7 +23,7 @@ _OUTCOMES = {
 }
 
 
-def attempts_of(cursor: Cursor, success: Success | None = None) -> Attempts:
+def attempts_of(cursor: ScheduleCursor, success: Success | None = None) -> Attempts:
     """A success since, by whomever, ends the wait."""
     if not cursor.outcome or not cursor.settled_at:
         return Attempts()
@@ -32,15 +32,15 @@ def attempts_of(cursor: Cursor, success: Success | None = None) -> Attempts:
     return Attempts(cursor.attempt_at, AttemptOutcome(cursor.outcome), cursor.failures)
 
 
-def is_spent(book: Book, source: DemandSource, key: str) -> bool:
-    earlier = book.claim(source, key) if source in _ATTEMPTED_ONCE else None
+def is_spent(records: ScheduleRecords, source: DemandSource, key: str) -> bool:
+    earlier = records.claim(source, key) if source in _ATTEMPTED_ONCE else None
     return earlier is not None and earlier.state is ClaimState.COMPLETED
 
 
-def submit(book: Book, source: str, key: str, logical_ts: datetime) -> Claim:
-    earlier, now = book.claim(source, key), datetime.now(UTC)
+def submit(records: ScheduleRecords, source: str, key: str, logical_ts: datetime) -> Claim:
+    earlier, now = records.claim(source, key), datetime.now(UTC)
     claim = Claim(
-        pipeline=book.pipeline,
+        pipeline=records.pipeline,
         source=source,
         demand_key=key,
         logical_ts=logical_ts,
@@ -51,38 +51,38 @@ def submit(book: Book, source: str, key: str, logical_ts: datetime) -> Claim:
         claimed_at=now,
         heartbeat_at=now,
     )
-    book.put_claim(claim)
+    records.put_claim(claim)
     return claim
 
 
-def is_open(book: Book, claim: Claim) -> bool:
+def is_open(records: ScheduleRecords, claim: Claim) -> bool:
     """Not if another tick took its owner for dead, and ended it."""
-    current = book.in_flight()
+    current = records.in_flight()
     return current is not None and current.submission_id == claim.submission_id
 
 
-def conclude(book: Book, claim: Claim, outcome: AttemptOutcome, at: datetime) -> None:
-    now, cursor = datetime.now(UTC), book.cursor()
+def conclude(records: ScheduleRecords, claim: Claim, outcome: AttemptOutcome, at: datetime) -> None:
+    now, cursor = datetime.now(UTC), records.cursor()
     attempts = attempts_of(cursor).then(outcome, at)
     changes = {"attempt_at": at, "outcome": outcome, "failures": attempts.consecutive_failures}
-    book.put_cursor(cursor.model_copy(update=changes | {"settled_at": now}))
+    records.put_cursor(cursor.model_copy(update=changes | {"settled_at": now}))
     is_over = outcome is AttemptOutcome.SUCCESS or claim.source in _ATTEMPTED_ONCE
     state = ClaimState.COMPLETED if is_over else ClaimState.RELEASED
-    book.put_claim(claim.model_copy(update={"state": state, "outcome": outcome}))
-    book.forget_claims(before=now - _KEPT)
+    records.put_claim(claim.model_copy(update={"state": state, "outcome": outcome}))
+    records.forget_claims(before=now - _KEPT)
 
 
-def give_back(book: Book, claim: Claim) -> bool:
+def give_back(records: ScheduleRecords, claim: Claim) -> bool:
     """Make a demand due again, if its dead child never began. A run's first write is its record.
 
     Only once, in case it is this very run that brings the scheduler down.
     """
-    if claim.attempts > 1 or book.run_of(claim.submission_id) is not None:
+    if claim.attempts > 1 or records.run_statuses(claim.submission_id):
         return False
-    book.put_claim(claim.model_copy(update={"state": ClaimState.RELEASED}))
+    records.put_claim(claim.model_copy(update={"state": ClaimState.RELEASED}))
     if claim.source == DemandSource.CRON:
         anchor = claim.logical_ts - timedelta(seconds=1)
-        book.put_cursor(book.cursor().model_copy(update={"anchor": anchor}))
+        records.put_cursor(records.cursor().model_copy(update={"anchor": anchor}))
     return True
 
 
@@ -95,16 +95,14 @@ def is_abandoned(project_root: Path, claim: Claim) -> bool:
     return is_silent(claim) if alive is None else not alive
 
 
-def recover(book: Book, project_root: Path, claim: Claim, at: datetime) -> AttemptOutcome | None:
+def recover(
+    records: ScheduleRecords, project_root: Path, claim: Claim, at: datetime
+) -> AttemptOutcome | None:
     """End an abandoned claim as the ledger has its run. None if it was given back instead."""
     # Silence alone does not prove that a child is not still waiting to begin.
-    if Marker(project_root, claim.submission_id).is_alive() is False and give_back(book, claim):
+    if Marker(project_root, claim.submission_id).is_alive() is False and give_back(records, claim):
         return None
-    run = book.run_of(claim.submission_id)
-    outcome = (
-        _OUTCOMES.get(run.status, AttemptOutcome.FAILURE)
-        if run and run.status
-        else AttemptOutcome.FAILURE
-    )
-    conclude(book, claim, outcome, at)
+    status = next(iter(records.run_statuses(claim.submission_id)), None)
+    outcome = _OUTCOMES.get(status or RunStatus.FAILURE, AttemptOutcome.FAILURE)
+    conclude(records, claim, outcome, at)
     return outcome

@@ -11,8 +11,7 @@ from rocky_engine.model.graph import Graph
 from rocky_engine.model.selection import select_models
 from rocky_engine.placement.production import ProductionState
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.exclusive import lease_names
-from rocky_engine.state.leases import is_held
+from rocky_engine.state.leases import is_held, lease_names
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
 

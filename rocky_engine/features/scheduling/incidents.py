@@ -14,9 +14,8 @@ from rocky_engine.loaders.load import bare_manifest, load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.placement.destination import layout
 from rocky_engine.state.address import PostgresUrl, StoreAddress
-from rocky_engine.state.exclusive import lease_names
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
-from rocky_engine.state.leases import is_held
+from rocky_engine.state.leases import is_held, lease_names
 from rocky_engine.state.records import RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
 from rocky_engine.state.store import Store, StoreAbsent, read_store

@@ -21,8 +21,8 @@ from rocky_engine.features.scheduling.stores import SchedulerScope
 from rocky_engine.features.scheduling.tick_report import Executed
 from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import StoreAddress, secrets_for_child
-from rocky_engine.state.claims import Book, Claim
 from rocky_engine.state.records import Trigger
+from rocky_engine.state.schedules import Claim, ScheduleRecords
 
 _OUTCOMES_BY_EXIT_CODE = {0: AttemptOutcome.SUCCESS, 2: AttemptOutcome.PARTIAL}
 
@@ -47,9 +47,11 @@ class Launcher:
     clock: Callable[[], datetime]
     log: Callable[[str], None]
 
-    def submit(self, book: Book, source: str, key: str, logical_ts: datetime) -> Submission:
+    def submit(
+        self, records: ScheduleRecords, source: str, key: str, logical_ts: datetime
+    ) -> Submission:
         """The marker is held before the claim commits, so a live claim never looks abandoned."""
-        claim = claiming.submit(book, source, key, logical_ts)
+        claim = claiming.submit(records, source, key, logical_ts)
         marker = Marker(self.site.project.root, claim.submission_id)
         marker.hold()
         return Submission(claim, marker)
@@ -94,23 +96,23 @@ class Launcher:
 
     def _end(self, claim: Claim, outcome: AttemptOutcome, *, may_retry: bool) -> Submission | None:
         """Gives the next attempt, if there is to be one."""
-        with self.site.book(claim.pipeline) as book:
-            if not claiming.is_open(book, claim):
+        with self.site.records(claim.pipeline) as records:
+            if not claiming.is_open(records, claim):
                 return None
             if outcome is AttemptOutcome.FAILURE:
-                if self.shutdown.is_overdue and claiming.give_back(book, claim):
+                if self.shutdown.is_overdue and claiming.give_back(records, claim):
                     return None
-                if may_retry and not self.shutdown.is_requested and not book.is_held():
-                    return self.submit(book, claim.source, claim.demand_key, claim.logical_ts)
-            claiming.conclude(book, claim, outcome, self.clock())
+                if may_retry and not self.shutdown.is_requested and not records.is_paused():
+                    return self.submit(records, claim.source, claim.demand_key, claim.logical_ts)
+            claiming.conclude(records, claim, outcome, self.clock())
         return None
 
     def _beat(self, claim: Claim) -> None:
         self.lock.beat()
         # The run matters more than its heartbeat, of which many may be missed.
-        with suppress(StateError), self.site.book(claim.pipeline) as book:
-            if claiming.is_open(book, claim):
-                book.put_claim(claim.model_copy(update={"heartbeat_at": datetime.now(UTC)}))
+        with suppress(StateError), self.site.records(claim.pipeline) as records:
+            if claiming.is_open(records, claim):
+                records.put_claim(claim.model_copy(update={"heartbeat_at": datetime.now(UTC)}))
 
 
 def command_line(project: Project, store: StoreAddress, pipeline: str) -> list[str]:

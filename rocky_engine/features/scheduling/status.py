@@ -17,7 +17,7 @@ from rocky_engine.features.scheduling.config import (
 from rocky_engine.features.scheduling.demand import AttemptOutcome, DemandReason, DemandSource
 from rocky_engine.features.scheduling.locks import LockStatus, TickLock
 from rocky_engine.features.scheduling.stores import SchedulerScope, read_successes
-from rocky_engine.state.claims import Claim, ClaimState, read_standing
+from rocky_engine.state.schedules import Claim, ClaimState, read_schedule_state
 
 _CLAIMS_SHOWN = 20
 
@@ -113,18 +113,18 @@ def _pipeline_status(site: SchedulerScope, name: str, now: datetime) -> Pipeline
     except RockyError as error:
         problem = str(error)
     store = site.store_of(name)
-    standing = read_standing(store, name, claims=_CLAIMS_SHOWN)
-    cursor, cron, budget = standing.cursor, rules.cron, rules.freshness_budget
+    state = read_schedule_state(store, name, claims=_CLAIMS_SHOWN)
+    cursor, cron, budget = state.cursor, rules.cron, rules.freshness_budget
     attempts = attempts_of(cursor, read_successes({name: store}).get(name))
     throttle, is_partial = None, attempts.last_outcome is AttemptOutcome.PARTIAL
     if (rules.after or budget) and attempts.resume_at and attempts.resume_at > now:
         kind = DemandReason.PARTIAL_BACKOFF if is_partial else DemandReason.FAILURE_BACKOFF
         throttle = Throttle(kind=kind, resume_at=attempts.resume_at)
-    fires = rules.enabled and not standing.is_held
+    fires = rules.enabled and not state.is_paused
     return PipelineScheduleStatus(
         pipeline=name,
         enabled=rules.enabled,
-        paused=standing.is_held,
+        paused=state.is_paused,
         catchup="latest" if rules.catches_up else "skip",
         awaiting_first_anchor=cron is not None and cursor.anchor is None,
         consecutive_failures=attempts.consecutive_failures,
@@ -138,7 +138,7 @@ def _pipeline_status(site: SchedulerScope, name: str, now: datetime) -> Pipeline
         next_fire_at=cron.first_after(cursor.anchor) if fires and cron and cursor.anchor else None,
         config_error=problem,
         throttle=throttle,
-        claims=tuple(map(ClaimStatus.of, standing.claims)) or None,
-        in_flight=standing.in_flight,
+        claims=tuple(map(ClaimStatus.of, state.claims)) or None,
+        in_flight=state.in_flight,
         is_partial=is_partial,
     )

@@ -9,10 +9,9 @@ from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.features.scheduling.spool import Spool
 from rocky_engine.loaders.project import Project, load_project
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.claims import Book, open_book
-from rocky_engine.state.holds import is_held, set_hold
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunStatus
+from rocky_engine.state.schedules import ScheduleRecords, read_schedule_state, schedule_records
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
 from rocky_engine.state.successes import Success, newest_success
 
@@ -36,10 +35,13 @@ class SchedulerScope:
         return load_project(self.project.root / self.project.file)
 
     @contextmanager
-    def book(self, pipeline: str) -> Iterator[Book]:
+    def records(self, pipeline: str) -> Iterator[ScheduleRecords]:
         """One transaction. Nothing stays open afterwards, so a child has the store to itself."""
-        with open_store(self.store_of(pipeline)) as store, open_book(store, pipeline) as book:
-            yield book
+        with (
+            open_store(self.store_of(pipeline)) as store,
+            schedule_records(store, pipeline) as records,
+        ):
+            yield records
 
 
 class HoldReport(Document):
@@ -51,11 +53,7 @@ class HoldReport(Document):
 
 
 def is_paused(state_path: StoreAddress, pipeline: str) -> bool:
-    try:
-        with read_store(state_path) as store, store.transaction() as connection:
-            return is_held(connection, pipeline)
-    except StoreAbsent:
-        return False
+    return read_schedule_state(state_path, pipeline).is_paused
 
 
 def require_pipeline(project: Project, pipeline: str) -> None:
@@ -75,8 +73,8 @@ def set_paused(
     require_pipeline(project, pipeline)
     changed = False
     if paused != is_paused(state_path, pipeline):
-        with open_store(state_path) as store:
-            changed = set_hold(store, pipeline, paused)
+        with open_store(state_path) as store, schedule_records(store, pipeline) as records:
+            changed = records.set_paused(paused)
     return HoldReport(pipeline=pipeline, paused=paused, changed=changed, state_path=str(state_path))
 
 

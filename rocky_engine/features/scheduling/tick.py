@@ -30,7 +30,13 @@ from rocky_engine.features.scheduling.tick_report import (
     TickReport,
 )
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.claims import Book, Claim, ScheduleState, is_busy, read_standing
+from rocky_engine.state.schedules import (
+    Claim,
+    ScheduleRecords,
+    ScheduleState,
+    is_busy,
+    read_schedule_state,
+)
 from rocky_engine.state.successes import Success
 from rocky_engine.stopwatch import Stopwatch
 
@@ -156,9 +162,9 @@ class _Tick:
         """One run at most for the schedule, and then one for each delivery."""
         name = rules.pipeline
         if self._dry_run:
-            standing = read_standing(self._site.store_of(name), name)
-            demand = self._evaluate(rules, standing, self._successes(rules), queue)
-            claim = standing.in_flight
+            state = read_schedule_state(self._site.store_of(name), name)
+            demand = self._evaluate(rules, state, self._successes(rules), queue)
+            claim = state.in_flight
             if demand.due and claim and not claiming.is_abandoned(self._site.project.root, claim):
                 self._skip_for(name, demand.due.source, claim)
             return
@@ -175,11 +181,11 @@ class _Tick:
 
     def _recover(self, name: str) -> None:
         root = self._site.project.root
-        with self._site.book(name) as book:
-            claim = book.in_flight()
+        with self._site.records(name) as records:
+            claim = records.in_flight()
             if claim is None or not claiming.is_abandoned(root, claim):
                 return
-            outcome = claiming.recover(book, root, claim, self.now)
+            outcome = claiming.recover(records, root, claim, self.now)
         Marker(root, claim.submission_id).remove()
         fate = f"counts as a {outcome}" if outcome else "never began, and is due again"
         self._launcher.log(f"warning: a tick left the {claim.source} run of {name}, which {fate}")
@@ -190,11 +196,11 @@ class _Tick:
         """The store says first that a delivery has run, so a kill before this repeats nothing."""
         if not queue:
             return []
-        with self._site.book(name) as book:
+        with self._site.records(name) as records:
             spent = [
                 entry
                 for entry in (queue[:1] if oldest_only else queue)
-                if claiming.is_spent(book, DemandSource.WEBHOOK, entry.delivery.demand_uid)
+                if claiming.is_spent(records, DemandSource.WEBHOOK, entry.delivery.demand_uid)
             ]
         for entry in spent:
             queue.remove(entry)
@@ -207,46 +213,48 @@ class _Tick:
     def _claim(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> Submission | None:
         name = rules.pipeline
         # Another machine's run may end while the successes are read, and make them out of date.
-        with self._site.book(name) as book:
-            settled_at = book.cursor().settled_at
+        with self._site.records(name) as records:
+            settled_at = records.cursor().settled_at
         successes = self._successes(rules)
-        with self._site.book(name) as book:
-            self._pull_anchor_back(book)
-            standing = book.standing()
-            demand = self._evaluate(rules, standing, successes, queue)
-            cursor = standing.cursor.model_copy(update={"evaluated_at": self.now})
-            if demand.due and (standing.in_flight or cursor.settled_at != settled_at):
-                book.put_cursor(cursor)  # with the old anchor, so the occurrence waits
-                self._skip_for(name, demand.due.source, standing.in_flight)
+        with self._site.records(name) as records:
+            self._pull_anchor_back(records)
+            state = records.state()
+            demand = self._evaluate(rules, state, successes, queue)
+            cursor = state.cursor.model_copy(update={"evaluated_at": self.now})
+            if demand.due and (state.in_flight or cursor.settled_at != settled_at):
+                records.put_cursor(cursor)  # with the old anchor, so the occurrence waits
+                self._skip_for(name, demand.due.source, state.in_flight)
                 return None
             # The count of failures, too, starts afresh after a success by someone else.
             attempts = claiming.attempts_of(cursor, (successes or {}).get(name))
             changes = {"anchor": demand.anchor, "failures": attempts.consecutive_failures}
-            book.put_cursor(cursor.model_copy(update=changes))
-            return self._submit(book, demand, queue)
+            records.put_cursor(cursor.model_copy(update=changes))
+            return self._submit(records, demand, queue)
 
-    def _pull_anchor_back(self, book: Book) -> None:
+    def _pull_anchor_back(self, records: ScheduleRecords) -> None:
         """Left by `--now` or by a clock that jumped, it would silence the cron until then."""
-        cursor = book.cursor()
+        cursor = records.cursor()
         if self._is_by_clock and cursor.anchor and cursor.anchor > self.now + _CLOCK_SLACK:
             self._launcher.log(
-                f"warning: the cron of {book.pipeline} was last evaluated as of "
+                f"warning: the cron of {records.pipeline} was last evaluated as of "
                 f"{cursor.anchor:%Y-%m-%d %H:%M} UTC, which is to come; it starts again from now"
             )
-            book.put_cursor(cursor.model_copy(update={"anchor": self.now}))
+            records.put_cursor(cursor.model_copy(update={"anchor": self.now}))
 
-    def _submit(self, book: Book, demand: Demand, queue: list[SpoolEntry]) -> Submission | None:
+    def _submit(
+        self, records: ScheduleRecords, demand: Demand, queue: list[SpoolEntry]
+    ) -> Submission | None:
         due = demand.due
         if due is None or due.logical_ts is None:
             return None
         is_webhook = due.source is DemandSource.WEBHOOK
         key = queue[0].delivery.demand_uid if is_webhook else due.logical_ts.isoformat()
-        if claiming.is_spent(book, due.source, key):
-            self.skip(Blocker.DEDUP, f"{key} has had its run", book.pipeline, due.source)
+        if claiming.is_spent(records, due.source, key):
+            self.skip(Blocker.DEDUP, f"{key} has had its run", records.pipeline, due.source)
             return None
         if due.source is DemandSource.CRON:
-            book.put_cursor(book.cursor().model_copy(update={"last_fire": due.logical_ts}))
-        return self._launcher.submit(book, due.source, key, due.logical_ts)
+            records.put_cursor(records.cursor().model_copy(update={"last_fire": due.logical_ts}))
+        return self._launcher.submit(records, due.source, key, due.logical_ts)
 
     def _successes(self, rules: ScheduleRules) -> dict[str, Success] | None:
         try:
@@ -261,15 +269,15 @@ class _Tick:
     def _evaluate(
         self,
         rules: ScheduleRules,
-        standing: ScheduleState,
+        state: ScheduleState,
         successes: dict[str, Success] | None,
         queue: list[SpoolEntry],
     ) -> Demand:
         name = rules.pipeline
         facts = ScheduleFacts(
-            paused=standing.is_held,
-            anchor=standing.cursor.anchor,
-            attempts=claiming.attempts_of(standing.cursor, (successes or {}).get(name)),
+            paused=state.is_paused,
+            anchor=state.cursor.anchor,
+            attempts=claiming.attempts_of(state.cursor, (successes or {}).get(name)),
             successes=successes,
             webhook=queue[0].delivery.received_at if queue else None,
         )

@@ -8,7 +8,7 @@ from rocky_engine.errors import RunRefused
 from rocky_engine.run.options import flag_of
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.request import capture, pinned, warehouse_of
-from rocky_engine.state.exclusive import lease_names
+from rocky_engine.state.leases import lease_names
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunRecord, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store

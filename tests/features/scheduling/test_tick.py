@@ -11,7 +11,7 @@ from rocky_engine.features.scheduling import launcher
 from rocky_engine.features.scheduling.locks import TickLock
 from rocky_engine.features.scheduling.spool import Spool
 from rocky_engine.state import sqlite
-from rocky_engine.state.claims import ClaimState
+from rocky_engine.state.schedules import ClaimState
 from tests.features.replication.conftest import COPY, bronze
 from tests.features.scheduling.support import (
     FRESH,
@@ -177,10 +177,10 @@ def test_the_claim_of_another_machine_holds_until_it_falls_silent(project, scrip
     tick(project, "01:00")
 
     def claim_beat_at(moment):
-        with site(project).book("main") as book:
-            [claim] = book.standing(1).claims
+        with site(project).records("main") as records:
+            [claim] = records.state(1).claims
             changes = {"state": ClaimState.SUBMITTED, "heartbeat_at": moment}
-            book.put_claim(claim.model_copy(update=changes))
+            records.put_claim(claim.model_copy(update=changes))
 
     claim_beat_at(datetime.now(UTC))
     assert reasons(tick(project, "02:00")) == ["in_flight"]

@@ -5,7 +5,8 @@ import pytest
 from sqlalchemy import func, select
 
 from rocky_dagster import RockyProject, RockyResource, rocky_defer_sensor, rocky_history_sensor
-from rocky_engine.state import holds, tables
+from rocky_engine.state import tables
+from rocky_engine.state.schedules import ScheduleRecords
 from rocky_engine.state.store import open_store, read_store
 from tests.dagster_integration.assets.support import key
 from tests.dagster_integration.sensors.support import Daemon, load, materializations, values
@@ -101,10 +102,11 @@ def test_a_reader_sees_one_snapshot_and_holds_up_no_writer(address):
     with open_store(address) as writer, read_store(address) as store:
         with store.transaction() as connection:
             assert connection.scalar(counted) == 0
-            holds.set_hold(writer, "main", True)
+            with writer.transaction() as writing:
+                ScheduleRecords(writing, "main").set_paused(True)
             assert connection.scalar(counted) == 0
         with store.transaction() as connection:
-            assert holds.is_held(connection, "main")
+            assert ScheduleRecords(connection, "main").is_paused()
 
 
 def test_a_read_only_role_defers_and_no_plan_keeps_its_password(ran, reader, tmp_path, monkeypatch):

@@ -1,8 +1,8 @@
-"""What the standalone scheduler remembers of a pipeline. No sweep removes any of it."""
+"""What schedulers store about a pipeline: its pause, cursor and claims. None of it is swept."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from pydantic import Field
@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import StateError
-from rocky_engine.state import holds
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.errors import Fault, ServerError, StoreBusy
 from rocky_engine.state.records import RunStatus
@@ -19,17 +18,20 @@ from rocky_engine.state.store import Store, StoreAbsent, read_store
 from rocky_engine.state.tables import runs
 from rocky_engine.state.tables import schedule_claims as claims
 from rocky_engine.state.tables import schedule_cursors as cursors
+from rocky_engine.state.tables import schedule_holds as holds
 
 
-class Cursor(Value):
-    # These four follow `tick --now`.
-    anchor: datetime | None = None
+class ScheduleCursor(Value):
+    """How far `rocky tick` has come with a pipeline."""
+
+    # These four times are on the tick's clock, which `--now` can set.
+    anchor: datetime | None = None  # cron occurrences up to here are dealt with
     last_fire: datetime | None = None
     evaluated_at: datetime | None = None
     attempt_at: datetime | None = None
     outcome: str | None = None
     failures: int = 0
-    settled_at: datetime | None = None  # the end of that attempt by the clock, as the ledger has
+    settled_at: datetime | None = None  # when that attempt ended, on the real clock
 
 
 class ClaimState(StrEnum):
@@ -39,6 +41,8 @@ class ClaimState(StrEnum):
 
 
 class Claim(Value):
+    """A tick's record that it is running one demand, so that no other tick runs it too."""
+
     pipeline: str
     source: str
     demand_key: str  # a webhook demand's uid, or else `logical_ts`
@@ -52,40 +56,50 @@ class Claim(Value):
     heartbeat_at: datetime
 
 
-class SubmittedRun(Value):
-    status: RunStatus | None  # None until it ends, and for ever if it is killed
-
-
 class ScheduleState(Value):
-    cursor: Cursor = Field(default_factory=Cursor)
-    is_held: bool = False
+    cursor: ScheduleCursor = Field(default_factory=ScheduleCursor)
+    is_paused: bool = False
     in_flight: Claim | None = None
     claims: tuple[Claim, ...] = ()  # newest first
 
 
-class Book:
-    """One pipeline's records, inside one transaction."""
+class ScheduleRecords:
+    """Reads and writes one pipeline's scheduling records, inside one transaction."""
 
     def __init__(self, connection: Connection, pipeline: str) -> None:
         self._connection = connection
         self.pipeline = pipeline
 
-    def standing(self, claims: int = 0) -> ScheduleState:
+    def state(self, claims: int = 0) -> ScheduleState:
         return ScheduleState(
             cursor=self.cursor(),
-            is_held=self.is_held(),
+            is_paused=self.is_paused(),
             in_flight=self.in_flight(),
             claims=tuple(self._claims(limit=claims)) if claims else (),
         )
 
-    def is_held(self) -> bool:
-        return holds.is_held(self._connection, self.pipeline)
+    def is_paused(self) -> bool:
+        query = select(holds.c.pipeline).where(holds.c.pipeline == self.pipeline)
+        return self._connection.scalar(query) is not None
 
-    def cursor(self) -> Cursor:
+    def set_paused(self, paused: bool) -> bool:
+        """Pause or resume the schedule, and return whether that changed anything."""
+        if paused == self.is_paused():
+            return False
+        if paused:
+            row = {"pipeline": self.pipeline, "held_at": datetime.now(UTC)}
+            self._connection.execute(holds.insert(), row)
+        else:
+            self._connection.execute(holds.delete().where(holds.c.pipeline == self.pipeline))
+        return True
+
+    def cursor(self) -> ScheduleCursor:
         query = select(cursors).where(cursors.c.pipeline == self.pipeline)
-        return Cursor.model_validate(dict(self._connection.execute(query).mappings().first() or {}))
+        return ScheduleCursor.model_validate(
+            dict(self._connection.execute(query).mappings().first() or {})
+        )
 
-    def put_cursor(self, cursor: Cursor) -> None:
+    def put_cursor(self, cursor: ScheduleCursor) -> None:
         put_rows(self._connection, cursors, [cursor.model_dump() | {"pipeline": self.pipeline}])
 
     def in_flight(self) -> Claim | None:
@@ -101,10 +115,10 @@ class Book:
         over = (claims.c.heartbeat_at < before, claims.c.state != ClaimState.SUBMITTED)
         self._connection.execute(claims.delete().where(claims.c.pipeline == self.pipeline, *over))
 
-    def run_of(self, submission_id: str) -> SubmittedRun | None:
+    def run_statuses(self, submission_id: str) -> list[RunStatus | None]:
+        """Return the status of each run of a submission, newest first. None means not ended."""
         query = select(runs.c.status).where(runs.c.submission_id == submission_id)
-        row = self._connection.execute(query.order_by(runs.c.id.desc())).first()
-        return SubmittedRun(status=row.status) if row else None
+        return list(self._connection.scalars(query.order_by(runs.c.id.desc())))
 
     def _claims(self, *where: ColumnElement[bool], limit: int = 1) -> Iterator[Claim]:
         query = select(claims).where(claims.c.pipeline == self.pipeline, *where)
@@ -113,21 +127,21 @@ class Book:
 
 
 @contextmanager
-def open_book(store: Store, pipeline: str) -> Iterator[Book]:
+def schedule_records(store: Store, pipeline: str) -> Iterator[ScheduleRecords]:
     with store.transaction() as connection:
-        yield Book(connection, pipeline)
+        yield ScheduleRecords(connection, pipeline)
 
 
-def read_standing(address: StoreAddress, pipeline: str, claims: int = 0) -> ScheduleState:
+def read_schedule_state(address: StoreAddress, pipeline: str, claims: int = 0) -> ScheduleState:
     try:
-        with read_store(address) as store, open_book(store, pipeline) as book:
-            return book.standing(claims)
+        with read_store(address) as store, schedule_records(store, pipeline) as records:
+            return records.state(claims)
     except StoreAbsent:
         return ScheduleState()
 
 
 def is_busy(error: StateError) -> bool:
-    """Whether another process held the store for longer than this one would wait."""
+    """Return whether another process held the store for longer than this one would wait."""
     if isinstance(error, ServerError):
         return error.fault is Fault.LOCKED
     return isinstance(error, StoreBusy)
