@@ -103,7 +103,7 @@ class RockyProject:
 
     def _compile(self, pipeline: api.Pipeline) -> api.Graph:
         """With the project's variables alone, as the definitions see it."""
-        return api.compile_pipeline(pipeline, resolved(self.vars), require_values=False)
+        return api.compile(pipeline, resolved(self.vars), require_values=False)
 
     @property
     def _identity(self) -> str:

@@ -1,10 +1,81 @@
-"""The engine's interface. The command line, the server and `rocky_dagster` use nothing else."""
+"""The Python interface: load a project, compile, plan, run or stream it, and read its reports.
+
+    from rocky_engine import api
+
+    workspace = api.load("analytics")
+    result = api.run(workspace.pipeline(), api.RunOptions(state_path=workspace.store()))
+
+The names in `__all__` are supported, and docs/python.md describes them. The others serve the
+command line, the servers and `rocky_dagster`, which may import no other module of the engine.
+"""
 
 import ast
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+__all__ = [
+    "ColumnTrace",
+    "CompileError",
+    "CompileReport",
+    "Event",
+    "Evidence",
+    "Execution",
+    "Explanation",
+    "Graph",
+    "HistoryReport",
+    "MetricsReport",
+    "ModelFinished",
+    "ModelHistoryReport",
+    "ModelLineage",
+    "ModelStarted",
+    "ModelStatus",
+    "Notice",
+    "PeriodCost",
+    "Pipeline",
+    "PlanReport",
+    "ProjectError",
+    "RecipeHistoryReport",
+    "ReplayCheckReport",
+    "ReplayExecuteReport",
+    "ReplayOptions",
+    "ReplayReport",
+    "RockyError",
+    "RunCost",
+    "RunFinished",
+    "RunOptions",
+    "RunRefused",
+    "RunResult",
+    "RunStarted",
+    "RunStatus",
+    "StateError",
+    "StoreAddress",
+    "TraceReport",
+    "UsageError",
+    "WarehouseError",
+    "Workspace",
+    "column_trace",
+    "compile",
+    "compile_report",
+    "execute_replay",
+    "explain",
+    "history_report",
+    "load",
+    "metrics_report",
+    "model_history_report",
+    "model_lineage",
+    "period_cost",
+    "plan",
+    "recipe_history_report",
+    "replay_check_report",
+    "replay_report",
+    "run",
+    "run_cost",
+    "run_history_report",
+    "stream",
+    "trace_report",
+]
 
 # This block is the one list of what the module offers. Type checkers read it as written. At run
 # time `__getattr__` reads it, and imports a name's module only when the name is first used.
@@ -13,10 +84,13 @@ if TYPE_CHECKING:
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
     from rocky_engine.documents import Document, Value
     from rocky_engine.errors import (
+        ProjectError,
         RockyError,
+        RunRefused,
         SqlError,
         StateError,
         UsageError,
+        WarehouseError,
         did_you_mean,
         located,
     )
@@ -95,12 +169,8 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.plans.emitting import emit_sql, save_statements
     from rocky_engine.features.plans.plan_store import read_plan
-    from rocky_engine.features.plans.saved_plans import (
-        PlanReport,
-        SavedPlan,
-        prepare_apply,
-        save_plan,
-    )
+    from rocky_engine.features.plans.saved_plans import PlanReport, SavedPlan, prepare_apply
+    from rocky_engine.features.plans.saved_plans import save_plan as plan
     from rocky_engine.features.replay.check import ReplayCheckReport, replay_check_report
     from rocky_engine.features.replay.execute import (
         ReplayExecuteReport,
@@ -131,6 +201,7 @@ if TYPE_CHECKING:
         ExecutionsReport,
         HistoryReport,
         ModelHistoryReport,
+        RecipeHistoryReport,
         Run,
         history_report,
         model_history_report,
@@ -150,7 +221,7 @@ if TYPE_CHECKING:
     from rocky_engine.features.reports.trace import TracedModel, TraceReport, trace_report
     from rocky_engine.features.reports.validate import ValidateReport, validate_report
     from rocky_engine.features.running.dispatch import RunCommand, dispatch
-    from rocky_engine.features.running.runs import stream
+    from rocky_engine.features.running.runs import run, stream
     from rocky_engine.features.scheduling.config import (
         ScheduleRules,
         rules_of,
@@ -189,7 +260,7 @@ if TYPE_CHECKING:
     from rocky_engine.features.workspace import Workspace, load
     from rocky_engine.hashing import digest
     from rocky_engine.health import Health
-    from rocky_engine.loaders.load import compile_pipeline
+    from rocky_engine.loaders.load import compile_pipeline as compile
     from rocky_engine.loaders.pipeline import Pipeline
     from rocky_engine.loaders.rocky.scaffold import create_project
     from rocky_engine.model.compile.compiler import with_variables

@@ -71,7 +71,7 @@ def rocky_defer_sensor(
     def request(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         options = deferring_options(project, getattr(context.resources, resource_key), api.Caller())
         state = production or options.defer_to_state or project.state_path
-        graph = api.compile_pipeline(project._deployed.reload(), options.variables)
+        graph = api.compile(project._deployed.reload(), options.variables)
         edits = api.find_edits(graph, state, options.defer_run_id, children=include_children)
         models = list(edits.models)
         if not models:

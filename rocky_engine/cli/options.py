@@ -119,7 +119,7 @@ class ModelFlags:
 
     def graph(self, workspace: api.Workspace) -> "api.Graph":
         """Return the graph for a report. No SQL is run, so a variable needs no value."""
-        return api.compile_pipeline(self.chosen(workspace), self.variables, require_values=False)
+        return api.compile(self.chosen(workspace), self.variables, require_values=False)
 
 
 def model_flags(command: Callable[..., None]) -> Callable[..., None]:

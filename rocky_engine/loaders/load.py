@@ -22,9 +22,11 @@ from rocky_engine.model.seed import Seed
 from rocky_engine.paths import label
 
 
-def compile_pipeline(pipeline: Pipeline, variables: Mapping[str, str], **how: bool) -> Graph:
+def compile_pipeline(
+    pipeline: Pipeline, variables: Mapping[str, str] | None = None, **how: bool
+) -> Graph:
     """The graph of its files as they are now. The keywords are those of `compile_manifest`."""
-    return compile_manifest(load_manifest(pipeline), variables, **how)
+    return compile_manifest(load_manifest(pipeline), variables or {}, **how)
 
 
 def load_manifest(pipeline: Pipeline) -> Manifest:

@@ -14,7 +14,7 @@ def compiled(site: api.SchedulerScope, request: Request) -> api.Document:
 
 
 def lineage(site: api.SchedulerScope, request: Request) -> api.Document:
-    graph = api.compile_pipeline(_pipeline(site, request), {}, require_values=False)
+    graph = api.compile(_pipeline(site, request), {}, require_values=False)
     model, column = request.path_params["model"], request.path_params.get("column")
     with _not_found("model"):
         graph.find(model)

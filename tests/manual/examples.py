@@ -32,6 +32,6 @@ def pages_with(*wanted):
     return [page for page in _TEXTS if any(blocks(page, language) for language in wanted)]
 
 
-def each_block(language):
-    found = [(page, text) for page in _TEXTS for text in blocks(page, language)]
+def each_block(language, but=None):
+    found = [(page, text) for page in _TEXTS if page != but for text in blocks(page, language)]
     return pytest.mark.parametrize("text", [text for _, text in found], ids=[p for p, _ in found])

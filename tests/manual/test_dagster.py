@@ -29,7 +29,7 @@ def project(tmp_path, monkeypatch):
     return rocky_dagster.RockyProject("analytics/")
 
 
-@each_block("python")
+@each_block("python", but="python")
 def test_python_loads_as_definitions(text, project):
     given = {name: getattr(rocky_dagster, name) for name in rocky_dagster.__all__} | {
         "dg": dg,

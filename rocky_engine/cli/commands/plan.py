@@ -24,9 +24,7 @@ def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
     """
     chosen = invocation.project.pipeline_to_run(scope.pipeline, scope.models_dir)
     store = invocation.store(chosen.name)
-    report = api.save_plan(
-        chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags)
-    )
+    report = api.plan(chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags))
     warn(*report.warnings or ())
     show(invocation, report, _layout)
 

@@ -133,7 +133,7 @@ def _graph(
     workspace: api.Workspace, pipeline: str | None, variables: dict[str, str] | None
 ) -> api.Graph:
     chosen = workspace.pipeline(pipeline)
-    return api.compile_pipeline(chosen, variables or {}, require_values=False, write_cache=False)
+    return api.compile(chosen, variables or {}, require_values=False, write_cache=False)
 
 
 def _apart(name: str, value: object, **others: object) -> None:
