@@ -11,8 +11,7 @@ from rocky_engine.errors import BuildError
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
-from rocky_engine.strategies.build import Built
-from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.job import Built, Job
 
 
 class ChecksFailed(BuildError):

@@ -66,6 +66,8 @@ class BaseStrategy(Settings):
     # Whether they are a history, which no query can give again and no flag gives up.
     keeps_history: ClassVar[bool] = False
     needs: ClassVar[Capability | None] = None
+    # The module in `strategies` that gives its statements, if that is not named after its type.
+    module: ClassVar[str | None] = None
 
     @property
     def dated_by(self) -> str | None:
@@ -138,12 +140,14 @@ class View(BaseStrategy):
     type: Literal["view"]
 
     relation = "view"
+    module = "full_refresh"
 
 
 class MaterializedView(BaseStrategy):
     type: Literal["materialized_view"]
 
     relation = "materialized view"
+    module = "full_refresh"
     needs = Capability.MATERIALIZED_VIEWS
 
 
@@ -216,6 +220,7 @@ class Microbatch(KeepsRows):
     timestamp_column: Identifier
 
     inert = "granularity"
+    module = "incremental"
 
     @property
     def dated_by(self) -> str:

@@ -1,40 +1,18 @@
-"""One build: the strategy's statements, the stamp, and the checks that come before publishing."""
+"""Runs a strategy's statements, with the stamp and the checks that come before publishing."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.facts import Relation, Stamp
 from rocky_engine.adapters.interface import DraftKind, Session
-from rocky_engine.model.strategy import (
-    ContentAddressed,
-    DeleteInsert,
-    DynamicTable,
-    FullRefresh,
-    MaterializedView,
-    Merge,
-    SeedLoad,
-    Snapshot,
-    Strategy,
-    TimeInterval,
-    View,
-)
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import TableName
-from rocky_engine.strategies import incremental, merge, snapshot, time_interval
 from rocky_engine.strategies.drift import follow_source
-from rocky_engine.strategies.job import BatchDone, DriftAction, Job, Written
-
-
-@dataclass(frozen=True)
-class Built:
-    stamp: Stamp
-    rows: int | None  # None for a view
-    rows_affected: int | None  # None for a view, and where the batches tell
-    settled: bool = True
-    output_hash: str | None = None  # of a Delta table's files
-    bytes_written: int | None = None
-    drift: tuple[DriftAction, ...] | None = None  # None where it was not looked for
+from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
+from rocky_engine.strategies.partitioning import extended
+from rocky_engine.strategies.statements import Load, Statement, module_of
 
 
 def build(
@@ -52,7 +30,7 @@ def build(
         session.require_visible(job.table)
     if job.verify is None:
         return _write(session, job, strategy, stamp, restore_from)
-    if isinstance(strategy, SeedLoad) and not session.can(Capability.TRANSACTIONS):
+    if job.seed_for and not session.can(Capability.TRANSACTIONS):
         # Its hooks name the real table and may write others, so a draft cannot be published.
         with rehearsed(session, job, strategy, stamp) as draft:
             job.verify(draft)
@@ -67,7 +45,7 @@ def build(
             restore_from,
         )
         # No rollback undoes a Delta commit, so that strategy verifies just before it makes one.
-        if not isinstance(strategy, ContentAddressed):
+        if not strategy.delta_table:
             job.verify(draft)
     for batch in batches:
         job.on_batch(batch)
@@ -83,7 +61,7 @@ def rehearsed(session: Session, job: Job, strategy: Strategy, stamp: Stamp) -> I
 
 
 def _draft_kind(job: Job, strategy: Strategy) -> DraftKind:
-    if isinstance(strategy, View | MaterializedView | DynamicTable):
+    if strategy.relation != "table":
         return "view"
     return "new table" if job.starts_afresh or not strategy.keeps_rows else "copy"
 
@@ -94,50 +72,78 @@ def _write(
     if restore_from:
         with session.writing(job.table, job.existing, stamp):
             session.replace_rows(job.table, restore_from, where="true")
-    if isinstance(strategy, TimeInterval):
-        with session.in_utc():
-            stamp = time_interval.write(session, job, strategy, stamp)
-        return Built(stamp, session.scan(job.table).rows, None)
-    if isinstance(strategy, ContentAddressed):
-        from rocky_engine.strategies import content_addressed  # only its users pay for it
+    with session.in_utc() if strategy.partitioning else nullcontext():
+        return _Executor(session, job, strategy, stamp).run()
 
-        new = content_addressed.write(session, job, strategy, stamp)
-        return Built(stamp, new.rows, new.rows, output_hash=new.output_hash, bytes_written=new.size)
-    if isinstance(strategy, SeedLoad):
-        from rocky_engine.strategies import seed
 
-        loaded = seed.write(session, job, strategy, stamp)
-        return Built(stamp, loaded.rows, loaded.rows, loaded.settled)
-    with session.writing(job.table, job.existing, stamp):
-        if isinstance(strategy, View):
-            session.replace_view(job.table, job.query, job.existing)
-            session.stamp(job.table, "view", stamp)
-            return Built(stamp, None, None)
-        if isinstance(strategy, MaterializedView | DynamicTable):
-            lag = strategy.target_lag if isinstance(strategy, DynamicTable) else None
-            session.replace_materialized(job.table, job.query, job.existing, lag)
-            return Built(stamp, None, None)
-        drift = None
-        if job.follows_source and not job.starts_afresh and not isinstance(strategy, FullRefresh):
-            job, drift = follow_source(session, job, strategy)
-        written = _write_table(session, job, strategy)
-        session.stamp(job.table, "table", stamp)
+@dataclass
+class _Executor:
+    session: Session
+    job: Job  # as the next statement finds the table
+    strategy: Strategy
+    stamp: Stamp
+    written: Written = field(default_factory=Written)  # by the latest statement
+    drift: tuple[DriftAction, ...] | None = None
+
+    def run(self) -> Built:
+        session, job, strategy = self.session, self.job, self.strategy
+        if strategy.keeps_rows and not job.starts_afresh:
+            self._update()
+        else:
+            statement = module_of(strategy).create(job, strategy, session.dialect)
+            if isinstance(statement, Load):
+                return statement.run(session, self.stamp)
+            self._commit(statement)
+        if strategy.relation != "table":
+            return Built(self.stamp, None, None)
+        written = self.written
         rows = session.scan(job.table).rows if written.rows is None else written.rows
         affected = rows if written.rows_affected is None else written.rows_affected
-        return Built(stamp, rows, affected, written.settled, drift=drift)
+        return Built(self.stamp, rows, affected, written.settled, drift=self.drift)
 
+    def _update(self) -> None:
+        """The first statement shares a transaction with the reads that it rests on."""
+        earlier = self.job.existing.stamp if self.job.existing else None
+        if earlier and self.strategy.partitioning:
+            self.stamp = replace(self.stamp, partitions=earlier.partitions)
+        with self._transaction() as scope:
+            statements = self._changes(scope)
+            if statements:
+                self.written = statements[0].run(self.session, self.job, scope)
+        for statement in statements[1:]:
+            self._commit(statement)
 
-def _write_table(session: Session, job: Job, strategy: Strategy) -> Written:
-    if appending := strategy.appending:
-        return incremental.write(session, job, appending)
-    match strategy:
-        case Merge():
-            return merge.merge(session, job, strategy)
-        case DeleteInsert():
-            return merge.delete_insert(session, job, strategy)
-        case Snapshot():
-            return snapshot.write(session, job, strategy)
-        case FullRefresh():
-            return Written(rows=session.replace_table(job.table, job.query, job.existing))
-    # Replacing the table instead would discard the rows that it was meant to keep.
-    raise AssertionError(f"nothing writes the strategy {strategy.type}")
+    def _changes(self, scope: ExitStack) -> list[Statement]:
+        session, strategy, module = self.session, self.strategy, module_of(self.strategy)
+        if self.job.follows_source:
+            self.job, self.drift = follow_source(session, self.job, strategy)
+        if self.job.starts_afresh:
+            statement = module.create(self.job, strategy, session.dialect)
+            assert not isinstance(statement, Load), "a replicated table is made with SQL"
+            return [statement]
+        return module.update(
+            session, self.job, strategy, lambda query: scope.enter_context(session.staged(query))
+        )
+
+    def _commit(self, statement: Statement) -> None:
+        with self._transaction() as scope:
+            self.written = statement.run(self.session, self.job, scope)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[ExitStack]:
+        """Commit what the block writes together with a stamp that describes it."""
+        session, table, kind = self.session, self.job.table, str(self.strategy.relation)
+        with session.writing(table, self.job.existing, self.stamp), ExitStack() as scope:
+            yield scope
+            if grain := self.strategy.grain:
+                read = [
+                    (partition, batch.started_at.replace(tzinfo=None))
+                    for batch in self.written.batches
+                    for partition in batch.partitions
+                ]
+                covered = extended(self.stamp.partitions, read, grain)
+                self.stamp = replace(self.stamp, partitions=covered)
+            session.stamp(table, kind, self.stamp)
+        self.job = replace(self.job, existing=Relation("table", self.stamp))
+        for batch in self.written.batches:
+            self.job.on_batch(batch)

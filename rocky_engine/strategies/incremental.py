@@ -6,41 +6,48 @@ two. Otherwise it filters the query's result, and the warehouse pushes it down a
 """
 
 import re
-from contextlib import ExitStack
+from functools import partial
 
 from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
-from rocky_engine.model.strategy import Incremental
+from rocky_engine.model.compile.binding import strategy_predicate
+from rocky_engine.model.strategy import Incremental, Microbatch
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.placeholders import with_bound
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
 from rocky_engine.strategies import rows, staging, text_times
-from rocky_engine.strategies.job import Job, Written
+from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statement
 
 _ANY_TIME = "IS NOT NULL"
 _NO_TIME = "IS NULL AND false"
 
 
-def write(session: Session, job: Job, strategy: Incremental) -> Written:
-    bound = None if job.starts_afresh else read_bound(session, job.table, strategy)
+def create(job: Job, strategy: Incremental | Microbatch, dialect: Dialect) -> Create:
+    query = with_bound(job.query, str(strategy_predicate(strategy, dialect)), None)
+    return Create(query, check=partial(_check_first_rows, job, strategy.appending))
+
+
+def update(
+    session: Session, job: Job, strategy: Incremental | Microbatch, staged: Stager
+) -> list[Statement]:
+    bound = read_bound(session, job.table, strategy.appending)
     if bound is None:
-        query = with_bound(job.query, str(job.filter_predicate), None)
-        with session.replacing(job.table, query, job.existing) as new:
-            # A column or a lookback that cannot give a bound should fail now, not on the next run.
-            expression, kind = _bound_expression(session, new, strategy)
-            table = session.dialect.table(new)
-            if text_times.is_text(session, kind):
-                _require_ordered(session, job, strategy, table)
-            session.execute(f"SELECT {expression} IS NULL FROM {table} WHERE false")
-            if strategy.unique_key:
-                staging.require_unique(session, new, strategy.unique_key)
-        return Written()
-    written = _Increment(session, job, strategy, bound).write()
-    # If the newest rows went, the bound fell, and the next build looks further back than this one.
-    now = read_bound(session, job.table, strategy)
-    settled = now is not None and session.execute(f"SELECT {now} >= {bound}")[0][0]
-    return Written(written, settled=bool(settled))
+        return [create(job, strategy, session.dialect)]
+    return [_Increment(session, job, strategy.appending, bound).statement(staged)]
+
+
+def _check_first_rows(job: Job, strategy: Incremental, session: Session, new: TableName) -> None:
+    """A column or a lookback that cannot give a bound should fail now, not on the next run."""
+    expression, kind = _bound_expression(session, new, strategy)
+    table = session.dialect.table(new)
+    if text_times.is_text(session, kind):
+        _require_ordered(session, job, strategy, table)
+    session.execute(f"SELECT {expression} IS NULL FROM {table} WHERE false")
+    if strategy.unique_key:
+        staging.require_unique(session, new, strategy.unique_key)
 
 
 def _require_ordered(session: Session, job: Job, strategy: Incremental, values: str) -> None:
@@ -58,10 +65,11 @@ class _Increment:
         dialect = session.dialect
         self._key, self._column = strategy.unique_key, strategy.timestamp_column
         self._time, self._table = dialect.quote(self._column), dialect.table(job.table)
-        self._kind = staging.TableColumns(session.columns(job.table)).type_of(self._column)
+        self._kind = staging.column_type(session, job.table, self._column)
         self._query = dialect.analyze(job.query)
         self._timing = times = timing(self._query, dialect, self._column, strategy.filter_column)
-        self._has_filter = str(job.filter_predicate) in job.query
+        self._predicate = str(strategy_predicate(strategy, dialect))
+        self._has_filter = self._predicate in job.query
         self._unfiltered = f"{subquery(self._sql(None))} AS result"
         self._is_grouped = times.groups_filtered_rows or times.is_group_key
         # Whether new input can belong to a timestamp that the table already has, as with a day.
@@ -69,29 +77,31 @@ class _Increment:
             self._is_grouped or not (times.is_copied or times.is_aggregated)
         )
 
-    def write(self) -> int:
+    def statement(self, staged: Stager) -> ReplaceRows:
         session, table, key = self._session, self._job.table, self._key
         if text_times.is_text(session, self._kind):
             # A new value in another form may sort below the bound, so all of them are read.
             new = f"SELECT {session.dialect.as_text(self._time)} FROM {self._unfiltered}"
             both = f"(SELECT {self._time} FROM {self._table} UNION ALL {new}) AS times"
             _require_ordered(session, self._job, self._strategy, both)
-        with ExitStack() as stages:
-            stage, test = self._stage(stages)
-            if key:
-                staging.require_columns(session, stage, key)
-                staging.require_unique(session, stage, key)
-            add_new = self._strategy.on_schema_change == "append_new_columns"
-            staging.align_columns(session, table, stage, add_new, key=key)
-            if narrower := self._sparing_vanished(stage, test) or self._sparing_purged(stage, test):
-                test, staged = narrower, session.dialect.table(stage)
-                stage = stages.enter_context(session.staged(self._select(staged, test)))
-            where = None if key else f"{session.dialect.quote(KEPT, self._column)} {test}"
-            return session.replace_rows(table, stage, key, where)
+        stage, test = self._stage(staged)
+        if key:
+            staging.require_columns(session, stage, key)
+            staging.require_unique(session, stage, key)
+        staging.align_columns(session, table, stage, self._strategy.accepts_new_columns, key=key)
+        if narrower := self._sparing_vanished(stage, test) or self._sparing_purged(stage, test):
+            stage, test = staged(self._select(session.dialect.table(stage), narrower)), narrower
+        where = None if key else f"{session.dialect.quote(KEPT, self._column)} {test}"
+        return ReplaceRows(stage, key, where, self._is_settled)
 
-    def _stage(self, stages: ExitStack) -> tuple[TableName, str]:
-        """The rows to write, and the test that the rows which they replace pass."""
-        times, key, session = self._timing, self._key, self._session
+    def _is_settled(self) -> bool:
+        """If the newest rows went, the bound fell, and the next build looks further back."""
+        now = read_bound(self._session, self._job.table, self._strategy)
+        return bool(now and self._session.execute(f"SELECT {now} >= {self._bound}")[0][0])
+
+    def _stage(self, staged: Stager) -> tuple[TableName, str]:
+        """Return the rows to write, and the test that the rows which they replace pass."""
+        times, key = self._timing, self._key
         test, filtered = self._window(), self._sql(self._bound)
         is_exact = times.filter_commutes and times.follows_filter and times.is_copied
         is_exact &= not times.is_group_key
@@ -103,13 +113,13 @@ class _Increment:
             new = self._select(f"{subquery(filtered)} AS result", test)
             query = filtered if key and self._has_filter else new
         elif is_by_key and times.filter_commutes:
-            query = self._with_newer(stages.enter_context(session.staged(filtered)), test)
+            query = self._with_newer(staged(filtered), test)
         elif is_by_key or times.changes_older_rows:
             test = _ANY_TIME
             query = self._sql(None) if key else self._select(self._unfiltered, test)
         else:
             query = self._select(self._unfiltered, test)
-        return stages.enter_context(session.staged(query)), test
+        return staged(query), test
 
     def _window(self) -> str:
         if not self._is_coarse:
@@ -221,7 +231,7 @@ class _Increment:
         return rows.from_input(self._query, names)
 
     def _sql(self, bound: str | None) -> str:
-        return with_bound(self._job.query, str(self._job.filter_predicate), bound)
+        return with_bound(self._job.query, self._predicate, bound)
 
     def _where(self, source: str, test: str) -> str:
         return f"{source} WHERE {self._time} {test}"

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from threading import Event
 
-from rocky_engine.adapters.facts import Interval, Relation
+from rocky_engine.adapters.facts import Interval, Relation, Stamp
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName
@@ -34,7 +34,6 @@ class Job:
     query: str
     existing: Relation | None
     full_refresh: bool
-    filter_predicate: str | None  # the text in `query` that stands for @incremental_filter
     partitions: Sequence[Partition] = ()
     on_batch: Callable[[BatchDone], None] = lambda batch: None  # called once it is committed
     folder: Path | None = None  # of a content_addressed model's Delta table
@@ -48,6 +47,7 @@ class Job:
     # raises, nothing is published.
     verify: Callable[[TableName], None] | None = None
     asked: Interval | None = None  # the time of the partitions that were asked for by name
+    is_printed: bool = False  # its statements go into a script, which runs at another time
 
     @property
     def starts_afresh(self) -> bool:
@@ -57,6 +57,22 @@ class Job:
 
 @dataclass(frozen=True)
 class Written:
+    """What one statement did."""
+
     rows_affected: int | None = None  # None: as many as the table has
     settled: bool = True  # the same input again would change nothing
     rows: int | None = None  # in the table now, where the statement said so
+    batches: tuple[BatchDone, ...] = ()
+
+
+@dataclass(frozen=True)
+class Built:
+    """What a whole build did."""
+
+    stamp: Stamp
+    rows: int | None  # None for a view
+    rows_affected: int | None  # None for a view; with partitions, their batches tell instead
+    settled: bool = True
+    output_hash: str | None = None  # of a Delta table's files
+    bytes_written: int | None = None
+    drift: tuple[DriftAction, ...] | None = None  # None where it was not looked for

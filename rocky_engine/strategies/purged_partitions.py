@@ -23,8 +23,6 @@ from rocky_engine.strategies.partitioning import built_until
 
 def kept_before(session: Session, job: Job, strategy: TimeInterval) -> str | None:
     """The moment, as SQL, before which the table's rows must stay as they are."""
-    if job.starts_afresh:
-        return None
     source, moment = _Source(session, job, strategy), None
     for partition in source.rebuilt_unasked():
         if source.reaches_before(partition):

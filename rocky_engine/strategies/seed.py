@@ -1,17 +1,27 @@
 """Loads a seed's file as its table, between its hooks."""
 
+from functools import partial
+
 from rocky_engine.adapters.facts import Stamp
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, ProjectError
+from rocky_engine.model.seed import Seed
 from rocky_engine.model.strategy import SeedLoad
-from rocky_engine.strategies.job import Job, Written
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.strategies.job import Built, Job
 from rocky_engine.strategies.seeds.hooks import run_hooks
 from rocky_engine.strategies.seeds.reading import load_file
+from rocky_engine.strategies.statements import Load
 
 
-def write(session: Session, job: Job, strategy: SeedLoad, stamp: Stamp) -> Written:
+def create(job: Job, strategy: SeedLoad, dialect: Dialect) -> Load:
     assert job.seed_for is not None
     seed = job.seed_for(job.table)
+    note = f"no SQL stands for it; `rocky seed` loads {seed.file!r}"
+    return Load(partial(_write, job, strategy, seed), note)
+
+
+def _write(job: Job, strategy: SeedLoad, seed: Seed, session: Session, stamp: Stamp) -> Built:
     # The real stamp covers what the hooks do, so on a server a pending one stands till then.
     with session.writing(job.table, None, stamp.pending()):
         try:
@@ -24,5 +34,6 @@ def write(session: Session, job: Job, strategy: SeedLoad, stamp: Stamp) -> Writt
         # Reading the file takes many statements, and an interrupt between two of them is lost.
         if job.cancel and job.cancel.is_set():
             raise BuildError("interrupted")
+        rows = session.scan(job.table).rows
         # If the file was edited since it was hashed, the keys do not describe these rows.
-        return Written(rows=session.scan(job.table).rows, settled=loaded == strategy.contents)
+        return Built(stamp, rows, rows, settled=loaded == strategy.contents)

@@ -5,14 +5,17 @@ that end and those that begin are worked out first, and then replace the current
 """
 
 from datetime import UTC, datetime
+from functools import partial
 
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
 from rocky_engine.model.strategy import Snapshot
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.strategies import staging, text_times
-from rocky_engine.strategies.job import Job, Written
+from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statement
 
 _KEEP_HISTORY = (
     "alter the table to match; a snapshot is never rebuilt, as its history would be lost"
@@ -20,12 +23,78 @@ _KEEP_HISTORY = (
 _COUNT, _ENDED, _RANK, _PRESENT = (f"rocky_{n}__" for n in ("count", "ended", "rank", "present"))
 
 
-def write(session: Session, job: Job, strategy: Snapshot) -> Written:
-    with session.staged(job.query) as stage:
-        return _Snapshot(session, job, strategy, stage).write()
+def create(job: Job, strategy: Snapshot, dialect: Dialect) -> Create:
+    now = dialect.in_utc(dialect.now()) if job.is_printed else _now(dialect)
+    added = _version(strategy, dialect, FRESH, _changed_at(strategy, dialect, now), "0")
+    if strategy.deletes == "new_record":
+        added[strategy.snapshot_meta_column_names.is_deleted] = "false"
+    return Create(job.query, check=partial(_check_input, strategy), added=added)
 
 
-class _Snapshot:
+def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> list[Statement]:
+    history = _History(session, job, strategy, staged(job.query))
+    history.check_table()
+    return [ReplaceRows(staged(history.changes()), strategy.unique_key, history.is_current)]
+
+
+def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> staging.TableColumns:
+    """Return the query's columns. Raises unless each of its rows can become a version."""
+    listed = () if strategy.check_cols == "all" else strategy.check_cols
+    dated_by, rows = strategy.updated_at, session.dialect.table(stage)
+    named = [*strategy.unique_key, *listed, *filter(None, [dated_by])]
+    columns = staging.require_columns(session, stage, named)
+    for column in columns.names:
+        if fold(column) in (fold(own.name) for own in strategy.added_columns):
+            raise BuildError(
+                f"the query selects {column}, a name that the snapshot needs for itself",
+                hint="rename the column, or set `snapshot_meta_column_names`",
+            )
+    staging.require_unique(session, stage, strategy.unique_key)
+    if dated_by and session.execute(
+        f"SELECT 1 FROM {rows} WHERE {session.dialect.quote(dated_by)} IS NULL LIMIT 1"
+    ):
+        raise BuildError(
+            f"{dated_by} is NULL in some rows, so their changes cannot be dated",
+            hint="give every row a value",
+        )
+    if dated_by and text_times.is_text(session, columns.type_of(dated_by)):
+        text_times.require_year_first(session, rows, dated_by)
+    return columns
+
+
+def _version(
+    strategy: Snapshot, dialect: Dialect, alias: str, valid_from: str, number: str
+) -> dict[str, str]:
+    """Return the columns that make a current version of the row called `alias`.
+
+    `number` counts the row's earlier versions, and tells apart two that start together.
+    """
+    meta = strategy.snapshot_meta_column_names
+    key = [dialect.quote(alias, column) for column in strategy.unique_key]
+    return {
+        meta.valid_from: valid_from,
+        meta.valid_to: _open_end(strategy, dialect),
+        meta.is_current: "true",
+        meta.snapshot_id: dialect.md5(dialect.row_as_text([*key, valid_from, number])),
+    }
+
+
+def _now(dialect: Dialect) -> str:
+    return dialect.moment(datetime.now(UTC).replace(tzinfo=None))
+
+
+def _open_end(strategy: Snapshot, dialect: Dialect) -> str:
+    return f"CAST({strategy.valid_to_current or 'NULL'} AS {dialect.timestamp_type})"
+
+
+def _changed_at(strategy: Snapshot, dialect: Dialect, now: str) -> str:
+    """Return when the row `FRESH` changed. It is in UTC, like `now`, in any session."""
+    return dialect.in_utc(dialect.quote(FRESH, strategy.updated_at)) if strategy.updated_at else now
+
+
+class _History:
+    """A snapshot's table, beside the query's rows of today."""
+
     def __init__(self, session: Session, job: Job, strategy: Snapshot, stage: TableName) -> None:
         self._session = session
         self._dialect = dialect = session.dialect
@@ -36,22 +105,11 @@ class _Snapshot:
         self._stage = stage
         self._meta = strategy.snapshot_meta_column_names
         self._marks_deletes = strategy.deletes == "new_record"
-        self._now = dialect.moment(datetime.now(UTC).replace(tzinfo=None))
-        self._is_current = dialect.quote(KEPT, self._meta.is_current)
-        self._open_end = f"CAST({strategy.valid_to_current or 'NULL'} AS {dialect.timestamp_type})"
-        self._columns = self._check_input()
-
-    def write(self) -> Written:
-        job, existing = self._job, self._job.existing
-        if job.starts_afresh:
-            rows = f"{self._dialect.table(self._stage)} AS {FRESH}"
-            first = self._versions(FRESH, self._changed_at, "0", rows)
-            self._session.replace_table(job.table, first, existing)
-            return Written()
-        self._check_table()
-        with self._session.staged(self._changes()) as changes:
-            key = self._strategy.unique_key
-            return Written(self._session.replace_rows(job.table, changes, key, self._is_current))
+        self._now = _now(dialect)
+        self._changed_at = _changed_at(strategy, dialect, self._now)
+        self._open_end = _open_end(strategy, dialect)
+        self._columns = _check_input(strategy, session, stage)
+        self.is_current = dialect.quote(KEPT, self._meta.is_current)
 
     @property
     def _own_columns(self) -> list[str]:
@@ -60,33 +118,8 @@ class _Snapshot:
         names = [meta.valid_from, meta.valid_to, meta.is_current, meta.snapshot_id]
         return [*names, meta.is_deleted] if self._marks_deletes else names
 
-    def _check_input(self) -> staging.TableColumns:
-        strategy, session, stage = self._strategy, self._session, self._stage
-        listed = () if strategy.check_cols == "all" else strategy.check_cols
-        named = [*strategy.unique_key, *listed, *filter(None, [strategy.updated_at])]
-        columns = staging.require_columns(session, stage, named)
-        for column in columns.names:
-            if fold(column) in map(fold, self._own_columns):
-                raise BuildError(
-                    f"the query selects {column}, a name that the snapshot needs for itself",
-                    hint="rename the column, or set `snapshot_meta_column_names`",
-                )
-        staging.require_unique(session, stage, strategy.unique_key)
-        if strategy.updated_at and session.execute(
-            f"SELECT 1 FROM {self._dialect.table(stage)} "
-            f"WHERE {self._quote(strategy.updated_at)} IS NULL LIMIT 1"
-        ):
-            raise BuildError(
-                f"{strategy.updated_at} is NULL in some rows, so their changes cannot be dated",
-                hint="give every row a value",
-            )
-        if strategy.updated_at and text_times.is_text(
-            session, columns.type_of(strategy.updated_at)
-        ):
-            text_times.require_year_first(session, self._dialect.table(stage), strategy.updated_at)
-        return columns
-
-    def _check_table(self) -> None:
+    def check_table(self) -> None:
+        """Raise unless the table is a history of these rows, and add the columns that it lacks."""
         session, table, meta = self._session, self._job.table, self._meta
         stored = [fold(column.name) for column in session.columns(table)]
         for name in (meta.valid_from, meta.valid_to, meta.snapshot_id):
@@ -138,7 +171,7 @@ class _Snapshot:
         """After a change of key, a row could be left with two current versions."""
         table, key = self._job.table, self._strategy.unique_key
         if any(fold(column) not in stored for column in key) or self._session.execute(
-            f"SELECT 1 FROM {self._table} AS {KEPT} WHERE {self._is_current} "
+            f"SELECT 1 FROM {self._table} AS {KEPT} WHERE {self.is_current} "
             f"{staging.first_repeat(self._dialect, map(self._quote, key))}"
         ):
             raise BuildError(
@@ -146,14 +179,14 @@ class _Snapshot:
                 hint=f"set `unique_key` back, or {_KEEP_HISTORY}",
             )
 
-    def _changes(self) -> str:
+    def changes(self) -> str:
         """For each key that changes: its current version as it will be, and any new one."""
         quote, later, meta, strategy = self._quote, self._later, self._meta, self._strategy
         same = self._session.same_key(self._stage, strategy.unique_key)
         staged = self._dialect.table(self._stage)
         incoming = f"(SELECT *, true AS {_PRESENT} FROM {staged}) AS {FRESH}"
         began, ended = quote(KEPT, meta.valid_from), f"{KEPT}.{_ENDED}"
-        is_current, is_present = f"coalesce({self._is_current}, false)", f"{FRESH}.{_PRESENT}"
+        is_current, is_present = f"coalesce({self.is_current}, false)", f"{FRESH}.{_PRESENT}"
         was_deleted = quote(KEPT, meta.is_deleted) if self._marks_deletes else "false"
         changed = f"coalesce({is_present} AND ({was_deleted} OR {self._differs}), false)"
         gone = f"{is_present} IS NULL AND NOT {was_deleted}"
@@ -198,14 +231,6 @@ class _Snapshot:
         )
 
     @property
-    def _changed_at(self) -> str:
-        """In UTC, like the time of the run, whatever the session's zone."""
-        column = self._strategy.updated_at
-        if column is None:
-            return self._now
-        return self._dialect.in_utc(self._quote(FRESH, column), self._columns.type_of(column))
-
-    @property
     def _differs(self) -> str:
         quote, strategy = self._quote, self._strategy
         if strategy.strategy == "check":
@@ -216,28 +241,18 @@ class _Snapshot:
         column = str(strategy.updated_at)
         new, old, kind = quote(FRESH, column), quote(KEPT, column), self._columns.type_of(column)
         if self._dialect.canonical(kind) == "VARCHAR":
-            new, old = (self._dialect.in_utc(each, kind) for each in (new, old))
+            new, old = map(self._dialect.in_utc, (new, old))
         # A version from before the column was selected has no date.
         return f"{old} IS NULL OR {new} > {old}"
 
     def _versions(
         self, alias: str, valid_from: str, number: str, rows: str, deleted: bool = False
     ) -> str:
-        """A query that makes a current version of each row called `alias`.
-
-        `number` counts the row's earlier versions, and tells apart two that start together.
-        """
-        meta, dialect = self._meta, self._dialect
-        key = [self._quote(alias, column) for column in self._strategy.unique_key]
-        values = {
-            **{column: self._quote(alias, column) for column in self._columns.names},
-            meta.valid_from: valid_from,
-            meta.valid_to: self._open_end,
-            meta.is_current: "true",
-            meta.snapshot_id: dialect.md5(dialect.row_as_text([*key, valid_from, number])),
-        }
+        """Return a query that makes a current version of each row called `alias`."""
+        values = {column: self._quote(alias, column) for column in self._columns.names}
+        values |= _version(self._strategy, self._dialect, alias, valid_from, number)
         if self._marks_deletes:
-            values[meta.is_deleted] = str(deleted)
+            values[self._meta.is_deleted] = str(deleted)
         return self._select(values, rows)
 
     def _select(self, values: dict[str, str], rows: str) -> str:

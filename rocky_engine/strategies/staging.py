@@ -25,6 +25,10 @@ class TableColumns:
         return next(column.type for column in self.columns if fold(column.name) == fold(name))
 
 
+def column_type(session: Session, table: TableName, name: str) -> str:
+    return TableColumns(session.columns(table)).type_of(name)
+
+
 def align_columns(
     session: Session,
     table: TableName,

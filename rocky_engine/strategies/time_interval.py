@@ -4,15 +4,16 @@ The stamp lists the intervals that the table holds. It never commits before thei
 true through a crash, a lost state store or a restored database.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
-from rocky_engine.adapters.facts import Relation, Stamp
 from rocky_engine.adapters.interface import KEPT, Session
 from rocky_engine.errors import BuildError, RowError
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.placeholders import with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
@@ -20,61 +21,45 @@ from rocky_engine.sql.timing import timing
 from rocky_engine.sql.types import POINT_IN_TIME
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.strategies import staging
-from rocky_engine.strategies.job import BatchDone, Job
-from rocky_engine.strategies.partitioning import batches, extended
+from rocky_engine.strategies.job import BatchDone, Job, Written
+from rocky_engine.strategies.partitioning import batches
 from rocky_engine.strategies.purged_partitions import kept_before
+from rocky_engine.strategies.statements import Create, Stager, Statement
 
 
-def write(session: Session, job: Job, strategy: TimeInterval, stamp: Stamp) -> Stamp:
-    """Each batch commits by itself, so a failed backfill keeps what it finished.
-
-    A table that starts afresh commits once, so a failure leaves the previous one whole.
-    """
-    todo = batches(job.partitions, _batch_size(session, job, strategy))
-    groups = [todo] if job.starts_afresh or not todo else [[batch] for batch in todo]
-    earlier = job.existing.stamp if job.existing and not job.starts_afresh else None
-    if earlier:
-        stamp = replace(stamp, partitions=earlier.partitions)
-    existing, kept = job.existing, kept_before(session, job, strategy)
-    for group in groups:
-        with session.writing(job.table, existing, stamp), _destination(session, job) as table:
-            _require_time_column(session, table, strategy)
-            done = [_replace(session, table, job.query, strategy, batch, kept) for batch in group]
-            read = [
-                (partition, batch.started_at.replace(tzinfo=None))
-                for batch in done
-                for partition in batch.partitions
-            ]
-            stamp = replace(
-                stamp, partitions=extended(stamp.partitions, read, strategy.granularity)
-            )
-            session.stamp(job.table, "table", stamp)
-        existing = Relation("table", stamp)
-        for each in done:
-            job.on_batch(each)
-    return stamp
-
-
-def _batch_size(session: Session, job: Job, strategy: TimeInterval) -> int:
-    """One, for a query that would take a batch for a single partition, as an ungrouped sum does."""
-    dialect, size = session.dialect, strategy.batch_size
-    if (
-        size == 1
-        or timing(dialect.analyze(job.query), dialect, strategy.time_column).splits_by_time
-    ):
-        return size
-    return 1
-
-
-def _destination(session: Session, job: Job) -> AbstractContextManager[TableName]:
-    if not job.starts_afresh:
-        return nullcontext(job.table)
+def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
+    """All batches commit at once, so a failure leaves the previous table whole."""
     moment = job.partitions[0].start if job.partitions else datetime(2000, 1, 1)
-    query = with_interval_bounds(job.query, moment, moment)
-    return session.replacing(job.table, f"SELECT * FROM {subquery(query)} LIMIT 0", job.existing)
+    return Create(
+        f"SELECT * FROM {subquery(with_interval_bounds(job.query, moment, moment))} LIMIT 0",
+        check=partial(_require_time_column, strategy),
+        batches=_batches(job, strategy, dialect, None),
+    )
 
 
-def _require_time_column(session: Session, table: TableName, strategy: TimeInterval) -> None:
+def update(session: Session, job: Job, strategy: TimeInterval, staged: Stager) -> list[Statement]:
+    """Each batch commits by itself, so a failed backfill keeps what it finished."""
+    _require_time_column(strategy, session, job.table)
+    return [*_batches(job, strategy, session.dialect, kept_before(session, job, strategy))]
+
+
+def _batches(
+    job: Job, strategy: TimeInterval, dialect: Dialect, kept: str | None
+) -> list["ReplacePartitions"]:
+    # A script has one statement for all partitions, so it gains nothing from small batches.
+    size, column = (
+        len(job.partitions) if job.is_printed else strategy.batch_size,
+        strategy.time_column,
+    )
+    # A query such as an ungrouped sum would take a whole batch for a single partition.
+    if size > 1 and not timing(dialect.analyze(job.query), dialect, column).splits_by_time:
+        size = 1
+    return [
+        ReplacePartitions(job.query, column, batch, kept) for batch in batches(job.partitions, size)
+    ]
+
+
+def _require_time_column(strategy: TimeInterval, session: Session, table: TableName) -> None:
     name = strategy.time_column
     kind = session.dialect.canonical(staging.require_columns(session, table, [name]).type_of(name))
     if not POINT_IN_TIME.fullmatch(kind):
@@ -89,39 +74,46 @@ def _require_time_column(session: Session, table: TableName, strategy: TimeInter
         )
 
 
-def _replace(
-    session: Session,
-    table: TableName,
-    query: str,
-    strategy: TimeInterval,
-    batch: tuple[Partition, ...],
-    kept: str | None,
-) -> BatchDone:
-    """The table's rows before the moment `kept` stay as they are."""
-    started_at, watch, dialect = datetime.now(UTC), Stopwatch(), session.dialect
-    start, end, column = batch[0].start, batch[-1].end, dialect.quote(KEPT, strategy.time_column)
-    kind = staging.TableColumns(session.columns(table)).type_of(strategy.time_column)
-    inside = f"{column} >= {dialect.moment(start, kind)} AND {column} < {dialect.moment(end, kind)}"
-    with session.staged(with_interval_bounds(query, start, end)) as stage:
-        staging.align_columns(session, table, stage, add_new=False)
-        for (value,) in session.execute(
-            f"SELECT {dialect.as_text(column)} FROM {dialect.table(stage)} AS {KEPT} "
-            f"WHERE NOT coalesce({inside}, false) LIMIT 1"
-        ):
-            # No later build of this interval would remove such a row.
-            raise RowError(
-                lambda row: (
-                    f"the query gives a row whose {strategy.time_column} is "
-                    f"{row[strategy.time_column]}, outside the interval from {start} until {end}"
-                ),
-                {strategy.time_column: value or "NULL"},
-                hint=f"filter on {strategy.time_column} >= @start_date AND ... < @end_date",
-            )
-        if kept is None:
-            rows = session.replace_rows(table, stage, where=inside)
-        else:
-            later = f"{inside} AND {column} >= {kept}"
-            newer = f"SELECT * FROM {dialect.table(stage)} AS {KEPT} WHERE {later}"
-            with session.staged(newer) as spared:
-                rows = session.replace_rows(table, spared, where=later)
-    return BatchDone(batch, rows, started_at, watch.ms)
+@dataclass(frozen=True)
+class ReplacePartitions:
+    """Replaces adjacent partitions."""
+
+    template: str  # the model's query, before it has its bounds
+    time_column: str
+    partitions: tuple[Partition, ...]
+    kept_before: str | None  # the table's rows before this moment stay as they are
+
+    @property
+    def query(self) -> str:
+        return with_interval_bounds(
+            self.template, self.partitions[0].start, self.partitions[-1].end
+        )
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        started_at, watch, dialect = datetime.now(UTC), Stopwatch(), session.dialect
+        start, end, name = self.partitions[0].start, self.partitions[-1].end, self.time_column
+        time, kind = dialect.quote(KEPT, name), staging.column_type(session, job.table, name)
+        inside = f"{time} >= {dialect.moment(start, kind)} AND {time} < {dialect.moment(end, kind)}"
+        with session.staged(self.query) as stage:
+            staging.align_columns(session, job.table, stage, add_new=False)
+            staged = f"{dialect.table(stage)} AS {KEPT}"
+            for (value,) in session.execute(
+                f"SELECT {dialect.as_text(time)} FROM {staged} "
+                f"WHERE NOT coalesce({inside}, false) LIMIT 1"
+            ):
+                # No later build of this interval would remove such a row.
+                raise RowError(
+                    lambda row: (
+                        f"the query gives a row whose {name} is {row[name]}, "
+                        f"outside the interval from {start} until {end}"
+                    ),
+                    {name: value or "NULL"},
+                    hint=f"filter on {name} >= @start_date AND ... < @end_date",
+                )
+            if self.kept_before is None:
+                rows = session.replace_rows(job.table, stage, where=inside)
+            else:
+                later = f"{inside} AND {time} >= {self.kept_before}"
+                with session.staged(f"SELECT * FROM {staged} WHERE {later}") as spared:
+                    rows = session.replace_rows(job.table, spared, where=later)
+        return Written(batches=(BatchDone(self.partitions, rows, started_at, watch.ms),))

@@ -57,13 +57,9 @@ class Snowflake(PortableDialect):
     def literal(self, text: str) -> str:
         return escaped(text)
 
-    def in_utc(self, value: str, type_name: str) -> str:
+    def in_utc(self, value: str) -> str:
         # A cast alone would keep the wall clock of the value's own offset.
-        if type_name.startswith("TIMESTAMP_TZ"):
-            value = f"CONVERT_TIMEZONE('UTC', {value})"
-        elif self.canonical(type_name) == "VARCHAR":
-            value = f"CONVERT_TIMEZONE('UTC', CAST({value} AS TIMESTAMP_TZ))"
-        return super().in_utc(value, type_name)
+        return super().in_utc(f"CONVERT_TIMEZONE('UTC', CAST({value} AS TIMESTAMP_TZ))")
 
     def earlier(self, value: str, amount: int, unit: str, type_name: str) -> str:
         moved = f"DATEADD({unit.upper()}, -{amount}, {value})"

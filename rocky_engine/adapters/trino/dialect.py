@@ -48,14 +48,13 @@ class Trino(PortableDialect):
         # Trino does not compare a string with a timestamp.
         return f"CAST({text} AS {self.timestamp_type})"
 
-    def in_utc(self, value: str, type_name: str) -> str:
-        if type_name.endswith("with time zone"):
-            value = f"{value} AT TIME ZONE 'UTC'"
-        return super().in_utc(value, type_name)
+    def in_utc(self, value: str) -> str:
+        zoned = f"CAST({value} AS {self.timestamp_type} WITH TIME ZONE)"
+        return super().in_utc(f"{zoned} AT TIME ZONE 'UTC'")
 
     def earlier(self, value: str, amount: int, unit: str, type_name: str) -> str:
         if type_name == "date" and unit in ("second", "minute", "hour"):
-            value = super().in_utc(value, type_name)
+            value = super().in_utc(value)
             return f"CAST(date_add('{unit}', -{amount}, {value}) AS date)"
         return f"date_add('{unit}', -{amount}, {value})"
 

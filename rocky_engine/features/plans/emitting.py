@@ -4,12 +4,21 @@ from pathlib import Path
 
 from pydantic import Field
 
-from rocky_engine.documents import Document
+from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
-from rocky_engine.features.plans.statements import PlannedStatement, create_schemas, statements
 from rocky_engine.features.running.planning import plan_for
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan.planner import Plan
+from rocky_engine.strategies.job import Job
+from rocky_engine.strategies.statements import script
+
+
+class PlannedStatement(Value):
+    purpose: str  # the model's strategy
+    model: str
+    target: str
+    sql: str
 
 
 class Emitted(Document):
@@ -28,11 +37,43 @@ class Emitted(Document):
 
 def emit_sql(pipeline: Pipeline, options: RunOptions) -> Emitted:
     plan = plan_for(pipeline, options)
+    schemas = {table.parts[:2]: None for table in plan.writes}
+    quote = plan.graph.manifest.adapter.dialect.quote
     return Emitted(
         statements=statements(plan),
-        create_schemas=tuple(create_schemas(plan)),
+        create_schemas=tuple(f"CREATE SCHEMA IF NOT EXISTS {quote(*name)}" for name in schemas),
         warnings=tuple(plan.warnings),
     )
+
+
+def statements(plan: Plan) -> tuple[PlannedStatement, ...]:
+    """Return the statement that builds each model from nothing. No warehouse is opened.
+
+    What a strategy does to a table that exists depends on that table, and cannot be shown.
+    """
+    return tuple(
+        PlannedStatement(
+            purpose=plan.graph.models[name].spec.strategy.type,
+            model=name,
+            target=str(plan.destination.tables[name]),
+            sql=_first_build(plan, name),
+        )
+        for name in plan.selected
+    )
+
+
+def _first_build(plan: Plan, name: str) -> str:
+    spec, seed = plan.graph.models[name].spec, plan.graph.models[name].spec.seed
+    job = Job(
+        plan.destination.tables[name],
+        "" if seed else plan.sql(name),
+        existing=None,
+        full_refresh=True,
+        partitions=plan.choose_partitions(name, None) if name in plan.partitioned else (),
+        seed_for=(lambda table: seed) if seed else None,
+        is_printed=True,
+    )
+    return script(job, spec.strategy, spec.dialect)
 
 
 def save_statements(pipeline: Pipeline, emitted: Emitted, folder: Path) -> None:

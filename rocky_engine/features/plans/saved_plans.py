@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from rocky_engine.documents import Document
 from rocky_engine.errors import RunRefused
+from rocky_engine.features.plans.emitting import PlannedStatement, statements
 from rocky_engine.features.plans.plan_store import StoredPlan, write_plan
-from rocky_engine.features.plans.statements import PlannedStatement, statements
 from rocky_engine.features.running.planning import plan_for
 from rocky_engine.features.running.resume import restore
 from rocky_engine.hashing import digest

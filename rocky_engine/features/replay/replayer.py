@@ -18,7 +18,6 @@ from rocky_engine.features.replay.pins import Pins
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.loaders.load import bare_manifest, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.compile.binding import strategy_predicate
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.strategy import FullRefresh
 from rocky_engine.placement.destination import layout
@@ -217,7 +216,7 @@ class Replayer:
         partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
         # A replay writes no Delta table. Its readers get the same rows from a plain one.
         strategy = FullRefresh() if build.strategy.delta_table else build.strategy
-        job = Job(table, sql, None, True, strategy_predicate(strategy), partitions)
+        job = Job(table, sql, None, True, partitions)
         write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
         self._pins.replayed(table, sql if build.is_view else None)
 

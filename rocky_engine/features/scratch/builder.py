@@ -7,16 +7,18 @@ from functools import cached_property, partial
 from rocky_engine.adapters.redaction import redacted
 from rocky_engine.errors import RockyError, WarehouseError
 from rocky_engine.features.scratch.database import Scratch, private_table
-from rocky_engine.features.scratch.strategy_columns import strategy_columns
 from rocky_engine.governance.classification import Classifier, classifier_of
 from rocky_engine.model.graph import CompiledModel, Graph, reachable
 from rocky_engine.model.render import Renderer, standalone_sql
 from rocky_engine.model.seed import Seed
-from rocky_engine.sql.names import TableName, literal, quote
+from rocky_engine.sql.dialects import DUCKDB
+from rocky_engine.sql.names import TableName, literal
 from rocky_engine.sql.paths import anchored, is_remote
 from rocky_engine.sql.rewrite import subquery
+from rocky_engine.strategies.job import Job
 from rocky_engine.strategies.seeds.hooks import confined, run_hooks
 from rocky_engine.strategies.seeds.reading import load_file
+from rocky_engine.strategies.statements import Create, module_of
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,12 @@ class ScratchBuilder:
             return ScratchOutcome(missing=missing)
         if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):
             return ScratchOutcome(missing=("the rows that name a PIVOT's columns",))
-        added = "".join(
-            f", CAST({c.value} AS {c.type}) AS {quote(c.name)}"
-            for c in strategy_columns(model.spec)
-        )
-        query = f"SELECT *{added} FROM {subquery(runnable_sql(self.graph, name))}"
+        sql, strategy = runnable_sql(self.graph, name), model.spec.strategy
+        if strategy.added_columns:
+            job = Job(self.table(name), sql, existing=None, full_refresh=True)
+            statement = module_of(strategy).create(job, strategy, DUCKDB)
+            sql = statement.select(DUCKDB) if isinstance(statement, Create) else sql
+        query = f"SELECT * FROM {subquery(sql)}"
         rest = "" if self._with_rows else " WITH NO DATA"
         kind = "TEMP TABLE" if model.spec.is_ephemeral else "TABLE"
         try:

@@ -6,7 +6,6 @@ from rocky_engine.features.scratch.builder import ScratchBuilder
 from rocky_engine.features.scratch.expression_types import ExpressionTypes
 from rocky_engine.features.scratch.query_shape import QueryShapes
 from rocky_engine.features.scratch.shape import InferredColumns, ShapeColumn
-from rocky_engine.features.scratch.strategy_columns import strategy_columns
 from rocky_engine.model.graph import CompiledModel, RelationRef, reachable
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.parser import parse_tree
@@ -46,7 +45,7 @@ class Inference:
         written = QueryShapes(tables, self._types if bound is None else None).of(tree)
         if bound is None:
             keys = [ShapeColumn(key.name, "VARCHAR") for key in model.spec.surrogate_keys]
-            added = [ShapeColumn(each.name, each.type) for each in strategy_columns(model.spec)]
+            added = [ShapeColumn(c.name, c.type) for c in model.spec.strategy.added_columns]
             return replace(written, columns=(*written.columns, *keys, *added))
         columns = (
             replace(written.find(name) or ShapeColumn(name), name=name, type=kind)

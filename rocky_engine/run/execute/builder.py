@@ -22,8 +22,8 @@ from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.jobs import job_for
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies import replica_guards
-from rocky_engine.strategies.build import Built, build
-from rocky_engine.strategies.job import BatchDone, Job
+from rocky_engine.strategies.build import build
+from rocky_engine.strategies.job import BatchDone, Built, Job
 from rocky_engine.strategies.staging import require_free_names
 
 

@@ -33,8 +33,7 @@ from rocky_engine.state.records import (
     Quality,
     Recipe,
 )
-from rocky_engine.strategies.build import Built
-from rocky_engine.strategies.job import BatchDone, DriftAction
+from rocky_engine.strategies.job import BatchDone, Built, DriftAction
 from rocky_engine.strategies.newest import newest
 
 

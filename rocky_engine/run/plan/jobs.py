@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from rocky_engine.model.compile.binding import filter_predicate
 from rocky_engine.model.seed import Seed
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
@@ -39,7 +38,6 @@ def job_for(
         sql,
         write.existing,
         write.starts_afresh,
-        filter_predicate(spec),
         write.partitions,
         folder=plan.destination.folders.get(name),
         follows_source=spec.follows is not None,

@@ -20,6 +20,8 @@ class Dialect(ABC):
     retypes = "SET DATA TYPE"  # in ALTER COLUMN
     float_type = "DOUBLE"
     timestamp_type = "TIMESTAMP"  # without a zone, or else in UTC
+    # The statements that put a session in UTC and back, where a run's own session is not in UTC.
+    utc_session: tuple[str, str] | None = None
     backslash_quotes = ""  # the quote characters between which a backslash escapes
     has_dotted_nextval = True  # whether `name.nextval` may move a sequence
     builtin_tables: frozenset[str] = frozenset()  # folded bare names that belong to no schema
@@ -85,8 +87,8 @@ class Dialect(ABC):
         """What `@start_date` stands for, given its value as a string literal."""
         return text
 
-    def in_utc(self, value: str, type_name: str) -> str:
-        """As a timestamp without a zone."""
+    def in_utc(self, value: str) -> str:
+        """Return a date, a time or the text of one as a timestamp in UTC, without a zone."""
         return f"CAST({value} AS {self.timestamp_type})"
 
     def now(self) -> str:

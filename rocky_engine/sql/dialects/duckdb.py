@@ -6,7 +6,6 @@ from rocky_engine.sql import analysis, tokens
 from rocky_engine.sql.dialects.base import Dialect
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
-from rocky_engine.sql.types import ZONED
 
 # A user's macro takes the place of a built-in function of its name, unless that is qualified.
 BUILTIN = "system.main"
@@ -15,6 +14,7 @@ _HAS_OFFSET = r":\d\d(\.\d+)? ?[+-]\d\d"
 
 class DuckDB(Dialect):
     name = "duckdb"
+    utc_session = ("SET SESSION TimeZone = 'UTC'", "RESET SESSION TimeZone")
     has_dotted_nextval = False
 
     def normalized(self, sql: str) -> str:
@@ -35,15 +35,11 @@ class DuckDB(Dialect):
     def builtin(self, function: str) -> str:
         return f"{BUILTIN}.{function}"
 
-    def in_utc(self, value: str, type_name: str) -> str:
+    def in_utc(self, value: str) -> str:
+        # A cast to TIMESTAMP would keep the session's wall clock, or drop the offset in a text.
+        has_offset = self.matches(self.as_text(value), _HAS_OFFSET)
         at_utc = f"{self.builtin('timezone')}('UTC', CAST({value} AS TIMESTAMPTZ))"
-        if ZONED.fullmatch(type_name):
-            return at_utc
-        if type_name == "VARCHAR":
-            # A cast to TIMESTAMP would drop an offset without applying it.
-            plain = super().in_utc(value, type_name)
-            return f"CASE WHEN {self.matches(value, _HAS_OFFSET)} THEN {at_utc} ELSE {plain} END"
-        return super().in_utc(value, type_name)
+        return f"CASE WHEN {has_offset} THEN {at_utc} ELSE {super().in_utc(value)} END"
 
     def now(self) -> str:
         return "now()"

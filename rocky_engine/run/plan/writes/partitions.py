@@ -10,7 +10,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.model.partitions import Grain, Partition, overlapping
 from rocky_engine.model.strategy import TimeInterval
-from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.partitioning import MAX_PARTITIONS
 
 
@@ -20,9 +20,14 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
     The newest partition counts as only begun. A table without such a time column spans none.
     """
     dialect, name = session.dialect, strategy.time_column
-    with suppress(WarehouseError, ValueError, StopIteration), session.in_utc():
-        kind = next(c.type for c in session.columns(table) if fold(c.name) == fold(name))
-        moment = dialect.in_utc(dialect.quote(name), kind)
+    with (
+        suppress(
+            WarehouseError,
+            ValueError,
+        ),
+        session.in_utc(),
+    ):
+        moment = dialect.in_utc(dialect.quote(name))
         ends = (dialect.as_text(f"{dialect.builtin(end)}({moment})") for end in ("min", "max"))
         [found] = session.execute(f"SELECT {', '.join(ends)} FROM {dialect.table(table)}")
         first, last = (

@@ -1,0 +1,163 @@
+"""What a strategy asks the warehouse to do. `build` runs these, and `plan` prints them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from rocky_engine.adapters.facts import Stamp
+from rocky_engine.adapters.interface import FRESH, Session
+from rocky_engine.model.strategy import RelationKind, Strategy
+from rocky_engine.sql.dialects import Dialect
+from rocky_engine.sql.names import TableName
+from rocky_engine.sql.rewrite import subquery
+from rocky_engine.strategies.job import Built, Job, Written
+
+# Puts a query's rows in a scratch table, which lasts until the first statement has run.
+Stager = Callable[[str], TableName]
+
+
+class Statement(Protocol):
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        """Write the job's table. `scope` closes once the table has its new stamp."""
+
+
+class Batch(Statement, Protocol):
+    """A statement that writes the rows of one query."""
+
+    @property
+    def query(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Create:
+    """Makes the relation from nothing. It needs no fact of the warehouse, so it can be printed."""
+
+    query: str
+    relation: RelationKind = "table"
+    # Is given the query's rows, and raises if they must not be published. A script leaves it out.
+    check: Callable[[Session, TableName], object] | None = None
+    # Further columns, each as SQL over the query's row `FRESH`.
+    added: Mapping[str, str] = field(default_factory=dict)
+    # With these, the query gives only the columns, and they give the rows.
+    batches: Sequence[Batch] = ()
+    target_lag: str | None = None
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        table, existing, dialect = job.table, job.existing, session.dialect
+        if self.relation == "view":
+            session.replace_view(table, self.query, existing)
+            return Written()
+        if self.relation != "table":
+            session.replace_materialized(table, self.query, existing, self.target_lag)
+            return Written()
+        if self.check is None and not self.batches:
+            return Written(rows=session.replace_table(table, self.select(dialect), existing))
+        if self.added:
+            # The check comes first, so that it can explain a value that those columns fail on.
+            stage = self._checked(session, scope.enter_context(session.staged(self.query)))
+            query = self._with_added(dialect, dialect.table(stage))
+            return Written(rows=session.replace_table(table, query, existing))
+        new = scope.enter_context(session.replacing(table, self.query, existing))
+        self._checked(session, new)
+        parts = [batch.run(session, replace(job, table=new), scope) for batch in self.batches]
+        return Written(batches=tuple(done for part in parts for done in part.batches))
+
+    def select(self, dialect: Dialect) -> str:
+        """Return one query that gives the relation's rows."""
+        query = _union([batch.query for batch in self.batches]) if self.batches else self.query
+        return self._with_added(dialect, subquery(query)) if self.added else query
+
+    def _checked(self, session: Session, rows: TableName) -> TableName:
+        if self.check:
+            self.check(session, rows)
+        return rows
+
+    def _with_added(self, dialect: Dialect, rows: str) -> str:
+        items = (f"{value} AS {dialect.quote(name)}" for name, value in self.added.items())
+        return f"SELECT {FRESH}.*, {', '.join(items)} FROM {rows} AS {FRESH}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """Makes the table by way of files, which takes more than SQL. It commits and stamps itself."""
+
+    run: Callable[[Session, Stamp], Built]
+    note: str  # what a script says in its place
+    query: str | None = None  # gives the same rows
+
+
+@dataclass(frozen=True)
+class ReplaceRows:
+    """Puts the staged rows in place of those that share a key with one and meet `where`."""
+
+    stage: TableName
+    key: Sequence[str] = ()
+    where: str | None = None  # calls the table `KEPT`
+    # Is asked afterwards whether the same input again would change nothing.
+    is_settled: Callable[[], bool] = lambda: True
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        count = session.replace_rows(job.table, self.stage, self.key, self.where)
+        return Written(count, self.is_settled())
+
+
+@dataclass(frozen=True)
+class ChangeRows:
+    """Writes the staged rows with SQL of the strategy's own."""
+
+    stage: TableName
+    sql: str
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        session.change(job.table, self.sql)
+        return Written(session.scan(self.stage).rows)
+
+
+class StrategyModule(Protocol):
+    """What the module of a strategy has. `strategy` is of that strategy's own class."""
+
+    def create(self, job: Job, strategy: Any, dialect: Dialect) -> Create | Load:
+        """Return the statement that builds the model from nothing."""
+
+    def update(self, session: Session, job: Job, strategy: Any, staged: Stager) -> list[Statement]:
+        """Return the statements that bring an existing table up to date. Each commits by itself.
+
+        Only a strategy that keeps rows has this. It may read the table, and add columns to it.
+        """
+
+
+def module_of(strategy: Strategy) -> StrategyModule:
+    """Return the strategy's module, which is imported only for a project that uses it."""
+    return cast(StrategyModule, import_module(f"{__package__}.{strategy.module or strategy.type}"))
+
+
+def script(job: Job, strategy: Strategy, dialect: Dialect) -> str:
+    """Return the build from nothing as SQL. It leaves a table that keeps rows as it is."""
+    statement, table = module_of(strategy).create(job, strategy, dialect), dialect.table(job.table)
+    query: str | None
+    if isinstance(statement, Load):
+        note, query = statement.note, statement.query
+    else:
+        note, query = "if the table exists, a run writes into it instead", statement.select(dialect)
+        if not strategy.keeps_rows:
+            return f"CREATE OR REPLACE {statement.relation.upper()} {table} AS\n{query.strip()}"
+    comment = f"-- {strategy.type}: {note}"
+    if query is None:
+        return comment
+    sql = f"CREATE TABLE IF NOT EXISTS {table} AS\n{query.strip()}"
+    if strategy.partitioning and dialect.utc_session:
+        enter, leave = dialect.utc_session
+        sql = f"{enter};\n{sql};\n{leave}"
+    return f"{comment}\n{sql}"
+
+
+def _union(queries: Sequence[str]) -> str:
+    """Return all their rows. It nests by halves, since a parser refuses a very deep tree."""
+    if len(queries) == 1:
+        return queries[0]
+    middle = len(queries) // 2
+    return " UNION ALL ".join(
+        subquery(_union(half)) for half in (queries[:middle], queries[middle:])
+    )
