@@ -20,9 +20,9 @@ _WAITING = "a tick is going, and runs one pipeline at a time; check that its run
 _START_ONE = "check the timer that calls `rocky tick`, or that `rocky serve --scheduler` is running"
 
 
-def check_scheduler(site: SchedulerScope) -> Iterator[HealthFinding]:
-    schedule_defaults(site.project)
-    status = schedule_status(site)
+def check_scheduler(scope: SchedulerScope) -> Iterator[HealthFinding]:
+    schedule_defaults(scope.project)
+    status = schedule_status(scope)
     lock = status.tick_lock
     if lock.state is LockState.WEDGED:
         yield HealthFinding(
@@ -34,7 +34,7 @@ def check_scheduler(site: SchedulerScope) -> Iterator[HealthFinding]:
         yield HealthFinding(Health.HEALTHY, "nothing to check: no pipeline has a schedule")
     for pipeline in status.pipelines:
         yield from _pipeline(pipeline, status.now, is_ticking=lock.state is LockState.HELD)
-    yield from _spool(site.spool)
+    yield from _spool(scope.spool)
 
 
 def _pipeline(

@@ -1,6 +1,7 @@
-"""The life of a claim: made before a run starts, and ended by its tick or, failing that, the next.
+"""Makes and ends claims. A claim is made before a run starts, so that only one tick runs it.
 
-Each function works inside one transaction of the store, and writers take turns.
+Its own tick ends it, or the next tick if that one died. Each function works inside one transaction
+of the store, and writers take turns.
 """
 
 import socket
@@ -9,13 +10,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from rocky_engine.features.scheduling.demand import AttemptOutcome, Attempts, DemandSource
-from rocky_engine.features.scheduling.locks import STALE_SECONDS, Marker
+from rocky_engine.features.scheduling.locks import STALE_SECONDS, RunLock
 from rocky_engine.state.records import RunStatus
 from rocky_engine.state.schedules import Claim, ClaimState, ScheduleCursor, ScheduleRecords
 from rocky_engine.state.successes import Success
 
-_KEPT = timedelta(days=7)
-# The others stand until a run succeeds.
+_CLAIM_RETENTION = timedelta(days=7)
+# The other sources stay due until a run succeeds.
 _ATTEMPTED_ONCE = (DemandSource.CRON, DemandSource.WEBHOOK)
 _OUTCOMES = {
     RunStatus.SUCCESS: AttemptOutcome.SUCCESS,
@@ -24,7 +25,7 @@ _OUTCOMES = {
 
 
 def attempts_of(cursor: ScheduleCursor, success: Success | None = None) -> Attempts:
-    """A success since, by whomever, ends the wait."""
+    """Return the attempts that count towards backoff. A later success by anyone clears them."""
     if not cursor.outcome or not cursor.settled_at:
         return Attempts()
     if success and success.finished_at > cursor.settled_at:
@@ -32,7 +33,8 @@ def attempts_of(cursor: ScheduleCursor, success: Success | None = None) -> Attem
     return Attempts(cursor.attempt_at, AttemptOutcome(cursor.outcome), cursor.failures)
 
 
-def is_spent(records: ScheduleRecords, source: DemandSource, key: str) -> bool:
+def has_run(records: ScheduleRecords, source: DemandSource, key: str) -> bool:
+    """Return whether this cron occurrence or webhook delivery has already had its one run."""
     earlier = records.claim(source, key) if source in _ATTEMPTED_ONCE else None
     return earlier is not None and earlier.state is ClaimState.COMPLETED
 
@@ -56,12 +58,13 @@ def submit(records: ScheduleRecords, source: str, key: str, logical_ts: datetime
 
 
 def is_open(records: ScheduleRecords, claim: Claim) -> bool:
-    """Not if another tick took its owner for dead, and ended it."""
+    """Return whether the claim is still in flight. Another tick may have ended it as abandoned."""
     current = records.in_flight()
     return current is not None and current.submission_id == claim.submission_id
 
 
-def conclude(records: ScheduleRecords, claim: Claim, outcome: AttemptOutcome, at: datetime) -> None:
+def finish(records: ScheduleRecords, claim: Claim, outcome: AttemptOutcome, at: datetime) -> None:
+    """Record the claim's outcome, and delete old claims."""
     now, cursor = datetime.now(UTC), records.cursor()
     attempts = attempts_of(cursor).then(outcome, at)
     changes = {"attempt_at": at, "outcome": outcome, "failures": attempts.consecutive_failures}
@@ -69,13 +72,13 @@ def conclude(records: ScheduleRecords, claim: Claim, outcome: AttemptOutcome, at
     is_over = outcome is AttemptOutcome.SUCCESS or claim.source in _ATTEMPTED_ONCE
     state = ClaimState.COMPLETED if is_over else ClaimState.RELEASED
     records.put_claim(claim.model_copy(update={"state": state, "outcome": outcome}))
-    records.forget_claims(before=now - _KEPT)
+    records.forget_claims(before=now - _CLAIM_RETENTION)
 
 
-def give_back(records: ScheduleRecords, claim: Claim) -> bool:
-    """Make a demand due again, if its dead child never began. A run's first write is its record.
+def requeue(records: ScheduleRecords, claim: Claim) -> bool:
+    """Make a demand due again if its child died before recording a run. Return whether it did.
 
-    Only once, in case it is this very run that brings the scheduler down.
+    This happens only once, in case it is this very run that brings the scheduler down.
     """
     if claim.attempts > 1 or records.run_statuses(claim.submission_id):
         return False
@@ -91,18 +94,19 @@ def is_silent(claim: Claim) -> bool:
 
 
 def is_abandoned(project_root: Path, claim: Claim) -> bool:
-    alive = Marker(project_root, claim.submission_id).is_alive()
+    """Return whether the claim's run is dead: by its lock if visible, else by its heartbeat."""
+    alive = RunLock(project_root, claim.submission_id).is_alive()
     return is_silent(claim) if alive is None else not alive
 
 
 def recover(
     records: ScheduleRecords, project_root: Path, claim: Claim, at: datetime
 ) -> AttemptOutcome | None:
-    """End an abandoned claim as the ledger has its run. None if it was given back instead."""
-    # Silence alone does not prove that a child is not still waiting to begin.
-    if Marker(project_root, claim.submission_id).is_alive() is False and give_back(records, claim):
+    """End an abandoned claim with its run's outcome, and return that, or None if it is requeued."""
+    # Only the lock proves that the child is dead. Without a heartbeat it may still be waiting.
+    if RunLock(project_root, claim.submission_id).is_alive() is False and requeue(records, claim):
         return None
     status = next(iter(records.run_statuses(claim.submission_id)), None)
     outcome = _OUTCOMES.get(status or RunStatus.FAILURE, AttemptOutcome.FAILURE)
-    conclude(records, claim, outcome, at)
+    finish(records, claim, outcome, at)
     return outcome

@@ -94,12 +94,10 @@ def schedule_defaults(project: Project) -> ScheduleDefaults:
 
 
 def schedule_of(project: Project, name: str) -> Schedule | None:
+    """Return the pipeline's validated schedule, or None if it has none."""
     schedule_defaults(project)
-    schedule, pipelines, key = (
-        _parsed(project, name),
-        project.pipelines,
-        f"pipeline.{name}.schedule",
-    )
+    schedule = _parsed(project, name)
+    pipelines, key = project.pipelines, f"pipeline.{name}.schedule"
     if schedule is None:
         return None
 
@@ -129,6 +127,7 @@ def _parsed(project: Project, name: str) -> Schedule | None:
 
 
 def _cycle_through(project: Project, name: str) -> list[str] | None:
+    """Return a cycle of `after` entries that leads back to this pipeline, or None."""
     paths, seen = [[name]], {name}
     for path in paths:
         with suppress(ProjectError):  # that is the other pipeline's error
@@ -154,12 +153,12 @@ class ScheduleRules:
 
 
 def rules_of(pipeline: Pipeline, graph: "Graph") -> ScheduleRules | None:
-    """None for a pipeline without a schedule."""
+    """Return the pipeline's rules, or None if it has no schedule."""
     return _rules(pipeline, lambda: (model.spec for model in graph.models.values()))
 
 
 def rules_for(project: Project, name: str) -> ScheduleRules:
-    """Without compiling, which is the run's business. With no schedule, only a webhook is due."""
+    """Return the pipeline's rules without compiling it. With no schedule, only webhooks run it."""
     schedule_of(project, name)  # first, because it says best what is wrong with a load pipeline
     pipeline = project.pipeline(name)
     return _rules(pipeline, lambda: load_models(pipeline).models) or ScheduleRules(pipeline=name)
@@ -183,6 +182,7 @@ def _rules(pipeline: Pipeline, models: Callable[[], Iterable[Model]]) -> Schedul
 
 
 def _budget(pipeline: Pipeline, models: Iterable[Model]) -> timedelta:
+    """Return how old the data may get: the models' tightest limit, or else the project's."""
     project = pipeline.project
     of_models = _tightest(model.freshness for model in models)
     seconds = of_models or _tightest([project.config.freshness])
@@ -197,4 +197,7 @@ def _budget(pipeline: Pipeline, models: Iterable[Model]) -> timedelta:
 
 
 def _tightest(settings: Iterable[Freshness | None]) -> int | None:
-    return min((lag for each in settings if each for lag in each.limits.values()), default=None)
+    return min(
+        (lag for freshness in settings if freshness for lag in freshness.limits.values()),
+        default=None,
+    )

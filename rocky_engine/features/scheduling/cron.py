@@ -22,10 +22,10 @@ class Cron:
 
     @property
     def portable(self) -> str:
-        """An expression that other cron programs read alike, and that has every occurrence.
+        """Return an expression that all cron programs read alike, and that has every occurrence.
 
         They differ on `5L`, `1#2`, steps of days, and a day of the month beside a weekday. For
-        those it names the same times on every day, and `is_on_day_of` tells which ones count.
+        those it names the same times on every day, and `is_on_day_of` tells which days count.
         """
         minute, hour, day, month, weekday = self.expression.split()
         parsed = CronSim(self.expression, datetime(2000, 1, 1))
@@ -39,12 +39,12 @@ class Cron:
         return " ".join([*times, *(days if is_plain else "***")])
 
     def is_on_day_of(self, moment: datetime) -> bool:
-        """Whether it has occurred by this moment of the local day."""
+        """Return whether it has occurred on this moment's local day, at or before the moment."""
         zone, last = ZoneInfo(self.timezone), next(self.back_from(moment), None)
         return last is not None and last.astimezone(zone).date() == moment.astimezone(zone).date()
 
     def back_from(self, moment: datetime) -> Iterator[datetime]:
-        """The occurrences at or before a moment, newest first, in UTC.
+        """Yield the occurrences at or before a moment, newest first, in UTC.
 
         A local time that the clocks skip occurs when they have jumped, and one that they repeat
         occurs the first time only. Given a zone, cronsim does so only for a fixed hour and
@@ -69,6 +69,7 @@ class Cron:
 
 
 def _instant(wall: datetime, zone: ZoneInfo) -> datetime:
+    """Return the instant of a wall-clock time. A time that the clocks skip moves forward."""
     while True:
         instant = wall.replace(tzinfo=zone, fold=0).astimezone(UTC)
         if instant.astimezone(zone).replace(tzinfo=None) == wall:

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import partial
 from itertools import islice, takewhile
+from typing import Annotated
+
+from pydantic import Field
 
 from rocky_engine.features.scheduling.config import ScheduleRules
 from rocky_engine.features.scheduling.cron import Cron
@@ -40,6 +44,7 @@ class Attempts:
 
     @property
     def resume_at(self) -> datetime | None:
+        """Return when the backoff after the last attempt ends, or None if there is none."""
         if self.last_at is None or self.last_outcome is AttemptOutcome.SUCCESS:
             return None
         if self.last_outcome is AttemptOutcome.PARTIAL:
@@ -49,7 +54,7 @@ class Attempts:
 
 
 class DemandSource(StrEnum):
-    """In order of priority."""
+    """What can make a pipeline due, in order of priority."""
 
     CRON = "cron"
     AFTER = "after"
@@ -81,10 +86,13 @@ class ScheduleFacts:
 
 @dataclass(frozen=True)
 class DemandFinding:
+    """Whether one source makes the pipeline due, and why."""
+
     source: DemandSource
     reason: DemandReason
     message: str
-    logical_ts: datetime | None = None  # the moment that a due run answers to
+    # The moment that a due run is for. A tick's report shows it once, beside the pipeline.
+    logical_ts: Annotated[datetime | None, Field(exclude=True)] = None
     resume_at: datetime | None = None
     missed: int | None = None
 
@@ -96,13 +104,15 @@ class Demand:
 
     @property
     def due(self) -> DemandFinding | None:
-        return next((each for each in self.findings if each.reason is DemandReason.DUE), None)
+        return next(
+            (finding for finding in self.findings if finding.reason is DemandReason.DUE), None
+        )
 
 
 def evaluate(rules: ScheduleRules, facts: ScheduleFacts, now: datetime) -> Demand:
-    """At most one source of the schedule is due: the first that has a reason to be.
+    """Return a finding for each source. Of cron, `after` and freshness, only the first is due.
 
-    A webhook comes after it and is never superseded, because each delivery is owed a run.
+    A webhook comes after them and is never superseded, because each delivery is owed a run.
     """
     if not rules.enabled:
         return _suppressed(
@@ -116,13 +126,13 @@ def evaluate(rules: ScheduleRules, facts: ScheduleFacts, now: datetime) -> Deman
         finding, anchor = _cron(rules.cron, rules.catches_up, facts.anchor, now)
         findings.append(finding)
     if rules.after:
-        findings.append(_rested(_after(rules, facts), facts.attempts, now))
+        findings.append(_with_backoff(_after(rules, facts), facts.attempts, now))
     if rules.freshness_budget:
         finding = _freshness(rules.pipeline, rules.freshness_budget, facts, now)
-        findings.append(_rested(finding, facts.attempts, now))
+        findings.append(_with_backoff(finding, facts.attempts, now))
 
-    losers = [each for each in findings if each.reason is DemandReason.DUE][1:]
-    ranked = [replace(f, reason=DemandReason.SUPERSEDED) if f in losers else f for f in findings]
+    outranked = [finding for finding in findings if finding.reason is DemandReason.DUE][1:]
+    ranked = [replace(f, reason=DemandReason.SUPERSEDED) if f in outranked else f for f in findings]
     if facts.webhook:
         message = f"a delivery has waited since {_at(facts.webhook)}"
         ranked.append(DemandFinding(DemandSource.WEBHOOK, DemandReason.DUE, message, facts.webhook))
@@ -132,9 +142,12 @@ def evaluate(rules: ScheduleRules, facts: ScheduleFacts, now: datetime) -> Deman
 def _suppressed(
     rules: ScheduleRules, facts: ScheduleFacts, reason: DemandReason, message: str
 ) -> Demand:
-    """The anchor stays, so what passes meanwhile falls to the catch-up rule afterwards."""
-    asking = (rules.cron, rules.after, rules.freshness_budget, facts.webhook)
-    configured = zip(DemandSource, asking, strict=True)
+    """Return the demand of a paused or disabled schedule.
+
+    The anchor does not move, so `catchup` later decides about the occurrences that were missed.
+    """
+    sources = (rules.cron, rules.after, rules.freshness_budget, facts.webhook)
+    configured = zip(DemandSource, sources, strict=True)
     findings = (DemandFinding(source, reason, message) for source, rule in configured if rule)
     return Demand(tuple(findings), facts.anchor)
 
@@ -142,31 +155,25 @@ def _suppressed(
 def _cron(
     cron: Cron, catches_up: bool, anchor: datetime | None, now: datetime
 ) -> tuple[DemandFinding, datetime]:
+    """Return the cron's finding, and the anchor for the next evaluation."""
+    finding = partial(DemandFinding, DemandSource.CRON)
     if anchor is None:
-        return DemandFinding(
-            DemandSource.CRON, DemandReason.NOT_DUE, "occurrences count from now on"
-        ), now
-    passed = list(islice(takewhile(lambda each: each > anchor, cron.back_from(now)), MAX_MISSED))
+        return finding(DemandReason.NOT_DUE, "occurrences count from now on"), now
+    passed = list(islice(takewhile(lambda at: at > anchor, cron.back_from(now)), MAX_MISSED))
     if not passed:
-        return DemandFinding(
-            DemandSource.CRON, DemandReason.NOT_DUE, f"no occurrence since {_at(anchor)}"
-        ), anchor
+        return finding(DemandReason.NOT_DUE, f"no occurrence since {_at(anchor)}"), anchor
     newest = passed[0]
     if len(passed) > 1 and not catches_up:
         message = f'{len(passed)} occurrences were missed, and the schedule has `catchup = "skip"`'
-        return DemandFinding(
-            DemandSource.CRON, DemandReason.CATCHUP_SKIPPED, message, missed=len(passed)
-        ), newest
-    return DemandFinding(
-        DemandSource.CRON, DemandReason.DUE, f"it was due at {_at(newest)}", newest
-    ), newest
+        return finding(DemandReason.CATCHUP_SKIPPED, message, missed=len(passed)), newest
+    return finding(DemandReason.DUE, f"it was due at {_at(newest)}", newest), newest
 
 
 def _after(rules: ScheduleRules, facts: ScheduleFacts) -> DemandFinding:
     if facts.successes is None:
         return _unavailable(DemandSource.AFTER)
     own = facts.successes.get(rules.pipeline)
-    # Against the start: a run that was already going may not have seen the upstream's tables.
+    # Compare with its start: a run that was already going may not have seen the upstream's tables.
     newer = {
         name: success.finished_at
         for name in rules.after
@@ -197,7 +204,8 @@ def _freshness(
     return DemandFinding(DemandSource.FRESHNESS, DemandReason.NOT_DUE, f"fresh until {_at(expiry)}")
 
 
-def _rested(finding: DemandFinding, attempts: Attempts, now: datetime) -> DemandFinding:
+def _with_backoff(finding: DemandFinding, attempts: Attempts, now: datetime) -> DemandFinding:
+    """Return the finding, or a wait in its place if it is due too soon after a failed attempt."""
     resume_at = attempts.resume_at
     if finding.reason is not DemandReason.DUE or resume_at is None or now >= resume_at:
         return finding

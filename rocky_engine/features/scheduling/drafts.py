@@ -19,7 +19,7 @@ from rocky_engine.state.records import Execution, RunRecord
 from rocky_engine.state.store import StoreAbsent, read_store
 
 
-class _Record(NamedTuple):
+class _Published(NamedTuple):
     execution: Execution  # production's last build or skip of a model
     run: RunRecord  # the last that published its settings
 
@@ -59,9 +59,9 @@ def find_drafts(
     own_runs: Collection[str],
     on_wait: Callable[[str], None],
 ) -> list[str]:
-    """A new model is a draft too, unless production has nothing yet.
+    """Return the drafts. A new model is one too, unless production has nothing yet.
 
-    What the Dagster runs in `own_runs` built does not count as something, so a first build can
+    What the Dagster runs in `own_runs` built does not count as production's, so a first build can
     take several steps. The warehouse is opened only for models that the store does not know.
     """
     names = [name for name in graph.stored if not graph.models[name].spec.follows]
@@ -115,7 +115,7 @@ def _with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Record]:
+def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Published]:
     found, warehouse = {}, warehouse_of(graph.manifest.adapter)
     with suppress(StoreAbsent), read_store(state_path) as store:
         last = Ledger(store).last_published
@@ -126,11 +126,11 @@ def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> di
             run = (entry if entry.run.request else last(name, target, by_run=True) or entry).run
             place = (run.request and run.request.warehouse, fold(entry.table.catalog))
             if place[0] is None or place == (warehouse, fold(target.catalog)):
-                found[name] = _Record(entry.execution, run)
+                found[name] = _Published(entry.execution, run)
     return found
 
 
-def _records_match(graph: Graph, records: Mapping[str, _Record]) -> dict[str, bool]:
+def _records_match(graph: Graph, records: Mapping[str, _Published]) -> dict[str, bool]:
     settings = settings_keys(graph, records)
 
     def has_same_settings(name: str, run: RunRecord) -> bool:
@@ -150,7 +150,7 @@ def _records_match(graph: Graph, records: Mapping[str, _Record]) -> dict[str, bo
 def _stamps_match(
     graph: Graph, names: Collection[str], on_wait: Callable[[str], None]
 ) -> dict[str, bool]:
-    """For each of these models that has a table, whether its stamp is of the model as written.
+    """Return, for each of these models that has a table, whether its stamp matches its files.
 
     A stamp does not say which masks were published, so it cannot vouch for a classified model.
     """

@@ -1,4 +1,4 @@
-"""Finds the models whose definition differs from production's, and which of those are news."""
+"""Finds the models whose definition differs from production's, for the defer sensor."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ _ITEMIZED = 200
 
 
 class Receipt(Value):
-    """The edits that a build was asked for."""
+    """The sensor's cursor: a hash for each edit that it has asked to have built."""
 
     marks: tuple[str, ...] = ()
 
@@ -39,7 +39,7 @@ class Edits:
         return Receipt(marks=self._marks if is_short else (digest(self._marks)[:16],))
 
     def are_in(self, receipt: Receipt) -> bool:
-        """Also when production has taken some of them over, and the rest are as they were."""
+        """Return whether all of these edits were asked for already, perhaps among others."""
         return receipt == self.receipt or set(self._marks) <= set(receipt.marks)
 
 
@@ -53,7 +53,7 @@ def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
 def find_edits(
     graph: Graph, state_path: StoreAddress, run_id: str | None, *, children: bool
 ) -> Edits:
-    """What `state:modified` selects. Without a production to differ from, it raises."""
+    """Return the models that `state:modified` selects. It raises if production has never run."""
     if _is_being_built(graph, state_path):
         raise RunRefused("a run holds the warehouse, and may be building what looks edited")
     hint = "run production once, or point `defer_to_state` at production's store"

@@ -1,4 +1,4 @@
-"""Follows the ledger for what someone should hear of."""
+"""Follows the ledger for budget breaches, quality alerts and runs that died."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from rocky_engine.state.records import RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
-_AT_ONCE = 500
+_PAGE = 500
 _GIVEN_UP_KEPT = 20
 
 
@@ -38,48 +38,53 @@ class Incident(Value):
 
 
 class IncidentCursor(Value):
-    """How far a reader has come."""
+    """How far the sensor has read the ledger."""
 
     runs: FeedCursor
     snapshots: FeedCursor
-    running: tuple[str, ...] = ()  # passed, but not yet ended
+    running: tuple[str, ...] = ()  # the cursor has passed them, but they have not ended
     given_up: tuple[str, ...] = ()  # reported as unrecorded; one may end after all
 
 
 def incidents_after(
-    pipeline: Pipeline, target: str | None, state_path: StoreAddress, place: IncidentCursor | None
+    pipeline: Pipeline, target: str | None, state_path: StoreAddress, cursor: IncidentCursor | None
 ) -> tuple[IncidentCursor, list[Incident]]:
-    """Without a place it starts at the end, because old incidents are not worth an alarm."""
+    """Return the new cursor and the incidents since the old one.
+
+    Without a cursor it starts at the end, because old incidents are not worth an alarm.
+    """
     empty = IncidentCursor(runs=FeedCursor.now(), snapshots=FeedCursor.now())
     try:
         with read_store(state_path) as store:
             feed = Feed(store, Deployment(pipeline.name, target))
-            place = place or _end(feed, pipeline)
-            place, of_runs = _of_runs(
-                feed, place, partial(_is_dead, feed, pipeline, target, state_path)
+            cursor = cursor or _end(feed, pipeline)
+            cursor, of_runs = _run_incidents(
+                feed, cursor, partial(_is_dead, feed, pipeline, target, state_path)
             )
-            snapshots = feed.snapshots_after(place.snapshots, _AT_ONCE)
-            alerts = [a for _, model, each in snapshots for a in _alerts(store, feed, model, each)]
+            snapshots = feed.snapshots_after(cursor.snapshots, _PAGE)
+            alerts = [
+                a for _, model, snapshot in snapshots for a in _alerts(store, feed, model, snapshot)
+            ]
     except StoreAbsent:
-        return place or empty, []
+        return cursor or empty, []
     if snapshots:
-        place = place.model_copy(update={"snapshots": snapshots[-1][0]})
-    return place, of_runs + alerts
+        cursor = cursor.model_copy(update={"snapshots": snapshots[-1][0]})
+    return cursor, of_runs + alerts
 
 
 def _end(feed: Feed, pipeline: Pipeline) -> IncidentCursor:
     runs, snapshots = feed.end_of_runs(), feed.end_of_snapshots()
-    going = feed.unfinished_runs(_AT_ONCE, since=_oldest_living(pipeline))
+    going = feed.unfinished_runs(_PAGE, since=_in_flight_cutoff(pipeline))
     return IncidentCursor(
         runs=runs, snapshots=snapshots, running=tuple(run.run_id for run in going)
     )
 
 
-def _of_runs(
-    feed: Feed, place: IncidentCursor, is_dead: Callable[[RunRecord], bool]
+def _run_incidents(
+    feed: Feed, cursor: IncidentCursor, is_dead: Callable[[RunRecord], bool]
 ) -> tuple[IncidentCursor, list[Incident]]:
-    started = feed.runs_after(place.runs, _AT_ONCE)
-    run_ids = [*place.given_up, *place.running, *(run.run_id for _, run in started)]
+    started = feed.runs_after(cursor.runs, _PAGE)
+    run_ids = [*cursor.given_up, *cursor.running, *(run.run_id for _, run in started)]
     unfinished = (run for run in feed.runs_among(run_ids) if run.status is None)
     dead = {run.run_id for run in unfinished if is_dead(run)}
     found: list[Incident] = []
@@ -89,7 +94,7 @@ def _of_runs(
     for run in feed.runs_among(run_ids):
         if run.status:
             found += _breaches(run)
-        elif run.run_id in place.given_up:
+        elif run.run_id in cursor.given_up:
             given_up.append(run.run_id)
         elif run.run_id in dead:
             given_up.append(run.run_id)
@@ -97,8 +102,8 @@ def _of_runs(
         else:
             running.append(run.run_id)
     moved = IncidentCursor(
-        runs=started[-1][0] if started else place.runs,
-        snapshots=place.snapshots,
+        runs=started[-1][0] if started else cursor.runs,
+        snapshots=cursor.snapshots,
         running=tuple(running),
         given_up=tuple(given_up[-_GIVEN_UP_KEPT:]),
     )
@@ -108,8 +113,8 @@ def _of_runs(
 def _is_dead(
     feed: Feed, pipeline: Pipeline, target: str | None, state_path: StoreAddress, run: RunRecord
 ) -> bool:
-    """A run holds the warehouse's lock until it has recorded its end."""
-    if run.started_at < _oldest_living(pipeline):
+    """Return whether an unfinished run has died. A live one holds the warehouse's lock."""
+    if run.started_at < _in_flight_cutoff(pipeline):
         return True
     if not pipeline.adapter.can(Capability.EXCLUSIVE_ACCESS):
         # Locks beside a SQLite store are files, and PostgreSQL's show on every machine.
@@ -124,13 +129,17 @@ def _is_dead(
 
 
 def _is_idle(pipeline: Pipeline, target: str | None, state_path: StoreAddress) -> bool:
-    """Runs on a server lock only their own schemas, so a later one says nothing of an earlier."""
+    """Return whether no run holds a lease on the pipeline's schemas.
+
+    Runs on a server lock only their own schemas, so a later run says nothing of an earlier one.
+    """
     files, redirect = load_models(pipeline), layout(bare_manifest(pipeline), target).redirect
     tables = [redirect(model.target) for model in files.models]
     return not files.errors and not is_held(state_path, lease_names(pipeline.adapter, tables))
 
 
-def _oldest_living(pipeline: Pipeline) -> datetime:
+def _in_flight_cutoff(pipeline: Pipeline) -> datetime:
+    """Return the start time before which an unfinished run is taken for dead."""
     hours = pipeline.project.config.state.idempotency.in_flight_ttl_hours
     return datetime.now(UTC) - timedelta(hours=min(hours, 24 * 365 * 1000))
 
@@ -161,7 +170,9 @@ def _unrecorded(run: RunRecord) -> Incident:
 def _alerts(store: Store, feed: Feed, model: str, snapshot: QualitySnapshot) -> Iterator[Incident]:
     until = snapshot.taken_at - timedelta(microseconds=1)
     earlier = quality_history(store, model, BASELINE_BUILDS + 1, until)
-    before = {_subject(each) for each in alerts_of(earlier[0], earlier[1:])} if earlier else set()
+    before = (
+        {_alert_key(alert) for alert in alerts_of(earlier[0], earlier[1:])} if earlier else set()
+    )
     for alert in alerts_of(snapshot, earlier):
         entry = feed.production_table(model, [snapshot.run_id])
         name = entry.execution.model_name if entry else model
@@ -174,9 +185,9 @@ def _alerts(store: Store, feed: Feed, model: str, snapshot: QualitySnapshot) -> 
             dagster_run_id=entry.run.dagster_run_id if entry else None,
             model=name,
             column=alert.column,
-            is_repeat=_subject(alert) in before,
+            is_repeat=_alert_key(alert) in before,
         )
 
 
-def _subject(alert: Alert) -> object:
+def _alert_key(alert: Alert) -> object:
     return alert.type, alert.column, alert.severity

@@ -21,7 +21,7 @@ if sys.platform != "win32":
 
 STALE_SECONDS = 300
 
-# Long enough for one who only looks to let go, and for a new holder's first heartbeat.
+# Long enough for `status` to release the lock, and for a new holder's first heartbeat.
 _GRACE_SECONDS = 0.2
 
 
@@ -38,6 +38,8 @@ class LockStatus(Value):
 
 
 class TickLock:
+    """Keeps two ticks of one project folder apart."""
+
     def __init__(self, project_root: Path) -> None:
         self.file = project_root / ".rocky" / "tick.lock"
         self._heartbeat = self.file.with_name("tick.lock.heartbeat")
@@ -45,14 +47,14 @@ class TickLock:
 
     @contextmanager
     def taken(self) -> Iterator[LockState]:
-        """Gives what it found: FREE, and then the lock is ours, HELD or WEDGED."""
+        """Try to take the lock. Yield FREE if it is now ours, and otherwise HELD or WEDGED."""
         try:
             try:
                 self._lock.acquire(timeout=_GRACE_SECONDS)
                 self._heartbeat.touch()
                 found = LockState.FREE
             except Timeout:
-                found = _of_holder(self._age())
+                found = _state_of_holder(self._age())
             except OSError as error:
                 raise self._unusable(error) from None
             yield found
@@ -60,7 +62,7 @@ class TickLock:
             self._lock.release()
 
     def beat(self) -> None:
-        """One that overrode a wedged tick must not make that look alive."""
+        """Touch the heartbeat, unless this tick overrode a wedged one, which would look alive."""
         if self._lock.is_locked:
             with suppress(OSError):
                 self._heartbeat.touch()
@@ -74,7 +76,7 @@ class TickLock:
             else:
                 state = LockState.NEVER if age is None else LockState.FREE
         except Timeout:
-            state = _of_holder(age)
+            state = _state_of_holder(age)
         except OSError as error:
             raise self._unusable(error) from None
         return LockStatus(state=state, heartbeat_age_seconds=age)
@@ -92,11 +94,17 @@ class TickLock:
         )
 
 
-def _of_holder(age: int | None) -> LockState:
+def _state_of_holder(age: int | None) -> LockState:
     return LockState.WEDGED if (age or 0) >= STALE_SECONDS else LockState.HELD
 
 
-class Marker:
+class RunLock:
+    """Shows whether a run is alive after the tick that started it was killed.
+
+    The child inherits the lock on a file, and the system frees that when the child ends. A process
+    id would not do: it is used again, and means nothing in another container.
+    """
+
     def __init__(self, project_root: Path, submission_id: str) -> None:
         self._file = project_root / ".rocky" / "submissions" / Path(submission_id).name
         # A file object, so that the lock goes with it if the claim fails to commit.
@@ -119,18 +127,18 @@ class Marker:
                 hint="let this user write to the project's .rocky folder",
             ) from None
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         if self._held:
             self._held.close()
         self._held = None
 
     def remove(self) -> None:
-        self.let_go()
+        self.release()
         with suppress(OSError):
             self._file.unlink()
 
     def is_alive(self) -> bool | None:
-        """None if it was started from another machine or folder."""
+        """Return whether the run is alive, or None if another machine or folder started it."""
         if sys.platform == "win32":
             return None
         try:

@@ -19,14 +19,14 @@ _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class RunCursor(Value):
-    """How far a reader has come.
+    """How far the sensor has read the ledger.
 
-    It follows executions, not runs. They are added in the order in which they end, so a run that
-    is overtaken or killed needs no remembering.
+    It follows executions, not runs. They are added in the order in which they end, so a run that is
+    overtaken or killed needs no remembering.
     """
 
     mark: FeedCursor
-    backlog_until: datetime  # of what ended before, only each model's last turn is news
+    backlog_until: datetime  # before this, only each model's last execution is reported
 
     @classmethod
     def first(cls) -> Self:
@@ -38,7 +38,7 @@ class RunCursor(Value):
 class Turn:
     """One model in an outside run."""
 
-    # What it built or vouched for, and no Dagster run has since. None stands for a whole table.
+    # The partitions that no Dagster run has built since. None stands for the whole table.
     standing: tuple[str | None, ...]
     is_overtaken: bool  # by a Dagster run, whose versions are the newer ones
     is_rechecked: bool  # a Dagster run has newer check results, even if it published nothing
@@ -47,22 +47,25 @@ class Turn:
 
 
 def turns_after(
-    state_path: StoreAddress, pipeline: str, target: str | None, place: RunCursor
+    state_path: StoreAddress, pipeline: str, target: str | None, cursor: RunCursor
 ) -> Generator[tuple[RunCursor, Turn | None], None, None]:
-    """Yield each turn with the place after it. Dagster's own are None, and only move the place."""
+    """Yield each execution with the cursor after it. For Dagster's own, it yields None."""
     with read_store(state_path) as store:
         feed = Feed(store, Deployment(pipeline, target))
-        while page := feed.executions_after(place.mark, place.backlog_until, _PAGE):
+        while page := feed.executions_after(cursor.mark, cursor.backlog_until, _PAGE):
             for mark, entry in page:
-                place = RunCursor(mark=mark, backlog_until=place.backlog_until)
-                yield place, None if entry.run.dagster_run_id else _turn(store, feed, entry)
+                cursor = RunCursor(mark=mark, backlog_until=cursor.backlog_until)
+                yield (
+                    cursor,
+                    None if entry.run.dagster_run_id else _outside_execution(store, feed, entry),
+                )
 
 
-def _turn(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
+def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
     later = feed.later_in_dagster(entry.execution)
-    replaced = {part for execution in later for part in _parts(execution)}
+    replaced = {key for execution in later for key in _partitions(execution)}
     return Turn(
-        standing=tuple(part for part in _parts(entry.execution) if part not in replaced),
+        standing=tuple(key for key in _partitions(entry.execution) if key not in replaced),
         is_overtaken=bool(replaced),
         is_rechecked=bool(replaced) or any(execution.checks for execution in later),
         digest=digest_of(store, entry.run, entry.execution),
@@ -70,7 +73,8 @@ def _turn(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
     )
 
 
-def _parts(execution: Execution) -> list[str | None]:
+def _partitions(execution: Execution) -> list[str | None]:
+    """Return the keys of the partitions that it built or skipped. None means the whole table."""
     if execution.strategy == "time_interval":
         return [key for batch in execution.partitions for key in batch.keys]
     return [] if execution.status is ModelStatus.FAILED else [None]

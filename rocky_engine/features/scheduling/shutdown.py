@@ -12,14 +12,14 @@ POLL_SECONDS = 0.05
 
 
 class Shutdown:
-    """It holds no lock, so a signal handler can call it."""
+    """Whether to stop, and by when. It takes no lock, so a signal handler can call it."""
 
     def __init__(self, drain_seconds: float = DRAIN_SECONDS) -> None:
         self.drain_seconds = drain_seconds
         self._deadline = math.inf
 
     def request(self) -> None:
-        """A second request ends the wait."""
+        """Start the drain period. A second request ends it at once."""
         self._deadline = time.monotonic() + (0 if self.is_requested else self.drain_seconds)
 
     @property
@@ -31,7 +31,7 @@ class Shutdown:
         return time.monotonic() >= self._deadline
 
     def sleep(self, seconds: float) -> None:
-        """Ends early on a request."""
+        """Sleep, but wake as soon as a stop is requested."""
         until = time.monotonic() + seconds
         while not self.is_requested and time.monotonic() < until:
             time.sleep(POLL_SECONDS)
@@ -39,7 +39,7 @@ class Shutdown:
     @contextmanager
     def on_signals(self) -> Iterator[None]:
         numbers = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
-        previous = {each: signal.signal(each, lambda *_: self.request()) for each in numbers}
+        previous = {number: signal.signal(number, lambda *_: self.request()) for number in numbers}
         try:
             yield
         finally:

@@ -36,7 +36,7 @@ def sources_of(graph: Graph) -> list[TableName]:
 
 
 def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVersion]:
-    """Fingerprint the sources. If a run holds the warehouse this raises, and does not wait.
+    """Return each source's version. If a run holds the warehouse, it raises and does not wait.
 
     It goes by content whatever the gate does: a count or a maximum would miss an update. On a
     server that is the table's own version, and no row is read.
@@ -68,14 +68,16 @@ def _version(
     if not resolver.exists(table):
         return SourceVersion(table, None, problems=("it does not exist",))
     inputs = resolver.behind(table)
-    opaque = (each.construct for each in inputs.obstacles if each.hazard is Hazard.OPAQUE)
+    opaque = (
+        obstacle.construct for obstacle in inputs.obstacles if obstacle.hazard is Hazard.OPAQUE
+    )
     problems = [f"a change behind this goes unseen: {construct}" for construct in opaque]
     try:
         for name in inputs.tables if session.can(Capability.CHECKSUMS) else ():
             columns = observer.table(name).columns_among(session, inputs.tables[name])
-            if left_out := [each.name for each in columns if not session.can_checksum(each)]:
+            if left_out := [column.name for column in columns if not session.can_checksum(column)]:
                 problems.append(f"a change in {', '.join(left_out)} alone goes unseen")
-                kept = (each.name for each in columns if each.name not in left_out)
+                kept = (column.name for column in columns if column.name not in left_out)
                 inputs.tables[name] = frozenset(map(fold, kept))
     except WarehouseError as error:
         return SourceVersion(table, None, problems=(error.message,))

@@ -19,7 +19,7 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError
 from rocky_engine.hashing import digest
 
-_GUARD_SECONDS = 24 * 3600
+_DEDUP_SECONDS = 24 * 3600
 _LOCK_SECONDS = 10
 _DONE = ".done"
 _TEMPORARY = ".tmp-"
@@ -77,7 +77,7 @@ class Spool:
         self.folder = project_root / ".rocky" / "pending-demands"
 
     def accept(self, pipeline: str, delivery_id: str | None, body: bytes) -> Delivery | None:
-        """None for a duplicate. Either way, the demand is on the disk when this returns."""
+        """Queue a delivery and return it, or None for a duplicate. Either is on disk by then."""
         body_hash = blake3(body).hexdigest()
         delivery = Delivery(
             demand_uid=str(uuid.uuid4()),
@@ -88,9 +88,9 @@ class Spool:
             body_hash=body_hash,
         )
         file = self.folder / digest(pipeline, delivery.kind, delivery.token)
-        with self._changing():
+        with self._locked():
             self.folder.mkdir(exist_ok=True)
-            is_new = not _is_recent(_guard_of(file)) and self._link(delivery, file)
+            is_new = not _is_recent(_done_file(file)) and self._link(delivery, file)
             # For a duplicate too: whoever linked the first may have been killed before this.
             for folder in (self.folder, *self.folder.parents[:2]):
                 _sync(folder)
@@ -99,16 +99,16 @@ class Spool:
     def read(self) -> SpoolListing:
         names = self._names()
         found = [self._entry(name) for name in names if _is_entry(name)]
-        entries = [each for each in found if isinstance(each, SpoolEntry)]
-        entries.sort(key=lambda each: (each.delivery.received_at, each.delivery.demand_uid))
-        bad = [each for each in found if isinstance(each, BadEntry)]
+        entries = [entry for entry in found if isinstance(entry, SpoolEntry)]
+        entries.sort(key=lambda entry: (entry.delivery.received_at, entry.delivery.demand_uid))
+        bad = [entry for entry in found if isinstance(entry, BadEntry)]
         return SpoolListing(entries, bad, sum(bool(_CORRUPT.search(name)) for name in names))
 
     def report(self) -> SpoolReport:
         listing = self.read()
         return SpoolReport(
             spool_path=str(self.folder),
-            pending=tuple(each.delivery for each in listing.entries),
+            pending=tuple(entry.delivery for entry in listing.entries),
             skipped=tuple(listing.bad),
             counts=SpoolCounts(
                 pending=len(listing.entries), skipped=len(listing.bad), corrupt=listing.corrupt
@@ -116,37 +116,41 @@ class Spool:
         )
 
     def settle(self, entry: SpoolEntry) -> None:
-        """Take a demand that has had its run out of the queue."""
+        """Take a delivery that has had its run out of the queue.
+
+        One with an id leaves a `.done` file, which marks the same id as a duplicate for a day.
+        """
         file = self.folder / entry.file
-        with self._changing():
+        with self._locked():
             # Another may have settled it, and the same body may have been accepted since.
             if self._entry(entry.file) != entry:
                 return
             if entry.delivery.kind == "id":
                 os.utime(file)
-                file.replace(_guard_of(file))
+                file.replace(_done_file(file))
             else:
                 file.unlink()
             _sync(self.folder)
 
     def tidy(self, listing: SpoolListing) -> list[BadEntry]:
-        """Delete what has expired, and set aside the entries that will never parse. Gives those."""
-        corrupt = [each for each in listing.bad if each.reason != "unreadable"]
+        """Delete what has expired, and set aside and return the entries that will never parse."""
+        corrupt = [bad for bad in listing.bad if bad.reason != "unreadable"]
         leftovers = [n for n in self._names() if n.endswith(_DONE) or n.startswith(_TEMPORARY)]
         with self._explained("read"):
             expired = [name for name in leftovers if not _is_recent(self.folder / name)]
         if corrupt or expired:
-            with self._changing():
-                for each in corrupt:
-                    if self._entry(each.file) == each:
-                        aside = f"{each.file}.corrupt-{int(time.time())}"
-                        (self.folder / each.file).replace(self.folder / aside)
+            with self._locked():
+                for bad in corrupt:
+                    if self._entry(bad.file) == bad:
+                        aside = f"{bad.file}.corrupt-{int(time.time())}"
+                        (self.folder / bad.file).replace(self.folder / aside)
                 for name in expired:
                     if not _is_recent(self.folder / name):
                         (self.folder / name).unlink(missing_ok=True)
         return corrupt
 
     def _link(self, delivery: Delivery, file: Path) -> bool:
+        """Write the delivery's file atomically, or return False if a valid one is there."""
         if os.path.lexists(file):
             if isinstance(self._entry(file.name), SpoolEntry):
                 return False
@@ -168,7 +172,7 @@ class Spool:
     def _names(self) -> list[str]:
         with self._explained("read"):
             try:
-                return sorted(each.name for each in self.folder.iterdir())
+                return sorted(file.name for file in self.folder.iterdir())
             except FileNotFoundError:
                 # A link to nowhere, such as to a volume that is not mounted, is not an absence.
                 if any(
@@ -178,7 +182,7 @@ class Spool:
                 return []
 
     def _entry(self, name: str) -> SpoolEntry | BadEntry | None:
-        """None if it has just been settled."""
+        """Return what a file holds, or None if it has just been settled."""
         file = self.folder / name
         try:
             return SpoolEntry(name, Delivery.model_validate_json(file.read_bytes()))
@@ -197,8 +201,8 @@ class Spool:
             )
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Without turns, a delivery could slip in while its twin is being renamed to a guard."""
+    def _locked(self) -> Iterator[None]:
+        """Hold the spool's lock, or a duplicate could slip in while a file becomes `.done`."""
         lock = FileLock(self.folder.with_suffix(".lock"), timeout=_LOCK_SECONDS)
         with self._explained("write to"), lock.acquire(poll_interval=0.005):
             yield
@@ -219,13 +223,13 @@ def _is_entry(name: str) -> bool:
     return not (name.startswith(".") or name.endswith(_DONE) or _CORRUPT.search(name))
 
 
-def _guard_of(file: Path) -> Path:
+def _done_file(file: Path) -> Path:
     return file.with_name(file.name + _DONE)
 
 
 def _is_recent(file: Path) -> bool:
     with suppress(FileNotFoundError):
-        return time.time() - file.stat().st_mtime < _GUARD_SECONDS
+        return time.time() - file.stat().st_mtime < _DEDUP_SECONDS
     return False
 
 

@@ -1,4 +1,4 @@
-"""Where each schedule stands. It reads, and decides nothing."""
+"""Reports the state of each schedule, without changing it."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -57,12 +57,12 @@ class PipelineScheduleStatus(Value):
     last_fire_logical_ts: datetime | None
     last_attempt_at: datetime | None
     last_attempt_outcome: str | None
-    next_fire_at: datetime | None  # in the past, it is overdue
+    next_fire_at: datetime | None  # a time in the past means that it is overdue
     config_error: str | None
     throttle: Throttle | None
     claims: tuple[ClaimStatus, ...] | None
     in_flight: Claim | None = Field(exclude=True)
-    is_partial: bool = Field(exclude=True)  # the last attempt was, with no success since
+    is_partial: bool = Field(exclude=True)  # the last attempt partly failed; no success since
 
 
 class StatusCounts(Value):
@@ -82,37 +82,41 @@ class ScheduleStatus(Value):
     pipelines: tuple[PipelineScheduleStatus, ...]
 
 
-def schedule_status(site: SchedulerScope) -> ScheduleStatus:
+def schedule_status(scope: SchedulerScope) -> ScheduleStatus:
     now, defaults = datetime.now(UTC), ScheduleDefaults()
     with suppress(ProjectError):  # it is every pipeline's `config_error`
-        defaults = schedule_defaults(site.project)
-    # One without a schedule can still be run by a webhook, or be held.
-    every = (_pipeline_status(site, name, now) for name in sorted(site.project.pipelines))
-    found = [e for e in every if e.pipeline in site.scheduled or e.claims or e.paused]
-    scheduled = [each for each in found if each.pipeline in site.scheduled]
+        defaults = schedule_defaults(scope.project)
+    # One without a schedule can still be run by a webhook, or be paused.
+    every = (_pipeline_status(scope, name, now) for name in sorted(scope.project.pipelines))
+    found = [
+        status
+        for status in every
+        if status.pipeline in scope.scheduled or status.claims or status.paused
+    ]
+    scheduled = [status for status in found if status.pipeline in scope.scheduled]
     return ScheduleStatus(
         now=now,
         timezone=defaults.timezone,
-        tick_lock=TickLock(site.project.root).status(),
+        tick_lock=TickLock(scope.project.root).status(),
         counts=StatusCounts(
             scheduled=len(scheduled),
-            enabled=sum(each.enabled for each in scheduled),
-            throttled=sum(each.throttle is not None for each in found),
-            in_flight=sum(each.in_flight is not None for each in found),
-            overdue=sum((each.next_fire_at or now) < now for each in found),
-            config_errors=sum(each.config_error is not None for each in found),
+            enabled=sum(status.enabled for status in scheduled),
+            throttled=sum(status.throttle is not None for status in found),
+            in_flight=sum(status.in_flight is not None for status in found),
+            overdue=sum((status.next_fire_at or now) < now for status in found),
+            config_errors=sum(status.config_error is not None for status in found),
         ),
         pipelines=tuple(found),
     )
 
 
-def _pipeline_status(site: SchedulerScope, name: str, now: datetime) -> PipelineScheduleStatus:
+def _pipeline_status(scope: SchedulerScope, name: str, now: datetime) -> PipelineScheduleStatus:
     rules, problem = ScheduleRules(pipeline=name), None
     try:
-        rules = rules_for(site.project, name)
+        rules = rules_for(scope.project, name)
     except RockyError as error:
         problem = str(error)
-    store = site.store_of(name)
+    store = scope.store_of(name)
     state = read_schedule_state(store, name, claims=_CLAIMS_SHOWN)
     cursor, cron, budget = state.cursor, rules.cron, rules.freshness_budget
     attempts = attempts_of(cursor, read_successes({name: store}).get(name))

@@ -18,6 +18,8 @@ from rocky_engine.state.successes import Success, newest_success
 
 @dataclass(frozen=True)
 class SchedulerScope:
+    """The project that a scheduler serves, and where its pipelines keep their state."""
+
     project: Project
     store_of: Callable[[str], StoreAddress]  # each pipeline may have a store of its own
 
@@ -27,16 +29,18 @@ class SchedulerScope:
 
     @property
     def scheduled(self) -> list[str]:
-        """Those with a schedule, be it valid or not."""
-        return [name for name, each in self.project.pipelines.items() if each.schedule is not None]
+        """Return the pipelines that have a schedule, valid or not."""
+        return [
+            name for name, config in self.project.pipelines.items() if config.schedule is not None
+        ]
 
     def reread(self) -> Project:
-        """The project as its file is now. `project` stays as it was at the start."""
+        """Return the project as its file is now. `project` stays as it was at the start."""
         return load_project(self.project.root / self.project.file)
 
     @contextmanager
     def records(self, pipeline: str) -> Iterator[ScheduleRecords]:
-        """One transaction. Nothing stays open afterwards, so a child has the store to itself."""
+        """Open one transaction. The store is closed afterwards, so a child can write to it."""
         with (
             open_store(self.store_of(pipeline)) as store,
             schedule_records(store, pipeline) as records,
@@ -69,7 +73,7 @@ def require_pipeline(project: Project, pipeline: str) -> None:
 def set_paused(
     project: Project, state_path: StoreAddress, pipeline: str, paused: bool
 ) -> HoldReport:
-    """A pipeline can be held before it has a schedule, or a store."""
+    """Pause or resume a pipeline, even one that has no schedule or no store yet."""
     require_pipeline(project, pipeline)
     changed = False
     if paused != is_paused(state_path, pipeline):
@@ -79,7 +83,7 @@ def set_paused(
 
 
 def made_progress(state_path: StoreAddress, dagster_run_id: str) -> bool:
-    """Whether a Dagster run that failed built something first."""
+    """Return whether a Dagster run built something, even if it then failed."""
     with suppress(StoreAbsent), read_store(state_path) as store:
         statuses = {run.status for run in Ledger(store).runs_named(dagster_run_id)}
         return bool(statuses & {RunStatus.SUCCESS, RunStatus.PARTIAL_FAILURE})
@@ -87,7 +91,7 @@ def made_progress(state_path: StoreAddress, dagster_run_id: str) -> bool:
 
 
 def read_successes(stores: Mapping[str, StoreAddress]) -> dict[str, Success]:
-    """The newest success of each pipeline, given where each keeps its state."""
+    """Return the newest success of each pipeline, given where each keeps its state."""
     found = {}
     for pipeline, path in stores.items():
         with suppress(StoreAbsent), read_store(path) as store:

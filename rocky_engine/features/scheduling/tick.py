@@ -18,7 +18,7 @@ from rocky_engine.features.scheduling.demand import (
     evaluate,
 )
 from rocky_engine.features.scheduling.launcher import Launcher, Submission
-from rocky_engine.features.scheduling.locks import LockState, Marker, TickLock
+from rocky_engine.features.scheduling.locks import LockState, RunLock, TickLock
 from rocky_engine.features.scheduling.shutdown import Shutdown
 from rocky_engine.features.scheduling.spool import SpoolEntry, SpoolError
 from rocky_engine.features.scheduling.stores import SchedulerScope, read_successes, require_pipeline
@@ -46,7 +46,7 @@ _CLOCK_SLACK = timedelta(minutes=15)
 
 
 def tick(
-    site: SchedulerScope,
+    scope: SchedulerScope,
     shutdown: Shutdown,
     log: Callable[[str], None],
     *,
@@ -55,22 +55,23 @@ def tick(
     dry_run: bool = False,
     declared: Container[str] | None = None,
 ) -> TickReport:
-    """A dry run takes no lock and writes nothing.
+    """Evaluate each pipeline once, run what is due, and return the report.
 
-    `declared` are the pipelines that the file has now, if the project was read some time ago.
+    A dry run takes no lock and writes nothing. `declared` are the pipelines that the file has now,
+    if the project was read some time ago.
     """
     if only is not None:
-        require_pipeline(site.project, only)
-    watch, lock = Stopwatch(), TickLock(site.project.root)
-    launcher = Launcher(site, lock, shutdown, lambda: now or datetime.now(UTC), log)
-    work = _Tick(launcher, dry_run, is_by_clock=now is None)
+        require_pipeline(scope.project, only)
+    watch, lock = Stopwatch(), TickLock(scope.project.root)
+    launcher = Launcher(scope, lock, shutdown, lambda: now or datetime.now(UTC), log)
+    work = _Tick(launcher, dry_run, uses_real_clock=now is None)
     with nullcontext(LockState.FREE) if dry_run else lock.taken() as found:
         if found is LockState.HELD:
             work.skip(Blocker.TICK_IN_PROGRESS, f"another tick holds {lock.file}")
         else:
             if found is LockState.WEDGED:
                 log(f"warning: the tick that holds {lock.file} has gone silent; going ahead")
-            work.visit_all(only, site.project.pipelines if declared is None else declared)
+            work.tick_pipelines(only, scope.project.pipelines if declared is None else declared)
     return TickReport(
         now=work.now,
         dry_run=dry_run,
@@ -84,10 +85,10 @@ def tick(
 
 
 class _Tick:
-    def __init__(self, launcher: Launcher, dry_run: bool, *, is_by_clock: bool) -> None:
-        self._is_by_clock = is_by_clock
+    def __init__(self, launcher: Launcher, dry_run: bool, *, uses_real_clock: bool) -> None:
+        self._uses_real_clock = uses_real_clock
         self._launcher = launcher
-        self._site = launcher.site
+        self._scope = launcher.scope
         self._dry_run = dry_run
         self.now = launcher.clock()
         self.evaluated: dict[str, Evaluated] = {}
@@ -103,19 +104,19 @@ class _Tick:
     ) -> None:
         self.skipped.append(Skipped(reason=why, message=message, pipeline=pipeline, source=source))
 
-    def visit_all(self, only: str | None, declared: Container[str]) -> None:
+    def tick_pipelines(self, only: str | None, declared: Container[str]) -> None:
         queues = self._queues()
-        names = [only] if only else list(dict.fromkeys([*self._site.scheduled, *queues]))
-        if only and only not in (*self._site.scheduled, *queues):
+        names = [only] if only else list(dict.fromkeys([*self._scope.scheduled, *queues]))
+        if only and only not in (*self._scope.scheduled, *queues):
             self._launcher.log(f"warning: {only} has no schedule, and no webhook asks for it")
             return
         failed: dict[StoreAddress, StateError] = {}
         for rules in self._upstream_first(names, declared):
-            store = self._site.store_of(rules.pipeline)
+            store = self._scope.store_of(rules.pipeline)
             try:
                 if not self._launcher.shutdown.is_requested and store not in failed:
                     self._launcher.lock.beat()
-                    self._visit(rules, queues[rules.pipeline][:_DELIVERIES_PER_TICK])
+                    self._tick_pipeline(rules, queues[rules.pipeline][:_DELIVERIES_PER_TICK])
             except StateError as error:
                 failed[store] = error
         for problem in failed.values():
@@ -127,7 +128,8 @@ class _Tick:
                 raise problem
 
     def _queues(self) -> defaultdict[str, list[SpoolEntry]]:
-        queues, spool = defaultdict[str, list[SpoolEntry]](list), self._site.spool
+        """Return each pipeline's waiting webhook deliveries, oldest first."""
+        queues, spool = defaultdict[str, list[SpoolEntry]](list), self._scope.spool
         try:
             listing = spool.read()
             for bad in [] if self._dry_run else spool.tidy(listing):
@@ -146,10 +148,11 @@ class _Tick:
     def _upstream_first(
         self, names: list[str], declared: Container[str]
     ) -> Iterator[ScheduleRules]:
+        """Return the rules of the valid pipelines, each after those that it waits for."""
         valid = {}
         for name in names:
             try:
-                rules = rules_for(self._site.project, name)
+                rules = rules_for(self._scope.project, name)
                 if name not in declared:
                     raise RockyError(f"the pipeline {name} is no longer declared")
                 valid[name] = rules
@@ -158,65 +161,70 @@ class _Tick:
         order = TopologicalSorter({name: rules.after for name, rules in valid.items()})
         return (valid[name] for name in order.static_order() if name in valid)
 
-    def _visit(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> None:
-        """One run at most for the schedule, and then one for each delivery."""
+    def _tick_pipeline(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> None:
+        """Run the pipeline at most once for its schedule, and then once for each delivery."""
         name = rules.pipeline
         if self._dry_run:
-            state = read_schedule_state(self._site.store_of(name), name)
+            state = read_schedule_state(self._scope.store_of(name), name)
             demand = self._evaluate(rules, state, self._successes(rules), queue)
             claim = state.in_flight
-            if demand.due and claim and not claiming.is_abandoned(self._site.project.root, claim):
+            if demand.due and claim and not claiming.is_abandoned(self._scope.project.root, claim):
                 self._skip_for(name, demand.due.source, claim)
             return
         self._recover(name)
-        for entry in self._drop_spent(name, queue):
+        for entry in self._drop_finished(name, queue):
             message = f"{entry.delivery.demand_uid} has had its run"
             self.skip(Blocker.DEDUP, message, name, DemandSource.WEBHOOK)
         while submission := self._claim(rules, queue):
-            self._launcher.carry_out(submission, rules, self.executed)
-            self._drop_spent(name, queue, oldest_only=True)
+            self._launcher.run_with_retries(submission, rules, self.executed)
+            self._drop_finished(name, queue, oldest_only=True)
             if not queue or self._launcher.shutdown.is_requested:
                 return
             rules = replace(rules, cron=None, after=(), freshness_budget=None)
 
     def _recover(self, name: str) -> None:
-        root = self._site.project.root
-        with self._site.records(name) as records:
+        """End the claim that a dead tick left, if there is one."""
+        root = self._scope.project.root
+        with self._scope.records(name) as records:
             claim = records.in_flight()
             if claim is None or not claiming.is_abandoned(root, claim):
                 return
             outcome = claiming.recover(records, root, claim, self.now)
-        Marker(root, claim.submission_id).remove()
+        RunLock(root, claim.submission_id).remove()
         fate = f"counts as a {outcome}" if outcome else "never began, and is due again"
         self._launcher.log(f"warning: a tick left the {claim.source} run of {name}, which {fate}")
 
-    def _drop_spent(
+    def _drop_finished(
         self, name: str, queue: list[SpoolEntry], *, oldest_only: bool = False
     ) -> list[SpoolEntry]:
-        """The store says first that a delivery has run, so a kill before this repeats nothing."""
+        """Remove the deliveries that have had their run from the spool, and return them.
+
+        The store records the run before the file goes, so a kill in between repeats nothing.
+        """
         if not queue:
             return []
-        with self._site.records(name) as records:
-            spent = [
+        with self._scope.records(name) as records:
+            finished = [
                 entry
                 for entry in (queue[:1] if oldest_only else queue)
-                if claiming.is_spent(records, DemandSource.WEBHOOK, entry.delivery.demand_uid)
+                if claiming.has_run(records, DemandSource.WEBHOOK, entry.delivery.demand_uid)
             ]
-        for entry in spent:
+        for entry in finished:
             queue.remove(entry)
             try:
-                self._site.spool.settle(entry)
+                self._scope.spool.settle(entry)
             except SpoolError as error:
                 self.skip(Blocker.SPOOL_UNREADABLE, str(error), source=DemandSource.WEBHOOK)
-        return spent
+        return finished
 
     def _claim(self, rules: ScheduleRules, queue: list[SpoolEntry]) -> Submission | None:
+        """Evaluate the pipeline, and return the claimed run if one is due and none is in flight."""
         name = rules.pipeline
         # Another machine's run may end while the successes are read, and make them out of date.
-        with self._site.records(name) as records:
+        with self._scope.records(name) as records:
             settled_at = records.cursor().settled_at
         successes = self._successes(rules)
-        with self._site.records(name) as records:
+        with self._scope.records(name) as records:
             self._pull_anchor_back(records)
             state = records.state()
             demand = self._evaluate(rules, state, successes, queue)
@@ -232,9 +240,9 @@ class _Tick:
             return self._submit(records, demand, queue)
 
     def _pull_anchor_back(self, records: ScheduleRecords) -> None:
-        """Left by `--now` or by a clock that jumped, it would silence the cron until then."""
+        """Reset an anchor that `--now` or a wrong clock left in the future: it stops the cron."""
         cursor = records.cursor()
-        if self._is_by_clock and cursor.anchor and cursor.anchor > self.now + _CLOCK_SLACK:
+        if self._uses_real_clock and cursor.anchor and cursor.anchor > self.now + _CLOCK_SLACK:
             self._launcher.log(
                 f"warning: the cron of {records.pipeline} was last evaluated as of "
                 f"{cursor.anchor:%Y-%m-%d %H:%M} UTC, which is to come; it starts again from now"
@@ -249,7 +257,7 @@ class _Tick:
             return None
         is_webhook = due.source is DemandSource.WEBHOOK
         key = queue[0].delivery.demand_uid if is_webhook else due.logical_ts.isoformat()
-        if claiming.is_spent(records, due.source, key):
+        if claiming.has_run(records, due.source, key):
             self.skip(Blocker.DEDUP, f"{key} has had its run", records.pipeline, due.source)
             return None
         if due.source is DemandSource.CRON:
@@ -259,7 +267,7 @@ class _Tick:
     def _successes(self, rules: ScheduleRules) -> dict[str, Success] | None:
         try:
             names = (rules.pipeline, *rules.after)
-            return read_successes({name: self._site.store_of(name) for name in names})
+            return read_successes({name: self._scope.store_of(name) for name in names})
         except StateError as error:
             if is_busy(error):
                 raise
@@ -285,36 +293,36 @@ class _Tick:
         self.evaluated.setdefault(name, Evaluated.of(name, demand))
         self.skipped += (
             Skipped(
-                reason=each.reason,
-                message=each.message,
+                reason=finding.reason,
+                message=finding.message,
                 pipeline=name,
                 source=None
-                if each.reason in (DemandReason.PAUSED, DemandReason.DISABLED)
-                else each.source,
-                resume_at=each.resume_at,
-                missed=each.missed,
+                if finding.reason in (DemandReason.PAUSED, DemandReason.DISABLED)
+                else finding.source,
+                resume_at=finding.resume_at,
+                missed=finding.missed,
             )
-            for each in demand.findings
-            if each.reason not in (DemandReason.DUE, DemandReason.SUPERSEDED)
+            for finding in demand.findings
+            if finding.reason not in (DemandReason.DUE, DemandReason.SUPERSEDED)
         )
         return demand
 
-    def _skip_for(self, name: str, source: DemandSource, rival: Claim | None) -> None:
-        if rival is None:
+    def _skip_for(self, name: str, source: DemandSource, in_flight: Claim | None) -> None:
+        if in_flight is None:
             self.skip(Blocker.DEDUP, "another tick has just run it", name, source)
         else:
-            message = f"its {rival.source} run on {rival.hostname} has not ended"
+            message = f"its {in_flight.source} run on {in_flight.hostname} has not ended"
             self.skip(Blocker.IN_FLIGHT, message, name, source)
 
 
 def keep_ticking(
-    site: SchedulerScope, interval_seconds: float, shutdown: Shutdown, log: Callable[[str], None]
+    scope: SchedulerScope, interval_seconds: float, shutdown: Shutdown, log: Callable[[str], None]
 ) -> None:
-    """Until `shutdown` is requested. What holds a run back is logged when it begins to."""
+    """Tick until `shutdown` is requested. A reason to skip is logged only when it first appears."""
     known: list[str] = []
     while not shutdown.is_requested:
         try:
-            notes = _one_tick(site, shutdown, log)
+            notes = _one_tick(scope, shutdown, log)
         except RockyError as error:
             notes = [f"error: nothing runs until this is corrected: {error}"]
         for note in notes:
@@ -324,17 +332,18 @@ def keep_ticking(
         shutdown.sleep(interval_seconds)
 
 
-def _one_tick(site: SchedulerScope, shutdown: Shutdown, log: Callable[[str], None]) -> list[str]:
+def _one_tick(scope: SchedulerScope, shutdown: Shutdown, log: Callable[[str], None]) -> list[str]:
+    """Tick once, and return the lines that say what held runs back."""
     # A run reads the file as it is now. One that is bound to fail must not use up its demand.
-    current = site.reread()
-    report = tick(site, shutdown, log, declared=current.pipelines)
+    current = scope.reread()
+    report = tick(scope, shutdown, log, declared=current.pipelines)
     for run in report.executed:
         log(f"{run.pipeline} ended: {run.outcome} (exit code {run.exit_code})")
     notes = [
-        f"{each.pipeline or 'tick'}: {each.reason}: {each.message}"
-        for each in report.skipped
-        if each.reason is not DemandReason.NOT_DUE
+        f"{skip.pipeline or 'tick'}: {skip.reason}: {skip.message}"
+        for skip in report.skipped
+        if skip.reason is not DemandReason.NOT_DUE
     ]
-    if current.config_hash != site.project.config_hash:
+    if current.config_hash != scope.project.config_hash:
         notes.append(f"warning: {current.file} has changed; the schedules stay until a restart")
     return notes

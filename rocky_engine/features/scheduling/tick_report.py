@@ -9,6 +9,7 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.features.scheduling.demand import (
     AttemptOutcome,
     Demand,
+    DemandFinding,
     DemandReason,
     DemandSource,
 )
@@ -26,31 +27,22 @@ class Blocker(StrEnum):
     SPOOL_UNREADABLE = "spool_unreadable"
 
 
-class SourceVerdict(Value):
-    source: DemandSource
-    reason: DemandReason
-    message: str
-    resume_at: datetime | None
-    missed: int | None
-
-
 class Evaluated(Value):
     pipeline: str
     due: bool
     due_source: DemandSource | None
     logical_ts: datetime | None
-    sources: tuple[SourceVerdict, ...]
+    sources: tuple[DemandFinding, ...]
 
     @classmethod
     def of(cls, pipeline: str, demand: Demand) -> "Evaluated":
         due = demand.due
-        sources = (SourceVerdict.model_validate(f, from_attributes=True) for f in demand.findings)
         return cls(
             pipeline=pipeline,
             due=due is not None,
             due_source=due.source if due else None,
             logical_ts=due.logical_ts if due else None,
-            sources=tuple(sources),
+            sources=demand.findings,
         )
 
 
@@ -97,10 +89,10 @@ class TickReport(Document):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def counts(self) -> TickCounts:
-        outcomes = [each.outcome for each in self.executed]
+        outcomes = [run.outcome for run in self.executed]
         return TickCounts(
             evaluated=len(self.evaluated),
-            due=sum(each.due for each in self.evaluated),
+            due=sum(pipeline.due for pipeline in self.evaluated),
             executed=len(outcomes),
             succeeded=outcomes.count(AttemptOutcome.SUCCESS),
             partial=outcomes.count(AttemptOutcome.PARTIAL),

@@ -5,7 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from rocky_engine.features.scheduling.locks import Marker
+from rocky_engine.features.scheduling.locks import RunLock
 from tests.features.scheduling.support import (
     HOURLY,
     at,
@@ -39,7 +39,7 @@ def child_of(process):
 
 
 def wait_for_the_orphan(project):
-    marker = Marker(project.root, status(project).pipelines[0].in_flight.submission_id)
+    marker = RunLock(project.root, status(project).pipelines[0].in_flight.submission_id)
     eventually(lambda: not marker.is_alive())
 
 
@@ -47,14 +47,14 @@ def test_ticks_at_once_start_one_run_even_from_another_folder(counter, tmp_path)
     elsewhere = tmp_path / "rocky.toml"
     with runs_waiting(counter), due(counter) as first:
         shutil.copy(counter.root / "rocky.toml", elsewhere)
-        rival = ("-c", elsewhere, "--state-path", counter.state, "tick", "--now")
+        in_flight = ("-c", elsewhere, "--state-path", counter.state, "tick", "--now")
         with started(counter, "tick", "--now", at("01:00")) as second:
             eventually(lambda: first.poll() is not None or second.poll() is not None)
             loser, winner = (second, first) if first.poll() is None else (first, second)
             assert reasons(ended(loser)) == ["tick_in_progress"]
             read_until(winner, "waiting up to")
-            assert reasons(counter.command(*rival, at("01:00"))) == ["not_due"]
-            assert reasons(counter.command(*rival, at("02:00"))) == ["in_flight"]
+            assert reasons(counter.command(*in_flight, at("01:00"))) == ["not_due"]
+            assert reasons(counter.command(*in_flight, at("02:00"))) == ["in_flight"]
             winner.terminate()
             read_until(winner, "signal again")
             winner.terminate()
