@@ -247,9 +247,14 @@ if TYPE_CHECKING:
     from rocky_engine.features.scheduling.tick import keep_ticking, tick
     from rocky_engine.features.scheduling.tick_report import Blocker, TickReport
     from rocky_engine.features.seeding import SeedResult, load_seeds
-    from rocky_engine.features.shell.execution import require_shell, run_script
+    from rocky_engine.features.shell.execution import (
+        Cell,
+        ShellResult,
+        StatementResult,
+        require_shell,
+        run_script,
+    )
     from rocky_engine.features.shell.prompt import Terminal, interact
-    from rocky_engine.features.shell.result import Cell, ShellResult, StatementResult
     from rocky_engine.features.unit_tests.declarative import (
         DeclarativeReport,
         is_warning,
@@ -266,12 +271,10 @@ if TYPE_CHECKING:
     from rocky_engine.model.compile.compiler import with_variables
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
-    from rocky_engine.model.freshness import FRESHNESS
     from rocky_engine.model.graph import Graph
     from rocky_engine.model.lineage import LineageEdge
     from rocky_engine.model.partitions import Grain, Partition
     from rocky_engine.model.selection import select_models
-    from rocky_engine.model.tests import CheckSeverity
     from rocky_engine.moments import parse_moment
     from rocky_engine.run.events import (
         Event,
@@ -293,9 +296,11 @@ if TYPE_CHECKING:
     )
     from rocky_engine.state.ledger import LATEST, LedgerEntry
     from rocky_engine.state.records import (
+        FRESHNESS,
         Audit,
         Cause,
         CheckResult,
+        CheckSeverity,
         Decision,
         Execution,
         ModelStatus,

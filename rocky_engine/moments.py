@@ -1,8 +1,16 @@
-"""A point in time, as a user writes one."""
+"""Points and lengths of time, as a user writes them."""
 
 from datetime import UTC, datetime
 
 from rocky_engine.errors import UsageError
+
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def spelled(seconds: int) -> str:
+    """In days, hours, minutes or seconds, whichever reads best: `1.5h`."""
+    unit = next((unit for unit in "dhm" if seconds >= UNIT_SECONDS[unit]), "s")
+    return f"{seconds / UNIT_SECONDS[unit]:,.1f}".removesuffix(".0") + unit
 
 
 def parse_moment(text: str | None) -> datetime | None:

@@ -12,13 +12,12 @@ from rocky_engine.checks import offending_rows
 from rocky_engine.errors import RockyError, WarehouseError
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Check
-from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Hazard
 from rocky_engine.sql.rewrite import redirect, subquery
 from rocky_engine.state.evidence import CheckMemory
-from rocky_engine.state.records import CheckResult
+from rocky_engine.state.records import CheckResult, CheckSeverity
 
 Results = tuple[CheckResult, ...]
 # For some models, the table to read in place of the published one.

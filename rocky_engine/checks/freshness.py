@@ -5,10 +5,9 @@ import time
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RockyError
-from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.state.records import CheckResult
+from rocky_engine.state.records import FRESHNESS, CheckResult
 
 
 def lag_seconds(nanoseconds: int) -> int:

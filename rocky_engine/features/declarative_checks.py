@@ -8,9 +8,8 @@ from rocky_engine.documents import Value
 from rocky_engine.features.inspection import Inspected, inspect_tables
 from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.freshness import FRESHNESS
-from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.run.options import RunOptions
+from rocky_engine.state.records import FRESHNESS, CheckSeverity
 
 Status = Literal["pass", "fail", "error"]
 

@@ -8,7 +8,6 @@ from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.checks.checker import Checker
 from rocky_engine.checks.freshness import check_freshness
-from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.context import read_context
@@ -16,7 +15,7 @@ from rocky_engine.run.plan.delta_tables import behind_models, refuse_drift
 from rocky_engine.run.plan.file_paths import check_file_paths
 from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.sql.names import TableName
-from rocky_engine.state.records import CheckResult
+from rocky_engine.state.records import FRESHNESS, CheckResult
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
-from rocky_engine.model.tests import CheckSeverity
+from rocky_engine.moments import UNIT_SECONDS
 from rocky_engine.settings import Identifier, Settings
-
-# The name and the kind of the check on a table's lag.
-FRESHNESS = "freshness"
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+from rocky_engine.state.records import CheckSeverity
 
 
 def _seconds(text: object) -> int:
     match = re.fullmatch(r"([0-9]{1,6}) ?([smhdw])", text) if isinstance(text, str) else None
     if not match:
         raise ValueError('write a whole number and s, m, h, d or w, such as "6h"')
-    return int(match[1]) * _UNIT_SECONDS[match[2]]
-
-
-def spelled(seconds: int) -> str:
-    """In days, hours, minutes or seconds, whichever reads best: `1.5h`."""
-    unit = next((unit for unit in "dhm" if seconds >= _UNIT_SECONDS[unit]), "s")
-    return f"{seconds / _UNIT_SECONDS[unit]:,.1f}".removesuffix(".0") + unit
+    return int(match[1]) * UNIT_SECONDS[match[2]]
 
 
 Seconds = Annotated[PositiveInt, BeforeValidator(_seconds)]

@@ -13,9 +13,9 @@ from rocky_engine.model.diagnostics import CompileError, Diagnostic
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
-from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Query
+from rocky_engine.state.records import CheckSeverity
 
 # What a name in a query stands for: a model, by its name, or a table from outside the project.
 RelationRef = str | TableName

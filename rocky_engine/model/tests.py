@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from enum import StrEnum
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
@@ -10,12 +9,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from rocky_engine.errors import did_you_mean
 from rocky_engine.model.contract import Promise
 from rocky_engine.settings import Identifier, Settings
-
-
-class CheckSeverity(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
-
+from rocky_engine.state.records import CheckSeverity
 
 Comparison = Literal["lt", "lte", "gt", "gte", "eq", "ne", "<", "<=", ">", ">=", "==", "!="]
 

@@ -35,7 +35,7 @@ def redirect(
     for file in query.files:
         edits[file.span] = literal(anchored(file.pattern, root))
     sql = splice(query.text, edits.items())
-    return with_project_paths(sql, root) if dialect is DUCKDB else sql
+    return with_project_paths(sql, root) if dialect.has_file_paths else sql
 
 
 def subquery(sql: str) -> str:

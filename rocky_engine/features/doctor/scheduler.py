@@ -10,7 +10,7 @@ from rocky_engine.features.scheduling.spool import Spool, SpoolError
 from rocky_engine.features.scheduling.status import PipelineScheduleStatus, schedule_status
 from rocky_engine.features.scheduling.stores import SchedulerScope
 from rocky_engine.health import Health, HealthFinding
-from rocky_engine.model.freshness import spelled
+from rocky_engine.moments import spelled
 
 # How often a timer calls `rocky tick` is not known here.
 _LATE = timedelta(minutes=15)

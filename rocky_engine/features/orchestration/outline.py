@@ -14,13 +14,12 @@ from rocky_engine.features.orchestration.nodes import (
 )
 from rocky_engine.governance.classification import classifier_of
 from rocky_engine.hashing import digest
-from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.graph import Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.strategy import TimeInterval
-from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine.state.records import FRESHNESS, CheckSeverity
 
 
 class DeclaredCheck(NamedTuple):

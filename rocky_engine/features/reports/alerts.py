@@ -5,7 +5,7 @@ from statistics import fmean, median, pstdev
 from typing import Literal
 
 from rocky_engine.documents import Value
-from rocky_engine.model.freshness import spelled
+from rocky_engine.moments import spelled
 from rocky_engine.state.snapshots import QualitySnapshot
 
 # An anomaly is judged against up to this many earlier builds, and at least `_FEWEST`.

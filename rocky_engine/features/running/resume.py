@@ -10,7 +10,6 @@ from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import configured_url
-from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
@@ -18,6 +17,7 @@ from rocky_engine.run.plan.request import OPTIONS, pinned, warehouse_of
 from rocky_engine.state.address import StoreAddress, parse_address, with_password
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import (
+    FRESHNESS,
     Cause,
     Decision,
     Execution,

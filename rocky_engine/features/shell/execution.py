@@ -1,15 +1,17 @@
-"""Runs one statement or dot command, or a whole script."""
+"""Runs one statement or dot command, or a whole script, and reports its rows."""
 
+import math
 from collections.abc import Callable
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.interface import Console
+from rocky_engine.adapters.interface import Console, TextRows
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
+from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, SqlError, did_you_mean
-from rocky_engine.features.shell.result import ShellResult, StatementResult
 from rocky_engine.features.shell.statements import ShellStatement, StatementBuffer
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import literal
+from rocky_engine.sql.types import INTEGER, NUMBER
 
 _COMMANDS = {
     ".tables": "List the tables and views",
@@ -17,6 +19,54 @@ _COMMANDS = {
     ".help": "List these commands",
     ".quit": "Leave, as do .exit and Ctrl-D",
 }
+
+Cell = bool | int | float | str | None
+
+
+class ResultColumn(Value):
+    name: str
+    type: str
+
+    @property
+    def is_number(self) -> bool:
+        return bool(NUMBER.fullmatch(self.type))
+
+
+class StatementResult(Value):
+    statement: str
+    columns: tuple[ResultColumn, ...] = ()  # none for a statement that returns no rows
+    rows: tuple[tuple[Cell, ...], ...] = ()
+    truncated: bool | None = None
+
+    @classmethod
+    def of(cls, statement: str, found: TextRows | None, limit: int | None) -> "StatementResult":
+        if found is None:
+            return cls(statement=statement)
+        pairs = zip(found.names, found.types, strict=True)
+        return cls(
+            statement=statement,
+            columns=tuple(ResultColumn(name=name, type=kind) for name, kind in pairs),
+            rows=tuple(tuple(map(_cell, row, found.types)) for row in found.rows[:limit]),
+            truncated=(limit is not None and len(found.rows) > limit) or None,
+        )
+
+
+class ShellResult(Document):
+    command: str = "shell"
+    results: tuple[StatementResult, ...]
+    error: str | None = None
+    interrupted: bool | None = None
+
+
+def _cell(text: str | None, kind: str) -> Cell:
+    """Text, unless JSON has a form that loses nothing."""
+    if text is None:
+        return None
+    if kind == "BOOLEAN":
+        return text == "true"
+    if kind in ("FLOAT", "DOUBLE") and math.isfinite(float(text)):
+        return float(text)
+    return int(text) if INTEGER.fullmatch(kind) else text
 
 
 def require_shell(pipeline: Pipeline) -> None:

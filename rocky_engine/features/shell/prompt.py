@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from rocky_engine.adapters.interface import Console
 from rocky_engine.errors import RockyError
-from rocky_engine.features.shell.execution import execute, is_quit
-from rocky_engine.features.shell.result import StatementResult
+from rocky_engine.features.shell.execution import StatementResult, execute, is_quit
 from rocky_engine.features.shell.statements import ShellStatement, StatementBuffer
 from rocky_engine.loaders.pipeline import Pipeline
 

@@ -9,8 +9,8 @@ from rocky_engine.features.declarative_checks import (
 )
 from rocky_engine.features.unit_tests.report import Failure, ResultTotals
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.model.tests import CheckSeverity
 from rocky_engine.run.options import RunOptions
+from rocky_engine.state.records import CheckSeverity
 
 
 class DeclarativeReport(ResultTotals):

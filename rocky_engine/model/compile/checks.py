@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rocky_engine.model.freshness import FRESHNESS
 from rocky_engine.model.model import Model
-from rocky_engine.model.tests import CheckSeverity, CheckText, DataTest
+from rocky_engine.model.tests import CheckText, DataTest
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.rewrite import subquery as bracketed
+from rocky_engine.state.records import FRESHNESS, CheckSeverity
 
 _OPERATORS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "==": "=", "ne": "!="}
 

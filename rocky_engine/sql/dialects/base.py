@@ -24,6 +24,7 @@ class Dialect(ABC):
     utc_session: tuple[str, str] | None = None
     backslash_quotes = ""  # the quote characters between which a backslash escapes
     has_dotted_nextval = True  # whether `name.nextval` may move a sequence
+    has_file_paths = False  # whether a query can name a file
     builtin_tables: frozenset[str] = frozenset()  # folded bare names that belong to no schema
 
     # Reading

@@ -16,6 +16,7 @@ class DuckDB(Dialect):
     name = "duckdb"
     utc_session = ("SET SESSION TimeZone = 'UTC'", "RESET SESSION TimeZone")
     has_dotted_nextval = False
+    has_file_paths = True
 
     def normalized(self, sql: str) -> str:
         return tokens.with_plain_spaces(sql)

@@ -16,7 +16,7 @@ from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TTransport import TMemoryBuffer
 
 from rocky_engine.adapters.adapter import bind_adapter
-from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.databricks.adapter import DatabricksConfig
 from rocky_engine.adapters.databricks.client import DatabricksClient
 from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.errors import WarehouseError
@@ -83,7 +83,7 @@ def no_network(monkeypatch, server):
 def connect(server, monkeypatch):
     host = "{}:{}".format(*server.server_address)
     monkeypatch.setattr(sql, "connect", partial(sql.connect, _connection_uri=f"http://{host}/sql"))
-    adapter = AdapterConfig(type="databricks", host=host, http_path="/sql", token="s3cr3t")
+    adapter = DatabricksConfig(type="databricks", host=host, http_path="/sql", token="s3cr3t")
     clock = [0.0]
     with (
         mock.patch("time.sleep", clock.append),
