@@ -82,6 +82,7 @@ __all__ = [
 if TYPE_CHECKING:
     from rocky_engine.adapters.facts import Interval
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
+    from rocky_engine.compiler.compiler import with_variables
     from rocky_engine.documents import Document, Value
     from rocky_engine.errors import (
         ProjectError,
@@ -268,7 +269,6 @@ if TYPE_CHECKING:
     from rocky_engine.loaders.load import compile_pipeline as compile
     from rocky_engine.loaders.pipeline import Pipeline
     from rocky_engine.loaders.rocky.scaffold import create_project
-    from rocky_engine.model.compile.compiler import with_variables
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
     from rocky_engine.model.graph import Graph

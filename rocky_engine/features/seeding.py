@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RunRefused, did_you_mean
 from rocky_engine.loaders.load import seeds_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import MODELS_OF
 from rocky_engine.loaders.rocky.seeds import BrokenSeed, find_seeds
-from rocky_engine.model.compile.compiler import compile_manifest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.seed import Seed

@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ MAX_TOML_DEPTH = 100
 # Hidden files, and the lock files that a spreadsheet keeps beside an open one.
 _HIDDEN_PREFIXES = (".", "~$")
 
-_TOML_POSITION = re.compile(r" \(at line (\d+), column (\d+)\)$")
+_TOML_POSITION = re.compile(r" \(at line (\d+), column \d+\)$")
 
 
 class WrittenFloat(float):
@@ -78,29 +77,19 @@ def hidden_extension(path: Path, *suffixes: str) -> str | None:
     return None
 
 
-def line_of(error: UnicodeDecodeError) -> int:
-    """Counted from the start of the bytes that were being decoded, with any kind of line end."""
-    return len((error.object[: error.start] + b".").splitlines())
-
-
 def read_text(path: Path, file: str) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             limit = f"the file is larger than {MAX_FILE_BYTES // 1_000_000} MB"
             raise ProjectError(limit, hint="keep data in tables, not in project files", file=file)
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise _not_utf8(file, line_of(error)) from None
+        line = len(error.object[: error.start + 1].splitlines())
+        raise ProjectError(
+            "the file is not UTF-8", hint="save it as UTF-8", file=file, line=line
+        ) from None
     except OSError as error:
         raise ProjectError(f"cannot read the file: {error.strerror}", file=file) from None
-    # UTF-16 without a byte-order mark decodes, with a NUL beside each letter.
-    if "\0" in text:
-        raise _not_utf8(file, text.count("\n", 0, text.index("\0")) + 1)
-    return text
-
-
-def _not_utf8(file: str, line: int) -> ProjectError:
-    return ProjectError("the file is not UTF-8", hint="save it as UTF-8", file=file, line=line)
 
 
 def parse_toml(text: str, file: str, *, substitute: bool = True) -> dict[str, Any]:
@@ -114,15 +103,12 @@ def parse_toml(text: str, file: str, *, substitute: bool = True) -> dict[str, An
             return table
     except tomllib.TOMLDecodeError as error:
         position = _TOML_POSITION.search(str(error))
-        line = int(position[1]) if position else len(lines)
-        # From the text as written: a variable's value may be a secret.
-        written = "".join(text.split("\n")[line - 1 : line])
-        found = written[int(position[2]) - 1 :][:1] if position else ""
         raise ProjectError(
             f"invalid TOML: {_TOML_POSITION.sub('', str(error))}",
-            hint=_syntax_hint(written, found),
+            hint="correct the syntax; TOML needs UTF-8, plain spaces, straight quotes around text, "
+            "and / in a Windows path",
             file=file,
-            line=line,
+            line=int(position[1]) if position else len(lines),
         ) from None
     except ValueError:
         raise ProjectError(
@@ -142,20 +128,6 @@ def _is_deeper(value: object, levels: int) -> bool:
         return False
     items = value.values() if isinstance(value, dict) else value
     return levels < 0 or any(_is_deeper(item, levels - 1) for item in items)
-
-
-def _syntax_hint(line: str, found: str) -> str:
-    """`found` is the character at which the parser stopped."""
-    if found.isalpha() and not found.isascii():
-        return "correct the syntax; a key or a value with accents needs straight quotes"
-    if not found.isascii():
-        name = unicodedata.name(found, "character").lower()
-        return (
-            f"replace the {name} (U+{ord(found):04X}); TOML needs plain spaces and straight quotes"
-        )
-    if "\\" in line:
-        return "correct the syntax; write a Windows path with / or in 'single quotes'"
-    return "correct the syntax; text values need straight quotes"
 
 
 def _substitute(line: str, file: str, number: int) -> str:

@@ -7,6 +7,7 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
+from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.loaders.config import LOADERS
 from rocky_engine.loaders.pipeline import Pipeline
@@ -15,7 +16,6 @@ from rocky_engine.loaders.rocky import model_files
 from rocky_engine.loaders.rocky.seeds import BrokenSeed, SeedFiles, as_models, find_seeds
 from rocky_engine.loaders.rocky.stray_files import stray_contracts
 from rocky_engine.loaders.store_location import locate_store
-from rocky_engine.model.compile.compiler import compile_manifest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.manifest import Manifest, Neighbour
 from rocky_engine.model.seed import Seed

@@ -8,14 +8,13 @@ from graphlib import CycleError, TopologicalSorter
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.model.config import DeclaredSource
-from rocky_engine.model.contract import Promise
 from rocky_engine.model.diagnostics import CompileError, Diagnostic
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
+from rocky_engine.model.tests import CheckText
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Query
-from rocky_engine.state.records import CheckSeverity
 
 # What a name in a query stands for: a model, by its name, or a table from outside the project.
 RelationRef = str | TableName
@@ -24,20 +23,13 @@ RelationRef = str | TableName
 KEY_SCHEME = 1
 
 
-@dataclass(frozen=True)
-class Check:
-    """A test or a part of a contract. Its query selects the rows that break it."""
+@dataclass(frozen=True, kw_only=True)
+class Check(CheckText):
+    """A compiled check. Its `sql` is as written; what runs is its `query`."""
 
-    name: str
-    kind: str
-    column: str | None
-    severity: CheckSeverity
     query: Query
     relations: tuple[RelationRef, ...]
     key: str  # changes with any edit that could change its result
-    promises: tuple[Promise, ...] = ()  # of a contract: judged by the columns, and not by the query
-    limit: float = 0  # of an inline check of a copy
-    sample_size: int = 0  # how many keys `cross_source_overlap` shows
 
 
 @dataclass(frozen=True)

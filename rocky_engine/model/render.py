@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.model.model import Model, SurrogateKey
 from rocky_engine.sql.dialects import Dialect

@@ -110,13 +110,13 @@ class UnitTest(Settings):
 
 @dataclass(frozen=True)
 class CheckText:
-    """A check before it is compiled."""
+    """A test or a part of a contract. Most select the rows that break them."""
 
     name: str
     kind: str
     column: str | None
     severity: CheckSeverity
     sql: str  # names its model as any other SQL would, so it follows the model's table
-    promises: tuple[Promise, ...] = ()
-    limit: float = 0
-    sample_size: int = 0
+    promises: tuple[Promise, ...] = ()  # of a contract: judged by the columns, and not by the query
+    limit: float = 0  # of a check that measures something
+    sample_size: int = 0  # how many keys `cross_source_overlap` shows

@@ -10,7 +10,7 @@ from functools import partial
 
 from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError
-from rocky_engine.model.compile.binding import strategy_predicate
+from rocky_engine.model.binding import strategy_predicate
 from rocky_engine.model.strategy import Incremental, Microbatch
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName

@@ -85,10 +85,11 @@ def test_litter_is_passed_over_and_a_hidden_extension_is_named(project):
 
 REFUSED = {
     "UTF-16": ("models/a.toml", IN_S.encode("utf-16"), "a.toml:1: model a: the file is not UTF-8"),
-    "UTF-16, unmarked": ("models/a.toml", IN_S.encode("utf-16-le"), "the file is not UTF-8"),
+    "UTF-16, unmarked": ("models/a.toml", IN_S.encode("utf-16-le"), "TOML needs UTF-8"),
+    "the same in SQL": ("models/a.sql", "SELECT 1".encode("utf-16-le"), "NUL"),
     "1252 with CR": ("models/a.sql", "SELECT\r1,\r'é'".encode("cp1252"), "a.sql:3: model a"),
-    "no-break space": ("models/a.toml", 'name\u00a0= "a"'.encode(), "replace the no-break space"),
-    "curly quotes": ("models/a.toml", "name = \u201ca\u201d".encode(), "left double quotation"),
+    "no-break space": ("models/a.toml", 'name\u00a0= "a"'.encode(), "plain spaces"),
+    "curly quotes": ("models/a.toml", "name = \u201ca\u201d".encode(), "straight quotes"),
     "key in capitals": ("models/a.toml", b'[Strategy]\ntype = "view"', "did you mean 'strategy'?"),
     "padded path": ("rocky.toml", CONFIG.replace(".duckdb", ".duckdb ").encode(), "with a space"),
 }

@@ -2,9 +2,9 @@
 
 import pytest
 
+from rocky_engine.compiler import cache
 from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.model.compile import cache
 from rocky_engine.sql import analysis
 from tests.test_tpch import QUERIES
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from rocky_engine.checks.measures import KINDS
+from rocky_engine.compiler.checks import check_texts
 from rocky_engine.documents import Document, Value
 from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.replication.config import InlineChecks
 from rocky_engine.loaders.replication.discovery import discovered, reading
-from rocky_engine.model.compile.checks import check_texts
 from rocky_engine.sql.names import TableName
 from rocky_engine.state import schema_cache
 from rocky_engine.state.address import StoreAddress

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
-from rocky_engine.model.compile.written import blocking_checks, settings_keys, written_keys
+from rocky_engine.compiler.written import blocking_checks, settings_keys, written_keys
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.request import warehouse_of

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rocky_engine.compiler.variables import variable_names
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.loaders import files
 from rocky_engine.loaders.environment import EnvironmentUse, environment_digest
@@ -19,7 +20,6 @@ from rocky_engine.loaders.rocky.stray_files import (
     TEST_DEFINITIONS,
     stray,
 )
-from rocky_engine.model.compile.variables import variable_names
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model

@@ -8,10 +8,10 @@ from functools import cache, cached_property
 
 from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import Relation
+from rocky_engine.compiler.sources import with_sources_at
+from rocky_engine.compiler.written import written_keys
 from rocky_engine.errors import RunRefused
 from rocky_engine.gate.facts import GatePolicy
-from rocky_engine.model.compile.sources import with_sources_at
-from rocky_engine.model.compile.written import written_keys
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.partitions import Partition

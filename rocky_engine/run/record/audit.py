@@ -6,7 +6,7 @@ import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rocky_engine.model.compile.written import blocking_checks, settings_keys
+from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.state.journal import run_id_at
 from rocky_engine.state.records import Request, RunRecord, Trigger

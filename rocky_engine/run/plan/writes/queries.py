@@ -6,7 +6,7 @@ from functools import cache
 
 from rocky_engine.adapters.facts import Macro
 from rocky_engine.errors import SqlError
-from rocky_engine.model.compile.binding import bind, strategy_predicate
+from rocky_engine.model.binding import bind, strategy_predicate
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition

@@ -1,10 +1,13 @@
-"""Checks on one compiled model."""
+"""The rules that each model must keep."""
 
 from collections.abc import Iterator
 
-from rocky_engine.model.compile.binding import filter_predicate
+from rocky_engine.errors import ProjectError
+from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import CompiledModel
+from rocky_engine.model.manifest import Manifest
+from rocky_engine.model.model import Model
 from rocky_engine.sql.interval_edges import misplaced_edges
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.placeholders import END_DATE, START_DATE
@@ -114,3 +117,19 @@ def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
 def _settings(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
     for message in model.spec.strategy.missing_settings():
         yield Code.INCOMPLETE_SNAPSHOT, message, "set it under [strategy]"
+
+
+def unsupported(manifest: Manifest, model: Model) -> Iterator[ProjectError]:
+    """What the model asks for that its warehouse cannot give."""
+    strategy = model.strategy
+    try:
+        if strategy.needs:
+            manifest.adapter.require(strategy.needs, f"the {strategy.type!r} strategy")
+    except ProjectError as error:
+        yield error
+    if not model.target.catalog and not model.is_ephemeral:
+        key = manifest.adapter.catalog_key
+        yield ProjectError(
+            "its target has no catalog",
+            hint=f"set `{key}` under [adapter], or `catalog` under [target]",
+        )

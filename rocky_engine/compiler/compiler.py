@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
+from rocky_engine.compiler import rules
+from rocky_engine.compiler.cache import Analyses
+from rocky_engine.compiler.checks import check_texts
+from rocky_engine.compiler.overlaps import overlaps
+from rocky_engine.compiler.variables import unknown_variables
 from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
 from rocky_engine.hashing import digest
-from rocky_engine.model.compile import rules
-from rocky_engine.model.compile.binding import Binding, bind
-from rocky_engine.model.compile.cache import Analyses
-from rocky_engine.model.compile.checks import check_texts
-from rocky_engine.model.compile.overlaps import overlaps
-from rocky_engine.model.compile.support import unsupported
-from rocky_engine.model.compile.variables import unknown_variables
+from rocky_engine.model.binding import Binding, bind
 from rocky_engine.model.diagnostics import Code, CompileError, Diagnostic, Severity
 from rocky_engine.model.graph import (
     Check,
@@ -133,7 +132,7 @@ class _Compiler:
             self._report(Code.NO_MODELS, manifest.no_models)
         for model in manifest.models:
             self._register(model)
-            for problem in unsupported(manifest, model):
+            for problem in rules.unsupported(manifest, model):
                 self._report(Code.UNSUPPORTED, problem, model)
         for problem, model in overlaps(manifest, self._by_target.values()):
             self._report(Code.DUPLICATE, problem, model)
@@ -199,7 +198,8 @@ class _Compiler:
             self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
         ]
         logic, relations = self._logic(binding.bound), self._relations(binding.bound)
-        # Their keys come without names, which is enough if they are those of the SQL, in order.
+        # The inlined parents' keys are hashed without their names. That is unambiguous only if
+        # the SQL names the same parents, so the names are added where `depends_on` has others.
         names = [fold(parent.name) for parent in inlined]
         is_implied = names == sorted(fold(each.name) for each in inlined if each.name in relations)
         unbound = logic if binding.unbound is binding.bound else self._logic(binding.unbound)
@@ -235,18 +235,7 @@ class _Compiler:
                     problem = ProjectError(message, hint=f"make {name} a view, or remove the test")
                     self._report(Code.EPHEMERAL_MISUSE, problem, model)
             key = digest(self._logic(query), text.promises, text.limit)[:32]
-            yield Check(
-                text.name,
-                text.kind,
-                text.column,
-                text.severity,
-                query,
-                relations,
-                key,
-                text.promises,
-                text.limit,
-                text.sample_size,
-            )
+            yield Check(**vars(text), query=query, relations=relations, key=key)
 
     def _logic(self, query: Query | str) -> object:
         """A query's shape, with models by name, and sources and seeds as they were written."""
