@@ -195,12 +195,12 @@ if TYPE_CHECKING:
         run_cost,
     )
     from rocky_engine.features.reports.dag import DagReport, dag_report, graphs_to_show
-    from rocky_engine.features.reports.digest import ModelDigest
     from rocky_engine.features.reports.explain import Explanation, explain
     from rocky_engine.features.reports.history import (
         DEFAULT_WINDOW,
         ExecutionsReport,
         HistoryReport,
+        ModelDigest,
         ModelHistoryReport,
         RecipeHistoryReport,
         Run,

@@ -55,7 +55,7 @@ class RecordedBuild:
 
     @property
     def recorded_content(self) -> str | None:
-        """A data version that is only the build's id says nothing of the rows."""
+        """Return the recorded hash of the rows, or None if the data version is only a build id."""
         version = self.execution.data_version
         return None if version == self.execution.build_id else version
 
@@ -70,13 +70,24 @@ class RecordedBuild:
         return self._constructs(Hazard.OPAQUE, self.provenance.opaque)
 
     def _constructs(self, hazard: Hazard, recorded: tuple[str, ...]) -> tuple[str, ...]:
-        """The gate leaves out what an owner vouches for, so the recipe is read as well."""
+        """Return the recorded constructs with this hazard, and any more that the recipe has.
+
+        The gate records none that `[skip] deterministic` allows, so the recipe is read as well.
+        """
         if self.query is None:
             return recorded
-        macros = {each.name for each in self.provenance.definitions if each.kind == "macro"}
+        macros = {
+            definition.name
+            for definition in self.provenance.definitions
+            if definition.kind == "macro"
+        }
         calls = (call.finding for call in self.query.calls if call.name not in macros)
         own = (f.construct for f in (*self.query.findings, *calls) if f and f.hazard is hazard)
-        new = (each for each in own if not any(known.startswith(each) for known in recorded))
+        new = (
+            construct
+            for construct in own
+            if not any(known.startswith(construct) for known in recorded)
+        )
         return (*recorded, *dict.fromkeys(new))
 
 
@@ -88,12 +99,16 @@ class Builds:
 
     @cached_property
     def tables(self) -> dict[TableName, str]:
-        """Every table of the run, with its model. To a replay, a seed's table is a source."""
+        """Return every table of the run with its model. To a replay, a seed's table is a source."""
         records = self.recorded.records
-        return {each.table: each.model_name for each in records if not _is_seed(each)}
+        return {
+            execution.table: execution.model_name
+            for execution in records
+            if not _is_seed(execution)
+        }
 
-    def seen_through(self, build: RecordedBuild) -> list[RecordedBuild]:
-        """The build, and the run's views that it reads, directly or through one another."""
+    def with_views(self, build: RecordedBuild) -> list[RecordedBuild]:
+        """Return the build, and the run's views that it reads, directly or through one another."""
         found = {build.name: build}
         pending = [build]
         while pending:
@@ -107,29 +122,33 @@ class Builds:
         return (self.by_name[name] for name in dict.fromkeys(build.parents) if name)
 
     def upstreams(self, build: RecordedBuild) -> list[RecordedBuild]:
-        """The run's models whose definitions or rows the build read."""
-        parts = self.seen_through(build)
+        """Return the run's models whose definitions or rows the build read."""
+        parts = self.with_views(build)
         return list({p.name: p for part in parts for p in self.parents(part)}.values())
 
 
 def read_builds(state_path: StoreAddress, target: str, model: str | None) -> Builds:
     with reading_run(state_path, target) as (ledger, recorded):
         executed = recorded.executed(model)
-        asked = tuple(each.model_name for each in executed if model or not _is_seed(each))
-        records = {each.model_name: each for each in recorded.records}
-        tables = {each.table: name for name, each in records.items() if not _is_seed(each)}
+        asked = tuple(
+            execution.model_name for execution in executed if model or not _is_seed(execution)
+        )
+        records = {execution.model_name: execution for execution in recorded.records}
+        tables = {
+            execution.table: name for name, execution in records.items() if not _is_seed(execution)
+        }
         found: dict[str, RecordedBuild] = {}
         pending = list(asked)
         for name in pending:
             if name not in found:
                 found[name] = _read_build(ledger, records[name], tables)
                 pending += filter(None, found[name].parents)
-    order = TopologicalSorter({name: filter(None, each.parents) for name, each in found.items()})
+    order = TopologicalSorter({name: filter(None, build.parents) for name, build in found.items()})
     return Builds(recorded, asked, {name: found[name] for name in order.static_order()})
 
 
 def full_name(ref: TableRef, view: TableName | None) -> tuple[str, ...]:
-    """A view's recipe leaves a name bare only if it is in the view's own schema."""
+    """Return a reference's name. In a view's recipe, a bare name is in the view's own schema."""
     return (*view.parts[:2], *ref.parts) if view and len(ref.parts) == 1 else ref.parts
 
 
@@ -152,7 +171,7 @@ def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str])
             return RecordedBuild(record, None, None, None, ())
         record = vouched.execution.model_copy(update={"model_name": record.model_name})
     if record.inputs:
-        inputs = tuple(_seed_as_source(ledger, each) for each in record.inputs)
+        inputs = tuple(_seed_as_source(ledger, evidence) for evidence in record.inputs)
         record = record.model_copy(update={"inputs": inputs})
     recipe = ledger.recipe(record.recipe_hash)
     if recipe:
@@ -163,6 +182,8 @@ def _read_build(ledger: Ledger, record: Execution, tables: dict[TableName, str])
             view = record.table if strategy.relation == "view" else None
             # A recipe names a model's table in full, so any shorter name is a source.
             names = (full_name(ref, view) for ref in query.tables)
-            parents = (tables.get(TableName(*each)) if len(each) == 3 else None for each in names)
+            parents = (
+                tables.get(TableName(*parts)) if len(parts) == 3 else None for parts in names
+            )
             return RecordedBuild(record, recipe, query, strategy, tuple(parents))
     return RecordedBuild(record, recipe, None, None, ())

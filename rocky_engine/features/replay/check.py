@@ -25,7 +25,6 @@ UPSTREAM_UNUSABLE = "this upstream cannot be replayed"
 INDIRECT = "it is read through a stored view or a macro, which cannot be pointed at the replay"
 UNRECORDED = "its content was not recorded"
 
-# Every other strategy adds to what its table held before.
 _SEQUENCE_WRITERS = ("nextval()", "setval()")
 
 
@@ -37,7 +36,9 @@ class CheckedInput(Value):
 
 
 @dataclass(frozen=True)
-class ReplayEvidence:
+class ReplayCheck:
+    """Whether one build can be repeated, going by the ledger alone."""
+
     obstacles: tuple[str, ...]  # in the build itself
     inputs: tuple[CheckedInput, ...]
     # Whether a model can read its replay. A view's sources are judged by the reader's evidence.
@@ -45,23 +46,27 @@ class ReplayEvidence:
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        unpinned = (each for each in self.inputs if not each.resolvable)
-        return (*self.obstacles, *(f"{each.upstream_key}: {each.reason}" for each in unpinned))
+        unpinned = (checked for checked in self.inputs if not checked.resolvable)
+        return (
+            *self.obstacles,
+            *(f"{checked.upstream_key}: {checked.reason}" for checked in unpinned),
+        )
 
 
-def audit(builds: Builds) -> dict[str, ReplayEvidence]:
-    audits: dict[str, ReplayEvidence] = {}
+def check_builds(builds: Builds) -> dict[str, ReplayCheck]:
+    checks: dict[str, ReplayCheck] = {}
     for name, build in builds.by_name.items():
         obstacles = tuple(_obstacles(build))
-        upstreams = [_upstream(each, audits[each.name]) for each in builds.upstreams(build)]
-        inputs = tuple(dict.fromkeys([*upstreams, *_outside(builds, build)]))
+        upstreams = [_upstream(parent, checks[parent.name]) for parent in builds.upstreams(build)]
+        inputs = tuple(dict.fromkeys([*upstreams, *_external_inputs(builds, build)]))
         needed = upstreams if build.is_view else inputs
-        is_readable = not obstacles and all(each.resolvable for each in needed)
-        audits[name] = ReplayEvidence(obstacles, inputs, is_readable)
-    return audits
+        is_readable = not obstacles and all(checked.resolvable for checked in needed)
+        checks[name] = ReplayCheck(obstacles, inputs, is_readable)
+    return checks
 
 
 def why_unverifiable(build: RecordedBuild) -> str | None:
+    """Return why a replay's output cannot be compared with the build's, or None if it can."""
     if build.recorded_hash:
         return None
     if build.is_view:
@@ -73,13 +78,13 @@ def why_unverifiable(build: RecordedBuild) -> str | None:
 
 
 def side_effects(constructs: Iterable[str]) -> Iterator[str]:
-    """No rollback would undo these."""
-    if any(each.startswith(_SEQUENCE_WRITERS) for each in constructs):
+    """Yield a reason to refuse a recipe that has an effect which no rollback would undo."""
+    if any(construct.startswith(_SEQUENCE_WRITERS) for construct in constructs):
         yield "it draws from a sequence, which a replay must not move"
 
 
 def is_source(evidence: InputEvidence) -> bool:
-    """The store does not keep a seed's file, so its table is as much a source as any other."""
+    """Return whether an input is a source. A seed is one: the store does not keep its file."""
     model = None if isinstance(evidence, FilesEvidence) else evidence.model
     return model is None or model.startswith(SEED_PREFIX)
 
@@ -109,16 +114,16 @@ def _obstacles(build: RecordedBuild) -> Iterator[str]:
     yield from side_effects(build.impure)
 
 
-def _upstream(build: RecordedBuild, audited: ReplayEvidence) -> CheckedInput:
+def _upstream(build: RecordedBuild, check: ReplayCheck) -> CheckedInput:
     reason = None
-    if not audited.is_readable:
+    if not check.is_readable:
         # A skipped model has no line of its own in the report, so its reason is given here.
-        reason = UPSTREAM_UNUSABLE + "".join(f" ({each})" for each in audited.obstacles[:1])
+        reason = UPSTREAM_UNUSABLE + "".join(f" ({obstacle})" for obstacle in check.obstacles[:1])
     return _input(build.name, "content", reason)
 
 
-def _outside(builds: Builds, build: RecordedBuild) -> Iterator[CheckedInput]:
-    """All that the build read, apart from the run's models that its recipe names."""
+def _external_inputs(builds: Builds, build: RecordedBuild) -> Iterator[CheckedInput]:
+    """Yield all that the build read, apart from the run's models that its recipe names."""
     indirect = [TableName(*parts) for parts in build.provenance.indirect]
     for table in indirect:
         if table in builds.tables:
@@ -127,7 +132,7 @@ def _outside(builds: Builds, build: RecordedBuild) -> Iterator[CheckedInput]:
         table.parts[1:] for table in indirect if table not in builds.tables
     ]
     files: list[str] = []
-    for part in builds.seen_through(build):
+    for part in builds.with_views(build):
         if part.query:
             refs = zip(part.query.tables, part.parents, strict=True)
             named += [ref.parts for ref, parent in refs if parent is None]
@@ -188,9 +193,9 @@ def replay_check_report(
     state_path: StoreAddress, target: str, *, model: str | None = None
 ) -> ReplayCheckReport:
     builds = read_builds(state_path, target, model)
-    recorded, audits = builds.recorded, audit(builds)
-    models = tuple(_checked(builds.by_name[name], audits[name]) for name in builds.asked)
-    replayable = sum(each.verdict == "replayable" for each in models)
+    recorded, checks = builds.recorded, check_builds(builds)
+    models = tuple(_checked(builds.by_name[name], checks[name]) for name in builds.asked)
+    replayable = sum(checked.verdict == "replayable" for checked in models)
     return ReplayCheckReport(
         run_id=recorded.run.run_id,
         status=to_snake(recorded.status),
@@ -198,20 +203,20 @@ def replay_check_report(
         model_count=len(models),
         replayable_count=replayable,
         models=models,
-        skipped_models=recorded.skipped() if model is None else None,
+        skipped_models=recorded.skipped(model),
     )
 
 
-def _checked(build: RecordedBuild, audited: ReplayEvidence) -> CheckedModel:
+def _checked(build: RecordedBuild, check: ReplayCheck) -> CheckedModel:
     return CheckedModel(
         model_name=build.name,
-        verdict="non_replayable" if audited.reasons else "replayable",
-        reasons=audited.reasons,
-        verifiable=not audited.reasons and not why_unverifiable(build),
+        verdict="non_replayable" if check.reasons else "replayable",
+        reasons=check.reasons,
+        verifiable=not check.reasons and not why_unverifiable(build),
         has_provenance=build.recipe is not None,
         ir_parseable=build.query is not None,
         nondeterministic=bool(build.impure),
         nondeterministic_constructs=build.impure or None,
         proof_class=build.execution.input_proof_class,
-        inputs=audited.inputs,
+        inputs=check.inputs,
     )

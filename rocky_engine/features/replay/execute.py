@@ -15,15 +15,15 @@ from rocky_engine.adapters.interruption import interruptibly
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, UsageError
 from rocky_engine.features.replay.builds import Builds, RecordedBuild, read_builds
-from rocky_engine.features.replay.check import ReplayEvidence, audit, why_unverifiable
-from rocky_engine.features.replay.pins import Pins
+from rocky_engine.features.replay.check import ReplayCheck, check_builds, why_unverifiable
+from rocky_engine.features.replay.inputs import InputVerifier
 from rocky_engine.features.replay.replayer import (
     Refused,
     Replayer,
     ReplayOutput,
     in_memory,
     in_warehouse,
-    open_place,
+    open_schema,
 )
 from rocky_engine.features.reports.recorded_run import SkippedModel
 from rocky_engine.loaders.pipeline import Pipeline
@@ -54,16 +54,20 @@ class ReplayedExecution(Value):
     computed_hash: str | None
 
 
-def judge(
-    build: RecordedBuild, result: ReplayOutput | Refused, *, verify: bool, suspects: Sequence[str]
+def _with_verdict(
+    build: RecordedBuild,
+    result: ReplayOutput | Refused,
+    *,
+    verify: bool,
+    inexact_upstreams: Sequence[str],
 ) -> ReplayedExecution:
-    """`suspects` are the upstreams whose replays are, or may be, unlike the run's tables."""
+    """Return a model's result. `inexact_upstreams` were not shown to equal the run's tables."""
     output = result if isinstance(result, ReplayOutput) else None
     reasons: Sequence[str] = ()
     if isinstance(result, Refused):
         verdict, reasons = ReplayVerdict.NON_REPLAYABLE, result.reasons
     elif verify:
-        verdict, reasons = _compare(build, result, suspects)
+        verdict, reasons = _compare(build, result, inexact_upstreams)
     else:
         verdict = ReplayVerdict.EXECUTED
     return ReplayedExecution(
@@ -79,7 +83,7 @@ def judge(
 
 
 def _compare(
-    build: RecordedBuild, output: ReplayOutput, suspects: Sequence[str]
+    build: RecordedBuild, output: ReplayOutput, inexact_upstreams: Sequence[str]
 ) -> tuple[ReplayVerdict, list[str]]:
     if reason := why_unverifiable(build):
         return ReplayVerdict.NON_REPLAYABLE, [reason]
@@ -98,15 +102,15 @@ def _compare(
         return ReplayVerdict.NON_REPLAYABLE, [f"{doubt}; replay with that version"]
     else:
         difference = "the output's hash is not the recorded one"
-    return ReplayVerdict.DIVERGED, [difference, *_likely_causes(build, output, suspects)]
+    return ReplayVerdict.DIVERGED, [difference, *_likely_causes(build, output, inexact_upstreams)]
 
 
 def _likely_causes(
-    build: RecordedBuild, output: ReplayOutput, suspects: Sequence[str]
+    build: RecordedBuild, output: ReplayOutput, inexact_upstreams: Sequence[str]
 ) -> Iterator[str]:
     if build.impure:
         yield "this is expected of a non-deterministic recipe"
-    for name in suspects:
+    for name in inexact_upstreams:
         yield f"it read the replay of {name}, which was not shown to be exact"
     if output.other_version:
         yield f"the run used {output.other_version}"
@@ -150,31 +154,33 @@ def execute_replay(
     on_wait: Callable[[str], None] = lambda message: None,
     cancel: Event | None = None,
 ) -> ReplayExecuteReport:
-    """Of the project, only the way to the warehouse is used.
+    """Replay a run, and return the verdicts. The project only says where the warehouse is.
 
     Setting `cancel` raises `KeyboardInterrupt`, once the replay's schema is gone.
     """
     cancel = cancel or Event()
     builds = read_builds(state_path, target, model)
-    recorded, audits = builds.recorded, audit(builds)
-    if any(b.execution.output_hash and audits[n].is_readable for n, b in builds.by_name.items()):
+    recorded, checks = builds.recorded, check_builds(builds)
+    if any(b.execution.output_hash and checks[n].is_readable for n, b in builds.by_name.items()):
         require_extra()
     pipeline = _pipeline(project, recorded.run.pipeline)
     pipeline.adapter.require(Capability.LOCAL_ENGINE, "`rocky replay --execute`")
     if options.warehouse:
-        place = in_warehouse(pipeline, recorded.run)
+        schema = in_warehouse(pipeline, recorded.run)
     else:
-        place = in_memory(pipeline, recorded.run, reads_sources=_reads_sources(builds, audits))
+        schema = in_memory(pipeline, recorded.run, reads_sources=_reads_sources(builds, checks))
     try:
         with (
-            open_place(
-                pipeline, place, keep=options.keep, on_wait=on_wait, cancel=cancel
+            open_schema(
+                pipeline, schema, keep=options.keep, on_wait=on_wait, cancel=cancel
             ) as opened,
             opened.session() as session,
         ):
-            replayer = Replayer(builds, place, session, Pins(pipeline, opened, session), cancel)
+            replayer = Replayer(
+                builds, schema, session, InputVerifier(pipeline, opened, session), cancel
+            )
             results = interruptibly(
-                lambda: _replay_all(replayer, builds, audits, options.verify, cancel),
+                lambda: _replay_all(replayer, builds, checks, options.verify, cancel),
                 opened.interrupt,
                 cancel,
             )
@@ -190,46 +196,48 @@ def execute_replay(
         status=to_snake(recorded.status),
         verified=options.verify,
         model_count=len(models),
-        bit_exact_count=sum(each.verdict is ReplayVerdict.BIT_EXACT for each in models),
-        replay_schema=place.schema if options.warehouse else None,
+        bit_exact_count=sum(replayed.verdict is ReplayVerdict.BIT_EXACT for replayed in models),
+        replay_schema=schema.name if options.warehouse else None,
         replay_schema_dropped=not options.keep if options.warehouse else None,
         models=models,
-        skipped_models=recorded.skipped() if model is None else None,
+        skipped_models=recorded.skipped(model),
     )
 
 
 def _replay_all(
     replayer: Replayer,
     builds: Builds,
-    audits: dict[str, ReplayEvidence],
+    checks: dict[str, ReplayCheck],
     verify: bool,
     cancel: Event,
 ) -> dict[str, ReplayedExecution]:
     results: dict[str, ReplayedExecution] = {}
     for name, build in builds.by_name.items():
-        result = replayer.replay(build, audits[name])
+        result = replayer.replay(build, checks[name])
         # An interrupted statement looks like a recipe that fails.
         if cancel.is_set():
             raise KeyboardInterrupt
         if result:
-            tables = (each.name for each in builds.upstreams(build) if not each.is_view)
-            suspects = [
-                each for each in tables if results[each].verdict is not ReplayVerdict.BIT_EXACT
+            tables = (parent.name for parent in builds.upstreams(build) if not parent.is_view)
+            inexact_upstreams = [
+                table for table in tables if results[table].verdict is not ReplayVerdict.BIT_EXACT
             ]
-            results[name] = judge(build, result, verify=verify, suspects=suspects)
+            results[name] = _with_verdict(
+                build, result, verify=verify, inexact_upstreams=inexact_upstreams
+            )
     return results
 
 
-def _reads_sources(builds: Builds, audits: dict[str, ReplayEvidence]) -> bool:
+def _reads_sources(builds: Builds, checks: dict[str, ReplayCheck]) -> bool:
     return any(
         None in build.parents or build.provenance.definitions
         for name, build in builds.by_name.items()
-        if audits[name].is_readable
+        if checks[name].is_readable
     )
 
 
 def _pipeline(project: Project, recorded: str) -> Pipeline:
-    """The pipeline may have been renamed since, and a store may come without its project."""
+    """Return the run's pipeline. It may have been renamed, and a store may come with no project."""
     if not project.config.adapter:
         adapters = {DEFAULT: AdapterConfig(type="duckdb")}
         project = replace(project, config=project.config.model_copy(update={"adapter": adapters}))

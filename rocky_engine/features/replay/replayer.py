@@ -13,8 +13,8 @@ from rocky_engine.adapters.facts import Column, Stamp, store_of
 from rocky_engine.adapters.interface import Session, Warehouse
 from rocky_engine.errors import BuildError, RunRefused, SqlError, WarehouseError
 from rocky_engine.features.replay.builds import Builds, RecordedBuild, full_name
-from rocky_engine.features.replay.check import UPSTREAM_UNUSABLE, ReplayEvidence
-from rocky_engine.features.replay.pins import Pins
+from rocky_engine.features.replay.check import UPSTREAM_UNUSABLE, ReplayCheck
+from rocky_engine.features.replay.inputs import InputVerifier
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.loaders.load import bare_manifest, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
@@ -38,66 +38,68 @@ _SETTINGS = {"time zone": "TimeZone", "calendar": "Calendar"}
 class ReplaySchema:
     databases: list[Database]
     catalog: str
-    schema: str
+    name: str
 
     def table(self, model: str) -> TableName:
-        return TableName(self.catalog, self.schema, model)
+        return TableName(self.catalog, self.name, model)
 
     def stamp(self, model: str, logic_key: str) -> Stamp:
-        return Stamp(f"{_OWNER}-{self.schema}", model, logic_key)
+        return Stamp(f"{_OWNER}-{self.name}", model, logic_key)
 
 
 def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> ReplaySchema:
-    """The warehouse is attached read-only, and only if there is something to read from it."""
+    """Return a schema in memory. The warehouse is attached read-only, if sources are read."""
     databases = [Database(pipeline.namespace.catalog, None, writable=True)]
     if reads_sources:
         databases = _present(read_only(pipeline.adapter.databases))
     catalog = unused_catalog("rocky_replay", "2", databases)
-    return ReplaySchema([*databases, Database(catalog, None, writable=True)], catalog, _schema(run))
+    return ReplaySchema(
+        [*databases, Database(catalog, None, writable=True)], catalog, _schema_name(run)
+    )
 
 
 def in_warehouse(pipeline: Pipeline, run: RunRecord) -> ReplaySchema:
-    """In the file that the run wrote to, which for a development target may be its own."""
+    """Return a schema in the file that the run wrote, which for a target may be its own."""
     databases = list(layout(bare_manifest(pipeline), run.target).databases)
-    own = next(each for each in databases if each.writable)
+    own = next(database for database in databases if database.writable)
     if not (own.path and own.path.is_file()):
         raise RunRefused(
             f"--warehouse needs the warehouse's file, and {own.identity} is not one",
             hint="correct `path` in rocky.toml, or leave out --warehouse",
         )
-    return ReplaySchema(_present(databases), own.catalog, _schema(run))
+    return ReplaySchema(_present(databases), own.catalog, _schema_name(run))
 
 
 @contextmanager
-def open_place(
+def open_schema(
     pipeline: Pipeline,
-    place: ReplaySchema,
+    schema: ReplaySchema,
     *,
     keep: bool,
     on_wait: Callable[[str], None],
     cancel: Event,
 ) -> Iterator[Warehouse]:
-    """The schema starts empty. It is kept only if the replay comes to its end."""
-    schema = quote(place.catalog, place.schema)
+    """Open the warehouse with the schema empty. `keep` holds only if the replay reaches its end."""
+    quoted = quote(schema.catalog, schema.name)
     with (
-        pipeline.adapter.open(place.databases, on_wait, cancel) as warehouse,
+        pipeline.adapter.open(schema.databases, on_wait, cancel) as warehouse,
         warehouse.session() as session,
     ):
-        _require_ours(warehouse, place)
-        session.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
-        session.execute(f"CREATE SCHEMA {schema}")
+        _require_ours(warehouse, schema)
+        session.execute(f"DROP SCHEMA IF EXISTS {quoted} CASCADE")
+        session.execute(f"CREATE SCHEMA {quoted}")
         kept = False
         try:
             yield warehouse
             kept = keep
         finally:
             if not kept:
-                session.execute(f"DROP SCHEMA {schema} CASCADE")
+                session.execute(f"DROP SCHEMA {quoted} CASCADE")
 
 
-def _require_ours(warehouse: Warehouse, place: ReplaySchema) -> None:
-    """What an earlier replay kept, or left when it was killed, may go. Nothing else may."""
-    catalog, key = warehouse.catalog(), (fold(place.catalog), fold(place.schema))
+def _require_ours(warehouse: Warehouse, schema: ReplaySchema) -> None:
+    """Raise if the schema, which is about to be dropped, holds anything that no replay made."""
+    catalog, key = warehouse.catalog(), (fold(schema.catalog), fold(schema.name))
     foreign = [
         table.table
         for table, relation in catalog.relations.items()
@@ -108,18 +110,18 @@ def _require_ours(warehouse: Warehouse, place: ReplaySchema) -> None:
     foreign += [m.name for m in macros if (fold(m.catalog), fold(m.schema)) == key]
     if foreign:
         raise RunRefused(
-            f"the schema {place.schema} holds {', '.join(foreign)}, which no replay made",
+            f"the schema {schema.name} holds {', '.join(foreign)}, which no replay made",
             hint="move that elsewhere, or drop the schema",
         )
 
 
 def _present(databases: list[Database]) -> list[Database]:
-    """A missing file costs only the models that read it."""
+    """Return the databases whose files exist, so that a missing one fails only its readers."""
     own, *others = databases
-    return [own, *(each for each in others if each.path and each.path.is_file())]
+    return [own, *(database for database in others if database.path and database.path.is_file())]
 
 
-def _schema(run: RunRecord) -> str:
+def _schema_name(run: RunRecord) -> str:
     return "hcv2_replay_" + re.sub(r"[^A-Za-z0-9]", "_", run.run_id)
 
 
@@ -138,52 +140,55 @@ class ReplayOutput:
 
 
 class Replayer:
-    """Call `replay` for parents before their children."""
+    """Replays builds one by one. Parents must come before their children."""
 
     def __init__(
-        self, builds: Builds, place: ReplaySchema, session: Session, pins: Pins, cancel: Event
+        self,
+        builds: Builds,
+        schema: ReplaySchema,
+        session: Session,
+        verifier: InputVerifier,
+        cancel: Event,
     ) -> None:
         self._builds = builds
-        self._place = place
+        self._schema = schema
         self._session = session
-        self._pins = pins
+        self._verifier = verifier
         self._cancel = cancel
         self._made: set[str] = set()
 
-    def replay(
-        self, build: RecordedBuild, audited: ReplayEvidence
-    ) -> ReplayOutput | Refused | None:
-        """None for a view that is only an upstream: its readers execute it."""
-        if not audited.is_readable:
-            return Refused(audited.reasons)
+    def replay(self, build: RecordedBuild, check: ReplayCheck) -> ReplayOutput | Refused | None:
+        """Return the output or the refusal. A view that is only an upstream gives None."""
+        if not check.is_readable:
+            return Refused(check.reasons)
         if lost := [p.name for p in self._builds.upstreams(build) if p.name not in self._made]:
             return Refused(tuple(f"{name}: {UPSTREAM_UNUSABLE}" for name in lost))
         try:
             self._restore_settings(build)
             sql = self._redirected(build)
-            return self._view(build, sql, audited) if build.is_view else self._table(build, sql)
+            return self._view(build, sql, check) if build.is_view else self._table(build, sql)
         except (WarehouseError, BuildError, SqlError) as error:
             return Refused((f"its recipe fails now: {error.message}",))
 
     def _table(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
-        if differences := self._pins.differences(build, sql):
+        if differences := self._verifier.differences(build, sql):
             return Refused(tuple(differences))
         self._write(build, sql)
         result = self._output(build, sql)
         if isinstance(result, ReplayOutput):
             self._made.add(build.name)
         else:
-            self._session.execute(f"DROP TABLE {self._place.table(build.name).sql}")
+            self._session.execute(f"DROP TABLE {self._schema.table(build.name).sql}")
         return result
 
     def _view(
-        self, build: RecordedBuild, sql: str, audited: ReplayEvidence
+        self, build: RecordedBuild, sql: str, check: ReplayCheck
     ) -> ReplayOutput | Refused | None:
         # Creating a view reads no rows. A reader may well use only columns that are unchanged.
-        differences = list(audited.reasons)
+        differences = list(check.reasons)
         is_asked = build.name in self._builds.asked
         if is_asked and not differences:
-            differences = self._pins.differences(build, sql)
+            differences = self._verifier.differences(build, sql)
         try:
             self._write(build, sql)
         except WarehouseError:
@@ -196,7 +201,7 @@ class Replayer:
         return self._output(build, sql) if is_asked else None
 
     def _restore_settings(self, build: RecordedBuild) -> None:
-        environment = {**self._pins.environment, **build.provenance.environment}
+        environment = {**self._verifier.environment, **build.provenance.environment}
         for key, setting in _SETTINGS.items():
             self._session.execute(f"SET SESSION {setting} = {literal(environment[key])}")
 
@@ -204,7 +209,7 @@ class Replayer:
         assert build.query is not None
         view = build.execution.table if build.is_view else None
         names = [
-            self._place.table(parent).parts if parent else full_name(ref, view) if view else None
+            self._schema.table(parent).parts if parent else full_name(ref, view) if view else None
             for ref, parent in zip(build.query.tables, build.parents, strict=True)
         ]
         # The recipe's file names are absolute already.
@@ -212,30 +217,30 @@ class Replayer:
 
     def _write(self, build: RecordedBuild, sql: str) -> None:
         assert build.strategy is not None
-        table, execution = self._place.table(build.name), build.execution
+        table, execution = self._schema.table(build.name), build.execution
         partitions = [Partition.parse(key) for batch in execution.partitions for key in batch.keys]
         # A replay writes no Delta table. Its readers get the same rows from a plain one.
         strategy = FullRefresh() if build.strategy.delta_table else build.strategy
         job = Job(table, sql, None, True, partitions)
-        write(self._session, job, strategy, self._place.stamp(build.name, execution.logic_key))
-        self._pins.replayed(table, sql if build.is_view else None)
+        write(self._session, job, strategy, self._schema.stamp(build.name, execution.logic_key))
+        self._verifier.replayed(table, sql if build.is_view else None)
 
     def _output(self, build: RecordedBuild, sql: str) -> ReplayOutput | Refused:
-        table = ObservedTable(self._place.table(build.name), None, ScanRequest())
+        table = ObservedTable(self._schema.table(build.name), None, ScanRequest())
         try:
             content = table.content_version(self._session)
         except Unfingerprintable:
             content = None
         rows, columns = table.rows(self._session), table.columns(self._session)
-        if not self._pins.files_held_still(build, sql):
+        if not self._verifier.files_are_unchanged(build, sql):
             return Refused(("a file that it reads changed during the replay",))
         if content and build.recorded_content:
-            if not (content := self._pins.salt.like(build.recorded_content, content)):
-                return Refused((self._pins.lost_salt,))
-        elif content and has_classified_columns(self._pins.project):
-            content = self._pins.salt.of(content)
+            if not (content := self._verifier.salt.like(build.recorded_content, content)):
+                return Refused((self._verifier.lost_salt,))
+        elif content and has_classified_columns(self._verifier.project):
+            content = self._verifier.salt.of(content)
         digest = content
         if delta := build.strategy and build.strategy.delta_table:
             query = f"SELECT * FROM {table.name.sql}"
             digest = output_of(self._session, query, delta.partition_columns, self._cancel).hash
-        return ReplayOutput(rows, columns, content, digest, self._pins.other_version(build))
+        return ReplayOutput(rows, columns, content, digest, self._verifier.other_version(build))

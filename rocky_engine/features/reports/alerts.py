@@ -1,16 +1,19 @@
-"""Judges a model's quality snapshots."""
+"""Finds quality alerts in a model's snapshots: by fixed thresholds, and against earlier builds."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from statistics import fmean, median, pstdev
 from typing import Literal
 
 from rocky_engine.documents import Value
 from rocky_engine.moments import spelled
-from rocky_engine.state.snapshots import QualitySnapshot
+from rocky_engine.state.records import Execution, Quality, RunRecord
+from rocky_engine.state.snapshots import QualitySnapshot, quality_history
+from rocky_engine.state.store import Store
 
-# An anomaly is judged against up to this many earlier builds, and at least `_FEWEST`.
+# An anomaly is judged against up to this many earlier builds, and at least `_MIN_BUILDS`.
 BASELINE_BUILDS = 7
-_FEWEST = 3
+_MIN_BUILDS = 3
 _ROW_COUNT_SHARE = 0.5
 _NULL_RATE_POINTS = 0.02
 _NULL_RATE_DEVIATIONS = 3
@@ -29,7 +32,7 @@ class Alert(Value):
 
 
 def alerts_of(snapshot: QualitySnapshot, earlier: Sequence[QualitySnapshot]) -> Iterator[Alert]:
-    """`earlier` are the snapshots before this one, newest first."""
+    """Yield a snapshot's alerts. `earlier` are the snapshots before it, newest first."""
     yield from _thresholds(snapshot)
     yield from _anomalies(snapshot, earlier[:BASELINE_BUILDS])
 
@@ -51,18 +54,36 @@ def _thresholds(snapshot: QualitySnapshot) -> Iterator[Alert]:
 
 
 def _anomalies(snapshot: QualitySnapshot, earlier: Sequence[QualitySnapshot]) -> Iterator[Alert]:
-    if len(earlier) < _FEWEST:
+    if len(earlier) < _MIN_BUILDS:
         return
-    usual = median(each.row_count for each in earlier)
+    usual = median(build.row_count for build in earlier)
     if abs(snapshot.row_count - usual) > _ROW_COUNT_SHARE * usual:
         message = f"{snapshot.row_count:,} rows, against {usual:,.0f} over {len(earlier)} builds"
         yield Alert(type="anomaly", message=message, run_id=snapshot.run_id)
     for column, rate in snapshot.null_rates.items():
-        rates = [each.null_rates[column] for each in earlier if column in each.null_rates]
-        if len(rates) < _FEWEST:
+        rates = [build.null_rates[column] for build in earlier if column in build.null_rates]
+        if len(rates) < _MIN_BUILDS:
             continue
         if rate - fmean(rates) > max(_NULL_RATE_POINTS, _NULL_RATE_DEVIATIONS * pstdev(rates)):
             message = (
                 f"null rate rose to {rate:.1%}, from {fmean(rates):.1%} over {len(rates)} builds"
             )
             yield Alert(type="anomaly", message=message, run_id=snapshot.run_id, column=column)
+
+
+def alerts_after(
+    store: Store, run: RunRecord, execution: Execution, quality: Quality | None = None
+) -> tuple[Alert, ...] | None:
+    """Return the alerts as of an execution's end. Pass `quality` if it is not in the store yet."""
+    if quality is None:
+        return latest_alerts(store, execution.model_name, execution.finished_at)
+    measured = QualitySnapshot(**dict(quality), run_id=run.run_id, taken_at=execution.finished_at)
+    return latest_alerts(store, execution.model_name, execution.started_at, measured)
+
+
+def latest_alerts(
+    store: Store, model: str, until: datetime | None = None, newest: QualitySnapshot | None = None
+) -> tuple[Alert, ...] | None:
+    """Return the alerts of the last build that measured the table, or None if none did."""
+    history = [*filter(None, [newest]), *quality_history(store, model, BASELINE_BUILDS + 1, until)]
+    return tuple(alerts_of(history[0], history[1:])) if history else None

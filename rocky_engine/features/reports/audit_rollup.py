@@ -35,7 +35,7 @@ class AuditRollup(Value):
 
 
 class _AuditedRun(Audit):
-    """Without the request, which names every model."""
+    """The columns of a run that this report needs. The request is large, and is left out."""
 
     run_id: str
     started_at: datetime
@@ -52,11 +52,8 @@ def audit_rollup(state_path: StoreAddress, pipeline: str, since: datetime) -> Au
         .order_by(runs.c.started_at.desc(), runs.c.id.desc())
     )
     try:
-        with read_store(state_path) as store, store.transaction() as connection:
-            found = [
-                _AuditedRun.model_validate(dict(row))
-                for row in connection.execute(query).mappings()
-            ]
+        with read_store(state_path) as store:
+            found = store.records(query, _AuditedRun)
     except StoreAbsent:
         found = []
     return AuditRollup(

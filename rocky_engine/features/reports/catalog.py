@@ -86,7 +86,7 @@ class _Recorded:
 def catalog_report(
     graph: Graph, state_path: StoreAddress, cache_ttl: int | None = None
 ) -> CatalogReport:
-    """`cache_ttl` replaces `ttl_seconds`. It does not turn on a cache that is off."""
+    """Return the catalog. `cache_ttl` replaces `ttl_seconds`, but turns no disabled cache on."""
     watch = Stopwatch()
     cache = graph.manifest.settings.cache.schemas
     ttl = cache.ttl_seconds if cache_ttl is None else cache_ttl
@@ -158,7 +158,7 @@ def _read(graph: Graph, state_path: StoreAddress, ttl: int) -> _Recorded:
 def _by_table(
     adapter: Adapter, cached: Mapping[str, Sequence[Column]]
 ) -> dict[tuple[str, ...], Sequence[Column]]:
-    """The cache names a table by its file or server, so a namesake elsewhere is left out."""
+    """Return the cached columns by table, leaving out namesakes in another file or server."""
     catalogs = {
         label(Path(database.identity), adapter.root): fold(database.catalog)
         for database in adapter.databases
@@ -175,12 +175,15 @@ def _by_table(
 
 
 def _is_placeholder(name: str) -> bool:
-    """Whether lineage wrote this for columns that the SQL does not name."""
+    """Return whether lineage wrote this name for columns that the SQL does not name."""
     return name == EVERY_COLUMN or (name.startswith("#") and name[1:].isdigit())
 
 
 def _typed(names: Sequence[str], cached: Sequence[Column]) -> tuple[CatalogColumn, ...]:
-    """The SQL is newer than the table, so the cache adds names only where the SQL has none."""
+    """Return the columns with their cached types.
+
+    The SQL may be newer than the table, so the cache adds names only where the SQL gives none.
+    """
     types = {fold(column.name): column.type for column in cached}
     if cached and any(map(_is_placeholder, names)):
         added = [name for name in names if fold(name) not in types and not _is_placeholder(name)]

@@ -37,7 +37,7 @@ class FreshnessLimits(Value):
 
     @classmethod
     def of(cls, freshness: Freshness | None) -> "FreshnessLimits | None":
-        """In seconds, because clients read neither minutes nor weeks."""
+        """Return the limits in seconds, because clients read neither minutes nor weeks."""
         if freshness is None or not freshness.limits:
             return None
         limits = {severity: f"{seconds}s" for severity, seconds in freshness.limits.items()}
@@ -76,7 +76,7 @@ class ModelDetail(Value):
 
 
 class CompileTimings(Value):
-    """Clients require every phase. Types are inferred only for contracts, and count there."""
+    """Clients require every phase, even those always 0. Inference counts under contracts."""
 
     project_load_ms: int = 0
     semantic_graph_ms: int
@@ -122,18 +122,20 @@ def compile_report(
         layers = len(graph.layers)
         models = [graph.find(model)] if model else list(graph.models.values())
         diagnostics = [d for d in graph.warnings if not model or d.model in ("", models[0].name)]
-        diagnostics += check_contracts(graph, [each.name for each in models], with_seed=with_seed)
-        message = unchecked_contracts(graph, (each.name for each in models))
+        diagnostics += check_contracts(
+            graph, [compiled.name for compiled in models], with_seed=with_seed
+        )
+        message = unchecked_contracts(graph, (compiled.name for compiled in models))
         total_ms = watch.ms
     shared = {path.name.lower() for path in pipeline.contracts_dir.glob("*")}
     return CompileReport(
         models=len(models),
         execution_layers=layers,
         diagnostics=tuple(diagnostics),
-        has_errors=any(each.severity is Severity.ERROR for each in diagnostics),
+        has_errors=any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics),
         compile_timings=CompileTimings(
             semantic_graph_ms=graph_ms, contracts_ms=total_ms - graph_ms, total_ms=total_ms
         ),
-        models_detail=tuple(ModelDetail.of(each, shared) for each in models),
+        models_detail=tuple(ModelDetail.of(compiled, shared) for compiled in models),
         message=message,
     )

@@ -1,4 +1,4 @@
-"""Holds models to their contracts, by the columns that can be inferred without a warehouse."""
+"""Checks models against their contracts, by the columns that can be inferred with no warehouse."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ _USE_SEED = f"create the model's sources in {SEED_SCRIPT} and compile --with-see
 
 
 def unchecked_contracts(graph: Graph, names: Iterable[str]) -> str | None:
-    """Types are inferred by DuckDB, which could only guess at another warehouse's."""
+    """Return a note if contracts go unchecked, as DuckDB cannot infer another engine's types."""
     adapter, count = graph.manifest.adapter, sum(bool(graph.models[n].spec.contract) for n in names)
     if not count or adapter.can(Capability.LOCAL_ENGINE):
         return None
@@ -68,7 +68,7 @@ def contract_diagnostics(
 def _absences(contract: Contract, shape: InferredColumns, strict: bool) -> Iterator[Breach]:
     rules = contract.rules
     ruled = set(map(fold, rules.required + rules.protected))
-    others = tuple(each.name for each in contract.columns if fold(each.name) not in ruled)
+    others = tuple(column.name for column in contract.columns if fold(column.name) not in ruled)
     for code, verb, names in (
         (Code.CONTRACT_REQUIRED, "requires", rules.required),
         (Code.CONTRACT_PROTECTED, "protects", rules.protected),

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
-from rocky_engine.features.reports.recorded_run import read_run
+from rocky_engine.features.reports.recorded_run import MeasuredExecution, read_run
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import ModelStatus, RunScope
+from rocky_engine.state.records import RunScope
 from rocky_engine.state.spend import Spend, spend_by_day, spend_of_run, spend_since
 from rocky_engine.state.store import StoreAbsent, read_store
 
@@ -36,7 +36,7 @@ class Totals(Value):
 
 
 class Savings(Value):
-    """The builds that skips stood in for, less the time that the gate took to decide."""
+    """The time of the builds that were skipped, less the time that the gate took to decide."""
 
     skips: int
     avoided_ms: int
@@ -46,36 +46,39 @@ class Savings(Value):
     net_usd: float | None
 
 
-def grouped(spent: Iterable[Spend], by: Dimension) -> list[tuple[str, list[Spend]]]:
+def _grouped(spent: Iterable[Spend], by: Dimension) -> list[tuple[str, list[Spend]]]:
     groups: dict[str, list[Spend]] = defaultdict(list)
-    for each in spent:
-        groups[each.model_name if by is Dimension.MODEL else each.tenant or _NO_TENANT].append(each)
+    for spend in spent:
+        groups[spend.model_name if by is Dimension.MODEL else spend.tenant or _NO_TENANT].append(
+            spend
+        )
     return sorted(groups.items())
 
 
-def totals_of(spent: Sequence[Spend], prices: Prices) -> dict[str, Any]:
-    """The fields of `Totals`."""
-    built = [each for each in spent if each.executions]
-    duration_ms = sum(each.duration_ms for each in built)
-    costs = [prices.cost(each.duration_ms, each.bytes_scanned) for each in built]
+def _totals_of(spent: Sequence[Spend], prices: Prices) -> dict[str, Any]:
+    """Return the fields of `Totals`."""
+    built = [spend for spend in spent if spend.executions]
+    duration_ms = sum(spend.duration_ms for spend in built)
+    costs = [prices.cost(spend.duration_ms, spend.bytes_scanned) for spend in built]
     return {
         "total_duration_ms": duration_ms,
         "total_compute_seconds": duration_ms / 1000,
         # Building nothing is free under any formula, and unpriced without one.
         "total_cost_usd": _sum_known(costs) if built else prices.cost(0, 0),
-        "total_bytes_scanned": _sum_known(each.bytes_scanned for each in built),
-        "total_bytes_written": _sum_known(each.bytes_written for each in built),
+        "total_bytes_scanned": _sum_known(spend.bytes_scanned for spend in built),
+        "total_bytes_written": _sum_known(spend.bytes_written for spend in built),
     }
 
 
-def savings_of(spent: Sequence[Spend], prices: Prices) -> Savings | None:
-    probing = _sum_known(each.probe_ms for each in spent)
+def _savings_of(spent: Sequence[Spend], prices: Prices) -> Savings | None:
+    """Return what skipping saved, or None if the gate was never on."""
+    probing = _sum_known(spend.probe_ms for spend in spent)
     if probing is None:
         return None
-    avoided = sum(each.saved_ms for each in spent)
+    avoided = sum(spend.saved_ms for spend in spent)
     gross, overhead = prices.cost(avoided), prices.cost(probing)
     return Savings(
-        skips=sum(each.skips for each in spent),
+        skips=sum(spend.skips for spend in spent),
         avoided_ms=avoided,
         probe_ms=probing,
         net_ms=avoided - probing,
@@ -95,13 +98,7 @@ class CostGroup(Totals):
     model_count: int
 
 
-class ModelCost(Value):
-    model_name: str
-    status: ModelStatus
-    duration_ms: int
-    rows_affected: int | None
-    bytes_scanned: int | None
-    bytes_written: int | None
+class ModelCost(MeasuredExecution):
     cost_usd: float | None
     tenant: str | None
 
@@ -145,7 +142,7 @@ def run_cost(
     model: str | None = None,
     by: Dimension | None = None,
 ) -> RunCost:
-    """The cost of the run with this id, or for `latest`, of production's newest."""
+    """Return the cost of the run with this id, or for `latest`, of production's newest."""
     with read_store(state_path) as store:
         ledger = Ledger(store)
         run = ledger.require_run(target, production_only=True)
@@ -157,7 +154,7 @@ def run_cost(
         recorded = read_run(ledger, run)
         spent = _only(model, spend_of_run(store, run.run_id))
     if model is not None and not spent:
-        known = [each.model_name for each in recorded.records]
+        known = [execution.model_name for execution in recorded.records]
         raise RockyError(
             f"run {run.run_id} has no model '{model}'",
             hint=did_you_mean(model, known, "leave out --model to list its models"),
@@ -167,20 +164,13 @@ def run_cost(
         run_scope=recorded.scope_for_clients,
         duration_ms=recorded.duration_ms,
         per_model=tuple(
-            ModelCost(
-                model_name=each.model_name,
-                status=each.status,
-                duration_ms=each.duration_ms,
-                rows_affected=each.rows_affected,
-                bytes_scanned=each.bytes_scanned,
-                bytes_written=each.bytes_written,
-                cost_usd=prices.cost(each.duration_ms, each.bytes_scanned),
-                tenant=each.tenant,
+            ModelCost.of(
+                execution, cost_usd=prices.cost(execution.duration_ms, execution.bytes_scanned)
             )
-            for each in recorded.executed()
-            if _matches(model, each.model_name)
+            for execution in recorded.executed()
+            if _matches(model, execution.model_name)
         ),
-        **_rollup(spent, prices, by),
+        **_report_fields(spent, prices, by),
     )
 
 
@@ -192,12 +182,12 @@ def period_cost(
     model: str | None = None,
     by: Dimension | None = None,
 ) -> PeriodCost:
-    """The cost of the production runs that started at `since` or later."""
+    """Return the cost of the production runs that started at `since` or later."""
     try:
         with read_store(state_path) as store:
             run_count, spent = spend_since(store, since)
             if model is not None and not Ledger(store).has_model(model):
-                known = [each.model_name for each in spent]
+                known = [spend.model_name for spend in spent]
                 raise RockyError(
                     f"no run has recorded a model '{model}'",
                     hint=did_you_mean(model, known, "leave out --model to list the models"),
@@ -212,14 +202,14 @@ def period_cost(
         models=tuple(
             ModelRollup(
                 model_name=name,
-                executions=sum(each.executions for each in own),
-                savings=savings_of(own, prices),
-                **totals_of(own, prices),
+                executions=sum(spend.executions for spend in own),
+                savings=_savings_of(own, prices),
+                **_totals_of(own, prices),
             )
-            for name, own in grouped(spent, Dimension.MODEL)
+            for name, own in _grouped(spent, Dimension.MODEL)
         ),
         message=message,
-        **_rollup(spent, prices, by),
+        **_report_fields(spent, prices, by),
     )
 
 
@@ -228,21 +218,21 @@ def _matches(wanted: str | None, name: str) -> bool:
 
 
 def _only(model: str | None, spent: Iterable[Spend]) -> list[Spend]:
-    return [each for each in spent if _matches(model, each.model_name)]
+    return [spend for spend in spent if _matches(model, spend.model_name)]
 
 
-def _rollup(spent: Sequence[Spend], prices: Prices, by: Dimension | None) -> dict[str, Any]:
-    """The fields of `CostReport`."""
+def _report_fields(spent: Sequence[Spend], prices: Prices, by: Dimension | None) -> dict[str, Any]:
+    """Return the fields of `CostReport`."""
     groups = None
     if by:
         groups = tuple(
-            CostGroup(dimension=by, key=key, model_count=len(own), **totals_of(own, prices))
-            for key, own in grouped((each for each in spent if each.executions), by)
+            CostGroup(dimension=by, key=key, model_count=len(own), **_totals_of(own, prices))
+            for key, own in _grouped((spend for spend in spent if spend.executions), by)
         )
-    return totals_of(spent, prices) | {
+    return _totals_of(spent, prices) | {
         "adapter_type": prices.adapter_type,
         "groups": groups,
-        "savings": savings_of(spent, prices),
+        "savings": _savings_of(spent, prices),
     }
 
 
@@ -262,22 +252,22 @@ class CostRollup(Value):
 def cost_rollup(
     state_path: StoreAddress, prices: Prices, pipeline: str, since: datetime
 ) -> CostRollup:
-    """What one pipeline's production runs cost and saved, added up three ways."""
+    """Return what a pipeline's production runs cost and saved, by day, model and tenant."""
     try:
         with read_store(state_path) as store:
             days = spend_by_day(store, pipeline, since)
     except StoreAbsent:
         days = {}
-    spent = [each for day in days.values() for each in day]
+    spent = [spend for day in days.values() for spend in day]
 
     def line(key: str, own: Sequence[Spend]) -> CostLine:
-        builds = sum(each.executions for each in own)
-        savings = savings_of(own, prices)
-        return CostLine(key=key, executions=builds, savings=savings, **totals_of(own, prices))
+        builds = sum(spend.executions for spend in own)
+        savings = _savings_of(own, prices)
+        return CostLine(key=key, executions=builds, savings=savings, **_totals_of(own, prices))
 
     def ranked(by: Dimension) -> tuple[CostLine, ...]:
-        lines = (line(key, own) for key, own in grouped(spent, by))
-        return tuple(sorted(lines, key=lambda each: -each.total_duration_ms))
+        lines = (line(key, own) for key, own in _grouped(spent, by))
+        return tuple(sorted(lines, key=lambda line: -line.total_duration_ms))
 
     return CostRollup(
         total=line("total", spent),

@@ -68,7 +68,7 @@ class DagReport(Document):
 def graphs_to_show(
     project: Project, pipeline: str | None, models_dir: Path | None, variables: Mapping[str, str]
 ) -> list[Graph]:
-    """That of the pipeline or the models that were asked for, or else all."""
+    """Return the graph of the pipeline or folder that was asked for, or else of every pipeline."""
     every = [] if pipeline or models_dir else [*project.replications, *project.transformations]
     names: Sequence[str | None] = every or [pipeline]
     return [
@@ -81,7 +81,7 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
     nodes: dict[str, Node] = {}
     # A name is unique only within its pipeline.
     uses = Counter(name for graph in graphs for name in graph.models)
-    copies: dict[TableName, str] = {}
+    replicated: dict[TableName, str] = {}
     for graph in sorted(graphs, key=lambda each: not each.manifest.is_replication):
         scope, kind = (
             f"{graph.manifest.name}.",
@@ -91,9 +91,9 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
         ids = {n: f"{kinds[n]}:{scope if uses[n] > 1 else ''}{n}" for n in graph.models}
         for name, model in graph.models.items():
             read = graph.sources(name, own=True)
-            sources = {copies.get(table) or f"source:{table}".lower(): table for table in read}
+            sources = {replicated.get(table) or f"source:{table}".lower(): table for table in read}
             if model.spec.follows:
-                copies[model.spec.target] = ids[name]
+                replicated[model.spec.target] = ids[name]
             for key, table in sources.items():
                 source = Node(
                     id=key, kind="source", label=str(table), target=TableLocation.of(table)

@@ -14,7 +14,7 @@ from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import Cause, Decision, ModelStatus, Reason
 from rocky_engine.state.store import StoreAbsent, read_store
 
-_STANDING = (Reason.NOT_ELIGIBLE, Reason.LINEAGE_UNPROVEN)
+_BLOCKING_REASONS = (Reason.NOT_ELIGIBLE, Reason.LINEAGE_UNPROVEN)
 
 
 class ChainedCause(Cause):
@@ -68,7 +68,7 @@ def explain(
 
 
 def _chain(ledger: Ledger, start: LedgerEntry) -> list[ChainedCause]:
-    """Depth first. A build that several causes lead to is spelled out once."""
+    """Return the causes, depth first. A build that several causes lead to is listed once."""
     links: list[ChainedCause] = []
     followed: set[str] = set()
     pending = [(0, start, cause) for cause in reversed(start.execution.causes)]
@@ -86,11 +86,15 @@ def _chain(ledger: Ledger, start: LedgerEntry) -> list[ChainedCause]:
 def _blockers(
     graph: Graph, model: CompiledModel, entry: LedgerEntry | None, evidence: Evidence | None
 ) -> tuple[Cause, ...]:
-    """From the files, unless the last run judged this very SQL: it saw views and macros too."""
+    """Return why the model can never skip.
+
+    The last run's causes are used if it had the same SQL, because it saw views and macros too.
+    Otherwise they are worked out from the files.
+    """
     if entry and entry.execution.definition_key == model.definition_key and evidence is None:
         causes = entry.execution.causes
         if causes[0].reason not in (Reason.GATE_OFF, Reason.FORCED):
-            return tuple(cause for cause in causes if cause.reason in _STANDING)
+            return tuple(cause for cause in causes if cause.reason in _BLOCKING_REASONS)
     sources = {
         table: Relation("table", None) for name in graph.models for table in graph.sources(name)
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Literal
@@ -11,6 +12,7 @@ from rocky_engine.errors import ProjectError, RockyError, did_you_mean
 from rocky_engine.features.reports.recorded_run import (
     RecipeIdentity,
     RecordedRun,
+    ReportedExecution,
     SkippedModel,
     read_run,
     reading_run,
@@ -29,7 +31,7 @@ from rocky_engine.state.records import (
     Trigger,
 )
 from rocky_engine.state.statements import storable
-from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.state.store import Store, StoreAbsent, read_store
 
 if TYPE_CHECKING:
     from rocky_engine.loaders.project import Project
@@ -45,12 +47,10 @@ _UNHEALTHY_Z = 6
 _EXECUTIONS_SHOWN = 50
 _EXECUTED = (ModelStatus.SUCCESS, ModelStatus.FAILED)
 
+_RECENT_IN_DIGEST = 8
 
-class ExecutedModel(Value):
-    model_name: str
-    duration_ms: int
-    status: ModelStatus
-    rows_affected: int | None
+
+class ExecutedModel(ReportedExecution):
     recipe_identity: RecipeIdentity
 
 
@@ -106,7 +106,7 @@ def history_report(
     audit: bool = False,
     trigger: Trigger | None = None,
 ) -> HistoryReport:
-    """The newest runs. With `trigger`, the newest that it started, and only those that ended."""
+    """Return the newest runs. With `trigger`, only those that it started and that have ended."""
     try:
         with read_store(state_path) as store:
             ledger = Ledger(store)
@@ -126,20 +126,20 @@ def history_report(
 def run_history_report(
     state_path: StoreAddress, run_id: str, *, audit: bool = False
 ) -> HistoryReport:
-    """One run, in the shape of the list."""
+    """Return one run, in the same shape as the list."""
     with reading_run(state_path, run_id) as (_, recorded):
         return HistoryReport(count=1, runs=(_run(recorded, audit),))
 
 
 def _unrecorded(ledger: Ledger, run: RunRecord) -> UnrecordedRun:
-    copying = run.request if run.request and run.request.is_replication else None
+    replication = run.request if run.request and run.request.is_replication else None
     return UnrecordedRun(
         run_id=run.run_id,
         started_at=run.started_at,
         pipeline=run.pipeline,
-        evidence="checkpoint" if copying else "run_started",
+        evidence="checkpoint" if replication else "run_started",
         # A request leaves out an empty selection.
-        total_tables=len(copying.options.get("models", ())) if copying else None,
+        total_tables=len(replication.options.get("models", ())) if replication else None,
         superseded=ledger.is_superseded(run),
     )
 
@@ -159,20 +159,10 @@ def _run(recorded: RecordedRun, audit: bool) -> Run:
         submission_id=run.submission_id,
         dagster_run_id=run.dagster_run_id,
         models_executed=len(executed),
-        models=tuple(map(_executed, executed)),
+        models=tuple(map(ExecutedModel.of, executed)),
         skipped_models=recorded.skipped(),
         budget_breaches=run.budget_breaches or None,
         **(run.model_dump(include=set(Audit.model_fields)) if audit else {}),
-    )
-
-
-def _executed(execution: Execution) -> ExecutedModel:
-    return ExecutedModel(
-        model_name=execution.model_name,
-        duration_ms=execution.duration_ms,
-        status=execution.status,
-        rows_affected=execution.rows_affected,
-        recipe_identity=RecipeIdentity.of(execution),
     )
 
 
@@ -191,9 +181,11 @@ class RollingStats(Value):
 
 
 def rolling_stats(successes: Sequence[Execution], window: int) -> RollingStats:
-    """`successes` are those in the window, newest first."""
-    durations = _spread([each.duration_ms for each in successes])
-    rows = _spread([each.rows_affected for each in successes if each.rows_affected is not None])
+    """Return how far the latest build lies from the others. `successes` are newest first."""
+    durations = _spread([execution.duration_ms for execution in successes])
+    rows = _spread(
+        [execution.rows_affected for execution in successes if execution.rows_affected is not None]
+    )
     worst = max(abs(spread.latest_z_score or 0) for spread in (durations, rows))
     penalty = (worst - _HEALTHY_Z) / (_UNHEALTHY_Z - _HEALTHY_Z)
     return RollingStats(
@@ -213,15 +205,10 @@ def _spread(values: list[int]) -> Spread:
     return Spread(mean=mean, std_dev=deviation, latest_z_score=z_score)
 
 
-class PastExecution(Value):
+class PastExecution(ExecutedModel):
     run_id: str
-    model_name: str
     started_at: datetime
-    duration_ms: int
-    status: ModelStatus
     sql_hash: str
-    rows_affected: int | None
-    recipe_identity: RecipeIdentity
 
 
 class ExecutionsReport(Document):
@@ -248,7 +235,7 @@ def model_history_report(
     window: int | None = None,
     project: Callable[[], "Project"] | None = None,
 ) -> ModelHistoryReport:
-    """A model's newest executions. A `window` adds statistics, which `since` does not narrow.
+    """Return a model's newest executions. `window` adds statistics, which ignore `since`.
 
     `project` is called only if the store has never heard of the model.
     """
@@ -264,7 +251,7 @@ def model_history_report(
             stats = None
             if window is not None:
                 successes = ledger.model_entries(model, [ModelStatus.SUCCESS], window)
-                stats = rolling_stats([each.execution for each in successes], window)
+                stats = rolling_stats([execution.execution for execution in successes], window)
     except StoreAbsent as absent:
         return ModelHistoryReport(model=model, message=absent.message)
     return ModelHistoryReport(
@@ -275,7 +262,7 @@ def model_history_report(
 def recipe_history_report(
     state_path: StoreAddress, recipe_hash: str, *, since: datetime | None = None
 ) -> RecipeHistoryReport:
-    """Every execution of one compiled model."""
+    """Return every execution of one compiled model."""
     recipe_hash = storable(recipe_hash)
     try:
         with read_store(state_path) as store:
@@ -300,7 +287,11 @@ def _is_declared(project: Callable[[], "Project"], model: str) -> bool:
 
 def _unknown(ledger: Ledger, model: str) -> RockyError:
     newest = ledger.newest_attempt()
-    names = [each.model_name for each in ledger.executions_of(newest.run_id)] if newest else []
+    names = (
+        [execution.model_name for execution in ledger.executions_of(newest.run_id)]
+        if newest
+        else []
+    )
     return RockyError(
         f"no run has recorded a model named '{model}'",
         hint=did_you_mean(model, names, "check the name, or build it with `rocky run`"),
@@ -308,14 +299,31 @@ def _unknown(ledger: Ledger, model: str) -> RockyError:
 
 
 def _past(entry: LedgerEntry) -> PastExecution:
-    execution = entry.execution
-    return PastExecution(
-        run_id=entry.run.run_id,
-        model_name=execution.model_name,
-        started_at=execution.started_at,
-        duration_ms=execution.duration_ms,
-        status=execution.status,
-        sql_hash=execution.sql_hash,
-        rows_affected=execution.rows_affected,
-        recipe_identity=RecipeIdentity.of(execution),
+    return PastExecution.of(entry.execution, run_id=entry.run.run_id)
+
+
+@dataclass(frozen=True)
+class ModelDigest:
+    """One execution with the model's recent history, for Dagster's metadata."""
+
+    run: RunRecord
+    execution: Execution
+    health_score: float | None = None
+    recent: tuple[LedgerEntry, ...] = ()  # newest first, starting with this execution
+
+
+def digest_of(store: Store, run: RunRecord, execution: Execution) -> ModelDigest:
+    """Return the digest as of the execution's end. The execution need not be in the store yet."""
+    ledger, name, own = Ledger(store), execution.model_name, LedgerEntry(run, execution)
+    past = ledger.model_entries(
+        name, list(ModelStatus), DEFAULT_WINDOW, before=execution.started_at
+    )
+    entries = [own, *past]
+    builds = [entry for entry in entries if entry.execution.status is ModelStatus.SUCCESS]
+    if len(builds) < DEFAULT_WINDOW <= len(past):
+        oldest, missing = past[-1].execution.started_at, DEFAULT_WINDOW - len(builds)
+        builds += ledger.model_entries(name, [ModelStatus.SUCCESS], missing, before=oldest)
+    stats = rolling_stats([entry.execution for entry in builds[:DEFAULT_WINDOW]], DEFAULT_WINDOW)
+    return ModelDigest(
+        run, execution, stats.health_score if builds else None, (*entries[:_RECENT_IN_DIGEST],)
     )

@@ -57,7 +57,7 @@ def column_trace(graph: Graph, name: str, column: str, *, downstream: bool = Fal
     start = ColumnRef(model=model.name, column=column)
     if downstream:
         below = reachable([model.name], graph.children)
-        trace = lineage.downstream(start, [each for each in graph.models if each in below])
+        trace = lineage.downstream(start, [other for other in graph.models if other in below])
     else:
         trace = lineage.upstream(start)
     direction: Literal["upstream", "downstream"] = "downstream" if downstream else "upstream"

@@ -53,10 +53,7 @@ def metrics_report(
     column: str | None = None,
     alerts: bool = False,
 ) -> MetricsReport:
-    """Return what the model's last builds measured.
-
-    With `project`, a name that neither the store nor the project knows is an error.
-    """
+    """Return a model's snapshots. `project` is called only if the store does not know the model."""
     shown = _TREND if trend or column else 1
     try:
         with read_store(state_path) as store:
@@ -76,20 +73,23 @@ def metrics_report(
 
     snapshots = history[:shown]
     name = None if column is None else _spelling(column, snapshots, model)
-    found = (a for i, each in enumerate(snapshots) for a in alerts_of(each, history[i + 1 :]))
+    found = (
+        a for i, snapshot in enumerate(snapshots) for a in alerts_of(snapshot, history[i + 1 :])
+    )
     relevant = tuple(alert for alert in found if name is None or alert.column in (None, name))
     return MetricsReport(
         model=model,
         count=len(snapshots),
-        snapshots=tuple(_snapshot(model, each) for each in snapshots),
+        snapshots=tuple(_snapshot(model, snapshot) for snapshot in snapshots),
         alerts=relevant or None if alerts else None,
         column=name,
-        column_trend=tuple(_point(each, name) for each in snapshots) if name else None,
+        column_trend=tuple(_point(snapshot, name) for snapshot in snapshots) if name else None,
     )
 
 
 def _spelling(column: str, snapshots: list[QualitySnapshot], model: str) -> str:
-    known = {fold(name): name for each in reversed(snapshots) for name in each.null_rates}
+    """Return the column's name as the snapshots spell it."""
+    known = {fold(name): name for snapshot in reversed(snapshots) for name in snapshot.null_rates}
     if fold(column) not in known:
         hint = did_you_mean(column, known.values(), f"its columns are {', '.join(known.values())}")
         raise RockyError(f"it has no column '{column}'", hint=hint, model=model)

@@ -5,5 +5,6 @@ from rocky_engine.loaders.project import Project
 
 
 def model_names(project: Project) -> list[str]:
+    """Return the name of every model and seed in the project, without compiling it."""
     pipelines = map(project.pipeline, project.runnable)
-    return [each.name for pipeline in pipelines for each in load_manifest(pipeline).models]
+    return [model.name for pipeline in pipelines for model in load_manifest(pipeline).models]

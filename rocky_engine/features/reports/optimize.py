@@ -45,7 +45,7 @@ class OptimizeReport(Document):
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _Declared:
     """What the project's files say of a model."""
 
     strategy: str = _UNKNOWN
@@ -59,7 +59,7 @@ def optimize_report(
     model: str | None = None,
     models_dir: Path | None = None,
 ) -> OptimizeReport:
-    shapes = _shapes(project, models_dir)
+    declarations = _declared_models(project, models_dir)
     try:
         with read_store(state_path) as store:
             recent = recent_usage(store, _RUNS_READ)
@@ -68,14 +68,14 @@ def optimize_report(
         no_history = f"none of the last {_RUNS_READ} production runs executed {subject}"
     except StoreAbsent as absent:
         recent, recorded, no_history = RecentUsage(), False, absent.message
-    if model is not None and not recorded and fold(model) not in shapes:
-        known = [*shapes, *(each.model_name for each in recent.models)]
+    if model is not None and not recorded and fold(model) not in declarations:
+        known = [*declarations, *(usage.model_name for usage in recent.models)]
         hint = did_you_mean(model, known, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
     prices = project.config.prices
     recommendations = tuple(
-        _recommend(usage, shapes.get(fold(usage.model_name), _Shape()), recent, prices)
-        for usage in sorted(recent.models, key=lambda each: each.model_name)
+        _recommend(usage, declarations.get(fold(usage.model_name), _Declared()), recent, prices)
+        for usage in sorted(recent.models, key=lambda usage: usage.model_name)
         if model is None or fold(model) == fold(usage.model_name)
     )
     return OptimizeReport(
@@ -86,39 +86,39 @@ def optimize_report(
 
 
 def _recommend(
-    usage: ModelUsage, shape: _Shape, recent: RecentUsage, prices: Prices
+    usage: ModelUsage, declared: _Declared, recent: RecentUsage, prices: Prices
 ) -> StrategyRecommendation:
     rates = prices.rates
     mean_ms = usage.duration_ms / usage.executions
     per_run = prices.warehouse_time(mean_ms)
     gib = _ASSUMED_GIB if usage.bytes_written is None else usage.bytes_written / 2**30
     storage = gib * rates.storage_cost_per_gb_month
-    best, savings = shape.strategy, 0.0
-    if shape.strategy == _UNKNOWN:
+    best, savings = declared.strategy, 0.0
+    if declared.strategy == _UNKNOWN:
         reasoning = (
             "current strategy is unknown (model not found in the compiled project); "
             "no recommendation"
         )
-    elif shape.strategy == "seed":
+    elif declared.strategy == "seed":
         reasoning = "a seed has no other strategy"
     elif usage.executions < rates.min_history_runs:
         reasoning = f"insufficient history: {usage.executions} runs (need {rates.min_history_runs})"
     else:
         compute = per_run * _runs_per_month(usage, recent)
-        best, savings, reasoning = _cheaper(mean_ms, shape.dependents, compute, storage)
-        if traits_of(shape.strategy).keeps_rows:
+        best, savings, reasoning = _cheaper(mean_ms, declared.dependents, compute, storage)
+        if traits_of(declared.strategy).keeps_rows:
             reasoning += (
-                f"; a change from {shape.strategy} loses rows that the sources have dropped"
+                f"; a change from {declared.strategy} loses rows that the sources have dropped"
             )
     return StrategyRecommendation(
         model_name=usage.model_name,
-        current_strategy=shape.strategy,
+        current_strategy=declared.strategy,
         recommended_strategy=best,
-        estimated_monthly_savings=0.0 if best == shape.strategy else savings,
+        estimated_monthly_savings=0.0 if best == declared.strategy else savings,
         reasoning=reasoning,
         compute_cost_per_run=per_run,
         storage_cost_per_month=storage,
-        downstream_references=shape.dependents,
+        downstream_references=declared.dependents,
     )
 
 
@@ -130,7 +130,7 @@ def _runs_per_month(usage: ModelUsage, recent: RecentUsage) -> float:
 def _cheaper(
     mean_ms: float, dependents: int, compute: float, storage: float
 ) -> tuple[str, float, str]:
-    """The strategy, what it saves over the other in a month, and why."""
+    """Return the cheaper strategy, what it saves over the other in a month, and why."""
     if mean_ms < _FAST_MS and dependents <= 1:
         return _VIEW, storage, f"builds in {mean_ms:.0f} ms and has at most one dependent"
     if dependents >= 2:
@@ -145,26 +145,26 @@ def _cheaper(
     return _VIEW if compute < storage else _TABLE, abs(compute - storage), why
 
 
-def _shapes(project: Project, models_dir: Path | None) -> dict[str, _Shape]:
-    shapes = {}
+def _declared_models(project: Project, models_dir: Path | None) -> dict[str, _Declared]:
+    declarations = {}
     for pipeline in _pipelines(project, models_dir):
         if not pipeline.models_dir.is_dir():
             continue
         try:
             graph = compile_pipeline(pipeline, {}, require_values=False)
         except CompileError as error:
-            if any(each.code == Code.NO_MODELS for each in error.diagnostics):
+            if any(diagnostic.code == Code.NO_MODELS for diagnostic in error.diagnostics):
                 continue
             raise
         for name, model in graph.models.items():
             kind = model.spec.strategy.type
             strategy = _TABLE if kind == "full_refresh" else kind
-            shapes[fold(name)] = _Shape(strategy, len(graph.children[name]))
-    return shapes
+            declarations[fold(name)] = _Declared(strategy, len(graph.children[name]))
+    return declarations
 
 
 def _pipelines(project: Project, models_dir: Path | None) -> Iterator[Pipeline]:
-    """Not `Project.pipeline`, which refuses an adapter that cannot run: here nothing runs."""
+    """Yield the pipelines, even with an adapter that cannot run, as `Project.pipeline` won't."""
     places = {name: project.models_location(name) for name in project.runnable}
     if models_dir:
         beside_config = project.root / models_dir

@@ -29,6 +29,25 @@ class RecipeIdentity(Value):
         return cls.model_validate(execution, from_attributes=True)
 
 
+class ReportedExecution(Value):
+    """What every report says of an execution. A subclass adds fields by their names."""
+
+    model_name: str
+    status: ModelStatus
+    duration_ms: int
+    rows_affected: int | None
+
+    @classmethod
+    def of(cls, execution: Execution, **more: object) -> Self:
+        identity = RecipeIdentity.of(execution)
+        return cls.model_validate(vars(execution) | {"recipe_identity": identity} | more)
+
+
+class MeasuredExecution(ReportedExecution):
+    bytes_scanned: int | None
+    bytes_written: int | None
+
+
 class SkippedModel(Value):
     model_name: str
     reason: str
@@ -37,7 +56,7 @@ class SkippedModel(Value):
 
 
 class RunDocument(Document):
-    """How a report on one run begins. Clients expect the status and trigger in snake case."""
+    """The first fields of a report on one run. Clients expect status and trigger in snake case."""
 
     run_id: str
     status: str
@@ -59,14 +78,14 @@ class RecordedRun:
 
     @property
     def scope_for_clients(self) -> RunScope:
-        """They know no scope for a development target: to them it is just not production."""
+        """Return the scope, with a development target as `shadow`: clients know no `target`."""
         return RunScope.SHADOW if self.run.scope is RunScope.TARGET else self.run.scope
 
     def offset_ms(self, moment: datetime) -> int:
         return max(0, (moment - self.run.started_at) // timedelta(milliseconds=1))
 
     def heading(self) -> dict[str, Any]:
-        """The fields of a `RunDocument`."""
+        """Return the fields of a `RunDocument`."""
         return {
             "run_id": self.run.run_id,
             "status": to_snake(self.status),
@@ -76,13 +95,18 @@ class RecordedRun:
         }
 
     def executed(self, model: str | None = None) -> list[Execution]:
-        """What was built or failed: all of it, or one model, which must be among it."""
+        """Return what was built or failed: all of it, or one model, which must be among it."""
         if model is not None:
             return [self._execution_of(model)]
-        return [each for each in self.records if each.status is not ModelStatus.SKIPPED]
+        return [
+            execution for execution in self.records if execution.status is not ModelStatus.SKIPPED
+        ]
 
-    def skipped(self) -> tuple[SkippedModel, ...] | None:
-        skips = (each for each in self.records if each.status is ModelStatus.SKIPPED)
+    def skipped(self, model: str | None = None) -> tuple[SkippedModel, ...] | None:
+        """Return the skips, or None if there are none or the report is of one `model`."""
+        if model is not None:
+            return None
+        skips = (execution for execution in self.records if execution.status is ModelStatus.SKIPPED)
         return tuple(SkippedModel.model_validate(s, from_attributes=True) for s in skips) or None
 
     def _execution_of(self, model: str) -> Execution:
@@ -90,7 +114,7 @@ class RecordedRun:
         problem = f"run '{self.run.run_id}' did not execute model '{model}'"
         if found is None:
             listed = f"`rocky history --run {self.run.run_id}` lists its models"
-            names = (each.model_name for each in self.records)
+            names = (execution.model_name for execution in self.records)
             raise RockyError(problem, hint=did_you_mean(model, names, listed))
         if found.status is ModelStatus.SKIPPED:
             raise RockyError(
@@ -111,7 +135,7 @@ def read_run(ledger: Ledger, run: RunRecord) -> RecordedRun:
 
 @contextmanager
 def reading_run(state_path: StoreAddress, target: str) -> Iterator[tuple[Ledger, RecordedRun]]:
-    """Open the store at a run id, or at `latest`."""
+    """Open the store, and yield its ledger and the run with this id, or `latest`."""
     try:
         with read_store(state_path) as store:
             ledger = Ledger(store)
@@ -120,16 +144,10 @@ def reading_run(state_path: StoreAddress, target: str) -> Iterator[tuple[Ledger,
         raise StoreAbsent(f"no run '{target}': {absent.message}", hint=absent.hint) from None
 
 
-class ReplayedModel(Value):
-    model_name: str
-    status: ModelStatus
+class ReplayedModel(MeasuredExecution):
     started_at: datetime
     finished_at: datetime
-    duration_ms: int
     sql_hash: str
-    rows_affected: int | None
-    bytes_scanned: int | None
-    bytes_written: int | None
 
 
 class ReplayReport(RunDocument):
@@ -142,13 +160,11 @@ class ReplayReport(RunDocument):
 def replay_report(
     state_path: StoreAddress, target: str, *, model: str | None = None
 ) -> ReplayReport:
+    """Return what a run recorded of each model that it executed. Nothing is run again."""
     with reading_run(state_path, target) as (_, recorded):
         return ReplayReport(
             **recorded.heading(),
             config_hash=recorded.run.config_hash,
-            models=tuple(
-                ReplayedModel.model_validate(each, from_attributes=True)
-                for each in recorded.executed(model)
-            ),
-            skipped_models=recorded.skipped() if model is None else None,
+            models=tuple(map(ReplayedModel.of, recorded.executed(model))),
+            skipped_models=recorded.skipped(model),
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rocky_engine.documents import Value
 from rocky_engine.features.reports.recorded_run import (
+    MeasuredExecution,
     RecipeIdentity,
     RecordedRun,
     RunDocument,
@@ -15,16 +16,10 @@ from rocky_engine.state.evidence import FilesEvidence
 from rocky_engine.state.records import Execution, ModelStatus
 
 
-class TracedModel(Value):
-    model_name: str
-    status: ModelStatus
+class TracedModel(MeasuredExecution):
     start_offset_ms: int
-    duration_ms: int
-    sql_hash: str
     lane: int
-    rows_affected: int | None
-    bytes_scanned: int | None
-    bytes_written: int | None
+    sql_hash: str
     recipe_identity: RecipeIdentity
 
 
@@ -45,7 +40,7 @@ class TraceReport(RunDocument):
 
 
 def trace_report(state_path: StoreAddress, target: str, *, model: str | None = None) -> TraceReport:
-    """With a `model`, the critical path is the longest chain that ends in it."""
+    """Return a run's timeline. With `model`, the critical path is the one that ends in it."""
     with reading_run(state_path, target) as (ledger, recorded):
         # A run records its own graph after it has started.
         parents = ledger.parents_at(recorded.run.pipeline, recorded.finished_at)
@@ -55,42 +50,31 @@ def trace_report(state_path: StoreAddress, target: str, *, model: str | None = N
     return TraceReport(
         **recorded.heading(),
         run_duration_ms=recorded.duration_ms,
-        lane_count=len({each.lane for each in models}),
+        lane_count=len({traced.lane for traced in models}),
         models=models,
-        critical_path=_longest([chains[each.model_name] for each in executed]),
-        skipped_models=recorded.skipped() if model is None else None,
+        critical_path=_longest([chains[execution.model_name] for execution in executed]),
+        skipped_models=recorded.skipped(model),
     )
 
 
 def _in_lanes(recorded: RecordedRun, executed: list[Execution]) -> Iterator[TracedModel]:
-    """In order of their start, each in the first lane that is free."""
+    """Yield the models in the order of their start, each in the first lane that is free."""
     free_at: dict[int, int] = {}
-    for execution in sorted(executed, key=lambda each: each.started_at):
+    for execution in sorted(executed, key=lambda execution: execution.started_at):
         start = recorded.offset_ms(execution.started_at)
         lane = next((lane for lane, free in free_at.items() if free <= start), len(free_at))
         # A duration that was rounded up must not overlap the model that came next.
         end = min(start + execution.duration_ms, recorded.offset_ms(execution.finished_at))
         free_at[lane] = end
-        yield TracedModel(
-            model_name=execution.model_name,
-            status=execution.status,
-            start_offset_ms=start,
-            duration_ms=execution.duration_ms,
-            sql_hash=execution.sql_hash,
-            lane=lane,
-            rows_affected=execution.rows_affected,
-            bytes_scanned=execution.bytes_scanned,
-            bytes_written=execution.bytes_written,
-            recipe_identity=RecipeIdentity.of(execution),
-        )
+        yield TracedModel.of(execution, start_offset_ms=start, lane=lane)
 
 
 def _longest_chains(
     records: tuple[Execution, ...], parents: dict[str, list[str]]
 ) -> dict[str, CriticalPath]:
-    """For each model, the longest chain that ends in it. A skip links a chain and adds nothing."""
+    """Return the longest chain that ends in each model. A skip links a chain and adds no time."""
     chains: dict[str, CriticalPath] = {}
-    finished_at = {each.model_name: each.finished_at for each in records}
+    finished_at = {execution.model_name: execution.finished_at for execution in records}
     for record in records:
         name = record.model_name
         read = [e.model for e in record.inputs or () if not isinstance(e, FilesEvidence)]

@@ -67,8 +67,8 @@ def validate_report(config: Path) -> ValidateReport:
         diagnostics.append(Diagnostic.of(Code.INVALID_FILE, error))
     else:
         # Compiling finds these too, but a pipeline may fail before it is compiled.
-        guards = (each for each in project.unused_settings() if isinstance(each, UnmetGuard))
-        diagnostics += (Diagnostic.of(Code.UNMET_GUARD, each) for each in guards)
+        guards = (unused for unused in project.unused_settings() if isinstance(unused, UnmetGuard))
+        diagnostics += (Diagnostic.of(Code.UNMET_GUARD, guard) for guard in guards)
         for name, adapter in project.config.adapter.items():
             ok = adapter.type in (*adapter_types(), "manual")
             adapters.append(AdapterStatus(name=name, adapter_type=adapter.type, ok=ok))
@@ -82,7 +82,7 @@ def validate_report(config: Path) -> ValidateReport:
                 )
                 status = status.model_copy(update={"strategy": pipeline.strategy, **templates})
             pipelines.append(status)
-    valid = not any(each.severity is Severity.ERROR for each in diagnostics)
+    valid = not any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics)
     return ValidateReport(
         valid=valid,
         adapters=tuple(adapters),
@@ -96,6 +96,7 @@ def validate_report(config: Path) -> ValidateReport:
 def _count_models(
     project: Project, name: str, diagnostics: list[Diagnostic], notes: list[str]
 ) -> int | None:
+    """Return the number of a pipeline's models, or None if it is invalid. Add its diagnostics."""
     try:
         schedule_of(project, name)
         pipeline = project.pipeline(name)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Self
 
 from rocky_engine.documents import Value
-from rocky_engine.features.reports.alerts import Alert
-from rocky_engine.features.reports.digest import ModelDigest, alerts_after, digest_of
+from rocky_engine.features.reports.alerts import Alert, alerts_after
+from rocky_engine.features.reports.history import ModelDigest, digest_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import LedgerEntry

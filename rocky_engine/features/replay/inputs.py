@@ -1,4 +1,4 @@
-"""Whether what a recipe would read now is what its build read then."""
+"""Checks that what a recipe would read now is what its build read then."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,8 +32,8 @@ ENGINE_VERSION = "DuckDB version"
 _CHANGED = "it has changed since the run"
 
 
-class Pins:
-    """Follows a query as the gate does, so that nothing is read that was not compared."""
+class InputVerifier:
+    """Resolves a query's inputs as the gate does, so that all that it reads is compared."""
 
     def __init__(self, pipeline: Pipeline, warehouse: Warehouse, session: Session) -> None:
         catalog = warehouse.catalog()
@@ -63,53 +63,59 @@ class Pins:
         self._relations[table] = Relation("view" if view_query else "table", None, definition)
 
     def differences(self, build: RecordedBuild, sql: str) -> list[str]:
+        """Return each way in which the query's inputs differ from the recorded ones."""
         inputs = self._resolver.of_query(analyze(sql))
-        opaque = (each for each in inputs.obstacles if each.hazard is Hazard.OPAQUE)
+        opaque = (obstacle for obstacle in inputs.obstacles if obstacle.hazard is Hazard.OPAQUE)
         return [
-            *(f"an input is missing or unknown: {each.construct}" for each in opaque),
-            *side_effects(each.construct for each in inputs.obstacles),
+            *(f"an input is missing or unknown: {obstacle.construct}" for obstacle in opaque),
+            *side_effects(obstacle.construct for obstacle in inputs.obstacles),
             *(f"{name}: {problem}" for name, problem in self._compare(build, inputs) if problem),
         ]
 
-    def files_held_still(self, build: RecordedBuild, sql: str) -> bool:
-        """No lock covers files, so they are looked at again once they have been read."""
-        recorded = {each.key: each for each in build.evidence if isinstance(each, FilesEvidence)}
+    def files_are_unchanged(self, build: RecordedBuild, sql: str) -> bool:
+        """Return whether the files are still as recorded. No lock covered them during the read."""
+        recorded = {
+            evidence.key: evidence
+            for evidence in build.evidence
+            if isinstance(evidence, FilesEvidence)
+        }
         return not recorded or all(
             self._files.still_holds(self._session, pattern, recorded[f"files {pattern}"])
             for pattern in self._resolver.of_query(analyze(sql)).files
         )
 
     def _compare(self, build: RecordedBuild, inputs: Inputs) -> Iterator[tuple[str, str | None]]:
-        recorded = {each.key: each for each in build.evidence}
+        recorded = {evidence.key: evidence for evidence in build.evidence}
         for table, columns in inputs.tables.items():
             if table not in self._replayed:
                 yield table.short, self._table(build, table, columns)
         for view, definition in inputs.views.items():
             if view not in self._replayed:
                 yield f"view {view.short}", _definition(self._evidence(build, view), definition)
-        now = {f"macro {name}": each for name, each in inputs.macros.items()}
-        now |= {f"type {name}": each for name, each in inputs.types.items()}
+        now = {f"macro {name}": definition for name, definition in inputs.macros.items()}
+        now |= {f"type {name}": definition for name, definition in inputs.types.items()}
         for key, definition in now.items():
             # Types are found by their names in the text, which a new one may share by chance.
             if key in recorded or key.startswith("macro"):
                 yield key, _definition(recorded.get(key), definition)
-        for each in build.provenance.definitions:
+        for stored in build.provenance.definitions:
             # Without it, the name could mean a built-in function.
-            if each.kind == "macro" and each.name not in self._resolver.catalog.macros:
-                yield each.key, "it no longer exists"
+            if stored.kind == "macro" and stored.name not in self._resolver.catalog.macros:
+                yield stored.key, "it no longer exists"
         for pattern in inputs.files:
             yield label(Path(pattern), self._root), self._file(pattern, recorded)
 
     def _evidence(self, build: RecordedBuild, table: TableName) -> InputEvidence | None:
-        """The file counts only between namesakes: the same content will do from anywhere."""
+        """Return the table's evidence, from whichever file. The file only tells namesakes apart."""
         ending = "/".join(("", *table.key[1:]))
         found = [e for e in build.evidence if e.kind != "files" and e.key.endswith(ending)]
         if len(found) > 1:
             file = label(Path(self._warehouse.identity(table.catalog)), self._root)
-            found = [each for each in found if each.key == file + ending]
+            found = [evidence for evidence in found if evidence.key == file + ending]
         return found[0] if found else None
 
     def _table(self, build: RecordedBuild, name: TableName, mentioned: Columns) -> str | None:
+        """Return how a table differs from its record, or None if it does not."""
         evidence = self._evidence(build, name)
         if evidence and not is_source(evidence):
             return NOT_PRODUCED
@@ -135,7 +141,7 @@ class Pins:
         return _CHANGED
 
     def other_version(self, build: RecordedBuild) -> str | None:
-        """The DuckDB that made the build, if it is not this one. It may hash rows otherwise."""
+        """Return the DuckDB that made the build, if not this one. It may hash rows otherwise."""
         then = build.provenance.environment.get(ENGINE_VERSION)
         return f"DuckDB {then}" if then and then != self.environment[ENGINE_VERSION] else None
 
@@ -161,4 +167,4 @@ def _definition(evidence: InputEvidence | None, digest: str) -> str | None:
 
 
 def _among(columns: tuple[Column, ...], names: Columns) -> list[Column]:
-    return [each for each in columns if names is None or fold(each.name) in names]
+    return [column for column in columns if names is None or fold(column.name) in names]
