@@ -12,9 +12,8 @@ from rocky_dagster.governance import rocky_governance_checks
 from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
-from rocky_dagster.schedules.cron import rocky_cron_schedule
-from rocky_dagster.schedules.demand import rocky_demand_sensor
 from rocky_dagster.schedules.maintenance import rocky_compaction_schedule, rocky_sweep_schedule
+from rocky_dagster.schedules.pipeline import rocky_cron_schedule, rocky_demand_sensor
 from rocky_dagster.schedules.rollups import (
     rocky_audit_rollup,
     rocky_cost_rollup,

@@ -50,34 +50,40 @@ def rocky_definitions(
     checks = (c for a in own if isinstance(a, dg.AssetsDefinition) for c in a.check_specs)
     gated = {check.asset_key for check in checks if check.blocking}
     with as_definition_error():
-        copies = [copy_assets(each, own_specs, translator) for each in project._replications]
-        copied = [*(spec for each in copies for spec in each.specs)]
+        copies = [
+            copy_assets(replication, own_specs, translator) for replication in project._replications
+        ]
+        copied = [*(spec for copy in copies for spec in copy.specs)]
         project._around(spec.key for spec in (*own_specs, *copied))
         specs = project._specs(translator)
         built = [
-            *(assets for each in copies for assets in each.assets),
+            *(assets for copy in copies for assets in copy.assets),
             *staged_models(project, specs, own_specs, gated),
         ]
         builders = (standard_sensors, standard_schedules) if operations else ()
         standard = [build(project, translator) for build in builders]
         standard += [
-            build(each, translator) for each in project._replications for build in builders
+            build(replication, translator)
+            for replication in project._replications
+            for build in builders
         ]
         standard += [standard_rollups(project)] if rollups else []
     taken = {spec.key for spec in (*own_specs, *copied)}
-    sources = [*(spec for each in copies for spec in each.sources)]
+    sources = [*(spec for copy in copies for spec in copy.sources)]
     sources += specs.sources(project._graph.stored)
     outside = {spec.key: spec for spec in sources if external_sources and spec.key not in taken}
     return dg.Definitions(
         assets=[*own, *outside.values(), *built, *(a for d in standard for a in d.assets or ())],
         asset_checks=rocky_governance_checks(project, translator=translator),
-        jobs=_by_name([*(each.jobs for each in standard), jobs]),
-        sensors=_by_name([*(each.sensors for each in standard), sensors]),
-        schedules=_by_name([*(each.schedules for each in standard), schedules]),
+        jobs=_by_name([*(group.jobs for group in standard), jobs]),
+        sensors=_by_name([*(group.sensors for group in standard), sensors]),
+        schedules=_by_name([*(group.schedules for group in standard), schedules]),
         resources={"rocky": RockyResource(project=project), **(resources or {})},
     )
 
 
 def _by_name(groups: Sequence[Iterable[Any] | None]) -> list[Any]:
     """Of two with one name, the later stays."""
-    return list({each.name: each for group in groups for each in group or ()}.values())
+    return list(
+        {definition.name: definition for group in groups for definition in group or ()}.values()
+    )

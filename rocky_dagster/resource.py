@@ -142,7 +142,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         """The resource's own, or one of its replication pipelines."""
         defined_for = context.op_def.tags.get(PROJECT_TAG)
         known = (self.project, *self.project._replications)
-        project = next((each for each in known if each._identity == defined_for), None)
+        project = next(
+            (candidate for candidate in known if candidate._identity == defined_for), None
+        )
         if project is None:
             raise dg.Failure(
                 f"these assets are defined for {defined_for or 'no Rocky project'}, but the "

@@ -57,7 +57,7 @@ class RockyTranslator:
             return dg.AssetSpec(key, group_name=group, kinds={node.warehouse}, metadata=metadata)
         metadata["rocky/strategy"] = node.strategy
         if node.columns:
-            metadata[COLUMN_SCHEMA] = dg.TableSchema([_column(each) for each in node.columns])
+            metadata[COLUMN_SCHEMA] = dg.TableSchema([_column(column) for column in node.columns])
         summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
         return dg.AssetSpec(
             key,
@@ -101,7 +101,9 @@ def _owners(text: str) -> list[str]:
 
 def _freshness_policy(node: RockyModel) -> dg.FreshnessPolicy | None:
     """A policy must be able to fail, so a lone limit is the one at which it does."""
-    limits = {max(each, _SHORTEST_WINDOW) for each in (node.warn_after, node.error_after) if each}
+    limits = {
+        max(limit, _SHORTEST_WINDOW) for limit in (node.warn_after, node.error_after) if limit
+    }
     if not limits:
         return None
     return dg.FreshnessPolicy.time_window(max(limits), min(limits) if len(limits) > 1 else None)

@@ -268,7 +268,7 @@ if TYPE_CHECKING:
     from rocky_engine.health import Health
     from rocky_engine.loaders.load import compile_pipeline as compile
     from rocky_engine.loaders.pipeline import Pipeline
-    from rocky_engine.loaders.rocky.scaffold import create_project
+    from rocky_engine.loaders.rocky.scaffold import ProjectCreated, create_project
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
     from rocky_engine.model.graph import Graph

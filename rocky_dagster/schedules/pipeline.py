@@ -1,14 +1,15 @@
-"""What the cron schedule and the sensor share: the run that they request, and why they do not."""
+"""A pipeline's `cron` as a Dagster schedule, and its `after` and `freshness` as a sensor."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import dagster as dg
 
 from rocky_dagster.drafts import without_steps_below_drafts
-from rocky_dagster.errors import as_definition_error
-from rocky_dagster.project import RockyProject
+from rocky_dagster.errors import as_definition_error, as_failure
+from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
@@ -17,9 +18,13 @@ SOURCE_TAG = "rocky/schedule_source"
 LOGICAL_TS_TAG = "rocky/logical_ts"
 DEMAND_TAG = "rocky/demand_uid"
 
+_RUNS_READ = 50  # the wait has stopped growing long before
+
 
 @dataclass(frozen=True)
 class ScheduledPipeline:
+    """What its schedules and sensors share: the run that they request, and why they do not."""
+
     project: RockyProject
     rules: api.ScheduleRules
     models: Mapping[str, dg.AssetKey]
@@ -122,3 +127,102 @@ class ScheduledPipeline:
         if first.reason is api.DemandReason.DISABLED:
             return f"{name} is not run: {first.message} in rocky.toml."
         return " ".join(f"{finding.source}: {finding.message}." for finding in demand.findings)
+
+
+def rocky_cron_schedule(
+    project: RockyProject,
+    *,
+    translator: RockyTranslator | None = None,
+    default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
+) -> dg.ScheduleDefinition:
+    """Run the pipeline at the `cron` of its `[pipeline.NAME.schedule]`, unless it is paused.
+
+    Give it the translator that the assets have.
+
+    Example::
+
+        dg.Definitions(assets=[models], schedules=[rocky_cron_schedule(project)], resources=...)
+    """
+    scheduled = ScheduledPipeline.of(project, translator)
+    cron = scheduled.rules.cron
+    if cron is None:
+        raise dg.DagsterInvalidDefinitionError(
+            f"[pipeline.{project.pipeline}.schedule] has no `cron`; add one to rocky.toml"
+        )
+
+    @dg.schedule(
+        name=named(project, "cron"),
+        description=f"Runs the Rocky pipeline {project.pipeline} at `{cron.expression}`.",
+        cron_schedule=cron.portable,
+        execution_timezone=cron.timezone,
+        job_name=ALL_ASSETS_JOB,
+        default_status=default_status,
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        def last_fired() -> datetime | None:
+            of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: api.DemandSource.CRON.value})
+            runs = context.instance.get_runs(of_cron, limit=1)
+            return datetime.fromisoformat(runs[0].tags[LOGICAL_TS_TAG]) if runs else None
+
+        tick = context.scheduled_execution_time.astimezone(UTC)
+        with as_failure():
+            demand = scheduled.schedule.cron_demand(tick, last_fired)
+        return scheduled.answer(demand, context)
+
+    return schedule
+
+
+def rocky_demand_sensor(
+    project: RockyProject,
+    *,
+    translator: RockyTranslator | None = None,
+    default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
+) -> dg.SensorDefinition:
+    """Run the pipeline when its schedule's `after` or `freshness` asks, unless it is paused.
+
+    One sensor serves both, so that they cannot each start a run. Give it the translator that the
+    assets have.
+
+    Example::
+
+        dg.Definitions(assets=[models], sensors=[rocky_demand_sensor(project)], resources=...)
+    """
+    scheduled = ScheduledPipeline.of(project, translator)
+    rules = scheduled.rules
+    occasions = [f"after {', '.join(rules.after)}"] if rules.after else []
+    if rules.freshness_budget:
+        occasions.append(f"when its last success is older than {rules.freshness_budget}")
+    if not occasions:
+        raise dg.DagsterInvalidDefinitionError(
+            f"[pipeline.{project.pipeline}.schedule] has neither `after` nor `freshness`; add one "
+            "to rocky.toml"
+        )
+
+    @dg.sensor(
+        name=named(project, "demand"),
+        description=f"Runs the Rocky pipeline {project.pipeline} {', and '.join(occasions)}.",
+        asset_selection=scheduled.selection,
+        minimum_interval_seconds=scheduled.poll_interval_seconds,
+        default_status=default_status,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # Before the store is read: a run that ends in between must not look fruitless.
+        records = context.instance.get_run_records(dg.RunsFilter(tags=scheduled.tag), _RUNS_READ)
+        with as_failure():
+            demand = scheduled.schedule.standing_demand(_ended(records), datetime.now(UTC))
+        going = [r.dagster_run.run_id for r in records if not r.dagster_run.is_finished]
+        return scheduled.answer(demand, context, going=going)
+
+    return sensor
+
+
+def _ended(records: Sequence[dg.RunRecord]) -> Iterator[api.HostedRun]:
+    """Yield the runs that have ended, oldest first. A retry stands for the run that it repeats."""
+    latest = {r.dagster_run.root_run_id or r.dagster_run.run_id: r for r in reversed(records)}
+    for record in latest.values():
+        run, end = record.dagster_run, record.end_time or record.update_timestamp.timestamp()
+        if run.is_finished:
+            started, ended = (
+                datetime.fromtimestamp(t, UTC) for t in (record.start_time or end, end)
+            )
+            yield api.HostedRun(run.run_id, started, ended, run.is_success)

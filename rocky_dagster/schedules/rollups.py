@@ -111,7 +111,7 @@ def rocky_rollup_schedule(
         default_status=default_status,
     )
     def schedule() -> dg.RunRequest:
-        return dg.RunRequest(asset_selection=[each.key for each in rollups])
+        return dg.RunRequest(asset_selection=[rollup.key for rollup in rollups])
 
     return schedule
 

@@ -9,8 +9,7 @@ import dagster as dg
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.preview import STEP, deferring_options, rocky_preview_job
 from rocky_dagster.project import RockyProject, named
-from rocky_dagster.sensors.runs import requestable, stages
-from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
+from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor, requestable, stages
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 

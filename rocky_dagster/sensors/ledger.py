@@ -67,7 +67,7 @@ def rocky_ledger_sensor(
         for incident in incidents:
             context.log.warning(f"{incident.kind}: {incident.message}")
         due = [*(cursor.undelivered if cursor else ())]
-        due += (_Undelivered(incident=each, attempts=0) for each in incidents)
+        due += (_Undelivered(incident=incident, attempts=0) for incident in incidents)
         undelivered = _deliver(context, on_incident, due) if on_incident else ()
         message = f"New incidents: {len(incidents)}." if incidents else "No new incident."
         if undelivered:
@@ -76,7 +76,9 @@ def rocky_ledger_sensor(
         return dg.SensorResult(
             skip_reason=message,
             cursor=_LedgerCursor(place=place, undelivered=undelivered).model_dump_json(),
-            asset_events=[_observation(key_of(each, models), each) for each in incidents],
+            asset_events=[
+                _observation(key_of(incident, models), incident) for incident in incidents
+            ],
         )
 
     return dg.SensorDefinition(
@@ -94,15 +96,17 @@ def _deliver(
 ) -> tuple[_Undelivered, ...]:
     """Gives those to try again. Failing the tick would repeat the ones that were delivered."""
     again: list[_Undelivered] = []
-    for each in due:
+    for delivery in due:
         try:
-            callback(context, each.incident)
+            callback(context, delivery.incident)
         except Exception:
-            retries = each.attempts + 1 < _ATTEMPTS and len(again) < _UNDELIVERED_KEPT
+            retries = delivery.attempts + 1 < _ATTEMPTS and len(again) < _UNDELIVERED_KEPT
             fate = "will be tried again" if retries else "is given up"
-            context.log.exception(f"the callback failed, and {fate}: {each.incident.message}")
+            context.log.exception(f"the callback failed, and {fate}: {delivery.incident.message}")
             if retries:
-                again.append(_Undelivered(incident=each.incident, attempts=each.attempts + 1))
+                again.append(
+                    _Undelivered(incident=delivery.incident, attempts=delivery.attempts + 1)
+                )
     return tuple(again)
 
 

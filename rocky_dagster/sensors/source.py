@@ -9,8 +9,14 @@ import dagster as dg
 from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.drafts import LeftOut, left_out_of, still_waiting
 from rocky_dagster.project import RockyProject, named
-from rocky_dagster.sensors.runs import requestable, stages, with_inseparable
-from rocky_dagster.sensors.ticks import asset_graph, listed, read_cursor
+from rocky_dagster.sensors.ticks import (
+    asset_graph,
+    listed,
+    read_cursor,
+    requestable,
+    stages,
+    with_inseparable,
+)
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
@@ -104,22 +110,26 @@ class _SensorTick:
         for source in versions:
             for problem in source.problems:
                 self._context.log.warning(f"source {source.table}: {problem}")
-        marks = {_short(each.table.key, each.version): each for each in versions if each.version}
+        marks = {
+            _short(source.table.key, source.version): source
+            for source in versions
+            if source.version
+        }
         seen = set(self._cursor.seen)
         changed = [source for mark, source in marks.items() if mark not in seen]
         new = _Change(id=uuid4().hex, sources=frozenset(_short(e.table.key) for e in changed))
-        changes = [each for each in self._cursor.changes if not each.sources <= new.sources]
+        changes = [change for change in self._cursor.changes if not change.sources <= new.sources]
         changes += [new] if changed else []
         cursor = _SourceCursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
         request = self._next_request(new, *self._left(new, []))
-        unread = [each.table.short for each in versions if not each.version]
+        unread = [source.table.short for source in versions if not source.version]
         reason = "Nothing to build below the change." if changed else "No source has changed."
         reason += f" Could not read {listed(unread)}." if unread else ""
         return dg.SensorResult(
             run_requests=[request] if request else [],
             skip_reason=None if request else reason,
             cursor=cursor.model_dump_json(),
-            asset_events=[self._event(each) for each in changed],
+            asset_events=[self._event(source) for source in changed],
         )
 
     def _event(self, source: api.SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:

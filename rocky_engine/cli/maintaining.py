@@ -48,9 +48,9 @@ def carry_out(invocation: Invocation, plan: api.CompactPlan | api.ArchivePlan) -
 
 def _plan(report: api.MaintenancePlanReport) -> Iterator[Block]:
     """A script: the semicolon has a line of its own where the SQL ends in a comment."""
-    for each in report.statements:
-        end = "\n;" if each.sql.splitlines()[-1].lstrip().startswith("--") else ";"
-        yield f"-- {each.purpose}\n{each.sql}{end}"
+    for step in report.statements:
+        end = "\n;" if step.sql.splitlines()[-1].lstrip().startswith("--") else ";"
+        yield f"-- {step.purpose}\n{step.sql}{end}"
     for line in report.effects or ():
         yield f"-- {line}"
     if report.plan_id is None:
@@ -63,7 +63,7 @@ def _plan(report: api.MaintenancePlanReport) -> Iterator[Block]:
 
 def _outcome(report: api.ApplyReport) -> Iterator[Block]:
     rows = [
-        (each.table, each.purpose, each.error or each.result, duration(each.duration_ms))
-        for each in report.statements
+        (step.table, step.purpose, step.error or step.result, duration(step.duration_ms))
+        for step in report.statements
     ]
     yield Table(["TABLE", "STEP", "RESULT", "TIME"], rows)

@@ -27,7 +27,7 @@ def created_layout(result: api.PreviewCreated) -> Iterator[Piece]:
     base = (Verbatim(result.base_ref), f" ({result.base_commit[:12]})")
     if result.models:
         yield Line("Compared with ", *base, ", for ", Verbatim(result.schema_name), ":")
-        rows = [(Verbatim(each.model), _CHANGES[each.change]) for each in result.models]
+        rows = [(Verbatim(model.model), _CHANGES[model.change]) for model in result.models]
         yield Table(["MODEL", "SELECTED BECAUSE"], rows)
     else:
         yield Line("Nothing to build: no model is new or changed since ", *base, ".")
@@ -51,28 +51,28 @@ def diff_layout(result: api.PreviewDiff) -> Iterator[Piece]:
     if not result.models:
         yield Line("The branch has no tables to compare.")
         return
-    counts = Counter(each.status for each in result.models)
+    counts = Counter(model.status for model in result.models)
     yield Line("Models against production: ", ", ".join(f"{n} {s}" for s, n in counts.items()), ".")
     headers = ["MODEL", "STATUS", "COLUMN CHANGES", "PRODUCTION ROWS", "BRANCH ROWS"]
     yield Table(
         [*headers, "ONLY IN PRODUCTION", "ONLY IN BRANCH"],
         [
             (
-                Verbatim(each.model),
-                each.status,
-                len(each.columns.changes) if each.columns else None,
-                each.production_rows,
-                each.branch_rows,
-                each.rows.only_in_production if each.rows else None,
-                each.rows.only_in_branch if each.rows else None,
+                Verbatim(model.model),
+                model.status,
+                len(model.columns.changes) if model.columns else None,
+                model.production_rows,
+                model.branch_rows,
+                model.rows.only_in_production if model.rows else None,
+                model.rows.only_in_branch if model.rows else None,
             )
-            for each in result.models
+            for model in result.models
         ],
     )
-    for each in result.models:
-        if each.status in (api.DiffStatus.CHANGED, api.DiffStatus.ERROR):
-            yield Line(Verbatim(each.model), heading=3)
-            yield from _model_diff(each)
+    for model in result.models:
+        if model.status in (api.DiffStatus.CHANGED, api.DiffStatus.ERROR):
+            yield Line(Verbatim(model.model), heading=3)
+            yield from _model_diff(model)
 
 
 def _model_diff(model: api.ModelDiff) -> Iterator[Piece]:
@@ -84,9 +84,14 @@ def _model_diff(model: api.ModelDiff) -> Iterator[Piece]:
     columns = model.columns
     kinds = {"added": columns.added, "removed": columns.removed, "retyped": columns.retyped}
     rows = [
-        (Verbatim(each.name), kind, _optional(each.production_type), _optional(each.branch_type))
+        (
+            Verbatim(change.name),
+            kind,
+            _optional(change.production_type),
+            _optional(change.branch_type),
+        )
         for kind, changes in kinds.items()
-        for each in changes
+        for change in changes
     ]
     if rows:
         yield Table(["COLUMN", "CHANGE", "PRODUCTION", "BRANCH"], rows)
@@ -139,16 +144,16 @@ def cost_layout(result: api.PreviewCost) -> Iterator[Piece]:
         )
         for m in result.models
     ]
-    if any(each.production for each in result.models):
+    if any(model.production for model in result.models):
         total = (spent(totals.production), spent(totals.branch), spent(totals.delta, "+"))
         rows.append(("Total, built in both", *total))
     yield Table(["MODEL", "PRODUCTION", "BRANCH", "CHANGE"], rows)
-    if not all(each.production for each in result.models):
+    if not all(model.production for model in result.models):
         yield Line(f"Models that production has not built add {spent(totals.new_models)}.")
-    for each in result.models:
-        if each.production_is_incremental:
+    for model in result.models:
+        if model.production_is_incremental:
             yield Line(
-                Verbatim(each.model),
+                Verbatim(model.model),
                 " is built incrementally in production, so its last build there may have done "
                 "only a part of this work.",
             )

@@ -35,7 +35,7 @@ def show_for_review(
     if invocation.format == "md":
         click.echo("\n\n".join(map(_as_markdown, layout(document))))
     else:
-        show(invocation, document, lambda each: map(_as_plain, layout(each)))
+        show(invocation, document, lambda shown: map(_as_plain, layout(shown)))
 
 
 def _as_plain(piece: Piece) -> Block:

@@ -21,9 +21,9 @@ def run_layout(result: api.RunResult) -> Iterator[Block]:
         where = f" in {read.database}" if read.database else ""
         run = f" (recorded by {read.run_id})" if read.run_id else ""
         yield f"{read.model}: {read.upstream} is deferred to {read.table}{where}{run}"
-    for each in result.partition_summaries or ():
-        built = f"{each.partitions_succeeded} of {each.partitions_planned}"
-        yield f"{each.model}: {built} partitions built"
+    for summary in result.partition_summaries or ():
+        built = f"{summary.partitions_succeeded} of {summary.partitions_planned}"
+        yield f"{summary.model}: {built} partitions built"
     if checks := [check for model in result.check_results for check in model.checks]:
         yield f"Checks: {sum(check.passed for check in checks)} of {len(checks)} passed."
     yield _totals(result)
@@ -36,26 +36,33 @@ def run_layout(result: api.RunResult) -> Iterator[Block]:
 
 
 def _predictions(result: api.RunResult) -> Table:
-    rows = [(each.model, each.decision, each.reason) for each in result.model_decisions or ()]
+    rows = [
+        (decided.model, decided.decision, decided.reason)
+        for decided in result.model_decisions or ()
+    ]
     return Table(["MODEL", "WOULD", "REASON"], rows)
 
 
 def _outcomes(result: api.RunResult) -> Table:
-    idle = {each.model for each in result.partition_summaries or () if not each.partitions_planned}
+    idle = {
+        summary.model
+        for summary in result.partition_summaries or ()
+        if not summary.partitions_planned
+    }
     rows: list[tuple[object, ...]] = [
         (
-            each.model_name,
+            execution.model_name,
             "nothing to build"
-            if each.model_name in idle and not each.error
-            else OUTCOMES[each.status],
-            each.row_count,
-            "" if each.status is api.ModelStatus.SKIPPED else duration(each.duration_ms),
-            each.reason if result.model_decisions else "",
+            if execution.model_name in idle and not execution.error
+            else OUTCOMES[execution.status],
+            execution.row_count,
+            "" if execution.status is api.ModelStatus.SKIPPED else duration(execution.duration_ms),
+            execution.reason if result.model_decisions else "",
         )
-        for each in result.executions
+        for execution in result.executions
     ]
     rows += [
-        (each.model, "not run", None, "", each.unblock_hint) for each in result.contained or ()
+        (child.model, "not run", None, "", child.unblock_hint) for child in result.contained or ()
     ]
     width = 5 if any(row[-1] for row in rows) else 4
     return Table(["MODEL", "RESULT", "ROWS", "TIME", "REASON"][:width], [r[:width] for r in rows])
@@ -63,13 +70,15 @@ def _outcomes(result: api.RunResult) -> Table:
 
 def _totals(result: api.RunResult) -> str:
     if result.dry_run:
-        decisions = [each.decision for each in result.model_decisions or ()]
+        decisions = [decided.decision for decided in result.model_decisions or ()]
         build, skip, depend = (decisions.count(decision) for decision in api.Decision)
         return (
             f"Dry run: {build} to build, {skip} to skip, {depend} undecided. Nothing was written."
         )
     counts = {
-        "built": sum(each.status is api.ModelStatus.SUCCESS for each in result.executions),
+        "built": sum(
+            execution.status is api.ModelStatus.SUCCESS for execution in result.executions
+        ),
         "skipped": result.tables_skipped,
         "failed": result.tables_failed,
         "not run": len(result.contained or ()),

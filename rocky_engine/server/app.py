@@ -1,7 +1,8 @@
-"""The routes."""
+"""The routes. Those of `compile`, `lineage` and `metrics` read the files as they are now."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -11,7 +12,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from rocky_engine import api
-from rocky_engine.server import readers
 from rocky_engine.server.access import Access
 from rocky_engine.server.responses import Refusal, answer
 from rocky_engine.server.webhook import Ingress
@@ -47,10 +47,10 @@ def build_app(
     paths: dict[str, tuple[_Reader, asyncio.Lock]] = {
         "schedule": (lambda site, _: api.schedule_status(site), asyncio.Lock()),
         "schedule/spool": (lambda site, _: site.spool.report(), asyncio.Lock()),
-        "compile": (readers.compiled, compiling),
-        "models/{model}/lineage": (readers.lineage, compiling),
-        "models/{model}/lineage/{column:path}": (readers.lineage, compiling),
-        "models/{model}/metrics": (readers.metrics, compiling),
+        "compile": (_compiled, compiling),
+        "models/{model}/lineage": (_lineage, compiling),
+        "models/{model}/lineage/{column:path}": (_lineage, compiling),
+        "models/{model}/metrics": (_metrics, compiling),
     }
     app = Starlette(
         routes=[
@@ -85,3 +85,57 @@ def _as_refusal(error: Exception) -> Refusal:
             code = "method_not_allowed" if error.status_code == 405 else "route_not_found"
             return Refusal(error.status_code, code, error.detail, headers=error.headers)
     return Refusal(500, "internal_error", "the server failed", "its log has the cause")
+
+
+def _compiled(site: api.SchedulerScope, request: Request) -> api.Document:
+    return api.compile_report(_pipeline(site, request), {})
+
+
+def _lineage(site: api.SchedulerScope, request: Request) -> api.Document:
+    graph = api.compile(_pipeline(site, request), {}, require_values=False)
+    model, column = request.path_params["model"], request.path_params.get("column")
+    with _not_found("model"):
+        graph.find(model)
+    if column is None:
+        return api.model_lineage(graph, model)
+    with _not_found("column"):
+        return api.column_trace(graph, model, column)
+
+
+def _metrics(site: api.SchedulerScope, request: Request) -> api.Document:
+    project = site.reread()
+    # With one store for all, any pipeline's is the model's.
+    is_shared = len(set(map(site.store_of, site.project.pipelines))) == 1
+    owner = next(iter(site.project.pipelines)) if is_shared else _pipeline(site, request).name
+    with _not_found("model"):
+        return api.metrics_report(
+            site.store_of(owner), request.path_params["model"], lambda: project
+        )
+
+
+def _pipeline(site: api.SchedulerScope, request: Request) -> api.Pipeline:
+    project = site.reread()
+    if name := request.query_params.get("pipeline"):
+        with _not_found("pipeline"):
+            api.require_pipeline(project, name)
+    elif len(project.transformations) > 1:
+        # rocky-sdk names none. Without a server, it would ask for the one in models/.
+        names, usual = project.transformations, project.root / "models"
+        owners = [
+            candidate for candidate in names if project.models_location(candidate)[0] == usual
+        ]
+        if len(owners) != 1:
+            hint = f"add ?pipeline= with one of {', '.join(names)}"
+            raise Refusal(400, "pipeline_required", "the project has several pipelines", hint)
+        name = owners[0]
+    return project.pipeline(name or None)
+
+
+@contextmanager
+def _not_found(what: str) -> Iterator[None]:
+    try:
+        yield
+    except api.StateError:
+        raise
+    except api.RockyError as error:
+        raise Refusal(404, f"{what}_not_found", error.message, error.hint) from None

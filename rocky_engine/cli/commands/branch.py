@@ -95,7 +95,9 @@ def _details(result: api.BranchDetails) -> Iterator[Block]:
     if branch.description:
         yield f"Description: {branch.description}"
     yield f"Last run: {_run(branch.last_run)}"
-    rows = [(each.table, each.kind, each.model, each.rows, each.run_id) for each in result.tables]
+    rows = [
+        (table.table, table.kind, table.model, table.rows, table.run_id) for table in result.tables
+    ]
     yield (
         Table(["TABLE", "KIND", "MODEL", "ROWS", "BUILT BY"], rows)
         if rows

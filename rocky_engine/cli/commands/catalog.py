@@ -35,7 +35,9 @@ def _layout(report: api.CatalogReport) -> Iterator[Block]:
         (
             asset.model_name,
             asset.strategy or "source",
-            ", ".join(f"{each.name} {each.data_type or ''}".rstrip() for each in asset.columns),
+            ", ".join(
+                f"{column.name} {column.data_type or ''}".rstrip() for column in asset.columns
+            ),
             ", ".join(asset.upstream_models),
             asset.last_run_id,
         )

@@ -79,7 +79,7 @@ def command(
     if dedup:
         report = api.measure_dedup(
             invocation.project,
-            exclude_columns=[name for each in exclude_columns.split(",") if (name := each.strip())],
+            exclude_columns=[name for word in exclude_columns.split(",") if (name := word.strip())],
             calibrate_bytes=calibrate_bytes,
             all_tables=all_tables,
             notify=say,
@@ -105,16 +105,16 @@ def _dedup(report: api.DedupReport) -> Iterator[Block]:
         [
             (
                 label,
-                each.total_rows,
-                each.unique_partitions,
-                each.duplicate_partitions,
-                f"{each.dedup_ratio:.3f}",
-                f"{each.estimated_savings_pct:.1f}%",
+                measure.total_rows,
+                measure.unique_partitions,
+                measure.duplicate_partitions,
+                f"{measure.dedup_ratio:.3f}",
+                f"{measure.estimated_savings_pct:.1f}%",
             )
-            for label, each in (("raw", report.raw), ("semantic", report.semantic))
+            for label, measure in (("raw", report.raw), ("semantic", report.semantic))
         ],
     )
-    pairs = [(each.table_a, each.table_b, each.shared_rows) for each in report.top_dedup_pairs]
+    pairs = [(pair.table_a, pair.table_b, pair.shared_rows) for pair in report.top_dedup_pairs]
     yield Table(["TABLE", "SAME AS", "ROWS"], pairs)
     if sample := report.calibration:
         yield (

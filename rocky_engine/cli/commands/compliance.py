@@ -61,11 +61,13 @@ def _layout(report: api.ComplianceReport) -> Iterator[Block]:
         for e in c.envs
     ]
     inherited = [
-        (each.model, each.column, f"{root.model}.{root.column}", root.classification)
-        for each in report.per_column
-        for root in each.derived_from or ()
+        (column.model, column.column, f"{root.model}.{root.column}", root.classification)
+        for column in report.per_column
+        for root in column.derived_from or ()
     ]
-    exceptions = [(each.model, each.column, each.env, each.reason) for each in report.exceptions]
+    exceptions = [
+        (breach.model, breach.column, breach.env, breach.reason) for breach in report.exceptions
+    ]
     for table in (
         Table(["MODEL", "COLUMN", "TAG", "ENV", "MASK", "ENFORCED"], masks),
         Table(["MODEL", "COLUMN", "DERIVES FROM", "TAG"], inherited),

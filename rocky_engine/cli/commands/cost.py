@@ -75,13 +75,13 @@ def _run(report: api.RunCost) -> Iterator[Block]:
     yield ""
     rows = [
         (
-            each.model_name + (" (failed)" if each.status == "failed" else ""),
-            _time(each.duration_ms),
-            each.rows_affected,
-            _size(each.bytes_scanned),
-            dollars(each.cost_usd),
+            model.model_name + (" (failed)" if model.status == "failed" else ""),
+            _time(model.duration_ms),
+            model.rows_affected,
+            _size(model.bytes_scanned),
+            dollars(model.cost_usd),
         )
-        for each in report.per_model
+        for model in report.per_model
     ]
     yield Table(["model", "duration", "rows", "bytes_scanned", "cost"], rows)
     if report.total_bytes_scanned is not None:
@@ -96,15 +96,15 @@ def _period(report: api.PeriodCost) -> Iterator[Block]:
     yield ""
     rows = [
         (
-            each.model_name,
-            each.executions,
-            f"{each.total_compute_seconds:,.3f}",
-            dollars(each.total_cost_usd),
-            each.savings.skips if each.savings else 0,
-            _time(each.savings.net_ms) if each.savings else "-",
-            dollars(each.savings.net_usd if each.savings else None),
+            model.model_name,
+            model.executions,
+            f"{model.total_compute_seconds:,.3f}",
+            dollars(model.total_cost_usd),
+            model.savings.skips if model.savings else 0,
+            _time(model.savings.net_ms) if model.savings else "-",
+            dollars(model.savings.net_usd if model.savings else None),
         )
-        for each in report.models
+        for model in report.models
     ]
     headers = ["model", "builds", "compute_seconds", "cost", "skips", "time_saved", "cost_saved"]
     yield Table(headers, rows)

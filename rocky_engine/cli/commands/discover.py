@@ -37,7 +37,7 @@ def _layout(report: api.DiscoverReport) -> Iterator[Block]:
             (k, v if isinstance(v, str) else "+".join(v)) for k, v in source.components.items()
         )
         components = ", ".join(f"{key}={value}" for key, value in values)
-        rows.append((source.id, components, ", ".join(each.name for each in source.tables)))
+        rows.append((source.id, components, ", ".join(table.name for table in source.tables)))
     yield Table(["SOURCE", "COMPONENTS", "TABLES"], rows)
     if report.schemas_cached is not None:
         yield f"Cached the columns of {report.schemas_cached} tables."

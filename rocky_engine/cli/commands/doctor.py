@@ -32,7 +32,7 @@ def command(invocation: Invocation, names: tuple[str, ...]) -> None:
 
 
 def _layout(report: api.DoctorReport) -> Iterator[Block]:
-    rows = [(each.name, each.status, each.message) for each in report.checks]
+    rows = [(check.name, check.status, check.message) for check in report.checks]
     yield Table(["CHECK", "STATUS", "FINDING"], rows)
     for suggestion in report.suggestions:
         yield f"hint: {suggestion}"

@@ -31,13 +31,13 @@ def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) 
 def _layout(report: api.EstimateReport, with_plans: bool) -> Iterator[Block]:
     rows = [
         (
-            each.model_name + (" (edited since)" if each.edited_since else ""),
-            each.samples,
-            _time(each.estimated_duration_ms),
-            dollars(each.estimated_cost_usd),
-            each.estimated_rows,
+            estimate.model_name + (" (edited since)" if estimate.edited_since else ""),
+            estimate.samples,
+            _time(estimate.estimated_duration_ms),
+            dollars(estimate.estimated_cost_usd),
+            estimate.estimated_rows,
         )
-        for each in report.estimates
+        for estimate in report.estimates
     ]
     yield Table(["MODEL", "PAST BUILDS", "TIME", "COST", "ROWS"], rows)
     if report.total_estimated_duration_ms is not None:
@@ -49,11 +49,11 @@ def _layout(report: api.EstimateReport, with_plans: bool) -> Iterator[Block]:
         )
     if report.message:
         yield f"No history: {report.message}."
-    for each in report.estimates:
-        if each.no_plan_reason:
-            yield f"{each.model_name} has no plan: {each.no_plan_reason}"
+    for estimate in report.estimates:
+        if estimate.no_plan_reason:
+            yield f"{estimate.model_name} has no plan: {estimate.no_plan_reason}"
         elif with_plans:
-            yield f"\n{each.model_name}\n{each.raw_explain.rstrip()}"
+            yield f"\n{estimate.model_name}\n{estimate.raw_explain.rstrip()}"
     # A plan fills a screen, so those of a whole project would bury the table.
     if not with_plans:
         yield "Pass --model NAME to see a plan."

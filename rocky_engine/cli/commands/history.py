@@ -104,7 +104,7 @@ def _runs(report: api.HistoryReport) -> Iterator[Block]:
     else:
         yield f"No runs: {report.message}." if report.message else "No runs."
     yield from (
-        f"{run.run_id}: {each}" for run in report.runs for each in run.budget_breaches or ()
+        f"{run.run_id}: {breach}" for run in report.runs for breach in run.budget_breaches or ()
     )
     for run in report.unrecorded_runs or ():
         yield f"{run.run_id} started and has not ended: it is still running, or it was killed."
@@ -138,8 +138,8 @@ def _one_run(report: api.HistoryReport) -> Iterator[Block]:
     yield from _runs(report)
     [run] = report.runs
     executed = [
-        (each.model_name, each.status, duration(each.duration_ms), each.rows_affected, None)
-        for each in run.models
+        (model.model_name, model.status, duration(model.duration_ms), model.rows_affected, None)
+        for model in run.models
     ]
     skipped = [(s.model_name, "skipped", None, None, s.reason) for s in run.skipped_models or ()]
     yield ""
@@ -149,15 +149,15 @@ def _one_run(report: api.HistoryReport) -> Iterator[Block]:
 def _executions(report: api.ExecutionsReport) -> Iterator[Block]:
     rows = [
         (
-            each.run_id,
-            each.model_name,
-            f"{each.started_at:%Y-%m-%d %H:%M:%S}",
-            duration(each.duration_ms),
-            each.rows_affected,
-            each.status,
-            each.sql_hash,
+            execution.run_id,
+            execution.model_name,
+            f"{execution.started_at:%Y-%m-%d %H:%M:%S}",
+            duration(execution.duration_ms),
+            execution.rows_affected,
+            execution.status,
+            execution.sql_hash,
         )
-        for each in report.executions
+        for execution in report.executions
     ]
     yield Table(["RUN ID", "MODEL", "STARTED", "DURATION", "ROWS", "STATUS", "SQL HASH"], rows)
     if not rows:

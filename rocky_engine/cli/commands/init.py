@@ -12,12 +12,6 @@ from rocky_engine.cli.options import PATH
 from rocky_engine.cli.output import Block, show
 
 
-class Created(api.Document):
-    command: str = "init"
-    path: str
-    files: tuple[str, ...]
-
-
 @click.command("init")
 @click.argument("folder", type=PATH, default=".")
 @pass_invocation
@@ -28,11 +22,10 @@ def command(invocation: Invocation, folder: Path) -> None:
     Example:
       rocky init analytics
     """
-    files = tuple(path.as_posix() for path in api.create_project(folder))
-    show(invocation, Created(path=str(folder), files=files), _layout)
+    show(invocation, api.create_project(folder), _layout)
 
 
-def _layout(created: Created) -> Iterator[Block]:
+def _layout(created: api.ProjectCreated) -> Iterator[Block]:
     yield f"Created {', '.join(created.files)}."
     enter = "" if created.path == "." else f"cd {shlex.quote(created.path)} && "
     yield f"Next: {enter}rocky run"

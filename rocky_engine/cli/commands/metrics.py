@@ -36,16 +36,16 @@ def _layout(report: api.MetricsReport, with_alerts: bool) -> Iterator[Block]:
         yield f"No metrics: {report.message}."
     rows = [
         (
-            each.run_id,
-            each.row_count,
-            each.freshness_lag_seconds,
+            snapshot.run_id,
+            snapshot.row_count,
+            snapshot.freshness_lag_seconds,
             ", ".join(
                 f"{name} {rate:.1%}"
-                for name, rate in each.null_rates.items()
+                for name, rate in snapshot.null_rates.items()
                 if name == report.column or (rate and not report.column)
             ),
         )
-        for each in report.snapshots
+        for snapshot in report.snapshots
     ]
     yield Table(["RUN ID", "ROWS", "LAG (S)", "NULLS"], rows)
     alerts = [(a.run_id, a.severity, a.type, a.column, a.message) for a in report.alerts or ()]

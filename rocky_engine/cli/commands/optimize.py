@@ -30,13 +30,13 @@ def command(invocation: Invocation, model: str | None, models_dir: Path | None) 
 def _layout(report: api.OptimizeReport) -> Iterator[Block]:
     rows = [
         (
-            each.model_name,
-            each.current_strategy,
-            each.recommended_strategy,
-            dollars(each.estimated_monthly_savings),
-            each.reasoning,
+            advice.model_name,
+            advice.current_strategy,
+            advice.recommended_strategy,
+            dollars(advice.estimated_monthly_savings),
+            advice.reasoning,
         )
-        for each in report.recommendations
+        for advice in report.recommendations
     ]
     yield Table(["MODEL", "CURRENT", "RECOMMENDED", "SAVES A MONTH", "WHY"], rows)
     if report.message:

@@ -30,6 +30,6 @@ def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
 
 
 def _layout(report: api.PlanReport) -> Iterator[Block]:
-    rows = [(each.model, each.purpose, each.target) for each in report.statements]
+    rows = [(step.model, step.purpose, step.target) for step in report.statements]
     yield Table(["MODEL", "STRATEGY", "WRITES"], rows)
     yield f"To carry it out: rocky apply {report.plan_id}"

@@ -75,9 +75,9 @@ def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
     chosen = invocation.pipeline(pipeline)
     result = api.diff_preview(chosen, invocation.store(chosen.name), name, say, **flags)
     show_for_review(invocation, result, diff_layout)
-    failed = [each for each in result.models if each.error]
-    for each in failed:
-        say(f"error: model {each.model}: cannot compare it: {each.error}")
+    failed = [model for model in result.models if model.error]
+    for model in failed:
+        say(f"error: model {model.model}: cannot compare it: {model.error}")
     raise SystemExit(1 if failed else 0)
 
 

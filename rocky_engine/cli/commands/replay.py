@@ -81,15 +81,15 @@ def _records(report: api.ReplayReport) -> Iterator[Block]:
     yield ""
     rows = [
         (
-            each.model_name,
-            each.status,
-            duration(each.duration_ms),
-            each.rows_affected,
-            each.bytes_scanned,
-            each.bytes_written,
-            each.sql_hash,
+            model.model_name,
+            model.status,
+            duration(model.duration_ms),
+            model.rows_affected,
+            model.bytes_scanned,
+            model.bytes_written,
+            model.sql_hash,
         )
-        for each in report.models
+        for model in report.models
     ]
     headers = ["MODEL", "STATUS", "DURATION", "ROWS", "BYTES SCANNED", "BYTES WRITTEN", "SQL HASH"]
     yield Table(headers, rows)
@@ -102,12 +102,12 @@ def _verdicts(report: api.ReplayCheckReport) -> Iterator[Block]:
     yield ""
     rows = [
         (
-            each.model_name,
-            each.verdict,
-            "; ".join(each.reasons),
-            "; ".join(each.nondeterministic_constructs or ()),
+            model.model_name,
+            model.verdict,
+            "; ".join(model.reasons),
+            "; ".join(model.nondeterministic_constructs or ()),
         )
-        for each in report.models
+        for model in report.models
     ]
     yield Table(["MODEL", "VERDICT", "REASONS", "NON-DETERMINISTIC"], rows)
     yield from _skips(report.skipped_models)
@@ -123,13 +123,13 @@ def _results(report: api.ReplayExecuteReport) -> Iterator[Block]:
     yield ""
     rows = [
         (
-            each.model_name,
-            each.verdict,
-            each.rows,
-            "; ".join(each.reasons),
-            "; ".join(each.nondeterministic_constructs or ()),
+            model.model_name,
+            model.verdict,
+            model.rows,
+            "; ".join(model.reasons),
+            "; ".join(model.nondeterministic_constructs or ()),
         )
-        for each in report.models
+        for model in report.models
     ]
     yield Table(["MODEL", "VERDICT", "ROWS", "REASONS", "NON-DETERMINISTIC"], rows)
     yield from _skips(report.skipped_models)
@@ -137,4 +137,4 @@ def _results(report: api.ReplayExecuteReport) -> Iterator[Block]:
 
 def _skips(skipped: tuple[api.SkippedModel, ...] | None) -> Iterator[Block]:
     if skipped:
-        yield f"skipped: {', '.join(each.model_name for each in skipped)}"
+        yield f"skipped: {', '.join(skip.model_name for skip in skipped)}"

@@ -28,10 +28,10 @@ def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift:
     """
     chosen = api.pipelines_to_report(invocation.project, scope.pipeline, scope.models_dir)
     report = api.retention_report(chosen, scope.variables, model, drift=drift)
-    for each in report.models:
-        if each.probe_error:
-            warn(each.probe_error)
-    if not drift and not all(each.in_sync for each in report.models):
+    for status in report.models:
+        if status.probe_error:
+            warn(status.probe_error)
+    if not drift and not all(status.in_sync for status in report.models):
         say("note: no table was read, so no model with a policy counts as in sync; pass --drift")
     show(invocation, report, _markdown if invocation.format == "md" else _fixed_width)
 

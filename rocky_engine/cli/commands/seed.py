@@ -58,10 +58,10 @@ def command(
 
 def _layout(result: api.SeedResult) -> Iterator[Block]:
     rows: list[tuple[object, ...]] = []
-    for each in result.tables:
-        outcome = "failed" if each.error else "skipped" if each.skipped else "loaded"
-        size = (None, None) if each.error else (each.rows, each.columns)
-        rows.append((each.name, each.target, outcome, *size, duration(each.duration_ms)))
+    for table in result.tables:
+        outcome = "failed" if table.error else "skipped" if table.skipped else "loaded"
+        size = (None, None) if table.error else (table.rows, table.columns)
+        rows.append((table.name, table.target, outcome, *size, duration(table.duration_ms)))
     yield Table(["SEED", "TABLE", "RESULT", "ROWS", "COLUMNS", "TIME"], rows)
     counts = {
         "loaded": result.tables_loaded,

@@ -61,7 +61,7 @@ def _read_script() -> str:
 
 
 def _layout(document: api.ShellResult, *, markdown: bool) -> Iterator[Block]:
-    for result in (each for each in document.results if each.columns):
+    for result in (result for result in document.results if result.columns):
         headers = [_text(column.name) for column in result.columns]
         rows = [[_text(value) for value in row] for row in result.rows]
         if markdown:

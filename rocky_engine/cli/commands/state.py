@@ -203,7 +203,7 @@ def _contents(report: api.StateReport) -> Iterator[Block]:
     yield f"{report.state_path} (schema version {report.schema_version_on_disk})"
     yield Table(["RECORDS", "COUNT"], list(report.counts.items()))
     if report.watermarks:
-        rows = [(each.table, each.last_value, each.updated_at) for each in report.watermarks]
+        rows = [(mark.table, mark.last_value, mark.updated_at) for mark in report.watermarks]
         yield Table(["REPLICATED TABLE", "WATERMARK", "UPDATED"], rows)
     else:
         yield "No watermarks: only an incremental replication leaves any."
@@ -245,17 +245,17 @@ def _queue(report: api.SpoolReport) -> Iterator[Block]:
     yield f"Webhook spool: {report.spool_path}"
     pending = [
         (
-            each.demand_uid,
-            each.received_at.isoformat(" ", "seconds"),
-            each.pipeline,
-            each.kind,
-            each.token[:_TOKEN_SHOWN] + "..." * (len(each.token) > _TOKEN_SHOWN),
+            demand.demand_uid,
+            demand.received_at.isoformat(" ", "seconds"),
+            demand.pipeline,
+            demand.kind,
+            demand.token[:_TOKEN_SHOWN] + "..." * (len(demand.token) > _TOKEN_SHOWN),
         )
-        for each in report.pending
+        for demand in report.pending
     ]
     if pending:
         yield Table(["DEMAND", "RECEIVED", "PIPELINE", "KIND", "TOKEN"], pending)
-    if skipped := [(each.file, each.reason, each.detail) for each in report.skipped]:
+    if skipped := [(skip.file, skip.reason, skip.detail) for skip in report.skipped]:
         yield Table(["FILE", "SKIPPED AS", "DETAIL"], skipped)
     counts = report.counts
     yield (
@@ -265,5 +265,5 @@ def _queue(report: api.SpoolReport) -> Iterator[Block]:
 
 
 def _reconciled(report: api.ReconcileReport) -> Iterator[Block]:
-    rows = [(each.table, each.previous, each.watermark or "none") for each in report.watermarks]
+    rows = [(mark.table, mark.previous, mark.watermark or "none") for mark in report.watermarks]
     yield Table(["TABLE", "WAS", "WOULD BE" if report.dry_run else "IS"], rows)

@@ -60,8 +60,8 @@ def command(
             branch=branch,
         )
         checked = api.run_declarative(chosen, options, say)
-        for each in filter(api.is_warning, checked.declarative.results):
-            warn(f"{each.model}::{each.name}:\n{indent(each.detail or '', '  ')}")
+        for result in filter(api.is_warning, checked.declarative.results):
+            warn(f"{result.model}::{result.name}:\n{indent(result.detail or '', '  ')}")
         _finish(invocation, checked, _declarative_layout)
     report = api.run_suite(chosen, scope.variables, models)
     for diagnostic in report.diagnostics:
@@ -87,11 +87,11 @@ def _declarative_layout(report: api.DeclarativeReport) -> Iterator[Block]:
 def _layout(report: api.InMemoryReport) -> Iterator[Block]:
     rows: list[tuple[str, str, str]] = [(e.model, "build", e.status) for e in report.model_results]
     rows += [
-        (each.model, "build", f"not built: needs {', '.join(each.missing)}")
-        for each in report.not_built
+        (model.model, "build", f"not built: needs {', '.join(model.missing)}")
+        for model in report.not_built
     ]
     cases = report.unit_tests.results if report.unit_tests else ()
-    rows += [(each.model, each.test, "pass" if each.passed else "fail") for each in cases]
+    rows += [(case.model, case.test, "pass" if case.passed else "fail") for case in cases]
     yield Table(["MODEL", "TEST", "RESULT"], sorted(rows, key=lambda row: row[0]))
     yield f"{report.passed} passed, {report.failed} failed."
     if report.not_built:

@@ -36,29 +36,29 @@ def command(
     with shutdown.on_signals():
         report = api.tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
     show(invocation, report, _layout)
-    for each in report.skipped:
-        if each.reason in _FAULTS:
-            say(f"error: {each.message}")
+    for skip in report.skipped:
+        if skip.reason in _FAULTS:
+            say(f"error: {skip.message}")
     if report.counts.failed or report.counts.partial:
         raise SystemExit(2)
-    raise SystemExit(int(any(each.reason in _FAILURES for each in report.skipped)))
+    raise SystemExit(int(any(skip.reason in _FAILURES for skip in report.skipped)))
 
 
 def _layout(report: api.TickReport) -> Iterator[Block]:
     rows: list[tuple[object, ...]] = [
-        (each.pipeline, each.source, each.outcome, f"for {each.logical_ts:%Y-%m-%d %H:%M:%S} UTC")
-        for each in report.executed
+        (run.pipeline, run.source, run.outcome, f"for {run.logical_ts:%Y-%m-%d %H:%M:%S} UTC")
+        for run in report.executed
     ]
     if report.dry_run:
         rows += [
-            (each.pipeline, source.source, source.reason, source.message)
-            for each in report.evaluated
-            for source in each.sources
+            (pipeline.pipeline, source.source, source.reason, source.message)
+            for pipeline in report.evaluated
+            for source in pipeline.sources
             if source.reason is api.DemandReason.DUE
         ]
     rows += [
-        (each.pipeline, each.source, each.reason, "" if each.reason in _FAULTS else each.message)
-        for each in report.skipped
+        (skip.pipeline, skip.source, skip.reason, "" if skip.reason in _FAULTS else skip.message)
+        for skip in report.skipped
     ]
     if not rows:
         yield "Nothing to evaluate: no schedule has a cron, after or freshness; no webhook waits."

@@ -39,22 +39,26 @@ def _layout(report: api.TraceReport) -> Iterator[Block]:
         yield f"critical path: {' -> '.join(path.models)} ({_seconds(path.duration_ms)})"
     else:
         yield "No model was executed."
-    if scanned := [each.bytes_scanned for each in report.models if each.bytes_scanned is not None]:
-        written = [each.bytes_written for each in report.models if each.bytes_written is not None]
+    if scanned := [
+        model.bytes_scanned for model in report.models if model.bytes_scanned is not None
+    ]:
+        written = [
+            model.bytes_written for model in report.models if model.bytes_written is not None
+        ]
         yield f"bytes: {sum(scanned):,} scanned" + (
             f", {sum(written):,} written" if written else ""
         )
     if report.skipped_models:
-        yield f"skipped: {', '.join(each.model_name for each in report.skipped_models)}"
+        yield f"skipped: {', '.join(skip.model_name for skip in report.skipped_models)}"
 
 
 def _chart(report: api.TraceReport) -> Iterator[str]:
-    names = [inert(each.model_name) for each in report.models]
+    names = [inert(model.model_name) for model in report.models]
     width = max(_NAME_WIDTH, *map(len, names))
     yield f"  {'model':<{width}}  {'timeline':<{_BAR_WIDTH + 2}}  duration  status"
-    for name, each in zip(names, report.models, strict=True):
-        bar = _bar(each, max(report.run_duration_ms, 1))
-        yield f"  {name:<{width}}  [{bar}]  {_seconds(each.duration_ms):>8}  {each.status}"
+    for name, model in zip(names, report.models, strict=True):
+        bar = _bar(model, max(report.run_duration_ms, 1))
+        yield f"  {name:<{width}}  [{bar}]  {_seconds(model.duration_ms):>8}  {model.status}"
 
 
 def _bar(model: api.TracedModel, total_ms: int) -> str:

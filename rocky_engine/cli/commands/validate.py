@@ -26,8 +26,13 @@ def command(invocation: Invocation) -> None:
 
 
 def _layout(report: api.ValidateReport) -> Iterator[Block]:
-    rows = [("adapter", each.name, each.adapter_type, each.ok) for each in report.adapters]
-    rows += [("pipeline", each.name, each.pipeline_type, each.ok) for each in report.pipelines]
+    rows = [
+        ("adapter", adapter.name, adapter.adapter_type, adapter.ok) for adapter in report.adapters
+    ]
+    rows += [
+        ("pipeline", pipeline.name, pipeline.pipeline_type, pipeline.ok)
+        for pipeline in report.pipelines
+    ]
     yield Table(["", "NAME", "TYPE", "OK"], [(*row[:3], "yes" if row[3] else "no") for row in rows])
     yield f"Valid: {report.models.count} models." if report.valid else "Not valid."
     yield from (f"Note: {note}." for note in report.notes or ())

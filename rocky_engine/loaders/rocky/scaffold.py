@@ -4,12 +4,19 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
+from rocky_engine.documents import Document
 from rocky_engine.errors import ProjectError
 
 _SUFFIX = ".template"
 
 
-def create_project(folder: Path) -> list[Path]:
+class ProjectCreated(Document):
+    command: str = "init"
+    path: str
+    files: tuple[str, ...]
+
+
+def create_project(folder: Path) -> ProjectCreated:
     """Write a small working project. Nothing is written if any of its files is in the way."""
     contents = _templates(files(__package__) / "starter", Path())
     for name in list(contents):
@@ -24,7 +31,7 @@ def create_project(folder: Path) -> list[Path]:
             (folder / name).write_text(text, encoding="utf-8")
     except OSError as error:
         raise ProjectError(f"cannot write {error.filename}: {error.strerror}") from None
-    return sorted(contents)
+    return ProjectCreated(path=str(folder), files=tuple(map(Path.as_posix, sorted(contents))))
 
 
 def _templates(source: Traversable, prefix: Path) -> dict[Path, str]:

@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 
 from rocky_dagster import RockyProject, RockyResource, rocky_cron_schedule, rocky_demand_sensor
-from rocky_dagster.schedules import demand
+from rocky_dagster.schedules import pipeline as scheduled_pipeline
 from tests.dagster_integration.assets.support import key
 from tests.features.scheduling.deployment import Deployment
 from tests.harness import ORDERS, THIRD_ORDER, Sandbox
@@ -30,7 +30,7 @@ def later(monkeypatch):
             def now(cls, tz=None):
                 return datetime.now(tz) + timedelta(**ahead)
 
-        monkeypatch.setattr(demand, "datetime", Clock)
+        monkeypatch.setattr(scheduled_pipeline, "datetime", Clock)
 
     return by
 
