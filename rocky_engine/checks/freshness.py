@@ -1,11 +1,12 @@
 """The check on how old a table's newest row is. Time moves it, so no skip can reuse it."""
 
 import time
+from collections.abc import Callable
 
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RockyError
-from rocky_engine.run.plan.context import RunContext
+from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import FRESHNESS, CheckResult
 
@@ -15,11 +16,15 @@ def lag_seconds(nanoseconds: int) -> int:
 
 
 def check_freshness(
-    run: RunContext, session: Session, name: str, measured: int | None = None
+    graph: Graph,
+    session: Session,
+    name: str,
+    table: TableName,
+    hides: Callable[[str, str], bool],
+    measured: int | None = None,
 ) -> CheckResult | None:
-    """None if no limit applies. `measured` is the lag, where a build has just taken it."""
-    plan = run.plan
-    freshness, table = plan.graph.freshness(name), plan.destination.tables[name]
+    """Return None if no limit applies. `measured` is the lag, where a build has just taken it."""
+    freshness = graph.freshness(name)
     if not (freshness and freshness.time_column and freshness.limits):
         return None
     lag, problem = measured, None
@@ -28,7 +33,7 @@ def check_freshness(
             columns = {fold(column.name): column for column in session.columns(table)}
             column = columns.get(fold(freshness.time_column))
             # The project's setting reaches every model, also those that have no such column.
-            if column is None and plan.graph.models[name].spec.freshness is None:
+            if column is None and graph.models[name].spec.freshness is None:
                 return None
             if column is None:
                 raise RockyError(f"{table.short} has no column {freshness.time_column}")
@@ -47,7 +52,7 @@ def check_freshness(
         failing_rows=0,
         error=problem,
         # With the time of the run, the lag would give the newest value away.
-        lag_seconds=None if run.hides(name, freshness.time_column) else lag,
+        lag_seconds=None if hides(name, freshness.time_column) else lag,
         limit_seconds=limit,
         threshold_seconds=limit,
     )

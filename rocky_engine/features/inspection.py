@@ -6,9 +6,8 @@ from functools import partial
 
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
-from rocky_engine.checks.checker import Checker
-from rocky_engine.checks.freshness import check_freshness
 from rocky_engine.model.graph import Graph
+from rocky_engine.run.execute.checker import Checker
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.context import read_context
 from rocky_engine.run.plan.delta_tables import behind_models, refuse_drift
@@ -56,6 +55,6 @@ def inspect_tables(
                     result = stop_on_ctrl_c(evaluate, warehouse.interrupt)
                     yield Inspected(name, table, result, checker.sql(check))
             if is_wanted(name, FRESHNESS):
-                measure = partial(check_freshness, run, session, name)
+                measure = partial(checker.freshness, session, name)
                 if freshness := stop_on_ctrl_c(measure, warehouse.interrupt):
                     yield Inspected(name, table, freshness)

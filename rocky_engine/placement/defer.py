@@ -9,8 +9,8 @@ from rocky_engine.adapters.databases import Database, unused_catalog
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.destination import Destination
+from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.placement.production import ProductionState
-from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.ledger import LedgerEntry
 
@@ -34,7 +34,7 @@ def plan_deferral(
     graph: Graph,
     selected: Sequence[str],
     destination: Destination,
-    options: RunOptions,
+    options: PlacementOptions,
     production: ProductionState | None,
 ) -> Deferral:
     if options.defer_database:
@@ -55,7 +55,7 @@ class _DeferPlanner:
         self,
         graph: Graph,
         destination: Destination,
-        options: RunOptions,
+        options: PlacementOptions,
         production: ProductionState | None,
     ) -> None:
         self._graph = graph

@@ -14,7 +14,7 @@ from rocky_engine.model.graph import Graph
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
 from rocky_engine.paths import configured_path
-from rocky_engine.run.options import RunOptions
+from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.branches import branch_schema
 from rocky_engine.state.records import RunScope
@@ -53,7 +53,7 @@ class Redirection:
 
 
 def choose_destination(
-    graph: Graph, options: RunOptions, classified: Iterable[str] | None = None
+    graph: Graph, options: PlacementOptions, classified: Iterable[str] | None = None
 ) -> Destination:
     """`classified` are the models that get a masked view, if more is known than their files."""
     chosen = layout(graph.manifest, options.target)

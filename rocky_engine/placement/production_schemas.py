@@ -7,14 +7,17 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.destination import DEV, Destination, Schema, choose_destination
+from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.placement.production import ProductionState
-from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import RunScope
 
 
 def deferred_destination(
-    graph: Graph, selected: tuple[str, ...], options: RunOptions, state: ProductionState | None
+    graph: Graph,
+    selected: tuple[str, ...],
+    options: PlacementOptions,
+    state: ProductionState | None,
 ) -> Destination:
     """Where the run was told to write, or the target `dev` if that is among production's tables."""
     destination = choose_destination(graph, options)
@@ -47,7 +50,7 @@ def _first_in(
 
 
 def _production_schemas(
-    graph: Graph, destination: Destination, options: RunOptions, state: ProductionState | None
+    graph: Graph, destination: Destination, options: PlacementOptions, state: ProductionState | None
 ) -> frozenset[Schema]:
     if options.defer_to:
         return frozenset((table.key[0], fold(options.defer_to)) for table in graph.owners)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import combinations
-from pathlib import Path
 
 from rocky_engine.adapters.facts import Interval
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.masks import check_env
 from rocky_engine.model.partitions import Grain, Partition
+from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.address import StoreAddress
@@ -44,17 +44,52 @@ class Caller:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """The flags of `rocky run`. Where one is None, `rocky.toml` decides."""
-
-    state_path: StoreAddress
+class SelectionOptions:
+    """Which models a run builds. With none of these, it builds all."""
 
     models: tuple[str, ...] = ()
     select: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     filter: str | None = None  # of a replication pipeline's tables
-    # Models that another step of the same Dagster run builds. They are not deferred.
-    built_elsewhere: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionOptions:
+    """Which partitions of its `time_interval` models a run builds."""
+
+    partition: str | None = None
+    from_partition: str | None = None
+    to_partition: str | None = None
+    latest: bool = False
+    missing: bool = False
+    lookback: int | None = None
+    time_window: Interval | None = None  # instead of the flags: every partition that it touches
+    # The keys to build for a model, whatever the flags above say.
+    partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def wanted_partitions(self) -> Wanted:
+        if self.time_window:
+            start, end = self.time_window
+            last_hour = Partition.at(end - timedelta(microseconds=1), Grain.HOUR)
+            first_hour = Partition.at(start, Grain.HOUR)
+            return Wanted(first_hour, last_hour, lookback=self.lookback, catches_up=True)
+        keys = (self.partition, self.partition)
+        keys = keys if self.partition is not None else (self.from_partition, self.to_partition)
+        try:
+            first, last = (None if key is None else Partition.parse(key) for key in keys)
+        except ValueError as error:
+            raise RunRefused(str(error)) from None
+        if first and last and first.start >= last.end:
+            raise RunRefused(f"--from {first.key} is after --to {last.key}", hint="swap them")
+        return Wanted(first, last, self.latest, self.missing, self.lookback)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
+    """The flags of `rocky run`. Where one is None, `rocky.toml` decides."""
+
+    state_path: StoreAddress
+
     # Under a redirected `--all`: the name in production of each copy made, and where it was made.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -70,28 +105,7 @@ class RunOptions:
     full_refresh: bool = False
     adopt: bool = False  # take over existing tables that are not the models' own
 
-    defer: bool = False
-    defer_to: str | None = None
-    defer_to_state: StoreAddress | None = None
-    defer_run_id: str | None = None
-    defer_database: Path | None = None
-
-    target: str | None = None
-    branch: str | None = None
-    shadow: bool = False
-    shadow_suffix: str | None = None
-    shadow_schema: str | None = None
     env: str | None = None  # the [mask.ENV] that masked views follow
-
-    partition: str | None = None
-    from_partition: str | None = None
-    to_partition: str | None = None
-    latest: bool = False
-    missing: bool = False
-    lookback: int | None = None
-    time_window: Interval | None = None  # instead of the flags: every partition that it touches
-    # The keys to build for a model, whatever the flags above say.
-    partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     idempotency_key: str | None = None
     resumed_from: str | None = None
@@ -128,22 +142,6 @@ class RunOptions:
     def defers(self) -> bool:
         """`--defer` takes effect with a selection, even with one that leaves no model out."""
         return self.defer and bool(self.models or self.select or self.exclude)
-
-    def wanted_partitions(self) -> Wanted:
-        if self.time_window:
-            start, end = self.time_window
-            last_hour = Partition.at(end - timedelta(microseconds=1), Grain.HOUR)
-            first_hour = Partition.at(start, Grain.HOUR)
-            return Wanted(first_hour, last_hour, lookback=self.lookback, catches_up=True)
-        keys = (self.partition, self.partition)
-        keys = keys if self.partition is not None else (self.from_partition, self.to_partition)
-        try:
-            first, last = (None if key is None else Partition.parse(key) for key in keys)
-        except ValueError as error:
-            raise RunRefused(str(error)) from None
-        if first and last and first.start >= last.end:
-            raise RunRefused(f"--from {first.key} is after --to {last.key}", hint="swap them")
-        return Wanted(first, last, self.latest, self.missing, self.lookback)
 
     def _check_combinations(self) -> None:
         for first, second in _EXCLUSIVE:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.interruption import interruptibly
-from rocky_engine.checks.checker import Checker, Results
-from rocky_engine.checks.lookahead import Lookahead
+from rocky_engine.checks.evaluation import Results
 from rocky_engine.errors import RunRefused
 from rocky_engine.governance.tags import Tags
 from rocky_engine.model.graph import Graph
@@ -23,8 +22,10 @@ from rocky_engine.run.events import (
     RunStarted,
 )
 from rocky_engine.run.execute.builder import StepContext
+from rocky_engine.run.execute.checker import Checker
 from rocky_engine.run.execute.dry_run import predict
 from rocky_engine.run.execute.gating import Gate
+from rocky_engine.run.execute.lookahead import Lookahead
 from rocky_engine.run.execute.step import Outcome, Step
 from rocky_engine.run.execute.workers import Workers
 from rocky_engine.run.options import RunOptions
@@ -277,8 +278,8 @@ class _Run:
                     if outcome.holds_back_children:
                         journal.flush()
                     self._warn_of_checks(outcome.execution.model_name, outcome.execution.checks)
-                    name, privacy = outcome.execution.model_name, run.privacy
-                    tags = privacy.after.of(name) if privacy else Tags()
+                    name = outcome.execution.model_name
+                    tags = run.tags_after.of(name) if run.tags_after else Tags()
                     self._emit(
                         ModelFinished(outcome.execution, outcome.quality, outcome.columns, tags)
                     )

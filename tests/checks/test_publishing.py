@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from rocky_engine.checks.checker import Checker
+from rocky_engine.run.execute.checker import Checker
 from tests.adapters.suite.test_publishing import DAYS, POSITIVE, TABLES
 from tests.harness import INCREMENTAL, THIRD_ORDER, VIEW
 

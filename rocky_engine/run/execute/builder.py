@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Usage, new_build_id
 from rocky_engine.adapters.interface import Session
-from rocky_engine.checks.checker import Checker
-from rocky_engine.checks.lookahead import Lookahead
-from rocky_engine.checks.verification import Verification
 from rocky_engine.errors import WarehouseError
 from rocky_engine.model.render import standalone_sql
 from rocky_engine.run import events
+from rocky_engine.run.execute.checker import Checker
 from rocky_engine.run.execute.gating import Gate
+from rocky_engine.run.execute.jobs import job_for
+from rocky_engine.run.execute.lookahead import Lookahead
 from rocky_engine.run.execute.restore import rows_as_built
 from rocky_engine.run.execute.retry import with_retries
+from rocky_engine.run.execute.verification import Verification
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.jobs import job_for
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies import replica_guards
 from rocky_engine.strategies.build import build

@@ -32,7 +32,7 @@ class GovernancePass:
         self._emit = emit
         self._config = plan.graph.manifest.settings
         if privacy := run.privacy:
-            before, after = privacy.before, privacy.after
+            before, after = privacy.before, run.tags_after or privacy.before
             # Compiling sees no tag that comes through the warehouse or another pipeline.
             if pivots := list(revealing_pivots(plan.graph, after)):
                 raise CompileError(pivots)

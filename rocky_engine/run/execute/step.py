@@ -11,10 +11,8 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.pricing import Prices
-from rocky_engine.checks.checker import Results
-from rocky_engine.checks.freshness import check_freshness
+from rocky_engine.checks.evaluation import Results
 from rocky_engine.checks.measures import anomaly
-from rocky_engine.checks.verification import ChecksFailed
 from rocky_engine.errors import BuildError, FailureKind, RowError, WarehouseError, located
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.model.config import Evidence
@@ -22,6 +20,7 @@ from rocky_engine.model.graph import CompiledModel
 from rocky_engine.run import events
 from rocky_engine.run.execute.builder import Builder, StepContext
 from rocky_engine.run.execute.gating import GateResult
+from rocky_engine.run.execute.verification import ChecksFailed
 from rocky_engine.run.record.quality import measure, request_measures
 from rocky_engine.run.record.recipe import Identity, identify, provenance_of
 from rocky_engine.state.evidence import Baseline, TableHistory
@@ -105,7 +104,7 @@ class Step:
 
     def _with_freshness(self, outcome: Outcome) -> Outcome:
         measured = outcome.quality.freshness_lag_seconds if outcome.quality else None
-        freshness = check_freshness(self._run, self._session, self._model.name, measured)
+        freshness = self._context.checker.freshness(self._session, self._model.name, measured)
         if freshness is None:
             return outcome
         checks = (*outcome.execution.checks, freshness)

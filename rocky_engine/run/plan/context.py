@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING
 
-from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.facts import CatalogSnapshot, Stamp
 from rocky_engine.adapters.interface import Warehouse
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
 from rocky_engine.gate.inputs import Inputs, Resolver
@@ -26,7 +26,8 @@ from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.state.table_keys import table_key
 
 if TYPE_CHECKING:
-    from rocky_engine.run.plan.privacy import Privacy
+    from rocky_engine.governance.classification import Classifier
+    from rocky_engine.governance.privacy import Privacy
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,37 @@ class RunContext:
         from rocky_engine.run.plan.writes.planning import plan_writes  # which imports this module
 
         writes = plan_writes(self)
-        return self.privacy.stamped(writes) if self.privacy else writes
+        if after := self._tags_after(writes):
+            from rocky_engine.governance.stored import pack
+
+            return {
+                name: write.with_tags(pack(after.to_keep(name))) for name, write in writes.items()
+            }
+        return writes
+
+    @cached_property
+    def tags_after(self) -> "Classifier | None":
+        """The tags once the selected models are built. None where nothing is classified."""
+        return self._tags_after(self.writes)
+
+    def _tags_after(self, writes: Mapping[str, Write]) -> "Classifier | None":
+        """A table keeps its tags for as long as it keeps its rows."""
+        if not self.privacy:
+            return None
+        kept, tables = {}, self.plan.destination.tables
+        for name, write in writes.items():
+            keeps = (
+                self.plan.graph.models[name].spec.strategy.keeps_rows and not write.starts_afresh
+            )
+            rows = write.moves_from.table if write.moves_from else tables[name]
+            kept[tables[name]] = self._stored_tags(rows) if keeps else ""
+        return self.privacy.with_stamps(kept)
+
+    def _stored_tags(self, table: TableName) -> str:
+        """The store has the stamp of a table whose comment someone has replaced."""
+        relation, baseline = self.catalog.relations.get(table), self.history(table).baseline
+        stamp = relation and (relation.stamp or Stamp.parse(baseline.stamp if baseline else None))
+        return stamp.tags if stamp else ""
 
     @cached_property
     def privacy(self) -> "Privacy | None":
@@ -135,9 +166,9 @@ class RunContext:
             or any(each.stamp and each.stamp.tags for each in self.catalog.relations.values())
         ):
             return None
-        from rocky_engine.run.plan.privacy import Privacy
+        from rocky_engine.governance.privacy import Privacy
 
-        return Privacy(self)
+        return Privacy(self.resolver, self._stored_tags)
 
     def hides(self, relation: RelationRef, column: str | None) -> bool:
         """Whether this column's values must stay out of messages and the store."""

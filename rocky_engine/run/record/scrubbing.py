@@ -11,8 +11,8 @@ from functools import cache
 from rocky_engine.adapters.facts import Watermark
 from rocky_engine.adapters.redaction import redacted_record
 from rocky_engine.gate.salt import Salt
+from rocky_engine.governance.privacy import Privacy
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.privacy import Privacy
 from rocky_engine.run.record.recipe import Identity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state import rewriting

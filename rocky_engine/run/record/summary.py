@@ -1,10 +1,10 @@
 """Adds a run's executions up to its result."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rocky_engine.adapters.pricing import Prices
-from rocky_engine.checks.offending_rows import how_to_see_all
 from rocky_engine.errors import FailureKind
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.model.diagnostics import CompileError
@@ -201,7 +201,7 @@ def _checks(
             model=name,
             asset_key=_key(plan, name),
             checks=checks,
-            hint=how_to_see_all(plan, checks, run_id),
+            hint=_how_to_see_all(plan, checks, run_id),
         )
         for name, checks in every.items()
     )
@@ -330,3 +330,14 @@ def _contained(
                 Contained(model=name, blocked_by=upstream or tuple(failed), unblock_hint=hint)
             )
     return tuple(contained)
+
+
+def _how_to_see_all(plan: Plan, results: Sequence[CheckResult], run_id: str) -> str | None:
+    """Return a hint for a model's failed checks, if they have offending rows."""
+    has_rows = any(each.blocks and each.failing_rows and not each.reused for each in results)
+    if not has_rows or plan.options.show_offending_rows:
+        return None
+    path = plan.options.state_path
+    store = [] if path == plan.graph.manifest.default_store else ["--state-path", str(path)]
+    words = ["rocky", *store, "run", "--resume", run_id, "--show-offending-rows"]
+    return f"`{shlex.join(words)}` tries again and prints every offending row"

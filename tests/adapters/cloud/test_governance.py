@@ -74,7 +74,7 @@ def test_no_statement_leaves_a_classified_value_unmasked(site, kind):
 @GOVERNED
 def test_no_identity_merges_on_keys_that_it_sees_masked(site, monkeypatch):
     # The stamps of version 0.1 keep no tags, so nothing renews a mask whose tag is removed.
-    monkeypatch.setattr("rocky_engine.run.plan.privacy.pack", lambda tags: "")
+    monkeypatch.setattr("rocky_engine.governance.privacy.pack", lambda tags: "")
     merge = '[strategy]\ntype = "merge"\nunique_key = "email"\n'
     site.configure(MASKS)
     site.model("users", USERS, merge + TAGS)

@@ -40,6 +40,12 @@ class Write:
     moves_from: FormerTable | None = None  # its rows are copied before any build
     former: tuple[FormerTable, ...] = ()
 
+    def with_tags(self, tags: str) -> "Write":
+        """Return the same write, whose stamp says that the rows have these packed tags."""
+        old = self.existing and self.existing.stamp
+        restamps = self.restamps or bool(old and old.tags != tags)
+        return replace(self, stamp=replace(self.stamp, tags=tags), restamps=restamps)
+
     def stamp_of(self, build_id: str, logic_key: str) -> Stamp:
         """The stamp that a build leaves on the table."""
         definitions = self.stamp.definitions if self.stamps_definitions else ""

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rocky_engine.adapters.interface import Session
-from rocky_engine.checks.checker import Checker, Results, is_blocking
-from rocky_engine.checks.lookahead import DraftLost, Lookahead
+from rocky_engine.checks.evaluation import Results, is_blocking
 from rocky_engine.errors import BuildError
+from rocky_engine.run.execute.checker import Checker
+from rocky_engine.run.execute.lookahead import DraftLost, Lookahead
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory

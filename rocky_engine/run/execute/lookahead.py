@@ -12,12 +12,13 @@ from threading import Lock
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
-from rocky_engine.checks.checker import Checker, Drafts, Results, answers, is_blocking, unevaluated
+from rocky_engine.checks.evaluation import Drafts, Results, answers, is_blocking, unevaluated
 from rocky_engine.errors import BuildError, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, reachable
 from rocky_engine.model.render import Renderer
+from rocky_engine.run.execute.checker import Checker
+from rocky_engine.run.execute.jobs import job_for
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.jobs import job_for
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import CheckResult
 from rocky_engine.strategies.build import rehearsed

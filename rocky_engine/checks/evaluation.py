@@ -1,0 +1,198 @@
+"""Evaluates one check on a table, or on a draft of it, and shows the rows that fail."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.interface import Session
+from rocky_engine.checks import measures as inline
+from rocky_engine.errors import HIDDEN, RockyError, WarehouseError
+from rocky_engine.model.graph import Check, Graph
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Hazard
+from rocky_engine.sql.rewrite import redirect, subquery
+from rocky_engine.state.records import CheckResult, CheckSeverity
+
+if TYPE_CHECKING:
+    from rocky_engine.governance.privacy import Privacy
+
+Results = tuple[CheckResult, ...]
+# For some models, the table to read in place of the published one.
+Drafts = Mapping[str, TableName]
+_PUBLISHED: Drafts = MappingProxyType({})
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 5, 300
+_WHOLE_ROW = 2**31 - 1
+
+
+class Evaluator:
+    """`locate_model` gives the table that a model is read from."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        catalog: CatalogSnapshot,
+        locate_model: Callable[[str], TableName | None],
+        privacy: "Privacy | None",
+        shows_all_rows: bool,
+    ) -> None:
+        self._graph, self._catalog, self._locate_model = graph, catalog, locate_model
+        self._privacy, self._shows_all_rows = privacy, shows_all_rows
+
+    def _locate(self, name: str, drafts: Drafts) -> TableName | None:
+        return drafts.get(name) or self._locate_model(name)
+
+    def sql(self, check: Check, drafts: Drafts = _PUBLISHED) -> str:
+        manifest, names = self._graph.manifest, []
+        for ref, relation in zip(check.query.tables, check.relations, strict=True):
+            table = self._locate(relation, drafts) if isinstance(relation, str) else relation
+            if table is None:
+                raise RockyError(f"production has no table for {relation}")
+            is_model = isinstance(relation, str)
+            names.append(table.parts if is_model else manifest.adapter.qualified(ref.parts))
+        return redirect(check.query, names, manifest.root, manifest.adapter.dialect)
+
+    def evaluate(self, session: Session, check: Check, drafts: Drafts = _PUBLISHED) -> CheckResult:
+        """A check that cannot be evaluated has not passed."""
+        try:
+            query = self.sql(check, drafts)
+            if check.kind == "contract" and (result := self._by_columns(session, check, drafts)):
+                return result
+            if check.kind in inline.KINDS:
+                return self._measured(session, check, drafts)
+            counted = f"{session.dialect.builtin('count')}(*)"
+            [(count,)] = session.execute(f"SELECT {counted} FROM {subquery(query)} AS offenders")
+        except RockyError as error:
+            return result_of(check, error=self._described(check, error))
+        sample = None
+        if count:
+            with suppress(WarehouseError):
+                sample = self._sample(session, check, query, count)
+        return result_of(check, failing_rows=count, sample=sample)
+
+    def _sample(self, session: Session, check: Check, query: str, count: int) -> tuple[str, ...]:
+        """Return some of the `count` offending rows, or all. They are printed, and never stored."""
+        size = (count, _WHOLE_ROW) if self._shows_all_rows else (_SAMPLE_ROWS, _SAMPLE_CHARACTERS)
+        return tuple(session.sample(self._masked(session, check, query), *size))
+
+    def _masked(self, session: Session, check: Check, query: str) -> str:
+        """Return a check's query with *** in each classified column.
+
+        Its rows end up in logs and in Dagster, where no environment's masks apply.
+        """
+        if not self._privacy:
+            return query
+        names, dialect = session.output_names(query), session.dialect
+        hidden = self._privacy.hidden_outputs(check.query, check.relations, names)
+        columns = ", ".join(
+            f"{dialect.literal(HIDDEN)} AS {dialect.quote(n)}" if n in hidden else dialect.quote(n)
+            for n in names
+        )
+        return f"SELECT {columns} FROM {subquery(query)} AS offenders" if hidden else query
+
+    def _described(self, check: Check, error: RockyError) -> str:
+        """An error hides every value, unless the check reads nothing classified."""
+        privacy = self._privacy
+        if isinstance(error, WarehouseError) and privacy:
+            for name in (each for each in check.relations if isinstance(each, str)):
+                if self._is_self_contained(name, check) and not privacy.hides_any(name):
+                    return error.unredacted or error.message
+        return error.message
+
+    def _measured(self, session: Session, check: Check, drafts: Drafts) -> CheckResult:
+        name = next((read for read in check.relations if isinstance(read, str)), None)
+        spec = self._graph.models[name].spec if name else None
+        compared = (
+            (spec.follows, self._locate(spec.name, drafts)) if spec and spec.follows else None
+        )
+        added = list(spec.added_columns if spec else ())
+        query = self.sql(check, drafts)
+        if check.kind == "cross_source_overlap":
+            query = self._masked(session, check, query)
+        found = inline.measure(session, check, query, compared, added)
+        if (privacy := self._privacy) and privacy.hides_result(check):
+            found.pop("result_value", None)  # such as max(salary); a count is not classified
+        if "query" in found:
+            found["query"] = self.sql(check)  # a draft's name would be of no use afterwards
+        return result_of(check).model_copy(update=found)
+
+    def _by_columns(self, session: Session, check: Check, drafts: Drafts) -> CheckResult | None:
+        """The result of a part of a contract, unless it takes the rows to tell."""
+        table = self._locate(str(check.relations[0]), drafts)
+        assert table is not None, "its SQL has just been pointed at that table"
+        types = {fold(c.name): session.dialect.canonical(c.type) for c in session.columns(table)}
+        if check.column and fold(check.column) in types:
+            return None
+        broken = [
+            f"{each.column}: promised {each.type}, found {types.get(each.column, 'absent')}"
+            for each in check.promises
+            if not each.is_kept_by(types.get(each.column))
+        ]
+        return result_of(check, failing_rows=len(broken), sample=tuple(broken) or None)
+
+    def on_draft(self, session: Session, checks: Sequence[Check], drafts: Drafts) -> Results:
+        """Evaluate checks on a build that is not published yet.
+
+        An error can abort DuckDB's transaction, so warnings wait until the build is published,
+        unless it has failed anyway. The checks after such an error have no result.
+        """
+        results: dict[str, CheckResult] = {}
+        for check in sorted(checks, key=lambda check: not is_blocking(check)):
+            if all(result.passed for result in results.values()):
+                if not is_blocking(check):
+                    break
+            elif not answers(session):
+                break
+            results[check.name] = self.evaluate(session, check, drafts)
+        return tuple(results[check.name] for check in checks if check.name in results)
+
+    def _is_self_contained(self, name: str, check: Check) -> bool:
+        """Whether the check is pure and reads nothing but the model's stored rows."""
+        query, catalog = check.query, self._catalog
+        return not (
+            self._graph.models[name].spec.is_view
+            or set(check.relations) != {name}
+            or query.files
+            or any(each in fold(query.text) for each in catalog.types)
+            or any(call.finding or call.name in catalog.macros for call in query.calls)
+            or any(finding.hazard is not Hazard.NOT_PLAIN for finding in query.findings)
+        )
+
+
+def is_blocking(check: Check) -> bool:
+    return check.severity is CheckSeverity.ERROR
+
+
+def unevaluated(checks: Sequence[Check], reason: str) -> Results:
+    return tuple(result_of(check, error=reason) for check in checks)
+
+
+def answers(session: Session) -> bool:
+    """False once an error has aborted the session's transaction."""
+    try:
+        return not session.can(Capability.TRANSACTIONS) or bool(session.execute("SELECT 1"))
+    except WarehouseError:
+        return False
+
+
+def result_of(
+    check: Check,
+    *,
+    failing_rows: int | None = None,
+    sample: tuple[str, ...] | None = None,
+    error: str | None = None,
+    reused: bool = False,
+) -> CheckResult:
+    return CheckResult(
+        name=check.name,
+        kind=check.kind,
+        column=check.column,
+        severity=check.severity,
+        passed=failing_rows == 0,
+        failing_rows=failing_rows or 0,
+        sample=sample,
+        error=error,
+        reused=reused,
+    )
