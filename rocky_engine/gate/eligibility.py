@@ -19,7 +19,7 @@ def subject_of(model: CompiledModel, logic_key: str, inputs: Inputs) -> ModelFac
         skip=model.spec.skip,
         obstacles=tuple(inputs.obstacles),
         timestamp_column=appending.timestamp_column if appending else None,
-        is_partitioned=model.spec.strategy.partitioning is not None,
+        is_partitioned=model.spec.strategy.is_partitioned,
         named_columns=frozenset(inputs.named_columns),
         is_seed=model.spec.seed is not None,
     )

@@ -65,6 +65,8 @@ class BaseStrategy(Settings):
     tracks_logic: ClassVar[bool] = False
     # Whether they are a history, which no query can give again and no flag gives up.
     keeps_history: ClassVar[bool] = False
+    # Whether it builds by intervals of time, whose settings `partitioning` gives.
+    is_partitioned: ClassVar[bool] = False
     needs: ClassVar[Capability | None] = None
     # The module in `strategies` that gives its statements, if that is not named after its type.
     module: ClassVar[str | None] = None
@@ -268,6 +270,8 @@ class TimeInterval(KeepsRows):
     lookback: NonNegativeInt = 0
     batch_size: PositiveInt = 1
     first_partition: str | None = None
+
+    is_partitioned = True
 
     @field_validator("first_partition", mode="before")
     @classmethod

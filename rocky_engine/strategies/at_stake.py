@@ -16,6 +16,8 @@ from rocky_engine.sql.placeholders import START_DATE, with_interval_bounds
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.incremental import read_bound
 from rocky_engine.strategies.partitioning import batches
+from rocky_engine.strategies.rows import during
+from rocky_engine.strategies.staging import column_type
 
 # 1 for a stored row, and -1 for a row of the query.
 _SIDE, _REPLACED = "rocky_side__", "rocky_replaced__"
@@ -48,18 +50,15 @@ class StoredRows:
     ) -> int:
         """A query may give other rows for two partitions together than for each."""
         dialect, missing = self.session.dialect, self.session.scan(self.table).rows
-        kind = next(c.type for c in stored if fold(c.name) == fold(strategy.time_column))
+        kind = column_type(self.session, self.table, strategy.time_column)
         time, due = dialect.quote(strategy.time_column), set(self.due)
-        settled = batches([each for each in self.held if each not in due], strategy.batch_size)
-        for batch in (*settled, *((each,) for each in self.held if each in due)):
-            start, end = batch[0].start, batch[-1].end
-            inside = (
-                f"{time} >= {dialect.moment(start, kind)} AND {time} < {dialect.moment(end, kind)}"
-            )
+        settled = batches([held for held in self.held if held not in due], strategy.batch_size)
+        for batch in (*settled, *((held,) for held in self.held if held in due)):
+            inside = during(dialect, time, kind, batch)
             replaced = (
                 f"{time} >= {self._in_query(time, [], 'min')}" if batch[0] in due else "false"
             )
-            bounded = with_interval_bounds(query, start, end)
+            bounded = with_interval_bounds(query, batch[0].start, batch[-1].end)
             lost, rows = self._count(bounded, columns, stored, replaced, inside)
             missing -= rows - lost
         return missing

@@ -9,9 +9,9 @@ from rocky_engine.adapters.facts import Relation, Stamp
 from rocky_engine.adapters.interface import DraftKind, Session
 from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import TableName
-from rocky_engine.strategies.drift import follow_source
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
 from rocky_engine.strategies.partitioning import extended
+from rocky_engine.strategies.replicas import follow_source
 from rocky_engine.strategies.statements import Load, Statement, module_of
 
 

@@ -13,7 +13,7 @@ from rocky_engine.errors import BuildError
 from rocky_engine.model.binding import strategy_predicate
 from rocky_engine.model.strategy import Incremental, Microbatch
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import with_bound
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
@@ -227,8 +227,7 @@ class _Increment:
         )
 
     def _comparable(self, stage: TableName) -> list[str]:
-        names = staging.TableColumns(self._session.columns(stage)).names
-        return rows.from_input(self._query, names)
+        return rows.from_input(self._query, staging.column_names(self._session, stage))
 
     def _sql(self, bound: str | None) -> str:
         return with_bound(self._job.query, self._predicate, bound)
@@ -263,7 +262,7 @@ def read_bound(session: Session, table: TableName, strategy: Incremental) -> str
 def _bound_expression(session: Session, table: TableName, strategy: Incremental) -> tuple[str, str]:
     """With the type of the column."""
     dialect, named = session.dialect, [strategy.timestamp_column, *strategy.unique_key]
-    kind = staging.require_columns(session, table, named).type_of(strategy.timestamp_column)
+    kind = staging.require_columns(session, table, named)[fold(strategy.timestamp_column)].type
     newest = f"{dialect.builtin('max')}({dialect.quote(strategy.timestamp_column)})"
     if lookback := re.fullmatch(r"(\d+) *([a-z]+?)s?", (strategy.lookback or "").lower()):
         return dialect.earlier(newest, int(lookback[1]), lookback[2], kind), kind

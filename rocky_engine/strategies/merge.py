@@ -47,4 +47,4 @@ def _check(strategy: Merge, session: Session, rows: TableName) -> list[str]:
     named = (*strategy.unique_key, *(strategy.update_columns or ()))
     columns = staging.require_columns(session, rows, named)
     staging.require_unique(session, rows, strategy.unique_key)
-    return columns.names
+    return [column.name for column in columns.values()]

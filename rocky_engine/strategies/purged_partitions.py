@@ -39,16 +39,16 @@ class _Source:
         self._session, self._job, self._column = session, job, strategy.time_column
         dialect = session.dialect
         self._time, self._table = dialect.quote(self._column), dialect.table(job.table)
-        shape = staging.require_columns(session, job.table, [self._column])
-        self._kind, query = shape.type_of(self._column), dialect.analyze(job.query)
-        self._columns = rows.from_input(query, shape.names)
+        self._kind = staging.column_type(session, job.table, self._column)
+        query = dialect.analyze(job.query)
+        self._columns = rows.from_input(query, staging.column_names(session, job.table))
         times = timing(query, dialect, self._column)
         self._is_row_wise = times.is_copied and not times.has_groups
 
     def rebuilt_unasked(self) -> Iterator[Partition]:
         asked = self._job.asked
         unasked = takewhile(lambda p: not asked or p.end <= asked.start, self._job.partitions)
-        return (each for each in unasked if rows.exist(self._session, self._stored(each)))
+        return (due for due in unasked if rows.exist(self._session, self._stored(due)))
 
     def refuse_emptying_named(self) -> None:
         """A named partition follows the source, unless that has no rows in it or before it."""
@@ -97,7 +97,9 @@ class _Source:
         if read_until == partition.end:
             return end if rows.absent(session, stored, fresh, self._columns) else None
         earlier = self._fresh(partition.start, read_until)
-        if all(rows.absent(session, stored, each, self._columns) for each in (fresh, earlier)):
+        if all(
+            rows.absent(session, stored, rows_now, self._columns) for rows_now in (fresh, earlier)
+        ):
             raise BuildError(
                 f"the source may have purged rows that {self._job.table.short} counts in partition "
                 f"{partition.key}, so building it again could lose them",
@@ -117,8 +119,8 @@ class _Source:
         return f"{subquery(with_interval_bounds(self._job.query, start, end))} AS result"
 
     def _stored(self, partition: Partition) -> str:
-        start, end = self._moment(partition.start), self._moment(partition.end)
-        return f"{self._table} WHERE {self._time} >= {start} AND {self._time} < {end}"
+        inside = rows.during(self._session.dialect, self._time, self._kind, [partition])
+        return f"{self._table} WHERE {inside}"
 
     def _moment(self, at: datetime) -> str:
         return self._session.dialect.moment(at, self._kind)

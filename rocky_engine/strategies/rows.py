@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from rocky_engine.adapters.interface import Session
+from rocky_engine.model.partitions import Partition
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import Query
 
@@ -29,6 +31,12 @@ def absent(session: Session, rows: str, among: str, columns: Sequence[str]) -> i
     row = dialect.md5(dialect.row_as_text([dialect.quote(column) for column in columns]))
     digests = f"(SELECT {row} AS digest FROM {rows}) AS digests"
     return count(session, f"{digests} WHERE digest NOT IN (SELECT {row} FROM {among})")
+
+
+def during(dialect: Dialect, time: str, kind: str, adjacent: Sequence[Partition]) -> str:
+    """Return the condition that a time, whose type is `kind`, lies in these partitions."""
+    start, end = dialect.moment(adjacent[0].start, kind), dialect.moment(adjacent[-1].end, kind)
+    return f"{time} >= {start} AND {time} < {end}"
 
 
 def from_input(query: Query, columns: Sequence[str]) -> list[str]:

@@ -37,16 +37,16 @@ def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> li
     return [ReplaceRows(staged(history.changes()), strategy.unique_key, history.is_current)]
 
 
-def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> staging.TableColumns:
-    """Return the query's columns. Raises unless each of its rows can become a version."""
+def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> dict[str, Column]:
+    """Return the query's columns by folded name. Raises unless each row can become a version."""
     listed = () if strategy.check_cols == "all" else strategy.check_cols
     dated_by, rows = strategy.updated_at, session.dialect.table(stage)
     named = [*strategy.unique_key, *listed, *filter(None, [dated_by])]
     columns = staging.require_columns(session, stage, named)
-    for column in columns.names:
-        if fold(column) in (fold(own.name) for own in strategy.added_columns):
+    for folded, column in columns.items():
+        if folded in (fold(own.name) for own in strategy.added_columns):
             raise BuildError(
-                f"the query selects {column}, a name that the snapshot needs for itself",
+                f"the query selects {column.name}, a name that the snapshot needs for itself",
                 hint="rename the column, or set `snapshot_meta_column_names`",
             )
     staging.require_unique(session, stage, strategy.unique_key)
@@ -57,7 +57,7 @@ def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> stag
             f"{dated_by} is NULL in some rows, so their changes cannot be dated",
             hint="give every row a value",
         )
-    if dated_by and text_times.is_text(session, columns.type_of(dated_by)):
+    if dated_by and text_times.is_text(session, columns[fold(dated_by)].type):
         text_times.require_year_first(session, rows, dated_by)
     return columns
 
@@ -109,6 +109,7 @@ class _History:
         self._changed_at = _changed_at(strategy, dialect, self._now)
         self._open_end = _open_end(strategy, dialect)
         self._columns = _check_input(strategy, session, stage)
+        self._names = [column.name for column in self._columns.values()]
         self.is_current = dialect.quote(KEPT, self._meta.is_current)
 
     @property
@@ -135,7 +136,7 @@ class _History:
         # that has the marker's name stands before the snapshot's own, or is still selected.
         marker = fold(meta.is_deleted)
         has_marker = marker in stored[stored.index(fold(meta.snapshot_id)) :]
-        has_marker &= marker not in map(fold, self._columns.names)
+        has_marker &= marker not in self._columns
         self._marks_deletes |= has_marker
         staging.align_columns(
             session,
@@ -203,7 +204,7 @@ class _History:
         current = f"{self._latest} LEFT JOIN {incoming} ON {same} WHERE {is_current}"
         # `valid_to_current` may have changed, and readers find current rows by it.
         is_outdated = f"{quote(KEPT, meta.valid_to)} IS DISTINCT FROM {self._open_end}"
-        kept = {name: quote(KEPT, name) for name in (*self._columns.names, *self._own_columns)}
+        kept = {name: quote(KEPT, name) for name in (*self._names, *self._own_columns)}
         kept[meta.valid_to] = f"CASE WHEN {closes} THEN {closed_at} ELSE {self._open_end} END"
         kept[meta.is_current] = f"NOT {closes}"
         parts = [
@@ -234,12 +235,12 @@ class _History:
     def _differs(self) -> str:
         quote, strategy = self._quote, self._strategy
         if strategy.strategy == "check":
-            checked = self._columns.names if strategy.check_cols == "all" else strategy.check_cols
+            checked = self._names if strategy.check_cols == "all" else strategy.check_cols
             return " OR ".join(
                 f"{quote(KEPT, c)} IS DISTINCT FROM {quote(FRESH, c)}" for c in checked
             )
         column = str(strategy.updated_at)
-        new, old, kind = quote(FRESH, column), quote(KEPT, column), self._columns.type_of(column)
+        new, old, kind = quote(FRESH, column), quote(KEPT, column), self._columns[fold(column)].type
         if self._dialect.canonical(kind) == "VARCHAR":
             new, old = map(self._dialect.in_utc, (new, old))
         # A version from before the column was selected has no date.
@@ -249,7 +250,7 @@ class _History:
         self, alias: str, valid_from: str, number: str, rows: str, deleted: bool = False
     ) -> str:
         """Return a query that makes a current version of each row called `alias`."""
-        values = {column: self._quote(alias, column) for column in self._columns.names}
+        values = {column: self._quote(alias, column) for column in self._names}
         values |= _version(self._strategy, self._dialect, alias, valid_from, number)
         if self._marks_deletes:
             values[self._meta.is_deleted] = str(deleted)

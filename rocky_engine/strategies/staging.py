@@ -1,7 +1,6 @@
 """Checks the rows of a scratch table before they go into a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from rocky_engine.adapters.facts import Column
@@ -13,20 +12,13 @@ from rocky_engine.sql.names import TableName, fold
 _REBUILD = "rebuild the table with --full-refresh, if its sources still have every row"
 
 
-@dataclass(frozen=True)
-class TableColumns:
-    columns: tuple[Column, ...]
-
-    @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
-
-    def type_of(self, name: str) -> str:
-        return next(column.type for column in self.columns if fold(column.name) == fold(name))
+def column_names(session: Session, table: TableName) -> list[str]:
+    return [column.name for column in session.columns(table)]
 
 
 def column_type(session: Session, table: TableName, name: str) -> str:
-    return TableColumns(session.columns(table)).type_of(name)
+    """Return the type of a column that the strategy names. Raises if the table lacks it."""
+    return require_columns(session, table, [name])[fold(name)].type
 
 
 def align_columns(
@@ -72,18 +64,17 @@ def align_columns(
         session.add_column(table, column)
 
 
-def require_columns(session: Session, table: TableName, names: Iterable[str]) -> TableColumns:
-    """All of the table's columns, once those that the strategy names are found among them."""
-    shape = TableColumns(session.columns(table))
-    columns = shape.names
+def require_columns(session: Session, table: TableName, names: Iterable[str]) -> dict[str, Column]:
+    """Return the table's columns by their folded names. Raises if it lacks one of `names`."""
+    columns = {fold(column.name): column for column in session.columns(table)}
     for name in names:
-        if fold(name) not in map(fold, columns):
+        if fold(name) not in columns:
             otherwise = f"select it in the query; if the table is older, {_REBUILD}"
             raise BuildError(
                 f"[strategy] names the column '{name}', which the model does not have",
-                hint=did_you_mean(name, columns, otherwise),
+                hint=did_you_mean(name, [column.name for column in columns.values()], otherwise),
             )
-    return shape
+    return columns
 
 
 def require_free_names(session: Session, query: str, added: Sequence[str]) -> None:

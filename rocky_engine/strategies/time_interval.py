@@ -24,6 +24,7 @@ from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import BatchDone, Job, Written
 from rocky_engine.strategies.partitioning import batches
 from rocky_engine.strategies.purged_partitions import kept_before
+from rocky_engine.strategies.rows import during
 from rocky_engine.strategies.statements import Create, Stager, Statement
 
 
@@ -61,7 +62,7 @@ def _batches(
 
 def _require_time_column(strategy: TimeInterval, session: Session, table: TableName) -> None:
     name = strategy.time_column
-    kind = session.dialect.canonical(staging.require_columns(session, table, [name]).type_of(name))
+    kind = session.dialect.canonical(staging.column_type(session, table, name))
     if not POINT_IN_TIME.fullmatch(kind):
         raise BuildError(
             f"the time_column {name} is {kind}", hint="cast it to DATE or TIMESTAMP in the query"
@@ -93,7 +94,7 @@ class ReplacePartitions:
         started_at, watch, dialect = datetime.now(UTC), Stopwatch(), session.dialect
         start, end, name = self.partitions[0].start, self.partitions[-1].end, self.time_column
         time, kind = dialect.quote(KEPT, name), staging.column_type(session, job.table, name)
-        inside = f"{time} >= {dialect.moment(start, kind)} AND {time} < {dialect.moment(end, kind)}"
+        inside = during(dialect, time, kind, self.partitions)
         with session.staged(self.query) as stage:
             staging.align_columns(session, job.table, stage, add_new=False)
             staged = f"{dialect.table(stage)} AS {KEPT}"

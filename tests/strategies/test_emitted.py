@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from rocky_engine.model.strategy import _BY_TYPE
 from tests.harness import EPHEMERAL, INCREMENTAL, ORDERS, THIRD_ORDER, VIEW, Sandbox
 
 SNAPSHOT = '[strategy]\ntype = "snapshot"\nunique_key = "id"\nupdated_at = "updated_at"\n'
@@ -57,6 +58,12 @@ def contents(project, names):
         )
         for name in names
     }
+
+
+def test_the_models_cover_every_strategy_that_duckdb_stores(tmp_path):
+    planned = project_in(tmp_path).command("plan").json["statements"]
+    others = {"ephemeral", "materialized_view", "dynamic_table"}
+    assert {statement["purpose"] for statement in planned} == _BY_TYPE.keys() - others
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York"])

@@ -16,7 +16,7 @@ from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
 from rocky_engine.state.watermarks import list_watermarks, set_watermarks
-from rocky_engine.strategies.newest import newest
+from rocky_engine.strategies.replicas import newest
 
 
 class Reconciled(Value):

@@ -8,6 +8,7 @@ from typing import Self
 from rocky_engine.documents import Value
 from rocky_engine.features.reports.alerts import Alert, alerts_after
 from rocky_engine.features.reports.history import ModelDigest, digest_of
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import LedgerEntry
@@ -75,6 +76,6 @@ def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
 
 def _partitions(execution: Execution) -> list[str | None]:
     """Return the keys of the partitions that it built or skipped. None means the whole table."""
-    if execution.strategy == "time_interval":
+    if traits_of(execution.strategy).is_partitioned:
         return [key for batch in execution.partitions for key in batch.keys]
     return [] if execution.status is ModelStatus.FAILED else [None]

@@ -21,9 +21,9 @@ from rocky_engine.run.execute.retry import with_retries
 from rocky_engine.run.execute.verification import Verification
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
-from rocky_engine.strategies import replica_guards
 from rocky_engine.strategies.build import build
 from rocky_engine.strategies.job import BatchDone, Built, Job
+from rocky_engine.strategies.replicas import require_copyable
 from rocky_engine.strategies.staging import require_free_names
 
 
@@ -73,9 +73,7 @@ class Builder:
             verify=self._verify,
         )
         if spec.follows:
-            replica_guards.require_columns(self._session, spec, spec.follows)
-            if job.existing and spec.strategy.appending and not job.starts_afresh:
-                replica_guards.require_same_source(spec.name, job.existing.stamp)
+            require_copyable(self._session, job, spec, spec.follows)
         build_id = new_build_id(self._context.store_id)
         stamp = self._write.stamp_of(build_id, logic_key)
 

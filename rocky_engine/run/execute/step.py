@@ -33,7 +33,7 @@ from rocky_engine.state.records import (
     Recipe,
 )
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction
-from rocky_engine.strategies.newest import newest
+from rocky_engine.strategies.replicas import newest
 
 
 @dataclass(frozen=True)

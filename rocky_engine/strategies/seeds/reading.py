@@ -1,18 +1,24 @@
-"""Puts a seed's file into a table."""
+"""Puts a seed's file into a table. It is read and typed here, so it is the same on any server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.facts import Relation
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.scratch import scratch_session
+from rocky_engine.errors import ProjectError
 from rocky_engine.model.seed import Seed
+from rocky_engine.sql.names import TableName, quote
 from rocky_engine.strategies.seeds.columns import typed_query
 from rocky_engine.strategies.seeds.sheet import staged_sheet
 from rocky_engine.strategies.seeds.snapshot import file_digest
-from rocky_engine.strategies.seeds.upload import upload
+
+# Trino and BigQuery take statements of a million characters.
+_STATEMENT_BYTES = 500_000
+_PAGE_ROWS = 10_000
 
 
 def load_file(session: Session, seed: Seed, warn: Callable[[str], None]) -> str:
@@ -32,5 +38,52 @@ def load_file(session: Session, seed: Seed, warn: Callable[[str], None]) -> str:
             if reader is session:
                 session.replace_table(seed.target, query, session.find(seed.target))
             else:
-                upload(reader, query, session, seed, session.find(seed.target))
+                _upload(reader, query, session, seed, session.find(seed.target))
     return digest
+
+
+def _upload(
+    local: Session, query: str, server: Session, seed: Seed, existing: Relation | None
+) -> None:
+    """As text into a scratch table, which then replaces the seed's in one statement."""
+    dialect = server.dialect
+    with local.staged(query) as typed:
+        columns, casts = local.columns(typed), []
+        for position, column in enumerate(columns):
+            kind = dialect.type_for(column.type)
+            if kind is None:
+                raise ProjectError(
+                    f"column {column.name} is {column.type}, which cannot go to {dialect.name}",
+                    hint=f"make it VARCHAR in {seed.sidecar}, and cast it in a model",
+                    file=seed.file,
+                )
+            casts.append(f"CAST(c{position} AS {kind}) AS {dialect.quote(column.name)}")
+        empty = ", ".join(f"{dialect.as_text('NULL')} AS c{n}" for n in range(len(columns)))
+        with server.staged(f"SELECT {empty} LIMIT 0") as stage:
+            for values in _batches(_rows(local, typed, server)):
+                server.change(stage, f"INSERT INTO {dialect.table(stage)} VALUES {values}")
+            final = f"SELECT {', '.join(casts)} FROM {dialect.table(stage)}"
+            server.replace_table(seed.target, final, existing)
+
+
+def _rows(local: Session, typed: TableName, server: Session) -> Iterator[str]:
+    texts = ", ".join(f"CAST({quote(each.name)} AS VARCHAR)" for each in local.columns(typed))
+    for start in range(0, local.scan(typed).rows, _PAGE_ROWS):
+        for row in local.execute(
+            f"SELECT {texts} FROM {typed.sql} LIMIT {_PAGE_ROWS} OFFSET {start}"
+        ):
+            values = ("NULL" if text is None else server.dialect.literal(text) for text in row)
+            yield f"({', '.join(values)})"
+
+
+def _batches(rows: Iterator[str]) -> Iterator[str]:
+    batch: list[str] = []
+    size = 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.encode())
+        if size > _STATEMENT_BYTES or len(batch) == _PAGE_ROWS:
+            yield ", ".join(batch)
+            batch, size = [], 0
+    if batch:
+        yield ", ".join(batch)

@@ -359,7 +359,7 @@ def every_edit_reaches_every_column(patch):
 
 @write_case(WrongTable, STAGED, PURGE, ("move", "m1"))
 def a_moved_model_starts_afresh(patch):
-    patch.setattr(planning, "_rows_to_carry", lambda *arguments: None)
+    patch.setattr(planning, "rows_to_carry", lambda *arguments: None)
 
 
 @write_case(BadRowsPublished, [kept.Model(kind="append", check=True)], ("insert", 1, -9))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from rocky_engine.adapters.facts import Stamp
 from rocky_engine.errors import RunRefused
+from rocky_engine.model.strategy import traits_of
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 
@@ -27,7 +28,7 @@ def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
             # A view goes on reading a model's old table until a run moves that model.
             has_moved = table in moved and (
                 moved[table] in run.plan.selected
-                or (stamp.strategy != "view" and table not in inputs.indirect)
+                or (traits_of(stamp.strategy).relation != "view" and table not in inputs.indirect)
             )
             if stamp.seed or has_moved or _is_removed(run, stamp):
                 how = ", through a view or a macro" if table in inputs.indirect else ""

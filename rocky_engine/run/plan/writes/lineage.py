@@ -13,7 +13,7 @@ from rocky_engine.adapters.facts import Macro, Stamp
 from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
 from rocky_engine.model.model import Model
-from rocky_engine.model.strategy import strategy_from
+from rocky_engine.model.strategy import strategy_from, traits_of
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.run.plan.writes.stamps import Stamps
@@ -119,7 +119,7 @@ class Lineage:
         stamp = self._stamps.of(table) if table else None
         if not (table and stamp and stamp.upstream):
             return self.current(name)
-        if stamp.strategy == "view":
+        if traits_of(stamp.strategy).relation == "view":
             # A view stores no rows, so only its own query can be out of date.
             is_current = stamp.upstream == self.of_view(name)
             return self.current(name) if is_current else self._earlier_view(stamp, table)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from rocky_engine.adapters.delta.view import pin_of
-from rocky_engine.adapters.facts import Stamp, store_of
+from rocky_engine.adapters.facts import Relation, Stamp, store_of
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
@@ -16,6 +16,7 @@ from rocky_engine.run.events import Notice
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.writes.ownership import holds_kept_rows
+from rocky_engine.run.plan.writes.policies import refuse_protected_move
 from rocky_engine.run.plan.writes.stamps import Stamps
 from rocky_engine.run.plan.writes.write import FormerTable
 from rocky_engine.sql.names import TableName, fold
@@ -89,19 +90,37 @@ def _candidates(run: RunContext, stamps: Stamps) -> Iterator[TableName]:
     yield from sorted(tables)
 
 
-def refuse_stranded_rows(run: RunContext, model: Model, former: Sequence[FormerTable]) -> None:
+def rows_to_carry(
+    run: RunContext, model: Model, former: Sequence[FormerTable], existing: Relation | None
+) -> FormerTable | None:
+    """Return the old table whose kept rows the model's new table starts from, if there is one."""
+    source = None
+    if existing and existing.kind == "table":
+        if former and not (run.plan.options.adopt or run.plan.options.full_refresh):
+            _refuse_stranded_rows(run, model, former, existing)
+    else:
+        keeping = [
+            old for old in former if old.relation.kind == "table" and holds_kept_rows(old.stamp)
+        ]
+        source = max(keeping, key=lambda old: old.is_recorded, default=None)
+        if source and not source.is_recorded:
+            _refuse_unordered_tables(run, model, keeping)
+    refuse_protected_move(run, model, former, source)
+    return source
+
+
+def _refuse_stranded_rows(
+    run: RunContext, model: Model, former: Sequence[FormerTable], existing: Relation
+) -> None:
     """Kept rows cannot move into a table that is there already, such as an earlier copy of them."""
-    existing, options = run.catalog.relations.get(model.target), run.plan.options
-    if existing is None or existing.kind != "table" or options.adopt or options.full_refresh:
-        return
     here = run.history(model.target).baseline
-    for each in (each for each in former if each.is_recorded and holds_kept_rows(each.stamp)):
-        there = run.history(each.table).baseline
-        is_copied = existing.stamp and existing.stamp.build_id == each.stamp.build_id
+    for old in (old for old in former if old.is_recorded and holds_kept_rows(old.stamp)):
+        there = run.history(old.table).baseline
+        is_copied = existing.stamp and existing.stamp.build_id == old.stamp.build_id
         if there and not is_copied and (here is None or here.built_at < there.built_at):
             raise RunRefused(
                 f"its target {model.target.short} exists already, and its latest kept rows are "
-                f"in {each.table.short}",
+                f"in {old.table.short}",
                 hint=f"rename {model.target.short}, and the next run moves them there; or run "
                 f"once with --adopt to carry on from {model.target.short} without them",
                 file=model.file,
@@ -109,17 +128,13 @@ def refuse_stranded_rows(run: RunContext, model: Model, former: Sequence[FormerT
             )
 
 
-def refuse_unordered_tables(run: RunContext, model: Model, former: Sequence[FormerTable]) -> None:
+def _refuse_unordered_tables(run: RunContext, model: Model, keeping: list[FormerTable]) -> None:
     """Of several old tables with kept rows, only the state store knows which was built last."""
-    existing = run.catalog.relations.get(model.target)
-    keeping = [f for f in former if f.relation.kind == "table" and holds_kept_rows(f.stamp)]
-    if (existing and existing.kind == "table") or any(each.is_recorded for each in keeping):
-        return
     if run.plan.options.full_refresh:
         keeping = [old for old in keeping if traits_of(old.stamp.strategy).keeps_history]
     if len(keeping) > 1:
         raise RunRefused(
-            f"it has kept rows in {' and '.join(sorted(each.table.short for each in keeping))}, "
+            f"it has kept rows in {' and '.join(sorted(old.table.short for old in keeping))}, "
             f"and this state store does not say which of them to move to {model.target.short}",
             hint="set its target back to the table that is current and run once; then move it",
             file=model.file,

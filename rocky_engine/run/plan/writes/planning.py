@@ -21,16 +21,11 @@ from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
 from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
 from rocky_engine.run.plan.writes.lineage import Lineage
 from rocky_engine.run.plan.writes.logic import Logic
-from rocky_engine.run.plan.writes.moves import (
-    former_tables,
-    location_of,
-    refuse_stranded_rows,
-    refuse_unordered_tables,
-)
+from rocky_engine.run.plan.writes.moves import former_tables, location_of, rows_to_carry
 from rocky_engine.run.plan.writes.partitions import covering, occupied, rolled_back
-from rocky_engine.run.plan.writes.policies import refuse_hidden_rows, refuse_protected_move
+from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
 from rocky_engine.run.plan.writes.stamps import Stamps, place_of
-from rocky_engine.run.plan.writes.write import FormerTable, Write
+from rocky_engine.run.plan.writes.write import Write
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import Cause, Reason, Recipe
 
@@ -91,10 +86,7 @@ class _WritePlanner:
     def _decide(self, model: Model) -> Write:
         table = self._plan.destination.tables[model.name]
         existing, former = self._run.catalog.relations.get(table), self._former[model.name]
-        refuse_stranded_rows(self._run, model, former)
-        refuse_unordered_tables(self._run, model, former)
-        source = _rows_to_carry(former, existing)
-        refuse_protected_move(self._run, model, former, source)
+        source = rows_to_carry(self._run, model, former, existing)
         if source:
             table, existing = source.table, source.relation
         known = self._known(model, table, existing)
@@ -274,13 +266,3 @@ def _keeping_old_logic(write: Write, known: Stamp) -> Write:
     """The old rows stay as they are, so their readers have nothing to rebuild."""
     upstream = known.upstream or write.stamp.upstream
     return replace(write, stamp=replace(write.stamp, upstream=upstream))
-
-
-def _rows_to_carry(former: list[FormerTable], existing: Relation | None) -> FormerTable | None:
-    """The old table whose kept rows the model's new table starts from."""
-    if existing and existing.kind == "table":
-        return None
-    keeping = (
-        f for f in former if f.relation.kind == "table" and ownership.holds_kept_rows(f.stamp)
-    )
-    return max(keeping, key=lambda each: each.is_recorded, default=None)

@@ -1,21 +1,26 @@
-"""Makes a copy follow its source's columns, before rows are added to it."""
+"""Keeps a replicated table true to its source: its guards, its columns and its watermark."""
 
 import re
 from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
+from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import fold
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
+from rocky_engine.strategies import staging
 from rocky_engine.strategies.at_stake import StoredRows
 from rocky_engine.strategies.job import DriftAction, Job
 
+_WHERE = "on the pipeline or in a [[table_overrides]]"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LADDERS = (("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), ("FLOAT", "DOUBLE"))
 _SIZED = re.compile(r"(\w+)\((\d+)(?:, ?(\d+))?\)")
 
@@ -23,7 +28,7 @@ _SIZED = re.compile(r"(\w+)\((\d+)(?:, ?(\d+))?\)")
 def follow_source(
     session: Session, job: Job, strategy: Strategy
 ) -> tuple[Job, tuple[DriftAction, ...]]:
-    """Gives the job that is left to do, and what was done about the columns."""
+    """Give the copy its source's columns. Return the job that is left, and what was done."""
     dialect = session.dialect
     with session.staged(f"SELECT * FROM {subquery(job.query)} LIMIT 0") as empty:
         wanted = {fold(column.name): column for column in session.columns(empty)}
@@ -67,12 +72,12 @@ def _widen(session: Session, job: Job, wider: list[Column]) -> None:
         is_refusal = error.kind in (FailureKind.QUERY_REJECTED, FailureKind.TRANSIENT)
         if session.can(Capability.TRANSACTIONS) or not is_refusal:
             raise
-        quote, types = session.dialect.quote, {fold(each.name): each.type for each in wider}
+        quote, types = session.dialect.quote, {fold(column.name): column.type for column in wider}
         columns = (
             f"CAST({quote(name)} AS {types[fold(name)]}) AS {quote(name)}"
             if fold(name) in types
             else quote(name)
-            for name in (each.name for each in session.columns(job.table))
+            for name in staging.column_names(session, job.table)
         )
         query = f"SELECT {', '.join(columns)} FROM {session.dialect.table(job.table)}"
         session.replace_table(job.table, query, job.existing)
@@ -111,7 +116,7 @@ def _changed(old: Column, new: Column) -> str:
 
 def _widens(dialect: Dialect, old: str, new: str) -> bool:
     narrow, wide = dialect.canonical(old), dialect.canonical(new)
-    if any(narrow in each and wide in each[each.index(narrow) + 1 :] for each in _LADDERS):
+    if any(narrow in ladder and wide in ladder[ladder.index(narrow) + 1 :] for ladder in _LADDERS):
         return True
     if narrow.startswith("ENUM("):
         return wide == "VARCHAR" or (wide.startswith("ENUM(") and _labels(old) <= _labels(new))
@@ -124,3 +129,44 @@ def _widens(dialect: Dialect, old: str, new: str) -> bool:
 
 def _labels(enum: str) -> set[str]:
     return set(re.findall(r"'(?:[^']|'')*'", enum))
+
+
+def require_copyable(session: Session, job: Job, model: Model, table: TableName) -> None:
+    """Refuse what would make the copy of `table` wrong in silence, before it is written."""
+    source, strategy = table.short, model.strategy
+    present = {fold(column.name) for column in session.columns(table)}
+    for added in model.added_columns:
+        if fold(added) in present:
+            raise BuildError(
+                f"the metadata column {added} has the name of another column of {source}",
+                hint="give it a name of its own",
+            )
+        present.add(fold(added))
+    # A column that the source has lost is filled with NULL, which no bound or key can match.
+    needed = dict.fromkeys(strategy.key, "merge_keys")
+    if strategy.dated_by:
+        needed[strategy.dated_by] = "timestamp_column"
+    for name, key in needed.items():
+        if fold(name) not in present:
+            raise BuildError(
+                f"{source} has no column {name}", hint=f"set `{key}` or `strategy`, {_WHERE}"
+            )
+    # Another source's newest row says nothing of which of this one's are there already.
+    earlier = job.existing.stamp if job.existing and not job.starts_afresh else None
+    if strategy.appending and earlier and fold(earlier.model) != fold(model.name):
+        raise BuildError(
+            f"its table holds the rows of {earlier.model}",
+            hint="run with --full-refresh to replace them, or give it another target",
+        )
+
+
+def newest(session: Session, model: Model, table: TableName) -> datetime | None:
+    """Return the watermark of an incremental copy, if its timestamp is a point in time."""
+    strategy = model.strategy.appending
+    name = fold(strategy.timestamp_column) if strategy else None
+    columns = [column for column in session.columns(table) if fold(column.name) == name]
+    for found in session.scan(table, columns).watermarks if columns else ():
+        if found and found.nanoseconds is not None:
+            with suppress(OverflowError):
+                return _EPOCH + timedelta(microseconds=found.nanoseconds // 1000)
+    return None
