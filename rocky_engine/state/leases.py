@@ -199,3 +199,12 @@ def open_to_write(
         yield warehouse
         if cancel.is_set():
             lease.require()  # if losing it is what cancelled the work, say so
+
+
+def is_being_written(
+    adapter: Adapter, databases: list[Database], tables: Collection[TableName], store: StoreAddress
+) -> bool:
+    """Whether a run holds the lock that `open_to_write` would take."""
+    if adapter.can(Capability.EXCLUSIVE_ACCESS):
+        return any(file.writable and file.path and is_locked(file.path) for file in databases)
+    return is_held(store, lease_names(adapter, tables))

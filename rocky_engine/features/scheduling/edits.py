@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.locks import is_locked
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
@@ -11,7 +9,7 @@ from rocky_engine.model.graph import Graph
 from rocky_engine.model.selection import select_models
 from rocky_engine.placement.production import ProductionState
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.leases import is_held, lease_names
+from rocky_engine.state.leases import is_being_written
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
 
@@ -43,18 +41,12 @@ class Edits:
         return receipt == self.receipt or set(self._marks) <= set(receipt.marks)
 
 
-def _is_being_built(graph: Graph, state_path: StoreAddress) -> bool:
-    adapter = graph.manifest.adapter
-    if adapter.can(Capability.EXCLUSIVE_ACCESS):
-        return adapter.database is not None and is_locked(adapter.database)
-    return is_held(state_path, lease_names(adapter, graph.owners))
-
-
 def find_edits(
     graph: Graph, state_path: StoreAddress, run_id: str | None, *, children: bool
 ) -> Edits:
     """Return the models that `state:modified` selects. It raises if production has never run."""
-    if _is_being_built(graph, state_path):
+    adapter = graph.manifest.adapter
+    if is_being_written(adapter, adapter.databases, graph.owners, state_path):
         raise RunRefused("a run holds the warehouse, and may be building what looks edited")
     hint = "run production once, or point `defer_to_state` at production's store"
     try:

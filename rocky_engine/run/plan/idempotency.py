@@ -2,13 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
-from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.locks import is_locked
 from rocky_engine.errors import RunRefused
 from rocky_engine.run.options import flag_of
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.request import capture, pinned, warehouse_of
-from rocky_engine.state.leases import lease_names
+from rocky_engine.state.leases import is_being_written
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunRecord, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store
@@ -82,10 +80,5 @@ def _require_the_same_work(run: RunRecord, plan: Plan) -> None:
 
 
 def _is_busy(plan: Plan) -> bool:
-    if not plan.graph.manifest.adapter.can(Capability.EXCLUSIVE_ACCESS):
-        from rocky_engine.state.leases import is_held
-
-        return is_held(
-            plan.options.state_path, lease_names(plan.graph.manifest.adapter, plan.writes)
-        )
-    return any(each.writable and each.path and is_locked(each.path) for each in plan.databases)
+    adapter = plan.graph.manifest.adapter
+    return is_being_written(adapter, plan.databases, plan.writes, plan.options.state_path)

@@ -21,7 +21,7 @@ KEYED = 'unique_key = ["id"]\n'
 # functions in messages.
 NOT_FOR_A_USERS_DUCKDB = re.compile(
     r"trino|snowflake|bigquery|databricks|remote/|portable/|state/|sql/(parser|purity)"
-    r"|delta/(ordering|layout)|(delta|iceberg)_sql|replay/audit"
+    r"|delta/(ordering|layout)|replay/check"
 )
 
 
