@@ -5,7 +5,7 @@ The step decides, so the rule holds for any schedule or sensor, and for an edit 
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +54,7 @@ def leave_out_drafts(
     job = context.job_def.asset_layer
     for key, causes in _with_descendants(job.asset_graph, own).items():
         if key in own or key in job.selected_asset_keys:
-            observation = _observation(options.expected_definitions or {}, key, causes)
+            observation = _observation(key, causes)
             context.log.warning(str(observation.description))
             context.log_event(observation)
     return options, frozenset(left_out)
@@ -78,33 +78,32 @@ def without_steps_below_drafts(
         return wanted  # the run reports it
     left_out = {models[name]: causes for name, causes in drafts.left_out(models).items()}
     assets = context.repository_def.asset_graph
-    causes, dropped = _with_descendants(assets, left_out), dict[dg.AssetKey, Sequence[str]]()
+    causes, dropped = _with_descendants(assets, left_out), dict[dg.AssetKey, Mapping[str, str]]()
     for node in map(assets.get, filter(set(wanted).__contains__, causes)):
         parents = filter(causes.__contains__, node.parent_keys)
         if any(p in dropped or assets.get(p).assets_def is not node.assets_def for p in parents):
             dropped = dict.fromkeys(node.execution_set_asset_keys, causes[node.key]) | dropped
     for key, names in dropped.items():
-        observation = _observation(drafts.written, key, names)
+        observation = _observation(key, names)
         context.log.warning(str(observation.description))
         context.instance.report_runless_asset_event(observation)
     return [key for key in wanted if key not in dropped]
 
 
 def _with_descendants(
-    assets: "AssetGraph", drafts_of: Mapping[dg.AssetKey, Sequence[str]]
-) -> dict[dg.AssetKey, Sequence[str]]:
+    assets: "AssetGraph", drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
+) -> dict[dg.AssetKey, Mapping[str, str]]:
     """Add the assets below these, each with the drafts above it. Parents come first."""
-    found: dict[dg.AssetKey, Sequence[str]] = {}
+    found: dict[dg.AssetKey, Mapping[str, str]] = {}
     for key in assets.toposorted_asset_keys:
-        above = (name for parent in assets.get(key).parent_keys for name in found.get(parent, ()))
-        if names := sorted({*drafts_of.get(key, ()), *above}):
-            found[key] = names
+        parents = (found.get(parent, {}) for parent in assets.get(key).parent_keys)
+        above = {draft for drafts in (drafts_of.get(key, {}), *parents) for draft in drafts.items()}
+        if above:
+            found[key] = dict(sorted(above))
     return found
 
 
-def _observation(
-    written: Mapping[str, str], key: dg.AssetKey, drafts: Sequence[str]
-) -> dg.AssetObservation:
+def _observation(key: dg.AssetKey, drafts: Mapping[str, str]) -> dg.AssetObservation:
     """It has no data version, so the asset turns neither fresh nor stale."""
     names = ", ".join(drafts)
     reason = (
@@ -112,8 +111,7 @@ def _observation(
         "and under `dagster dev` no schedule or sensor publishes a draft. "
         f"To publish it, materialize {names} yourself."
     )
-    keys = {name: written[name] for name in drafts}
-    metadata: dict[str, Any] = {LEFT_OUT: reason, DRAFTS: dg.MetadataValue.json(keys)}
+    metadata: dict[str, Any] = {LEFT_OUT: reason, DRAFTS: dg.MetadataValue.json(dict(drafts))}
     return dg.AssetObservation(key, reason, metadata)
 
 

@@ -93,9 +93,8 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     # Under a redirected `--all`: the name in production of each copy made, and where it was made.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-    # The `written_keys` by which the caller left out the drafts. A later edit refuses the run, and
-    # the masked views of the models that are not selected stay as they are.
-    expected_definitions: Mapping[str, str] | None = None
+    # Whether the masked views of all that is not selected stay as they are, as it may be a draft.
+    keeps_other_masks: bool = False
     # Drafts and their readers. Their masked views stay as they are, unless they are selected.
     unpublished: frozenset[str] = frozenset()
 

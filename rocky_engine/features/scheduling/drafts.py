@@ -18,6 +18,9 @@ from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import Execution, RunRecord
 from rocky_engine.state.store import StoreAbsent, read_store
 
+# The drafts above a model, each with the hash of its files as they are now.
+Drafts = dict[str, str]
+
 
 class _Published(NamedTuple):
     execution: Execution  # production's last build or skip of a model
@@ -32,7 +35,7 @@ def without_drafts(
     own_runs: Collection[str],
     users_seeds: Collection[str],
     on_wait: Callable[[str], None],
-) -> tuple[RunOptions, dict[str, list[str]]]:
+) -> tuple[RunOptions, dict[str, Drafts]]:
     """Return options that publish no draft unasked, and each model left out with its drafts."""
     if by_hand and graph.manifest.settings.classifications.masked_schema is None:
         return options, {}
@@ -40,13 +43,13 @@ def without_drafts(
     drafts = [name for name in drafts if name not in users_seeds]
     if by_hand:
         # A person publishes the drafts that they chose, and not the masks of the others.
-        others = _with_readers(graph, (name for name in drafts if name not in options.models))
+        others = _with_readers(graph, [name for name in drafts if name not in options.models])
         return replace(options, unpublished=frozenset(others)), {}
     left_out = _with_readers(graph, drafts)
     options = replace(
         options,
         models=tuple(name for name in options.models if name not in left_out),
-        expected_definitions=written_keys(graph),
+        keeps_other_masks=True,
         # Otherwise the run would load a draft seed that a model reads through a user's view.
         built_elsewhere=options.built_elsewhere.union(set(graph.seeds).intersection(left_out)),
     )
@@ -81,11 +84,10 @@ class RecordedDrafts:
         self._published = _records_match(graph, _records(graph, state_path, graph.stored))
 
     @cached_property
-    def written(self) -> dict[str, str]:
-        """A hash of each model as its files are now."""
+    def _written(self) -> dict[str, str]:
         return written_keys(self._graph)
 
-    def left_out(self, among: Collection[str]) -> dict[str, list[str]]:
+    def left_out(self, among: Collection[str]) -> dict[str, Drafts]:
         """Return those of these models that a run would leave out, each with its drafts."""
         published = self._published
         drafts = [
@@ -99,19 +101,20 @@ class RecordedDrafts:
         if name in self._published:
             return not self._published[name]
         # Without a record only a run can tell, so each further edit gets one.
-        return self.written.get(name) == key
+        return self._written.get(name) == key
 
 
-def _with_readers(graph: Graph, drafts: Iterable[str]) -> dict[str, list[str]]:
+def _with_readers(graph: Graph, drafts: Collection[str]) -> dict[str, Drafts]:
     """Map the drafts, and the models whose SQL or checks depend on them, to those drafts."""
     readers = {name: [*children] for name, children in graph.children.items()}
     for name, model in graph.models.items():
         for other in model.compared_with:
             readers[other].append(name)
-    found: dict[str, list[str]] = {}
+    written = written_keys(graph) if drafts else {}
+    found: dict[str, Drafts] = {}
     for draft in drafts:
         for name in reachable([draft], readers):
-            found.setdefault(name, []).append(draft)
+            found.setdefault(name, {})[draft] = written[draft]
     return found
 
 

@@ -160,8 +160,7 @@ class GovernancePass:
 def _may_be_draft(plan: Plan, table: TableName) -> bool:
     options = plan.options
     return table not in plan.writes and (
-        options.expected_definitions is not None
-        or plan.graph.owners.get(table) in options.unpublished
+        options.keeps_other_masks or plan.graph.owners.get(table) in options.unpublished
     )
 
 

@@ -9,7 +9,6 @@ from functools import cache, cached_property
 from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.compiler.sources import with_sources_at
-from rocky_engine.compiler.written import written_keys
 from rocky_engine.errors import RunRefused
 from rocky_engine.gate.facts import GatePolicy
 from rocky_engine.model.config import Evidence
@@ -44,9 +43,7 @@ class Plan:
         chosen = self.implied.intersection(read).union(self.selected)
         if len(chosen) == len(self.selected):
             return self
-        plan = replace(self, selected=tuple(name for name in self.graph.stored if name in chosen))
-        _check_definitions(plan)
-        return plan
+        return replace(self, selected=tuple(name for name in self.graph.stored if name in chosen))
 
     @cached_property
     def writes(self) -> dict[TableName, str]:
@@ -223,7 +220,6 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
         else:
             destination, deferral = choose_destination(graph, options), Deferral()
     plan = Plan(graph, options, selected, destination, deferral, loadable)
-    _check_definitions(plan)
     plan = plan.with_seeds(graph.seeds_read_by(selected))
     _check_partitions(plan)
     return plan
@@ -246,15 +242,6 @@ def _loadable_seeds(
     if seeds and options.exclude:
         seeds &= {*select_models(graph, exclude=options.exclude, recorded_key=recorded_key)}
     return seeds
-
-
-def _check_definitions(plan: Plan) -> None:
-    if (expected := plan.options.expected_definitions) is None:
-        return
-    written = written_keys(plan.graph)
-    for name in plan.selected:
-        if expected.get(name) != written[name]:
-            raise RunRefused("it was edited as the run started", hint="run again", model=name)
 
 
 def _check_partitions(plan: Plan) -> None:

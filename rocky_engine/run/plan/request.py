@@ -22,7 +22,7 @@ _OF_THE_CALLER = {
     "idempotency_key",
     "resumed_from",
     "count_view_rows",
-    "expected_definitions",
+    "keeps_other_masks",
     "unpublished",
     "show_offending_rows",
 }

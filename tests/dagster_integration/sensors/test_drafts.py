@@ -215,8 +215,8 @@ def test_without_the_store_the_stamps_tell(shop, instance):
 def test_an_edit_saved_as_the_step_starts_is_not_published(shop, instance, monkeypatch):
     shop.run()
     monkeypatch.setattr(drafts, "find_drafts", lambda *_: shop.model("orders", EDITED) or [])
-    with pytest.raises(dg.Failure, match="edited as the run started"):
-        scheduled(shop, instance)
+    assert "orders" in decisions(scheduled(shop, instance))
+    assert EDITED in (shop.root / "models" / "orders.sql").read_text()
     assert shop.rows("report") == [(30,)]
 
 
