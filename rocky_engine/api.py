@@ -231,10 +231,14 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.scheduling.demand import Demand, DemandReason, DemandSource
     from rocky_engine.features.scheduling.drafts import RecordedDrafts, without_drafts
-    from rocky_engine.features.scheduling.edits import Receipt, find_edits
+    from rocky_engine.features.scheduling.edits import EditsCursor, find_edits
     from rocky_engine.features.scheduling.hosted import HostedRun, HostedSchedule
     from rocky_engine.features.scheduling.incidents import Incident, IncidentCursor, incidents_after
-    from rocky_engine.features.scheduling.outside_runs import RunCursor, Turn, turns_after
+    from rocky_engine.features.scheduling.outside_runs import (
+        OutsideExecution,
+        RunCursor,
+        outside_executions,
+    )
     from rocky_engine.features.scheduling.shutdown import DRAIN_SECONDS, Shutdown
     from rocky_engine.features.scheduling.sources import SourceVersion, source_versions, sources_of
     from rocky_engine.features.scheduling.spool import Spool, SpoolEntry, SpoolError, SpoolReport

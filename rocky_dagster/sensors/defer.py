@@ -79,7 +79,7 @@ def rocky_defer_sensor(
         run_id = edits.production_dagster_run
         if run_id and (run := context.instance.get_run_by_id(run_id)) and not run.is_finished:
             return dg.SensorResult(skip_reason=f"Waiting for production's run {run_id}.")
-        if edits.are_in(read_cursor(context, api.Receipt) or api.Receipt()):
+        if edits.were_requested(read_cursor(context, api.EditsCursor) or api.EditsCursor()):
             return dg.SensorResult(skip_reason=f"Already requested: {listed(models)}.")
 
         settings: dict[str, Any] = {"defer": True, "defer_to_state": str(state)}
@@ -96,7 +96,7 @@ def rocky_defer_sensor(
         else:
             config["ops"] = {STEP: {"config": {"models": models}}}
             requests = [dg.RunRequest(run_config=config)]
-        return dg.SensorResult(requests, cursor=edits.receipt.model_dump_json())
+        return dg.SensorResult(requests, cursor=edits.cursor.model_dump_json())
 
     return dg.SensorDefinition(
         name,

@@ -88,10 +88,12 @@ class _Reporter:
         def is_time_up() -> bool:
             return time.monotonic() > deadline and (self.count > 0 or self.place != start)
 
-        turns = api.turns_after(project.state_path, project.pipeline, project.target, start)
-        with closing(turns):
-            for place, turn in turns:
-                for event in self._events(turn) if turn else ():
+        executions = api.outside_executions(
+            project.state_path, project.pipeline, project.target, start
+        )
+        with closing(executions):
+            for place, outside in executions:
+                for event in self._events(outside) if outside else ():
                     if is_time_up():
                         return
                     self._instance.report_runless_asset_event(event)
@@ -100,8 +102,8 @@ class _Reporter:
                 if is_time_up():
                     return
 
-    def _events(self, turn: api.Turn) -> Iterator[_Event]:
-        run, execution = turn.digest.run, turn.digest.execution
+    def _events(self, outside: api.OutsideExecution) -> Iterator[_Event]:
+        run, execution = outside.digest.run, outside.digest.execution
         key = self._key(execution)
         if key is None:
             self._context.log.warning(
@@ -109,10 +111,10 @@ class _Reporter:
                 f"{execution.model_name} is not reported"
             )
             return
-        partitions = self._partitions(key, turn)
-        known = self._recorded(self._instance.fetch_materializations, key, turn)
+        partitions = self._partitions(key, outside)
+        known = self._recorded(self._instance.fetch_materializations, key, outside)
         if new := [part for part in partitions if part not in known]:
-            metadata = materialization_metadata(turn.digest)
+            metadata = materialization_metadata(outside.digest)
             tags = self._versions(key, execution)
             for partition in new:
                 yield dg.AssetMaterialization(
@@ -124,13 +126,13 @@ class _Reporter:
                 )
         has_failed = execution.status is api.ModelStatus.FAILED
         if has_failed or not partitions:
-            if not self._recorded(self._instance.fetch_observations, key, turn):
-                yield _observation(key, turn)
+            if not self._recorded(self._instance.fetch_observations, key, outside):
+                yield _observation(key, outside)
                 # A build that was not published has no materialization, but its checks count.
-                if has_failed and execution.checks and not turn.is_rechecked:
-                    yield from self._checks(turn, None)
-        elif not turn.is_rechecked:
-            yield from self._checks(turn, None if new else max(known.values()))
+                if has_failed and execution.checks and not outside.is_rechecked:
+                    yield from self._checks(outside, None)
+        elif not outside.is_rechecked:
+            yield from self._checks(outside, None if new else max(known.values()))
 
     def _key(self, execution: api.Execution) -> dg.AssetKey | None:
         name, table = execution.model_name, self._project._deployed.quoted(execution.table)
@@ -139,17 +141,20 @@ class _Reporter:
         key = self._specs.key(name)
         return key if self._assets.has(key) else None
 
-    def _partitions(self, key: dg.AssetKey, turn: api.Turn) -> list[str | None]:
+    def _partitions(self, key: dg.AssetKey, outside: api.OutsideExecution) -> list[str | None]:
         defined = self._assets.get(key).partitions_def
         if defined is None:
-            return [None] if turn.standing and not turn.is_overtaken else []
-        return [*covered_keys(defined, filter(None, turn.standing))]
+            return [None] if outside.partitions and not outside.is_overtaken else []
+        return [*covered_keys(defined, filter(None, outside.partitions))]
 
     def _recorded(
-        self, fetch: Callable[..., dg.EventRecordsResult], key: dg.AssetKey, turn: api.Turn
+        self,
+        fetch: Callable[..., dg.EventRecordsResult],
+        key: dg.AssetKey,
+        outside: api.OutsideExecution,
     ) -> dict[str | None, float]:
         """The partitions that Dagster has an event of this run for, and when it got them."""
-        since = turn.digest.execution.started_at.timestamp()
+        since = outside.digest.execution.started_at.timestamp()
         wanted = dg.AssetRecordsFilter(key, after_timestamp=since)
         found: dict[str | None, float] = {}
         page = None
@@ -158,18 +163,18 @@ class _Reporter:
             for record in page.records:
                 event = record.asset_materialization or record.asset_observation
                 run_id = event.metadata.get(_RUN_ID) if event else None
-                if run_id and run_id.value == turn.digest.run.run_id:
+                if run_id and run_id.value == outside.digest.run.run_id:
                     found[record.partition_key] = record.timestamp
         return found
 
     def _checks(
-        self, turn: api.Turn, reported_at: float | None
+        self, outside: api.OutsideExecution, reported_at: float | None
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """`reported_at` is when an earlier tick wrote the materialization, if one did."""
-        execution = turn.digest.execution
+        execution = outside.digest.execution
         outcomes = {result.name: check_outcome(result) for result in execution.checks}
         if execution.status is not api.ModelStatus.FAILED:
-            outcomes[api.QUALITY] = quality_outcome(turn.alerts)
+            outcomes[api.QUALITY] = quality_outcome(outside.alerts)
         for name, outcome in outcomes.items():
             key = self._specs.check_key(execution.model_name, name)
             if key is None or key not in self._assets.asset_check_keys:
@@ -182,7 +187,7 @@ class _Reporter:
                 key.asset_key,
                 key.name,
                 outcome.passed,
-                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(turn.digest.run.run_id)},
+                {**outcome.metadata, _RUN_ID: dg.MetadataValue.text(outside.digest.run.run_id)},
                 severity=outcome.severity,
                 description=outcome.description,
             )
@@ -216,17 +221,17 @@ class _Reporter:
         return None
 
 
-def _observation(key: dg.AssetKey, turn: api.Turn) -> dg.AssetObservation:
-    """For a turn that must not become the asset's latest materialization."""
-    execution = turn.digest.execution
+def _observation(key: dg.AssetKey, outside: api.OutsideExecution) -> dg.AssetObservation:
+    """Return an observation, for what must not become the asset's latest materialization."""
+    execution = outside.digest.execution
     if execution.status is api.ModelStatus.FAILED:
         description = "Failed in a run outside Dagster"
-    elif turn.is_overtaken:
+    elif outside.is_overtaken:
         description = "Run outside Dagster, and since then in Dagster"
     else:
         description = "Run outside Dagster, for none of the asset's partitions"
     texts = {
-        _RUN_ID: turn.digest.run.run_id,
+        _RUN_ID: outside.digest.run.run_id,
         "rocky/status": execution.status.value,
         "rocky/reason": execution.reason,
         "rocky/error": execution.error,

@@ -82,7 +82,7 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
     # A name is unique only within its pipeline.
     uses = Counter(name for graph in graphs for name in graph.models)
     replicated: dict[TableName, str] = {}
-    for graph in sorted(graphs, key=lambda each: not each.manifest.is_replication):
+    for graph in sorted(graphs, key=lambda graph: not graph.manifest.is_replication):
         scope, kind = (
             f"{graph.manifest.name}.",
             "load" if graph.manifest.is_replication else "transformation",

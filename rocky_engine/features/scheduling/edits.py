@@ -13,11 +13,11 @@ from rocky_engine.state.leases import is_being_written
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
 
-# Beyond this many, a receipt holds one hash for all of them.
+# Beyond this many, a cursor holds one hash for all of them.
 _ITEMIZED = 200
 
 
-class Receipt(Value):
+class EditsCursor(Value):
     """The sensor's cursor: a hash for each edit that it has asked to have built."""
 
     marks: tuple[str, ...] = ()
@@ -32,13 +32,13 @@ class Edits:
     production_dagster_run: str | None  # the one behind production's newest run
 
     @property
-    def receipt(self) -> Receipt:
+    def cursor(self) -> EditsCursor:
         is_short = len(self._marks) <= _ITEMIZED
-        return Receipt(marks=self._marks if is_short else (digest(self._marks)[:16],))
+        return EditsCursor(marks=self._marks if is_short else (digest(self._marks)[:16],))
 
-    def are_in(self, receipt: Receipt) -> bool:
+    def were_requested(self, cursor: EditsCursor) -> bool:
         """Return whether all of these edits were asked for already, perhaps among others."""
-        return receipt == self.receipt or set(self._marks) <= set(receipt.marks)
+        return cursor == self.cursor or set(self._marks) <= set(cursor.marks)
 
 
 def find_edits(

@@ -36,37 +36,35 @@ class RunCursor(Value):
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One model in an outside run."""
+class OutsideExecution:
+    """What a run that Dagster did not start did with one model."""
 
     # The partitions that no Dagster run has built since. None stands for the whole table.
-    standing: tuple[str | None, ...]
+    partitions: tuple[str | None, ...]
     is_overtaken: bool  # by a Dagster run, whose versions are the newer ones
     is_rechecked: bool  # a Dagster run has newer check results, even if it published nothing
     digest: ModelDigest
-    alerts: tuple[Alert, ...] | None  # those that stood when it ended
+    alerts: tuple[Alert, ...] | None  # as of its end
 
 
-def turns_after(
+def outside_executions(
     state_path: StoreAddress, pipeline: str, target: str | None, cursor: RunCursor
-) -> Generator[tuple[RunCursor, Turn | None], None, None]:
+) -> Generator[tuple[RunCursor, OutsideExecution | None], None, None]:
     """Yield each execution with the cursor after it. For Dagster's own, it yields None."""
     with read_store(state_path) as store:
         feed = Feed(store, Deployment(pipeline, target))
         while page := feed.executions_after(cursor.mark, cursor.backlog_until, _PAGE):
             for mark, entry in page:
                 cursor = RunCursor(mark=mark, backlog_until=cursor.backlog_until)
-                yield (
-                    cursor,
-                    None if entry.run.dagster_run_id else _outside_execution(store, feed, entry),
-                )
+                is_dagsters = bool(entry.run.dagster_run_id)
+                yield cursor, None if is_dagsters else _outside_execution(store, feed, entry)
 
 
-def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> Turn:
+def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> OutsideExecution:
     later = feed.later_in_dagster(entry.execution)
     replaced = {key for execution in later for key in _partitions(execution)}
-    return Turn(
-        standing=tuple(key for key in _partitions(entry.execution) if key not in replaced),
+    return OutsideExecution(
+        partitions=tuple(key for key in _partitions(entry.execution) if key not in replaced),
         is_overtaken=bool(replaced),
         is_rechecked=bool(replaced) or any(execution.checks for execution in later),
         digest=digest_of(store, entry.run, entry.execution),
