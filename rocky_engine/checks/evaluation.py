@@ -96,7 +96,7 @@ class Evaluator:
         """An error hides every value, unless the check reads nothing classified."""
         privacy = self._privacy
         if isinstance(error, WarehouseError) and privacy:
-            for name in (each for each in check.relations if isinstance(each, str)):
+            for name in (read for read in check.relations if isinstance(read, str)):
                 if self._is_self_contained(name, check) and not privacy.hides_any(name):
                     return error.unredacted or error.message
         return error.message
@@ -126,9 +126,10 @@ class Evaluator:
         if check.column and fold(check.column) in types:
             return None
         broken = [
-            f"{each.column}: promised {each.type}, found {types.get(each.column, 'absent')}"
-            for each in check.promises
-            if not each.is_kept_by(types.get(each.column))
+            f"{promise.column}: promised {promise.type}, "
+            f"found {types.get(promise.column, 'absent')}"
+            for promise in check.promises
+            if not promise.is_kept_by(types.get(promise.column))
         ]
         return result_of(check, failing_rows=len(broken), sample=tuple(broken) or None)
 
@@ -155,7 +156,7 @@ class Evaluator:
             self._graph.models[name].spec.is_view
             or set(check.relations) != {name}
             or query.files
-            or any(each in fold(query.text) for each in catalog.types)
+            or any(type_name in fold(query.text) for type_name in catalog.types)
             or any(call.finding or call.name in catalog.macros for call in query.calls)
             or any(finding.hazard is not Hazard.NOT_PLAIN for finding in query.findings)
         )

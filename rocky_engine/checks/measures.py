@@ -26,7 +26,7 @@ def measure(
         return _overlap(session, check, sql)
     if check.kind == "column_match":
         tables = filter(None, compared or ())
-        source, target = ([column.name for column in session.columns(each)] for each in tables)
+        source, target = ([column.name for column in session.columns(table)] for table in tables)
         missing = tuple(name for name in source if fold(name) not in map(fold, target))
         extra = tuple(name for name in target if fold(name) not in map(fold, source + added))
         return {"passed": not (missing or extra), "missing": missing, "extra": extra}

@@ -130,7 +130,9 @@ def _table(
 
 def _needed_columns(evidence: TableEvidence, subject: ModelFacts) -> list[Column]:
     read, named = evidence.read or (), subject.named_columns
-    needed = (each for each in evidence.columns if each.name in read or fold(each.name) in named)
+    needed = (
+        column for column in evidence.columns if column.name in read or fold(column.name) in named
+    )
     return sorted(needed, key=lambda column: column.name)
 
 

@@ -43,7 +43,7 @@ class FingerprintCache:
         self._root = root
         self._warehouse = warehouse
         self._scope = digest(PACKAGE_VERSION, dict(environment))
-        self._versions = {fold(each): warehouse.file_version(each) for each in catalogs}
+        self._versions = {fold(catalog): warehouse.file_version(catalog) for catalog in catalogs}
         self._known = {catalog: self._load(catalog) for catalog in self._versions}
 
     def get(self, name: TableName, stamp: Stamp | None) -> CachedTable | None:

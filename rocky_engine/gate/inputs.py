@@ -245,11 +245,11 @@ class _InputWalk:
     def _tables_in_order(self, name: str) -> Iterator[TableName | None]:
         """The table at each place in a model's SQL, as it would be rendered now."""
         for part in self._graph.inlined(name):
-            for each in part.relations:
-                if not isinstance(each, str):
-                    yield each
-                elif not self._graph.models[each].spec.is_ephemeral:
-                    yield self._resolver.locate(each)
+            for relation in part.relations:
+                if not isinstance(relation, str):
+                    yield relation
+                elif not self._graph.models[relation].spec.is_ephemeral:
+                    yield self._resolver.locate(relation)
 
     def foreign(self, query: Query, wanted: Columns, place: _Place) -> None:
         """Follow SQL from the catalog, whose names mean tables and never models."""
@@ -303,7 +303,7 @@ class _InputWalk:
         """Follow every macro of that name. True if one may read columns it was not handed."""
         macros = self._catalog.macros[call.name]
         self.inputs.macros[call.name] = digest(
-            [(self._home(each), each.signature, each.query) for each in macros]
+            [(self._home(macro), macro.signature, macro.query) for macro in macros]
         )
         if macros[0].shadows_builtin:
             construct = f"the macro {call.name}() shadows a built-in function"

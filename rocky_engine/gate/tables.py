@@ -140,8 +140,8 @@ class ObservedTable:
         with self._lock:
             if key not in self.fingerprints:
                 demanded = () if alone else self._demand.column_sets
-                others = [self.columns_among(session, each) for each in demanded]
-                possible = [each for each in others if all(map(session.can_checksum, each))]
+                others = [self.columns_among(session, wanted) for wanted in demanded]
+                possible = [other for other in others if all(map(session.can_checksum, other))]
                 try:
                     self._scan(session, [columns, *possible])
                 except WarehouseError:
@@ -150,9 +150,15 @@ class ObservedTable:
             return self.fingerprints[key]
 
     def _scan(self, session: Session, column_sets: Iterable[list[Column]]) -> None:
-        new = {_key(each): each for each in column_sets if _key(each) not in self.fingerprints}
+        new = {
+            _key(columns): columns
+            for columns in column_sets
+            if _key(columns) not in self.fingerprints
+        }
         measured = (self._columns or ()) if self._wants_measures else ()
-        timed = [each for each in measured if fold(each.name) == fold(self._time_column or "")]
+        timed = [
+            column for column in measured if fold(column.name) == fold(self._time_column or "")
+        ]
         scan = session.scan(self.name, timed, list(new.values()), measured)
         if self._wants_measures:
             self._wants_measures, self._measures = False, scan

@@ -91,7 +91,7 @@ class Classifier:
     def to_keep(self, name: str) -> list[KeptTag]:
         """What a model's table must remember once it is built."""
         tags, model = self.of(name), self._graph.models[name]
-        earlier = {(each.column, each.tag): each for each in self._stored.kept_by_model(name)}
+        earlier = {(kept.column, kept.tag): kept for kept in self._stored.kept_by_model(name)}
         return [
             earlier.get((column, tag)) or KeptTag(column, tag, _logic(model))
             for column in (*sorted(tags.named), EVERY_COLUMN)
@@ -146,7 +146,12 @@ class Classifier:
             graph = pipeline._graph
             sources = {table for name in graph.models for table in graph.sources(name, own=True)}
             found += (*map(pipeline.of, graph.models), *map(pipeline.of, sources))
-        named = {c: each for tags in found for c, each in tags.named.items() if self.hides(each)}
+        named = {
+            c: of_column
+            for tags in found
+            for c, of_column in tags.named.items()
+            if self.hides(of_column)
+        }
         return Tags(named, frozenset().union(*(t.others for t in found if self.hides(t.others))))
 
     @property
@@ -200,7 +205,7 @@ class Classifier:
         own: Mapping[str, TagSet],
         parents: Sequence[str] = (),
     ) -> Tags:
-        above = [self.of(each) for each in relations]
+        above = [self.of(relation) for relation in relations]
         unseen = self._unseen(query, [*relations, *parents], ())
         if not (own or unseen or any(above)):
             return Tags()
@@ -227,7 +232,7 @@ class Classifier:
         if any(finding.hazard is Hazard.OPAQUE for finding in findings):
             found |= self._named_in(query.text)
             reads_any = True
-        return frozenset(found).union(*(self.of(each).every for each in read if reads_any))
+        return frozenset(found).union(*(self.of(relation).every for relation in read if reads_any))
 
     def _named_in(self, text: str) -> TagSet:
         """The tags of every model whose table the text may name, as `query_table('users')` does."""
@@ -248,8 +253,8 @@ class Classifier:
     def _owner(self, table: TableName) -> "tuple[Classifier, str] | None":
         if name := self._graph.owners.get(table) or self._stored.model_of(table):
             return self, name
-        owners = ((each, each._graph.owners.get(table)) for each in self._pipelines)
-        return next(((each, name) for each, name in owners if name), None)
+        owners = ((pipeline, pipeline._graph.owners.get(table)) for pipeline in self._pipelines)
+        return next(((pipeline, name) for pipeline, name in owners if name), None)
 
     @cached_property
     def _lineage(self) -> ColumnLineage:

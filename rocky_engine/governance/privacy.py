@@ -61,7 +61,7 @@ class Privacy:
         inputs = self._resolver.inputs(name)
         return (
             self.hides_any(name)
-            or any(each.hazard is Hazard.OPAQUE for each in inputs.obstacles)
+            or any(obstacle.hazard is Hazard.OPAQUE for obstacle in inputs.obstacles)
             or any(self.hides_any(view) for view in inputs.views)
             or any(
                 self.hides_any(table)

@@ -14,7 +14,7 @@ from rocky_engine.sql.names import TableName
 
 def check(graph: Graph) -> Iterator[Diagnostic]:
     lineage, known = ColumnLineage(graph), graph.manifest.settings.mask_policy.tags
-    for model in (each.spec for each in graph.models.values()):
+    for model in (compiled.spec for compiled in graph.models.values()):
         for column, tag in model.classification.items():
             if tag not in known:
                 add = "give it one under [mask], or list it in [classifications] allow_unmasked"

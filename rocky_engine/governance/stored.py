@@ -28,7 +28,7 @@ def unpack(text: str) -> list[KeptTag]:
     """Text that is empty, or that someone has damaged, has none."""
     try:
         data = zlib.decompress(base64.urlsafe_b64decode(f"{text}==="))
-        return [KeptTag(*each) for each in json.loads(data)]
+        return [KeptTag(*fields) for fields in json.loads(data)]
     except (ValueError, TypeError, zlib.error):
         return []
 
@@ -85,7 +85,7 @@ class InCatalog(WarehouseDefinitions):
         return StoredDefinition(query, self._read_by(query, table), view.definition, renames)
 
     def macros(self, name: str) -> Sequence[StoredDefinition]:
-        return [self._macro(each) for each in self._catalog.macros.get(name, ())]
+        return [self._macro(macro) for macro in self._catalog.macros.get(name, ())]
 
     def _macro(self, macro: Macro) -> StoredDefinition:
         try:

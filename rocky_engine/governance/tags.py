@@ -75,8 +75,8 @@ def derive(
 ) -> Tags:
     """The tags of a query's columns, where the user has given some of them their `own`."""
     outputs = _revealing(query)
-    tags = {each.key: each.tags for each in inputs} | {None: Tags(own)}
-    keys = [*(each.key for each in inputs), None]  # NO_TABLE is the last
+    tags = {source.key: source.tags for source in inputs} | {None: Tags(own)}
+    keys = [*(source.key for source in inputs), None]  # NO_TABLE is the last
     # A column that is made of several is used only where all of those are.
     composites: list[tuple[set[tuple[int, str]], TagSet]] = []
     for column, given in own.items():

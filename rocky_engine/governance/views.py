@@ -143,7 +143,9 @@ class MaskedViews:
         untagged = [fold(column.name) for column in columns if fold(column.name) not in tags]
         if not is_current:
             untagged = [key for key in untagged if earlier and key in earlier.untagged]
-        masks = {key: self._policy.strictest(each, self.env) for key, each in tags.items()}
+        masks = {
+            key: self._policy.strictest(tag_names, self.env) for key, tag_names in tags.items()
+        }
         masks |= dict.fromkeys(untagged, Mask.NONE)
         shown = [(column, mask) for column in columns if (mask := masks.get(fold(column.name)))]
         if not shown:

@@ -84,10 +84,10 @@ class _DeferPlanner:
 
     def check_writes(self, selected: Sequence[str]) -> None:
         deferred: dict[TableName, str] = {}
-        for name, each in self.deferral.tables.items():
-            if each and deferred.setdefault(each.table, name) != name:
+        for name, read in self.deferral.tables.items():
+            if read and deferred.setdefault(read.table, name) != name:
                 raise RunRefused(
-                    f"{deferred[each.table]} and {name} would both be read from {each.table}",
+                    f"{deferred[read.table]} and {name} would both be read from {read.table}",
                     hint="defer to each one's own schema: leave out --defer-to",
                 )
         for name in selected:
@@ -143,7 +143,7 @@ class _DeferPlanner:
         """The run's database for this file. One that it lacks is added, under an alias."""
         file, extra = file.resolve(), self.deferral.databases
         known = [*self._destination.databases, *extra]
-        database = next((each for each in known if each.path == file), None)
+        database = next((other for other in known if other.path == file), None)
         if database is None:
             alias = unused_catalog(f"{catalog}_deferred", "2", known)
             extra.append(database := Database(alias, file, writable=False))

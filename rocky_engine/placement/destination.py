@@ -71,7 +71,7 @@ def choose_destination(
     folders = {m.name: f for m in specs if (f := production_folder(root, m))}
     views = configured = _configured_views(graph, classified)
     if scope is not RunScope.PRODUCTION:
-        file = next((each.path for each in chosen.databases if each.writable), None)
+        file = next((database.path for database in chosen.databases if database.writable), None)
         folders = {name: redirected_folder(root, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
         views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
@@ -178,7 +178,10 @@ def _refuse_collisions(
 
 
 def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
-    return any(each.writable and fold(each.catalog) == fold(table.catalog) for each in databases)
+    return any(
+        database.writable and fold(database.catalog) == fold(table.catalog)
+        for database in databases
+    )
 
 
 def production_folder(root: Path, model: Model) -> Path | None:

@@ -197,8 +197,10 @@ class RunResult(Document):
     @property
     def failures(self) -> list[str]:
         """A message for each failed model, and each check or budget that is set to `error`."""
-        checks = [message for each in self.check_results for message in each.failures]
-        budgets = [str(each) for each in self.budget_breaches or () if each.on_breach == "error"]
+        checks = [message for checked in self.check_results for message in checked.failures]
+        budgets = [
+            str(breach) for breach in self.budget_breaches or () if breach.on_breach == "error"
+        ]
         return [*(error.error for error in self.errors or ()), *checks, *budgets]
 
 

@@ -31,7 +31,7 @@ def prepare_aside(
         raise UsageError("a preview has nowhere to write", hint="name a target or a branch")
     select = options.select or (() if options.models else ("state:modified",))
     state = options.defer_to_state
-    if any("state:" in each for each in select) and not options.defer_to:
+    if any("state:" in selector for selector in select) and not options.defer_to:
         state = state or options.state_path
     options = replace(
         options, target=target, branch=branch, select=select, defer=True, defer_to_state=state

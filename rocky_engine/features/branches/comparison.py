@@ -104,7 +104,7 @@ def _type(column: Column) -> str:
 
 def _is_one_family(session: Session, pair: _Pair) -> bool:
     new, old = (session.dialect.canonical(column.type) for column in pair)
-    is_alike = any(each.fullmatch(new) and each.fullmatch(old) for each in _FAMILIES)
+    is_alike = any(family.fullmatch(new) and family.fullmatch(old) for family in _FAMILIES)
     return pair[0].type != pair[1].type and is_alike
 
 

@@ -48,7 +48,7 @@ class Preview:
 
     @property
     def reads_another_file(self) -> bool:
-        builds = (each.build.execution for each in self.tables.values() if each.build)
+        builds = (table.build.execution for table in self.tables.values() if table.build)
         return any(read.database for build in builds for read in build.deferred)
 
 
@@ -74,10 +74,12 @@ def tables_in(warehouse: Warehouse, home: BranchLocation, ledger: Ledger) -> lis
     # A server's schema is read when a name in it is asked for. Its catalog may be gone.
     for schema in home.schemas:
         relations.get(schema)
-    schemas = {each.key[:2] for each in home.schemas}
+    schemas = {schema.key[:2] for schema in home.schemas}
     return [
-        BranchTable(table, each, ledger.build(each.stamp.build_id) if each.stamp else None)
-        for table, each in sorted(relations.items())
+        BranchTable(
+            table, relation, ledger.build(relation.stamp.build_id) if relation.stamp else None
+        )
+        for table, relation in sorted(relations.items())
         if table.key[:2] in schemas
     ]
 
@@ -95,15 +97,19 @@ def read_preview(
     if run is None:
         warnings.append("nothing has run in this branch; `rocky preview create` fills it")
     elif run.status is not RunStatus.SUCCESS:
-        failed = [each.model_name for each in executions if each.status is ModelStatus.FAILED]
+        failed = [
+            execution.model_name
+            for execution in executions
+            if execution.status is ModelStatus.FAILED
+        ]
         cause = f" ({', '.join(failed)} failed)" if failed else ""
         warnings.append(
             f"the branch's last run, {run.run_id}, did not succeed{cause}, so models may be "
             "missing here"
         )
     # After a change of `target.table`, `run --branch` leaves two tables of one model.
-    found.sort(key=lambda each: each.build.run.run_id if each.build else "")
-    tables = {each.model: each for each in found if each.model and each.is_model_of(pipeline)}
+    found.sort(key=lambda table: table.build.run.run_id if table.build else "")
+    tables = {table.model: table for table in found if table.model and table.is_model_of(pipeline)}
     return Preview(
         branch, dict(sorted(tables.items())), run.run_id if run else None, tuple(warnings)
     )

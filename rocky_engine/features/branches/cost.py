@@ -77,8 +77,8 @@ def cost_preview(
         warnings += (f"the store has no record of the branch's builds of {', '.join(unrecorded)}",)
     if not defer_to_state and preview.reads_another_file:
         warnings += (OTHER_PRODUCTION,)
-    branch = _total([each.branch for each in models if each.production])
-    production = _total([each.production for each in models if each.production])
+    branch = _total([change.branch for change in models if change.production])
+    production = _total([change.production for change in models if change.production])
     return PreviewCost(
         branch=preview.branch.name,
         run_id=preview.run_id,
@@ -87,7 +87,7 @@ def cost_preview(
             branch=branch,
             production=production,
             delta=branch.minus(production),
-            new_models=_total([each.branch for each in models if not each.production]),
+            new_models=_total([change.branch for change in models if not change.production]),
         ),
         warnings=warnings or None,
     )
@@ -118,6 +118,6 @@ def _build(entry: LedgerEntry) -> TimedBuild:
 
 def _total(builds: Sequence[TimedBuild]) -> TimeAndCost:
     return TimeAndCost(
-        duration_ms=sum(each.duration_ms for each in builds),
-        cost_usd=sum(each.cost_usd for each in builds),
+        duration_ms=sum(build.duration_ms for build in builds),
+        cost_usd=sum(build.cost_usd for build in builds),
     )

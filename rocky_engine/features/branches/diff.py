@@ -99,7 +99,7 @@ def _compare_all(
             if model in production.errors:
                 yield _failed(model, built.table, production.errors[model])
                 continue
-            theirs = next((each for each in production.places[model] if each in relations), None)
+            theirs = next((place for place in production.places[model] if place in relations), None)
             work = partial(_compare, session, model, built.table, theirs)
             try:
                 diff = stop_on_ctrl_c(work, warehouse.interrupt)

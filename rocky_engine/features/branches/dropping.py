@@ -74,8 +74,12 @@ def drop(
     try:
         with warehouse.session() as session, session.transaction():
             quote = session.dialect.quote
-            doomed = [f"{each.relation.kind.upper()} {quote(*each.table.parts)}" for each in tables]
-            doomed += (f"SCHEMA IF EXISTS {quote(each.catalog, each.schema)}" for each in schemas)
+            doomed = [
+                f"{found.relation.kind.upper()} {quote(*found.table.parts)}" for found in tables
+            ]
+            doomed += (
+                f"SCHEMA IF EXISTS {quote(schema.catalog, schema.schema)}" for schema in schemas
+            )
             for what in doomed:
                 if cancel.is_set():
                     raise RunRefused("lost the lock on the branch's schema", hint="try again")

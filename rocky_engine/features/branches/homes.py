@@ -38,12 +38,14 @@ def home_of(
     first = pipelines[0]
     catalogs = [first.namespace.catalog]
     if not first.adapter.can(Capability.DATABASE_FILES):
-        for pipeline in (each for each in pipelines if each.models_dir.is_dir()):
+        for pipeline in (other for other in pipelines if other.models_dir.is_dir()):
             models = load_models(pipeline).models
             catalogs += (model.target.catalog for model in models if not model.is_ephemeral)
         with read_store(state_path) as store:
             catalogs += Ledger(store).branch_catalogs(branch.name, first.adapter.address)
-    schemas = {TableName(each, branch_schema(branch.name), "") for each in catalogs if each}
+    schemas = {
+        TableName(catalog, branch_schema(branch.name), "") for catalog in catalogs if catalog
+    }
     return BranchLocation(first, tuple(sorted(schemas)))
 
 
@@ -51,10 +53,14 @@ def homes_of(
     pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
 ) -> list[BranchLocation]:
     """Files come in path order, which is the order in which runs take their locks."""
-    storages = {each.adapter.storage for each in pipelines if each.adapter.storage}
+    storages = {pipeline.adapter.storage for pipeline in pipelines if pipeline.adapter.storage}
     return [
-        home_of([each for each in pipelines if each.adapter.storage == storage], branch, state_path)
-        for storage in sorted(storages, key=lambda each: (isinstance(each, str), each))
+        home_of(
+            [pipeline for pipeline in pipelines if pipeline.adapter.storage == storage],
+            branch,
+            state_path,
+        )
+        for storage in sorted(storages, key=lambda storage: (isinstance(storage, str), storage))
     ]
 
 
@@ -73,7 +79,9 @@ def writing(
                 own = read_only(own)
             # Two servers whose catalogs share a name share its lock.
             new = [
-                each for each in home.schemas if not lease_names(pipeline.adapter, [each]) <= held
+                schema
+                for schema in home.schemas
+                if not lease_names(pipeline.adapter, [schema]) <= held
             ]
             held |= lease_names(pipeline.adapter, new)
             opening = open_to_write(pipeline.adapter, own, new, state_path, on_wait, cancel)

@@ -140,7 +140,7 @@ def delete_branch(
             with read_ledger(state_path) as ledger:
                 tables = tables_in(warehouse, home, ledger)
             drop(warehouse, tables, cancel, home.schemas)
-            dropped += (str(each.table) for each in tables)
+            dropped += (str(table.table) for table in tables)
         remove_delta_tables(project, schema)
         with open_store(state_path) as store:
             remove_branch(store, branch)
@@ -156,11 +156,11 @@ def _summary(branch: Branch, ledger: Ledger | None) -> BranchSummary:
     )
 
 
-def _table(each: BranchTable) -> TableSummary:
+def _table(found: BranchTable) -> TableSummary:
     return TableSummary(
-        table=str(each.table),
-        kind=each.relation.kind,
-        model=each.model,
-        rows=each.build.execution.row_count if each.build else None,
-        run_id=each.build.run.run_id if each.build else None,
+        table=str(found.table),
+        kind=found.relation.kind,
+        model=found.model,
+        rows=found.build.execution.row_count if found.build else None,
+        run_id=found.build.run.run_id if found.build else None,
     )

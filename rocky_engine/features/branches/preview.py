@@ -67,7 +67,7 @@ def create_preview(
     run_options = RunOptions(
         state_path=options.state_path,
         branch=options.name,
-        models=tuple(each.model for each in changed),
+        models=tuple(change.model for change in changed),
         # A run of no models is still recorded, so that an earlier one is not the branch's last.
         exclude=("*",) if head.stored and not changed else (),
         variables=options.variables,
@@ -104,4 +104,4 @@ def _drop_earlier_builds(
     with writing([home], state_path, on_wait, cancel) as [(_, warehouse)]:
         with read_ledger(state_path) as ledger:
             tables = tables_in(warehouse, home, ledger)
-        drop(warehouse, [each for each in tables if each.is_model_of(pipeline)], cancel)
+        drop(warehouse, [table for table in tables if table.is_model_of(pipeline)], cancel)

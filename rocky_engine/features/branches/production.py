@@ -66,7 +66,7 @@ def locate_production(
     by_file: dict[Path, dict[str, list[TableName]]] = {}
     for model in models:
         build = builds.get(model)
-        places = [each for each in (build and build.table, targets.get(fold(model))) if each]
+        places = [place for place in (build and build.table, targets.get(fold(model))) if place]
         found.places[model] = places
         recorded = Path(build.execution.warehouse) if build and is_foreign_store else None
         if (
@@ -92,7 +92,7 @@ def _require_same_server(
     here = f"{pipeline.adapter.address}/"
     with pipeline.adapter.open([], on_wait) as warehouse:
         relations = warehouse.catalog().relations
-        for build in (each for each in builds if not each.execution.warehouse.startswith(here)):
+        for build in (entry for entry in builds if not entry.execution.warehouse.startswith(here)):
             stamp = relations[build.table].stamp if build.table in relations else None
             if not stamp or store_of(stamp.build_id) != store_of(str(build.execution.build_id)):
                 raise RunRefused(
@@ -124,7 +124,7 @@ def _attach(
     opened as production opens it, and the rows of its views are copied to a scratch file.
     """
     home = next(iter(places.values()))[0].catalog
-    attached = next((each for each in found.databases if each.path == file), None)
+    attached = next((database for database in found.databases if database.path == file), None)
     if attached is None:
         # The alias that defer gives it, which the branch's views have in their definitions.
         attached = Database(unused_catalog(f"{home}_deferred", "2", found.databases), file, False)
@@ -132,22 +132,26 @@ def _attach(
     alias = unused_catalog("production_views", "2", found.databases)
     copies = Database(alias, scratch / f"{alias}.duckdb", writable=True)
     shared = [
-        each
-        for each in pipeline.adapter.databases[1:]
-        if each.path != file and fold(each.catalog) != fold(home)
+        database
+        for database in pipeline.adapter.databases[1:]
+        if database.path != file and fold(database.catalog) != fold(home)
     ]
     databases = [Database(home, file, writable=False), *shared, copies]
     with pipeline.adapter.open(databases, on_wait) as warehouse, warehouse.session() as session:
         relations = warehouse.catalog().relations
-        stores = {store_of(each.stamp.build_id) for each in relations.values() if each.stamp}
+        stores = {
+            store_of(relation.stamp.build_id) for relation in relations.values() if relation.stamp
+        }
         if any(store_of(str(build.execution.build_id)) not in stores for build in builds):
             raise RunRefused(
                 f"nothing in {file} was built by the production that --defer-to-state records",
                 hint=_NAME_THE_FILE,
             )
         for model, candidates in places.items():
-            at_home = (TableName(home, each.schema, each.table) for each in candidates)
-            table = next((each for each in at_home if each in relations), None)
+            at_home = (
+                TableName(home, candidate.schema, candidate.table) for candidate in candidates
+            )
+            table = next((candidate for candidate in at_home if candidate in relations), None)
             if table is None:
                 found.places[model] = []
             elif relations[table].kind == "table":

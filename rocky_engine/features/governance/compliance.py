@@ -112,14 +112,17 @@ class _Findings:
 
     def report(self, *, exceptions_only: bool = False) -> ComplianceReport:
         # Two pipelines may share a model or a seed.
-        columns = sorted(dict.fromkeys(self.columns), key=lambda each: (each.model, each.column))
+        columns = sorted(
+            dict.fromkeys(self.columns), key=lambda status: (status.model, status.column)
+        )
         exceptions = sorted(
-            dict.fromkeys(self.exceptions), key=lambda each: (each.model, each.column)
+            dict.fromkeys(self.exceptions),
+            key=lambda violation: (violation.model, violation.column),
         )
         statuses = [status for column in columns for status in column.envs]
         if exceptions_only:
-            at_fault = {(each.model, each.column) for each in exceptions}
-            columns = [each for each in columns if (each.model, each.column) in at_fault]
+            at_fault = {(violation.model, violation.column) for violation in exceptions}
+            columns = [status for status in columns if (status.model, status.column) in at_fault]
         return ComplianceReport(
             summary=ComplianceSummary(
                 total_classified=len(statuses),
@@ -196,7 +199,11 @@ def _examine(pipeline: Pipeline, variables: Mapping[str, str], found: _Findings)
         for model in models:
             for column in model.classification:
                 found.add(bare_manifest(pipeline), model, column, Tags(own_tags(model)))
-            for env in found.envs if model.name in {each.model for each in error.errors} else ():
+            for env in (
+                found.envs
+                if model.name in {diagnostic.model for diagnostic in error.errors}
+                else ()
+            ):
                 found.fault(
                     model, EVERY_COLUMN, env, "it does not compile, so its tags are unknown"
                 )
@@ -208,13 +215,15 @@ def _examine_graph(graph: Graph, found: _Findings) -> None:
     found.warnings += (str(w) for w in graph.warnings if w.code is Code.UNKNOWN_CLASSIFIED_COLUMN)
     classifier, real = _in_warehouse(graph, found.warnings)
     lineage = ColumnLineage(graph)
-    for name, model in ((name, each.spec) for name, each in graph.models.items()):
+    for name, model in ((name, compiled.spec) for name, compiled in graph.models.items()):
         tags = classifier.of(name)
         inherited = (lineage.spelled(name, column) for column in (*tags.named, EVERY_COLUMN))
         if name in real and tags.others:
             inherited = (column for column in (*tags.named, *real[name]))
         listed = (*model.classification, *(() if model.is_ephemeral else inherited))
-        for column in {fold(each): each for each in reversed(listed) if tags.of(each)}.values():
+        for column in {
+            fold(spelling): spelling for spelling in reversed(listed) if tags.of(spelling)
+        }.values():
             found.add(graph.manifest, model, column, tags)
 
 
@@ -260,6 +269,6 @@ def _why_unenforced(manifest: Manifest, model: Model, column: str) -> str | None
 
 def _absent(pipelines: Sequence[Pipeline]) -> Iterator[str]:
     """A misspelt directory has no exceptions either."""
-    for each in pipelines:
-        if not each.models_dir.exists():
-            yield f"the models directory {each.models_dir} does not exist, so nothing is reported"
+    for pipeline in pipelines:
+        if not (folder := pipeline.models_dir).exists():
+            yield f"the models directory {folder} does not exist, so nothing is reported"

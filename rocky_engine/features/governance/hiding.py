@@ -14,7 +14,9 @@ Hides = Callable[[Sequence[RelationRef], str], bool]
 
 
 def hidden_columns(pipeline: Pipeline, catalog: CatalogSnapshot) -> Hides:
-    keeps_tags = any(each.stamp and each.stamp.tags for each in catalog.relations.values())
+    keeps_tags = any(
+        relation.stamp and relation.stamp.tags for relation in catalog.relations.values()
+    )
     if not (keeps_tags or has_classified_columns(pipeline.project)):
         return lambda relations, column: False
     try:
@@ -24,7 +26,11 @@ def hidden_columns(pipeline: Pipeline, catalog: CatalogSnapshot) -> Hides:
     classifier = in_production(graph, catalog).with_inputs()
 
     def hides(relations: Sequence[RelationRef], column: str) -> bool:
-        known = (each for each in relations if not isinstance(each, str) or each in graph.models)
-        return any(classifier.hides(classifier.of(each).of(column)) for each in known)
+        known = (
+            relation
+            for relation in relations
+            if not isinstance(relation, str) or relation in graph.models
+        )
+        return any(classifier.hides(classifier.of(relation).of(column)) for relation in known)
 
     return hides

@@ -20,19 +20,22 @@ def pipelines_to_report(project: Project, name: str | None, models: Path | None)
         for given in (project.root / models, models.absolute()):
             _is_there(given)
     config = project.config
-    kept = {each: project.pipelines[each] for each in project.transformations}
+    kept = {key: project.pipelines[key] for key in project.transformations}
     project = replace(project, config=config.model_copy(update={"pipeline": kept}))
-    used = {each.target.adapter for each in project.pipelines.values()}
+    used = {pipeline.target.adapter for pipeline in project.pipelines.values()}
     declared = dict.fromkeys(used, AdapterConfig(type="duckdb")) | config.adapter
     as_duckdb = {
-        key: each if each.type in adapter_types() else each.model_copy(update={"type": "duckdb"})
-        for key, each in declared.items()
+        key: adapter
+        if adapter.type in adapter_types()
+        else adapter.model_copy(update={"type": "duckdb"})
+        for key, adapter in declared.items()
     }
     project = replace(project, config=project.config.model_copy(update={"adapter": as_duckdb}))
     names: list[str | None] = [name] if name or models else list(project.pipelines)
-    found = (project.pipeline(each, models) for each in names)
+    found = (project.pipeline(key, models) for key in names)
     return [
-        replace(each, adapter=project.bind(declared[each.config.target.adapter])) for each in found
+        replace(pipeline, adapter=project.bind(declared[pipeline.config.target.adapter]))
+        for pipeline in found
     ]
 
 

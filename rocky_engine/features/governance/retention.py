@@ -45,7 +45,10 @@ def retention_report(
     found: dict[Path, tuple[Model, Manifest]] = {}
     for pipeline in pipelines:
         graph = compile_pipeline(pipeline, variables, require_values=False)
-        found |= {each.spec.path: (each.spec, graph.manifest) for each in graph.models.values()}
+        found |= {
+            compiled.spec.path: (compiled.spec, graph.manifest)
+            for compiled in graph.models.values()
+        }
     chosen = [pair for pair in found.values() if name is None or fold(pair[0].name) == fold(name)]
     if name is not None and not chosen:
         known = (model.name for model, _ in found.values())
@@ -106,7 +109,7 @@ def _days(properties: Mapping[str, str], model: Model) -> int | None:
         _whole_days(key, properties[key]) if key in properties else default
         for key, default in DELTA_RETENTION.items()
     ]
-    return next((each for each in days if each != model.retention_days), days[0])
+    return next((count for count in days if count != model.retention_days), days[0])
 
 
 def _whole_days(key: str, text: str) -> int:

@@ -40,8 +40,10 @@ def run_case(
         fixtures[relation] = Fixture.of(given, table, inference.shape(relation))
     graph = with_stand_ins(builder.graph, model, {key: f.table for key, f in fixtures.items()})
     _require_inputs(builder, graph, model, fixtures)
-    by_name: dict[RelationRef, Fixture] = {each.table.table: each for each in fixtures.values()}
-    uses = [(written, by_name[each]) for written, each in reads(graph, model) if each in by_name]
+    by_name: dict[RelationRef, Fixture] = {
+        fixture.table.table: fixture for fixture in fixtures.values()
+    }
+    uses = [(written, by_name[read]) for written, read in reads(graph, model) if read in by_name]
     # Given rows are made up. Seeds, files and the models built from them are real.
     is_real = len(uses) < len([*reads(graph, model)]) or any(
         part.query.files for part in graph.inlined(model)

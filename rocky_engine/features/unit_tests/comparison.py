@@ -128,5 +128,5 @@ def _shown(value: Any) -> str:
         case list() | tuple():
             return f"[{', '.join(map(_shown, value))}]"
         case dict():
-            return f"{{ {', '.join(f'{key} = {_shown(each)}' for key, each in value.items())} }}"
+            return f"{{ {', '.join(f'{key} = {_shown(item)}' for key, item in value.items())} }}"
     return str(value)

@@ -24,9 +24,9 @@ def run_declarative(
 ) -> DeclarativeReport:
     checked = check_tables(pipeline, options, on_notice)
     failures = [
-        Failure(name=f"{each.model}::{each.name}", error=each.detail or "the check failed")
-        for each in checked.results
-        if each.status != "pass" and not is_warning(each)
+        Failure(name=f"{result.model}::{result.name}", error=result.detail or "the check failed")
+        for result in checked.results
+        if result.status != "pass" and not is_warning(result)
     ]
     return DeclarativeReport(
         total=checked.total,

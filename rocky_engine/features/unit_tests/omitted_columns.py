@@ -48,7 +48,7 @@ def type_omitted_column(message: str, sql: str, fixtures: list[Fixture]) -> bool
     call = AMBIGUOUS_CALL.search(message)
     overloads = message.partition("Candidate functions")[2]
     parameters = re.sub(r"-> \w+", "", overloads)
-    kind = next((each for each in _LIKELY_TYPES if each in parameters), None)
+    kind = next((likely for likely in _LIKELY_TYPES if likely in parameters), None)
     if not call or not kind:
         return False
     arguments = {

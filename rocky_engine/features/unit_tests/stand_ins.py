@@ -30,7 +30,7 @@ def resolve(graph: Graph, model: str, ref: str) -> RelationRef:
         return table.key[-len(parts) :] == parts
 
     found: list[RelationRef] = [
-        each for each in inputs if isinstance(each, str) and fold(each) == fold(ref)
+        relation for relation in inputs if isinstance(relation, str) and fold(relation) == fold(ref)
     ]
     found = found or [
         relation
@@ -59,6 +59,6 @@ def with_stand_ins(graph: Graph, model: str, tables: Mapping[RelationRef, TableN
         models[table.table] = replace(graph.models[model], spec=stored, relations=(), parents=())
     models |= graph.models
     for part in graph.inlined(model):
-        relations = (tables[each].table if each in tables else each for each in part.relations)
+        relations = (tables[read].table if read in tables else read for read in part.relations)
         models[part.name] = replace(part, relations=tuple(relations))
     return replace(graph, models=models)

@@ -60,7 +60,9 @@ def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
             results.append(ModelResult(model=name, status="pass"))
         else:
             not_built.append(UnbuiltModel(model=name, missing=outcome.missing))
-    failures = [Failure(name=each.model, error=each.error) for each in results if each.error]
+    failures = [
+        Failure(name=result.model, error=result.error) for result in results if result.error
+    ]
     failures += [Failure(name=f"{c.model}::{c.test}", error=c.error) for c in cases if c.error]
     total, cases_passed = len(results) + len(cases), sum(case.passed for case in cases)
     return InMemoryReport(
@@ -92,7 +94,8 @@ def _case(
 
 def _not_compiled(error: CompileError) -> InMemoryReport:
     failures = tuple(
-        Failure(name=each.model or "compile", error=str(each)) for each in error.errors
+        Failure(name=diagnostic.model or "compile", error=str(diagnostic))
+        for diagnostic in error.errors
     )
     count = len(failures)
     return InMemoryReport(

@@ -65,11 +65,11 @@ class Checker(Evaluator):
         for name in self._own_upstreams:
             # It was checked before the run, against tables that the run has replaced since.
             own = self._models[name].checks
-            checks[name] = [c for c in own if any(each in finished for each in c.relations)]
+            checks[name] = [c for c in own if any(read in finished for read in c.relations)]
         return {
-            name: tuple(self.evaluate(session, check) for check in each)
-            for name, each in checks.items()
-            if each
+            name: tuple(self.evaluate(session, check) for check in late)
+            for name, late in checks.items()
+            if late
         }
 
     def failing_upstreams(self, session: Session) -> dict[str, Results]:
@@ -81,7 +81,7 @@ class Checker(Evaluator):
         found = {name: self._recheck(session, name) for name in self._own_upstreams}
         for inputs in self._run.inputs.values():
             found |= dict(filter(None, map(self._foreign_failure, (*inputs.tables, *inputs.views))))
-        return {name: each for name, each in found.items() if any(r.blocks for r in each)}
+        return {name: results for name, results in found.items() if any(r.blocks for r in results)}
 
     @cached_property
     def upstreams(self) -> dict[str, list[str]]:

@@ -43,7 +43,9 @@ class Gate:
             evidence = policy.evidence if of_use else None
             column, others = subject.timestamp_column, timestamp_inputs(plan.graph, name)
             probed: list[RelationRef] = [name, *inputs.tables, *inputs.views] if column else []
-            is_hidden = any(run.hides(t, each) for t in probed for each in (column, *others))
+            is_hidden = any(
+                run.hides(t, timestamp) for t in probed for timestamp in (column, *others)
+            )
             probe = Probe(inputs, evidence, column, others, is_hidden)
             self._subjects[name], self._probes[name] = subject, probe
             self.observer.expect(probe)
@@ -111,12 +113,12 @@ class Gate:
         self, session: Session, name: str, gated: GateResult
     ) -> tuple[InputEvidence, ...] | None:
         """After a build: what it read, or None if that is not wholly known."""
-        evidence = [each for each in gated.observed if not isinstance(each, Unobserved)]
-        files = [each for each in evidence if isinstance(each, FilesEvidence)]
-        tables = [each for each in evidence if isinstance(each, TableEvidence)]
+        evidence = [seen for seen in gated.observed if not isinstance(seen, Unobserved)]
+        files = [seen for seen in evidence if isinstance(seen, FilesEvidence)]
+        tables = [seen for seen in evidence if isinstance(seen, TableEvidence)]
         if (
             len(evidence) < len(gated.observed)
-            or any(each.hazard is Hazard.OPAQUE for each in gated.subject.obstacles)
+            or any(obstacle.hazard is Hazard.OPAQUE for obstacle in gated.subject.obstacles)
             or not self.observer.files_held_still(session, self._probes[name], files)
             or not self.observer.sources_held_still(session, self._probes[name], tables)
         ):

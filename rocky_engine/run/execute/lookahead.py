@@ -263,7 +263,7 @@ class Lookahead:
             elif is_pending and (model not in self._selected or will_be_built(model)):
                 stages.unstaged.append(model)
 
-        for relation in (each for check in checks for each in check.relations):
+        for relation in (read for check in checks for read in check.relations):
             if isinstance(relation, str) and relation not in seen:
                 visit(relation)
         # A stored view or a macro names a table itself, and so reads neither stage nor draft.
@@ -284,7 +284,7 @@ class Lookahead:
         inputs, resolver = self._run.inputs, self._run.resolver
         found = (inputs.get(model) or resolver.inputs(model) for model in staged)
         replaced = (m for model in staged if model not in inputs for m in self._models_read(model))
-        return {table for each in found for table in each.indirect} - {
+        return {table for model_inputs in found for table in model_inputs.indirect} - {
             self._plan.locate(model) for model in replaced
         }
 
@@ -292,10 +292,10 @@ class Lookahead:
         return [*filter(is_blocking, self._run.late_checks(name))]
 
     def _models_read(self, name: str) -> list[str]:
-        return [each for each in self._graph.reads(name) if isinstance(each, str)]
+        return [read for read in self._graph.reads(name) if isinstance(read, str)]
 
     def _views_behind(self, view: str) -> set[str]:
-        return {each for each in self._graph.behind(view) if self._graph.models[each].spec.is_view}
+        return {name for name in self._graph.behind(view) if self._graph.models[name].spec.is_view}
 
     def _is_guarded_view(self, name: str) -> bool:
         """Whether readers see it where this run writes. An edited one is judged by its new SQL."""

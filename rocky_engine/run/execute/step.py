@@ -170,8 +170,10 @@ class Step:
         spec, watermark = self._model.spec, None
         if jump := anomaly(spec, before.baseline.rows if before.baseline else None, built.rows):
             self._context.emit(events.Notice(jump))
-        for each in built.drift or ():
-            self._context.emit(events.Notice(f"{self._table.short}: {each.reason} ({each.action})"))
+        for taken in built.drift or ():
+            self._context.emit(
+                events.Notice(f"{self._table.short}: {taken.reason} ({taken.action})")
+            )
         if not self._run.hides(spec.name, spec.strategy.dated_by):
             with suppress(WarehouseError):
                 watermark = newest(self._session, spec, self._table)

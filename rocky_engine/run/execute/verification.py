@@ -54,7 +54,9 @@ class Verification:
             self.of_views = self._lookahead.failures(self._session, self._name, draft)
             self.results += self.of_views.pop(self._name, ())
         failed = [result.name for result in self.results if result.blocks]
-        failed += (f"{r.name} of the view {v}" for v, each in self.of_views.items() for r in each)
+        failed += (
+            f"{r.name} of the view {v}" for v, broken in self.of_views.items() for r in broken
+        )
         if failed:
             raise ChecksFailed(f"the build was not published, because it fails {', '.join(failed)}")
 
@@ -74,7 +76,9 @@ class Verification:
         found = {result.name for result in self.results if result.blocks and not result.error}
         again = [check for check in self._checks if check.name in found]
         results = {check.key: self._checker.evaluate(self._session, check) for check in again}
-        failing = {key: each for key, each in results.items() if each.blocks and not each.error}
+        failing = {
+            key: checked for key, checked in results.items() if checked.blocks and not checked.error
+        }
         if not failing:
             return BuildError(f"{error.message}; {table} is as it was", hint=hint), None
         names = ", ".join(result.name for result in failing.values())

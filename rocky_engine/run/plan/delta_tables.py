@@ -31,7 +31,7 @@ def behind_models(run: RunContext, names: Iterable[str]) -> list[TableName]:
     """The tables that reading these models comes down to."""
     located = filter(None, map(run.plan.locate, dict.fromkeys(names)))
     existing = filter(run.resolver.exists, located)
-    return [table for each in existing for table in run.resolver.behind(each).tables]
+    return [table for model_table in existing for table in run.resolver.behind(model_table).tables]
 
 
 def refuse_drift(run: RunContext, tables: Iterable[TableName]) -> None:

@@ -54,7 +54,9 @@ def _texts(run: RunContext, name: str) -> Iterator[tuple[str, str | None]]:
             if view not in run.plan.writes:
                 yield catalog.relations[view].definition or "", f"the view {view.short}"
         for macro in inputs.macros:
-            yield from ((each.query, f"the macro {macro}()") for each in catalog.macros[macro])
+            yield from (
+                (overload.query, f"the macro {macro}()") for overload in catalog.macros[macro]
+            )
 
 
 def _partition_folder(path: FilePath, root: Path) -> tuple[str, str] | None:
@@ -92,7 +94,7 @@ def _possible_paths(sql: str, root: Path, folder: Path) -> Iterator[str]:
         return
     strings = (token.text[1:-1] for token in code_tokens(sql) if token.text.startswith("'"))
     yield from (text for text in strings if not glob.has_magic(text))
-    yield from (str(each) for each in _in_both(root, folder) if (each.suffix or each.name) in sql)
+    yield from (str(path) for path in _in_both(root, folder) if (path.suffix or path.name) in sql)
 
 
 def _files(pattern: str, folder: Path) -> list[str]:

@@ -52,7 +52,7 @@ def _refuse_shared_delta_folders(run: RunContext) -> None:
         return
     for name, folder in plan.destination.folders.items():
         if name in plan.selected and (folder / "_delta_log").exists():
-            pins = ((table, pin_of(each)) for table, each in run.catalog.relations.items())
+            pins = ((table, pin_of(relation)) for table, relation in run.catalog.relations.items())
             shown_by = {table for table, pin in pins if pin and pin.folder == folder}
             if shown_by != {plan.destination.tables[name]}:
                 raise RunRefused(
@@ -194,7 +194,7 @@ class _IsolationWalk:
                 return [" ".join(sql.split()).strip("() ")] if is_passed else None
             if not query.tables:
                 [(value,)] = self._session.execute(query.text)
-                return [str(each) for each in (value if isinstance(value, list) else [value])]
+                return [str(item) for item in (value if isinstance(value, list) else [value])]
         return None
 
     def _refuse_productions_copy(self, table: TableName, path: _Path) -> None:
@@ -261,4 +261,4 @@ class _IsolationWalk:
 
 def _is_literal(call: WrittenCall) -> bool:
     """Whether it is Snowflake's `TABLE('raw.orders')`, and not `TABLE(flatten(...))`."""
-    return call.name == "table" and any(each.startswith("'") for each in call.positional)
+    return call.name == "table" and any(argument.startswith("'") for argument in call.positional)

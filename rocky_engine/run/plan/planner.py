@@ -132,7 +132,7 @@ class Plan:
     def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
         if not self.deferral.tables:
             return ()
-        upstreams = (each for each in self.graph.reads(name) if isinstance(each, str))
+        upstreams = (read for read in self.graph.reads(name) if isinstance(read, str))
         return tuple(
             DeferredRead(
                 model=name,

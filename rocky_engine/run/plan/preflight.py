@@ -88,7 +88,7 @@ def _check_missing(run: RunContext, session: Session, reader: str, missing: Miss
             session, plan.graph.manifest.adapter.qualified(missing.written) or missing.written
         ):
             return
-        known = [*plan.graph.models, *(each.short for each in run.catalog.relations)]
+        known = [*plan.graph.models, *(existing.short for existing in run.catalog.relations)]
         problem = f"the source table {table} does not exist"
         written = ".".join(missing.written)
         hint = did_you_mean(written, known, "load it first, or correct the name")

@@ -27,14 +27,14 @@ def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[s
             continue
         starts = [ColumnRef(model=name, column=column) for column in columns]
         above = (edge.source for start in starts for edge in lineage.upstream(start))
-        for each in dict.fromkeys([*starts, *above]):
+        for origin in dict.fromkeys([*starts, *above]):
             # A time_interval query always runs in UTC.
-            is_exposed = each.model in plan.selected and each.model not in plan.partitioned
-            if is_exposed and _differs(run, session, each, before, now):
+            is_exposed = origin.model in plan.selected and origin.model not in plan.partitioned
+            if is_exposed and _differs(run, session, origin, before, now):
                 raise RunRefused(
                     f"its rows were built in the time zone {before}, and in {now} the column "
-                    f"{each.column} of {each.model} has other values, so rows would be repeated "
-                    "or missed",
+                    f"{origin.column} of {origin.model} has other values, so rows would be "
+                    "repeated or missed",
                     hint=f"run with TZ={before}; to make the query the same in every zone, convert "
                     f"with AT TIME ZONE '{before}'",
                     file=model.spec.file,

@@ -52,7 +52,7 @@ def start_record(plan: Plan, request: Request | None) -> RunRecord:
         request=request if manifest.is_whole else None,  # `rocky seed` is not resumed
         resumed_from=plan.options.resumed_from,
         target_catalog=next(
-            (each.catalog for each in plan.destination.databases if each.writable),
+            (database.catalog for database in plan.destination.databases if database.writable),
             manifest.adapter.namespace.catalog,
         ),
         hostname=socket.gethostname(),

@@ -9,11 +9,11 @@ from rocky_engine.state.records import BudgetBreach, Execution, ModelStatus
 
 def breaches(plan: Plan, executions: Sequence[Execution], duration_ms: int) -> list[BudgetBreach]:
     overall = plan.graph.manifest.settings.budget
-    worked = [each for each in executions if each.status is not ModelStatus.SKIPPED]
+    worked = [execution for execution in executions if execution.status is not ModelStatus.SKIPPED]
     found = list(_over(overall, overall, worked, duration_ms, None))
-    for each in worked:
-        if own := plan.graph.models[each.model_name].spec.budget:
-            found += _over(own, overall, [each], each.duration_ms, each.model_name)
+    for execution in worked:
+        if own := plan.graph.models[execution.model_name].spec.budget:
+            found += _over(own, overall, [execution], execution.duration_ms, execution.model_name)
     return found
 
 
@@ -24,9 +24,11 @@ def _over(
     duration_ms: int,
     model: str | None,
 ) -> Iterator[BudgetBreach]:
-    scanned = [each.bytes_scanned for each in worked if each.bytes_scanned is not None]
+    scanned = [
+        execution.bytes_scanned for execution in worked if execution.bytes_scanned is not None
+    ]
     totals = {
-        "max_usd": sum(each.cost_usd for each in worked),
+        "max_usd": sum(execution.cost_usd for execution in worked),
         "max_duration_ms": duration_ms,
         # What was not measured is not zero, and is not checked.
         "max_bytes_scanned": sum(scanned) if scanned else None,

@@ -29,7 +29,7 @@ def measure(session: Session, table: ObservedTable) -> Quality | None:
         return None
     if scan is None:
         return None
-    newest = next((each.nanoseconds for each in scan.watermarks if each), None)
+    newest = next((watermark.nanoseconds for watermark in scan.watermarks if watermark), None)
     names = (column.name for column in table.columns(session))
     return Quality(
         row_count=scan.rows,

@@ -26,13 +26,13 @@ class Identity:
     @staticmethod
     def of_inputs(logic_key: str, inputs: tuple[InputEvidence, ...] | None) -> dict[str, Any]:
         """The fields of an execution that exist only when its inputs were observed."""
-        tables = [each for each in inputs or () if isinstance(each, TableEvidence)]
-        if inputs is None or any(each.rows is None and not each.version for each in tables):
+        tables = [evidence for evidence in inputs or () if isinstance(evidence, TableEvidence)]
+        if inputs is None or any(table.rows is None and not table.version for table in tables):
             return {}
-        strong = all(each.fingerprint or each.version for each in tables)
+        strong = all(table.fingerprint or table.version for table in tables)
         signatures = [
-            each.model_dump(mode="json", exclude=_PROVENANCE if strong else None)
-            for each in sorted(inputs, key=lambda each: each.key)
+            evidence.model_dump(mode="json", exclude=_PROVENANCE if strong else None)
+            for evidence in sorted(inputs, key=lambda evidence: evidence.key)
         ]
         return {
             "inputs": inputs,
@@ -61,7 +61,7 @@ def provenance_of(run: RunContext, name: str, gated: GateResult) -> Provenance:
     inputs, write = run.inputs[name], run.writes[name]
 
     def constructs(hazard: Hazard) -> tuple[str, ...]:
-        found = (each for each in inputs.obstacles if each.hazard is hazard)
+        found = (obstacle for obstacle in inputs.obstacles if obstacle.hazard is hazard)
         return tuple(
             dict.fromkeys(o.construct + (f" (in {o.via})" if o.via else "") for o in found)
         )
@@ -73,8 +73,8 @@ def provenance_of(run: RunContext, name: str, gated: GateResult) -> Provenance:
         opaque=constructs(Hazard.OPAQUE),
         indirect=tuple(table.parts for table in sorted(inputs.indirect)),
         definitions=tuple(
-            each
-            for each in gated.observed
-            if isinstance(each, DefinitionEvidence) and each.kind != "view"
+            evidence
+            for evidence in gated.observed
+            if isinstance(evidence, DefinitionEvidence) and evidence.kind != "view"
         ),
     )

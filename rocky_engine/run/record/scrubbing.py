@@ -55,7 +55,7 @@ class Scrubber:
 
     def run(self) -> RunContext:
         """Return the context that the scrubbed store would give."""
-        histories = {key: self._history(each) for key, each in self._run.histories.items()}
+        histories = {key: self._history(history) for key, history in self._run.histories.items()}
         return replace(self._run, histories=histories)
 
     def scrub(self, store: Store) -> None:
@@ -66,7 +66,7 @@ class Scrubber:
             return self._execution(execution)
 
         rewriting.rewrite_executions(store, rewrite)
-        timed = [each for each in tables if self._hides_time(*each)]
+        timed = [written for written in tables if self._hides_time(*written)]
         # Another pipeline's run knows which column its watermarks come from.
         own = {str(table) for name, table in timed if name in self._graph.models}
         rewriting.clear_newest_times(store, {name for name, _ in timed}, own)

@@ -50,7 +50,7 @@ def summarize(
     """`other_checks` were evaluated before the first model's step, or after the last."""
     done = [outcomes[name] for name in plan.selected if name in outcomes]
     executions = [outcome.execution for outcome in done]
-    built = [each for each in executions if each.status is ModelStatus.SUCCESS]
+    built = [execution for execution in executions if execution.status is ModelStatus.SUCCESS]
     errors = [
         RunError(
             asset_key=_key(plan, o.execution.model_name),
@@ -60,13 +60,16 @@ def summarize(
         for o in done
         if o.failure and o.execution.error
     ]
-    of_views = {view: results for each in done for view, results in each.view_checks.items()}
+    of_views = {view: results for outcome in done for view, results in outcome.view_checks.items()}
     checks = _checks(plan, executions, {**other_checks, **of_views}, run_id)
-    unsound = [each.model for each in checks if any(check.blocks for check in each.checks)]
-    materializations = tuple(m for each in done for m in _materializations(plan, each))
+    unsound = [checked.model for checked in checks if any(check.blocks for check in checked.checks)]
+    materializations = tuple(m for outcome in done for m in _materializations(plan, outcome))
     incomplete = bool(errors or unsound) or len(done) < len(plan.selected)
     failed_status = RunStatus.PARTIAL_FAILURE if materializations else RunStatus.FAILURE
-    verdicts = {each.model_name: Verdict(each.decision, each.causes) for each in executions}
+    verdicts = {
+        execution.model_name: Verdict(execution.decision, execution.causes)
+        for execution in executions
+    }
     return RunResult(
         status=failed_status if incomplete else RunStatus.SUCCESS,
         run_id=run_id,
@@ -84,7 +87,7 @@ def summarize(
         idempotency_key=plan.options.idempotency_key,
         resumed_from=plan.options.resumed_from,
         model_decisions=_decisions(verdicts) if plan.policy.enabled else None,
-        deferred=tuple(read for each in executions for read in each.deferred) or None,
+        deferred=tuple(read for execution in executions for read in execution.deferred) or None,
         savings=_savings(plan, executions) if plan.policy.enabled else None,
         errors=tuple(errors) or None,
         contained=_contained(plan, outcomes, unsound, waits_for) or None,
@@ -111,21 +114,21 @@ def _of_copies(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
     built = (o.execution.model_name for o in done if o.execution.status is ModelStatus.SUCCESS)
     actions = (
         DriftTaken(
-            table=str(each.execution.table),
-            asset_key=_key(plan, each.execution.model_name),
+            table=str(outcome.execution.table),
+            asset_key=_key(plan, outcome.execution.model_name),
             action=taken.action,
             reason=taken.reason,
         )
-        for each in done
-        for taken in each.drift or ()
+        for outcome in done
+        for taken in outcome.drift or ()
     )
     return {
         "filter": (manifest.filter_keys and plan.options.filter) or "",
         "tables_copied": sum(models[name].spec.follows is not None for name in built),
         "excluded_tables": tuple(excluded) or None,
         "drift": Drift(
-            tables_checked=sum(each.drift is not None for each in done),
-            tables_drifted=sum(bool(each.drift) for each in done),
+            tables_checked=sum(outcome.drift is not None for outcome in done),
+            tables_drifted=sum(bool(outcome.drift) for outcome in done),
             actions_taken=tuple(actions),
         ),
     }
@@ -152,11 +155,11 @@ def summarize_dry_run(
 def summarize_compile_error(error: CompileError, duration_ms: int) -> RunResult:
     errors = tuple(
         RunError(
-            asset_key=(each.model,) if each.model else (),
-            error=str(each),
+            asset_key=(diagnostic.model,) if diagnostic.model else (),
+            error=str(diagnostic),
             failure_kind=FailureKind.COMPILE_ERROR,
         )
-        for each in error.errors
+        for diagnostic in error.errors
     )
     return RunResult(
         status=RunStatus.FAILURE,
@@ -194,7 +197,7 @@ def _checks(
     others: Mapping[str, Sequence[CheckResult]],
     run_id: str,
 ) -> tuple[ModelChecks, ...]:
-    own = {each.model_name: each.checks for each in executions if each.checks}
+    own = {execution.model_name: execution.checks for execution in executions if execution.checks}
     every = {name: (*own.get(name, ()), *others.get(name, ())) for name in {**own, **others}}
     return tuple(
         ModelChecks(
@@ -270,19 +273,19 @@ def _decisions(verdicts: Mapping[str, Verdict]) -> tuple[ModelDecision, ...]:
     return tuple(
         ModelDecision(
             model=name,
-            decision=each.decision,
-            reason=each.reason,
-            reason_code=each.causes[0].reason,
+            decision=verdict.decision,
+            reason=verdict.reason,
+            reason_code=verdict.causes[0].reason,
         )
-        for name, each in verdicts.items()
+        for name, verdict in verdicts.items()
     )
 
 
 def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
     return CostSummary(
         adapter_type=plan.graph.manifest.adapter.type,
-        total_duration_ms=sum(each.duration_ms for each in built),
-        total_cost_usd=sum(each.cost_usd for each in built),
+        total_duration_ms=sum(execution.duration_ms for execution in built),
+        total_cost_usd=sum(execution.cost_usd for execution in built),
         per_model=tuple(
             AssetCost(
                 asset_key=_key(plan, e.model_name), duration_ms=e.duration_ms, cost_usd=e.cost_usd
@@ -293,8 +296,8 @@ def _cost(plan: Plan, built: Sequence[Execution]) -> CostSummary:
 
 
 def _savings(plan: Plan, executions: Sequence[Execution]) -> RunSavings:
-    avoided = sum(each.saved_ms for each in executions)
-    probing = sum(each.probe_ms for each in executions)
+    avoided = sum(execution.saved_ms for execution in executions)
+    probing = sum(execution.probe_ms for execution in executions)
     manifest = plan.graph.manifest
     prices = Prices(manifest.adapter.type, manifest.settings.cost)
     avoided_usd, probing_usd = prices.cost(avoided) or 0, prices.cost(probing) or 0
@@ -313,15 +316,16 @@ def _contained(
     unsound: Sequence[str],
     waits_for: Mapping[str, Collection[str]],
 ) -> tuple[Contained, ...]:
-    failed = [name for name, each in outcomes.items() if each.failure and name not in unsound]
+    failed = [name for name, outcome in outcomes.items() if outcome.failure and name not in unsound]
     edges = dict.fromkeys([*plan.graph.models, *unsound], ()) | dict(waits_for)
     contained = []
     for name in plan.selected if failed or unsound else ():
         if name not in outcomes:
             above = reachable([name], edges)
-            upstream = tuple(each for each in (*failed, *unsound) if each in above)
+            upstream = tuple(other for other in (*failed, *unsound) if other in above)
             causes = (
-                f"the checks of {each}" if each in unsound else each for each in upstream or failed
+                f"the checks of {blocker}" if blocker in unsound else blocker
+                for blocker in upstream or failed
             )
             hint = f"fix {', '.join(causes) or 'the failure'} and run again"
             if not upstream and plan.graph.manifest.stops_at_first_failure:
@@ -334,7 +338,9 @@ def _contained(
 
 def _how_to_see_all(plan: Plan, results: Sequence[CheckResult], run_id: str) -> str | None:
     """Return a hint for a model's failed checks, if they have offending rows."""
-    has_rows = any(each.blocks and each.failing_rows and not each.reused for each in results)
+    has_rows = any(
+        result.blocks and result.failing_rows and not result.reused for result in results
+    )
     if not has_rows or plan.options.show_offending_rows:
         return None
     path = plan.options.state_path

@@ -26,7 +26,9 @@ def keep_fingerprints(
 ) -> None:
     """Add to each baseline the fingerprints that readers had to scan its table for."""
     run = context.run
-    written = {each.execution.table: each.history for each in outcomes.values() if each.history}
+    written = {
+        outcome.execution.table: outcome.history for outcome in outcomes.values() if outcome.history
+    }
     for table in context.gate.observer.observed_tables():
         history = written.get(table.name) or run.history(table.name)
         baseline = history.baseline
