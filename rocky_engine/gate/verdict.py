@@ -51,8 +51,11 @@ def _build(*causes: Cause) -> Verdict:
 
 def _logic(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
     subject = facts.subject
-    if subject.logic_key != baseline.logic_key:
-        edited = subject.definition_key != baseline.definition_key
+    edited = subject.definition_key != baseline.definition_key
+    if subject.logic_key != baseline.logic_key and edited and not baseline.stamp:
+        message = "version 0.1 built it, and its keys cannot be compared with today's"
+        yield Cause(reason=Reason.ENVIRONMENT_CHANGED, message=message)
+    elif subject.logic_key != baseline.logic_key:
         what = "its SQL or strategy was edited" if edited else "a variable has another value"
         what = "its file or settings were edited" if subject.is_seed else what
         yield Cause(

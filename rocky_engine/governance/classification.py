@@ -19,8 +19,8 @@ from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.manifest import Neighbour
 from rocky_engine.model.model import Model
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.origins import settled
 from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Hazard, Output, Query
-from rocky_engine.sql.scope import settled
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rocky_engine.sql.names import fold
+from rocky_engine.sql.origins import origins_of, stems
 from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Flow, Origin, Output, Query
-from rocky_engine.sql.scope import origins_of, stems
 
 _COPIES = ("direct", "cast", "try_cast")
 _ANY_OTHER = "\0"  # the name of no column

@@ -10,8 +10,8 @@ from functools import cache, cached_property
 from rocky_engine.documents import Value
 from rocky_engine.model.graph import Graph, RelationRef
 from rocky_engine.sql.names import fold
+from rocky_engine.sql.origins import origins_of, through
 from rocky_engine.sql.query import EVERY_COLUMN, Origin, Output, union
-from rocky_engine.sql.scope import origins_of, through
 
 
 class ColumnRef(Value):

@@ -13,8 +13,8 @@ from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.model.model import Labels
 from rocky_engine.sql.names import fold
 
-# Returns the definition key that production recorded for a model, if any.
-RecordedKey = Callable[[str], str | None]
+# Whether a model differs from what production last built.
+IsModified = Callable[[str], bool]
 
 _TERM = re.compile(r"(?:(?P<up>\d*)\+)?(?P<body>[^+]+)(?:\+(?P<down>\d*))?")
 _FORMS = "the forms are name, +name, name+, tag:x, path:x and state:modified"
@@ -26,14 +26,14 @@ def select_models(
     models: Sequence[str] = (),
     select: Sequence[str] = (),
     exclude: Sequence[str] = (),
-    recorded_key: RecordedKey | None = None,
+    is_modified: IsModified | None = None,
 ) -> tuple[str, ...]:
     """The stored models chosen, in build order. With no choice made, that is all of them.
 
     Within one selector, a space means "or" and a comma means "and".
     """
     chosen = {_stored_model(graph, name) for name in models}
-    selector = _Selector(graph, recorded_key)
+    selector = _Selector(graph, is_modified)
     for text in select:
         chosen |= selector.matches(text)
     # That nothing is modified is an answer. Any other selection of nothing is a mistake.
@@ -78,9 +78,9 @@ def _stored_model(graph: Graph, name: str) -> str:
 
 
 class _Selector:
-    def __init__(self, graph: Graph, recorded_key: RecordedKey | None) -> None:
+    def __init__(self, graph: Graph, is_modified: IsModified | None) -> None:
         self._graph = graph
-        self._recorded_key = recorded_key
+        self._is_modified = is_modified
 
     def matches(self, text: str) -> set[str]:
         if not text.strip():
@@ -135,13 +135,12 @@ class _Selector:
         )
 
     def _modified(self) -> set[str]:
-        if self._recorded_key is None:
+        if self._is_modified is None:
             raise ProjectError(
                 "state:modified has no state to compare with",
                 hint="pass --defer-to-state with production's state store",
             )
-        recorded, models = self._recorded_key, self._graph.models
-        return {n for n in self._graph.stored if recorded(n) != models[n].definition_key}
+        return set(filter(self._is_modified, self._graph.stored))
 
 
 def _has_tag(tags: Mapping[str, str], wanted: str) -> bool:

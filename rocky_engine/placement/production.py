@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rocky_engine.errors import RunRefused
+from rocky_engine.model.graph import Graph
+from rocky_engine.model.recorded import is_as_recorded
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import RunScope
@@ -19,6 +21,11 @@ class ProductionState:
 
     def entry(self, model: str) -> LedgerEntry | None:
         return self._ledger.production_table(model, self._pinned)
+
+    def is_modified(self, graph: Graph, model: str) -> bool:
+        """Whether production lacks the model, or built it from another definition."""
+        entry = self.entry(model)
+        return entry is None or not is_as_recorded(graph, self._ledger, entry.execution)
 
     def schemas(self) -> list[tuple[str, str, str]]:
         """The warehouse, catalog and schema of its tables, whichever run is pinned."""

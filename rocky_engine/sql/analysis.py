@@ -5,22 +5,57 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from rocky_engine.errors import SqlError
+from rocky_engine.sql.lineage import Lineage
+from rocky_engine.sql.lowering import lower
 from rocky_engine.sql.nesting import LONG_SQL, refuse_deep, refuse_deep_start, too_deep
+from rocky_engine.sql.origins import settled
 from rocky_engine.sql.parser import MAX_DEPTH, parse_tree, serialize_all
+from rocky_engine.sql.purity import Hazards
 from rocky_engine.sql.query import Query
-from rocky_engine.sql.source_text import SourceText
+from rocky_engine.sql.reads import Reads
+from rocky_engine.sql.scope import Scopes
+from rocky_engine.sql.shape import tree_shape
 from rocky_engine.sql.tokens import Token, code_tokens, line_at
-from rocky_engine.sql.walker import Walker
+from rocky_engine.sql.tree import Tree
 
 _BATCH = 200
 
 
-def analyze(sql: str, serialized: str | None = None) -> Query:
-    """Analyze one query. Semicolons and comments may follow it.
+def query_of(tree: Tree) -> Query:
+    """Analyze a tree of any dialect."""
+    try:
+        scopes = Scopes(tree.root)
+        reads, hazards, lineage = Reads(tree, scopes), Hazards(tree, scopes), Lineage(scopes)
+        outputs, shape = settled(lineage.outputs(tree.root)), tree_shape(tree, scopes.tables)
+        pivoted = lineage.pivoted()
+    except RecursionError:
+        raise too_deep() from None
+    # Such a call may change the rows, so no output can be left out of account.
+    is_whole = hazards.multiplies_rows or any(call.finding for call in hazards.calls)
+    return Query(
+        text=tree.text,
+        shape=shape,
+        tables=reads.tables(set() if is_whole else reads.separable(outputs)),
+        files=tuple(dict.fromkeys(hazards.files)),
+        calls=tuple(dict.fromkeys(hazards.calls)),
+        findings=tuple(dict.fromkeys(hazards.findings)),
+        outputs=outputs,
+        loose_names=reads.names,
+        pivoted=pivoted,
+    )
+
+
+def analyze(sql: str) -> Query:
+    """Analyze one query in DuckDB's dialect. Semicolons and comments may follow it.
 
     >>> [table.parts for table in analyze("WITH a AS (FROM raw.t) FROM a, b;").tables]
     [('raw', 't'), ('b',)]
     """
+    return query_of(parse(sql))
+
+
+def parse(sql: str, serialized: str | None = None) -> Tree:
+    """The tree of one query in DuckDB's dialect."""
     refuse_nul(sql)
     refuse_deep_start(sql, code_tokens, MAX_DEPTH)
     tokens = only_statement(sql, code_tokens(sql))
@@ -28,8 +63,7 @@ def analyze(sql: str, serialized: str | None = None) -> Query:
     refuse_deep(tokens, MAX_DEPTH)
     text = sql.encode()[: tokens[-1].end].decode()
     try:
-        tree = parse_tree(sql, tokens, serialized)
-        return Walker(SourceText(text, tokens)).read(text, tree)
+        return lower(text, tokens, parse_tree(sql, tokens, serialized))
     except RecursionError:
         raise too_deep() from None
 
@@ -68,4 +102,4 @@ def analyze_all(texts: Iterable[str]) -> Iterator[tuple[str, Query]]:
         for batch, trees in zip(batches, pool.map(serialize_all, batches), strict=True):
             for sql, serialized in zip(batch, trees, strict=True):
                 with suppress(SqlError):
-                    yield sql, analyze(sql, serialized)
+                    yield sql, query_of(parse(sql, serialized))

@@ -4,6 +4,8 @@ This is an allowlist. DuckDB's own `stability` column will not do: it says nothi
 macros, and calls the clock stable because it stands still during a query.
 """
 
+from rocky_engine.sql.vocabulary import Vocabulary
+
 
 def _names(*groups: str) -> frozenset[str]:
     return frozenset(" ".join(groups).split())
@@ -84,12 +86,11 @@ _JSON = """
     json_transform json_transform_strict json_type json_valid json_value row_to_json to_json
 """
 
-SCALARS = _names(_OPERATORS, _GENERAL, _MATH, _STRING, _REGEX, _DATE, _LIST, _STRUCT_AND_MAP, _JSON)
-
 # Written in a select list, these change the number of rows.
 ROW_MULTIPLIERS = _names("unnest unlist generate_subscripts regexp_split_to_table")
 
-COUNTS = _names("approx_count_distinct count count_if count_star countif")
+# In any dialect.
+COUNTS = _names("approx_count_distinct approx_distinct count count_if count_star countif")
 
 AGGREGATES = _names("""
     approx_count_distinct avg bit_and bit_or bit_xor bitstring_agg bool_and bool_or corr count
@@ -125,4 +126,16 @@ SESSION_WORDS = _names("""
     current_user localtime localtimestamp session_user user
 """)
 
-LISTED = SCALARS | ROW_MULTIPLIERS | AGGREGATES | ORDERED_AGGREGATES | ORDERED_WINDOWS
+VOCABULARY = Vocabulary(
+    scalars=_names(
+        _OPERATORS, _GENERAL, _MATH, _STRING, _REGEX, _DATE, _LIST, _STRUCT_AND_MAP, _JSON
+    ),
+    aggregates=AGGREGATES,
+    ordered_aggregates=ORDERED_AGGREGATES,
+    windows=ORDERED_WINDOWS,
+    generators=ROW_MULTIPLIERS,
+    table_functions=GENERATORS,
+    file_readers=FILE_READERS,
+    session_words=SESSION_WORDS,
+    storage_columns=_names("rowid"),
+)

@@ -15,7 +15,7 @@ from rocky_engine.sql.names import literal
 from rocky_engine.sql.nesting import too_deep
 from rocky_engine.sql.tokens import Span, Token, line_at, splice, with_plain_spaces
 
-Node = dict[str, Any]
+Json = dict[str, Any]
 
 NO_LOCATION = 2**64 - 1
 FROM_DATA = "__rocky_from_data__"  # in a tree, the one value of a PIVOT that lists none
@@ -31,7 +31,7 @@ _ENDS_PIVOT_COLUMNS = ("USING", "GROUP", "ORDER", "LIMIT", "OFFSET", "UNION", "E
 _lock = threading.Lock()
 
 
-def parse_tree(sql: str, tokens: list[Token], serialized: str | None = None) -> Node:
+def parse_tree(sql: str, tokens: list[Token], serialized: str | None = None) -> Json:
     """The tree of one query. `tokens` are its tokens without comments."""
     refuse_curly_quotes(sql, tokens)
     allow_deep_trees()
@@ -39,7 +39,7 @@ def parse_tree(sql: str, tokens: list[Token], serialized: str | None = None) -> 
     if _NOT_A_QUERY in answer.get("error_message", ""):
         answer = _serialize_with_static_pivots(sql, tokens) or answer
     if not answer["error"]:
-        node: Node = answer["statements"][0]["node"]
+        node: Json = answer["statements"][0]["node"]
         return node
     if answer["error_message"].startswith(_TOO_DEEP):
         raise too_deep(MAX_DEPTH)
@@ -75,7 +75,7 @@ def not_a_query(line: int) -> SqlError:
     )
 
 
-def children(value: Node | list[Any]) -> Iterator[Node]:
+def children(value: Json | list[Any]) -> Iterator[Json]:
     """The nodes directly inside a node, looking through lists."""
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, dict):
@@ -98,12 +98,12 @@ def serialize_all(texts: Sequence[str]) -> list[str]:
         return [tree for (tree,) in _parser().execute(query).fetchall()]
 
 
-def _serialize(sql: str) -> Node:
-    answer: Node = json.loads(serialize_all([sql])[0])
+def _serialize(sql: str) -> Json:
+    answer: Json = json.loads(serialize_all([sql])[0])
     return answer
 
 
-def _serialize_with_static_pivots(sql: str, tokens: list[Token]) -> Node | None:
+def _serialize_with_static_pivots(sql: str, tokens: list[Token]) -> Json | None:
     """Parse a PIVOT that takes its columns from the data.
 
     DuckDB expands one into several statements and will not serialize those. With a list of
@@ -154,7 +154,7 @@ def _pivot_columns(tokens: list[Token]) -> list[list[tuple[Token, int]]]:
     return [column for column in columns if column]
 
 
-def _restore_locations(node: Node, insertions: list[tuple[int, str]]) -> None:
+def _restore_locations(node: Json, insertions: list[tuple[int, str]]) -> None:
     if node.get("query_location", NO_LOCATION) != NO_LOCATION:
         for at, text in insertions:
             if node["query_location"] > at:

@@ -16,7 +16,7 @@ STAND_IN_PREFIX = "__rocky_var_"
 
 START_DATE = "'__rocky_start_date__'"
 END_DATE = "'__rocky_end_date__'"
-_BOUND = "__rocky_incremental_bound__"
+INCREMENTAL_BOUND = "__rocky_incremental_bound__"
 
 # In any letter case, like the SQL around them: a formatter may write @VAR.
 _INTERVAL_BOUND = re.compile(rb"(?i)@(start|end)_date\b")
@@ -64,12 +64,13 @@ def find_incremental_filters(sql: str, dialect: Dialect) -> list[Span]:
 
 def incremental_predicate(column: str) -> str:
     """What `@incremental_filter` compiles to, until a build knows its bound."""
-    return f"({column} > {_BOUND})"
+    return f"({column} > {INCREMENTAL_BOUND})"
 
 
 def with_bound(sql: str, predicate: str, bound: str | None) -> str:
     """Give the predicate its bound. With none, it lets every row through."""
-    return sql.replace(predicate, "TRUE" if bound is None else predicate.replace(_BOUND, bound))
+    filled = "TRUE" if bound is None else predicate.replace(INCREMENTAL_BOUND, bound)
+    return sql.replace(predicate, filled)
 
 
 def find_interval_bounds(sql: str, dialect: Dialect) -> list[tuple[Span, str]]:

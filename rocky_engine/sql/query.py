@@ -11,7 +11,6 @@ from rocky_engine.sql.tokens import Span
 Columns = frozenset[str] | None
 
 EVERY_COLUMN = "*"
-USE_CONTENT = 'set `skip_evidence = "content"` under [run], which sees through it'
 
 
 def union(column_sets: Iterable[Columns]) -> Columns:

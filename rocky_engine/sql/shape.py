@@ -1,58 +1,58 @@
-"""Hashes of SQL that ignore cosmetic edits."""
+"""Hashes of SQL that ignore cosmetic edits. Equal hashes mean equal results and column names.
 
-from collections.abc import Collection
-from typing import Any
+They are stored, as parts of keys. A field that is empty is left out, so the tree can gain one
+without a change to any key.
+"""
+
+from collections.abc import Collection, Iterator
 
 from rocky_engine.hashing import digest
-from rocky_engine.sql.functions import SESSION_WORDS
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.parser import Node
 from rocky_engine.sql.tokens import Token
-
-_LAYOUT = frozenset({"query_location", "query_location_length"})
-_NAMES_COLUMNS = frozenset({"select_list", "aggregates"})
+from rocky_engine.sql.tree import LAYOUT, Column, Constant, Item, Node, Table, Tree
 
 
-def tree_shape(tree: Node, tables: Collection[int]) -> str:
-    """Hash a tree. `tables` holds the `id()` of the nodes whose qualifiers are left out."""
+def tree_shape(tree: Tree, tables: Collection[Table]) -> str:
+    """Hash a query without the qualifiers of `tables`, which differ from place to place."""
+    if tree.spelling:
+        return digest(list(_words(tree, tables)))
+    stored, session_words = set(tables), tree.vocabulary.session_words
 
-    def normal(value: Any, spelled: bool) -> Any:
-        if isinstance(value, list):
-            return [normal(item, spelled) for item in value]
-        if not isinstance(value, dict):
-            return value
-        result: Node = {}
-        for key, item in value.items():
-            if key in _NAMES_COLUMNS:
-                # An expression without an alias gives its spelling to the column.
-                result[key] = [normal(each, spelled or not each["alias"]) for each in item]
-            elif key not in _LAYOUT:
-                result[key] = normal(item, spelled)
-        if id(value) in tables:
-            del result["catalog_name"], result["schema_name"], result["qualified_name"]
-            result["table_name"] = fold(result["table_name"])
-        elif not spelled:
-            _fold_keywords(result)
-        return result
+    def normal(node: Node, is_spelled: bool) -> object:
+        # An expression without an alias gives its spelling to the column, letter case and all.
+        is_spelled = is_spelled or (type(node) is Item and not node.alias)
+        fields: dict[str, object] = {"": type(node).__name__}
+        for key, value in vars(node).items():
+            if not value or key in LAYOUT:
+                continue
+            if isinstance(value, Node):
+                value = normal(value, is_spelled)
+            elif type(value) is tuple and isinstance(value[0], Node):
+                value = [normal(child, is_spelled) for child in value]
+            fields[key] = value
+        if type(node) is Table and node in stored:
+            fields["parts"] = node.parts[-1] if is_spelled else fold(node.parts[-1])
+        elif is_spelled:
+            pass
+        elif type(node) is Constant and node.kind == "word":
+            fields["text"] = fold(node.text)
+        elif type(node) is Column and len(node.parts) == 1 and node.name in session_words:
+            fields["parts"] = [node.name]
+        return fields
 
-    return digest(normal(tree, spelled=False))
+    return digest(normal(tree.root, False))
 
 
-def _fold_keywords(node: Node) -> None:
-    """Fold the keywords that DuckDB's parser keeps as they were written."""
-    match node:
-        case {"class": "TYPE"}:
-            node["type_name"] = fold(node["type_name"])
-            node["qualified_name"] = [fold(part) for part in node["qualified_name"]["path"]]
-        case {"class": "COLLATE"}:
-            node["collation"] = fold(node["collation"])
-        case {"column_names": [word]} if fold(word) in SESSION_WORDS:
-            node["column_names"] = [fold(word)]
-        case {
-            "function_name": "date_part",
-            "arguments": [{"expression": {"literal": {"text": str(part)} as literal}}, _],
-        }:
-            literal["text"] = fold(part)
+def _words(tree: Tree, tables: Collection[Table]) -> Iterator[str]:
+    """sqlglot gives one tree to texts that differ in result, so their tokens are hashed."""
+    named_at = {table.span.start: (table, table.span.end) for table in tables if table.span}
+    resume_at = 0
+    for token, word in zip(tree.tokens, tree.spelling, strict=True):
+        if token.start in named_at:
+            table, resume_at = named_at[token.start]
+            yield f"table {fold(table.parts[-1])}"
+        if token.start >= resume_at:
+            yield word
 
 
 def token_shape(tokens: list[Token]) -> str:

@@ -1,31 +1,27 @@
 """How the rows of a query's result depend on the times of the rows that it reads.
 
 A filter on the input gives the same rows as one on the output only where no row of the result is
-made from input rows on both sides of it. This reads the tokens, which every dialect has, and is
-cautious: a construct that it cannot place counts as one that combines rows.
+made from input rows on both sides of it. A construct that cannot be placed counts as one that
+combines rows.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
 
+from rocky_engine.sql import tree
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.functions import AGGREGATES
+from rocky_engine.sql.interval_edges import comparisons
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.placeholders import END_DATE, START_DATE
+from rocky_engine.sql.origins import origins_of
+from rocky_engine.sql.placeholders import END_DATE, INCREMENTAL_BOUND, START_DATE
 from rocky_engine.sql.query import Origin, Query
-from rocky_engine.sql.scope import origins_of
+from rocky_engine.sql.scope import Scopes
 
-_BOUND = "__rocky_incremental_bound__"
-_CLAUSES = {"select", "from", "on", "where", "group", "having", "qualify", "order"}
-_CHOOSES_ROWS = {"where", "qualify"}
-_PICKS_ROWS = {"limit", "fetch", "top", "except", "intersect", "minus", "recursive", "asof"}
 _RANKS = {"row_number", "rank", "dense_rank"}
-_IS_FIRST = (["=", "1"], ["==", "1"], ["<=", "1"], ["<", "2"])
-_LOOKS_AHEAD = {"lead", "ntile", "percent_rank", "cume_dist", "last_value", "following"}
-_CAST_WORDS = {"(", ")", "::", "cast", "as", "date", "timestamp"}
-_CALL_SUFFIXES = {"filter", "ignore", "respect", "nulls"}
-_MAKES_ROWS = {"range", "generate_series", "sequence", "unnest", "explode", "flatten", "values"}
+_IS_FIRST = {("=", "1"), ("<=", "1"), ("<", "2")}
+_LOOKS_AHEAD = {"lead", "ntile", "percent_rank", "cume_dist", "last_value"}
+_MAKES_ROWS = {"range", "generate_series", "sequence", "unnest", "explode", "flatten"}
 _CLOCKS = {
     *("now", "today", "getdate", "sysdate", "localtimestamp", "get_current_timestamp"),
     *("current_date", "current_datetime", "current_timestamp", "current_localtimestamp"),
@@ -53,7 +49,7 @@ class Timing:
 
 
 def timing(query: Query, dialect: Dialect, column: str, filter_column: str | None = None) -> Timing:
-    words = _Words(query, dialect)
+    rows = _Rows(dialect.parse(query.text))
     *qualifier, filtered = fold(filter_column or column).split(".")
     column = fold(column)
     origins = origins_of(column, query.outputs, by_star=False)
@@ -70,27 +66,26 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
     sources = {fold(origin.column) for origin in origins}
     same_name = sources == {filtered}
 
-    is_constant = not (origins or query.files or is_copied or _MAKES_ROWS.intersection(words.words))
-    has_groups = not {"group", "pivot"}.isdisjoint(words.words)
-    groups = words.has({"group", "pivot"}, words.downstream) or bool(aggregates and not has_groups)
+    is_constant = not (origins or query.files or is_copied or any(map(_makes_rows, rows.nodes)))
+    has_groups = any(map(_groups, rows.nodes))
+    groups = any(map(_groups, rows.downstream)) or bool(aggregates and not has_groups)
     # With `OR`, the filter also picks rows for reasons that their time does not show.
-    is_alone = is_copied or not words.has(
-        {"or"}, [m for n in words.filters for m in (n - 4, n + 2)]
-    )
+    is_alone = is_copied or not rows.has_filter_in_or()
     follows_filter = is_alone and same_table and (same_name or filtered == column)
-    times = {column, filtered} if follows_filter or not words.filters else {filtered}
-    windows = [each for each in words.windows() if times.isdisjoint(each.partition)]
-    reads_twice, picks_rows = words.reads_a_cte_twice(), words.picks_rows()
+    times = {column, filtered} if follows_filter or not rows.filters else {filtered}
+    windows = [window for window in rows.windows() if times.isdisjoint(window.partition)]
+    reads_twice, picks_rows = rows.reads_a_cte_twice(), any(map(_picks_rows, rows.downstream))
     # `coalesce(ts, now())` is an input's time. DuckDB takes `current_date` for a column.
-    is_load_time = is_constant or (words.reads_clock(column) and sources <= _CLOCKS)
+    is_load_time = is_constant or (rows.reads_clock(column) and sources <= _CLOCKS)
     commutes = (
         not (groups or reads_twice or picks_rows)
-        and all(w.deduplicates and w.order[:2] == [filtered, "desc"] for w in windows)
-        and words.filters_the_tables_of(origins)
+        and all(w.deduplicates and w.order == (filtered, True) for w in windows)
+        and rows.filters_the_tables_of(origins, len(query.tables) + len(query.files))
     )
     ahead = [w for w in windows if not (w.deduplicates or w.looks_only_back(times))]
-    joins_totals = (groups and words.reads_a_table_twice()) or (
-        reads_twice and (groups or words.calls_an_aggregate())
+    tables = [tuple(map(fold, table.parts)) for table in query.tables]
+    joins_totals = (groups and len(set(tables)) < len(tables)) or (
+        reads_twice and (groups or rows.calls_an_aggregate())
     )
     return Timing(
         made_from=set() if aggregates else sources,
@@ -101,127 +96,81 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
         is_load_time=is_load_time,
         follows_filter=follows_filter,
         has_groups=has_groups or groups,
-        is_group_key=not aggregates and words.groups_by({column, *sources}),
-        groups_filtered_rows=groups and bool(words.filters),
+        is_group_key=not aggregates and rows.groups_by({column, *sources}),
+        groups_filtered_rows=groups and bool(rows.filters),
         filter_commutes=commutes and (same_name or filtered != column),
-        changes_older_rows=bool(words.filters and (ahead or (joins_totals and is_copied))),
-        drops_older_rows=any(window.test for window in ahead),
+        changes_older_rows=bool(rows.filters and (ahead or (joins_totals and is_copied))),
+        drops_older_rows=any(window.chooses_rows for window in ahead),
         splits_by_time=not (aggregates or is_load_time or windows or picks_rows or reads_twice)
-        and words.bounds_only({column, *sources}),
+        and rows.bounds_only({column, *sources}),
     )
 
 
 @dataclass(frozen=True)
 class _Window:
-    function: str
-    partition: list[str]
-    order: list[str]  # the words after ORDER BY, with the frame
-    test: list[str]  # the words around its value where it chooses rows: two on each side
-
-    @property
-    def deduplicates(self) -> bool:
-        """Whether it ranks rows, and the query keeps only the first."""
-        keeps_first = self.test[2:] in _IS_FIRST or self.test[:2] == ["1", "="]
-        return self.function in _RANKS and keeps_first
+    partition: list[str]  # only plain columns: a function of the time may put many times together
+    order: tuple[str, bool]  # its first key, if that is a column, and whether it descends
+    looks_ahead: bool
+    chooses_rows: bool
+    deduplicates: bool  # it ranks rows, and the query keeps only the first
 
     def looks_only_back(self, times: set[str]) -> bool:
-        first, direction, *_ = [*self.order, "", ""]
-        looks_ahead = _LOOKS_AHEAD.intersection([self.function, *self.order])
-        return first in times and direction != "desc" and not looks_ahead
+        first, is_descending = self.order
+        return first in times and not (is_descending or self.looks_ahead)
 
 
-class _Words:
-    """A query's folded words and signs, without comments, quotes and the qualifiers of names."""
+class _Rows:
+    """Answers questions on how a query filters, groups and combines rows."""
 
-    def __init__(self, query: Query, dialect: Dialect) -> None:
-        self._query = query
-        self.words: list[str] = []
-        self._offsets: list[int] = []
-        for token in dialect.tokenize(query.text):
-            if token.kind == "comment":
-                continue
-            if self.words[-1:] == ["."]:
-                del self.words[-2:], self._offsets[-2:]
-            # Some tokenizers give GROUP BY as one token.
-            parts = [token.text.strip('"`')] if token.is_quoted else token.text.split()
-            self.words += map(fold, parts)
-            self._offsets += [token.start] * len(parts)
-        self._brackets = self._match_brackets()
-        self._subqueries = [
-            inside
-            for inside in self._brackets.values()
-            if inside and self.words[inside.start] in ("select", "from", "with")
-        ]
-        self.filters = [n for n, word in enumerate(self.words) if word == _BOUND]
-        # A subquery that ends before the first filter cannot read the rows that it lets through.
-        self._first = self.filters[0] if self.filters else 0
-        before = {n for inside in self._subqueries if inside.stop < self._first for n in inside}
-        self.downstream = [n for n in range(len(self.words)) if n not in before]
+    def __init__(self, parsed: tree.Tree) -> None:
+        self._scopes = Scopes(parsed.root)
+        self._aggregates = parsed.vocabulary.aggregates
+        self.nodes = list(self._scopes.of)
+        self._selects = [node for node in self.nodes if isinstance(node, tree.Select)]
+        self.filters = [node for node in self.nodes if _name(node) == INCREMENTAL_BOUND]
+        first = min((node.at or 0 for node in self.filters), default=0)
+        self._blocks: dict[tree.Node, tree.Node] = {}  # the innermost subquery around each node
+        before: set[tree.Node] = set()
+        for node in self.nodes:
+            if isinstance(node, tree.Cte | tree.Derived | tree.Subquery):
+                inside = list(tree.walk(node))
+                self._blocks |= dict.fromkeys(inside, node)
+                # One that ends before the first filter cannot read the rows that it lets through.
+                if all((part.at or 0) < first for part in inside):
+                    before.update(inside)
+        self.downstream = [node for node in self.nodes if node not in before]
 
-    def _match_brackets(self) -> dict[int, range]:
-        """The positions inside each pair, by that of its opening bracket."""
-        found, opened = {}, []
-        for position, word in enumerate(self.words):
-            if word == "(":
-                opened.append(position)
-            elif word == ")" and opened:
-                start = opened.pop()
-                found[start] = range(start + 1, position)
-        return found
-
-    def has(self, words: set[str], positions: range | list[int]) -> bool:
-        return any(self.words[n] in words for n in positions if n < len(self.words))
-
-    def picks_rows(self) -> bool:
-        """Whether the rows that the query keeps depend on which other rows there are."""
-        pairs = pairwise(self.words[position] for position in self.downstream)
-        # `* EXCEPT (column)` leaves out columns.
-        return any(
-            (word in _PICKS_ROWS and before != "*") or (before, word) == ("distinct", "on")
-            for before, word in pairs
-        )
+    def has_filter_in_or(self) -> bool:
+        choices = (node for node in self.nodes if _name(node) == "or")
+        return any(node in self.filters for node in tree.walk(*choices))
 
     def reads_a_cte_twice(self) -> bool:
-        names = (
-            self.words[inside.start - 3]
-            for inside in self._subqueries
-            if inside.stop >= self._first and self.words[inside.start - 2] == "as"
-        )
-        read = [
-            word
-            for n, (before, word) in enumerate(pairwise(self.words))
-            if before in ("from", "join", ",") and self.words[n + 2 : n + 4] != ["as", "("]
-        ]
-        return any(read.count(name) > 1 for name in names)
+        reads = Counter(source.cte for source in self._scopes.sources.values())
+        return any(reads[node] > 1 for node in self.downstream if isinstance(node, tree.Cte))
+
+    def calls_an_aggregate(self) -> bool:
+        calls = (node for node in self.downstream if isinstance(node, tree.Call))
+        return any(call.role == "aggregate" or call.name in self._aggregates for call in calls)
 
     def groups_by(self, names: set[str]) -> bool:
         """Whether a SELECT that groups has one of these names among its outputs."""
-        groups = (n for n, pair in enumerate(pairwise(self.words)) if pair == ("group", "by"))
-        pivots = [inside for n, inside in self._brackets.items() if self.words[n - 1] == "pivot"]
-        for group in (n for n in groups if not any(n in inside for inside in pivots)):
-            own = takewhile(lambda n: self.words[n] != "select", self._back(group))
-            if any(self.words[n] in names and self._clause(n) == "select" for n in own):
-                return True
-        return False
+        items = [item for select in self._selects if select.is_grouped for item in select.items]
+        keys = tree.walk(*(item for item in items if not item.aggregates), into_subqueries=False)
+        return any(_name(node) in names for node in (*items, *keys))
 
-    def reads_a_table_twice(self) -> bool:
-        names = [tuple(map(fold, table.parts)) for table in self._query.tables]
-        return len(set(names)) < len(names)
+    def reads_clock(self, column: str) -> bool:
+        """Whether an item of a select list with this name asks for the time."""
+        items = (n for n in self.nodes if isinstance(n, tree.Item) and fold(n.alias) == column)
+        return any(_name(node) in _CLOCKS for node in tree.walk(*(item.value for item in items)))
 
-    def calls_an_aggregate(self) -> bool:
-        pairs = pairwise(self.words[position] for position in self.downstream)
-        return any(word in AGGREGATES and after == "(" for word, after in pairs)
-
-    def filters_the_tables_of(self, origins: frozenset[Origin]) -> bool:
+    def filters_the_tables_of(self, origins: frozenset[Origin], inputs: int) -> bool:
         """Whether each filter is in a WHERE clause over the tables that the time comes from."""
-        if any(self._clause(position) != "where" for position in self.filters):
-            return False
-        blocks = {self._block(self._offsets[position]) for position in self.filters}
-        tables = self._query.tables
-        return (
-            len(tables) + len(self._query.files) == 1
+        conditions = tree.walk(*(select.where for select in self._selects), into_subqueries=False)
+        blocks = {self._blocks.get(node) for node in self.filters}
+        return {*self.filters} <= {*conditions} and (
+            inputs == 1
             or blocks == {None}
-            or blocks == {self._block(tables[origin.table].span.start) for origin in origins}
+            or blocks == {self._blocks.get(self._scopes.tables[o.table]) for o in origins}
         )
 
     def bounds_only(self, times: set[str]) -> bool:
@@ -229,67 +178,78 @@ class _Words:
 
         That is `time >= @start_date` and `time < @end_date`, once for each branch of a union.
         """
-        casts = _CAST_WORDS - times
-        words = [word for word in self.words if word not in casts]
-        for bound, operator in ((START_DATE, ">="), (END_DATE, "<")):
-            uses = [words[n - 2 : n] for n, word in enumerate(words) if word == bound]
-            is_plain = all(use in ([time, operator] for time in times) for use in uses)
-            if not is_plain or len(uses) > 1 + words.count("union"):
-                return False
-        return True
-
-    def reads_clock(self, column: str) -> bool:
-        """Whether an item of a select list with this name asks for the time."""
-        ends = (n for n, pair in enumerate(pairwise(self.words)) if pair == ("as", column))
-        for end in ends:
-            start = next((n for n in self._back(end) if self.words[n] in (",", "select")), 0)
-            if self.has(_CLOCKS, range(start, end)):
-                return True
-        return False
+        operations = (node for node in self.nodes if isinstance(node, tree.SetOperation))
+        branches = 1 + sum(len(operation.branches) - 1 for operation in operations)
+        texts = [f"'{node.text}'" for node in self.nodes if isinstance(node, tree.Constant)]
+        plain = Counter(test[1:] for test in comparisons(self.nodes) if test[0] in times)
+        tests = ((">=", START_DATE), ("<", END_DATE))
+        return all(plain[test] == texts.count(test[1]) <= branches for test in tests)
 
     def windows(self) -> Iterator[_Window]:
-        for over in (n for n in self.downstream if self.words[n] == "over"):
-            inside = self._brackets.get(over + 1)
-            end = inside.stop + 1 if inside is not None else over + 2
-            if inside is None:
-                named = [self.words[over + 1], "as"]
-                defined = (r for n, r in self._brackets.items() if self.words[n - 2 : n] == named)
-                inside = next(defined, range(0))
-            spec = [self.words[position] for position in inside]
-            cut = spec.index("order") if "order" in spec else len(spec)
-            # Only plain columns: a function of the time may put many times together.
-            partition = [] if "(" in spec[:cut] else " ".join(spec[2:cut]).split(" , ")
-            before = (n for n in self._back(over) if self.words[n] not in _CALL_SUFFIXES)
-            start = next(before, over)
-            yield _Window(self.words[start], partition, spec[cut + 2 :], self._test(start, end))
+        for call in self.downstream:
+            if not (isinstance(call, tree.Call) and (window := call.window)):
+                continue
+            partition = [key.name for key in window.partition if isinstance(key, tree.Column)]
+            keys = [(_column(key.value), key.is_descending) for key in window.order]
+            uses = self._uses(call)
+            yield _Window(
+                partition if len(partition) == len(window.partition) else [],
+                keys[0] if keys else ("", False),
+                looks_ahead=window.has_following or call.name in _LOOKS_AHEAD,
+                chooses_rows=bool(uses),
+                deduplicates=call.name in _RANKS
+                and any(_keeps_first(node, uses[:1]) for node in self.nodes),
+            )
 
-    def _test(self, start: int, end: int) -> list[str]:
-        """The words around the window at these positions, or its alias, where rows are chosen."""
-        if self._clause(start) == "qualify":
-            return self.words[start - 2 : start] + self.words[end : end + 2]
-        alias = next((word for word in self.words[end : end + 2] if word != "as"), "")
-        for n, word in enumerate(self.words[end:], end):
-            if word == alias and alias.isidentifier() and self._clause(n) in _CHOOSES_ROWS:
-                return self.words[n - 2 : n] + self.words[n + 1 : n + 3]
-        return []
+    def _uses(self, call: tree.Call) -> list[tree.Node]:
+        """The places where a window's value, or its alias, chooses rows."""
+        items = (item for select in self._selects for item in select.items)
+        aliases = {fold(item.alias) for item in items if item.value is call and item.alias}
+        conditions = (part for select in self._selects for part in (select.where, select.qualify))
+        nodes = tree.walk(*conditions, into_subqueries=False)
+        return [node for node in nodes if node is call or _column(node) in aliases]
 
-    def _back(self, position: int) -> Iterator[int]:
-        """The positions before this one, nearest first, but for those in closed brackets."""
-        depth = 0
-        for earlier in reversed(range(position)):
-            word = self.words[earlier]
-            depth = max(0, depth + (word == ")") - (word == "("))
-            if depth == 0 and word != "(":
-                yield earlier
 
-    def _clause(self, position: int) -> str:
-        return next((self.words[n] for n in self._back(position) if self.words[n] in _CLAUSES), "")
+def _keeps_first(node: tree.Node, ranks: list[tree.Node]) -> bool:
+    match node:
+        case tree.Operation(operator, [rank, tree.Constant(text=text)]):
+            return rank in ranks and (operator, text) in _IS_FIRST
+        case tree.Operation("=", [tree.Constant(text="1"), rank]):
+            return rank in ranks
+    return False
 
-    def _block(self, offset: int) -> range | None:
-        """The innermost subquery around a place in the text."""
-        around = (
-            inside
-            for inside in self._subqueries
-            if self._offsets[inside.start] <= offset < self._offsets[inside.stop]
-        )
-        return min(around, key=len, default=None)
+
+def _groups(node: tree.Node) -> bool:
+    is_pivot = isinstance(node, tree.Pivot) and bool(node.aggregates)
+    return is_pivot or (isinstance(node, tree.Select) and node.is_grouped)
+
+
+def _picks_rows(node: tree.Node) -> bool:
+    """Whether the rows that this keeps depend on which other rows there are."""
+    match node:
+        case tree.SetOperation() if node.operator != "union":
+            return True
+        case tree.QueryNode():
+            return bool(node.limit or node.distinct_on)
+        case tree.Cte():
+            return node.is_recursive
+        case tree.Join():
+            return node.method in ("asof", "positional")
+    return isinstance(node, tree.Unknown)
+
+
+def _makes_rows(node: tree.Node) -> bool:
+    return isinstance(node, tree.Values) or (
+        isinstance(node, tree.Call) and node.name in _MAKES_ROWS
+    )
+
+
+def _column(node: tree.Node) -> str:
+    return node.name if isinstance(node, tree.Column) else ""
+
+
+def _name(node: tree.Node) -> str:
+    match node:
+        case tree.Call(name) | tree.Operation(name) | tree.Item(alias=name):
+            return fold(name)
+    return _column(node)

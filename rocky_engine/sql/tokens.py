@@ -82,6 +82,18 @@ def until_closed(tokens: list[Token], start: int) -> list[Token]:
     return []
 
 
+def outside_brackets(tokens: list[Token], start: int) -> list[Token]:
+    """The tokens from `start` to the end of their bracket, without what inner brackets hold."""
+    found, depth = [], 0
+    for token in tokens[start:]:
+        before, depth = depth, depth + _nesting(token)
+        if depth < 0:
+            break
+        if not (before and depth):
+            found.append(token)
+    return found
+
+
 def split_at_commas(tokens: list[Token]) -> list[list[Token]]:
     """At the commas outside brackets."""
     items: list[list[Token]] = [[]]

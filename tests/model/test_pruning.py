@@ -26,6 +26,8 @@ EDITS = [
     ("SELECT a, {} AS b FROM t ORDER BY 2 LIMIT 1", "x", "y", True),
     ("SELECT a, {} AS b FROM t UNION SELECT c, d FROM u", "x", "y", True),
     ("SELECT a, {} AS b FROM t", "x", "unnest(x)", True),
+    ("SELECT 1 AS a, {} AS b FROM t", "x", "sum(x)", True),
+    ("SELECT sum(x) AS a, {} AS b FROM t", "1", "max(y)", False),
     ("SELECT a, x IS DISTINCT FROM {} AS b FROM t", "1", "2", False),
     ("WITH data AS (SELECT a, {} AS b FROM t) SELECT hash(data) AS a FROM data", "x", "y", True),
     (

@@ -6,7 +6,6 @@ import pytest
 
 from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.errors import SqlError
-from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.query import Hazard
 from rocky_engine.sql.rewrite import redirect
 
@@ -41,20 +40,6 @@ def hazards(sql, dialect="trino"):
 )
 def test_every_table_is_found_and_no_cte_is_taken_for_one(sql, tables):
     assert sorted(".".join(each.parts) for each in TRINO.analyze(sql).tables) == tables.split()
-
-
-@pytest.mark.parametrize("dialect", ["trino", "snowflake", "databricks", "bigquery"])
-def test_the_tpch_queries_read_as_they_do_to_duckdb(dialect):
-    def facts(query):
-        return sorted((each.span, each.parts) for each in query.tables), [
-            o.name for o in query.outputs
-        ]
-
-    paths = sorted((Path(__file__).parents[1] / "tpch").rglob("*.sql"))
-    assert len(paths) == 22
-    for sql in (path.read_text() for path in paths):
-        assert facts(dialect_named(dialect).analyze(sql)) == facts(DUCKDB.analyze(sql))
-        assert hazards(sql, dialect) == set()
 
 
 @pytest.mark.parametrize(

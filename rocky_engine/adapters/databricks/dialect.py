@@ -1,14 +1,8 @@
 """Databricks SQL."""
 
-from dataclasses import replace
-
-from rocky_engine.sql import impurities
 from rocky_engine.sql.dialects.escapes import escaped
-from rocky_engine.sql.names import fold
 from rocky_engine.sql.portable.dialect import PortableDialect
 from rocky_engine.sql.portable.vocabulary import STANDARD
-from rocky_engine.sql.query import Finding, Hazard, Query
-from rocky_engine.sql.tokens import line_at
 
 # Not unix_timestamp, which reads the clock when it has no argument.
 _SCALARS = """
@@ -35,8 +29,6 @@ _AGGREGATES = """
     percentile_cont percentile_disc regr_intercept regr_slope skewness std try_avg try_sum
 """
 _GENERATORS = "explode explode_outer inline inline_outer posexplode posexplode_outer range stack"
-# Cast to a date or a timestamp, these strings read the clock.
-_CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")
 
 
 class Databricks(PortableDialect):
@@ -49,16 +41,8 @@ class Databricks(PortableDialect):
         aggregates=_AGGREGATES,
         ordered_aggregates="collect_list collect_set first last listagg max_by min_by string_agg",
         generators=_GENERATORS,
+        clock_strings="now today tomorrow yesterday",
     )
-
-    def analyze(self, sql: str) -> Query:
-        query = super().analyze(sql)
-        clocks = (
-            Finding(Hazard.IMPURE, *impurities.session_word(each.text), line_at(sql, each.start))
-            for each in self.tokenize(query.text)
-            if each.kind == "string_const" and fold(each.text[1:-1].strip()) in _CLOCK_WORDS
-        )
-        return replace(query, findings=(*query.findings, *clocks))
 
     def type_for(self, canonical: str) -> str | None:
         return "TIMESTAMP_NTZ" if canonical == "TIMESTAMP" else super().type_for(canonical)

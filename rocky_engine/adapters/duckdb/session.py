@@ -19,7 +19,7 @@ from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.dialects.duckdb import BUILTIN
 from rocky_engine.sql.names import TableName, fold, literal, quote
-from rocky_engine.sql.parser import Node, children
+from rocky_engine.sql.parser import Json, children
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.types import NANOSECONDS, POINT_IN_TIME
 
@@ -196,12 +196,12 @@ class DuckDBSession(Session):
         expressions = answer["plans"][0]["expressions"]
         return [",".join(_collations_in(expression)) or None for expression in expressions]
 
-    def _plan_of(self, name: TableName) -> Node:
+    def _plan_of(self, name: TableName) -> Json:
         query = literal(f"SELECT * FROM {name.sql}")
         [(text,)] = self.execute(
             f"SELECT {BUILTIN}.json_serialize_plan({query}, optimize := false)"
         )
-        answer: Node = json.loads(text)
+        answer: Json = json.loads(text)
         return answer
 
     def count_rows(self, names: Sequence[TableName]) -> list[int]:
@@ -257,7 +257,7 @@ def _nanoseconds(column: Column, latest: str) -> str:
     return "NULL"
 
 
-def _collations_in(node: Node) -> Iterator[str]:
+def _collations_in(node: Json) -> Iterator[str]:
     if node.get("collation"):
         yield node["collation"]
     for child in children(node):

@@ -9,11 +9,11 @@ from rocky_engine.features.scratch.builder import ScratchBuilder
 from rocky_engine.features.scratch.database import Scratch, in_scratch
 from rocky_engine.features.scratch.inference import Inference
 from rocky_engine.features.scratch.seed_script import SEED_SCRIPT
-from rocky_engine.features.scratch.shape import InferredColumns, ShapeColumn
 from rocky_engine.model.contract import Contract, ContractColumn
 from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import fold, quote
+from rocky_engine.sql.nullability import InferredColumns, ShapeColumn
 
 Breach = tuple[Code, str, str]  # with its message and its hint
 

@@ -10,12 +10,13 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.compiler.written import blocking_checks, settings_keys, written_keys
 from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.model.recorded import is_as_recorded
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.request import warehouse_of
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
-from rocky_engine.state.records import Execution, RunRecord
+from rocky_engine.state.records import RunRecord
 from rocky_engine.state.store import StoreAbsent, read_store
 
 # The drafts above a model, each with the hash of its files as they are now.
@@ -23,7 +24,7 @@ Drafts = dict[str, str]
 
 
 class _Published(NamedTuple):
-    execution: Execution  # production's last build or skip of a model
+    has_definition: bool  # production's last build or skip was of the model as it is written
     run: RunRecord  # the last that published its settings
 
 
@@ -121,7 +122,8 @@ def _with_readers(graph: Graph, drafts: Collection[str]) -> dict[str, Drafts]:
 def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> dict[str, _Published]:
     found, warehouse = {}, warehouse_of(graph.manifest.adapter)
     with suppress(StoreAbsent), read_store(state_path) as store:
-        last = Ledger(store).last_published
+        ledger = Ledger(store)
+        last = ledger.last_published
         for name in names:
             target = graph.models[name].spec.target
             if (entry := last(name, target)) is None:
@@ -129,7 +131,10 @@ def _records(graph: Graph, state_path: StoreAddress, names: Iterable[str]) -> di
             run = (entry if entry.run.request else last(name, target, by_run=True) or entry).run
             place = (run.request and run.request.warehouse, fold(entry.table.catalog))
             if place[0] is None or place == (warehouse, fold(target.catalog)):
-                found[name] = _Published(entry.execution, run)
+                # A run of version 0.1 has no settings, and only its SQL can vouch for it.
+                is_old = run.request is None or run.request.settings is None
+                is_same = is_as_recorded(graph, ledger, entry.execution, any_values=is_old)
+                found[name] = _Published(is_same, run)
     return found
 
 
@@ -144,9 +149,8 @@ def _records_match(graph: Graph, records: Mapping[str, _Published]) -> dict[str,
         return run.request.settings.get(name) == settings.get(name) and not lost
 
     return {
-        name: execution.definition_key == graph.models[name].definition_key
-        and has_same_settings(name, run)
-        for name, (execution, run) in records.items()
+        name: has_definition and has_same_settings(name, run)
+        for name, (has_definition, run) in records.items()
     }
 
 

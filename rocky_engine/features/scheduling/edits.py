@@ -1,6 +1,7 @@
 """Finds the models whose definition differs from production's, for the defer sensor."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
@@ -55,14 +56,9 @@ def find_edits(
             newest = ledger.newest_production_run()
             if newest is None:
                 raise RunRefused(f"the state store {state_path} holds no production run", hint=hint)
-            production = ProductionState(state_path, ledger, run_id)
-
-            def recorded_key(name: str) -> str | None:
-                entry = production.entry(name)
-                return entry.execution.definition_key if entry else None
-
+            is_modified = partial(ProductionState(state_path, ledger, run_id).is_modified, graph)
             selector = "state:modified+" if children else "state:modified"
-            models = select_models(graph, select=[selector], recorded_key=recorded_key)
+            models = select_models(graph, select=[selector], is_modified=is_modified)
     except StoreAbsent as absent:
         raise RunRefused(absent.message, hint=hint) from None
 

@@ -1,14 +1,17 @@
 """The type of an expression, when the types of only some of its columns are known."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.scratch.database import Scratch
 from rocky_engine.sql.names import fold, literal, quote
-from rocky_engine.sql.parser import Node, parse_tree
+from rocky_engine.sql.parser import Json, parse_tree
 from rocky_engine.sql.tokens import code_tokens
+from rocky_engine.sql.tree import Column, Item
+
+_ColumnType = Callable[[Sequence[str]], str | None]
 
 # The results that do not depend on the types of the arguments.
 _FUNCTIONS = {
@@ -42,14 +45,16 @@ class ExpressionTypes:
         self._template = parse_tree("SELECT NULL", code_tokens("SELECT NULL"))
         self._known: dict[str, str | None] = {}
 
-    def of(self, expression: Node, column_type: Callable[[Node], str | None]) -> str | None:
-        if expression["class"] == "COLUMN_REF":
-            return column_type(expression)
+    def of(self, item: Item, column_type: _ColumnType) -> str | None:
+        if isinstance(item.value, Column):
+            return column_type(item.value.parts)
+        if item.parsed is None:
+            return None  # only DuckDB's own SQL can be bound here
         try:
-            item = self._closed(expression, column_type)
+            closed = self._closed(item.parsed, column_type)
         except _Unknown:
             return None
-        query = {**self._template, "select_list": [item]}
+        query = {**self._template, "select_list": [closed]}
         tree = json.dumps({"error": False, "statements": [{"node": query}]})
         try:
             [(sql,)] = self._scratch.execute(f"SELECT json_deserialize_sql({literal(tree)})")
@@ -59,10 +64,10 @@ class ExpressionTypes:
             return None
         return self._known[sql]
 
-    def _closed(self, value: Any, column_type: Callable[[Node], str | None]) -> Any:
+    def _closed(self, value: Any, column_type: _ColumnType) -> Any:
         match value:
             case {"class": "COLUMN_REF"}:
-                return _typed(column_type(value))
+                return _typed(column_type(value["column_names"]))
             case {"class": "CAST"}:
                 return {**value, "child": self._template["select_list"][0]}
             case {"class": kind, "type": operator} if (
@@ -82,10 +87,10 @@ class ExpressionTypes:
         return value
 
 
-def _typed(kind: str | None) -> Node:
+def _typed(kind: str | None) -> Json:
     if kind is None:
         raise _Unknown
     # In a subquery, because DuckDB folds a function of a constant NULL into a NULL of no type.
     sql = f"SELECT (SELECT CAST(NULL AS {kind}) AS {quote('value')})"
-    node: Node = parse_tree(sql, code_tokens(sql))["select_list"][0]
+    node: Json = parse_tree(sql, code_tokens(sql))["select_list"][0]
     return node

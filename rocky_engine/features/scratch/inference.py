@@ -4,12 +4,8 @@ from dataclasses import replace
 
 from rocky_engine.features.scratch.builder import ScratchBuilder
 from rocky_engine.features.scratch.expression_types import ExpressionTypes
-from rocky_engine.features.scratch.query_shape import QueryShapes
-from rocky_engine.features.scratch.shape import InferredColumns, ShapeColumn
 from rocky_engine.model.graph import CompiledModel, RelationRef, reachable
-from rocky_engine.sql.names import fold
-from rocky_engine.sql.parser import parse_tree
-from rocky_engine.sql.tokens import code_tokens
+from rocky_engine.sql.nullability import InferredColumns, ShapeColumn, infer_columns
 
 
 class Inference:
@@ -38,11 +34,10 @@ class Inference:
             bound = self._builder.scratch.columns(self._builder.table(model.name).parts)
         if model.spec.seed:
             return InferredColumns() if bound is None else InferredColumns.of(bound)
-        pairs = zip(model.query.tables, model.relations, strict=True)
-        tables = {tuple(map(fold, table.parts)): self.shape(relation) for table, relation in pairs}
-        tree = parse_tree(model.query.text, code_tokens(model.query.text))
+        tables = [self.shape(relation) for relation in model.relations]
         # DuckDB knows the types of a table that it built, but not where NULL comes from.
-        written = QueryShapes(tables, self._types if bound is None else None).of(tree)
+        type_of = self._types.of if bound is None else lambda item, column_type: None
+        written = infer_columns(model.spec.dialect.parse(model.query.text).root, tables, type_of)
         if bound is None:
             keys = [ShapeColumn(key.name, "VARCHAR") for key in model.spec.surrogate_keys]
             added = [ShapeColumn(c.name, c.type) for c in model.spec.strategy.added_columns]

@@ -8,9 +8,9 @@ from typing import Any
 
 from rocky_engine.errors import ProjectError, WarehouseError, did_you_mean
 from rocky_engine.features.scratch.database import Scratch
-from rocky_engine.features.scratch.shape import InferredColumns
 from rocky_engine.model.tests import Given
 from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.nullability import InferredColumns
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"

@@ -2,12 +2,11 @@
 
 import re
 
-from rocky_engine.features.scratch.query_shape import nodes, references
 from rocky_engine.features.unit_tests.fixture import Fixture
+from rocky_engine.sql.analysis import parse
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.parser import parse_tree
 from rocky_engine.sql.query import TableRef
-from rocky_engine.sql.tokens import code_tokens
+from rocky_engine.sql.tree import Call, columns_in, walk
 
 # A place in the SQL that reads given rows.
 Use = tuple[TableRef, Fixture]
@@ -51,12 +50,9 @@ def type_omitted_column(message: str, sql: str, fixtures: list[Fixture]) -> bool
     kind = next((likely for likely in _LIKELY_TYPES if likely in parameters), None)
     if not call or not kind:
         return False
-    arguments = {
-        fold(parts[-1])
-        for node in nodes(parse_tree(sql, code_tokens(sql)))
-        if fold(node.get("function_name", "")) == fold(call[1].strip('"'))
-        for parts in references(node)
-    }
+    name = fold(call[1].strip('"'))
+    calls = (node for node in walk(parse(sql).root) if isinstance(node, Call) and node.name == name)
+    arguments = {column.name for column in columns_in(*calls)}
     for fixture in fixtures:
         for column, known in fixture.columns.items():
             if fold(column) in arguments and not known and not fixture.values(column):

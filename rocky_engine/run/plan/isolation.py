@@ -26,6 +26,7 @@ _MOVE_A_SEQUENCE = ("nextval", "setval", "getnextval")
 _READ_A_TABLE = ("query_table", "identifier")
 _RUN_A_QUERY = ("query",)
 _TAKE_TEXT = (*_MOVE_A_SEQUENCE, *_READ_A_TABLE, *_RUN_A_QUERY)
+_TAKE_ONLY_STRINGS = ("identifier", "table", "getnextval")  # on servers, a bare name is a variable
 # Snowflake's forms that analysis does not list as calls.
 _ON_A_SERVER = re.compile(r"(?i)nextval|table\s*\(")
 
@@ -188,7 +189,7 @@ class _IsolationWalk:
         sql = with_arguments(call.positional[0], path.arguments, self._dialect)
         with suppress(SqlError, WarehouseError):
             query = self._dialect.analyze(f"SELECT {sql}\n AS result")
-            if query.loose_names and not query.calls:
+            if query.loose_names and not query.calls and call.name not in _TAKE_ONLY_STRINGS:
                 # A bare name stands for its own text, unless it is a parameter that has a default.
                 is_passed = sql != call.positional[0] or not path.via
                 return [" ".join(sql.split()).strip("() ")] if is_passed else None

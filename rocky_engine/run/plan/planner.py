@@ -15,7 +15,7 @@ from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import Renderer
-from rocky_engine.model.selection import RecordedKey, label_filter, select_models
+from rocky_engine.model.selection import IsModified, label_filter, select_models
 from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.placement.defer import Deferral, plan_deferral
 from rocky_engine.placement.destination import DEV, Destination, choose_destination
@@ -198,21 +198,20 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
                 stack.enter_context(read_production(path, options.defer_run_id)) if path else None
             )
 
-        def recorded_key(name: str) -> str | None:
+        def is_modified(name: str) -> bool:
             state = production()
-            entry = state.entry(name) if state else None
-            return entry.execution.definition_key if entry else None
+            return state is None or state.is_modified(graph, name)
 
         selected = select_models(
             graph,
             models=options.models,
             select=options.select,
             exclude=options.exclude,
-            recorded_key=recorded_key if options.defer_to_state else None,
+            is_modified=is_modified if options.defer_to_state else None,
         )
         takes = label_filter(options.filter, graph.manifest.filter_keys)
         selected = tuple(name for name in selected if takes(graph.models[name].spec.labels))
-        loadable = _loadable_seeds(graph, selected, options, recorded_key)
+        loadable = _loadable_seeds(graph, selected, options, is_modified)
         if options.defers:
             destination = deferred_destination(graph, selected, options, production())
             options = replace(options, target=DEV) if destination.instead_of else options
@@ -230,7 +229,7 @@ def _copies(options: RunOptions) -> dict[TableName, TableName]:
 
 
 def _loadable_seeds(
-    graph: Graph, selected: tuple[str, ...], options: RunOptions, recorded_key: RecordedKey
+    graph: Graph, selected: tuple[str, ...], options: RunOptions, is_modified: IsModified
 ) -> frozenset[str]:
     """Return the unselected seeds that the run may load, if a selected model reads them.
 
@@ -240,7 +239,7 @@ def _loadable_seeds(
         return frozenset()
     seeds = frozenset(graph.seeds).difference(selected, options.built_elsewhere)
     if seeds and options.exclude:
-        seeds &= {*select_models(graph, exclude=options.exclude, recorded_key=recorded_key)}
+        seeds &= {*select_models(graph, exclude=options.exclude, is_modified=is_modified)}
     return seeds
 
 

@@ -12,6 +12,7 @@ from rocky_engine.adapters.facts import Watermark
 from rocky_engine.adapters.redaction import redacted_record
 from rocky_engine.gate.salt import Salt
 from rocky_engine.governance.privacy import Privacy
+from rocky_engine.model.recorded import is_as_recorded
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.record.recipe import Identity
 from rocky_engine.sql.names import TableName
@@ -52,6 +53,8 @@ class Scrubber:
         self._graph = run.plan.graph
         self._salt = Salt(self._graph.manifest.adapter, privacy.hides_name)
         self._may_read_hidden = cache(privacy.may_read_hidden)
+        # For each model, the keys that stand for today's SQL.
+        self._keys = {name: {model.definition_key} for name, model in self._graph.models.items()}
 
     def run(self) -> RunContext:
         """Return the context that the scrubbed store would give."""
@@ -65,6 +68,11 @@ class Scrubber:
             tables.add((execution.model_name, execution.table))
             return self._execution(execution)
 
+        ledger = Ledger(store)
+        for name, keys in self._keys.items():
+            entry = ledger.production_table(name, None)
+            if entry and is_as_recorded(self._graph, ledger, entry.execution):
+                keys.add(entry.execution.definition_key)
         rewriting.rewrite_executions(store, rewrite)
         timed = [written for written in tables if self._hides_time(*written)]
         # Another pipeline's run knows which column its watermarks come from.
@@ -105,8 +113,7 @@ class Scrubber:
 
     def _execution(self, old: Execution) -> Execution:
         """One of today's SQL, which reads nothing classified, is left alone."""
-        model = self._graph.models.get(old.model_name)
-        is_today = model and model.definition_key == old.definition_key
+        is_today = old.definition_key in self._keys.get(old.model_name, ())
         if is_today and not self._may_read_hidden(old.model_name):
             return old
         update: dict[str, object] = {

@@ -7,10 +7,12 @@ from datetime import datetime
 
 from rocky_engine.errors import SqlError
 from rocky_engine.sql import names
+from rocky_engine.sql.analysis import query_of
 from rocky_engine.sql.dialects.escapes import with_backslashes
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
+from rocky_engine.sql.tree import Tree
 
 
 class Dialect(ABC):
@@ -37,8 +39,11 @@ class Dialect(ABC):
     def tokenize(self, sql: str) -> list[Token]: ...
 
     @abstractmethod
+    def parse(self, sql: str) -> Tree:
+        """Return the tree of one query. Semicolons and comments may follow it."""
+
     def analyze(self, sql: str) -> Query:
-        """Analyze one query. Semicolons and comments may follow it."""
+        return query_of(self.parse(sql))
 
     def analyze_all(self, texts: Iterable[str]) -> Iterator[tuple[str, Query]]:
         """Analyses made ahead. A text that is invalid, or better read alone, has none."""

@@ -6,6 +6,7 @@ from rocky_engine.sql import analysis, tokens
 from rocky_engine.sql.dialects.base import Dialect
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
+from rocky_engine.sql.tree import Tree
 
 # A user's macro takes the place of a built-in function of its name, unless that is qualified.
 BUILTIN = "system.main"
@@ -24,8 +25,8 @@ class DuckDB(Dialect):
     def tokenize(self, sql: str) -> list[Token]:
         return tokens.tokenize(sql)
 
-    def analyze(self, sql: str) -> Query:
-        return analysis.analyze(sql)
+    def parse(self, sql: str) -> Tree:
+        return analysis.parse(sql)
 
     def analyze_all(self, texts: Iterable[str]) -> Iterator[tuple[str, Query]]:
         return analysis.analyze_all(texts)

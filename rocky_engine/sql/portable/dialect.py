@@ -7,11 +7,11 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from rocky_engine.sql.dialects.base import Dialect
-from rocky_engine.sql.portable.analysis import analyze
+from rocky_engine.sql.portable.parser import parse
 from rocky_engine.sql.portable.text import TokenizedText
 from rocky_engine.sql.portable.vocabulary import STANDARD
-from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
+from rocky_engine.sql.tree import Tree
 
 _Type = exp.DataType.Type
 _CANONICAL = {
@@ -48,8 +48,8 @@ class PortableDialect(Dialect):
     def tokenize(self, sql: str) -> list[Token]:
         return TokenizedText(sql, self.name).with_comments()
 
-    def analyze(self, sql: str) -> Query:
-        return analyze(sql, self.name, self.vocabulary)
+    def parse(self, sql: str) -> Tree:
+        return parse(sql, self.name, self.vocabulary)
 
     def canonical(self, type_name: str) -> str:
         return _canonical(type_name, self.name)

@@ -1,6 +1,7 @@
 """A query's tokens. sqlglot counts characters, and the rest of this package counts bytes."""
 
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import sqlglot
@@ -9,7 +10,7 @@ from sqlglot.errors import TokenError
 
 from rocky_engine.errors import SqlError
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.tokens import Span, Token, TokenKind, line_at
+from rocky_engine.sql.tokens import Span, Token, TokenKind
 
 
 class TokenizedText:
@@ -24,7 +25,7 @@ class TokenizedText:
         self._bytes = [0, *accumulate(len(character.encode()) for character in sql)]
         self.tokens = [
             Token(
-                _kind(each.token_type, sql[each.start]),
+                _kind(each.token_type, sql[each.start : each.start + 1]),
                 sql[each.start : each.end + 1],
                 self._bytes[each.start],
                 self._bytes[each.end + 1],
@@ -48,14 +49,30 @@ class TokenizedText:
         start = node.meta.get("start")
         return None if start is None else bisect_left(self._starts, start)
 
-    def line(self, node: exp.Expr) -> int:
-        indexes = (self.index(each) for each in node.walk())
-        return self.line_of(min((each for each in indexes if each is not None), default=0))
+    def at(self, node: exp.Expr) -> int | None:
+        index = self.index(node)
+        return None if index is None else self.tokens[index].start
 
-    def line_of(self, index: int) -> int:
-        return line_at(self.sql, self.tokens[index].start)
+    def is_called(self, index: int) -> bool:
+        """Whether the token is a word that a bracket follows."""
+        is_word = self.tokens[index].kind in ("identifier", "keyword")
+        return is_word and index + 1 < len(self.tokens) and self.tokens[index + 1].text == "("
 
-    def dotted(self, parts: list[exp.Expr]) -> Span:
+    def calls_around(self, node: exp.Expr) -> Iterator[int]:
+        """The indexes of the words whose brackets hold the node's first name, innermost first."""
+        inside = (index for index in map(self.index, node.walk()) if index is not None)
+        depth = 0
+        for index in range(min(inside, default=0) - 1, 0, -1):
+            depth += {")": 1, "(": -1}.get(self.tokens[index].text, 0)
+            if depth < 0:
+                depth = 0
+                yield index - 1
+
+    def follows(self, span: Span, word: str) -> bool:
+        before = bisect_left(self.tokens, span.start, key=lambda token: token.start) - 1
+        return self.tokens[before].is_word(word)
+
+    def dotted(self, parts: Sequence[exp.Expr]) -> Span | None:
         """The span of a name. It is read back from the text, because a splice must be exact."""
         wanted = fold(".".join(part.name for part in parts))
         last, written = self.index(parts[-1]), ""
@@ -65,11 +82,7 @@ class TokenizedText:
                 return Span(self.tokens[index].start, self.tokens[last or 0].end)
             if len(written) >= len(wanted):
                 break
-        raise SqlError(
-            f"cannot find where {wanted} is named in the SQL",
-            hint="write the name in full, as schema.table or catalog.schema.table",
-            line=self.line(parts[-1]),
-        )
+        return None
 
 
 def _kind(token_type: TokenType, first: str) -> TokenKind:

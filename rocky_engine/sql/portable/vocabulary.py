@@ -1,33 +1,8 @@
-"""The built-in functions of a dialect that give the same result for the same input.
+"""The pure functions that every server has. Its dialect adds its own."""
 
-This is an allowlist of names as they are written, so it does not rest on what sqlglot takes a
-function to be.
-"""
+from rocky_engine.sql.vocabulary import Vocabulary
 
-from dataclasses import dataclass, fields
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    scalars: frozenset[str] = frozenset()
-    aggregates: frozenset[str] = frozenset()
-    # Pure only with an ORDER BY: otherwise row order picks the result.
-    ordered_aggregates: frozenset[str] = frozenset()
-    windows: frozenset[str] = frozenset()
-    generators: frozenset[str] = frozenset()  # their rows follow from their arguments alone
-    session_words: frozenset[str] = frozenset()  # read the clock or the session, without brackets
-
-    def extended(self, **more: str) -> "Vocabulary":
-        """Each argument is named after a field, and lists further words for it."""
-        known = {each.name: getattr(self, each.name) for each in fields(self)}
-        return Vocabulary(**known | {key: known[key] | {*more[key].split()} for key in more})
-
-    def lists(self, name: str) -> bool:
-        groups = (self.scalars, self.aggregates, self.ordered_aggregates, self.windows)
-        return any(name in group for group in (*groups, self.generators))
-
-
-STANDARD = Vocabulary().extended(
+STANDARD = Vocabulary(storage_prefixes=("$", "_metadata", "metadata$")).extended(
     scalars="""
         abs acos asin atan atan2 cast ceil ceiling coalesce concat cos cosh exp extract floor
         greatest grouping least length ln log log10 lower lpad ltrim mod nullif position power

@@ -22,7 +22,7 @@ from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.writes import comparison as logic_comparison
 from rocky_engine.run.plan.writes import ownership, planning
 from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
-from rocky_engine.sql import notes, purity
+from rocky_engine.sql import analysis, purity
 from rocky_engine.sql.pruning import prune
 from tests.gate.machine.holds import MissedHold, NeedlessHold, WrongCheck
 from tests.gate.machine.machine import ContentMachine, WatermarkMachine
@@ -174,7 +174,7 @@ def the_logic_key_is_not_compared(patch):
 
 @case(3, NeedlessBuild, [STAR], ("restyle", "m0", "layout"))
 def layout_is_in_the_logic_key(patch):
-    patch.setattr(notes, "tree_shape", lambda tree, tables: repr(tree))
+    patch.setattr(analysis, "tree_shape", lambda tree, tables: tree.text)
 
 
 @case(4, WrongTable, [Model("star", USER_VIEW)], ("update", "raw.a", 1, ("v", 0)))
@@ -224,7 +224,7 @@ def watermarks_are_cut_to_seconds(patch):
 
 @case(6, ForbiddenSkip, [Model("impure")])
 def every_function_is_pure(patch):
-    patch.setattr(purity, "of_function", lambda node: None)
+    patch.setattr(purity, "of_function", lambda call, words: None)
 
 
 @case(7, ForbiddenSkip, [STAR], ("redirected_run", "shadow"), ("redirected_run", "shadow"))

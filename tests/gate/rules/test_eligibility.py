@@ -154,7 +154,7 @@ def test_impurity_reaches_the_reader(either, between, selection):
 
 
 def test_the_allowlist_names_only_what_duckdb_has_and_calls_consistent(project):
-    listed = functions.LISTED | functions.GENERATORS | functions.FILE_READERS
+    listed = functions.VOCABULARY.listed | functions.GENERATORS | functions.FILE_READERS
     known = project.sql("SELECT lower(function_name), stability FROM duckdb_functions()")
     assert listed - {name for name, _ in known} <= {"unlist"}  # the binder's own word
     assert {name for name, stability in known if stability == "VOLATILE"} & listed == set()

@@ -10,6 +10,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.graph import build_order, reachable
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Partition
+from rocky_engine.model.recorded import differs_only_in, local_values
 from rocky_engine.model.strategy import (
     SnapshotColumns,
     TimeInterval,
@@ -238,7 +239,11 @@ class _WritePlanner:
         ):
             return True
         recipe = self._recipe(known, table)
-        return not recipe or analyze(recipe.sql).shape == analyze(self._plan.sql(model.name)).shape
+        if recipe is None:
+            return True
+        sql, values = self._plan.sql(model.name), local_values(self._graph, model.name)
+        is_same = differs_only_in(recipe.sql, sql, values, model.dialect)
+        return is_same or analyze(recipe.sql).shape == analyze(sql).shape
 
     def _recipe(self, known: Stamp, table: TableName) -> Recipe | None:
         entry = self._stamps.recorded_build(known, table)

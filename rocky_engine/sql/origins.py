@@ -1,0 +1,82 @@
+"""Sets of the columns that a value comes from, and how they change on its way to an output."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.query import EVERY_COLUMN, Flow, Origin, Output
+
+Origins = frozenset[Origin]
+
+_STRENGTH = {"direct": 0, "cast": 1, "try_cast": 2, "expression": 3}
+# What DuckDB adds to the name of a column that is selected twice.
+_REPEAT = re.compile(r"(.+)[_:][0-9]+", re.DOTALL)
+
+
+def stronger(outer: str, inner: str) -> str:
+    """The transform that describes two in a row. An aggregation outranks the rest."""
+    return max(outer, inner, key=lambda transform: _STRENGTH.get(transform, len(_STRENGTH)))
+
+
+def through(transform: str, origins: Iterable[Origin]) -> Origins:
+    return frozenset(o._replace(transform=stronger(transform, o.transform)) for o in origins)
+
+
+def counted(origins: Iterable[Origin]) -> Origins:
+    """A count shows none of the values that it counts."""
+    known = (origin for origin in origins if origin.flow in (Flow.VALUE, Flow.COUNT))
+    return frozenset(origin._replace(flow=Flow.COUNT) for origin in known)
+
+
+def doubted(origins: Iterable[Origin], flow: Flow = Flow.DOUBT) -> Origins:
+    """These may reach an output, whole. Lineage leaves them out, and tags do not."""
+    return frozenset(
+        o._replace(transform="expression", flow=flow if o.flow is Flow.VALUE else o.flow)
+        for o in origins
+        if o.flow is not Flow.COUNT
+    )
+
+
+def settled(outputs: Iterable[Output]) -> tuple[Output, ...]:
+    """A query's outputs, with their known origins apart from what they may reveal."""
+
+    def split(output: Output) -> Output:
+        if all(origin.flow is Flow.VALUE for origin in output.origins):
+            return output
+        known = frozenset(origin._replace(flow=Flow.VALUE) for origin in counted(output.origins))
+        reveals = frozenset(origin for origin in output.origins if origin.flow is not Flow.COUNT)
+        return replace(output, origins=known, reveals=reveals)
+
+    return tuple(map(split, outputs))
+
+
+def stems(name: str) -> Iterator[str]:
+    """The names that DuckDB may have made this one from: `email` for `email_1`."""
+    while repeat := _REPEAT.fullmatch(name):
+        name = repeat[1]
+        yield name
+
+
+def origins_of(name: str, outputs: Iterable[Output], *, by_star: bool) -> Origins | None:
+    """Where column `name` comes from: an output of that name, or a star that may carry it."""
+    key = fold(name)
+    if not by_star:
+        # Folding keeps a name's length, which is quicker to compare.
+        size = len(key)
+        named = [o for o in outputs if o.name and len(o.name) == size and fold(o.name) == key]
+        return all_origins(named) if named else None
+    stars = [output for output in outputs if output.name == EVERY_COLUMN]
+    carrying = [star for star in stars if key not in star.excluded]
+    if not carrying:
+        return None
+    return frozenset(
+        origin._replace(column=name, guessed=len(stars) > 1)
+        if origin.column == EVERY_COLUMN and origin.transform == "direct"
+        else origin
+        for origin in all_origins(carrying)
+    )
+
+
+def all_origins(outputs: Iterable[Output]) -> Origins:
+    return frozenset(origin for output in outputs for origin in output.origins)
