@@ -61,13 +61,14 @@ def rocky_preview_job(
         with as_failure():
             pipeline = project._deployed.reload()
             options = deferring_options(project, rocky, caller(context))
-            options = api.prepare_aside(
+            graph, options = api.prepare_aside(
                 pipeline,
                 replace(options, models=tuple(config.models), select=tuple(config.select)),
                 target=config.target if is_chosen else target,
                 branch=config.branch if is_chosen else branch,
+                on_wait=context.log.info,
             )
-            with closing(api.stream(pipeline, options)) as happenings:
+            with closing(api.stream(graph, options)) as happenings:
                 _follow(context, happenings, project, translator, options)
 
     @dg.job(name=name, description="Builds models beside production, reading its tables.")

@@ -99,7 +99,7 @@ class _Compiler:
                 self._report(Code.UNKNOWN_VARIABLE, problem)
         self._stop_on_errors()
 
-        parents = {name: self._parents(name, each.bound) for name, each in bindings.items()}
+        parents = {name: self._parents(name, binding.bound) for name, binding in bindings.items()}
         try:
             for name in build_order(parents):
                 self._compiled[name] = self._model(name, bindings[name], parents[name])
@@ -115,8 +115,8 @@ class _Compiler:
 
             self._diagnostics += governance.check(Graph(self._manifest, self._compiled, ()))
             self._stop_on_errors()
-        warnings = tuple(each for each in self._diagnostics if each.severity is Severity.WARNING)
-        unmet = tuple(each for each in self._diagnostics if each.code is Code.UNMET_GUARD)
+        warnings = tuple(note for note in self._diagnostics if note.severity is Severity.WARNING)
+        unmet = tuple(note for note in self._diagnostics if note.code is Code.UNMET_GUARD)
         if unmet and require_values:
             raise CompileError(self._diagnostics)
         return Graph(self._manifest, self._compiled, warnings, variables, unmet, tuple(unbound))
@@ -184,7 +184,7 @@ class _Compiler:
             if fold(declared) in self._by_name:
                 parents.append(self._by_name[fold(declared)].name)
                 continue
-            known = [each.name for each in self._by_name.values()]
+            known = [other.name for other in self._by_name.values()]
             problem = ProjectError(
                 f"`depends_on` names the unknown model '{declared}'",
                 hint=did_you_mean(declared, known, "list only models of this pipeline"),
@@ -201,7 +201,7 @@ class _Compiler:
         # The inlined parents' keys are hashed without their names. That is unambiguous only if
         # the SQL names the same parents, so the names are added where `depends_on` has others.
         names = [fold(parent.name) for parent in inlined]
-        is_implied = names == sorted(fold(each.name) for each in inlined if each.name in relations)
+        is_implied = names == sorted(fold(part.name) for part in inlined if part.name in relations)
         unbound = logic if binding.unbound is binding.bound else self._logic(binding.unbound)
         definition_key = digest(
             unbound,
@@ -255,8 +255,8 @@ class _Compiler:
         self._diagnostics.append(Diagnostic.of(code, problem))
 
     def _stop_on_errors(self) -> None:
-        errors = (each for each in self._diagnostics if each.severity is Severity.ERROR)
-        if any(each.code is not Code.UNMET_GUARD for each in errors):
+        errors = (note for note in self._diagnostics if note.severity is Severity.ERROR)
+        if any(error.code is not Code.UNMET_GUARD for error in errors):
             raise CompileError(self._diagnostics)
 
 

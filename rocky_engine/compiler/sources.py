@@ -17,7 +17,7 @@ def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Grap
 
     def moved(reader: Reader) -> Reader:
         now = [
-            tables.get(each) if isinstance(each, TableName) else None for each in reader.relations
+            tables.get(read) if isinstance(read, TableName) else None for read in reader.relations
         ]
         if not any(now):
             return reader

@@ -40,7 +40,7 @@ def _inputs(graph: Graph, name: str) -> dict[str, object]:
     used = {variable.name for spec in specs for variable in find_variables(spec.sql, spec.dialect)}
     catalogs = {table.key[0] for table in graph.sources(name)} if attached else set()
     settings = {
-        "vars": {each: values[each] for each in used & values.keys()},
+        "vars": {variable: values[variable] for variable in used & values.keys()},
         "attach": {fold(c): str(path) for c, path in attached.items() if fold(c) in catalogs},
         "retention": graph.models[name].spec.retention_days,
     }

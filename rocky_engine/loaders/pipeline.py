@@ -11,8 +11,6 @@ from rocky_engine.errors import ProjectError
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.config import PipelineConfig
 from rocky_engine.loaders.replication.discovered import Discovered, read_discovered
-from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import Namespace
 
 if TYPE_CHECKING:
     from rocky_engine.loaders.project import Project
@@ -76,18 +74,6 @@ class Pipeline:
         source, adapter = self.require_replication("a source").source, self.discovery_adapter
         where = adapter.model_dump(mode="json", include={"type", "path", "database", "schemas"})
         return digest(source.model_dump(mode="json"), where)[:16]
-
-    @property
-    def database(self) -> Path | None:
-        return self.adapter.database
-
-    @property
-    def dialect(self) -> Dialect:
-        return self.adapter.dialect
-
-    @property
-    def namespace(self) -> Namespace:
-        return self.adapter.namespace
 
     @cached_property
     def catalog_variables(self) -> set[str]:

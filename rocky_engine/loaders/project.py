@@ -47,16 +47,20 @@ class Project:
         own: tuple[str, ...] = (f"pipeline.{pipeline}.",)
         if pipeline and pipeline.endswith(MODELS_OF):
             own += (f"pipeline.{pipeline.removesuffix(MODELS_OF)}.target.governance.",)
-        for each in self.config.unused():
-            if pipeline is None or not each.key.startswith("pipeline.") or each.key.startswith(own):
-                each.file = self.file
-                yield each
+        for found in self.config.unused():
+            if (
+                pipeline is None
+                or not found.key.startswith("pipeline.")
+                or found.key.startswith(own)
+            ):
+                found.file = self.file
+                yield found
 
     def require_guards(self) -> None:
         """For a command that changes tables without planning a run."""
-        for each in self.unused_settings():
-            if isinstance(each, UnmetGuard):
-                raise each
+        for found in self.unused_settings():
+            if isinstance(found, UnmetGuard):
+                raise found
 
     @cached_property
     def pipelines(self) -> dict[str, PipelineConfig]:
@@ -64,7 +68,7 @@ class Project:
         declared = self.config.pipeline
         if not declared:
             return {DEFAULT: PipelineConfig(type="transformation")}
-        is_owned = any(has_model_files(each.type) for each in declared.values())
+        is_owned = any(has_model_files(table.type) for table in declared.values())
         if (
             is_owned
             or not self.replications
@@ -76,11 +80,11 @@ class Project:
 
     @property
     def transformations(self) -> list[str]:
-        return [name for name, each in self.pipelines.items() if has_model_files(each.type)]
+        return [name for name, table in self.pipelines.items() if has_model_files(table.type)]
 
     @property
     def replications(self) -> list[str]:
-        return [name for name, each in self.config.pipeline.items() if hasattr(each, "source")]
+        return [name for name, table in self.config.pipeline.items() if hasattr(table, "source")]
 
     @property
     def runnable(self) -> list[str]:

@@ -50,8 +50,8 @@ class CompiledModel:
     @property
     def compared_with(self) -> list[str]:
         """The other models that its checks read."""
-        relations = dict.fromkeys(each for check in self.checks for each in check.relations)
-        return [each for each in relations if isinstance(each, str) and each != self.name]
+        relations = dict.fromkeys(read for check in self.checks for read in check.relations)
+        return [read for read in relations if isinstance(read, str) and read != self.name]
 
     def logic_key(self, table: TableName, dialect: str) -> str:
         """Equal logic keys give equal results from equal inputs."""
@@ -143,16 +143,16 @@ class Graph:
             return [self.models[name]]
         found: dict[str, list[str]] = {}
         pending = [name]
-        for each in pending:
-            if each not in found:
-                found[each] = [str(r) for r in self.models[each].relations if self._is_ephemeral(r)]
-                pending += found[each]
-        return [self.models[each] for each in build_order(found)]
+        for part in pending:
+            if part not in found:
+                found[part] = [str(r) for r in self.models[part].relations if self._is_ephemeral(r)]
+                pending += found[part]
+        return [self.models[part] for part in build_order(found)]
 
     def reads(self, name: str) -> list[RelationRef]:
         """The stored models and the sources in a model's SQL, through ephemeral models."""
         relations = (relation for part in self.inlined(name) for relation in part.relations)
-        return [each for each in dict.fromkeys(relations) if not self._is_ephemeral(each)]
+        return [read for read in dict.fromkeys(relations) if not self._is_ephemeral(read)]
 
     def behind(self, view: str) -> list[str]:
         """A view, and every model that it reads directly or through other views."""

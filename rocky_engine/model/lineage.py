@@ -63,7 +63,7 @@ class ColumnLineage:
         reads: dict[str, tuple[str, ...]] = {}
         for relation in dict.fromkeys(compiled.relations):
             refs = zip(compiled.query.tables, compiled.relations, strict=True)
-            names = union(ref.columns_read(None) for ref, each in refs if each == relation)
+            names = union(ref.columns_read(None) for ref, read in refs if read == relation)
             if names is None:
                 reads[_label(relation)] = (EVERY_COLUMN,)
             else:
@@ -102,8 +102,8 @@ class ColumnLineage:
         """The columns of tables that this one is made from, through ephemeral models."""
         found: dict[tuple[RelationRef, str], None] = {}
         pending: list[tuple[str, str]] = [(model, column)]
-        for name, each in pending:
-            for parent, origin, _ in self._feeding(name, each):
+        for name, wanted in pending:
+            for parent, origin, _ in self._feeding(name, wanted):
                 if not isinstance(parent, str):
                     found[parent, origin] = None
                 elif not self._graph.models[parent].spec.is_ephemeral:
@@ -142,7 +142,7 @@ class ColumnLineage:
         compiled = self._graph.models[model]
         for key in compiled.spec.surrogate_keys:
             if fold(key.name) == fold(column):
-                hashed = (o for each in key.columns for o in self._selected(model, each))
+                hashed = (o for part in key.columns for o in self._selected(model, part))
                 return through("expression", hashed)
         return self._selected(model, column)
 
@@ -167,7 +167,7 @@ class ColumnLineage:
 
     @cached_property
     def _spellings(self) -> dict[str, dict[str, str]]:
-        return {name: {fold(c): c for c in reversed(each)} for name, each in self._columns.items()}
+        return {name: {fold(c): c for c in reversed(own)} for name, own in self._columns.items()}
 
     @cached_property
     def _columns(self) -> dict[str, list[str]]:

@@ -39,7 +39,8 @@ def command(invocation: Invocation, pipeline: str | None) -> None:
         def show_one(result: api.StatementResult) -> None:
             show(invocation, api.ShellResult(results=(result,)), layout)
 
-        say(f"{chosen.database or 'A database in memory'}. End statements with ; or type .help")
+        database = chosen.adapter.database or "A database in memory"
+        say(f"{database}. End statements with ; or type .help")
         api.interact(chosen, api.Terminal(input, show_one, say))
         return
     result = api.run_script(chosen, _read_script(), say)

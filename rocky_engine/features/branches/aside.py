@@ -1,15 +1,19 @@
 """Turns a run's options into those of a deferred build that cannot write production."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from rocky_engine.errors import UsageError
 from rocky_engine.features.branches.dropping import refuse_production_schema
 from rocky_engine.features.branches.manage import ensure_branch
-from rocky_engine.features.running.planning import plan_for
+from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.replication.discovery import discovered
+from rocky_engine.model.graph import Graph
 from rocky_engine.placement.destination import layout
 from rocky_engine.run.options import RunOptions
+from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.state.branches import branch_schema
 
 
@@ -21,8 +25,13 @@ def check_aside(pipeline: Pipeline, *, target: str | None, branch: str | None) -
 
 
 def prepare_aside(
-    pipeline: Pipeline, options: RunOptions, *, target: str | None, branch: str | None
-) -> RunOptions:
+    pipeline: Pipeline,
+    options: RunOptions,
+    *,
+    target: str | None,
+    branch: str | None,
+    on_wait: Callable[[str], None],
+) -> tuple[Graph, RunOptions]:
     """With no selection, it builds what differs from production. A new branch is created.
 
     Planning refuses a target or branch whose tables would be production's or a source's.
@@ -36,10 +45,11 @@ def prepare_aside(
     options = replace(
         options, target=target, branch=branch, select=select, defer=True, defer_to_state=state
     )
+    graph = compile_for(discovered(pipeline, on_wait), options)
     if branch is None:
-        return options
+        return graph, options
     # A preview that is refused should leave no branch behind.
-    plan_for(pipeline, options)
+    make_plan(graph, options)
     refuse_production_schema(pipeline.project, branch_schema(branch))
     known, _ = ensure_branch(options.state_path, branch, "Made for a preview")
-    return replace(options, branch=known.name)
+    return graph, replace(options, branch=known.name)

@@ -36,7 +36,7 @@ def home_of(
 ) -> BranchLocation:
     """Of pipelines that share a warehouse."""
     first = pipelines[0]
-    catalogs = [first.namespace.catalog]
+    catalogs = [first.adapter.namespace.catalog]
     if not first.adapter.can(Capability.DATABASE_FILES):
         for pipeline in (other for other in pipelines if other.models_dir.is_dir()):
             models = load_models(pipeline).models
@@ -75,7 +75,7 @@ def writing(
         for home in homes:
             pipeline = home.pipeline
             own = pipeline.adapter.databases[:1]
-            if not (pipeline.database and pipeline.database.exists()):
+            if not (pipeline.adapter.database and pipeline.adapter.database.exists()):
                 own = read_only(own)
             # Two servers whose catalogs share a name share its lock.
             new = [

@@ -61,7 +61,7 @@ def _visit(name: str, pipeline: Pipeline) -> Visit:
     except RockyError as error:
         return Visit(failed(error), failed(error))
     login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
-    default = TableName(pipeline.namespace.catalog, pipeline.namespace.schema, "")
+    default = TableName(pipeline.adapter.namespace.catalog, pipeline.adapter.namespace.schema, "")
     try:
         with pipeline.adapter.open([], lambda _: None) as warehouse:
             with warehouse.session() as session:

@@ -165,7 +165,7 @@ def _scan(
     session: Session,
     catalog: CatalogSnapshot,
 ) -> list[_Partition]:
-    own = fold(pipeline.namespace.catalog)
+    own = fold(pipeline.adapter.namespace.catalog)
     others = {
         name
         for name, relation in catalog.relations.items()

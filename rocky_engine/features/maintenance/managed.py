@@ -114,7 +114,7 @@ def locate_all(project: Project, names: Sequence[TableName]) -> list[Located]:
     reaching = [
         pipeline
         for pipeline in pipelines(project)
-        if not _has_files(pipeline.adapter) or catalogs & pipeline.namespace.catalogs
+        if not _has_files(pipeline.adapter) or catalogs & pipeline.adapter.namespace.catalogs
     ]
     # A project may do nothing on a server but maintain its tables.
     with_models = (
@@ -136,7 +136,9 @@ def _locate(
     if owned := [table for table in targets if table.name == name]:
         return _only(owned)
     catalog = fold(name.catalog)
-    if files := [pipeline for pipeline in reaching if catalog in pipeline.namespace.catalogs]:
+    if files := [
+        pipeline for pipeline in reaching if catalog in pipeline.adapter.namespace.catalogs
+    ]:
         return Located(name, files[0].adapter, files[0])
     servers = [pipeline for pipeline in reaching if not _has_files(pipeline.adapter)]
     writers = {
@@ -147,7 +149,7 @@ def _locate(
     near = [
         pipeline
         for pipeline in servers
-        if pipeline.name in writers or fold(pipeline.namespace.catalog) == catalog
+        if pipeline.name in writers or fold(pipeline.adapter.namespace.catalog) == catalog
     ]
     servers = near or servers
     if len(addresses := {pipeline.adapter.address for pipeline in servers}) > 1:
@@ -160,7 +162,11 @@ def _locate(
     if others := [adapter for adapter in adapters if not _has_files(adapter)]:
         return Located(name, next((other for other in others if other.upkeep), others[0]))
     known = sorted(
-        {catalog for pipeline in pipelines(project) for catalog in pipeline.namespace.catalogs}
+        {
+            catalog
+            for pipeline in pipelines(project)
+            for catalog in pipeline.adapter.namespace.catalogs
+        }
     )
     raise RunRefused(
         f"no pipeline of this project has a catalog '{name.catalog}'",

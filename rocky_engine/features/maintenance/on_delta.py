@@ -78,7 +78,7 @@ def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]
         assert found.model and found.pipeline
         lake = LakeTable(folder)
         targets.append(_Target(planned, found.name, found.model.name, found.pipeline, lake))
-    if len({target.pipeline.database for target in targets}) > 1:
+    if len({target.pipeline.adapter.database for target in targets}) > 1:
         raise RunRefused(
             "the plan's tables are in several database files that share a catalog name",
             hint="make a plan for each table",

@@ -120,7 +120,7 @@ def _catalogs(pipeline: Pipeline) -> list[str]:
         () if pipeline.adapter.can(Capability.DATABASE_FILES) else managed_tables(pipeline.project)
     )
     own = {located.name.key[0] for located in tables if located.pipeline == pipeline}
-    return sorted(own) or [pipeline.namespace.catalog]
+    return sorted(own) or [pipeline.adapter.namespace.catalog]
 
 
 def _table_plan(

@@ -61,7 +61,7 @@ def profile_storage(project: Project, table: str, notify: Notify) -> StorageProf
             hint="it works on DuckDB, Trino and Databricks",
         )
 
-    dialect = found.pipeline.dialect
+    dialect = found.pipeline.adapter.dialect
 
     def describe(session: Session, catalog: CatalogSnapshot) -> tuple[Column, ...]:
         if found.name in catalog.relations:

@@ -49,7 +49,7 @@ class ReplaySchema:
 
 def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> ReplaySchema:
     """Return a schema in memory. The warehouse is attached read-only, if sources are read."""
-    databases = [Database(pipeline.namespace.catalog, None, writable=True)]
+    databases = [Database(pipeline.adapter.namespace.catalog, None, writable=True)]
     if reads_sources:
         databases = _present(read_only(pipeline.adapter.databases))
     catalog = unused_catalog("rocky_replay", "2", databases)

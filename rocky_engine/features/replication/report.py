@@ -60,7 +60,7 @@ def discover_report(
     schemas = pipeline.sources.schemas if pipeline.sources else ()
     cached = None
     if schemas_to and pipeline.project.config.cache.schemas.enabled:
-        catalog = config.source.catalog or pipeline.namespace.catalog
+        catalog = config.source.catalog or pipeline.adapter.namespace.catalog
         names = [TableName(catalog, s.name, table.name) for s in schemas for table in s.tables]
         with reading(pipeline, on_wait) as session:
             columns = {table_key(pipeline.adapter, name): session.columns(name) for name in names}

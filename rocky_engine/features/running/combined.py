@@ -25,7 +25,7 @@ def combine(results: list[RunResult], errors: list[RunError], held: list[Contain
         return tuple(item for result in results for item in getattr(result, field) or ())
 
     def total(field: str, of: Sequence[object] = results) -> Any:
-        return sum(getattr(each, field) for each in of)
+        return sum(getattr(part, field) for part in of)
 
     status = (
         results[0].status if len({result.status for result in results}) == 1 else RunStatus.SUCCESS
@@ -36,7 +36,7 @@ def combine(results: list[RunResult], errors: list[RunError], held: list[Contain
     savings = [result.savings for result in results if result.savings]
     governed = [result.governance for result in results if result.governance]
     changes = {
-        field: tuple(item for each in governed for item in getattr(each, field))
+        field: tuple(item for done in governed for item in getattr(done, field))
         for field in Governed.model_fields.keys() - {"env"}
     }
     return RunResult(
@@ -56,7 +56,7 @@ def combine(results: list[RunResult], errors: list[RunError], held: list[Contain
         drift=Drift(
             tables_checked=total("tables_checked", drifts),
             tables_drifted=total("tables_drifted", drifts),
-            actions_taken=tuple(action for each in drifts for action in each.actions_taken),
+            actions_taken=tuple(action for drift in drifts for action in drift.actions_taken),
         ),
         tables_skipped=total("tables_skipped"),
         tables_failed=total("tables_failed"),

@@ -31,7 +31,7 @@ def run_all(
 ) -> RunResult:
     """A pipeline that fails holds back those that depend on it, and no others."""
     pipelines = {name: discovered(project.pipeline(name), on_wait) for name in project.pipelines}
-    plans = {name: plan_for(each, options_for(each)) for name, each in pipelines.items()}
+    plans = {name: plan_for(one, options_for(one)) for name, one in pipelines.items()}
     graphs = {name: plan.graph for name, plan in plans.items()}
     writers = _writers(plans)
     parents = {}
@@ -80,7 +80,7 @@ def run_then_models(
     options = options_for(models)
     # A model that does not compile should stop the run before it has copied anything.
     replication = discovered(replication, on_notice, remember=not options.dry_run)
-    plans = {each.name: plan_for(each, options_for(each)) for each in (replication, models)}
+    plans = {one.name: plan_for(one, options_for(one)) for one in (replication, models)}
     _writers(plans)
     waiting = plans[models.name].selected
     if options.dry_run:

@@ -44,7 +44,7 @@ def resume(
             project, run.request, state_path=state_path, resumed_from=run.run_id, **own
         )
         plan = make_plan(graph, options)
-        executions = {each.model_name: each for each in ledger.executions_of(run.run_id)}
+        executions = {turn.model_name: turn for turn in ledger.executions_of(run.run_id)}
         _require_the_same_place(plan, run.request, executions)
         standing = {name: e for name, e in executions.items() if _still_stands(store, plan, e)}
 
@@ -141,7 +141,7 @@ def _require_the_same_place(
         if then and spec.target_environment not in ("", then):
             now = str(plan.destination.tables[name])
             raise elsewhere(f"{name} under other values of its target's variables", now)
-    files = {each.identity for each in plan.destination.databases}
+    files = {database.identity for database in plan.destination.databases}
     for execution in executions.values() if request.warehouse is None and files else ():
         if execution.warehouse not in files:
             raise elsewhere(

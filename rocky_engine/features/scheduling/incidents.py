@@ -120,7 +120,7 @@ def _is_dead(
         # Locks beside a SQLite store are files, and PostgreSQL's show on every machine.
         is_visible = isinstance(state_path, PostgresUrl) or run.hostname == socket.gethostname()
         return is_visible and _is_idle(pipeline, target, state_path)
-    database = pipeline.database
+    database = pipeline.adapter.database
     if database is None:
         return False
     # Another machine's lock may be on a disk that this one does not see.

@@ -153,7 +153,7 @@ class InlineChecks(Settings):
 
     @property
     def _asks_for_a_check(self) -> bool:
-        switches = (each and each.enabled for each in (self.row_count, self.column_match))
+        switches = (switch and switch.enabled for switch in (self.row_count, self.column_match))
         rules = (self.freshness, self.null_rate, self.custom, self.assertions, self.overlap)
         has_limit = "anomaly_threshold_pct" in self.model_fields_set and self.anomaly_threshold_pct
         return any((*switches, *rules, has_limit, *super().unused()))

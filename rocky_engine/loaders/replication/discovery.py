@@ -44,7 +44,7 @@ def discovered(
 
 def _names(found: Discovered | None) -> set[tuple[str, str]]:
     schemas = found.schemas if found else ()
-    return {(fold(each.name), fold(table.name)) for each in schemas for table in each.tables}
+    return {(fold(schema.name), fold(table.name)) for schema in schemas for table in schema.tables}
 
 
 @contextmanager
@@ -68,8 +68,8 @@ def reading(
 def _schemas(
     pipeline: Pipeline, config: ReplicationConfig, session: Session
 ) -> Iterator[SourceSchema]:
-    catalog, checks = config.source.catalog or pipeline.namespace.catalog, config.checks
-    listed = {each.name: each.tables for each in pipeline.discovery_adapter.schemas}
+    catalog, checks = config.source.catalog or pipeline.adapter.namespace.catalog, config.checks
+    listed = {schema.name: schema.tables for schema in pipeline.discovery_adapter.schemas}
     is_manual = pipeline.source_type == "manual"
 
     def table(name: TableName) -> SourceTable:
@@ -86,4 +86,4 @@ def _schemas(
 
 
 def _base_tables(session: Session, catalog: str, schema: str) -> list[str]:
-    return [name.table for name, each in session.listing(catalog, schema) if each.kind == "table"]
+    return [name.table for name, held in session.listing(catalog, schema) if held.kind == "table"]

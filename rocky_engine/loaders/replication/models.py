@@ -110,10 +110,12 @@ class Candidate:
         separator = target.separator or self.config.source.schema_pattern.separator
         catalog = fill(target.catalog_template, components, separator)
         schema = fill(target.schema_template, components, separator)
-        return TableName(catalog or self.pipeline.namespace.catalog, schema, self.source.table)
+        return TableName(
+            catalog or self.pipeline.adapter.namespace.catalog, schema, self.source.table
+        )
 
     def model(self) -> Model:
-        project, dialect, source = self.pipeline.project, self.pipeline.dialect, self.source
+        project, dialect, source = self.pipeline.project, self.pipeline.adapter.dialect, self.source
         self._refuse_a_loop()
         added = "".join(
             f", CAST({subquery(column.value)} AS {column.type}) AS {dialect.quote(column.name)}"
@@ -155,7 +157,7 @@ class Candidate:
         return names
 
     def _overridden(self, key: str) -> Any:
-        values = (getattr(each, key) for each in self.overrides)
+        values = (getattr(rule, key) for rule in self.overrides)
         return next((value for value in values if value is not None), None)
 
     def _strategy(self) -> Strategy:

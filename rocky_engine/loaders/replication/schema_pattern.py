@@ -24,13 +24,13 @@ class SchemaPattern(Settings):
     def _check_components(self) -> Self:
         if not all(map(IDENTIFIER.fullmatch, self.names)) or len({*self.names}) < len(self.names):
             raise ValueError("each component needs a name of its own, of A-Z, a-z, 0-9 and _")
-        if sum(each.endswith(_MANY) for each in self.components) > 1:
+        if sum(part.endswith(_MANY) for part in self.components) > 1:
             raise ValueError(f"only one component can end in {_MANY}")
         return self
 
     @property
     def names(self) -> list[str]:
-        return [each.removesuffix(_MANY) for each in self.components]
+        return [part.removesuffix(_MANY) for part in self.components]
 
     def parse(self, schema: str) -> Components | None:
         """None if the name does not fit.

@@ -161,12 +161,12 @@ class _Loader:
             model = assemble(
                 path,
                 file,
-                self._pipeline.dialect.normalized(sql),
+                self._pipeline.adapter.dialect.normalized(sql),
                 sidecar,
                 group,
                 defaults.settings,
-                self._pipeline.namespace,
-                self._pipeline.dialect,
+                self._pipeline.adapter.namespace,
+                self._pipeline.adapter.dialect,
             )
             in_sidecar = self._environment.get(sidecar_path or path, _NO_VARIABLES)
             if names := self._target_variables(sidecar, in_sidecar, group, in_group, defaults):
@@ -213,7 +213,7 @@ class _Loader:
                 file = self._label(path)
                 if path not in self._definitions:
                     self._definitions[path] = files.parse_toml(files.read_text(path, file), file)
-                known |= {name: (file, each) for name, each in self._definitions[path].items()}
+                known |= {name: (file, test) for name, test in self._definitions[path].items()}
         file, definition = known.get(use.name, ("", None))
         if not isinstance(definition, dict):
             define = f"add a table [{use.name}] to {TEST_DEFINITIONS} beside the model"

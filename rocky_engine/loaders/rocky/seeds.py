@@ -117,7 +117,7 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
             hint=f"use only A-Z, a-z, 0-9 and _ in its name, or set `name` in {sidecar.name}",
             file=file,
         )
-    own, catalog = settings.target, pipeline.namespace.catalog
+    own, catalog = settings.target, pipeline.adapter.namespace.catalog
     target = TableName(own.catalog or catalog, own.schema_name or "seeds", own.table or name)
     return Seed(name, path, file, target, settings, sidecar.name, pipeline.project.root)
 
@@ -154,6 +154,6 @@ def _as_model(pipeline: Pipeline, seed: Seed) -> Model:
         target=seed.target,
         strategy=SeedLoad(type="seed", contents=contents, reading=reading),
         classification=seed.settings.classification,
-        dialect=pipeline.dialect,
+        dialect=pipeline.adapter.dialect,
         seed=seed,
     )

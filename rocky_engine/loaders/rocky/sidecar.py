@@ -80,7 +80,7 @@ class Sidecar(Settings):
         """`description` is dbt's word for `intent`."""
         if "intent" in table or not isinstance(table.get("description"), str):
             return table
-        return {"intent" if key == "description" else key: each for key, each in table.items()}
+        return {"intent" if key == "description" else key: value for key, value in table.items()}
 
 
 class Group(Settings):

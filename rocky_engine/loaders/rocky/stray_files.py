@@ -63,7 +63,7 @@ def _orphan(path: Path, is_shared: bool) -> Unused | None:
     if is_harmless:
         return None
     suffix = CONTRACT if path.name.lower().endswith(CONTRACT) else ".toml"
-    stems = [each.stem for each in path.parent.glob("*.[sS][qQ][lL]")]
+    stems = [model.stem for model in path.parent.glob("*.[sS][qQ][lL]")]
     stems += [Path(DEFAULTS).stem, Path(TEST_DEFINITIONS).stem]
     return UnmetGuard(
         "no .sql file has this name, so these settings apply to no model",
