@@ -10,8 +10,8 @@ from threading import Event
 import pytest
 
 from rocky_engine.errors import StateError
+from rocky_engine.features.running import runs
 from rocky_engine.loaders.project import load_project
-from rocky_engine.run import runner
 from rocky_engine.run.events import ModelFinished
 from rocky_engine.run.options import RunOptions
 from rocky_engine.state import journal
@@ -96,7 +96,7 @@ def test_a_build_that_was_never_recorded_causes_no_wrong_skip(shop, postgres, fa
                 else:
                     stack.enter_context(frozen(sessions(postgres, shop.url)))
 
-        runner.run(pipeline, options, strike)
+        runs.run(pipeline, options, strike)
     assert raised.value.fault is fault
     assert shop.rows("a") == [(1,), (2,), (3,)]
 

@@ -28,14 +28,15 @@ def ran(shop):
 @pytest.fixture
 def reader(ran, postgres):
     """The URL of the store for a role that may only read it."""
-    role = f"reader_of_{ran.state.database}"
+    database = ran.url.rpartition("/")[2]
+    role = f"reader_of_{database}"
     postgres.sql(
         f"""CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}';
         GRANT USAGE ON SCHEMA rocky_state TO {role};
         GRANT SELECT ON ALL TABLES IN SCHEMA rocky_state TO {role}""",
         ran.url,
     )
-    return postgres.url(ran.state.database, role)
+    return postgres.url(database, role)
 
 
 def test_every_report_says_what_it_says_of_the_same_store_in_a_file(ran, tmp_path):
