@@ -5,15 +5,15 @@ engine, so then the SQL that the build ran is analyzed again.
 """
 
 import re
-from collections.abc import Collection
 
 from rocky_engine.errors import SqlError
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.render import Renderer
 from rocky_engine.model.strategy import strategy_from
-from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.placeholders import find_variables
+from rocky_engine.sql.query import Query
+from rocky_engine.sql.rewrite import redirect
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import Execution
 
@@ -21,7 +21,7 @@ from rocky_engine.state.records import Execution
 def is_as_recorded(
     graph: Graph, ledger: Ledger, execution: Execution, *, any_values: bool = False
 ) -> bool:
-    """With `any_values`, the build may have had other values for the model's variables."""
+    """With `any_values`, the build may have had other values for variables, and another root."""
     name = execution.model_name
     model = graph.models[name]
     if execution.definition_key == model.definition_key:
@@ -32,45 +32,46 @@ def is_as_recorded(
         return False
     if strategy_from(recipe.strategy).model_dump() != model.spec.strategy.model_dump():
         return False
-    sql = Renderer(graph, lambda parent: graph.models[parent].spec.target).sql(
-        name, model.spec.target
-    )
-    dialect = model.spec.dialect
+    renderer = Renderer(graph, lambda parent: graph.models[parent].spec.target)
+    sql = renderer.sql(name, model.spec.target)
     try:
-        then, now = dialect.analyze(recipe.sql), dialect.analyze(sql)
+        then, now = _anchored(graph, recipe.sql), model.spec.dialect.analyze(sql)
     except SqlError:
         return False
     # The shape leaves out schemas. Catalogs differ between production and a developer's copy.
     before, after = ([fold(".".join(t.parts[-2:])) for t in q.tables] for q in (then, now))
-    if (then.shape, before) == (now.shape, after):
-        return True
-    values = local_values(graph, name) if any_values else [str(graph.manifest.root)]
-    return differs_only_in(recipe.sql, sql, values, dialect)
+    is_same = (then.shape, before) == (now.shape, after)
+    return is_same or (any_values and _differs_only_in_values(graph, name, then.text, sql))
 
 
-def local_values(graph: Graph, name: str) -> list[str]:
-    """The texts in a model's rendered SQL that are no logic: variables, and the project's root."""
+def is_same_logic(graph: Graph, name: str, recorded: str, sql: str) -> bool:
+    """Whether SQL that a model once ran is today's `sql`, wherever its tables were."""
+    then = _anchored(graph, recorded)
+    is_same = then.shape == graph.models[name].spec.dialect.analyze(sql).shape
+    return is_same or _differs_only_in_values(graph, name, then.text, sql)
+
+
+def _anchored(graph: Graph, sql: str) -> Query:
+    """Version 0.1 left some paths relative that are now joined to the project's root."""
+    dialect = graph.manifest.adapter.dialect
+    query = dialect.analyze(sql)
+    return dialect.analyze(
+        redirect(query, [None] * len(query.tables), graph.manifest.root, dialect)
+    )
+
+
+def _differs_only_in_values(graph: Graph, name: str, then: str, now: str) -> bool:
+    """Whether the tokens are the same, but for the values of variables and the project's root."""
     values = [str(graph.manifest.root)]
     for spec in (part.spec for part in graph.inlined(name) if part.spec.is_template):
         for variable in find_variables(spec.sql, spec.dialect):
-            value = graph.variables.get(variable.name, variable.default)
-            values.append(variable.stand_in if value is None else value)
-    return values
-
-
-def differs_only_in(then: str, now: str, values: Collection[str], dialect: Dialect) -> bool:
-    """Whether two queries have the same tokens, but where `now` has one of these values.
-
-    >>> from rocky_engine.sql.dialects import DUCKDB
-    >>> now = "SELECT 'a-1', 10"
-    >>> [differs_only_in(f"SELECT 'a-2', {n}", now, ["1"], DUCKDB) for n in (10, 20)]
-    [True, False]
-    """
+            given = graph.variables.get(variable.name, variable.default)
+            values.append(variable.stand_in if given is None else given)
     choices = "|".join(map(re.escape, sorted(filter(None, values), key=len, reverse=True)))
+    # Only whole values: a variable that is 1 is not the first digit of 10.
     value = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")
-    old, new = (
-        [t.text for t in dialect.tokenize(sql) if t.kind != "comment"] for sql in (then, now)
-    )
+    tokenize = graph.manifest.adapter.dialect.tokenize
+    old, new = ([t.text for t in tokenize(sql) if t.kind != "comment"] for sql in (then, now))
     return len(old) == len(new) and all(
         was == text or re.fullmatch(".*".join(map(re.escape, value.split(text))), was, re.DOTALL)
         for was, text in zip(old, new, strict=True)

@@ -7,6 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from rocky_engine.features.scheduling.drafts import find_drafts
+from rocky_engine.loaders.load import compile_pipeline
+from rocky_engine.loaders.project import load_project
 from tests.run.writes.support import FOURTH, INCREMENTAL, PURGE, SNAPSHOT, column
 
 ALL = "SELECT id, amount, ts FROM raw.t"
@@ -25,6 +28,23 @@ def as_released(project):
             history["baseline"].pop("stamp", None)
             update = "UPDATE baselines SET history = ? WHERE table_key = ?"
             store.execute(update, (json.dumps(history), key))
+
+
+def with_other_keys(project):
+    """That version hashed SQL another way, and recorded no settings with a run."""
+    as_released(project)
+    with closing(sqlite3.connect(project.state)) as store, store:
+        store.execute("UPDATE executions SET definition_key = 'old', logic_key = 'old'")
+        store.execute("UPDATE runs SET request = json_remove(request, '$.settings')")
+        for key in ("definition_key", "logic_key"):
+            store.execute(
+                f"UPDATE baselines SET history = json_set(history, '$.baseline.{key}', '')"
+            )
+
+
+def drafts(project):
+    graph = compile_pipeline(load_project(project.root).pipeline(), {})
+    return find_drafts(graph, project.state, (), print)
 
 
 @pytest.fixture
@@ -88,3 +108,27 @@ def test_kept_rows_follow_an_inherited_schema(project):
     project.run()
     assert "out of the schema main" in project.run().stderr
     assert column(project, "marts.a") == column(project, "marts.s") == [10, 20, 30]
+
+
+def test_other_keys_are_no_edit(project):
+    tagged = "SELECT *, 'run @var(tag, 1)' AS tag FROM base WHERE amount < {}"
+    project.model("v", tagged.format(100), INCREMENTAL)
+    project.run("--var", "tag=first")
+    project.sql("DELETE FROM raw.t WHERE id = 2")
+    project.run("--var", "tag=first")
+    with_other_keys(project)
+
+    assert drafts(project) == []
+    modified = ("--select", "state:modified", "--defer", "--defer-to-state", str(project.state))
+    assert project.run(*modified, "--var", "tag=first").built == set()
+    project.model("v", tagged.format(200), INCREMENTAL)
+    assert drafts(project) == ["v"]
+    assert "lose 1 of the 2 rows" in project.refused("run")
+
+    project.model("v", tagged.format(100), INCREMENTAL)
+    project.sql(FOURTH)
+    decisions = project.run("--var", "tag=second").json["model_decisions"]
+    assert {decision["reason_code"] for decision in decisions} == {"environment_changed"}
+    assert column(project, "a") == [10, 20, 30, 40]
+    assert column(project, "v", "tag") == ["run first", "run first", "run second"]
+    assert project.run("--var", "tag=second").built == set()

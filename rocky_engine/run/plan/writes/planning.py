@@ -10,7 +10,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.graph import build_order, reachable
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Partition
-from rocky_engine.model.recorded import differs_only_in, local_values
+from rocky_engine.model.recorded import is_same_logic
 from rocky_engine.model.strategy import (
     SnapshotColumns,
     TimeInterval,
@@ -232,18 +232,15 @@ class _WritePlanner:
         return is_same and self._has_same_sql(model, known, table)
 
     def _has_same_sql(self, model: Model, known: Stamp, table: TableName) -> bool:
-        entry, analyze = self._stamps.recorded_build(known, table), model.dialect.analyze
+        entry = self._stamps.recorded_build(known, table)
         if (
             entry
             and entry.execution.definition_key == self._graph.models[model.name].definition_key
         ):
             return True
         recipe = self._recipe(known, table)
-        if recipe is None:
-            return True
-        sql, values = self._plan.sql(model.name), local_values(self._graph, model.name)
-        is_same = differs_only_in(recipe.sql, sql, values, model.dialect)
-        return is_same or analyze(recipe.sql).shape == analyze(sql).shape
+        name = model.name
+        return not recipe or is_same_logic(self._graph, name, recipe.sql, self._plan.sql(name))
 
     def _recipe(self, known: Stamp, table: TableName) -> Recipe | None:
         entry = self._stamps.recorded_build(known, table)
