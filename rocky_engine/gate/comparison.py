@@ -1,11 +1,13 @@
 """Compares one input as it is now with the same input as the last build saw it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rocky_engine.adapters.facts import Column, Watermark
 from rocky_engine.errors import HIDDEN
 from rocky_engine.gate.facts import GatePolicy, ModelFacts
 from rocky_engine.gate.salt import salt_id
+from rocky_engine.hashing import digest
 from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import fold
 from rocky_engine.state.evidence import (
@@ -23,6 +25,8 @@ _NO_BASELINE = (Reason.INPUT_UNPROVEN, "the last build recorded nothing to compa
 _NO_STAMP = (Reason.INPUT_UNPROVEN, "it carries the stamp of no finished build")
 _NO_FALLBACK = "skip_rowcount_fallback is off"
 _STRONGER = 'set `skip_evidence = "content"` or `skip_rowcount_fallback = true` under [run]'
+# These fields tell how an input came to be, not what it holds.
+_PROVENANCE = {"build_id", "model", "name"}
 
 
 def label(evidence: InputEvidence) -> str:
@@ -51,6 +55,26 @@ def compare(
         return cause
     build_id = None if then.build_id == now.build_id else now.build_id
     return cause.model_copy(update={"model": now.model, "build_id": build_id})
+
+
+def input_fields(logic_key: str, inputs: tuple[InputEvidence, ...] | None) -> dict[str, Any]:
+    """Return the fields by which two executions can be seen to have had equal inputs.
+
+    There are none unless every table that was read has a row count or a version.
+    """
+    tables = [evidence for evidence in inputs or () if isinstance(evidence, TableEvidence)]
+    if inputs is None or any(table.rows is None and not table.version for table in tables):
+        return {}
+    strong = all(table.fingerprint or table.version for table in tables)
+    signatures = [
+        evidence.model_dump(mode="json", exclude=_PROVENANCE if strong else None)
+        for evidence in sorted(inputs, key=lambda evidence: evidence.key)
+    ]
+    return {
+        "inputs": inputs,
+        "input_hash": digest(logic_key, signatures),
+        "input_proof_class": "strong" if strong else "heuristic",
+    }
 
 
 def describe_columns(then: Sequence[Column], now: Sequence[Column]) -> str | None:

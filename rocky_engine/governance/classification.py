@@ -8,11 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.governance.definitions import Elsewhere, KeptTag, WarehouseDefinitions
-from rocky_engine.governance.fixpoint import Fixpoint
-from rocky_engine.governance.tags import Input, Tag, Tags, TagSet, derive, stood_for
+from rocky_engine.governance.tags import Fixpoint, Input, Tag, Tags, TagSet, derive, stood_for
 from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
@@ -21,6 +20,60 @@ from rocky_engine.model.model import Model
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.origins import settled
 from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Hazard, Output, Query
+
+
+class StoredDefinition(NamedTuple):
+    """The SQL of a view or a macro in the warehouse."""
+
+    query: Query | None  # None if it cannot be analyzed
+    tables: tuple[TableName, ...]  # one for each of query.tables
+    text: str
+    # A view that renames its columns, or a macro that reads columns it was not handed.
+    mixes_columns: bool = False
+
+
+class KeptTag(NamedTuple):
+    """A tag that a column had when some of the table's rows were built."""
+
+    column: str  # folded, or EVERY_COLUMN for those that lineage could not name
+    tag: str  # empty for a column that is known to have had none
+    query_key: str  # of the model's SQL at the time
+
+
+class WarehouseDefinitions:
+    """What only the warehouse knows. This one knows nothing, as when compiling."""
+
+    def model_of(self, table: TableName) -> str | None:
+        """The model that a redirected or deferred table holds."""
+        return None
+
+    def kept_by_model(self, name: str) -> Sequence[KeptTag]:
+        return ()
+
+    def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
+        return ()
+
+    def view(self, table: TableName) -> StoredDefinition | None:
+        return None
+
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
+        return ()
+
+
+class Elsewhere(WarehouseDefinitions):
+    """The warehouse as another pipeline sees it: its models' names mean nothing to this run."""
+
+    def __init__(self, stored: WarehouseDefinitions) -> None:
+        self._stored = stored
+
+    def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
+        return self._stored.kept_by_table(table)
+
+    def view(self, table: TableName) -> StoredDefinition | None:
+        return self._stored.view(table)
+
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
+        return self._stored.macros(name)
 
 
 @dataclass

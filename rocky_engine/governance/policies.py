@@ -9,7 +9,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.rules import Mask, TableRules, env_mark
 from rocky_engine.errors import RockyError, RunRefused, located
 from rocky_engine.governance.classification import Classifier
-from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
+from rocky_engine.governance.rules import no_such_column, tagged_but_absent
 from rocky_engine.governance.tags import Tags
 from rocky_engine.governance.views import ViewDestination
 from rocky_engine.model.graph import Graph
@@ -44,7 +44,7 @@ class Policies:
     def __init__(
         self,
         graph: Graph,
-        site: ViewDestination,
+        destination: ViewDestination,
         catalog: CatalogSnapshot,
         session: Session,
         env: str | None,
@@ -52,13 +52,13 @@ class Policies:
         """Raises if the run must not start. Nothing is written."""
         self._file = graph.manifest.file
         self._policy = graph.manifest.settings.mask_policy
-        self._site = site
-        models = {table: graph.models[name].spec for table, name in site.writes.items()}
+        self._destination = destination
+        models = {table: graph.models[name].spec for table, name in destination.writes.items()}
         # One that is about to lose its last tag counts, so that its masks come off.
         self._classified = classified = [
             table
             for table, model in models.items()
-            if site.tags_before.of(model.name) or site.tags_after.of(model.name)
+            if destination.tags_before.of(model.name) or destination.tags_after.of(model.name)
         ]
         self._models = {t: m for t, m in models.items() if m.retention_days or t in classified}
         self._existing = {t: r.kind for t in classified if (r := catalog.relations.get(t))}
@@ -66,7 +66,9 @@ class Policies:
         if classified and (doubt := self._policy.doubt_about(self._env)):
             raise RunRefused(doubt[0], hint=doubt[1], file=self._file)
         self.applied_env = self._env if classified else None
-        self._rules = {t: self._rules_of(m, site.tags_after) for t, m in self._models.items()}
+        self._rules = {
+            t: self._rules_of(m, destination.tags_after) for t, m in self._models.items()
+        }
         self.warnings = list(self._warnings(session))
         if env and not classified:
             self.warnings.append("--env is accepted but has no effect here: no model is classified")
@@ -76,7 +78,9 @@ class Policies:
         marks = {mark for table in self._existing for mark in session.governed().env_marks(table)}
         if self._classified and not marks:
             # The selected tables are new or were dropped, so the pipeline's others must tell.
-            others = (self._site.tables[name] for name in self._site.tags_before.classified)
+            others = (
+                self._destination.tables[name] for name in self._destination.tags_before.classified
+            )
             found = (t for t in others if t not in self._existing and t in catalog.relations)
             marks = {mark for table in found for mark in session.governed().env_marks(table)}
         envs = [env for env in self._policy.envs if env_mark(env) in marks]
@@ -114,7 +118,7 @@ class Policies:
         """A new tag takes effect before any row is written."""
         session.governed().expect(self._rules)
         for table, kind in self._existing.items():
-            rules = self._rules_of(self._models[table], self._site.tags_before)
+            rules = self._rules_of(self._models[table], self._destination.tags_before)
             try:
                 session.governed().protect(table, kind, rules, is_current=False)
             except RockyError as error:

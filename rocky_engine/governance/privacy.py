@@ -1,31 +1,60 @@
 """A run's tags, and which values it must keep out of its messages and the store."""
 
+import base64
+import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
+from rocky_engine.adapters.delta.view import pin_of
+from rocky_engine.adapters.facts import CatalogSnapshot, Macro, Relation, Stamp
+from rocky_engine.errors import SqlError
 from rocky_engine.gate.inputs import Resolver
-from rocky_engine.governance.classification import Classifier
-from rocky_engine.governance.stored import InCatalog
+from rocky_engine.governance.classification import (
+    Classifier,
+    KeptTag,
+    StoredDefinition,
+    WarehouseDefinitions,
+)
 from rocky_engine.governance.tags import TagSet
-from rocky_engine.model.graph import Check, RelationRef
+from rocky_engine.model.graph import Check, Graph, RelationRef
+from rocky_engine.sql.analysis import analyze
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import EVERY_COLUMN, Hazard, Query
+from rocky_engine.sql.views import renames_columns
+from rocky_engine.state.evidence import TableHistory
 
 
 class Privacy:
-    """`stored_tags` gives the tags that a table's stamp holds, packed."""
-
-    def __init__(self, resolver: Resolver, stored_tags: Callable[[TableName], str]) -> None:
-        self._resolver, self._stored_tags = resolver, stored_tags
+    def __init__(self, resolver: Resolver, history: Callable[[TableName], TableHistory]) -> None:
+        self.graph, self._resolver, self._history = resolver.graph, resolver, history
         # The tags of the tables as the run finds them.
-        self.before = self.with_stamps({})
+        self.before = Classifier(self.graph, InCatalog(resolver, self._stored_tags))
         self._hidden = self.before.with_inputs()
 
-    def with_stamps(self, packed: Mapping[TableName, str]) -> Classifier:
-        """Return the tags as they would be if these tables' stamps held these."""
-        return Classifier(
-            self._resolver.graph, InCatalog(self._resolver, self._stored_tags, packed)
-        )
+    def after(self, rows_from: Mapping[TableName, TableName | None]) -> Classifier:
+        """Return the tags once these tables are built, each keeping the rows of a table or none.
+
+        Rows that are kept keep their tags, even if the model no longer has them.
+        """
+
+        def packed(table: TableName) -> str:
+            source = rows_from.get(table, table)
+            return self._stored_tags(source) if source else ""
+
+        return Classifier(self.graph, InCatalog(self._resolver, packed))
+
+    @staticmethod
+    def for_stamp(after: Classifier, name: str) -> str:
+        """Return the tags that a model's new stamp must hold, packed."""
+        return pack(after.to_keep(name))
+
+    def _stored_tags(self, table: TableName) -> str:
+        """Return a table's packed tags. The store has them if someone has replaced its comment."""
+        relation = self._resolver.catalog.relations.get(table)
+        baseline = self._history(table).baseline
+        stamp = relation and (relation.stamp or Stamp.parse(baseline.stamp if baseline else None))
+        return stamp.tags if stamp else ""
 
     def hides(self, relation: RelationRef, column: str) -> bool:
         return self._hides(self._hidden.of(relation).of(column))
@@ -73,3 +102,85 @@ class Privacy:
 
     def _hides(self, tags: TagSet) -> bool:
         return self._hidden.hides(tags)
+
+
+def pack(tags: Sequence[KeptTag]) -> str:
+    """For a stamp, which on a server must be short."""
+    data = zlib.compress(json.dumps(tags).encode())
+    return base64.urlsafe_b64encode(data).decode().rstrip("=") if tags else ""
+
+
+def unpack(text: str) -> list[KeptTag]:
+    """Text that is empty, or that someone has damaged, has none."""
+    try:
+        data = zlib.decompress(base64.urlsafe_b64decode(f"{text}==="))
+        return [KeptTag(*fields) for fields in json.loads(data)]
+    except (ValueError, TypeError, zlib.error):
+        return []
+
+
+def in_production(graph: Graph, catalog: CatalogSnapshot) -> Classifier:
+    """The tags of the configured tables as they are now, for a caller that is no run."""
+
+    def packed(table: TableName) -> str:
+        relation = catalog.relations.get(table)
+        return relation.stamp.tags if relation and relation.stamp else ""
+
+    targets = {name: table for table, name in graph.owners.items()}
+    resolver = Resolver(graph, catalog, targets.get, {}, graph.manifest.adapter.dialect.name)
+    return Classifier(graph, InCatalog(resolver, packed))
+
+
+class InCatalog(WarehouseDefinitions):
+    """What an open warehouse adds to the project's tags: views, macros and the stamps' tags."""
+
+    def __init__(self, resolver: Resolver, packed: Callable[[TableName], str]) -> None:
+        """`packed` gives the tags in a table's stamp."""
+        self._resolver, self._catalog, self._packed = resolver, resolver.catalog, packed
+        located = ((resolver.locate(name), name) for name in resolver.graph.stored)
+        self._models = {table: name for table, name in located if table}
+        self._tables = {name: table for table, name in self._models.items()}
+
+    def model_of(self, table: TableName) -> str | None:
+        return self._models.get(table)
+
+    def kept_by_model(self, name: str) -> Sequence[KeptTag]:
+        return self._kept(self._tables[name]) if name in self._tables else ()
+
+    def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
+        """A model's own table is judged with the model, whose tags may overrule the kept ones."""
+        return () if table in self._models else self._kept(table)
+
+    def _kept(self, table: TableName) -> Sequence[KeptTag]:
+        packed = self._packed(table)
+        return unpack(packed) if packed else ()
+
+    def view(self, table: TableName) -> StoredDefinition | None:
+        view: Relation | None = self._catalog.relations.get(table)
+        if view is None or not view.definition or pin_of(view):
+            return None
+        try:
+            query = self._resolver.view_query(table, view)
+        except SqlError:
+            return StoredDefinition(None, (), view.definition)
+        renames = renames_columns(view.definition, self._resolver.graph.manifest.adapter.dialect)
+        return StoredDefinition(query, self._read_by(query, table), view.definition, renames)
+
+    def macros(self, name: str) -> Sequence[StoredDefinition]:
+        return [self._macro(macro) for macro in self._catalog.macros.get(name, ())]
+
+    def _macro(self, macro: Macro) -> StoredDefinition:
+        try:
+            query = analyze(macro.query)
+        except SqlError:
+            return StoredDefinition(None, (), macro.query, mixes_columns=True)
+        names = query.loose_names
+        captures = not macro.is_table and (names is None or not names <= set(macro.parameters))
+        return StoredDefinition(query, self._read_by(query, None), macro.query, captures)
+
+    def _read_by(self, query: Query, home: TableName | None) -> tuple[TableName, ...]:
+        namespace = self._resolver.graph.manifest.adapter.namespace
+        return tuple(
+            self._resolver.meaning(ref.parts, home) or namespace.candidates(ref.parts)[0]
+            for ref in query.tables
+        )

@@ -1,15 +1,15 @@
 """Checks on the models' classifications and retention."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.errors import did_you_mean
+from rocky_engine.errors import BuildError, did_you_mean
 from rocky_engine.governance.classification import Classifier
 from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.model import Model
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 
 
 def check(graph: Graph) -> Iterator[Diagnostic]:
@@ -106,3 +106,15 @@ def colliding_views(graph: Graph, views: dict[str, TableName]) -> Iterator[Diagn
                 'give masked views names of their own, as masked_schema = "masked_{schema}" does',
             )
         taken[view] = f"also the masked view of model {name}"
+
+
+def tagged_but_absent(model: Model, columns: Collection[str]) -> Iterator[str]:
+    present = set(map(fold, columns))
+    return (column for column in model.classification if fold(column) not in present)
+
+
+def no_such_column(column: str, columns: Collection[str]) -> BuildError:
+    return BuildError(
+        f"[classification] names the column '{column}', which the table lacks",
+        hint=did_you_mean(column, columns, "correct or remove it there"),
+    )

@@ -6,30 +6,80 @@ Wherever a run stops between the two, no view shows more than it should.
 """
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import CatalogSnapshot, Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.rules import Mask
+from rocky_engine.documents import Value
 from rocky_engine.errors import BuildError, RunRefused, WarehouseError, located
 from rocky_engine.governance.classification import Classifier
-from rocky_engine.governance.marks import (
-    MaskedViewStamp,
-    read_env,
-    read_marks,
-    write_env,
-    write_mark,
-)
-from rocky_engine.governance.masks import masked_query
-from rocky_engine.governance.misspelt import no_such_column, tagged_but_absent
+from rocky_engine.governance.rules import no_such_column, tagged_but_absent
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
-from rocky_engine.model.masks import DEFAULT_ENV
-from rocky_engine.sql.names import TableName, fold, quote
+from rocky_engine.model.masks import DEFAULT_ENV, MASKED_ALIAS
+from rocky_engine.sql.names import TableName, fold, literal, quote
+from rocky_engine.sql.types import ZONED
+
+_PREFIX = "rocky masked view "
+_ENV_MACRO = "rocky_mask_env_"
+
+_REDACTED = "'***'"
+_SHORTEST_PARTIAL = 5
+
+
+class MaskedViewStamp(Value):
+    project: str  # its folder, relative to the database's
+    pipeline: str
+    place: str  # production, or the flag that redirected the run
+    env: str
+    schema_name: str  # of the table behind it, in the same catalog
+    table: str
+    untagged: tuple[str, ...]  # the folded columns that it shows because they have no tag
+    query: str  # a hash
+
+    def table_behind(self, view: TableName) -> TableName:
+        return TableName(view.catalog, self.schema_name, self.table)
+
+
+def _read_stamps(session: Session) -> dict[TableName, MaskedViewStamp]:
+    stamps = {}
+    for catalog, schema, name, comment in session.execute(
+        "SELECT database_name, schema_name, view_name, comment FROM duckdb_views() "
+        f"WHERE starts_with(comment, {literal(_PREFIX)})"
+    ):
+        with suppress(ValidationError):
+            stamp = MaskedViewStamp.model_validate_json(comment.removeprefix(_PREFIX))
+            stamps[TableName(catalog, schema, name)] = stamp
+    return stamps
+
+
+def _write_stamp(session: Session, view: TableName, stamp: MaskedViewStamp) -> None:
+    session.execute(f"COMMENT ON VIEW {view.sql} IS {literal(_PREFIX + stamp.model_dump_json())}")
+
+
+def _read_env(
+    session: Session, catalog: CatalogSnapshot, key: str, is_writable: Callable[[TableName], bool]
+) -> str | None:
+    """The environment that was last put in force for the views with this key."""
+    for macro in catalog.macros.get(_ENV_MACRO + key, ()):
+        if is_writable(name := TableName(macro.catalog, macro.schema, macro.name)):
+            return str(session.execute(f"SELECT {name.sql}()")[0][0])
+    return None
+
+
+def _write_env(session: Session, catalog: str, key: str, env: str) -> None:
+    """In a macro, which outlasts the views, their tables and the state store."""
+    name = TableName(catalog, "main", _ENV_MACRO + key)
+    session.execute(f"CREATE OR REPLACE MACRO {name.sql}() AS {literal(env)}")
 
 
 @dataclass(frozen=True)
@@ -40,6 +90,7 @@ class ViewDestination:
     tables: Mapping[str, TableName]  # for every stored model
     views: Mapping[str, TableName]  # for the classified ones
     writes: Mapping[TableName, str]  # the tables of the selected ones
+    folders: Mapping[str, Path]  # of the models that are Delta tables
     is_writable: Callable[[TableName], bool]
     was_built_here: Callable[[TableName], bool]  # whether the state store knows a table
     tags_before: Classifier  # of the tables as the run finds them
@@ -58,29 +109,29 @@ class MaskedViews:
     def __init__(
         self,
         graph: Graph,
-        site: ViewDestination,
+        destination: ViewDestination,
         catalog: CatalogSnapshot,
         session: Session,
         env: str | None,
     ) -> None:
         """Raises if the run must not start. Nothing is written."""
-        self._graph, self._site, self._catalog = graph, site, catalog
+        self._graph, self._destination, self._catalog = graph, destination, catalog
         self._policy = graph.manifest.settings.mask_policy
-        self._model_of = {view: name for name, view in site.views.items()}
-        ours = self.own_marks(session)
+        self._model_of = {view: name for name, view in destination.views.items()}
+        ours = self.own_stamps(session)
         # Leaving the flag off a later run must not bring weaker masks back. The record comes
         # first, since the view of a draft may still follow an earlier environment.
-        self._recorded_env = read_env(session, catalog, self._env_key, site.is_writable)
-        in_force = (mark.env for mark in ours.values())
+        self._recorded_env = _read_env(session, catalog, self._env_key, destination.is_writable)
+        in_force = (stamp.env for stamp in ours.values())
         self.env = env or self._recorded_env or next(in_force, DEFAULT_ENV)
-        if site.views and (doubt := self._policy.doubt_about(self.env)):
+        if destination.views and (doubt := self._policy.doubt_about(self.env)):
             raise RunRefused(
                 doubt[0] if env else f"the masked views follow {self.env}, but {doubt[0]}",
                 hint=doubt[1] if env else "restore it, or choose other masks with --env",
                 file=graph.manifest.file,
             )
-        for name in site.writes.values():
-            view = site.views.get(name)
+        for name in destination.writes.values():
+            view = destination.views.get(name)
             if view and view in catalog.relations and view not in ours:
                 raise RunRefused(
                     f"its masked view would replace {view}, which this pipeline did not publish",
@@ -88,57 +139,63 @@ class MaskedViews:
                     model=name,
                 )
 
-    def own_marks(self, session: Session) -> dict[TableName, MaskedViewStamp]:
+    def own_stamps(self, session: Session) -> dict[TableName, MaskedViewStamp]:
         if not self._graph.manifest.adapter.can(Capability.MASKED_VIEWS):
             return {}
-        marks = sorted(read_marks(session).items())
-        return {view: mark for view, mark in marks if self._is_ours(view, mark)}
+        stamps = sorted(_read_stamps(session).items())
+        return {view: stamp for view, stamp in stamps if self._is_ours(view, stamp)}
 
     def align(self, session: Session, current: Collection[str] = ()) -> Changes:
         """`current` are the models that this run has built or skipped. All or nothing changes."""
-        ours, changes = self.own_marks(session), Changes()
-        marks = {v: m for v, m in ours.items() if not self._site.may_be_draft(m.table_behind(v))}
+        ours, changes = self.own_stamps(session), Changes()
+        stamps = {
+            v: m for v, m in ours.items() if not self._destination.may_be_draft(m.table_behind(v))
+        }
         wanted: dict[TableName, tuple[str, MaskedViewStamp]] = {}
-        for name, view in self._site.views.items():
-            if name in current or view in marks:
+        for name, view in self._destination.views.items():
+            if name in current or view in stamps:
                 try:
-                    wanted[view] = self._define(session, name, marks.get(view), name in current)
+                    wanted[view] = self._define(session, name, stamps.get(view), name in current)
                 except (BuildError, WarehouseError) as error:
                     message = f"the masked view {view.short} is withheld: {error.message}"
                     file = self._graph.models[name].spec.file
                     changes.withheld[name] = located(message, error.hint, file, None, name)
         # One that a model is about to replace with its table is left for the build to drop.
-        changes.dropped += [v for v in marks if v not in wanted and v not in self._site.writes]
-        changes.published += [view for view in wanted if wanted[view][1] != marks.get(view)]
+        changes.dropped += [
+            v for v in stamps if v not in wanted and v not in self._destination.writes
+        ]
+        changes.published += [view for view in wanted if wanted[view][1] != stamps.get(view)]
         with session.transaction():
-            self._record_env(session, [*self._site.views.values(), *marks])
+            self._record_env(session, [*self._destination.views.values(), *stamps])
             for view in changes.dropped:
                 session.execute(f"DROP VIEW {view.sql}")
             for view in changes.published:
-                query, mark = wanted[view]
+                query, stamp = wanted[view]
                 session.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(view.catalog, view.schema)}")
                 replace = "OR REPLACE " if view in ours else ""
                 session.execute(f"CREATE {replace}VIEW {view.sql} AS {query}")
-                write_mark(session, view, mark)
+                _write_stamp(session, view, stamp)
         return changes
 
     def _record_env(self, session: Session, views: list[TableName]) -> None:
         """The views cannot be its only record, since a run that fails may drop them all."""
         # A branch or a shadow is short-lived, and its successor must not start with its masks.
-        lasts = self._site.place.startswith(("production", "target"))
+        lasts = self._destination.place.startswith(("production", "target"))
         if views and lasts and self.env != (self._recorded_env or DEFAULT_ENV):
-            write_env(session, views[0].catalog, self._env_key, self.env)
+            _write_env(session, views[0].catalog, self._env_key, self.env)
             self._recorded_env = self.env
 
     def _define(
         self, session: Session, name: str, earlier: MaskedViewStamp | None, is_current: bool
     ) -> tuple[str, MaskedViewStamp]:
-        table, view = self._site.tables[name], self._site.views[name]
+        table, view = self._destination.tables[name], self._destination.views[name]
         if earlier and not is_current and earlier.table_behind(view) != table:
             raise BuildError("the model has another table now", hint="run the model")
         columns = session.columns(table)
         self._require_classified(name, columns, is_current)
-        known = (self._site.tags_after if is_current else self._site.tags_before).of(name)
+        known = (self._destination.tags_after if is_current else self._destination.tags_before).of(
+            name
+        )
         tags = {fold(c.name): names for c in columns if (names := known.names(c.name))}
         untagged = [fold(column.name) for column in columns if fold(column.name) not in tags]
         if not is_current:
@@ -150,11 +207,11 @@ class MaskedViews:
         shown = [(column, mask) for column in columns if (mask := masks.get(fold(column.name)))]
         if not shown:
             raise BuildError("none of its columns may be shown", hint="give their tags a mask")
-        query = masked_query(table, shown, self._catalogs)
+        query = _masked_query(table, shown, self._catalogs)
         return query, MaskedViewStamp(
             project=self._project,
             pipeline=self._graph.manifest.name,
-            place=self._site.place,
+            place=self._destination.place,
             env=self.env,
             schema_name=table.schema,
             table=table.table,
@@ -170,32 +227,32 @@ class MaskedViews:
             if is_current or column in tagged_but_absent(model, self._lineage.named_columns(name)):
                 raise no_such_column(column, names)
 
-    def _is_ours(self, view: TableName, mark: MaskedViewStamp) -> bool:
+    def _is_ours(self, view: TableName, stamp: MaskedViewStamp) -> bool:
         """Other pipelines, projects and destinations may publish into the same file."""
-        site, manifest = self._site, self._graph.manifest
-        table = mark.table_behind(view)
-        if not site.is_writable(view):
+        destination, manifest = self._destination, self._graph.manifest
+        table = stamp.table_behind(view)
+        if not destination.is_writable(view):
             return False
-        if view in self._model_of and site.tables[self._model_of[view]] == table:
+        if view in self._model_of and destination.tables[self._model_of[view]] == table:
             return True
-        if mark.place != site.place:
+        if stamp.place != destination.place:
             return False
         if table in self._tables:
             return True
         # Under --models, the pipeline's other models are out of sight and not removed.
         return (
             manifest.given_models_dir is None
-            and (mark.pipeline == manifest.name or mark.pipeline not in manifest.pipelines)
-            and (mark.project == self._project or site.was_built_here(table))
+            and (stamp.pipeline == manifest.name or stamp.pipeline not in manifest.pipelines)
+            and (stamp.project == self._project or destination.was_built_here(table))
         )
 
     @cached_property
     def _env_key(self) -> str:
-        return digest(self._project, self._graph.manifest.name, self._site.place)[:16]
+        return digest(self._project, self._graph.manifest.name, self._destination.place)[:16]
 
     @cached_property
     def _tables(self) -> frozenset[TableName]:
-        return frozenset(self._site.tables.values())
+        return frozenset(self._destination.tables.values())
 
     @cached_property
     def _catalogs(self) -> frozenset[str]:
@@ -211,3 +268,38 @@ class MaskedViews:
     @cached_property
     def _lineage(self) -> ColumnLineage:
         return ColumnLineage(self._graph)
+
+
+def _masked_query(
+    table: TableName, columns: Sequence[tuple[Column, Mask]], catalogs: frozenset[str]
+) -> str:
+    """Every column is named, so one that the table gains later is not shown."""
+    items = ", ".join(
+        f"{_masked(column, mask)} AS {quote(column.name)}" for column, mask in columns
+    )
+    # A view looks in its own file first, so it works under whatever name that is attached.
+    is_ambiguous = fold(table.schema) in catalogs
+    source = table.sql if is_ambiguous else quote(table.schema, table.table)
+    return f"SELECT {items} FROM {source} AS {MASKED_ALIAS}"
+
+
+def _masked(column: Column, mask: Mask) -> str:
+    """Functions are qualified, or a user's macro of the same name would be the mask."""
+    value = quote(MASKED_ALIAS, column.name)
+    text = f"CAST({value} AS VARCHAR)"
+    if ZONED.fullmatch(column.type):
+        # Otherwise its text, and so its hash, would follow the reader's time zone.
+        text = f"CAST(system.main.timezone('UTC', {value}) AS VARCHAR)"
+    match mask:
+        case Mask.NONE:
+            return value
+        case Mask.HASH:
+            return f"system.main.sha256({text})"
+        case Mask.REDACT:
+            return _REDACTED
+        case Mask.PARTIAL:
+            ends = f"system.main.substr({text}, 1, 2), {_REDACTED}, system.main.substr({text}, -2)"
+            return (
+                f"CASE WHEN system.main.length({text}) < {_SHORTEST_PARTIAL} THEN {_REDACTED} "
+                f"WHEN {value} IS NOT NULL THEN system.main.concat({ends}) END"
+            )

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import FailureKind
+from rocky_engine.governance.needs import Governed
 from rocky_engine.state.records import (
     BudgetBreach,
     CheckResult,
@@ -145,15 +146,6 @@ class ExcludedTable(Value):
     source_schema: str
     table_name: str
     reason: str = "table_override_disabled"
-
-
-class Governed(Value):
-    """What the governance pass changed."""
-
-    env: str | None
-    views_published: tuple[str, ...]
-    views_dropped: tuple[str, ...]
-    retention_set: tuple[str, ...]  # models
 
 
 class RunResult(Document):

@@ -10,7 +10,7 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError, located
 from rocky_engine.features.governance.models import read_models
 from rocky_engine.governance.classification import Classifier, own_tags
-from rocky_engine.governance.stored import in_production
+from rocky_engine.governance.privacy import in_production
 from rocky_engine.governance.tags import Tags
 from rocky_engine.loaders.load import bare_manifest, compile_pipeline, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline

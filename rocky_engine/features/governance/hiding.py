@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rocky_engine.adapters.facts import CatalogSnapshot
-from rocky_engine.governance.stored import in_production
+from rocky_engine.governance.privacy import in_production
 from rocky_engine.loaders.load import compile_pipeline, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.diagnostics import CompileError

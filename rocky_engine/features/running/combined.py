@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rocky_engine.governance.needs import Governed
 from rocky_engine.run.result import (
     Contained,
     Drift,
     ExecutionSummary,
-    Governed,
     Permissions,
     RunError,
     RunResult,

@@ -13,7 +13,7 @@ from rocky_engine.gate.facts import Unobserved
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.gate.observer import Observer, Probe
 from rocky_engine.gate.salt import Salt
-from rocky_engine.governance.stored import in_production
+from rocky_engine.governance.privacy import in_production
 from rocky_engine.governance.tags import Tags
 from rocky_engine.hashing import digest
 from rocky_engine.model.config import Evidence

@@ -2,29 +2,33 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Usage, new_build_id
 from rocky_engine.adapters.interface import Session
-from rocky_engine.errors import WarehouseError
+from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.gate.salt import Salt
+from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
 from rocky_engine.model.render import standalone_sql
 from rocky_engine.run import events
 from rocky_engine.run.execute.checker import Checker
 from rocky_engine.run.execute.gating import Gate
 from rocky_engine.run.execute.jobs import job_for
 from rocky_engine.run.execute.lookahead import Lookahead
-from rocky_engine.run.execute.restore import rows_as_built
-from rocky_engine.run.execute.retry import with_retries
 from rocky_engine.run.execute.verification import Verification
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, quote
+from rocky_engine.sql.rewrite import subquery
+from rocky_engine.state.evidence import Baseline
 from rocky_engine.strategies.build import build
 from rocky_engine.strategies.job import BatchDone, Built, Job
 from rocky_engine.strategies.replicas import require_copyable
 from rocky_engine.strategies.staging import require_free_names
+
+_ROWS = TableName("temp", "main", "__rocky_as_built")
 
 
 @dataclass(frozen=True)
@@ -92,18 +96,31 @@ class Builder:
                 self.seconds += time.perf_counter() - started
                 self.usage += self._session.take_usage()
 
-        def on_retry(error: WarehouseError) -> None:
-            self._context.emit(events.Notice(f"model {spec.name}: trying again after: {error}"))
+        with self._rows_to_restore(job) as rows, self._exclusively():
+            return self._with_retries(lambda: attempt(rows))
 
-        resilience = self._plan.graph.manifest.settings.resilience
-        with self._rows_to_restore(job) as rows, self._turn():
-            return with_retries(lambda: attempt(rows), resilience, self._context.cancel, on_retry)
+    def _with_retries(self, attempt: Callable[[], Built]) -> Built:
+        """Repeat an attempt that failed for a transient reason. A build is safe to repeat."""
+        config = self._plan.graph.manifest.settings.resilience
+        pause_ms: float = config.initial_backoff_ms
+        for _ in range(config.transient_max_retries if config.enabled else 0):
+            try:
+                return attempt()
+            except WarehouseError as error:
+                if error.kind is not FailureKind.TRANSIENT:
+                    raise
+                message = f"model {self._model.name}: trying again after: {error}"
+                self._context.emit(events.Notice(message))
+                if self._context.cancel.wait(min(pause_ms, config.max_backoff_ms) / 1000):
+                    raise
+                pause_ms *= config.backoff_multiplier
+        return attempt()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Waiting for another parent of a checked view is part of what the checks take."""
+    def _exclusively(self) -> Iterator[None]:
+        """Wait for the other parents of a checked view. That counts as time spent on checks."""
         started = time.perf_counter()
-        with self._context.lookahead.turn(self._model.name):
+        with self._context.lookahead.building(self._model.name):
             self.check_seconds += time.perf_counter() - started
             yield
 
@@ -118,7 +135,7 @@ class Builder:
             return
         query, column = standalone_sql(spec, job.query), strategy.dated_by
         salt = self._run.observer.salt
-        with rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
+        with _rows_as_built(self._session, self._table, query, column, baseline, salt) as rows:
             outcome = (
                 "its rows are put back as they were built"
                 if rows
@@ -142,3 +159,37 @@ class Builder:
             self.seconds -= seconds
             self.check_seconds += seconds
             self._session.take_usage()
+
+
+@contextmanager
+def _rows_as_built(
+    session: Session,
+    table: TableName,
+    query: str,
+    time_column: str | None,
+    baseline: Baseline,
+    salt: Salt,
+) -> Iterator[TableName | None]:
+    """Yield a temporary table of the rows that a table had before someone edited it, or None.
+
+    An ordinary build rewrites only some rows, and a full refresh would lose those that a source has
+    purged. But if the oldest rows of `query`, which has no bound, have the fingerprint that the
+    last build recorded, they are exactly the table as it was, and putting them back loses nothing
+    but the edit. Rows that were added by hand would be lost, so they give None too.
+    """
+    is_same = False
+    with suppress(WarehouseError, Unfingerprintable):
+        if session.scan(table).rows <= (baseline.rows or 0):
+            columns = ", ".join(quote(column.name) for column in baseline.columns)
+            oldest = f"ORDER BY {quote(time_column)} LIMIT {baseline.rows}" if time_column else ""
+            session.execute(
+                f"CREATE OR REPLACE TEMP TABLE {_ROWS.table} AS SELECT {columns} "
+                f"FROM {subquery(query)} {oldest}"
+            )
+            version = ObservedTable(_ROWS, None, ScanRequest()).content_version(session)
+            is_same = salt.like(baseline.data_version, version) == baseline.data_version
+    try:
+        yield _ROWS if is_same else None
+    finally:
+        with suppress(WarehouseError):
+            session.execute(f"DROP TABLE IF EXISTS {_ROWS.sql}")

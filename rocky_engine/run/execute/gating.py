@@ -10,12 +10,12 @@ from rocky_engine.gate.inputs import timestamp_inputs
 from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.verdict import Verdict, decide
 from rocky_engine.model.config import Evidence
-from rocky_engine.model.graph import RelationRef
+from rocky_engine.model.graph import RelationRef, build_order
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Hazard
 from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
-from rocky_engine.state.records import Cause, Decision
+from rocky_engine.state.records import Cause, Decision, Reason
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Gate:
         self._run = run
         self._subjects: dict[str, ModelFacts] = {}
         self._probes: dict[str, Probe] = {}
-        self.observer = run.observer
+        self._observer = run.observer
         plan = run.plan
         for name, inputs in run.inputs.items():
             policy = plan.policy_of(name)
@@ -48,11 +48,11 @@ class Gate:
             )
             probe = Probe(inputs, evidence, column, others, is_hidden)
             self._subjects[name], self._probes[name] = subject, probe
-            self.observer.expect(probe)
+            self._observer.expect(probe)
 
     def count_targets(self, session: Session) -> None:
         tables = self._run.plan.destination.tables
-        self.observer.count(session, (tables[n] for n, p in self._probes.items() if p.evidence))
+        self._observer.count(session, (tables[n] for n, p in self._probes.items() if p.evidence))
 
     def evaluate(
         self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]
@@ -64,16 +64,16 @@ class Gate:
             policy=run.plan.policy_of(name),
             subject=self._subjects[name],
             history=run.history(table),
-            target=self.observer.target(session, table, folder) if probe.evidence else None,
+            target=self._observer.target(session, table, folder) if probe.evidence else None,
             environment=run.catalog.environment,
-            inputs=tuple(self.observer.inputs(session, probe, unbuilt)),
-            fresh_builds=self.observer.fresh_builds,
+            inputs=tuple(self._observer.inputs(session, probe, unbuilt)),
+            fresh_builds=self._observer.fresh_builds,
         )
         verdict = self._decide(session, table, facts, probe)
         seed = run.plan.graph.models[name].spec.seed
         has_hooks = seed and (seed.settings.pre_hook or seed.settings.post_hook)
         if has_hooks and verdict.decision is Decision.BUILD:
-            self.observer.forget()  # a hook can write any table
+            self._observer.forget()  # a hook can write any table
         return GateResult(facts.subject, verdict, facts.inputs)
 
     def _decide(
@@ -88,7 +88,7 @@ class Gate:
         at_best = decide(replace(facts, target=replace(target, fingerprint=baseline.data_version)))
         if at_best.decision is Decision.BUILD:
             return at_best
-        fingerprint = self.observer.content_version(session, table, baseline)
+        fingerprint = self._observer.content_version(session, table, baseline)
         if fingerprint == baseline.data_version:
             return at_best
         return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
@@ -100,11 +100,11 @@ class Gate:
         policy = self._run.plan.policy_of(name)
         if not (policy.enabled and policy.evidence is Evidence.CONTENT and baseline):
             return False
-        seen = self.observer.table(table)
+        seen = self._observer.table(table)
         return (
             baseline.has_fingerprint
             and seen.build_id == baseline.build_id
-            and self.observer.content_version(session, table, baseline)
+            and self._observer.content_version(session, table, baseline)
             not in (None, baseline.data_version)
             and seen.known_columns == baseline.columns
         )
@@ -119,8 +119,28 @@ class Gate:
         if (
             len(evidence) < len(gated.observed)
             or any(obstacle.hazard is Hazard.OPAQUE for obstacle in gated.subject.obstacles)
-            or not self.observer.files_held_still(session, self._probes[name], files)
-            or not self.observer.sources_held_still(session, self._probes[name], tables)
+            or not self._observer.files_held_still(session, self._probes[name], files)
+            or not self._observer.sources_held_still(session, self._probes[name], tables)
         ):
             return None
         return tuple(evidence)
+
+
+def predict(run: RunContext, session: Session) -> dict[str, Verdict]:
+    gate, plan = Gate(run), run.plan
+    verdicts: dict[str, Verdict] = {}
+    unbuilt: dict[TableName, Cause] = {}
+    for name in build_order(run.waits_for):
+        verdicts[name] = run.writes[name].explained(gate.evaluate(session, name, unbuilt).verdict)
+        if verdicts[name].decision is not Decision.SKIP:
+            unbuilt[plan.destination.tables[name]] = _effect(name, plan.policy.evidence)
+    return verdicts
+
+
+def _effect(name: str, evidence: Evidence) -> Cause:
+    """What a build of this model would mean for its readers."""
+    if evidence is Evidence.WATERMARK:
+        message = f"upstream {name}: it would be rebuilt"
+        return Cause(reason=Reason.INPUT_CHANGED, message=message, model=name)
+    message = f"upstream {name}: builds only if the columns read come out different"
+    return Cause(reason=Reason.INPUT_PENDING, message=message, model=name)

@@ -46,7 +46,7 @@ class _Stages:
 
 
 @dataclass
-class _Turn:
+class _Progress:
     """What is known during one model's build."""
 
     pending: set[str]  # the models that may still have to catch up with it
@@ -73,7 +73,7 @@ class Lookahead:
             self._locks[view] = Lock()
             for parent in (shown - views) | (self._edited(views) - {view}):
                 self._views_over.setdefault(parent, []).append(view)
-        self._turns: dict[str, _Turn] = {}
+        self._progress: dict[str, _Progress] = {}
         self._has_failed: dict[str, bool] = {}  # of the models whose step is over
         # The results that a view's own turn need not evaluate again.
         self.passed: dict[str, Results] = {}
@@ -82,7 +82,7 @@ class Lookahead:
         return name in self._views_over or bool(self._late(name))
 
     @contextmanager
-    def turn(self, name: str) -> Iterator[None]:
+    def building(self, name: str) -> Iterator[None]:
         """Encloses a build. A view's parents take turns, or none would see the others' new rows."""
         with ExitStack() as locks:
             for view in self._views_over.get(name, ()):
@@ -90,7 +90,7 @@ class Lookahead:
             if self.concerns(name):
                 over = self._has_failed.copy()
                 failed = {model for model in over if over[model]}
-                self._turns[name] = _Turn(self._pending(name) - over.keys(), failed)
+                self._progress[name] = _Progress(self._pending(name) - over.keys(), failed)
             yield
 
     def finish(self, name: str, *, failed: bool) -> None:
@@ -98,7 +98,7 @@ class Lookahead:
 
     def left_behind(self, name: str) -> list[str]:
         """The unselected tables that a failed check has read as they are, ancestors aside."""
-        read = self._turns[name].left_behind if name in self._turns else set()
+        read = self._progress[name].left_behind if name in self._progress else set()
         return sorted(read - self._selected - reachable([name], self._graph.parents))
 
     def failures(self, session: Session, name: str, draft: TableName) -> dict[str, Results]:
@@ -107,7 +107,7 @@ class Lookahead:
             stages = self._stages(name, draft, late, self._selected)
             results = self._evaluate(session, name, draft, late, stages)
             if failed := tuple(result for result in results if result.blocks):
-                self._turns[name].left_behind.update(stages.unstaged)
+                self._progress[name].left_behind.update(stages.unstaged)
                 return {name: failed}
         found: dict[str, Results] = {}
         passed: dict[str, Results] = {}
@@ -123,33 +123,33 @@ class Lookahead:
     def _on_view(
         self, session: Session, name: str, draft: TableName, view: str, passed: dict[str, Results]
     ) -> Results:
-        turn, views = self._turns[name], self._views_behind(view)
+        progress, views = self._progress[name], self._views_behind(view)
         blocking = filter(is_blocking, self._graph.models[view].checks)
-        checks = [check for check in blocking if (view, check.name) not in turn.excused]
+        checks = [check for check in blocking if (view, check.name) not in progress.excused]
         if not checks:
             return ()
         stages = self._stages(name, draft, checks, views)
-        if view not in turn.mismatched:
+        if view not in progress.mismatched:
             results = self._evaluate(session, name, draft, checks, stages)
             if all(result.passed for result in results):
                 if stages.is_final and views <= self._selected:
                     passed[view] = results
                 return ()
             if stages.unstaged and not answers(session):
-                turn.mismatched.add(view)
+                progress.mismatched.add(view)
                 raise DraftLost
         if stages.unstaged:
             # The view's other parents may be about to catch up.
-            stages = self._stages(name, draft, checks, views | turn.pending)
+            stages = self._stages(name, draft, checks, views | progress.pending)
             results = self._evaluate(session, name, draft, checks, stages)
         failed = {result.name: result for result in results if result.blocks}
         checks = [check for check in checks if check.name in failed]
         if broken := self._due_to(session, name, views, checks, failed) if failed else ():
-            turn.left_behind.update(stages.unstaged, set(self._graph.behind(view)) - views)
+            progress.left_behind.update(stages.unstaged, set(self._graph.behind(view)) - views)
             return broken
         errors = {(view, result.name) for result in failed.values() if result.error}
         if errors and session.can(Capability.TRANSACTIONS):
-            turn.excused |= errors
+            progress.excused |= errors
             raise DraftLost
         return ()
 
@@ -240,17 +240,17 @@ class Lookahead:
         self, name: str, draft: TableName, checks: list[Check], wanted: Collection[str]
     ) -> _Stages:
         """The models that the checks reach and that are `wanted`, or are views of new rows."""
-        stages, turn, seen = _Stages(), self._turns[name], {name}
+        stages, progress, seen = _Stages(), self._progress[name], {name}
         has_other_steps = self._plan.options.caller.has_other_steps
 
         def will_be_built(model: str) -> bool:
             if model not in self._selected:
                 return has_other_steps and not self._needs_rehearsal(model)
-            return turn.failed.isdisjoint(reachable([model], self._run.waits_for))
+            return progress.failed.isdisjoint(reachable([model], self._run.waits_for))
 
         def visit(model: str) -> None:
             seen.add(model)
-            is_pending = model in turn.pending
+            is_pending = model in progress.pending
             if self._graph.models[model].spec.is_view:
                 is_staged = is_pending or model in wanted
             else:
@@ -267,7 +267,9 @@ class Lookahead:
             if isinstance(relation, str) and relation not in seen:
                 visit(relation)
         # A stored view or a macro names a table itself, and so reads neither stage nor draft.
-        changed = turn.pending | ({name} if draft != self._plan.destination.tables[name] else set())
+        changed = progress.pending | (
+            {name} if draft != self._plan.destination.tables[name] else set()
+        )
         stages.hidden = [*changed & self._models_of(self._read_indirectly(stages.models))]
         return stages
 

@@ -14,6 +14,7 @@ from rocky_engine.adapters.pricing import Prices
 from rocky_engine.checks.evaluation import Results
 from rocky_engine.checks.measures import anomaly
 from rocky_engine.errors import BuildError, FailureKind, RowError, WarehouseError, located
+from rocky_engine.gate.comparison import input_fields
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
@@ -21,8 +22,13 @@ from rocky_engine.run import events
 from rocky_engine.run.execute.builder import Builder, StepContext
 from rocky_engine.run.execute.gating import GateResult
 from rocky_engine.run.execute.verification import ChecksFailed
-from rocky_engine.run.record.quality import measure, request_measures
-from rocky_engine.run.record.recipe import Identity, identify, provenance_of
+from rocky_engine.run.record.execution import (
+    Identity,
+    identify,
+    measure,
+    provenance_of,
+    request_measures,
+)
 from rocky_engine.state.evidence import Baseline, TableHistory
 from rocky_engine.state.records import (
     Decision,
@@ -207,7 +213,7 @@ class Step:
         return self._run.history(self._table).model_copy(update={"baseline": restamped})
 
     def _record_build(self, gated: GateResult, identity: Identity, built: Built) -> Outcome:
-        table = self._context.gate.observer.built(self._table, built.stamp, built.rows)
+        table = self._run.observer.built(self._table, built.stamp, built.rows)
         request_measures(self._run, self._model.spec, table)
         rows = self._view_rows() if built.rows is None else built.rows
         baseline, is_gated = None, self._plan.policy_of(self._model.name).enabled
@@ -246,7 +252,7 @@ class Step:
             else built.rows_affected,
             column_count=len(baseline.columns) if baseline else None,
             provenance=provenance_of(self._run, self._model.name, gated),
-            **identity.of_inputs(gated.subject.logic_key, inputs),
+            **input_fields(gated.subject.logic_key, inputs),
         )
         # After the execution is timed: measuring is no part of what the gate costs.
         quality = measure(self._session, table)

@@ -1,19 +1,22 @@
 """What a run learns from the warehouse's catalog and the state store before its first write."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING
+from threading import Event
+from typing import TYPE_CHECKING, TypeVar
 
-from rocky_engine.adapters.facts import CatalogSnapshot, Stamp
-from rocky_engine.adapters.interface import Warehouse
+from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.interface import Session, Warehouse
+from rocky_engine.adapters.interruption import interruptibly
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.observer import Observer
 from rocky_engine.gate.salt import Salt
+from rocky_engine.governance.needs import has_tags
 from rocky_engine.model.graph import Check, RelationRef, reachable
 from rocky_engine.model.partitions import Partition
 from rocky_engine.run.plan.planner import Plan
@@ -28,6 +31,9 @@ from rocky_engine.state.table_keys import table_key
 if TYPE_CHECKING:
     from rocky_engine.governance.classification import Classifier
     from rocky_engine.governance.privacy import Privacy
+    from rocky_engine.governance.scrubbing import Scrubber
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class RunContext:
     warehouse: Warehouse
     catalog: CatalogSnapshot
     histories: Mapping[str, TableHistory]
+    scrubber: "Scrubber | None" = None  # set if the store holds values that must now be hidden
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -121,54 +128,38 @@ class RunContext:
     @cached_property
     def writes(self) -> Mapping[str, Write]:
         """What the run does to each selected model's table. Raises if it must not."""
+        privacy, tags, writes = self.privacy, self.tags_after, self._untagged_writes
+        if not (privacy and tags):
+            return writes
+        return {name: writes[name].with_tags(privacy.for_stamp(tags, name)) for name in writes}
+
+    @cached_property
+    def _untagged_writes(self) -> Mapping[str, Write]:
         from rocky_engine.run.plan.writes.planning import plan_writes  # which imports this module
 
-        writes = plan_writes(self)
-        if after := self._tags_after(writes):
-            from rocky_engine.governance.stored import pack
-
-            return {
-                name: write.with_tags(pack(after.to_keep(name))) for name, write in writes.items()
-            }
-        return writes
+        return plan_writes(self)
 
     @cached_property
     def tags_after(self) -> "Classifier | None":
         """The tags once the selected models are built. None where nothing is classified."""
-        return self._tags_after(self.writes)
-
-    def _tags_after(self, writes: Mapping[str, Write]) -> "Classifier | None":
-        """A table keeps its tags for as long as it keeps its rows."""
         if not self.privacy:
             return None
-        kept, tables = {}, self.plan.destination.tables
-        for name, write in writes.items():
-            keeps = (
-                self.plan.graph.models[name].spec.strategy.keeps_rows and not write.starts_afresh
-            )
-            rows = write.moves_from.table if write.moves_from else tables[name]
-            kept[tables[name]] = self._stored_tags(rows) if keeps else ""
-        return self.privacy.with_stamps(kept)
-
-    def _stored_tags(self, table: TableName) -> str:
-        """The store has the stamp of a table whose comment someone has replaced."""
-        relation, baseline = self.catalog.relations.get(table), self.history(table).baseline
-        stamp = relation and (relation.stamp or Stamp.parse(baseline.stamp if baseline else None))
-        return stamp.tags if stamp else ""
+        rows_from: dict[TableName, TableName | None] = {}
+        for name, write in self._untagged_writes.items():
+            table, model = self.plan.destination.tables[name], self.plan.graph.models[name].spec
+            old = write.moves_from.table if write.moves_from else table
+            keeps_rows = model.strategy.keeps_rows and not write.starts_afresh
+            rows_from[table] = old if keeps_rows else None
+        return self.privacy.after(rows_from)
 
     @cached_property
     def privacy(self) -> "Privacy | None":
-        """None where nothing is classified, and no table keeps a tag from earlier."""
-        graph = self.plan.graph
-        if not (
-            graph.manifest.settings.mask_policy.tags
-            or any(model.spec.classification for model in graph.models.values())
-            or any(each.stamp and each.stamp.tags for each in self.catalog.relations.values())
-        ):
+        """Which values the run must hide. None where nothing is classified."""
+        if not has_tags(self.plan.graph, self.catalog):
             return None
         from rocky_engine.governance.privacy import Privacy
 
-        return Privacy(self.resolver, self._stored_tags)
+        return Privacy(self.resolver, self.history)
 
     def hides(self, relation: RelationRef, column: str | None) -> bool:
         """Whether this column's values must stay out of messages and the store."""
@@ -178,6 +169,11 @@ class RunContext:
     def partitions(self) -> dict[str, tuple[Partition, ...]]:
         """What each `time_interval` model will build."""
         return {name: self.writes[name].partitions for name in self.plan.partitioned}
+
+    def interruptibly(self, work: Callable[[Session], T], cancel: Event) -> T:
+        """Return what `work` gives in a session of its own, whose statements Ctrl-C can stop."""
+        with self.warehouse.session() as session:
+            return interruptibly(lambda: work(session), self.warehouse.interrupt, cancel)
 
     def table_key(self, table: TableName) -> str:
         return table_key(self.plan.graph.manifest.adapter, table, self.plan.databases)

@@ -1,14 +1,16 @@
 """Refuses a run that cannot succeed, or that would lose rows. Nothing is written."""
 
+from collections.abc import Iterator
+
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.facts import store_of
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
 from rocky_engine.gate.inputs import Missing
 from rocky_engine.model.graph import build_order
+from rocky_engine.placement.defer import DeferredTable
 from rocky_engine.placement.destination import is_writable
-from rocky_engine.run.plan.advisories import advisories
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.defer_checks import check_deferred
 from rocky_engine.run.plan.file_paths import check_file_paths
 from rocky_engine.run.plan.isolation import check_isolation
 from rocky_engine.run.plan.time_zones import refuse_changed_times
@@ -26,10 +28,10 @@ def check(run: RunContext, session: Session) -> list[str]:
     check_isolation(run, session)  # before any of the queries is run
     check_file_paths(run)
     build_order(run.waits_for)
-    deferred = list(check_deferred(run))
+    deferred = list(_check_deferred(run))
     afresh = {name for name, write in run.writes.items() if write.starts_afresh}
     refuse_changed_times(run, session, afresh)
-    return [*deferred, *advisories(run)]
+    return [*deferred, *_unknown_stamps(run)]
 
 
 def missing_schemas(run: RunContext) -> dict[tuple[str, str], TableName]:
@@ -114,3 +116,76 @@ def _is_readable(session: Session, name: tuple[str, ...]) -> bool:
             raise
         return False
     return True
+
+
+def _check_deferred(run: RunContext) -> Iterator[str]:
+    """Raise if a deferred table is a namesake; otherwise yield what to warn of."""
+    for name, deferred in run.plan.deferral.tables.items():
+        if deferred and deferred.table in run.catalog.relations:
+            _refuse_namesakes_behind_view(run, name, deferred)
+            yield from _check_provenance(run, name, deferred)
+    for name in run.plan.selected:
+        files = {read.database for read in run.plan.deferred_reads(name) if read.database}
+        if files and run.plan.graph.models[name].spec.is_view:
+            yield f"the view {name} works only in runs that defer to {', '.join(files)}"
+
+
+def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> Iterator[str]:
+    """A path alone does not prove that a file is production's: its tables' stamps do."""
+    if deferred.recorded is None:
+        return
+    table, recorded = deferred.table, str(deferred.recorded.execution.build_id)
+    stamp = run.catalog.relations[table].stamp
+    if stamp and stamp.build_id == recorded:
+        return
+    run_id, file = deferred.recorded.run.run_id, run.warehouse.identity(table.catalog)
+    if not any(
+        other.key[0] == table.key[0] and store_of(relation.stamp.build_id) == store_of(recorded)
+        for other, relation in run.catalog.relations.items()
+        if relation.stamp
+    ):
+        raise RunRefused(
+            f"{file} has a table {table.short}, but nothing in it was built by the production that "
+            f"{run.plan.options.defer_to_state} records (run {run_id})",
+            hint="pass --defer-database with the path of production's database or a copy"
+            if run.plan.graph.manifest.adapter.can(Capability.DATABASE_FILES)
+            else "point [adapter] at the warehouse that production uses",
+            model=name,
+        )
+    yield f"{table.short} in {file} is not the build of {name} that run {run_id} recorded"
+
+
+def _refuse_namesakes_behind_view(run: RunContext, name: str, deferred: DeferredTable) -> None:
+    """Attached under an alias, a view may find a bare name in our file instead of its own."""
+    if deferred.database is None:
+        return
+    shared = {fold(catalog) for catalog in run.plan.graph.manifest.adapter.attached}
+    behind = run.resolver.behind(deferred.table)
+    for table in (*behind.tables, *behind.views):
+        if table.key[0] not in {deferred.table.key[0], *shared}:
+            raise RunRefused(
+                f"the view {deferred.table.short} in {deferred.database} would read {table} from "
+                "this project's database, not from production's",
+                hint=f"select {name} too, so that it is built here",
+                model=name,
+            )
+
+
+def _unknown_stamps(run: RunContext) -> Iterator[str]:
+    unknown = []
+    for table in run.plan.writes if run.plan.keeps_baselines else ():
+        relation, baseline = run.catalog.relations.get(table), run.history(table).baseline
+        if (
+            relation
+            and relation.stamp
+            and not relation.stamp.seed  # such a seed is loaded again, and nothing is at stake
+            and relation.stamp.build_id != (baseline and baseline.build_id)
+        ):
+            unknown.append(table.short)
+    if unknown:
+        more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
+        yield (
+            f"the state store {run.plan.options.state_path} does not know the build stamps on "
+            f"{', '.join(unknown[:3])}{more}: another store recorded them, their run was killed, "
+            "or an archive has changed them"
+        )

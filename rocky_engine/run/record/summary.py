@@ -7,14 +7,18 @@ from typing import Any
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.errors import FailureKind
 from rocky_engine.gate.verdict import Verdict
+from rocky_engine.governance.needs import Governed
 from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import reachable
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.selection import label_filter
+from rocky_engine.run.execute.executor import Executed
 from rocky_engine.run.execute.step import Outcome
+from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.result import (
     AssetCost,
+    AssetKey,
     Contained,
     CostSummary,
     Drift,
@@ -35,19 +39,8 @@ from rocky_engine.run.result import (
 from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
 
 
-def summarize(
-    plan: Plan,
-    outcomes: Mapping[str, Outcome],
-    *,
-    other_checks: Mapping[str, Sequence[CheckResult]],
-    waits_for: Mapping[str, Collection[str]],
-    partitions: Mapping[str, Sequence[Partition]],
-    run_id: str,
-    duration_ms: int,
-    interrupted: bool,
-    schemas_created: int,
-) -> RunResult:
-    """`other_checks` were evaluated before the first model's step, or after the last."""
+def summarize(run: RunContext, executed: Executed, run_id: str, duration_ms: int) -> RunResult:
+    plan, outcomes = run.plan, executed.outcomes
     done = [outcomes[name] for name in plan.selected if name in outcomes]
     executions = [outcome.execution for outcome in done]
     built = [execution for execution in executions if execution.status is ModelStatus.SUCCESS]
@@ -61,10 +54,14 @@ def summarize(
         if o.failure and o.execution.error
     ]
     of_views = {view: results for outcome in done for view, results in outcome.view_checks.items()}
-    checks = _checks(plan, executions, {**other_checks, **of_views}, run_id)
-    unsound = [checked.model for checked in checks if any(check.blocks for check in checked.checks)]
+    checks = _checks(
+        plan, executions, {**executed.late_checks, **executed.failing_upstreams, **of_views}, run_id
+    )
+    failing_checks = [
+        checked.model for checked in checks if any(check.blocks for check in checked.checks)
+    ]
     materializations = tuple(m for outcome in done for m in _materializations(plan, outcome))
-    incomplete = bool(errors or unsound) or len(done) < len(plan.selected)
+    incomplete = bool(errors or failing_checks) or len(done) < len(plan.selected)
     failed_status = RunStatus.PARTIAL_FAILURE if materializations else RunStatus.FAILURE
     verdicts = {
         execution.model_name: Verdict(execution.decision, execution.causes)
@@ -77,32 +74,47 @@ def summarize(
         branch=plan.options.branch,
         shadow=not plan.keeps_baselines or None,
         duration_ms=duration_ms,
-        interrupted=interrupted and incomplete,
+        interrupted=executed.interrupted and incomplete,
         tables_skipped=len(executions) - len(built) - len(errors),
         tables_failed=len(errors),
         materializations=materializations,
         check_results=checks,
-        check_gate_failed=bool(unsound) if checks else None,
-        partition_summaries=_partitions(executions, partitions) or None,
+        check_gate_failed=bool(failing_checks) if checks else None,
+        partition_summaries=_partitions(executions, run.partitions) or None,
         idempotency_key=plan.options.idempotency_key,
         resumed_from=plan.options.resumed_from,
         model_decisions=_decisions(verdicts) if plan.policy.enabled else None,
         deferred=tuple(read for execution in executions for read in execution.deferred) or None,
         savings=_savings(plan, executions) if plan.policy.enabled else None,
         errors=tuple(errors) or None,
-        contained=_contained(plan, outcomes, unsound, waits_for) or None,
+        contained=_contained(plan, outcomes, failing_checks, executed.waits_for) or None,
         cost_summary=_cost(plan, built),
         execution=ExecutionSummary(
             concurrency=plan.parallel, tables_processed=len(done), tables_failed=len(errors)
         ),
-        permissions=Permissions(schemas_created=schemas_created),
+        permissions=Permissions(schemas_created=executed.schemas_created),
         executions=tuple(executions),
         pipeline_type=plan.graph.manifest.type,
-        **_of_copies(plan, done),
+        **_replication_fields(plan, done),
     )
 
 
-def _of_copies(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
+def with_governance(
+    result: RunResult, governed: Governed | None, failures: Sequence[tuple[AssetKey, str]]
+) -> RunResult:
+    """Return the result with what governance changed. Any failure of it fails the run."""
+    result = result.model_copy(update={"governance": governed})
+    if not failures:
+        return result
+    errors = (
+        RunError(asset_key=key, error=message, failure_kind=FailureKind.UNKNOWN)
+        for key, message in failures
+    )
+    status = RunStatus.PARTIAL_FAILURE if result.materializations else RunStatus.FAILURE
+    return result.model_copy(update={"status": status, "errors": (*(result.errors or ()), *errors)})
+
+
+def _replication_fields(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
     """The fields about the models that follow a source."""
     manifest, models = plan.graph.manifest, plan.graph.models
     takes = label_filter(plan.options.filter, manifest.filter_keys)
@@ -134,9 +146,7 @@ def _of_copies(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
-def summarize_dry_run(
-    plan: Plan, verdicts: Mapping[str, Verdict], duration_ms: int, warnings: Sequence[str]
-) -> RunResult:
+def summarize_dry_run(plan: Plan, verdicts: Mapping[str, Verdict], duration_ms: int) -> RunResult:
     return RunResult(
         status=RunStatus.SUCCESS,
         dry_run=True,
@@ -147,7 +157,6 @@ def summarize_dry_run(
         duration_ms=duration_ms,
         model_decisions=_decisions({name: verdicts[name] for name in plan.selected}),
         deferred=tuple(r for name in plan.selected for r in plan.deferred_reads(name)) or None,
-        warnings=tuple(warnings) or None,
         execution=ExecutionSummary(concurrency=plan.parallel, tables_processed=0, tables_failed=0),
     )
 
@@ -313,18 +322,20 @@ def _savings(plan: Plan, executions: Sequence[Execution]) -> RunSavings:
 def _contained(
     plan: Plan,
     outcomes: Mapping[str, Outcome],
-    unsound: Sequence[str],
+    failing_checks: Sequence[str],
     waits_for: Mapping[str, Collection[str]],
 ) -> tuple[Contained, ...]:
-    failed = [name for name, outcome in outcomes.items() if outcome.failure and name not in unsound]
-    edges = dict.fromkeys([*plan.graph.models, *unsound], ()) | dict(waits_for)
+    failed = [
+        name for name, outcome in outcomes.items() if outcome.failure and name not in failing_checks
+    ]
+    edges = dict.fromkeys([*plan.graph.models, *failing_checks], ()) | dict(waits_for)
     contained = []
-    for name in plan.selected if failed or unsound else ():
+    for name in plan.selected if failed or failing_checks else ():
         if name not in outcomes:
             above = reachable([name], edges)
-            upstream = tuple(other for other in (*failed, *unsound) if other in above)
+            upstream = tuple(other for other in (*failed, *failing_checks) if other in above)
             causes = (
-                f"the checks of {blocker}" if blocker in unsound else blocker
+                f"the checks of {blocker}" if blocker in failing_checks else blocker
                 for blocker in upstream or failed
             )
             hint = f"fix {', '.join(causes) or 'the failure'} and run again"

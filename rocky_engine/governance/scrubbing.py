@@ -4,19 +4,19 @@ Each run records which columns it hid. The first that hides another goes through
 """
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 
 from rocky_engine.adapters.facts import Watermark
 from rocky_engine.adapters.redaction import redacted_record
+from rocky_engine.gate.comparison import input_fields
 from rocky_engine.gate.salt import Salt
 from rocky_engine.governance.privacy import Privacy
 from rocky_engine.model.recorded import is_as_recorded
-from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.record.recipe import Identity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state import rewriting
+from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.baselines import load_histories, save_histories
 from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence, TableHistory
 from rocky_engine.state.ledger import Ledger
@@ -29,37 +29,37 @@ _IN_REASON = re.compile(r".*?(the probe failed|could not be read): ")
 _IN_ERROR = re.compile(r".*?\.\w+(:\d+)?: (model \S+: )?|")
 
 
-def scrubber_for(run: RunContext, privacy: Privacy) -> "Scrubber | None":
+def scrubber_for(
+    privacy: Privacy, state_path: StoreAddress, is_development: bool
+) -> "Scrubber | None":
     """Return None if the pipeline's last run hid all that this one does.
 
     In a store that production uses, only production's runs count: a draft's tags may not last.
     """
-    with suppress(StoreAbsent), read_store(run.plan.options.state_path) as store:
-        ledger, manifest = Ledger(store), run.plan.graph.manifest.name
-        production = ledger.newest_production_run(manifest)
-        if production and run.plan.is_development:
+    with suppress(StoreAbsent), read_store(state_path) as store:
+        ledger, pipeline = Ledger(store), privacy.graph.manifest.name
+        production = ledger.newest_production_run(pipeline)
+        if production and is_development:
             return None
-        last = production or ledger.newest_resumable(manifest)
+        last = production or ledger.newest_resumable(pipeline)
         if not privacy.hidden <= {*(last.request.hidden if last and last.request else ())}:
-            return Scrubber(run, privacy)
+            return Scrubber(privacy)
     return None
 
 
 class Scrubber:
-    """It goes by columns' names, since the store also knows tables and SQL that are gone."""
+    """Hides values by their column's name, as the store also knows tables and SQL that are gone."""
 
-    def __init__(self, run: RunContext, privacy: Privacy) -> None:
-        self._run, self._privacy = run, privacy
-        self._graph = run.plan.graph
+    def __init__(self, privacy: Privacy) -> None:
+        self._privacy, self._graph = privacy, privacy.graph
         self._salt = Salt(self._graph.manifest.adapter, privacy.hides_name)
         self._may_read_hidden = cache(privacy.may_read_hidden)
         # For each model, the keys that stand for today's SQL.
         self._keys = {name: {model.definition_key} for name, model in self._graph.models.items()}
 
-    def run(self) -> RunContext:
-        """Return the context that the scrubbed store would give."""
-        histories = {key: self._history(history) for key, history in self._run.histories.items()}
-        return replace(self._run, histories=histories)
+    def histories(self, old: Mapping[str, TableHistory]) -> dict[str, TableHistory]:
+        """Return the tables' histories as the store will hold them after `scrub`."""
+        return {key: self._history(history) for key, history in old.items()}
 
     def scrub(self, store: Store) -> None:
         tables: set[tuple[str, TableName]] = set()
@@ -79,7 +79,7 @@ class Scrubber:
         own = {str(table) for name, table in timed if name in self._graph.models}
         rewriting.clear_newest_times(store, {name for name, _ in timed}, own)
         old = load_histories(store)
-        changed = {key: new for key in old if (new := self._history(old[key])) != old[key]}
+        changed = {key: new for key, new in self.histories(old).items() if new != old[key]}
         with store.transaction() as connection:
             save_histories(connection, changed)
         rewriting.erase_free_space(store)
@@ -89,7 +89,7 @@ class Scrubber:
             return self._privacy.hides_any(table)
         freshness, strategy = self._graph.freshness(name), self._graph.models[name].spec.strategy
         columns = (freshness.time_column if freshness else None, strategy.dated_by)
-        return any(self._run.hides(name, column) for column in columns)
+        return any(self._privacy.hides(name, column) for column in columns if column)
 
     def _history(self, history: TableHistory) -> TableHistory:
         if (old := history.baseline) is None:
@@ -122,7 +122,7 @@ class Scrubber:
             "checks": tuple(map(self._check, old.checks)),
         }
         if old.inputs and (inputs := tuple(map(self._evidence, old.inputs))) != old.inputs:
-            update |= {"inputs": inputs, **Identity.of_inputs(old.logic_key, inputs)}
+            update |= {"inputs": inputs, **input_fields(old.logic_key, inputs)}
         if old.data_version and old.data_version != old.build_id:
             is_open = is_today and not self._privacy.hides_any(old.model_name)
             update |= {} if is_open else {"data_version": self._salt.of(old.data_version)}

@@ -1,19 +1,20 @@
-"""Recipe identity: hashes that say which program ran, in what environment, on which inputs."""
+"""What a step records about a model: the hashes of its recipe, its provenance and its quality."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from rocky_engine.adapters.interface import Session
+from rocky_engine.checks.freshness import lag_seconds
+from rocky_engine.errors import WarehouseError
+from rocky_engine.gate.tables import ObservedTable
 from rocky_engine.hashing import digest
+from rocky_engine.model.model import Model
 from rocky_engine.run.execute.gating import GateResult
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.sql.query import Hazard
-from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence, TableEvidence
-from rocky_engine.state.records import Provenance, Recipe
+from rocky_engine.state.evidence import DefinitionEvidence
+from rocky_engine.state.records import Provenance, Quality, Recipe, RunScope
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
-
-# These tell how an input came to be, not what it holds.
-_PROVENANCE = {"build_id", "model", "name"}
 
 
 @dataclass(frozen=True)
@@ -22,23 +23,6 @@ class Identity:
     recipe_hash: str
     sql_hash: str
     env_hash: str
-
-    @staticmethod
-    def of_inputs(logic_key: str, inputs: tuple[InputEvidence, ...] | None) -> dict[str, Any]:
-        """The fields of an execution that exist only when its inputs were observed."""
-        tables = [evidence for evidence in inputs or () if isinstance(evidence, TableEvidence)]
-        if inputs is None or any(table.rows is None and not table.version for table in tables):
-            return {}
-        strong = all(table.fingerprint or table.version for table in tables)
-        signatures = [
-            evidence.model_dump(mode="json", exclude=_PROVENANCE if strong else None)
-            for evidence in sorted(inputs, key=lambda evidence: evidence.key)
-        ]
-        return {
-            "inputs": inputs,
-            "input_hash": digest(logic_key, signatures),
-            "input_proof_class": "strong" if strong else "heuristic",
-        }
 
 
 def identify(plan: Plan, name: str, dialect: str) -> Identity:
@@ -77,4 +61,35 @@ def provenance_of(run: RunContext, name: str, gated: GateResult) -> Provenance:
             for evidence in gated.observed
             if isinstance(evidence, DefinitionEvidence) and evidence.kind != "view"
         ),
+    )
+
+
+def request_measures(run: RunContext, model: Model, table: ObservedTable) -> None:
+    """Ask before the table is fingerprinted, so that one scan serves both.
+
+    A view is not measured, because that would run its query.
+    """
+    plan = run.plan
+    config = plan.graph.manifest.settings
+    if config.run.metrics and plan.destination.scope is RunScope.PRODUCTION and not model.is_view:
+        freshness = plan.graph.freshness(model.name)
+        column = (freshness and freshness.time_column) or model.strategy.dated_by
+        table.request_measures(None if run.hides(model.name, column) else column)
+
+
+def measure(session: Session, table: ObservedTable) -> Quality | None:
+    try:
+        scan = table.measures(session)
+    except WarehouseError:
+        return None
+    if scan is None:
+        return None
+    newest = next((watermark.nanoseconds for watermark in scan.watermarks if watermark), None)
+    names = (column.name for column in table.columns(session))
+    return Quality(
+        row_count=scan.rows,
+        null_rates={
+            n: nulls / (scan.rows or 1) for n, nulls in zip(names, scan.nulls, strict=True)
+        },
+        freshness_lag_seconds=None if newest is None else lag_seconds(newest),
     )

@@ -1,0 +1,212 @@
+"""The execution loop: runs the step of each selected model, in parallel where it can."""
+
+import time
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
+from math import inf
+from queue import Empty, SimpleQueue
+from threading import Condition, Event, Thread
+
+from rocky_engine.checks.evaluation import Results
+from rocky_engine.run.events import Emit
+from rocky_engine.run.execute.builder import StepContext
+from rocky_engine.run.execute.checker import Checker
+from rocky_engine.run.execute.gating import Gate
+from rocky_engine.run.execute.lookahead import Lookahead
+from rocky_engine.run.execute.step import Outcome, Step
+from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.preflight import missing_schemas
+from rocky_engine.run.plan.writes import moves
+from rocky_engine.state.store import Store
+
+_TICK_SECONDS = 0.1
+# Waking for every model would take the interpreter from the workers as often.
+_GATHER_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Executed:
+    """What came of a run's steps."""
+
+    outcomes: Mapping[str, Outcome]  # of the models that were attempted
+    failing_upstreams: Mapping[str, Results]  # the checks of unselected parents, before the steps
+    late_checks: Mapping[str, Results]  # those that had to wait for the last step
+    waits_for: Mapping[str, Collection[str]]  # the models whose failure would hold each back
+    schemas_created: int
+    interrupted: bool
+
+    @property
+    def finished(self) -> set[str]:
+        """The models that were built or skipped."""
+        return _finished(self.outcomes)
+
+
+def execute(
+    run: RunContext,
+    store: Store,
+    record: Callable[[list[Outcome]], None],
+    emit: Emit,
+    cancel: Event,
+) -> Executed:
+    """Skip or build each selected model. `record` gets the outcomes as they come, parents first."""
+    schemas = missing_schemas(run)
+    with run.warehouse.session() as session:
+        # Before the workers start: two of them creating one schema would conflict.
+        for table in schemas.values():
+            session.create_schema(table)
+        moves.carry_rows(run, session)
+
+    checker = Checker(run)
+    failing = run.interruptibly(checker.failing_upstreams, cancel)
+    held = {name for name, above in checker.upstreams.items() if failing.keys() & above}
+    gate, lookahead = Gate(run), Lookahead(run, checker)
+    context = StepContext(run, gate, checker, lookahead, store.store_id(), emit, cancel)
+    run.interruptibly(gate.count_targets, cancel)
+
+    outcomes: dict[str, Outcome] = {}
+    with closing(_Workers(context, held).run()) as batches:
+        for batch in batches:
+            outcomes |= {outcome.execution.model_name: outcome for outcome in batch}
+            record(batch)
+
+    finished = _finished(outcomes)
+    with run.warehouse.session() as session:
+        for notice in moves.retire_former_tables(run, session, store, finished):
+            emit(notice)
+    late = run.interruptibly(lambda session: checker.late(session, finished), cancel)
+    waits_for = {name: {*above, *checker.upstreams[name]} for name, above in run.waits_for.items()}
+    return Executed(outcomes, failing, late, waits_for, len(schemas), cancel.is_set())
+
+
+def _finished(outcomes: Mapping[str, Outcome]) -> set[str]:
+    return {name for name, outcome in outcomes.items() if not outcome.failure}
+
+
+class _Workers:
+    """Threads that each run a model's step as soon as its parents have finished.
+
+    Seeds go first, one at a time, because a seed's hook may write what anything else reads. Then,
+    of the models that are ready, the one with the longest expected path ahead of it goes first.
+    """
+
+    def __init__(self, context: StepContext, held: Collection[str]) -> None:
+        """Neither the `held` models start, nor anything that waits for them."""
+        self._context, self._held, self._cancel = context, held, context.cancel
+        self._run = run = context.run
+        waits_for = run.waits_for
+        seeds = [name for name in run.plan.graph.seeds if name in waits_for]
+        ahead = _paths_ahead(run)
+        self._ranks: dict[str, tuple[float, int]] = {
+            name: (-ahead[name], place) for place, name in enumerate(waits_for)
+        }
+        self._ranks |= {name: (-inf, place) for place, name in enumerate(seeds)}
+        self._seeds = frozenset(seeds)
+        self._runs_alone = False
+        self._graph = TopologicalSorter(waits_for)
+        self._graph.prepare()
+        self._ready: list[tuple[tuple[float, int], str]] = []
+        self._running = 0
+        self._stopped = False
+        self._changed = Condition()
+        self._results: SimpleQueue[Outcome | BaseException | None] = SimpleQueue()
+
+    def run(self) -> Generator[list[Outcome], None, None]:
+        """Yield the outcomes of the steps that have ended, parents first, at least once a tick."""
+        interrupt = self._run.warehouse.interrupt
+        threads = [
+            Thread(target=self._work, name=f"rocky-{number}")
+            for number in range(min(self._run.plan.parallel, len(self._ranks)))
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            working = len(threads)
+            while working:
+                if self._cancel.is_set():
+                    interrupt()
+                results = self._gather()
+                working -= sum(item is None for item in results)
+                yield [item for item in results if isinstance(item, Outcome)]
+                for item in results:
+                    if isinstance(item, BaseException):
+                        raise item
+        finally:
+            self._stop()
+            for thread in threads:
+                thread.join(_GATHER_SECONDS)
+                # Again and again, because an interrupt between two statements is lost.
+                while thread.is_alive():
+                    interrupt()
+                    thread.join(_TICK_SECONDS)
+
+    def _gather(self) -> list[Outcome | BaseException | None]:
+        try:
+            first = self._results.get(timeout=_TICK_SECONDS)
+        except Empty:
+            return []
+        if first is not None:
+            time.sleep(_GATHER_SECONDS)
+        return [first, *(self._results.get() for _ in range(self._results.qsize()))]
+
+    def _work(self) -> None:
+        open_session = self._run.warehouse.session
+        try:
+            with open_session() as shared:
+                while name := self._take():
+                    # A seed has its own session, so that a hook's USE or SET reaches no other step.
+                    with open_session() if name in self._seeds else nullcontext(shared) as session:
+                        outcome = Step(self._context, session, name).run()
+                    self._finish(name, outcome)
+        except BaseException as error:
+            self._stop()
+            self._results.put(error)
+        self._results.put(None)
+
+    def _take(self) -> str | None:
+        with self._changed:
+            while not (self._stopped or self._cancel.is_set()):
+                for name in self._graph.get_ready():
+                    if name not in self._held:
+                        heappush(self._ready, (self._ranks[name], name))
+                if self._ready and not self._runs_alone:
+                    self._running += 1
+                    self._runs_alone = self._ready[0][1] in self._seeds
+                    self._changed.notify(len(self._ready) - 1)
+                    return heappop(self._ready)[1]
+                if not self._running:
+                    break
+                self._changed.wait()
+            self._changed.notify_all()
+            return None
+
+    def _finish(self, name: str, outcome: Outcome) -> None:
+        with self._changed:
+            self._results.put(outcome)
+            self._running -= 1
+            self._runs_alone = False
+            self._stopped |= (
+                outcome.is_broken and self._run.plan.graph.manifest.stops_at_first_failure
+            )
+            if not outcome.holds_back_children:
+                self._graph.done(name)
+
+    def _stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+
+def _paths_ahead(run: RunContext) -> dict[str, int]:
+    """Return for each model its last build's time, plus that of the longest chain below it."""
+    waits_for = run.waits_for
+    ahead: dict[str, int] = {}
+    below = dict.fromkeys(waits_for, 0)
+    for name in reversed([*TopologicalSorter(waits_for).static_order()]):
+        baseline = run.history(run.plan.destination.tables[name]).baseline
+        ahead[name] = below[name] + 1 + (baseline.duration_ms if baseline else 0)
+        for parent in waits_for[name]:
+            below[parent] = max(below[parent], ahead[name])
+    return ahead
