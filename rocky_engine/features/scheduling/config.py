@@ -15,7 +15,6 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.features.scheduling.cron import Cron
-from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.freshness import Freshness
@@ -161,7 +160,14 @@ def rules_for(project: Project, name: str) -> ScheduleRules:
     """Return the pipeline's rules without compiling it. With no schedule, only webhooks run it."""
     schedule_of(project, name)  # first, because it says best what is wrong with a load pipeline
     pipeline = project.pipeline(name)
-    return _rules(pipeline, lambda: load_models(pipeline).models) or ScheduleRules(pipeline=name)
+
+    def models() -> Iterable[Model]:
+        # Most ticks need no model, and the loaders are slow to import.
+        from rocky_engine.loaders.load import load_models
+
+        return load_models(pipeline).models
+
+    return _rules(pipeline, models) or ScheduleRules(pipeline=name)
 
 
 def _rules(pipeline: Pipeline, models: Callable[[], Iterable[Model]]) -> ScheduleRules | None:
