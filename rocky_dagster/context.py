@@ -122,13 +122,27 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     # A backfill may have thousands of runs, but few different selections.
     series = {frozenset(run.asset_selection or ()): run for run in _series(context)}
     runs = [*_with_parents(context), *series.values()]
-    kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
-    planned = {
-        entry.get_dagster_event().asset_key
-        for run in runs
-        for entry in context.instance.all_logs(run.run_id, of_type=kind)
-    }
+    planned = {key for run in runs for key in _planned_assets(context, run)}
     return frozenset(name for name, key in parent_models(context).items() if key in planned)
+
+
+def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
+    """Return the models of this step's project that other steps of this run are to build."""
+    if len(context.job_def.graph.nodes) == 1:
+        return frozenset()
+    layer, project = context.job_def.asset_layer, context.op_def.tags[PROJECT_TAG]
+    others = _planned_assets(context, context.run) - context.selected_asset_keys
+    return frozenset(
+        asset.metadata[MODEL]
+        for asset in map(layer.get, filter(layer.has, others))
+        if MODEL in asset.metadata and asset.assets_def.op.tags.get(PROJECT_TAG) == project
+    )
+
+
+def _planned_assets(context: dg.AssetExecutionContext, run: dg.DagsterRun) -> set[dg.AssetKey]:
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
+    entries = context.instance.all_logs(run.run_id, of_type=kind)
+    return {key for entry in entries if (key := entry.get_dagster_event().asset_key)}
 
 
 def time_window(context: dg.AssetExecutionContext) -> api.Interval | None:
@@ -147,7 +161,4 @@ def time_window(context: dg.AssetExecutionContext) -> api.Interval | None:
 
 def caller(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> api.Caller:
     triggers = (trigger for tag, trigger in _TRIGGER_TAGS.items() if tag in context.run.tags)
-    has_other_steps = len(context.job_def.graph.nodes) > 1
-    return api.Caller(
-        "dagster", next(triggers, api.Trigger.MANUAL), context.run.run_id, has_other_steps
-    )
+    return api.Caller("dagster", next(triggers, api.Trigger.MANUAL), context.run.run_id)

@@ -67,7 +67,7 @@ def for_step(
         options = replace(options, skip_evidence=api.Evidence.CONTENT)
     if options.defer:
         options = replace(options, built_elsewhere=dagster_run.parents_built_elsewhere(context))
-    return options
+    return replace(options, other_steps=dagster_run.models_of_other_steps(context))
 
 
 def _for_copies(options: api.RunOptions) -> api.RunOptions:

@@ -40,7 +40,6 @@ class Caller:
     session_source: str | None = None
     trigger: Trigger | None = None
     dagster_run_id: str | None = None
-    has_other_steps: bool = False  # of its Dagster run, which may build what is not selected here
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +104,10 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     adopt: bool = False  # take over existing tables that are not the models' own
 
     env: str | None = None  # the [mask.ENV] that masked views follow
+
+    # The models that other steps of the same Dagster run are to build. A checked view over this
+    # step's new rows may count on those below them to catch up.
+    other_steps: frozenset[str] = frozenset()
 
     idempotency_key: str | None = None
     resumed_from: str | None = None

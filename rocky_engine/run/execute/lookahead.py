@@ -241,11 +241,10 @@ class Lookahead:
     ) -> _Stages:
         """The models that the checks reach and that are `wanted`, or are views of new rows."""
         stages, progress, seen = _Stages(), self._progress[name], {name}
-        has_other_steps = self._plan.options.caller.has_other_steps
 
         def will_be_built(model: str) -> bool:
             if model not in self._selected:
-                return has_other_steps and not self._needs_rehearsal(model)
+                return model in self._plan.options.other_steps and not self._needs_rehearsal(model)
             return progress.failed.isdisjoint(reachable([model], self._run.waits_for))
 
         def visit(model: str) -> None:

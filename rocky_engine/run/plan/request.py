@@ -19,6 +19,7 @@ from rocky_engine.state.records import Request
 _OF_THE_CALLER = {
     "state_path",
     "caller",
+    "other_steps",
     "idempotency_key",
     "resumed_from",
     "count_view_rows",

@@ -101,14 +101,15 @@ def test_a_reexecution_does_not_defer_what_its_parent_run_built(shop, stored_ins
     assert shop.rows("dev_main.final") == [(140, 2)]
 
 
-def test_a_checked_view_counts_on_a_child_only_if_a_later_step_can_build_it(shop, instance):
+@pytest.mark.parametrize("others", [(), SELECTION[1:2], SELECTION[1:]])
+def test_a_checked_view_counts_on_a_child_only_if_a_later_step_builds_it(shop, instance, others):
     shop.model("scored", "SELECT id, n FROM orders LEFT JOIN raw.scores USING (id)")
     view = "SELECT scored.id FROM orders LEFT JOIN scored ON orders.id = scored.id"
     shop.model("live", view, VIEW + '[[tests]]\ntype = "not_null"\ncolumn = "id"')
     defs = definitions(shop, assets=[scores])
     materialize(defs, instance)
     shop.sql(THIRD_ORDER)
-    assert not materialize(defs, instance, key("orders"), raise_on_error=False).success
+    assert not materialize(defs, instance, key("orders"), *others, raise_on_error=False).success
     assert shop.rows("live") == [(1,), (2,)]
     materialize(defs, instance)
     assert shop.rows("live") == [(1,), (2,), (3,)]
