@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Session
-from rocky_engine.checks import measures as inline
+from rocky_engine.checks import measures
 from rocky_engine.errors import HIDDEN, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, Graph
 from rocky_engine.sql.names import TableName, fold
@@ -55,12 +55,12 @@ class Evaluator:
         return redirect(check.query, names, manifest.root, manifest.adapter.dialect)
 
     def evaluate(self, session: Session, check: Check, drafts: Drafts = _PUBLISHED) -> CheckResult:
-        """A check that cannot be evaluated has not passed."""
+        """Return a check's result. One that cannot be evaluated has not passed."""
         try:
             query = self.sql(check, drafts)
             if check.kind == "contract" and (result := self._by_columns(session, check, drafts)):
                 return result
-            if check.kind in inline.KINDS:
+            if check.kind in measures.KINDS:
                 return self._measured(session, check, drafts)
             counted = f"{session.dialect.builtin('count')}(*)"
             [(count,)] = session.execute(f"SELECT {counted} FROM {subquery(query)} AS offenders")
@@ -93,7 +93,7 @@ class Evaluator:
         return f"SELECT {columns} FROM {subquery(query)} AS offenders" if hidden else query
 
     def _described(self, check: Check, error: RockyError) -> str:
-        """An error hides every value, unless the check reads nothing classified."""
+        """Return the error's message, with values only if the check reads nothing classified."""
         privacy = self._privacy
         if isinstance(error, WarehouseError) and privacy:
             for name in (read for read in check.relations if isinstance(read, str)):
@@ -111,7 +111,7 @@ class Evaluator:
         query = self.sql(check, drafts)
         if check.kind == "cross_source_overlap":
             query = self._masked(session, check, query)
-        found = inline.measure(session, check, query, compared, added)
+        found = measures.measure(session, check, query, compared, added)
         if (privacy := self._privacy) and privacy.hides_result(check):
             found.pop("result_value", None)  # such as max(salary); a count is not classified
         if "query" in found:
@@ -119,7 +119,7 @@ class Evaluator:
         return result_of(check).model_copy(update=found)
 
     def _by_columns(self, session: Session, check: Check, drafts: Drafts) -> CheckResult | None:
-        """The result of a part of a contract, unless it takes the rows to tell."""
+        """Return a contract's result from the table's columns, or None if it needs the rows."""
         table = self._locate(str(check.relations[0]), drafts)
         assert table is not None, "its SQL has just been pointed at that table"
         types = {fold(c.name): session.dialect.canonical(c.type) for c in session.columns(table)}
@@ -144,13 +144,13 @@ class Evaluator:
             if all(result.passed for result in results.values()):
                 if not is_blocking(check):
                     break
-            elif not answers(session):
+            elif not is_usable(session):
                 break
             results[check.name] = self.evaluate(session, check, drafts)
         return tuple(results[check.name] for check in checks if check.name in results)
 
     def _is_self_contained(self, name: str, check: Check) -> bool:
-        """Whether the check is pure and reads nothing but the model's stored rows."""
+        """Return whether the check is pure and reads nothing but the model's stored rows."""
         query, catalog = check.query, self._catalog
         return not (
             self._graph.models[name].spec.is_view
@@ -170,8 +170,8 @@ def unevaluated(checks: Sequence[Check], reason: str) -> Results:
     return tuple(result_of(check, error=reason) for check in checks)
 
 
-def answers(session: Session) -> bool:
-    """False once an error has aborted the session's transaction."""
+def is_usable(session: Session) -> bool:
+    """Return whether the session can run a statement. An error aborts its transaction."""
     try:
         return not session.can(Capability.TRANSACTIONS) or bool(session.execute("SELECT 1"))
     except WarehouseError:

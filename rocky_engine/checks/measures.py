@@ -1,4 +1,4 @@
-"""The inline checks of a copy that measure something, and do not select offending rows."""
+"""The checks of a replicated table that measure something, and select no offending rows."""
 
 from decimal import Decimal
 from typing import Any
@@ -21,7 +21,11 @@ def measure(
     compared: tuple[TableName, TableName | None] | None,
     added: list[str],
 ) -> dict[str, Any]:
-    """The fields of its result. `added` are the metadata columns, which the source lacks."""
+    """Return the fields of a check's result.
+
+    `compared` are the source and the replicated table. `added` are the metadata columns, which the
+    source lacks.
+    """
     if check.kind == "cross_source_overlap":
         return _overlap(session, check, sql)
     if check.kind == "column_match":
@@ -57,7 +61,7 @@ def _overlap(session: Session, check: Check, sql: str) -> dict[str, Any]:
 
 
 def anomaly(model: Model, before: int | None, now: int | None) -> str | None:
-    """A warning, if the number of rows has jumped since the last copy."""
+    """Return a warning if the number of rows has jumped since the table was last replicated."""
     if not (model.anomaly_threshold_pct and before) or now is None:
         return None
     change = (now - before) / before * 100

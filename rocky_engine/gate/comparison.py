@@ -38,7 +38,7 @@ def label(evidence: InputEvidence) -> str:
 def compare(
     then: InputEvidence, now: InputEvidence, policy: GatePolicy, subject: ModelFacts
 ) -> Cause | None:
-    """None only when the input is proved unchanged."""
+    """Return why an input calls for a build, or None only if it is proved unchanged."""
     difference: Difference = _NO_BASELINE
     if isinstance(then, TableEvidence) and isinstance(now, TableEvidence):
         difference = _other_name(then, now) or _table(then, now, policy, subject)
@@ -78,7 +78,7 @@ def input_fields(logic_key: str, inputs: tuple[InputEvidence, ...] | None) -> di
 
 
 def describe_columns(then: Sequence[Column], now: Sequence[Column]) -> str | None:
-    """The first difference between two lists of columns."""
+    """Return the first difference between two lists of columns, or None."""
     if then == now:
         return None
     before, after = {c.name: c for c in then}, {c.name: c for c in now}
@@ -102,7 +102,10 @@ def _changed(text: str) -> Difference:
 def _other_name(
     then: TableEvidence | DefinitionEvidence, now: TableEvidence | DefinitionEvidence
 ) -> Difference:
-    """The logic key has only names, so it stays as it is when two of them swap tables."""
+    """Return a difference if the last build read this table under another name.
+
+    The logic key holds only the parents' names, so it does not change when two swap tables.
+    """
     if fold(then.model or "") != fold(now.model or ""):
         return _changed(f"the last build read its table as that of {then.model or 'no model'}")
     if fold(then.name) != fold(now.name):
@@ -161,6 +164,7 @@ def _needed_columns(evidence: TableEvidence, subject: ModelFacts) -> list[Column
 
 
 def _by_version(then: TableEvidence, now: TableEvidence, by_content: bool) -> Difference:
+    """Compare the versions that the warehouse keeps, such as Iceberg's snapshot ids."""
     if (
         now.model
         and then.build_id != now.build_id
@@ -194,7 +198,7 @@ def _by_count(then: TableEvidence, now: TableEvidence) -> Difference:
 
 
 def _by_content(then: TableEvidence, now: TableEvidence) -> Difference:
-    """A parent's stamp proves nothing here, because an edit by hand keeps it."""
+    """Compare the fingerprints. A parent's stamp is not enough, as an edit by hand keeps it."""
     if count := _by_count(then, now):
         return count
     if then.fingerprint is None or now.fingerprint is None:
@@ -226,6 +230,7 @@ def _by_watermark(
 
 
 def _movement(then: Watermark, now: Watermark, tolerance_seconds: int) -> Difference:
+    """Return how a maximum moved, or None if it went forward by less than the tolerance."""
     if then.nanoseconds is not None and now.nanoseconds is not None:
         moved = now.nanoseconds - then.nanoseconds
         if then.column == now.column and 0 < moved < tolerance_seconds * 10**9:

@@ -1,4 +1,4 @@
-"""What the gate is told. It learns nothing by any other way."""
+"""The facts from which the gate decides. It reads nothing else."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class GatePolicy:
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """The model being judged."""
+    """What the gate knows of the model itself."""
 
     file: str
     definition_key: str
@@ -38,7 +38,7 @@ class ModelFacts:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetFacts:
     """The model's own table, as it is in the warehouse now."""
 
     name: str
@@ -70,7 +70,7 @@ class GateFacts:
     policy: GatePolicy
     subject: ModelFacts
     history: TableHistory
-    target: Target | None  # None when it was not looked at
+    target: TargetFacts | None  # None when it was not looked at
     environment: Mapping[str, str]
     inputs: tuple[Observation, ...]
     fresh_builds: Collection[str] = ()  # the build ids of this run; only for wording the reason

@@ -10,24 +10,24 @@ from rocky_engine.state.evidence import FilesEvidence
 
 
 class FileObserver:
-    """Every reader in a run gets the first sight of a file, for as long as it looks the same."""
+    """Hashes a file once in a run, and again only if its size or times change."""
 
     def __init__(self) -> None:
-        self._first_sight: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._first_seen: dict[str, tuple[tuple[int, ...], str]] = {}
         self._locks: defaultdict[str, Lock] = defaultdict(Lock)
 
     def digests(self, session: Session, pattern: str) -> tuple[tuple[str, str], ...]:
         return tuple((path, self._digest(path)) for path in session.matching_files(pattern))
 
     def still_holds(self, session: Session, pattern: str, evidence: FilesEvidence) -> bool:
-        """Whether the files are as they were observed. No transaction keeps them still.
+        """Return whether the files are as they were observed before a build.
 
-        The bytes are read again, because coarse file times can miss a quick edit. The times
-        count too, because the bytes miss an edit that was undone.
+        No transaction covers files. The bytes are read again, because coarse file times can miss a
+        quick edit. The times count too, because the bytes miss an edit that was undone.
         """
         try:
             return session.matching_files(pattern) == [p for p, _ in evidence.digests] and all(
-                self._first_sight[path] == (_signature(path), known)
+                self._first_seen[path] == (_signature(path), known)
                 and file_hash(Path(path)) == known
                 for path, known in evidence.digests
             )
@@ -37,9 +37,9 @@ class FileObserver:
     def _digest(self, path: str) -> str:
         with self._locks[path]:
             signature = _signature(path)
-            if path not in self._first_sight:
-                self._first_sight[path] = (signature, file_hash(Path(path)))
-            seen, known = self._first_sight[path]
+            if path not in self._first_seen:
+                self._first_seen[path] = (signature, file_hash(Path(path)))
+            seen, known = self._first_seen[path]
             return known if seen == signature else file_hash(Path(path))
 
 

@@ -39,7 +39,7 @@ class FingerprintCache:
         catalogs: Iterable[str],
         environment: Mapping[str, str],
     ) -> None:
-        """Make it before the run's first write, which changes the file's version."""
+        """Load the cache. Do so before the run's first write, which changes the file's version."""
         self._root = root
         self._warehouse = warehouse
         self._scope = digest(PACKAGE_VERSION, dict(environment))
@@ -55,7 +55,7 @@ class FingerprintCache:
         self._known = {}
 
     def save(self, observed: Iterable[ObservedTable]) -> None:
-        """Call it after the run's last write."""
+        """Store the run's fingerprints under the file's version. Call it after the last write."""
         scanned = [table for table in observed if table.fingerprints]
         for catalog, known in self._known.items():
             found = {
@@ -91,7 +91,7 @@ class FingerprintCache:
 
 
 def _key(name: TableName) -> str:
-    """Without the catalog, since a file can be attached under any name."""
+    """Return a table's key. It lacks the catalog, as a file can be attached under any name."""
     return repr(name.key[1:])
 
 

@@ -29,7 +29,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Missing:
+class MissingTable:
     """A table that the model's SQL names and the catalog does not list."""
 
     table: TableName
@@ -41,37 +41,45 @@ class Missing:
 
 @dataclass
 class Inputs:
+    """Everything that one model's result depends on."""
+
     tables: dict[TableName, Columns] = field(default_factory=dict)  # with the columns read
-    # Named by outputs that may go unused. Then their values do not count, but the SQL needs them.
+    # Columns that only unused outputs name. Their values do not count, but they must still exist.
     named_columns: set[str] = field(default_factory=set)
     views: dict[TableName, str] = field(default_factory=dict)  # with a hash of the definition
     macros: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # pattern to match: pattern as written
+    files: dict[str, str] = field(default_factory=dict)  # each full pattern, and how it is written
     indirect: set[TableName] = field(default_factory=set)  # named by a stored view or a macro
     parents: dict[TableName, str] = field(default_factory=dict)  # the model each is read as
     attached: set[TableName] = field(default_factory=set)  # in a file of [adapter.attach]
     obstacles: list[Obstacle] = field(default_factory=list)
-    missing: list[Missing] = field(default_factory=list)
+    missing: list[MissingTable] = field(default_factory=list)
 
     def name_of(self, table: TableName) -> str:
-        """Evidence goes by the file, so only the name shows that two files traded catalogs."""
+        """Return the name that evidence records for a table.
+
+        Evidence is keyed by file, so only a full name shows that two attached files swapped
+        catalogs.
+        """
         return str(table) if table in self.attached else table.short
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Location:
     """Where the SQL being followed was written."""
 
     file: str | None
     via: str | None
-    home: TableName | None = None  # the view whose schema its names resolve in first
-    trusted: bool = False  # its owner asserts that it is pure
+    in_view: TableName | None = None  # the view whose schema its names resolve in first
+    assume_pure: bool = False  # `[skip] deterministic = true` covers it
     path: tuple[object, ...] = ()  # the views and macros entered on the way here
 
 
 @dataclass(frozen=True)
 class Resolver:
+    """Follows SQL through views, macros and ephemeral models to the tables and files behind."""
+
     graph: Graph
     catalog: CatalogSnapshot
     locate: Callable[[str], TableName | None]  # where a stored model is read from
@@ -82,30 +90,33 @@ class Resolver:
     def inputs(self, name: str) -> Inputs:
         walk = _InputWalk(self)
         model = self.graph.models[name]
-        walk.model(model, None, _Place(model.spec.file, None))
+        walk.model(model, None, _Location(model.spec.file, None))
         return walk.inputs
 
     def behind(self, table: TableName) -> Inputs:
-        """What reading all of a table or view comes down to."""
+        """Return the inputs of a query that reads all of a table or view."""
         walk = _InputWalk(self)
-        walk.table(table, None, _Place(None, None))
+        walk.table(table, None, _Location(None, None))
         return walk.inputs
 
     def of_query(self, query: Query) -> Inputs:
-        """The same for a query whose names all mean tables."""
+        """Return the inputs of a query whose names all mean tables, and never models."""
         walk = _InputWalk(self)
-        walk.foreign(query, None, _Place(None, None))
+        walk.foreign(query, None, _Location(None, None))
         return walk.inputs
 
     def exists(self, table: TableName) -> bool:
         return table in self.planned or table in self.catalog.relations
 
-    def meaning(self, parts: tuple[str, ...], home: TableName | None) -> TableName | None:
-        """The table that a name stands for in SQL from the catalog, as in the view `home`."""
+    def resolve(self, parts: tuple[str, ...], in_view: TableName | None) -> TableName | None:
+        """Return the table that a name means in SQL from the catalog, or None if there is none.
+
+        Within a view, a name is first looked up in that view's schema.
+        """
         candidates = list(self.graph.manifest.adapter.namespace.candidates(parts))
-        if home and len(parts) < 3:
-            schema = parts[0] if len(parts) == 2 else home.schema
-            candidates.insert(0, TableName(home.catalog, schema, parts[-1]))
+        if in_view and len(parts) < 3:
+            schema = parts[0] if len(parts) == 2 else in_view.schema
+            candidates.insert(0, TableName(in_view.catalog, schema, parts[-1]))
         if len(parts) == 2:
             candidates.append(TableName(parts[0], "main", parts[1]))
         return next(filter(self.exists, candidates), None)
@@ -119,7 +130,7 @@ class Resolver:
 
 
 def timestamp_inputs(graph: Graph, name: str) -> tuple[str, ...]:
-    """The other names that an appending model's timestamp has on its way from the sources."""
+    """Return the other names that an appending model's timestamp has in its sources."""
     strategy = graph.models[name].spec.strategy.appending
     if strategy is None:
         return ()
@@ -132,12 +143,15 @@ def timestamp_inputs(graph: Graph, name: str) -> tuple[str, ...]:
 
 
 def _is_transparent(relation: Relation) -> bool:
-    """The view of a Delta table stands for stored rows, and is judged as a table."""
+    """Return whether to look through it. The view of a Delta table counts as a table."""
     return relation.kind == "view" and not pin_of(relation)
 
 
 def _view_digest(logic: str, view: TableName, read: Iterable[TableName | None]) -> str:
-    """One of our views: its logic key has parents by name, so their tables are added, in order."""
+    """Return the hash of a model's view: its logic key, and the tables that it reads, in order.
+
+    The key alone has only the parents' names, and would miss a parent that moved.
+    """
     keys = [t.key[1:] if t.key[0] == view.key[0] else t.key for t in read if t]
     return digest(logic, keys)
 
@@ -152,98 +166,110 @@ class _InputWalk:
         self._seen: set[tuple[object, Columns, bool]] = set()
         self.inputs = Inputs()
 
-    def model(self, model: CompiledModel, wanted: Columns, place: _Place) -> None:
+    def model(self, model: CompiledModel, wanted: Columns, location: _Location) -> None:
         """Follow a model's own SQL. `wanted` are the outputs that its reader uses."""
         spec, query = model.spec, model.query
-        if place.via:
-            self._owner_says(model, place)
-        reads = self._query(query, None if spec.surrogate_keys else wanted, place)
+        if location.via:
+            self._skip_settings(model, location)
+        reads = self._query(query, None if spec.surrogate_keys else wanted, location)
         for ref, relation, columns in zip(query.tables, model.relations, reads, strict=True):
             if isinstance(relation, str):
-                self._parent(relation, columns, place, ref.line)
+                self._parent(relation, columns, location, ref.line)
             elif self._resolver.exists(relation):
-                self.table(relation, columns, place)
+                self.table(relation, columns, location)
             else:
-                self.inputs.missing.append(Missing(relation, ref.parts, None, spec.file, ref.line))
-                self._unknown(relation.short, place, ref.line)
+                self.inputs.missing.append(
+                    MissingTable(relation, ref.parts, None, spec.file, ref.line)
+                )
+                self._unknown(relation.short, location, ref.line)
         for parent in model.parents:
             if parent not in model.relations:
-                self._parent(parent, None, place, None)
+                self._parent(parent, None, location, None)
 
-    def _parent(self, name: str, columns: Columns, place: _Place, line: int | None) -> None:
-        """`line` is None for a parent that is only in `depends_on`."""
+    def _parent(self, name: str, columns: Columns, location: _Location, line: int | None) -> None:
+        """Follow a parent model. `line` is None for one that is only in `depends_on`."""
         parent = self._graph.models[name]
         if parent.spec.is_ephemeral:
-            self._inline(parent, columns, f"ephemeral model {name}", place)
+            self._inline(parent, columns, f"ephemeral model {name}", location)
             return
         table = self._resolver.locate(name)
         if table and self._resolver.exists(table):
             self.inputs.parents[table] = name
-            self.table(table, columns, place)
+            self.table(table, columns, location)
             return
         if table and line:
-            self.inputs.missing.append(Missing(table, table.parts, name, str(place.file), line))
-        self._obstacle(Hazard.OPAQUE, f"upstream {name} has no table", f"build {name}", place, line)
+            self.inputs.missing.append(
+                MissingTable(table, table.parts, name, str(location.file), line)
+            )
+        self._obstacle(
+            Hazard.OPAQUE, f"upstream {name} has no table", f"build {name}", location, line
+        )
 
-    def _inline(self, model: CompiledModel, wanted: Columns, via: str, outer: _Place) -> None:
-        trusted = outer.trusted or bool(model.spec.skip.deterministic)
-        if self._first_visit(model.name, wanted, trusted):
-            self.model(model, wanted, _Place(model.spec.file, via, None, trusted, outer.path))
+    def _inline(self, model: CompiledModel, wanted: Columns, via: str, outer: _Location) -> None:
+        assume_pure = outer.assume_pure or bool(model.spec.skip.deterministic)
+        if self._first_visit(model.name, wanted, assume_pure):
+            self.model(
+                model, wanted, _Location(model.spec.file, via, None, assume_pure, outer.path)
+            )
 
-    def _owner_says(self, model: CompiledModel, place: _Place) -> None:
-        """What its owner knows to be volatile is volatile in its readers too."""
+    def _skip_settings(self, model: CompiledModel, location: _Location) -> None:
+        """Pass the `[skip]` settings that forbid a skip on to the readers of an inlined model."""
         for key in ("eligible", "deterministic"):
             if getattr(model.spec.skip, key) is False:
-                self._obstacle(Hazard.IMPURE, f"`[skip] {key} = false`", "remove it", place, None)
+                self._obstacle(
+                    Hazard.IMPURE, f"`[skip] {key} = false`", "remove it", location, None
+                )
 
-    def table(self, table: TableName, columns: Columns, place: _Place) -> None:
+    def table(self, table: TableName, columns: Columns, location: _Location) -> None:
         if table.key[0] in self._attached:
             self.inputs.attached.add(table)
         planned = self._resolver.planned.get(table)
         model = self._graph.models[planned] if planned else None
         if (model.spec if model else self._catalog.relations[table]).refreshes_itself:
             construct = f"{table.short} is refreshed by the warehouse, at times of its own"
-            self._obstacle(Hazard.OPAQUE, construct, "read a view or a table", place, None)
+            self._obstacle(Hazard.OPAQUE, construct, "read a view or a table", location, None)
         elif model and model.spec.is_view:
             logic = model.logic_key(table, self._resolver.dialect)
             self.inputs.views[table] = _view_digest(logic, table, self._tables_in_order(model.name))
-            self._inline(model, columns, f"view {model.name}", place)
+            self._inline(model, columns, f"view {model.name}", location)
         elif not model and _is_transparent(self._catalog.relations[table]):
-            self._stored_view(table, self._catalog.relations[table], columns, place)
+            self._stored_view(table, self._catalog.relations[table], columns, location)
         else:
             known = self.inputs.tables.get(table, frozenset())
             self.inputs.tables[table] = union([known, columns])
 
-    def _stored_view(self, name: TableName, view: Relation, wanted: Columns, outer: _Place) -> None:
+    def _stored_view(
+        self, name: TableName, view: Relation, wanted: Columns, outer: _Location
+    ) -> None:
         # DuckDB stores a view regenerated, so one of ours goes by the logic key in its stamp.
         logic = view.stamp.logic if view.stamp else digest(view.definition)
         self.inputs.views.setdefault(name, logic)
-        owner = self._graph.models.get(view.stamp.model) if view.stamp else None
-        vouched = (
-            owner is not None
-            and bool(owner.spec.skip.deterministic)
-            and owner.logic_key(name, self._resolver.dialect) == logic
+        view_model = self._graph.models.get(view.stamp.model) if view.stamp else None
+        is_asserted_pure = (
+            view_model is not None
+            and bool(view_model.spec.skip.deterministic)
+            and view_model.logic_key(name, self._resolver.dialect) == logic
         )
-        trusted = outer.trusted or vouched
-        place = _Place(None, f"view {name.short}", name, trusted, (*outer.path, name))
-        if owner:
-            self._owner_says(owner, place)
+        assume_pure = outer.assume_pure or is_asserted_pure
+        location = _Location(None, f"view {name.short}", name, assume_pure, (*outer.path, name))
+        if view_model:
+            self._skip_settings(view_model, location)
         if name in outer.path:
-            self._obstacle(Hazard.OPAQUE, "a view that reads itself", "correct it", place, None)
-        elif self._first_visit(name, wanted, trusted):
+            self._obstacle(Hazard.OPAQUE, "a view that reads itself", "correct it", location, None)
+        elif self._first_visit(name, wanted, assume_pure):
             try:
                 query = self._resolver.view_query(name, view)
             except SqlError as error:
-                self._unreadable(error, place)
+                self._unreadable(error, location)
                 return
             if view.stamp:
-                read = (self._resolver.meaning(ref.parts, name) for ref in query.tables)
+                read = (self._resolver.resolve(ref.parts, name) for ref in query.tables)
                 self.inputs.views[name] = _view_digest(logic, name, read)
             renames = renames_columns(str(view.definition), self._graph.manifest.adapter.dialect)
-            self.foreign(query, None if renames else wanted, place)
+            self.foreign(query, None if renames else wanted, location)
 
     def _tables_in_order(self, name: str) -> Iterator[TableName | None]:
-        """The table at each place in a model's SQL, as it would be rendered now."""
+        """Yield the table for each reference in a model's SQL, as it would be rendered now."""
         for part in self._graph.inlined(name):
             for relation in part.relations:
                 if not isinstance(relation, str):
@@ -251,31 +277,33 @@ class _InputWalk:
                 elif not self._graph.models[relation].spec.is_ephemeral:
                     yield self._resolver.locate(relation)
 
-    def foreign(self, query: Query, wanted: Columns, place: _Place) -> None:
+    def foreign(self, query: Query, wanted: Columns, location: _Location) -> None:
         """Follow SQL from the catalog, whose names mean tables and never models."""
-        for ref, columns in zip(query.tables, self._query(query, wanted, place), strict=True):
+        for ref, columns in zip(query.tables, self._query(query, wanted, location), strict=True):
             if (
-                place.home
+                location.in_view
                 and len(ref.parts) < 3
                 and not self._graph.manifest.adapter.can(Capability.VIEW_SCHEMA_LOOKUP)
             ):
                 construct = f"the catalog does not say which {'.'.join(ref.parts)} is meant"
-                self._obstacle(Hazard.OPAQUE, construct, "write its name in full", place, ref.line)
-            elif table := self._resolver.meaning(ref.parts, place.home):
+                self._obstacle(
+                    Hazard.OPAQUE, construct, "write its name in full", location, ref.line
+                )
+            elif table := self._resolver.resolve(ref.parts, location.in_view):
                 self.inputs.indirect.add(table)
-                self.table(table, columns, place)
+                self.table(table, columns, location)
             else:
-                self._unknown(".".join(ref.parts), place, ref.line)
+                self._unknown(".".join(ref.parts), location, ref.line)
 
-    def _query(self, query: Query, wanted: Columns, place: _Place) -> list[Columns]:
-        """Follow all but a query's tables, and say which columns it reads from each of those."""
+    def _query(self, query: Query, wanted: Columns, location: _Location) -> list[Columns]:
+        """Follow all but a query's tables, and return the columns that it reads from each table."""
         for finding in query.findings:
-            self._finding(finding, place)
+            self._finding(finding, location)
         for file in query.files:
-            self._file(file.pattern, file.line, place)
-        # By the text, because read_csv and from_json take the name of a type in a string.
+            self._file(file.pattern, file.line, location)
+        # The text is searched, because read_csv and from_json take a type's name in a string.
         for name in filter(fold(query.text).__contains__, self._catalog.types):
-            # Its definitions do not say which catalog each is in.
+            # The catalog does not say which file a type is in, so the attached files count too.
             attached = sorted(self._attached.items())
             self.inputs.types[name] = digest(self._catalog.types[name], *attached)
         captures = False
@@ -283,27 +311,27 @@ class _InputWalk:
             if call.name in self._catalog.macros:
                 # A macro may multiply rows, so no output can be left out of account.
                 wanted = None
-                captures |= self._macros(call, place)
+                captures |= self._macros(call, location)
             else:
-                self._finding(call.finding, place)
+                self._finding(call.finding, location)
         for ref in query.tables if wanted is not None else ():
             self.inputs.named_columns |= {c for c, only_for in ref.mentions if c and only_for}
         return [None if captures else ref.columns_read(wanted) for ref in query.tables]
 
-    def _file(self, pattern: str, line: int, place: _Place) -> None:
+    def _file(self, pattern: str, line: int, location: _Location) -> None:
         if is_remote(pattern):
             # A URL may carry credentials, so only its scheme is repeated.
             construct = f"a remote file ({pattern.partition('://')[0]})"
-            self._obstacle(Hazard.OPAQUE, construct, "read a local copy", place, line)
+            self._obstacle(Hazard.OPAQUE, construct, "read a local copy", location, line)
         else:
             root = self._graph.manifest.root
-            self.inputs.files[anchored(pattern, root) if place.file else pattern] = pattern
+            self.inputs.files[anchored(pattern, root) if location.file else pattern] = pattern
 
-    def _macros(self, call: Call, outer: _Place) -> bool:
-        """Follow every macro of that name. True if one may read columns it was not handed."""
+    def _macros(self, call: Call, outer: _Location) -> bool:
+        """Follow every macro of that name. Return whether one may read more than its arguments."""
         macros = self._catalog.macros[call.name]
         self.inputs.macros[call.name] = digest(
-            [(self._home(macro), macro.signature, macro.query) for macro in macros]
+            [(self._schema_of(macro), macro.signature, macro.query) for macro in macros]
         )
         if macros[0].shadows_builtin:
             construct = f"the macro {call.name}() shadows a built-in function"
@@ -315,50 +343,50 @@ class _InputWalk:
         captures = [self._macro(macro, outer) for macro in macros]
         return any(captures)
 
-    def _home(self, macro: Macro) -> str:
+    def _schema_of(self, macro: Macro) -> str:
         catalog = fold(macro.catalog)
         return f"{catalog}.{macro.schema}" if catalog in self._attached else macro.schema
 
-    def _macro(self, macro: Macro, outer: _Place) -> bool:
+    def _macro(self, macro: Macro, outer: _Location) -> bool:
         if macro in outer.path:
             return False
         path = (*outer.path, macro)
-        place = _Place(None, f"macro {macro.name}()", outer.home, outer.trusted, path)
+        location = _Location(None, f"macro {macro.name}()", outer.in_view, outer.assume_pure, path)
         try:
             query = analyze(macro.query)
         except SqlError as error:
-            self._unreadable(error, place)
+            self._unreadable(error, location)
             return True
-        self.foreign(query, None, place)
+        self.foreign(query, None, location)
         calls_more = any(call.name in self._catalog.macros for call in query.calls)
         names = query.loose_names
         return calls_more or names is None or not names <= set(macro.parameters)
 
-    def _first_visit(self, what: object, wanted: Columns, trusted: bool) -> bool:
+    def _first_visit(self, what: object, wanted: Columns, assume_pure: bool) -> bool:
         size = len(self._seen)
-        self._seen.add((what, wanted, trusted))
+        self._seen.add((what, wanted, assume_pure))
         return len(self._seen) > size
 
-    def _finding(self, found: Finding | None, place: _Place) -> None:
+    def _finding(self, found: Finding | None, location: _Location) -> None:
         if found:
-            self._obstacle(found.hazard, found.construct, found.advice, place, found.line)
+            self._obstacle(found.hazard, found.construct, found.advice, location, found.line)
 
-    def _unknown(self, name: str, place: _Place, line: int) -> None:
+    def _unknown(self, name: str, location: _Location, line: int) -> None:
         construct = f"{name} is not a table or view that can be observed"
-        self._obstacle(Hazard.OPAQUE, construct, "copy it into a table", place, line)
+        self._obstacle(Hazard.OPAQUE, construct, "copy it into a table", location, line)
 
-    def _unreadable(self, error: SqlError, place: _Place) -> None:
+    def _unreadable(self, error: SqlError, location: _Location) -> None:
         construct = f"SQL that cannot be analyzed ({error.message})"
-        self._obstacle(Hazard.OPAQUE, construct, "make it a model", place, None)
+        self._obstacle(Hazard.OPAQUE, construct, "make it a model", location, None)
 
     def _obstacle(
-        self, hazard: Hazard, construct: str, advice: str, place: _Place, line: int | None
+        self, hazard: Hazard, construct: str, advice: str, location: _Location, line: int | None
     ) -> None:
         obstacle = Obstacle(
-            hazard, construct, advice, place.file, line if place.file else None, place.via
+            hazard, construct, advice, location.file, line if location.file else None, location.via
         )
         if (
-            not (hazard is Hazard.IMPURE and place.trusted)
+            not (hazard is Hazard.IMPURE and location.assume_pure)
             and obstacle not in self.inputs.obstacles
         ):
             self.inputs.obstacles.append(obstacle)

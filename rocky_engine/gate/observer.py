@@ -12,7 +12,7 @@ from rocky_engine.adapters.delta.view import drift, pin_of
 from rocky_engine.adapters.facts import CatalogSnapshot, Stamp, Watermark
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import WarehouseError
-from rocky_engine.gate.facts import Observation, Target, Unobserved
+from rocky_engine.gate.facts import Observation, TargetFacts, Unobserved
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.fingerprint_cache import CachedTable, FingerprintCache
 from rocky_engine.gate.inputs import Inputs
@@ -61,7 +61,7 @@ class Observer:
         self._owners = owners
         self._table_key = table_key
         self._histories = histories
-        self._demands: defaultdict[TableName, ScanRequest] = defaultdict(ScanRequest)
+        self._requests: defaultdict[TableName, ScanRequest] = defaultdict(ScanRequest)
         self._tables: dict[TableName, ObservedTable] = {}
         self._counts: dict[TableName, int] = {}
         self._files = FileObserver()
@@ -72,9 +72,9 @@ class Observer:
         """Announce a probe before any is made, so that its scan can be shared."""
         for table, columns in probe.inputs.tables.items():
             if probe.evidence is Evidence.CONTENT:
-                self._demands[table].column_sets.add(columns)
+                self._requests[table].column_sets.add(columns)
             elif probe.evidence and probe.timestamp_column:
-                self._demands[table].watermarks |= {
+                self._requests[table].watermarks |= {
                     fold(probe.timestamp_column),
                     *probe.timestamp_inputs,
                 }
@@ -97,9 +97,9 @@ class Observer:
             if name not in self._tables:
                 relation = self._catalog.relations.get(name)
                 stamp, columns = (relation.stamp, relation.columns) if relation else (None, None)
-                demand, cached = self._demands[name], self._cached(name)
+                request, cached = self._requests[name], self._cached(name)
                 rows = cached.rows if cached else self._counts.get(name)
-                self._tables[name] = ObservedTable(name, stamp, demand, rows, columns)
+                self._tables[name] = ObservedTable(name, stamp, request, rows, columns)
                 self._tables[name].adopt(cached.fingerprints if cached else {})
             return self._tables[name]
 
@@ -111,18 +111,18 @@ class Observer:
         """Forget what was seen of a table that has just been written."""
         with self._lock:
             self.fresh_builds.add(stamp.build_id)
-            self._tables[name] = ObservedTable(name, stamp, self._demands[name], rows)
+            self._tables[name] = ObservedTable(name, stamp, self._requests[name], rows)
             self._tables[name].is_verified = True
             return self._tables[name]
 
     def forget(self) -> None:
-        """Look at every table afresh, because any may be written without a move of its stamp."""
+        """Forget all that was observed, because a table may be written without a new stamp."""
         with self._lock:
             if self._cache:
                 self._cache.abandon()
             self._counts.clear()
             self._tables = {
-                name: ObservedTable(name, table.stamp, self._demands[name])
+                name: ObservedTable(name, table.stamp, self._requests[name])
                 for name, table in self._tables.items()
                 if table.build_id in self.fresh_builds
             }
@@ -130,11 +130,11 @@ class Observer:
     def observed_tables(self) -> list[ObservedTable]:
         return list(self._tables.values())
 
-    def target(self, session: Session, name: TableName, folder: Path | None = None) -> Target:
-        """`folder` is where its Delta table belongs, if the model has one."""
+    def target(self, session: Session, name: TableName, folder: Path | None = None) -> TargetFacts:
+        """Return the facts on a model's own table. `folder` holds it, if it is a Delta table."""
         relation = self._catalog.relations.get(name)
         if relation is None:
-            return Target(name.short, exists=False)
+            return TargetFacts(name.short, exists=False)
         build_id = relation.stamp.build_id if relation.stamp else None
         if relation.kind != "table":
             pin = pin_of(relation) if folder else None
@@ -144,14 +144,14 @@ class Observer:
                     if session.can(Capability.VIEW_EDITS_DROP_COMMENTS)
                     else relation.text_version
                 )
-                return Target(name.short, True, build_id, version=version)
+                return TargetFacts(name.short, True, build_id, version=version)
             if moved_on := drift(pin, folder):
-                return Target(name.short, True, build_id, drift=moved_on)
+                return TargetFacts(name.short, True, build_id, drift=moved_on)
         try:
             table = self.table(name)
             version = table.version(session)
             rows = None if version else table.rows(session)
-            return Target(
+            return TargetFacts(
                 name.short,
                 True,
                 build_id,
@@ -161,10 +161,10 @@ class Observer:
                 needs_fingerprint=relation.kind == "table" and not version,
             )
         except WarehouseError as error:
-            return Target(name.short, True, problem=error.message)
+            return TargetFacts(name.short, True, problem=error.message)
 
     def content_version(self, session: Session, name: TableName, baseline: Baseline) -> str | None:
-        """The fingerprint of a model's whole table, or None if it cannot be compared."""
+        """Return the fingerprint of a model's whole table, or None if it cannot be compared."""
         table = self.table(name)
         try:
             plain = table.content_version(session, alone=True)
@@ -177,13 +177,13 @@ class Observer:
         return version
 
     def inputs(
-        self, session: Session, probe: Probe, instead: Mapping[TableName, Cause]
+        self, session: Session, probe: Probe, unbuilt: Mapping[TableName, Cause]
     ) -> Iterator[Observation]:
-        """`instead` holds the tables that a dry run left unbuilt, and so cannot look at."""
+        """Yield the evidence on each input. `unbuilt` are tables that a dry run would rebuild."""
         inputs = probe.inputs
         for name, columns in inputs.tables.items():
-            if name in instead:
-                yield Unobserved(self._table_key(name), instead[name])
+            if name in unbuilt:
+                yield Unobserved(self._table_key(name), unbuilt[name])
             else:
                 yield self._table(session, name, columns, probe)
         for name, definition in inputs.views.items():
@@ -197,15 +197,23 @@ class Observer:
         for pattern, written in inputs.files.items():
             yield self._file(session, pattern, written, probe)
 
-    def files_held_still(self, session: Session, probe: Probe, seen: list[FilesEvidence]) -> bool:
+    def files_are_unchanged(
+        self, session: Session, probe: Probe, seen: list[FilesEvidence]
+    ) -> bool:
         try:
             pairs = zip(probe.inputs.files, seen, strict=True)
             return all(self._files.still_holds(session, *pair) for pair in pairs)
         except WarehouseError:
             return False
 
-    def sources_held_still(self, session: Session, probe: Probe, seen: list[TableEvidence]) -> bool:
-        """Another writer can change a source during a build and change it back, but not a stamp."""
+    def sources_are_unchanged(
+        self, session: Session, probe: Probe, seen: list[TableEvidence]
+    ) -> bool:
+        """Return whether the sources give the same evidence after a build as before it.
+
+        On a server, another writer can change a source during the build and later change it back. A
+        model's table needs no second look, because every write to it moves its stamp.
+        """
         if session.can(Capability.EXCLUSIVE_ACCESS) or not probe.evidence:
             return True
         again = Observer(self._catalog, self._owners, self._table_key, self._histories, self.salt)
@@ -218,7 +226,7 @@ class Observer:
         return self.salt.watermark(watermark) if watermark and probe.hides_maxima else watermark
 
     def _model(self, name: TableName, probe: Probe) -> str | None:
-        """A parent may be deferred to a table that is another model's target."""
+        """Return the model that a table is read as. Under defer it may be another's target."""
         return probe.inputs.parents.get(name) or self._owners.get(name)
 
     def _view(

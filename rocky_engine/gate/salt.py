@@ -20,7 +20,7 @@ _CREATING = Lock()
 
 
 def salt_id(value: str) -> str:
-    """Which salt a hash was made with. Empty for a plain one."""
+    """Return the id of the salt that a hash was made with, or "" for a plain hash."""
     return value.rpartition(".")[0]
 
 
@@ -33,17 +33,17 @@ class Salt:
         self._hides = hides
 
     def of(self, value: str) -> str:
-        """The salted form of a hash."""
+        """Return the salted form of a hash."""
         return value if salt_id(value) else f"{self._id}.{digest(self._secret, value)[:32]}"
 
     def like(self, recorded: str, plain: str) -> str | None:
-        """A hash in the form of a recorded one. None if that one's salt is lost."""
+        """Return `plain`, salted if `recorded` is. Return None if that salt is lost."""
         if not salt_id(recorded):
             return plain
         return self.of(plain) if salt_id(recorded) == self._id else None
 
     def watermark(self, watermark: Watermark) -> Watermark:
-        """A hash still shows that a maximum moved, but not how far."""
+        """Return it with its value hashed. That still shows that it moved, but not how far."""
         if watermark.value.startswith(HIDDEN):
             return watermark
         value = HIDDEN + self.of(digest(watermark.value))
@@ -56,7 +56,10 @@ class Salt:
         return table.model_copy(update={"fingerprint": self.of(table.fingerprint)})
 
     def baseline(self, baseline: Baseline) -> Baseline:
-        """The fingerprints that it keeps for its readers only save scans, so they are left out."""
+        """Return it with a salted version, if its table may have a classified column.
+
+        The fingerprints that it keeps for its readers only save scans, so they are dropped.
+        """
         if not self._covers(column.name for column in baseline.columns):
             return baseline
         version = self.of(baseline.data_version) if baseline.has_fingerprint else baseline.build_id
@@ -71,7 +74,7 @@ class Salt:
 
     @cached_property
     def _secret(self) -> str:
-        """Where the file cannot be written, the salt lasts for one run."""
+        """The salt. Where its file cannot be written, it lasts for one run."""
         secret = secrets.token_hex(32)
         with _CREATING, suppress(OSError):
             if self.file.exists() and (kept := self.file.read_bytes()):

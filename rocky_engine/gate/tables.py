@@ -36,7 +36,7 @@ class ObservedTable:
         self,
         name: TableName,
         stamp: Stamp | None,
-        demand: ScanRequest,
+        request: ScanRequest,
         rows: int | None = None,
         columns: tuple[Column, ...] | None = None,
     ) -> None:
@@ -44,7 +44,7 @@ class ObservedTable:
         self.stamp = stamp
         self.fingerprints: dict[str, str] = {}  # by the key of a column set
         self.is_verified = False  # whether it is known to hold what its stamp's build left
-        self._demand = demand
+        self._request = request
         self._rows = rows
         self._columns = columns
         self._watermarks: dict[str, Watermark | None] = {}
@@ -56,7 +56,7 @@ class ObservedTable:
 
     @property
     def build_id(self) -> str | None:
-        """The write behind a pending stamp may yet commit, so that stamp proves nothing."""
+        """The id in its stamp. None for a pending stamp, whose write may yet commit."""
         return self.stamp.build_id if self.stamp and not self.stamp.is_pending else None
 
     def version(self, session: Session) -> str | None:
@@ -78,7 +78,7 @@ class ObservedTable:
         self._wants_measures, self._time_column = True, time_column
 
     def measures(self, session: Session) -> Scan | None:
-        """None unless they were requested."""
+        """Return the NULL counts and the newest time, or None unless they were requested."""
         if self._wants_measures:
             self.columns(session)
             with self._lock:
@@ -102,7 +102,7 @@ class ObservedTable:
         return self._rows
 
     def is_build(self, session: Session, baseline: Baseline) -> bool:
-        """Whether it has the stamp, the size and the columns that the baseline's build left."""
+        """Return whether it has the stamp, size and columns that the baseline's build left."""
         return (
             self.stamp is not None
             and self.stamp.build_id == baseline.build_id
@@ -111,12 +111,13 @@ class ObservedTable:
         )
 
     def adopt(self, fingerprints: Mapping[str, str]) -> None:
+        """Take fingerprints that are known from earlier, so that no scan is needed for them."""
         with self._lock:
             self.fingerprints.update(fingerprints)
 
     def watermark(self, session: Session, name: str) -> Watermark | None:
-        """None when the table has no such column, or no value in it."""
-        wanted = self.columns_among(session, frozenset({*self._demand.watermarks, fold(name)}))
+        """Return a column's maximum, or None if there is no such column or no value in it."""
+        wanted = self.columns_among(session, frozenset({*self._request.watermarks, fold(name)}))
         with self._lock:
             if new := [column for column in wanted if fold(column.name) not in self._watermarks]:
                 scan = session.scan(self.name, watermarks=new)
@@ -126,12 +127,15 @@ class ObservedTable:
             return self._watermarks.get(fold(name))
 
     def content_version(self, session: Session, *, alone: bool = False) -> str:
-        """A hash of the table's columns and of its rows, in any order."""
+        """Return a hash of the table's columns and of its rows, in any order."""
         fingerprint = self.fingerprint(session, None, alone=alone)
         return digest(fingerprint, [column.model_dump() for column in self.columns(session)])[:32]
 
     def fingerprint(self, session: Session, names: Columns, *, alone: bool = False) -> str:
-        """Unless it is asked for `alone`, the scan also takes those that others will ask for."""
+        """Return a hash of these columns' values.
+
+        Unless `alone` is set, the same scan takes the fingerprints that other models will ask for.
+        """
         columns = self.columns_among(session, names)
         for column in columns:
             if not session.can_checksum(column):
@@ -139,8 +143,8 @@ class ObservedTable:
         key = _key(columns)
         with self._lock:
             if key not in self.fingerprints:
-                demanded = () if alone else self._demand.column_sets
-                others = [self.columns_among(session, wanted) for wanted in demanded]
+                requested = () if alone else self._request.column_sets
+                others = [self.columns_among(session, wanted) for wanted in requested]
                 possible = [other for other in others if all(map(session.can_checksum, other))]
                 try:
                     self._scan(session, [columns, *possible])

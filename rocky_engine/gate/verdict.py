@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rocky_engine.gate.comparison import compare, describe_columns, label
-from rocky_engine.gate.eligibility import blockers
-from rocky_engine.gate.facts import GateFacts, Unobserved
+from rocky_engine.gate.facts import GateFacts, ModelFacts, Unobserved
+from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.model.config import Evidence
+from rocky_engine.model.graph import CompiledModel
+from rocky_engine.sql.query import Hazard
 from rocky_engine.state.evidence import Baseline, TableEvidence
 from rocky_engine.state.records import Cause, Decision, Reason, headline
 
@@ -22,7 +24,7 @@ class Verdict:
 
 
 def decide(facts: GateFacts) -> Verdict:
-    """BUILD, unless every check below finds nothing."""
+    """Return the verdict on a model: BUILD, unless every check below finds nothing."""
     if not facts.policy.enabled:
         return _build(Cause(reason=Reason.GATE_OFF, message="the skip gate is off"))
     if facts.policy.forced_by:
@@ -127,7 +129,7 @@ def _inputs(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
 
 
 def _unchanged(facts: GateFacts, baseline: Baseline) -> Cause:
-    """Say so when the skip rests on more than nothing having happened."""
+    """Return the reason for a skip. It names each early cutoff and each tolerated lag."""
     recorded = {e.key: e for e in baseline.inputs or () if isinstance(e, TableEvidence)}
     notes = []
     for now in facts.inputs:
@@ -140,3 +142,69 @@ def _unchanged(facts: GateFacts, baseline: Baseline) -> Cause:
             notes.append(f"{now.name} moved by less than lag_tolerance_seconds")
     message = "; ".join(["logic and inputs unchanged", *notes])
     return Cause(reason=Reason.UNCHANGED, message=message)
+
+
+def model_facts(model: CompiledModel, logic_key: str, inputs: Inputs) -> ModelFacts:
+    appending = model.spec.strategy.appending
+    return ModelFacts(
+        file=model.spec.file,
+        definition_key=model.definition_key,
+        logic_key=logic_key,
+        skip=model.spec.skip,
+        obstacles=tuple(inputs.obstacles),
+        timestamp_column=appending.timestamp_column if appending else None,
+        is_partitioned=model.spec.strategy.is_partitioned,
+        named_columns=frozenset(inputs.named_columns),
+        is_seed=model.spec.seed is not None,
+    )
+
+
+def blockers(subject: ModelFacts, evidence: Evidence) -> list[Cause]:
+    """Return every reason why the model can never skip, whatever its inputs do."""
+    return [*_settings(subject), *_impurity(subject), *_lineage(subject, evidence)]
+
+
+def _settings(subject: ModelFacts) -> Iterator[Cause]:
+    if subject.is_partitioned:
+        yield Cause(
+            reason=Reason.NOT_ELIGIBLE,
+            message="not eligible: a time_interval model always builds its partitions",
+            file=subject.file,
+            advice="use another strategy, or run with --missing to build only what is absent",
+        )
+    for key in ("eligible", "deterministic"):
+        if getattr(subject.skip, key) is False:
+            yield Cause(
+                reason=Reason.NOT_ELIGIBLE,
+                message=f"not eligible: the model sets `[skip] {key} = false`",
+                file=subject.file,
+                advice="remove that setting",
+            )
+
+
+def _impurity(subject: ModelFacts) -> Iterator[Cause]:
+    if subject.skip.deterministic:
+        return
+    for obstacle in subject.obstacles:
+        if obstacle.hazard is Hazard.IMPURE:
+            yield _cause(Reason.NOT_ELIGIBLE, "not eligible, non-deterministic", obstacle)
+
+
+def _lineage(subject: ModelFacts, evidence: Evidence) -> Iterator[Cause]:
+    for obstacle in subject.obstacles:
+        if obstacle.hazard is Hazard.OPAQUE:
+            yield _cause(Reason.LINEAGE_UNPROVEN, "not eligible, an input is unknown", obstacle)
+        elif obstacle.hazard is Hazard.NOT_PLAIN and evidence is Evidence.WATERMARK:
+            summary = "not eligible, lineage is unproven under watermark evidence"
+            yield _cause(Reason.LINEAGE_UNPROVEN, summary, obstacle)
+
+
+def _cause(reason: Reason, summary: str, obstacle: Obstacle) -> Cause:
+    where = f" in {obstacle.via}" if obstacle.via else ""
+    return Cause(
+        reason=reason,
+        message=f"{summary}{where}: {obstacle.construct}",
+        file=obstacle.file,
+        line=obstacle.line,
+        advice=obstacle.advice,
+    )

@@ -1,1 +1,1 @@
-"""Classified columns and retention: the reports on them, and what a run does about them."""
+"""Classified columns and retention: which tags a column has, and what a run does about them."""

@@ -1,4 +1,4 @@
-"""The one answer to "which tags does this column have?".
+"""Works out which tags each column has.
 
 Masked views, policies, `compliance`, Dagster and everything that hides a value ask here.
 """
@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rocky_engine.errors import ProjectError
-from rocky_engine.governance.tags import Fixpoint, Input, Tag, Tags, TagSet, derive, stood_for
+from rocky_engine.governance.tags import Fixpoint, Input, Tag, Tags, TagSet, covered_inputs, derive
 from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
@@ -41,10 +41,10 @@ class KeptTag(NamedTuple):
 
 
 class WarehouseDefinitions:
-    """What only the warehouse knows. This one knows nothing, as when compiling."""
+    """The views, macros and kept tags of a warehouse. This base has none, as when compiling."""
 
     def model_of(self, table: TableName) -> str | None:
-        """The model that a redirected or deferred table holds."""
+        """Return the model that a redirected or deferred table holds."""
         return None
 
     def kept_by_model(self, name: str) -> Sequence[KeptTag]:
@@ -60,7 +60,7 @@ class WarehouseDefinitions:
         return ()
 
 
-class Elsewhere(WarehouseDefinitions):
+class _OtherPipelinesView(WarehouseDefinitions):
     """The warehouse as another pipeline sees it: its models' names mean nothing to this run."""
 
     def __init__(self, stored: WarehouseDefinitions) -> None:
@@ -87,7 +87,7 @@ class _Project:
 
 
 class Classifier:
-    """For one pipeline. Threads may share it."""
+    """The tags of one pipeline's models, and of what they read. Threads may share it."""
 
     def __init__(
         self,
@@ -101,13 +101,13 @@ class Classifier:
 
     @classmethod
     def alone(cls, graph: Graph) -> "Classifier":
-        """One that compiles no other pipeline, for use while this one is being compiled."""
+        """Return one that compiles no other pipeline, for use while this one is being compiled."""
         classifier = cls(graph, project=_Project(is_alone=True))
         classifier._project.pipelines.append(classifier)
         return classifier
 
     def of(self, relation: RelationRef) -> Tags:
-        """The tags of a model, by its name, or of any table or view."""
+        """Return the tags of a model, by its name, or of any table or view."""
         if not isinstance(relation, str):
             return self._project.tags.get((self, relation), lambda: self._of_table(relation))
         if (self, relation) not in self._project.tags and not self._project.tags.current:
@@ -125,7 +125,7 @@ class Classifier:
         return self._derived(query, relations, {})
 
     def of_column_names(self, name: str) -> TagSet:
-        """The tags of the values that a model's PIVOT turns into column names."""
+        """Return the tags of the values that a model's PIVOT turns into column names."""
         model = self._graph.models[name]
         if not model.query.pivoted:
             return frozenset()
@@ -138,11 +138,11 @@ class Classifier:
         return [name for name in self._graph.stored if self.of(name)]
 
     def hides(self, tags: TagSet) -> bool:
-        """Whether a value with these tags must stay out of messages, samples and the store."""
+        """Return whether a value with these tags must stay out of messages and the store."""
         return bool(tags) and self._policy.hides({tag.name for tag in tags})
 
     def to_keep(self, name: str) -> list[KeptTag]:
-        """What a model's table must remember once it is built."""
+        """Return the tags that a model's stamp must keep once it is built."""
         tags, model = self.of(name), self._graph.models[name]
         earlier = {(kept.column, kept.tag): kept for kept in self._stored.kept_by_model(name)}
         return [
@@ -152,7 +152,7 @@ class Classifier:
         ]
 
     def with_inputs(self) -> "Classifier":
-        """The same, but a hidden column's tag is also on the columns that it is a copy of.
+        """Return a classifier that also tags the columns from which a hidden one is copied.
 
         A staging model or a source holds the same values, and a message could quote them.
         """
@@ -181,7 +181,7 @@ class Classifier:
                 if view := self._stored.view(relation):
                     query, read = view.query, view.tables
             more[key] = more.get(key, Tags()) | Tags({column: tags})
-            origins = stood_for(query, column, True) if query else ()
+            origins = covered_inputs(query, column, True) if query else ()
             pending += (
                 (pipeline, read[o.table], fold(o.column), tags)
                 for o in origins
@@ -228,7 +228,7 @@ class Classifier:
                 tags = tags.overridden({fold(name): frozenset().union(*map(tags.of, columns))})
 
         def still_holds(kept: KeptTag) -> bool:
-            # The user's tag wins for the rows of the SQL that it stands beside.
+            # A tag in the sidecar overrules a kept one, if the same SQL built the kept rows.
             is_overruled = kept.column in own and kept.query_key == _logic(model)
             is_renamed = kept.tag not in self._policy.tags and tags.of(kept.column)
             return not (is_overruled or is_renamed)
@@ -259,14 +259,17 @@ class Classifier:
         parents: Sequence[str] = (),
     ) -> Tags:
         above = [self.of(relation) for relation in relations]
-        unseen = self._unseen(query, [*relations, *parents], ())
-        if not (own or unseen or any(above)):
+        untraced = self._untraced(query, [*relations, *parents], ())
+        if not (own or untraced or any(above)):
             return Tags()
         inputs = [Input(t, r, self._order(r)) for t, r in zip(above, relations, strict=True)]
-        return (derive(query, inputs, own, self.hides) | Tags(others=unseen)).overridden(own)
+        return (derive(query, inputs, own, self.hides) | Tags(others=untraced)).overridden(own)
 
-    def _unseen(self, query: Query, read: Sequence[RelationRef], path: tuple[str, ...]) -> TagSet:
-        """The tags of what a query reads where lineage cannot follow. Any column may show it."""
+    def _untraced(self, query: Query, read: Sequence[RelationRef], path: tuple[str, ...]) -> TagSet:
+        """Return the tags of what a query reads where lineage cannot follow.
+
+        Any of the query's columns may show those values.
+        """
         found: set[Tag] = set()
         findings = list(query.findings)
         reads_any = False
@@ -281,14 +284,14 @@ class Classifier:
                     continue
                 inputs = [Input(self.of(table), table, table) for table in macro.tables]
                 found |= derive(macro.query, inputs, {}, self.hides).every
-                found |= self._unseen(macro.query, read, (*path, call.name))
+                found |= self._untraced(macro.query, read, (*path, call.name))
         if any(finding.hazard is Hazard.OPAQUE for finding in findings):
             found |= self._named_in(query.text)
             reads_any = True
         return frozenset(found).union(*(self.of(relation).every for relation in read if reads_any))
 
     def _named_in(self, text: str) -> TagSet:
-        """The tags of every model whose table the text may name, as `query_table('users')` does."""
+        """Return the tags of each model that the text may name, as `query_table('users')` does."""
         words = set(re.findall(r"\w+", fold(text)))
         return frozenset().union(
             *(
@@ -300,6 +303,7 @@ class Classifier:
         )
 
     def _order(self, relation: RelationRef) -> object:
+        """Return a value that is equal for two relations with the same columns in one order."""
         columns = self._lineage.columns(relation) if isinstance(relation, str) else [EVERY_COLUMN]
         return relation if EVERY_COLUMN in columns else tuple(map(fold, columns))
 
@@ -315,8 +319,8 @@ class Classifier:
 
     @property
     def _pipelines(self) -> "list[Classifier]":
-        """The one that was asked first, and then the project's others in the same database."""
-        project, stored = self._project, Elsewhere(self._stored)
+        """The classifiers of all pipelines in this database, starting with the one first asked."""
+        project, stored = self._project, _OtherPipelinesView(self._stored)
         if not project.pipelines:
             others = (Classifier(graph, stored, project) for graph in _other_graphs(self._graph))
             project.pipelines = [self, *others]
@@ -324,11 +328,14 @@ class Classifier:
 
     @cached_property
     def _declared_elsewhere(self) -> dict[TableName, Tags]:
-        """For a pipeline that does not compile. Any column there may come from a tagged one."""
+        """The tags of the other pipelines that do not compile.
+
+        Lineage is unknown there, so any column may come from a tagged one.
+        """
         compiled = {classifier._graph.manifest.name for classifier in self._pipelines}
         found = [
             (other.name, model)
-            for other in ([] if self._project.is_alone else _beside(self._graph))
+            for other in ([] if self._project.is_alone else _neighbours(self._graph))
             if other.name not in compiled
             for model in other.manifest().models
         ]
@@ -339,19 +346,19 @@ class Classifier:
 
 
 def classifier_of(graph: Graph) -> Classifier:
-    """What the project's files say. Other pipelines are compiled only if the project has masks."""
+    """Return the tags by the project's files. Other pipelines count only if there are masks."""
     has_masks = graph.manifest.settings.mask_policy.tags
     return Classifier(graph) if has_masks else Classifier.alone(graph)
 
 
-def _beside(graph: Graph) -> list[Neighbour]:
-    """The other pipelines that could put a tag on a table of this one's warehouse."""
+def _neighbours(graph: Graph) -> list[Neighbour]:
+    """Return the other pipelines that could put a tag on a table of this one's warehouse."""
     others = graph.manifest.neighbours
     return [other for other in others if other.shares_warehouse and not other.is_replication]
 
 
 def _other_graphs(graph: Graph) -> Iterator[Graph]:
-    for other in _beside(graph):
+    for other in _neighbours(graph):
         with suppress(CompileError, ProjectError):
             yield other.graph(graph.variables)
 

@@ -113,7 +113,10 @@ class Enforcement:
                 yield from ((name, column, tag) for tag in tags.names(column))
 
     def _left_out(self) -> Iterator[str]:
-        """Compiling has already warned of a tag that has no mask anywhere."""
+        """Yield a warning for each column whose tag has masks, but none in this environment.
+
+        Compiling has already warned of a tag that has no mask anywhere.
+        """
         policy, env = self._graph.manifest.settings.mask_policy, self._views.env
         for name, column, tag in self._classified():
             if tag in policy.tags and policy.treatment(tag, env) is None:
@@ -154,7 +157,10 @@ def _refuse_reading(inputs: Mapping[str, Inputs], views: Collection[TableName]) 
 
 
 def _apply_retention(days: int, folder: Path) -> bool:
-    """Whether the table had to change. Its files stay, so neither it nor a reader rebuilds."""
+    """Set a Delta table's retention, and return whether it had to change.
+
+    Its files stay as they are, so neither it nor a reader rebuilds.
+    """
     table, wanted = LakeTable(folder), delta_retention(days)
     if wanted.items() <= table.snapshot().properties.items():
         return False

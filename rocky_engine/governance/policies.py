@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _ByColumn(Mapping[str, T]):
-    """A value for each column that `applies` picks, also those that only the warehouse can name."""
+    """A value for each column that `applies` picks, even one that only the warehouse can name."""
 
     tags: Tags
     applies: Callable[[list[str]], bool]
@@ -54,7 +54,7 @@ class Policies:
         self._policy = graph.manifest.settings.mask_policy
         self._destination = destination
         models = {table: graph.models[name].spec for table, name in destination.writes.items()}
-        # One that is about to lose its last tag counts, so that its masks come off.
+        # A table that is about to lose its last tag counts, so that its masks come off.
         self._classified = classified = [
             table
             for table, model in models.items()
@@ -74,7 +74,7 @@ class Policies:
             self.warnings.append("--env is accepted but has no effect here: no model is classified")
 
     def _earlier_env(self, session: Session, catalog: CatalogSnapshot) -> str:
-        """Leaving the flag off a later run must not bring weaker masks back."""
+        """Return the environment in force, so that leaving out --env brings no weaker masks."""
         marks = {mark for table in self._existing for mark in session.governed().env_marks(table)}
         if self._classified and not marks:
             # The selected tables are new or were dropped, so the pipeline's others must tell.
@@ -115,7 +115,7 @@ class Policies:
         return [self._models[t].name for t, rules in self._rules.items() if rules.retention_was_set]
 
     def before_builds(self, session: Session) -> None:
-        """A new tag takes effect before any row is written."""
+        """Apply the tags to the existing tables, so that a new one covers the rows written."""
         session.governed().expect(self._rules)
         for table, kind in self._existing.items():
             rules = self._rules_of(self._models[table], self._destination.tags_before)
@@ -126,7 +126,7 @@ class Policies:
                 raise RunRefused(message, hint=error.hint, model=self._models[table].name) from None
 
     def after_builds(self, session: Session, current: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Gives each model for which something failed, and the message."""
+        """Apply tags, masks and retention. Yield each model for which that failed, and why."""
         for table, model in self._models.items():
             if model.name not in current:
                 continue

@@ -1,4 +1,4 @@
-"""A run's tags, and which values it must keep out of its messages and the store."""
+"""A run's tags, with those kept in the warehouse, and which values it must hide."""
 
 import base64
 import json
@@ -60,12 +60,12 @@ class Privacy:
         return self._hides(self._hidden.of(relation).of(column))
 
     def hides_name(self, column: str) -> bool:
-        """Whether any table has a hidden column of this name."""
+        """Return whether any table has a hidden column of this name."""
         return bool(self._hidden.hidden_anywhere.of(column))
 
     @cached_property
     def hidden(self) -> set[str]:
-        """Names for what the run hides, so that the next can tell whether it hides more."""
+        """The names of what the run hides, by which the next run can tell if it hides more."""
         anywhere = self._hidden.hidden_anywhere
         return {
             *self._hidden.origins,
@@ -86,7 +86,7 @@ class Privacy:
         return self._hides(self._hidden.of_query(check.query, check.relations).every)
 
     def may_read_hidden(self, name: str) -> bool:
-        """Whether a statement that builds this model could fail on a classified value."""
+        """Return whether a statement that builds this model could fail on a classified value."""
         inputs = self._resolver.inputs(name)
         return (
             self.hides_any(name)
@@ -105,13 +105,13 @@ class Privacy:
 
 
 def pack(tags: Sequence[KeptTag]) -> str:
-    """For a stamp, which on a server must be short."""
+    """Return the tags as compressed text, because a stamp on a server must be short."""
     data = zlib.compress(json.dumps(tags).encode())
     return base64.urlsafe_b64encode(data).decode().rstrip("=") if tags else ""
 
 
 def unpack(text: str) -> list[KeptTag]:
-    """Text that is empty, or that someone has damaged, has none."""
+    """Return the tags in packed text. Text that is empty or damaged has none."""
     try:
         data = zlib.decompress(base64.urlsafe_b64decode(f"{text}==="))
         return [KeptTag(*fields) for fields in json.loads(data)]
@@ -120,7 +120,7 @@ def unpack(text: str) -> list[KeptTag]:
 
 
 def in_production(graph: Graph, catalog: CatalogSnapshot) -> Classifier:
-    """The tags of the configured tables as they are now, for a caller that is no run."""
+    """Return the tags of the configured tables as they are now, for use outside a run."""
 
     def packed(table: TableName) -> str:
         relation = catalog.relations.get(table)
@@ -148,7 +148,7 @@ class InCatalog(WarehouseDefinitions):
         return self._kept(self._tables[name]) if name in self._tables else ()
 
     def kept_by_table(self, table: TableName) -> Sequence[KeptTag]:
-        """A model's own table is judged with the model, whose tags may overrule the kept ones."""
+        """Return a table's kept tags, unless it is a model's, whose own tags may overrule them."""
         return () if table in self._models else self._kept(table)
 
     def _kept(self, table: TableName) -> Sequence[KeptTag]:
@@ -178,9 +178,9 @@ class InCatalog(WarehouseDefinitions):
         captures = not macro.is_table and (names is None or not names <= set(macro.parameters))
         return StoredDefinition(query, self._read_by(query, None), macro.query, captures)
 
-    def _read_by(self, query: Query, home: TableName | None) -> tuple[TableName, ...]:
+    def _read_by(self, query: Query, in_view: TableName | None) -> tuple[TableName, ...]:
         namespace = self._resolver.graph.manifest.adapter.namespace
         return tuple(
-            self._resolver.meaning(ref.parts, home) or namespace.candidates(ref.parts)[0]
+            self._resolver.resolve(ref.parts, in_view) or namespace.candidates(ref.parts)[0]
             for ref in query.tables
         )

@@ -1,4 +1,4 @@
-"""Checks on the models' classifications and retention."""
+"""What compiling and a run refuse or warn of in the models' classifications and retention."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -34,7 +34,7 @@ def check(graph: Graph) -> Iterator[Diagnostic]:
 
 
 def revealing_pivots(graph: Graph, classifier: Classifier) -> Iterator[Diagnostic]:
-    """No mask covers a column's name, which views, reports and the store all show."""
+    """Yield an error for each PIVOT on classified values. No mask covers a column's name."""
     for name, model in graph.models.items():
         if classifier.hides(tags := classifier.of_column_names(name)):
             columns = ", ".join(sorted({f"{tag.model}.{tag.column}" for tag in tags}))
@@ -60,7 +60,7 @@ def _without_effect(graph: Graph, model: Model) -> Iterator[tuple[str, str]]:
 
 
 def _without_masked_view(graph: Graph, model: Model) -> Iterator[Diagnostic]:
-    """An error, unless masking policies guard the columns instead."""
+    """Yield an error if a wanted view cannot exist, or a warning if policies mask instead."""
     adapter, config = graph.manifest.adapter, graph.manifest.settings
     wants_view = model.classification and config.classifications.masked_schema
     if wants_view and not adapter.can(Capability.MASKED_VIEWS):
@@ -73,7 +73,7 @@ def _without_masked_view(graph: Graph, model: Model) -> Iterator[Diagnostic]:
 
 
 def masked_views(graph: Graph, classified: Iterable[str] | None = None) -> dict[str, TableName]:
-    """Where production publishes the view of each classified model.
+    """Return the name of each classified model's masked view in production.
 
     By default, those are the models that this pipeline's own files show to be classified.
     """
@@ -109,6 +109,7 @@ def colliding_views(graph: Graph, views: dict[str, TableName]) -> Iterator[Diagn
 
 
 def tagged_but_absent(model: Model, columns: Collection[str]) -> Iterator[str]:
+    """Yield the tagged names that are no column. A typo would leave the real one unmasked."""
     present = set(map(fold, columns))
     return (column for column in model.classification if fold(column) not in present)
 

@@ -112,7 +112,7 @@ class Scrubber:
         return self._salt.watermark(watermark) if is_hidden else watermark
 
     def _execution(self, old: Execution) -> Execution:
-        """One of today's SQL, which reads nothing classified, is left alone."""
+        """Return it without classified values. It is unchanged if its SQL can have read none."""
         is_today = old.definition_key in self._keys.get(old.model_name, ())
         if is_today and not self._may_read_hidden(old.model_name):
             return old

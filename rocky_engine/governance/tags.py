@@ -39,7 +39,11 @@ class Tags:
         return Tags({n: self.of(n) | other.of(n) for n in names}, self.others | other.others)
 
     def of(self, column: str) -> TagSet:
-        """`*` over a join can select `email` twice, and DuckDB calls the second `email_1`."""
+        """Return a column's tags.
+
+        `*` over a join can select `email` twice. DuckDB calls the second `email_1`, so that name
+        gets the tags of `email`.
+        """
         key = fold(column)
         if key in self.named:
             return self.named[key]
@@ -49,7 +53,7 @@ class Tags:
         return sorted({tag.name for tag in self.of(column)})
 
     def label(self, column: str) -> str | None:
-        """The column's tags, as reports and catalogs show them."""
+        """Return the column's tags as one text, as reports and catalogs show them."""
         return ", ".join(self.names(column)) or None
 
     @property
@@ -74,14 +78,14 @@ def derive(
     own: Mapping[str, TagSet],
     hides: Callable[[TagSet], bool],
 ) -> Tags:
-    """The tags of a query's columns, where the user has given some of them their `own`."""
+    """Return the tags of a query's columns, where the user has given some of them their `own`."""
     outputs = _revealing(query)
     tags = {source.key: source.tags for source in inputs} | {None: Tags(own)}
     keys = [*(source.key for source in inputs), None]  # NO_TABLE is the last
     # A column that is made of several is used only where all of those are.
     composites: list[tuple[set[tuple[int, str]], TagSet]] = []
     for column, given in own.items():
-        for origin in stood_for(query, column, hides(given)):
+        for origin in covered_inputs(query, column, hides(given)):
             key = keys[origin.table]
             tags[key] |= Tags({fold(origin.column): given})
         if parts := _columns(o for o in _origins(outputs, column) if o.flow is Flow.VALUE):
@@ -114,11 +118,12 @@ def derive(
     return derived.overridden(repeats).overridden(own)
 
 
-def stood_for(query: Query, column: str, is_hidden: bool) -> Iterator[Origin]:
-    """The input columns that a tag on this output speaks for, as it does for what it copies.
+def covered_inputs(query: Query, column: str, is_hidden: bool) -> Iterator[Origin]:
+    """Yield the input columns to which a tag on this output applies as well.
 
-    A tag on `lower(email)` speaks for `email`. Of several columns some may be harmless, as the
-    country is that decides whether an address is kept.
+    It applies to what the output copies. A hidden output that is computed from one column, as
+    `lower(email)` is, covers that column too. With several, some may be harmless, such as a country
+    that decides whether an address is kept.
     """
     origins = _origins(_revealing(query), column)
     known = [o for o in origins if o.flow is Flow.VALUE or o.table == NO_TABLE]
@@ -142,6 +147,8 @@ def _columns(origins: Iterable[Origin]) -> set[tuple[int, str]]:
 
 
 class Fixpoint:
+    """A cache of tags that may depend on each other in a circle, as two pipelines' tables can."""
+
     def __init__(self) -> None:
         self._known: dict[Hashable, Tags] = {}
         self._open: list[Hashable] = []
@@ -160,7 +167,7 @@ class Fixpoint:
             return self._open[-1] if self._open else None
 
     def get(self, key: Hashable, compute: Callable[[], Tags]) -> Tags:
-        """Starts again for as long as an assumed answer turns out to lack a tag."""
+        """Return a key's tags. In a circle, compute them again until no tag is added."""
         with self._lock:
             if key in self._open:
                 return self._assumed.setdefault(key, Tags())

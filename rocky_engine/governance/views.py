@@ -1,8 +1,8 @@
 """Keeps the masked views of one destination in line with the project.
 
-A tag takes effect before any table is written. The absence of a tag says something only about the
-table that the present SQL gives, so an untagged column appears once its model has had its turn.
-Wherever a run stops between the two, no view shows more than it should.
+A new tag takes effect before any table is written. A missing tag proves a column harmless only in
+the table that today's SQL gives, so an untagged column appears only once its model has been built
+or skipped. Wherever a run stops between the two, no view shows more than it should.
 """
 
 import os
@@ -37,6 +37,12 @@ _SHORTEST_PARTIAL = 5
 
 
 class MaskedViewStamp(Value):
+    """The comment on a masked view, which says whose it is and what it shows.
+
+    It commits with the view, so it survives a crash and a lost state store. Replacing a view by
+    hand removes its comment, and the view is then no longer ours.
+    """
+
     project: str  # its folder, relative to the database's
     pipeline: str
     place: str  # production, or the flag that redirected the run
@@ -69,7 +75,7 @@ def _write_stamp(session: Session, view: TableName, stamp: MaskedViewStamp) -> N
 def _read_env(
     session: Session, catalog: CatalogSnapshot, key: str, is_writable: Callable[[TableName], bool]
 ) -> str | None:
-    """The environment that was last put in force for the views with this key."""
+    """Return the environment that was last put in force for the views with this key."""
     for macro in catalog.macros.get(_ENV_MACRO + key, ()):
         if is_writable(name := TableName(macro.catalog, macro.schema, macro.name)):
             return str(session.execute(f"SELECT {name.sql}()")[0][0])
@@ -77,14 +83,14 @@ def _read_env(
 
 
 def _write_env(session: Session, catalog: str, key: str, env: str) -> None:
-    """In a macro, which outlasts the views, their tables and the state store."""
+    """Store it in a macro, which outlasts the views, their tables and the state store."""
     name = TableName(catalog, "main", _ENV_MACRO + key)
     session.execute(f"CREATE OR REPLACE MACRO {name.sql}() AS {literal(env)}")
 
 
 @dataclass(frozen=True)
 class ViewDestination:
-    """Where a run publishes."""
+    """Where a run publishes its tables and their masked views."""
 
     place: str
     tables: Mapping[str, TableName]  # for every stored model
@@ -146,7 +152,10 @@ class MaskedViews:
         return {view: stamp for view, stamp in stamps if self._is_ours(view, stamp)}
 
     def align(self, session: Session, current: Collection[str] = ()) -> Changes:
-        """`current` are the models that this run has built or skipped. All or nothing changes."""
+        """Create, replace and drop views in one transaction, and return what changed.
+
+        `current` are the models that this run has built or skipped.
+        """
         ours, changes = self.own_stamps(session), Changes()
         stamps = {
             v: m for v, m in ours.items() if not self._destination.may_be_draft(m.table_behind(v))
@@ -178,7 +187,7 @@ class MaskedViews:
         return changes
 
     def _record_env(self, session: Session, views: list[TableName]) -> None:
-        """The views cannot be its only record, since a run that fails may drop them all."""
+        """Store the environment apart from the views, since a run that fails may drop them all."""
         # A branch or a shadow is short-lived, and its successor must not start with its masks.
         lasts = self._destination.place.startswith(("production", "target"))
         if views and lasts and self.env != (self._recorded_env or DEFAULT_ENV):
@@ -188,6 +197,7 @@ class MaskedViews:
     def _define(
         self, session: Session, name: str, earlier: MaskedViewStamp | None, is_current: bool
     ) -> tuple[str, MaskedViewStamp]:
+        """Return the query and the stamp of a model's masked view."""
         table, view = self._destination.tables[name], self._destination.views[name]
         if earlier and not is_current and earlier.table_behind(view) != table:
             raise BuildError("the model has another table now", hint="run the model")
@@ -228,7 +238,7 @@ class MaskedViews:
                 raise no_such_column(column, names)
 
     def _is_ours(self, view: TableName, stamp: MaskedViewStamp) -> bool:
-        """Other pipelines, projects and destinations may publish into the same file."""
+        """Return whether this run manages a view. Other projects may share the file."""
         destination, manifest = self._destination, self._graph.manifest
         table = stamp.table_behind(view)
         if not destination.is_writable(view):
@@ -273,7 +283,7 @@ class MaskedViews:
 def _masked_query(
     table: TableName, columns: Sequence[tuple[Column, Mask]], catalogs: frozenset[str]
 ) -> str:
-    """Every column is named, so one that the table gains later is not shown."""
+    """Return the view's query. It names each column, so one that is added later is not shown."""
     items = ", ".join(
         f"{_masked(column, mask)} AS {quote(column.name)}" for column, mask in columns
     )
@@ -284,7 +294,7 @@ def _masked_query(
 
 
 def _masked(column: Column, mask: Mask) -> str:
-    """Functions are qualified, or a user's macro of the same name would be the mask."""
+    """Return a column's masked value. Functions are qualified, so no macro can replace them."""
     value = quote(MASKED_ALIAS, column.name)
     text = f"CAST({value} AS VARCHAR)"
     if ZONED.fullmatch(column.type):

@@ -1,4 +1,4 @@
-"""Chooses the table that each unbuilt upstream is read from."""
+"""Where a deferred run writes, which is never a schema of production's, and what it reads."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,11 +8,80 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import Database, unused_catalog
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.graph import Graph
-from rocky_engine.placement.destination import Destination
+from rocky_engine.placement.destination import DEV, Destination, Schema, choose_destination
 from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.placement.production import ProductionState
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.ledger import LedgerEntry
+from rocky_engine.state.records import RunScope
+
+
+def deferred_destination(
+    graph: Graph,
+    selected: tuple[str, ...],
+    options: PlacementOptions,
+    state: ProductionState | None,
+) -> Destination:
+    """Return the destination asked for, or the target `dev` if that would write production."""
+    destination = choose_destination(graph, options)
+    schemas = _production_schemas(graph, destination, options, state)
+    if options.defer_to:
+        # Production's seeds are not in that schema, but where they are configured.
+        schemas |= {graph.models[n].spec.target.key[:2] for n in graph.seeds if n in selected}
+    # A run that selects nothing still aligns masked views, and is recorded in its scope.
+    table = _first_in(schemas, destination, selected or graph.stored)
+    if table and destination.scope is RunScope.PRODUCTION:
+        in_dev = deferred_destination(graph, selected, replace(options, target=DEV), state)
+        return replace(in_dev, instead_of=table.schema)
+    # The names of a shadow run are its own, even where they lie beside production's.
+    if table and selected and destination.scope is not RunScope.SHADOW:
+        raise RunRefused(
+            f"this deferred {destination.scope} run would write {table}, in a schema of "
+            "production's",
+            hint='redirect to schemas of its own, as schema = "dev_{schema}" does, or defer to '
+            "another schema",
+        )
+    return replace(destination, production_schemas=schemas)
+
+
+def _first_in(
+    schemas: frozenset[Schema], destination: Destination, names: tuple[str, ...]
+) -> TableName | None:
+    kinds = (destination.tables, destination.masked_views)
+    written = (kind[name] for kind in kinds for name in names if name in kind)
+    return next((table for table in written if table.key[:2] in schemas), None)
+
+
+def _production_schemas(
+    graph: Graph, destination: Destination, options: PlacementOptions, state: ProductionState | None
+) -> frozenset[Schema]:
+    if options.defer_to:
+        return frozenset((table.key[0], fold(options.defer_to)) for table in graph.owners)
+    recorded = state.schemas() if state and options.defer_to_state else []
+    if not recorded:
+        # Nothing says where production is, so any configured schema may be its.
+        return frozenset(table.key[:2] for table in (*graph.owners, *graph.neighbours))
+    if not graph.manifest.adapter.can(Capability.DATABASE_FILES):
+        # One server may have two names, so its address proves nothing.
+        return frozenset((fold(catalog), fold(schema)) for _, catalog, schema in recorded)
+    return frozenset(
+        (catalog, fold(schema))
+        for file, _, schema in recorded
+        for catalog in _catalogs_of(Path(file), destination, options.defer_database)
+    )
+
+
+def _catalogs_of(recorded: Path, destination: Destination, copy: Path | None) -> list[str]:
+    """Return the run's catalogs that may be the file which production recorded."""
+    files = [file for file in (recorded, copy) if file and file.is_file()]
+    if not files:
+        # The project may have moved, and production's file with it.
+        return [fold(destination.databases[0].catalog)]
+    return [
+        fold(database.catalog)
+        for database in destination.databases
+        if database.path and database.path.is_file() and any(map(database.path.samefile, files))
+    ]
 
 
 @dataclass(frozen=True)
@@ -37,6 +106,7 @@ def plan_deferral(
     options: PlacementOptions,
     production: ProductionState | None,
 ) -> Deferral:
+    """Return the table from which each unselected upstream is read."""
     if options.defer_database:
         graph.manifest.adapter.require(Capability.DATABASE_FILES, "--defer-database")
     planner = _DeferPlanner(graph, destination, options, production)
@@ -126,7 +196,7 @@ class _DeferPlanner:
     def _in_file(
         self, table: TableName, file: Path, upstream: str, reader: str, entry: LedgerEntry | None
     ) -> DeferredTable:
-        """Go by the file, never by the catalog's name, which another file may share."""
+        """Return the table in this file. Its catalog's name may be another file's too."""
         if not file.is_file():
             source = f" (run {entry.run.run_id} of {self._options.defer_to_state})" if entry else ""
             raise RunRefused(
@@ -140,7 +210,7 @@ class _DeferPlanner:
         return DeferredTable(moved, database.path if is_extra else None, entry)
 
     def attach(self, file: Path, catalog: str) -> Database:
-        """The run's database for this file. One that it lacks is added, under an alias."""
+        """Return the run's database for this file, which is added under an alias if it is new."""
         file, extra = file.resolve(), self.deferral.databases
         known = [*self._destination.databases, *extra]
         database = next((other for other in known if other.path == file), None)

@@ -34,13 +34,14 @@ class Destination:
     databases: tuple[Database, ...]
     folders: Mapping[str, Path]  # of the Delta table of every content_addressed model
     masked_views: Mapping[str, TableName]  # for every classified model, if views are published
-    # Only of a deferred run: production's schemas, and the one that sent the run to `dev`.
+    # Set only in a deferred run: production's schemas, and the one among them that the run would
+    # have written, if it goes to the target `dev` instead.
     production_schemas: frozenset[Schema] = frozenset()
     instead_of: str | None = None
 
     @property
     def has_own_file(self) -> bool:
-        """Whether it is a target with a DuckDB file, beside which production's is read-only."""
+        """Whether it is a target with its own DuckDB file. Production's is then read-only."""
         return bool(self.databases) and not self.databases[0].writable
 
 
@@ -55,32 +56,46 @@ class Redirection:
 def choose_destination(
     graph: Graph, options: PlacementOptions, classified: Iterable[str] | None = None
 ) -> Destination:
-    """`classified` are the models that get a masked view, if more is known than their files."""
-    chosen = layout(graph.manifest, options.target)
+    """Return where the run writes. Raise if a redirected name collides with another.
+
+    `classified` are the models that get a masked view. By default they are those that the
+    pipeline's own files show to be classified.
+    """
+    redirection = redirection_for(graph.manifest, options.target)
     scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
     if options.shadow:
         scope = RunScope.SHADOW
-        chosen = replace(chosen, redirect=_beside(options.shadow_schema, options.shadow_suffix))
+        redirection = replace(
+            redirection, redirect=_renaming(options.shadow_schema, options.shadow_suffix)
+        )
     elif options.branch is not None:
         scope = RunScope.BRANCH
-        chosen = replace(chosen, redirect=_beside(branch_schema(options.branch), None))
-    tables = {name: chosen.redirect(graph.models[name].spec.target) for name in graph.stored}
+        redirection = replace(redirection, redirect=_renaming(branch_schema(options.branch), None))
+    tables = {name: redirection.redirect(graph.models[name].spec.target) for name in graph.stored}
     if scope is not RunScope.PRODUCTION:
         tables = _kept_apart(graph, tables)
     root, specs = graph.manifest.root, (model.spec for model in graph.models.values())
     folders = {m.name: f for m in specs if (f := production_folder(root, m))}
     views = configured = _configured_views(graph, classified)
     if scope is not RunScope.PRODUCTION:
-        file = next((database.path for database in chosen.databases if database.writable), None)
+        file = next(
+            (database.path for database in redirection.databases if database.writable), None
+        )
         folders = {name: redirected_folder(root, file, tables[name]) for name in folders}
         flag = f"--{scope} {options.target or options.branch or ''}".rstrip()
-        views = {name: _redirect_view(v, tables[name], chosen) for name, v in configured.items()}
+        views = {
+            name: _redirect_view(v, tables[name], redirection) for name, v in configured.items()
+        }
         _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
-    return Destination(scope, tables, chosen.databases, folders, views)
+    return Destination(scope, tables, redirection.databases, folders, views)
 
 
 def _kept_apart(graph: Graph, tables: dict[str, TableName]) -> dict[str, TableName]:
-    """Copies and seeds may share a table's name, and one schema cannot hold two under it."""
+    """Return the tables, with the configured schema as a prefix where two would share a name.
+
+    Replicated tables and seeds of one name may come from several schemas, and be redirected into
+    one.
+    """
     counts = Counter(tables.values())
     renamed = {
         name for name, model in graph.models.items() if model.spec.seed or model.spec.follows
@@ -101,16 +116,20 @@ def _configured_views(graph: Graph, classified: Iterable[str] | None) -> dict[st
     return masked_views(graph, classified)
 
 
-def _redirect_view(view: TableName, table: TableName, chosen: Redirection) -> TableName:
-    """It goes beside its table if it would fall on that, or stay among production's views."""
-    moved = chosen.redirect(view)
+def _redirect_view(view: TableName, table: TableName, redirection: Redirection) -> TableName:
+    """Return a masked view's name in a redirected run.
+
+    If redirecting would give it its table's name, or leave it in production's schema, it goes in
+    the table's schema with a prefix.
+    """
+    moved = redirection.redirect(view)
     if moved != table and moved.key[:2] != view.key[:2]:
         return moved
     return TableName(table.catalog, table.schema, f"{view.schema}__{table.table}")
 
 
-def layout(manifest: Manifest, name: str | None) -> Redirection:
-    """The layout of a development target, or with None, production's."""
+def redirection_for(manifest: Manifest, name: str | None) -> Redirection:
+    """Return the redirection of a development target. For None, nothing is redirected."""
     databases = manifest.adapter.databases
     if name is None:
         return Redirection(tuple(databases), lambda table: table)
@@ -147,7 +166,7 @@ def layout(manifest: Manifest, name: str | None) -> Redirection:
     return Redirection(tuple(databases), redirect)
 
 
-def _beside(schema: str | None, suffix: str | None) -> Callable[[TableName], TableName]:
+def _renaming(schema: str | None, suffix: str | None) -> Callable[[TableName], TableName]:
     suffix = "" if schema else suffix or SHADOW_SUFFIX
     return lambda table: TableName(table.catalog, schema or table.schema, table.table + suffix)
 
@@ -185,6 +204,6 @@ def is_writable(table: TableName, databases: tuple[Database, ...]) -> bool:
 
 
 def production_folder(root: Path, model: Model) -> Path | None:
-    """None for a model of another strategy."""
+    """Return the folder of a model's Delta table, or None if it has none."""
     delta = model.strategy.delta_table
     return configured_path(root, delta.storage_prefix) if delta else None

@@ -28,7 +28,7 @@ class ProductionState:
         return entry is None or not is_as_recorded(graph, self._ledger, entry.execution)
 
     def schemas(self) -> list[tuple[str, str, str]]:
-        """The warehouse, catalog and schema of its tables, whichever run is pinned."""
+        """Return the warehouse, catalog and schema of its tables, whichever run is pinned."""
         return self._ledger.production_schemas()
 
     def require(self, upstream: str, reader: str) -> LedgerEntry:
@@ -50,7 +50,7 @@ class ProductionState:
         )
 
     def staleness(self, entry: LedgerEntry) -> str | None:
-        """A warning, if production has run since without vouching for the table."""
+        """Return a warning if production's newest run neither built nor skipped the table."""
         run = entry.run
         newest = self._ledger.newest_production_run(run.pipeline)
         if self._pinned or newest is None or newest.run_id == run.run_id:

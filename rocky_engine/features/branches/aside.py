@@ -11,7 +11,7 @@ from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.model.graph import Graph
-from rocky_engine.placement.destination import layout
+from rocky_engine.placement.destination import redirection_for
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.state.branches import branch_schema
@@ -19,7 +19,7 @@ from rocky_engine.state.branches import branch_schema
 
 def check_aside(pipeline: Pipeline, *, target: str | None, branch: str | None) -> None:
     """Refuse a target that the project lacks, or a name that no branch can have."""
-    layout(bare_manifest(pipeline), target)
+    redirection_for(bare_manifest(pipeline), target)
     if branch is not None:
         branch_schema(branch)
 

@@ -15,7 +15,7 @@ from rocky_engine.loaders.project import MODELS_OF, load_project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import locate_store
 from rocky_engine.model.graph import Graph
-from rocky_engine.placement.destination import layout
+from rocky_engine.placement.destination import redirection_for
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import PostgresUrl, StoreAddress, anchored, with_password
 
@@ -32,7 +32,7 @@ class DeployedPipeline:
         self.pipeline = self.project.pipeline(name)
         self.config_path = self.project.root / self.project.file
         self.target = target
-        self._layout = layout(bare_manifest(self.pipeline), target)
+        self._layout = redirection_for(bare_manifest(self.pipeline), target)
         default_store = locate_store(self.project, pipeline=self.pipeline.name).path
         if isinstance(state_path, Path):
             state_path = self.project.path(str(state_path))
@@ -96,7 +96,7 @@ class DeployedPipeline:
         """Yield a connection for the user's own SQL, under the lock that runs take."""
         pipeline, target = self.reload(), self.target
         pipeline.adapter.require(Capability.LOCAL_ENGINE, "RockyResource.connect()")
-        production, *others = layout(bare_manifest(pipeline), target).databases
+        production, *others = redirection_for(bare_manifest(pipeline), target).databases
         pipeline.adapter.require_storage([production, *others])
         databases = [replace(production, writable=write_production or not target), *others]
         with pipeline.adapter.connection(databases, on_wait) as connection:

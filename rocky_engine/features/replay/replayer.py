@@ -20,7 +20,7 @@ from rocky_engine.loaders.load import bare_manifest, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.strategy import FullRefresh
-from rocky_engine.placement.destination import layout
+from rocky_engine.placement.destination import redirection_for
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.sql.rewrite import redirect
 from rocky_engine.state.records import RunRecord
@@ -60,7 +60,7 @@ def in_memory(pipeline: Pipeline, run: RunRecord, *, reads_sources: bool) -> Rep
 
 def in_warehouse(pipeline: Pipeline, run: RunRecord) -> ReplaySchema:
     """Return a schema in the file that the run wrote, which for a target may be its own."""
-    databases = list(layout(bare_manifest(pipeline), run.target).databases)
+    databases = list(redirection_for(bare_manifest(pipeline), run.target).databases)
     own = next(database for database in databases if database.writable)
     if not (own.path and own.path.is_file()):
         raise RunRefused(

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from rocky_engine.adapters.facts import CatalogSnapshot, Relation
 from rocky_engine.documents import Document, Value
-from rocky_engine.gate.eligibility import blockers, subject_of
 from rocky_engine.gate.inputs import Resolver
+from rocky_engine.gate.verdict import blockers, model_facts
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel, Graph
 from rocky_engine.state.address import StoreAddress
@@ -102,5 +102,5 @@ def _blockers(
     resolver = Resolver(
         graph, catalog, lambda name: graph.models[name].spec.target, graph.owners, ""
     )
-    subject = subject_of(model, "", resolver.inputs(model.name))
+    subject = model_facts(model, "", resolver.inputs(model.name))
     return tuple(blockers(subject, evidence or graph.manifest.settings.run.skip_evidence))

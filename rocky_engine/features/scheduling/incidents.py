@@ -12,7 +12,7 @@ from rocky_engine.documents import Value
 from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
 from rocky_engine.loaders.load import bare_manifest, load_models
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.placement.destination import layout
+from rocky_engine.placement.destination import redirection_for
 from rocky_engine.state.address import PostgresUrl, StoreAddress
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.leases import is_held, lease_names
@@ -133,7 +133,10 @@ def _is_idle(pipeline: Pipeline, target: str | None, state_path: StoreAddress) -
 
     Runs on a server lock only their own schemas, so a later run says nothing of an earlier one.
     """
-    files, redirect = load_models(pipeline), layout(bare_manifest(pipeline), target).redirect
+    files, redirect = (
+        load_models(pipeline),
+        redirection_for(bare_manifest(pipeline), target).redirect,
+    )
     tables = [redirect(model.target) for model in files.models]
     return not files.errors and not is_held(state_path, lease_names(pipeline.adapter, tables))
 

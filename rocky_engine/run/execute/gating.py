@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rocky_engine.adapters.interface import Session
-from rocky_engine.gate.eligibility import blockers, subject_of
 from rocky_engine.gate.facts import GateFacts, ModelFacts, Observation, Unobserved
 from rocky_engine.gate.inputs import timestamp_inputs
 from rocky_engine.gate.observer import Probe
-from rocky_engine.gate.verdict import Verdict, decide
+from rocky_engine.gate.verdict import Verdict, blockers, decide, model_facts
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import RelationRef, build_order
 from rocky_engine.run.plan.context import RunContext
@@ -35,12 +34,12 @@ class Gate:
         for name, inputs in run.inputs.items():
             policy = plan.policy_of(name)
             model, table = plan.graph.models[name], plan.destination.tables[name]
-            subject = subject_of(model, model.logic_key(table, run.warehouse.dialect), inputs)
+            subject = model_facts(model, model.logic_key(table, run.warehouse.dialect), inputs)
             # Evidence is gathered for a forced build too: it is the next run's baseline.
-            of_use = (
+            needs_evidence = (
                 policy.enabled and plan.keeps_baselines and not blockers(subject, policy.evidence)
             )
-            evidence = policy.evidence if of_use else None
+            evidence = policy.evidence if needs_evidence else None
             column, others = subject.timestamp_column, timestamp_inputs(plan.graph, name)
             probed: list[RelationRef] = [name, *inputs.tables, *inputs.views] if column else []
             is_hidden = any(
@@ -85,12 +84,14 @@ class Gate:
             probe.evidence is Evidence.CONTENT and target and target.needs_fingerprint and baseline
         ):
             return decide(facts)
-        at_best = decide(replace(facts, target=replace(target, fingerprint=baseline.data_version)))
-        if at_best.decision is Decision.BUILD:
-            return at_best
+        if_unedited = decide(
+            replace(facts, target=replace(target, fingerprint=baseline.data_version))
+        )
+        if if_unedited.decision is Decision.BUILD:
+            return if_unedited
         fingerprint = self._observer.content_version(session, table, baseline)
         if fingerprint == baseline.data_version:
-            return at_best
+            return if_unedited
         return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
 
     def was_edited(self, session: Session, name: str) -> bool:
@@ -119,8 +120,8 @@ class Gate:
         if (
             len(evidence) < len(gated.observed)
             or any(obstacle.hazard is Hazard.OPAQUE for obstacle in gated.subject.obstacles)
-            or not self._observer.files_held_still(session, self._probes[name], files)
-            or not self._observer.sources_held_still(session, self._probes[name], tables)
+            or not self._observer.files_are_unchanged(session, self._probes[name], files)
+            or not self._observer.sources_are_unchanged(session, self._probes[name], tables)
         ):
             return None
         return tuple(evidence)

@@ -12,7 +12,7 @@ from threading import Lock
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
-from rocky_engine.checks.evaluation import Drafts, Results, answers, is_blocking, unevaluated
+from rocky_engine.checks.evaluation import Drafts, Results, is_blocking, is_usable, unevaluated
 from rocky_engine.errors import BuildError, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, reachable
 from rocky_engine.model.render import Renderer
@@ -135,7 +135,7 @@ class Lookahead:
                 if stages.is_final and views <= self._selected:
                     passed[view] = results
                 return ()
-            if stages.unstaged and not answers(session):
+            if stages.unstaged and not is_usable(session):
                 progress.mismatched.add(view)
                 raise DraftLost
         if stages.unstaged:

@@ -114,7 +114,7 @@ class _IsolationWalk:
 
     def _foreign_query(self, query: Query, path: _Path) -> None:
         for ref in query.tables:
-            if table := self._run.resolver.meaning(ref.parts, path.home):
+            if table := self._run.resolver.resolve(ref.parts, path.home):
                 self._refuse_productions_copy(table, path)
                 is_upstream = path.is_behind_upstream or table in self._run.owners
                 self._view(table, replace(path, is_behind_upstream=is_upstream))

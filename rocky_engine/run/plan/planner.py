@@ -17,10 +17,9 @@ from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import Renderer
 from rocky_engine.model.selection import IsModified, label_filter, select_models
 from rocky_engine.model.strategy import TimeInterval
-from rocky_engine.placement.defer import Deferral, plan_deferral
+from rocky_engine.placement.defer import Deferral, deferred_destination, plan_deferral
 from rocky_engine.placement.destination import DEV, Destination, choose_destination
 from rocky_engine.placement.production import ProductionState, read_production
-from rocky_engine.placement.production_schemas import deferred_destination
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import DeferredRead, RunScope

@@ -6,7 +6,7 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import store_of
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
-from rocky_engine.gate.inputs import Missing
+from rocky_engine.gate.inputs import MissingTable
 from rocky_engine.model.graph import build_order
 from rocky_engine.placement.defer import DeferredTable
 from rocky_engine.placement.destination import is_writable
@@ -83,7 +83,7 @@ def _check_defer_to(run: RunContext, session: Session) -> None:
         )
 
 
-def _check_missing(run: RunContext, session: Session, reader: str, missing: Missing) -> None:
+def _check_missing(run: RunContext, session: Session, reader: str, missing: MissingTable) -> None:
     plan, table, upstream = run.plan, missing.table, missing.model
     if upstream is None:
         if _is_readable(

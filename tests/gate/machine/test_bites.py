@@ -192,8 +192,8 @@ def impurity_does_not_pass_through(patch):
     def own_obstacles(subject):
         return replace(subject, obstacles=tuple(o for o in subject.obstacles if not o.via))
 
-    subject_of = gating.subject_of
-    patch.setattr(gating, "subject_of", lambda *arguments: own_obstacles(subject_of(*arguments)))
+    model_facts = gating.model_facts
+    patch.setattr(gating, "model_facts", lambda *arguments: own_obstacles(model_facts(*arguments)))
 
 
 @case(5, WrongTable, [Model("compare")], ("alter", "raw.a", "nocase"))

@@ -211,7 +211,7 @@ class Lineage:
 
     def _tables_in(self, query: Query, home: TableName | None) -> Iterator[tuple[str, str]]:
         for ref in query.tables:
-            if table := self._run.resolver.meaning(ref.parts, home):
+            if table := self._run.resolver.resolve(ref.parts, home):
                 yield written_name(ref.parts), self._of_table(table)
 
     def _follow_macros(
