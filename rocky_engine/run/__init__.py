@@ -1,1 +1,1 @@
-"""Runs a pipeline: prepare, check, then decide about and build each model."""
+"""Runs a pipeline. `runner` is the way in, and calls `plan`, `execute` and `record` in turn."""

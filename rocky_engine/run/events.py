@@ -38,7 +38,7 @@ class ModelStarted:
 
 @dataclass(frozen=True)
 class ModelFinished:
-    """Built, skipped or failed. A model's parents finish before it does."""
+    """A model was built, skipped or failed. Its parents have finished before it."""
 
     execution: Execution
     quality: Quality | None

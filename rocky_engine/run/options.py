@@ -89,7 +89,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
 
     state_path: StoreAddress
 
-    # Under a redirected `--all`: the name in production of each copy made, and where it was made.
+    # Under a redirected `--all`: each replicated table's name in production, and its name here.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     # Whether the masked views of all that is not selected stay as they are, as it may be a draft.
@@ -142,7 +142,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
 
     @property
     def defers(self) -> bool:
-        """`--defer` takes effect with a selection, even with one that leaves no model out."""
+        """Whether `--defer` takes effect. It needs a selection, even one of every model."""
         return self.defer and bool(self.models or self.select or self.exclude)
 
     def _check_combinations(self) -> None:

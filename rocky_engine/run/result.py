@@ -134,7 +134,7 @@ class DriftTaken(Value):
 
 
 class Drift(Value):
-    """Only replication follows its sources' columns."""
+    """The changes to sources' columns that replicated tables have followed."""
 
     tables_checked: int = 0
     tables_drifted: int = 0

@@ -1,4 +1,4 @@
-"""One model's build: the job that its strategy gets, and the attempts at it."""
+"""Builds one model: runs its strategy, has the draft checked, and retries what may pass."""
 
 import threading
 import time
@@ -33,6 +33,8 @@ _ROWS = TableName("temp", "main", "__rocky_as_built")
 
 @dataclass(frozen=True)
 class StepContext:
+    """What all the steps of a run share."""
+
     run: RunContext
     gate: Gate
     checker: Checker
@@ -43,7 +45,7 @@ class StepContext:
 
 
 class Builder:
-    """Its public fields say what the build took, also after one that failed."""
+    """Builds one model. Its public fields hold the time and usage, even after a failure."""
 
     def __init__(self, context: StepContext, session: Session, name: str) -> None:
         self._context = context
@@ -63,7 +65,10 @@ class Builder:
         )
 
     def build(self, sql: str, logic_key: str) -> Built:
-        """Raises `ChecksFailed`, `BuildError` or `WarehouseError`, with the table as it was."""
+        """Build and publish the table.
+
+        Raises `ChecksFailed`, `BuildError` or `WarehouseError`, and then the table is as it was.
+        """
         spec = self._model
         self._write.confirm()
         if spec.surrogate_keys:
@@ -126,7 +131,7 @@ class Builder:
 
     @contextmanager
     def _rows_to_restore(self, job: Job) -> Iterator[TableName | None]:
-        """What undoes an edit by hand to a table that keeps rows, if it was edited."""
+        """Yield the rows that undo an edit by hand to a table that keeps rows, or None."""
         spec, gate = self._model, self._context.gate
         strategy, baseline = spec.strategy, self._run.history(self._table).baseline
         can_keep_edit = strategy.tracks_logic and not job.starts_afresh
@@ -149,7 +154,7 @@ class Builder:
         self._context.emit(events.Notice(message, is_warning=False))
 
     def _verify(self, draft: TableName) -> None:
-        """What the checks take is no part of the build's time or cost."""
+        """Check the draft. The checks' time and usage are not counted as the build's."""
         self.usage += self._session.take_usage()
         started = time.perf_counter()
         try:

@@ -26,7 +26,7 @@ class Checker(Evaluator):
         self._models = plan.graph.models
 
     def of_step(self, name: str) -> list[Check]:
-        """The checks of a model that can be evaluated in its own turn."""
+        """Return the checks of a model that can be evaluated in its own step."""
         late = self._run.late_checks(name)
         return [check for check in self._models[name].checks if check not in late]
 
@@ -39,9 +39,10 @@ class Checker(Evaluator):
     def after_step(
         self, session: Session, name: str, build_id: str, skipped: bool, evaluated: Results = ()
     ) -> tuple[Results, CheckMemory | None]:
-        """Check a model that was just built or skipped, where `evaluated` lacks the result.
+        """Return the results for a model that was just built or skipped, and what to store.
 
-        A skip never turns a check green.
+        Results in `evaluated` are reused. After a skip, so is a recorded pass of a check that reads
+        only this table. A skip never turns a check green.
         """
         checks, done = self.of_step(name), {result.name: result for result in evaluated}
         known = self._remembered(self._plan.destination.tables[name], build_id) if skipped else {}
@@ -60,7 +61,7 @@ class Checker(Evaluator):
         return results, memory if checks else None
 
     def late(self, session: Session, finished: Collection[str]) -> dict[str, Results]:
-        """The checks that read a later model, on its real table. They have seen only its stage."""
+        """Evaluate the checks that read a later model, now that its real table is built."""
         checks = {name: self._run.late_checks(name) for name in finished}
         for name in self._own_upstreams:
             # It was checked before the run, against tables that the run has replaced since.
@@ -73,10 +74,10 @@ class Checker(Evaluator):
         }
 
     def failing_upstreams(self, session: Session) -> dict[str, Results]:
-        """The models that this run reads and does not build, whose checks fail.
+        """Return the results of the unselected upstreams that fail a blocking check.
 
-        A check is evaluated again unless a recorded pass still holds. So a failure outlasts the
-        run that found it, and a lost store as well.
+        A check is evaluated again unless a recorded pass still holds. So a failure outlasts the run
+        that found it, and a lost store as well.
         """
         found = {name: self._recheck(session, name) for name in self._own_upstreams}
         for inputs in self._run.inputs.values():
@@ -113,14 +114,14 @@ class Checker(Evaluator):
         build_id = relation.stamp.build_id if relation.stamp else ""
         known = self._remembered(table, build_id)
         deferred, late = self._plan.deferral.tables.get(name), self._run.late_checks(name)
-        # A deferred table is production's to check, unless no successful run there vouches for it.
-        vouched = deferred and (
+        # Production checks a deferred table, unless none of its successful runs left this build.
+        is_productions = deferred and (
             not deferred.recorded or deferred.recorded.execution.build_id == build_id
         )
         intact = bool(known) and relation.kind == "table" and self._is_intact(session, table)
 
         def has_passed(check: Check) -> bool:
-            if vouched:
+            if is_productions:
                 return known.get(check.key, True)
             return intact and known.get(check.key, False) and self._is_self_contained(name, check)
 
@@ -131,6 +132,7 @@ class Checker(Evaluator):
         )
 
     def _is_intact(self, session: Session, table: TableName) -> bool:
+        """Return whether a table still holds what its last build left."""
         baseline = self._run.history(table).baseline
         try:
             if baseline and baseline.version:
@@ -145,7 +147,7 @@ class Checker(Evaluator):
             return False
 
     def _foreign_failure(self, table: TableName) -> tuple[str, Results] | None:
-        """Another pipeline's checks are not ours to evaluate, so its last word stands."""
+        """Return the recorded failures of another pipeline's table, whose checks we cannot run."""
         memory, relation = (
             self._run.history(table).checks,
             self._run.catalog.relations.get(table),

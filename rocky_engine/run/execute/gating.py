@@ -1,4 +1,4 @@
-"""Gathers the facts about a model and puts them to the gate."""
+"""Gathers the facts about a model and puts them to the gate, in a run or a dry run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -56,6 +56,7 @@ class Gate:
     def evaluate(
         self, session: Session, name: str, unbuilt: Mapping[TableName, Cause]
     ) -> GateResult:
+        """Return the verdict on a model. `unbuilt` are the tables that a dry run would rebuild."""
         run, probe = self._run, self._probes[name]
         table = run.plan.destination.tables[name]
         folder = run.plan.destination.folders.get(name)
@@ -78,7 +79,7 @@ class Gate:
     def _decide(
         self, session: Session, table: TableName, facts: GateFacts, probe: Probe
     ) -> Verdict:
-        """Scan the model's own table only if that can change the verdict."""
+        """Return the verdict. The model's own table is scanned only if that can change it."""
         target, baseline = facts.target, facts.history.baseline
         if not (
             probe.evidence is Evidence.CONTENT and target and target.needs_fingerprint and baseline
@@ -95,7 +96,7 @@ class Gate:
         return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
 
     def was_edited(self, session: Session, name: str) -> bool:
-        """Whether a model's table has the stamp and columns of its last build, but other rows."""
+        """Return whether a table has the stamp and columns of its last build, but other rows."""
         table = self._run.plan.destination.tables[name]
         baseline = self._run.history(table).baseline
         policy = self._run.plan.policy_of(name)
@@ -113,7 +114,7 @@ class Gate:
     def consumed(
         self, session: Session, name: str, gated: GateResult
     ) -> tuple[InputEvidence, ...] | None:
-        """After a build: what it read, or None if that is not wholly known."""
+        """Return the evidence on what a finished build read, or None if that is not all known."""
         evidence = [seen for seen in gated.observed if not isinstance(seen, Unobserved)]
         files = [seen for seen in evidence if isinstance(seen, FilesEvidence)]
         tables = [seen for seen in evidence if isinstance(seen, TableEvidence)]
@@ -128,6 +129,7 @@ class Gate:
 
 
 def predict(run: RunContext, session: Session) -> dict[str, Verdict]:
+    """Return the verdict that a run would reach on each model, without building any."""
     gate, plan = Gate(run), run.plan
     verdicts: dict[str, Verdict] = {}
     unbuilt: dict[TableName, Cause] = {}
@@ -139,7 +141,7 @@ def predict(run: RunContext, session: Session) -> dict[str, Verdict]:
 
 
 def _effect(name: str, evidence: Evidence) -> Cause:
-    """What a build of this model would mean for its readers."""
+    """Return the cause that a build of this model would give its readers."""
     if evidence is Evidence.WATERMARK:
         message = f"upstream {name}: it would be rebuilt"
         return Cause(reason=Reason.INPUT_CHANGED, message=message, model=name)

@@ -13,7 +13,7 @@ from rocky_engine.strategies.seeds.hooks import confined
 def job_for(
     run: RunContext, name: str, sql: str, notify: Callable[[str], None] = lambda message: None
 ) -> Job:
-    """`notify` is told of a seed's hooks that a development run leaves out."""
+    """Return a model's job. `notify` is told of seed hooks that a development run leaves out."""
     plan, write, privacy = run.plan, run.writes[name], run.privacy
     spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
 

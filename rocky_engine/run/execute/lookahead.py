@@ -28,7 +28,7 @@ _NOWHERE = TableName("", "", "")
 
 
 class DraftLost(Exception):
-    """A view's error may have ended the transaction. The next draft avoids that error."""
+    """A view's error may have ended the transaction. The build must start again to avoid it."""
 
 
 @dataclass
@@ -37,7 +37,7 @@ class _Stages:
 
     models: list[str] = field(default_factory=list)  # parents first
     unstaged: list[str] = field(default_factory=list)  # read as they are, though they may change
-    hidden: list[str] = field(default_factory=list)  # so read, through a user's view or macro
+    hidden: list[str] = field(default_factory=list)  # the same, through a user's view or macro
 
     @property
     def is_final(self) -> bool:
@@ -51,9 +51,9 @@ class _Progress:
 
     pending: set[str]  # the models that may still have to catch up with it
     failed: set[str]
-    excused: set[tuple[str, str]] = field(default_factory=set)  # views, each with a broken check
+    excused: set[tuple[str, str]] = field(default_factory=set)  # views' checks that raise anyway
     mismatched: set[str] = field(default_factory=set)  # views that fail until all parents are new
-    left_behind: set[str] = field(default_factory=set)
+    left_behind: set[str] = field(default_factory=set)  # read as they are by a check that failed
 
 
 class Lookahead:
@@ -65,7 +65,7 @@ class Lookahead:
         self._selected = set(run.plan.selected)
         self._views_over: dict[str, list[str]] = {}
         self._locks: dict[str, Lock] = {}
-        for view in filter(self._is_guarded_view, self._graph.stored):
+        for view in filter(self._is_checked_view, self._graph.stored):
             views = self._views_behind(view)
             shown = set(self._graph.behind(view))
             with suppress(WarehouseError):  # the sources of an unselected view may be out of reach
@@ -75,15 +75,16 @@ class Lookahead:
                 self._views_over.setdefault(parent, []).append(view)
         self._progress: dict[str, _Progress] = {}
         self._has_failed: dict[str, bool] = {}  # of the models whose step is over
-        # The results that a view's own turn need not evaluate again.
+        # The results that a view's own step need not evaluate again.
         self.passed: dict[str, Results] = {}
 
     def concerns(self, name: str) -> bool:
+        """Return whether a build of this model can break a check that reads another model."""
         return name in self._views_over or bool(self._late(name))
 
     @contextmanager
     def building(self, name: str) -> Iterator[None]:
-        """Encloses a build. A view's parents take turns, or none would see the others' new rows."""
+        """Enclose a build. A view's parents build one at a time, to see each other's new rows."""
         with ExitStack() as locks:
             for view in self._views_over.get(name, ()):
                 locks.enter_context(self._locks[view])
@@ -97,12 +98,12 @@ class Lookahead:
         self._has_failed[name] = failed
 
     def left_behind(self, name: str) -> list[str]:
-        """The unselected tables that a failed check has read as they are, ancestors aside."""
+        """Return the unselected models, ancestors aside, whose old rows a failed check read."""
         read = self._progress[name].left_behind if name in self._progress else set()
         return sorted(read - self._selected - reachable([name], self._graph.parents))
 
     def failures(self, session: Session, name: str, draft: TableName) -> dict[str, Results]:
-        """By model, the checks that publishing this draft of `name` would break."""
+        """Return, by model, the checks that publishing this draft of `name` would break."""
         if late := self._late(name):
             stages = self._stages(name, draft, late, self._selected)
             results = self._evaluate(session, name, draft, late, stages)
@@ -123,6 +124,7 @@ class Lookahead:
     def _on_view(
         self, session: Session, name: str, draft: TableName, view: str, passed: dict[str, Results]
     ) -> Results:
+        """Return the checks of one view that the draft breaks, and add a full pass to `passed`."""
         progress, views = self._progress[name], self._views_behind(view)
         blocking = filter(is_blocking, self._graph.models[view].checks)
         checks = [check for check in blocking if (view, check.name) not in progress.excused]
@@ -161,8 +163,9 @@ class Lookahead:
         checks: list[Check],
         failed: dict[str, CheckResult],
     ) -> Results:
-        """The failures of a view that holding this build back avoids, or lessens."""
-        # A transaction hides the published table. On a server only the build's session can stage.
+        """Return the failures of a view that holding this build back avoids, or lessens."""
+        # The build's transaction hides the published table, so another session must read it.
+        # On a server nothing is hidden, and only the build's session can stage.
         other = (
             self._run.warehouse.session()
             if session.can(Capability.TRANSACTIONS)
@@ -177,7 +180,7 @@ class Lookahead:
             stages = self._stages(name, table, checks, views)
             stages.hidden.clear()
             tried = self._evaluate(reader, name, table, checks, stages)
-        # If the new SQL runs only over the new rows, nothing shows that they are innocent.
+        # If the new SQL runs only over the new rows, those may still be what fails the check.
         return tuple(
             failed[r.name] for r in tried if r.passed or (r.error and not failed[r.name].error)
         )
@@ -185,6 +188,7 @@ class Lookahead:
     def _evaluate(
         self, session: Session, name: str, draft: TableName, checks: list[Check], stages: _Stages
     ) -> Results:
+        """Return the checks' results over the draft and the stages."""
         if name in stages.hidden:
             return unevaluated(
                 checks,
@@ -221,7 +225,7 @@ class Lookahead:
         return session.staged_for(table, query(model, _NOWHERE), is_view=spec.is_view)
 
     def _require_publishable(self, session: Session, model: str, drafts: Drafts) -> None:
-        """Rows that their own checks will keep back cannot make another check pass."""
+        """Raise if a stage fails its own checks, since its rows would then never be published."""
         own = [
             check
             for check in self._graph.models[model].checks
@@ -232,14 +236,17 @@ class Lookahead:
                 raise BuildError(f"check {result.name}: {result.detail}")
 
     def _needs_rehearsal(self, model: str) -> bool:
-        """Whether it takes more than its SQL to say what it will hold."""
+        """Return whether its strategy must run to show its next rows, as its SQL alone cannot."""
         spec = self._graph.models[model].spec
         return spec.strategy.keeps_rows or spec.seed is not None
 
     def _stages(
         self, name: str, draft: TableName, checks: list[Check], wanted: Collection[str]
     ) -> _Stages:
-        """The models that the checks reach and that are `wanted`, or are views of new rows."""
+        """Return the models to stage for some checks.
+
+        Those are the `wanted` models that the checks reach, and the views that show new rows.
+        """
         stages, progress, seen = _Stages(), self._progress[name], {name}
 
         def will_be_built(model: str) -> bool:
@@ -273,6 +280,7 @@ class Lookahead:
         return stages
 
     def _pending(self, name: str) -> set[str]:
+        """Return the models that are not built before this one, and so may still change."""
         done = reachable([name], self._run.waits_for) | reachable([name], self._graph.parents)
         below = reachable([name], self._graph.children)
         return ((self._selected | below) & self._plan.destination.tables.keys()) - done
@@ -281,7 +289,10 @@ class Lookahead:
         return {self._plan.writes[table] for table in tables if table in self._plan.writes}
 
     def _read_indirectly(self, staged: list[str]) -> set[TableName]:
-        """Not through the view of an unselected model, if that is staged as well."""
+        """Return the tables that these models read through a stored view or a macro.
+
+        The view of an unselected model does not count if it is staged as well.
+        """
         inputs, resolver = self._run.inputs, self._run.resolver
         found = (inputs.get(model) or resolver.inputs(model) for model in staged)
         replaced = (m for model in staged if model not in inputs for m in self._models_read(model))
@@ -298,8 +309,8 @@ class Lookahead:
     def _views_behind(self, view: str) -> set[str]:
         return {name for name in self._graph.behind(view) if self._graph.models[name].spec.is_view}
 
-    def _is_guarded_view(self, name: str) -> bool:
-        """Whether readers see it where this run writes. An edited one is judged by its new SQL."""
+    def _is_checked_view(self, name: str) -> bool:
+        """Return whether it is a view with blocking checks, and exists where this run writes."""
         model = self._graph.models[name]
         if not (model.spec.is_view and any(map(is_blocking, model.checks))):
             return False

@@ -1,4 +1,4 @@
-"""One model's turn in a run: decide, then skip or build. Runs on a worker thread."""
+"""One model's step in a run: decide, then skip or build. It runs on a worker thread."""
 
 import time
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ class Outcome:
     view_checks: Mapping[str, Results] = field(default_factory=dict)  # that the build would break
     quality: Quality | None = None
     columns: tuple[Column, ...] = ()
-    # Only of a copy.
+    # Set only for a replicated table.
     drift: tuple[DriftAction, ...] | None = None
     watermark: datetime | None = None
 
@@ -88,7 +88,7 @@ class Step:
         outcome = self._build_or_skip()
         if not outcome.failure:
             return self._with_freshness(self._checked(outcome))
-        # While builds are kept back, the last good table grows old.
+        # While checks reject its builds, the last good table grows stale.
         has_table = outcome.is_rejected and self._write.existing
         return self._with_freshness(outcome) if has_table else outcome
 
@@ -143,7 +143,9 @@ class Step:
         except (WarehouseError, BuildError) as error:
             return self._failed(gated, identity, history, error)
         outcome = self._record_build(gated, identity, built)
-        return self._as_copy(outcome, built, history) if self._model.spec.follows else outcome
+        return (
+            self._with_replication(outcome, built, history) if self._model.spec.follows else outcome
+        )
 
     def _failed(
         self,
@@ -164,7 +166,7 @@ class Step:
         )
 
     def _described(self, error: WarehouseError | BuildError) -> str:
-        """An error hides every value. This shows those that cannot be classified."""
+        """Return the error's message, with those values put back that cannot be classified."""
         name, privacy = self._model.name, self._run.privacy
         if isinstance(error, RowError):
             return error.showing(lambda column: not self._run.hides(name, column))
@@ -172,7 +174,7 @@ class Step:
             return error.unredacted or error.message
         return error.message
 
-    def _as_copy(self, outcome: Outcome, built: Built, before: TableHistory) -> Outcome:
+    def _with_replication(self, outcome: Outcome, built: Built, before: TableHistory) -> Outcome:
         spec, watermark = self._model.spec, None
         if jump := anomaly(spec, before.baseline.rows if before.baseline else None, built.rows):
             self._context.emit(events.Notice(jump))
@@ -200,7 +202,7 @@ class Step:
         return Outcome(execution, history=history, columns=baseline.columns)
 
     def _restamp(self, baseline: Baseline) -> TableHistory | None:
-        """Say in the stamp that today's logic gives the rows too. The build stays the same one."""
+        """Record in the stamp that today's logic gives the same rows. The build id stays."""
         write, existing = self._write, self._write.existing
         assert existing and existing.stamp, "the gate has just compared that stamp"
         stamp = write.stamp_of(baseline.build_id, baseline.logic_key)
@@ -266,7 +268,7 @@ class Step:
         return view.text_version if view else None
 
     def _content_version(self, table: ObservedTable) -> str | None:
-        """The output's fingerprint. The same scan takes the ones that its readers will ask for."""
+        """Return the output's fingerprint. The same scan takes those that its readers need."""
         policy = self._plan.policy_of(self._model.name)
         by_content = policy.enabled and policy.evidence is Evidence.CONTENT
         if not by_content or self._model.spec.is_view or not self._plan.keeps_baselines:

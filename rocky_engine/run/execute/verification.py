@@ -20,7 +20,7 @@ class ChecksFailed(BuildError):
 
 
 class Verification:
-    """Of one model's build."""
+    """The checks on the drafts of one model's build."""
 
     def __init__(
         self, run: RunContext, checker: Checker, lookahead: Lookahead, session: Session, name: str
@@ -48,7 +48,7 @@ class Verification:
                 return build(job)
 
     def verify(self, draft: TableName) -> None:
-        """Raises `ChecksFailed` unless every blocking check passes."""
+        """Raise `ChecksFailed` unless every blocking check passes on the draft."""
         self.results = self._checker.on_draft(self._session, self._checks, {self._name: draft})
         if self._looks_ahead and not any(result.blocks for result in self.results):
             self.of_views = self._lookahead.failures(self._session, self._name, draft)
@@ -61,9 +61,10 @@ class Verification:
             raise ChecksFailed(f"the build was not published, because it fails {', '.join(failed)}")
 
     def explain(self, error: ChecksFailed) -> tuple[BuildError, CheckMemory | None]:
-        """Once the draft is gone: the error in full, and what is wrong with the published table.
+        """Return the full error, and the checks that the published table fails as well.
 
-        That table can fail too: it may be older than the check, or be a view of changed rows.
+        Call it once the draft is gone. The published table may be older than the check, or be a
+        view of changed rows.
         """
         table, hint = self._table.short, None
         if behind := ", ".join(self._lookahead.left_behind(self._name)):
@@ -88,10 +89,10 @@ class Verification:
             passed=dict.fromkeys(failing, False),
             blocking={result.name: result.failing_rows for result in failing.values()},
         )
-        return BuildError(message, hint=self._way_out()), memory
+        return BuildError(message, hint=self._repair_hint()), memory
 
-    def _way_out(self) -> str | None:
-        """Repairing the source is not enough where a build keeps the offending rows."""
+    def _repair_hint(self) -> str | None:
+        """Return a hint where a build keeps the offending rows, even if the source is mended."""
         if not self._strategy.keeps_rows or not self._existing or self._existing.kind != "table":
             return None
         by_hand = (

@@ -61,7 +61,7 @@ class RunContext:
 
     @cached_property
     def observer(self) -> Observer:
-        """One for the whole run, so that a table is scanned once."""
+        """The run's one observer, shared so that each table is scanned once."""
         privacy = self.privacy
         salt = Salt(
             self.plan.graph.manifest.adapter, lambda c: bool(privacy and privacy.hides_name(c))
@@ -72,7 +72,7 @@ class RunContext:
 
     @cached_property
     def owners(self) -> dict[TableName, str]:
-        """Every table that holds a model, be it here, in production or where defer found it."""
+        """The model that each table holds, be it here, in production or where defer found it."""
         graph = self.plan.graph
         located = {table: name for name in graph.stored if (table := self.plan.locate(name))}
         relations = self.catalog.relations
@@ -86,11 +86,12 @@ class RunContext:
 
     @cached_property
     def waits_for(self) -> dict[str, set[str]]:
-        """The selected models that each must follow.
+        """For each selected model, the selected ones that must finish before it starts.
 
         Besides its parents, those are the models that it reaches through a view or a macro, the
-        ancestors that it reaches through a model that is not selected, and those its checks read.
-        A view shows a parent's rows at once, so that parent follows what the view's checks read.
+        ancestors that it reaches through an unselected model, and those that its checks read. A
+        view shows a parent's rows at once, so that parent also waits for what the view's checks
+        read.
         """
         plan, selected = self.plan, set(self.plan.selected)
         nearest: dict[str, set[str]] = {}
@@ -116,7 +117,7 @@ class RunContext:
         return waits
 
     def late_checks(self, name: str) -> list[Check]:
-        """The checks of a model that read a model which can only be built after it."""
+        """Return the checks of a model that read a model which is built only after it."""
         graph = self.plan.graph
         if not graph.models[name].compared_with:
             return []
@@ -162,7 +163,7 @@ class RunContext:
         return Privacy(self.resolver, self.history)
 
     def hides(self, relation: RelationRef, column: str | None) -> bool:
-        """Whether this column's values must stay out of messages and the store."""
+        """Return whether this column's values must stay out of messages and the store."""
         return bool(column and self.privacy and self.privacy.hides(relation, column))
 
     @cached_property
@@ -183,7 +184,7 @@ class RunContext:
 
 
 def read_context(plan: Plan, warehouse: Warehouse) -> RunContext:
-    """Call this with the warehouse open, so that no other run can outdate what it reads."""
+    """Read the catalog and the store. The warehouse's lock keeps other runs from changing them."""
     histories: dict[str, TableHistory] = {}
     branches: list[Branch] = []
     # The warehouse answers without the interpreter, so this takes no longer than the store alone.
@@ -198,7 +199,7 @@ def read_context(plan: Plan, warehouse: Warehouse) -> RunContext:
 
 
 def _schemas_of_views(plan: Plan) -> set[tuple[str, str]]:
-    """Where the run creates views, including those that show Delta tables."""
+    """Return the schemas where the run creates views, those of Delta tables included."""
     return {
         table.key[:2]
         for table, name in plan.writes.items()

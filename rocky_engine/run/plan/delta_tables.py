@@ -1,4 +1,4 @@
-"""Holds the views of Delta tables to their logs, before a run reads any of them."""
+"""Checks that the views of Delta tables agree with their logs, before a run reads them."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from rocky_engine.sql.names import TableName
 
 
 def prepare(run: RunContext) -> RunContext:
-    """Return the context to go on with."""
+    """Repoint views whose files have moved, refuse any that drifted, and return the context."""
     plan = run.plan
     if not plan.destination.folders and not any(map(pin_of, run.catalog.relations.values())):
         return run
@@ -28,14 +28,14 @@ def prepare(run: RunContext) -> RunContext:
 
 
 def behind_models(run: RunContext, names: Iterable[str]) -> list[TableName]:
-    """The tables that reading these models comes down to."""
+    """Return the tables that hold these models' rows, seen through any views."""
     located = filter(None, map(run.plan.locate, dict.fromkeys(names)))
     existing = filter(run.resolver.exists, located)
     return [table for model_table in existing for table in run.resolver.behind(model_table).tables]
 
 
 def refuse_drift(run: RunContext, tables: Iterable[TableName]) -> None:
-    """A reader would get rows that the Delta table no longer has, with the gate on or off."""
+    """Refuse a view that would show rows which its Delta table no longer has."""
     destination = run.plan.destination
     folders = {destination.tables[name]: folder for name, folder in destination.folders.items()}
     for table in dict.fromkeys(tables):
@@ -58,7 +58,10 @@ def _require_extra() -> None:
 
 
 def _follow_move(run: RunContext) -> bool:
-    """A view has absolute paths. If its very files are now elsewhere, it keeps its stamp."""
+    """Repoint the views of Delta tables that have moved, and return whether there were any.
+
+    A view has absolute paths. If the very same files are now elsewhere, it keeps its stamp.
+    """
     from rocky_engine.adapters.delta.table import (
         LakeTable,  # only projects with such tables pay for it
     )

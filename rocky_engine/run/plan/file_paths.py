@@ -13,7 +13,11 @@ from rocky_engine.sql.tokens import code_tokens
 
 
 def check_file_paths(run: RunContext) -> None:
-    """The project's own paths are joined to its root. Those in the warehouse cannot be."""
+    """Raise if DuckDB could take a relative path from another folder than the project's.
+
+    Paths in the project's SQL are joined to its root. Those in the warehouse's views and macros
+    cannot be.
+    """
     manifest = run.plan.graph.manifest
     root, here = manifest.root, _working_directory(manifest.root)
     if not manifest.adapter.can(Capability.LOCAL_FILES) or (
@@ -41,7 +45,7 @@ def _working_directory(otherwise: Path) -> Path:
 
 
 def _texts(run: RunContext, name: str) -> Iterator[tuple[str, str | None]]:
-    """All the SQL that a model runs, each with the view or macro of the warehouse that it is in."""
+    """Yield all the SQL that a model runs, each text with the view or macro that it is in."""
     graph, catalog = run.plan.graph, run.catalog
     model = graph.models[name]
     yield from ((part.query.text, None) for part in graph.inlined(name))
@@ -89,7 +93,7 @@ def _other_file(path: FilePath, sql: str, root: Path, here: Path) -> tuple[str, 
 
 
 def _possible_paths(sql: str, root: Path, folder: Path) -> Iterator[str]:
-    """Each string in the SQL, and each file of both folders whose extension the SQL has."""
+    """Yield guesses at a computed path: the SQL's strings, and files that both folders have."""
     if folder == root:
         return
     strings = (token.text[1:-1] for token in code_tokens(sql) if token.text.startswith("'"))
@@ -103,7 +107,7 @@ def _files(pattern: str, folder: Path) -> list[str]:
 
 
 def _in_both(root: Path, here: Path, folder: Path = Path()) -> Iterator[Path]:
-    """The relative paths of the files that both folders have. Hidden ones are left out."""
+    """Yield the relative paths of the files that both folders have, but for hidden ones."""
     with suppress(OSError):
         for own in (root / folder).glob("[!.]*"):
             other = here / folder / own.name

@@ -67,6 +67,7 @@ def plan_enforcement(run: RunContext, emit: Emit) -> "Enforcement | None":
 
 
 def _may_be_draft(plan: Plan, table: TableName) -> bool:
+    """Return whether a table's model may have unpublished edits, so that its view must stay."""
     options = plan.options
     return table not in plan.writes and (
         options.keeps_other_masks or plan.graph.owners.get(table) in options.unpublished
@@ -74,7 +75,10 @@ def _may_be_draft(plan: Plan, table: TableName) -> bool:
 
 
 def _views(plan: Plan, classified: list[str]) -> Mapping[str, TableName]:
-    """The warehouse and the other pipelines may show more models to be classified than the plan."""
+    """Return the masked view of each classified model.
+
+    The warehouse and the other pipelines may show more models to be classified than the plan knew.
+    """
     from rocky_engine.governance.rules import colliding_views, masked_views
 
     if set(classified) == plan.destination.masked_views.keys():
@@ -85,7 +89,7 @@ def _views(plan: Plan, classified: list[str]) -> Mapping[str, TableName]:
 
 
 def _outside_production(plan: Plan, views: Mapping[str, TableName]) -> Mapping[str, TableName]:
-    """A deferred run that is not redirected may have unselected models in production's schemas."""
+    """Return the views, without those that a deferred run would put in production's schemas."""
     tables, schemas = plan.destination.tables, plan.destination.production_schemas
     if plan.destination.scope is not RunScope.PRODUCTION:
         return views
@@ -93,6 +97,7 @@ def _outside_production(plan: Plan, views: Mapping[str, TableName]) -> Mapping[s
 
 
 def _place(options: RunOptions) -> str:
+    """Return the name by which a masked view's stamp tells this destination from others."""
     if options.shadow:
         return f"shadow {options.shadow_schema or ''}/{options.shadow_suffix or ''}"
     if options.branch:

@@ -21,9 +21,10 @@ _WORK = (
 
 
 def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | None:
-    """The status that this run should end with instead of working, and the run to thank.
+    """Return the status to end with and the id of the run that had the key, or None to run.
 
-    If that run did other work, this one is refused: to skip it would pass for having done it.
+    If that run did other work, this one is refused, because skipping it would look like having done
+    it.
     """
     key, now = plan.options.idempotency_key, datetime.now(UTC)
     if key is None or plan.options.dry_run:

@@ -47,7 +47,7 @@ def check_isolation(run: RunContext, session: Session) -> None:
 
 
 def _refuse_shared_delta_folders(run: RunContext) -> None:
-    """A deferred run that is not redirected has schemas of its own, but maybe not folders."""
+    """Refuse a deferred run that has schemas of its own, but maybe production's Delta folder."""
     plan = run.plan
     if plan.destination.scope is not RunScope.PRODUCTION:
         return
@@ -70,7 +70,7 @@ class _Path:
 
     model: str
     via: tuple[str, ...] = ()  # the views, macros and functions entered, the outermost first
-    home: TableName | None = None  # the view in whose schema names are looked up first
+    in_view: TableName | None = None  # the view in whose schema names are looked up first
     arguments: Mapping[str, str] = field(default_factory=dict)  # of the macro that it is in
     # An upstream that the run does not build is read as it is, whatever it shows.
     is_behind_upstream: bool = False
@@ -114,8 +114,8 @@ class _IsolationWalk:
 
     def _foreign_query(self, query: Query, path: _Path) -> None:
         for ref in query.tables:
-            if table := self._run.resolver.resolve(ref.parts, path.home):
-                self._refuse_productions_copy(table, path)
+            if table := self._run.resolver.resolve(ref.parts, path.in_view):
+                self._refuse_productions_table(table, path)
                 is_upstream = path.is_behind_upstream or table in self._run.owners
                 self._view(table, replace(path, is_behind_upstream=is_upstream))
         self._query_calls(query, path)
@@ -128,7 +128,7 @@ class _IsolationWalk:
             with suppress(SqlError):
                 query = self._run.resolver.view_query(table, view)
                 self._foreign_query(
-                    query, replace(path.into(f"the view {table.short}"), home=table)
+                    query, replace(path.into(f"the view {table.short}"), in_view=table)
                 )
 
     def _query_calls(self, query: Query, path: _Path) -> None:
@@ -183,7 +183,7 @@ class _IsolationWalk:
                 self._foreign_query(self._dialect.analyze(sql), path.into(f"{call.name}()"))
 
     def _value(self, call: WrittenCall, path: _Path) -> list[str] | None:
-        """The strings in a call's first argument. None unless that is a constant."""
+        """Return the strings in a call's first argument, or None unless that is a constant."""
         if not call.positional:
             return None
         sql = with_arguments(call.positional[0], path.arguments, self._dialect)
@@ -198,7 +198,7 @@ class _IsolationWalk:
                 return [str(item) for item in (value if isinstance(value, list) else [value])]
         return None
 
-    def _refuse_productions_copy(self, table: TableName, path: _Path) -> None:
+    def _refuse_productions_table(self, table: TableName, path: _Path) -> None:
         name = None if path.is_behind_upstream else self._rebuilt_model(table)
         if name:
             raise self._refusal(
@@ -209,8 +209,8 @@ class _IsolationWalk:
             )
 
     def _rebuilt_model(self, table: TableName) -> str | None:
-        """The model or copy that production has in `table`, if this run has one of its own."""
-        if table in self._plan.copies:
+        """Return the name of what production has in `table`, if this run builds its own."""
+        if table in self._plan.replicated:
             return table.short
         name = self._graph.owners.get(table)
         if not name and table.key[:2] in self._plan.destination.production_schemas:
@@ -221,8 +221,8 @@ class _IsolationWalk:
 
     def _refuse_productions_sequence(self, parts: tuple[str, ...], path: _Path) -> None:
         namespace = self._graph.manifest.adapter.namespace
-        if path.home and len(parts) < 3:
-            namespace = replace(namespace, catalog=path.home.catalog)
+        if path.in_view and len(parts) < 3:
+            namespace = replace(namespace, catalog=path.in_view.catalog)
         if not self._is_own(namespace.candidates(parts)[0]):
             raise self._refusal(
                 f"would advance production's sequence {'.'.join(parts)}",
@@ -261,5 +261,5 @@ class _IsolationWalk:
 
 
 def _is_literal(call: WrittenCall) -> bool:
-    """Whether it is Snowflake's `TABLE('raw.orders')`, and not `TABLE(flatten(...))`."""
+    """Return whether it is Snowflake's `TABLE('raw.orders')`, and not `TABLE(flatten(...))`."""
     return call.name == "table" and any(argument.startswith("'") for argument in call.positional)

@@ -35,11 +35,11 @@ class Plan:
     selected: tuple[str, ...]
     destination: Destination
     deferral: Deferral
-    implied: frozenset[str] = frozenset()  # the seeds that are selected if, and as, they are read
+    optional_seeds: frozenset[str] = frozenset()  # loaded only if a selected model reads them
 
     def with_seeds(self, read: Iterable[str]) -> "Plan":
-        """Return the plan with these seeds selected too. Left out, one might not hold its file."""
-        chosen = self.implied.intersection(read).union(self.selected)
+        """Return the plan with these seeds selected too, since their files may have changed."""
+        chosen = self.optional_seeds.intersection(read).union(self.selected)
         if len(chosen) == len(self.selected):
             return self
         return replace(self, selected=tuple(name for name in self.graph.stored if name in chosen))
@@ -50,9 +50,9 @@ class Plan:
         return {self.destination.tables[name]: name for name in self.selected}
 
     @cached_property
-    def copies(self) -> dict[TableName, TableName]:
-        """The copies that a redirected `--all` has made, by their names in production."""
-        return _copies(self.options)
+    def replicated(self) -> dict[TableName, TableName]:
+        """Where a redirected `--all` has put each replicated table, by its name in production."""
+        return _replicated(self.options)
 
     @cached_property
     def databases(self) -> list[Database]:
@@ -109,7 +109,7 @@ class Plan:
         return found
 
     def locate(self, name: str) -> TableName | None:
-        """The table that this run reads a stored model from."""
+        """Return the table that this run reads a stored model from."""
         if name in self.deferral.tables:
             deferred = self.deferral.tables[name]
             return deferred.table if deferred else None
@@ -162,10 +162,12 @@ class Plan:
         )
 
     def policy_of(self, name: str) -> GatePolicy:
-        """A seed is judged by its content whatever the settings, so an idle run fires no hook."""
+        """Return a model's policy. A seed's is always `content`, so an idle run fires no hook."""
         if not self.graph.models[name].spec.seed:
             return self.policy
-        forced_by = None if name in self.implied and self.keeps_baselines else self.policy.forced_by
+        forced_by = (
+            None if name in self.optional_seeds and self.keeps_baselines else self.policy.forced_by
+        )
         if not self.policy.enabled:
             forced_by = self.graph.manifest.seeds_forced_by or forced_by
         return replace(self.policy, enabled=True, evidence=Evidence.CONTENT, forced_by=forced_by)
@@ -185,9 +187,9 @@ class Plan:
 
 
 def make_plan(graph: Graph, options: RunOptions) -> Plan:
-    """The graph must have been compiled with the options' variables."""
+    """Return the plan for a graph that was compiled with the options' variables."""
     graph.require_runnable()
-    graph = with_sources_at(graph, _copies(options)) if options.copies else graph
+    graph = with_sources_at(graph, _replicated(options)) if options.copies else graph
     with ExitStack() as stack:
 
         @cache
@@ -223,8 +225,10 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
     return plan
 
 
-def _copies(options: RunOptions) -> dict[TableName, TableName]:
-    return {TableName(*configured): TableName(*made) for configured, made in options.copies}
+def _replicated(options: RunOptions) -> dict[TableName, TableName]:
+    return {
+        TableName(*configured): TableName(*redirected) for configured, redirected in options.copies
+    }
 
 
 def _loadable_seeds(
@@ -243,7 +247,7 @@ def _loadable_seeds(
 
 
 def _check_partitions(plan: Plan) -> None:
-    """One range serves models of several grains, but it must be in the grain of one of them."""
+    """Refuse partition keys that are in the grain of none of the selected models."""
     wanted = plan.options.wanted_partitions()
     grains = {strategy.granularity for strategy in plan.partitioned.values()}
     is_typed = not plan.options.resumed_from and not plan.options.time_window

@@ -35,7 +35,7 @@ def check(run: RunContext, session: Session) -> list[str]:
 
 
 def missing_schemas(run: RunContext) -> dict[tuple[str, str], TableName]:
-    """The schemas to create, each with a table that goes into it."""
+    """Return the schemas to create, each with a table that goes into it."""
     absent = (t for t in run.plan.writes if t.key[:2] not in run.catalog.schemas)
     return {table.key[:2]: table for table in absent}
 
@@ -69,7 +69,7 @@ def _check_destinations(run: RunContext) -> None:
 
 
 def _check_defer_to(run: RunContext, session: Session) -> None:
-    """Under a misspelt name, production's real schema would pass for a developer's."""
+    """Refuse an unknown schema: after a typo, production's real one would not be protected."""
     plan, named = run.plan, run.plan.options.defer_to
     if not (named and plan.options.defers):
         return
@@ -108,7 +108,7 @@ def _check_missing(run: RunContext, session: Session, reader: str, missing: Miss
 
 
 def _is_readable(session: Session, name: tuple[str, ...]) -> bool:
-    """System views and files have no entry in the catalog, yet a query can name them."""
+    """Return whether a query can read it. System views and files are in no catalog."""
     try:
         session.require_readable(name)
     except WarehouseError as error:
@@ -119,7 +119,7 @@ def _is_readable(session: Session, name: tuple[str, ...]) -> bool:
 
 
 def _check_deferred(run: RunContext) -> Iterator[str]:
-    """Raise if a deferred table is a namesake; otherwise yield what to warn of."""
+    """Yield warnings on the deferred tables. Raise if one only has the name of production's."""
     for name, deferred in run.plan.deferral.tables.items():
         if deferred and deferred.table in run.catalog.relations:
             _refuse_namesakes_behind_view(run, name, deferred)
@@ -131,7 +131,7 @@ def _check_deferred(run: RunContext) -> Iterator[str]:
 
 
 def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> Iterator[str]:
-    """A path alone does not prove that a file is production's: its tables' stamps do."""
+    """Compare the stamps with production's record, as a path does not prove whose a file is."""
     if deferred.recorded is None:
         return
     table, recorded = deferred.table, str(deferred.recorded.execution.build_id)
@@ -156,7 +156,7 @@ def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> It
 
 
 def _refuse_namesakes_behind_view(run: RunContext, name: str, deferred: DeferredTable) -> None:
-    """Attached under an alias, a view may find a bare name in our file instead of its own."""
+    """Refuse a deferred view that would read a table of our file in place of its own."""
     if deferred.database is None:
         return
     shared = {fold(catalog) for catalog in run.plan.graph.manifest.adapter.attached}
@@ -172,6 +172,7 @@ def _refuse_namesakes_behind_view(run: RunContext, name: str, deferred: Deferred
 
 
 def _unknown_stamps(run: RunContext) -> Iterator[str]:
+    """Yield a warning if tables carry stamps of builds that the state store does not know."""
     unknown = []
     for table in run.plan.writes if run.plan.keeps_baselines else ():
         relation, baseline = run.catalog.relations.get(table), run.history(table).baseline

@@ -56,7 +56,7 @@ def capture(manifest: Manifest, options: RunOptions) -> Request:
 
 
 def warehouse_of(adapter: Adapter) -> str:
-    """It survives a move of the project with its database."""
+    """Return a name for the warehouse that stays the same if the project is moved with it."""
     if not adapter.can(Capability.DATABASE_FILES):
         return adapter.address
     return label(adapter.database or Path(":memory:"), adapter.root)
@@ -65,7 +65,7 @@ def warehouse_of(adapter: Adapter) -> str:
 def pinned(
     options: RunOptions, models: tuple[str, ...], partitions: dict[str, tuple[str, ...]]
 ) -> RunOptions:
-    """The same options, with the selection and the partitions spelled out."""
+    """Return the same options, with the selection and the partitions spelled out."""
     if not options.defers:
         # With a selection, a `--defer` that had no effect would get one.
         options = replace(options, **_NOT_DEFERRED)

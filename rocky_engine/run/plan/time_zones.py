@@ -16,7 +16,7 @@ from rocky_engine.sql.rewrite import subquery
 
 
 def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[str]) -> None:
-    """`afresh` are the models of which the run keeps no row."""
+    """Raise if a kept time or key would differ. `afresh` are the models that keep no row now."""
     plan, now = run.plan, run.catalog.environment.get(TIME_ZONE)
     lineage = ColumnLineage(plan.graph)
     for name, model in plan.graph.models.items():
@@ -43,7 +43,7 @@ def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[s
 
 
 def _zone_of_rows(run: RunContext, name: str) -> str | None:
-    """None if it is unknown, or the model has no table."""
+    """Return the zone that a model's table was built in, or None if that is unknown."""
     plan = run.plan
     table = plan.destination.tables.get(name)
     relation = run.catalog.relations.get(table) if table else None

@@ -65,7 +65,7 @@ def provenance_of(run: RunContext, name: str, gated: GateResult) -> Provenance:
 
 
 def request_measures(run: RunContext, model: Model, table: ObservedTable) -> None:
-    """Ask before the table is fingerprinted, so that one scan serves both.
+    """Ask for a table's quality measures before it is fingerprinted, so one scan serves both.
 
     A view is not measured, because that would run its query.
     """

@@ -115,7 +115,7 @@ def with_governance(
 
 
 def _replication_fields(plan: Plan, done: Sequence[Outcome]) -> dict[str, Any]:
-    """The fields about the models that follow a source."""
+    """Return the result's fields about replicated tables."""
     manifest, models = plan.graph.manifest, plan.graph.models
     takes = label_filter(plan.options.filter, manifest.filter_keys)
     excluded = (
@@ -182,7 +182,7 @@ def summarize_compile_error(error: CompileError, duration_ms: int) -> RunResult:
 def summarize_repeat(
     plan: Plan, status: RunStatus, run_id: str, earlier: str, duration_ms: int
 ) -> RunResult:
-    """A run that did nothing, because an earlier one had its idempotency key."""
+    """Return the result of a run that did nothing, as an earlier one had its idempotency key."""
     return RunResult(
         status=status,
         run_id=run_id,
@@ -236,7 +236,7 @@ def _partitions(
 
 
 def _materializations(plan: Plan, outcome: Outcome) -> list[Materialization]:
-    """One for a build, or one for each batch of partitions."""
+    """Return one for a build, or one for each batch of partitions."""
     execution = outcome.execution
     whole = Materialization(
         asset_key=_key(plan, execution.model_name),
@@ -325,6 +325,7 @@ def _contained(
     failing_checks: Sequence[str],
     waits_for: Mapping[str, Collection[str]],
 ) -> tuple[Contained, ...]:
+    """Return the models that were not attempted, each with the failures that held it back."""
     failed = [
         name for name, outcome in outcomes.items() if outcome.failure and name not in failing_checks
     ]
