@@ -51,7 +51,7 @@ def rocky_preview_job(
     if target is None and branch is None:
         target, branch = project.target, None if project.target else _DEFAULT_BRANCH
     with as_definition_error():
-        api.check_aside(project._deployed.pipeline, target=target, branch=branch)
+        api.check_preview_destination(project._deployed.pipeline, target=target, branch=branch)
     name = name or named(project, "preview")
 
     @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
@@ -61,7 +61,7 @@ def rocky_preview_job(
         with as_failure():
             pipeline = project._deployed.reload()
             options = deferring_options(project, rocky, caller(context))
-            graph, options = api.prepare_aside(
+            graph, options = api.prepare_deferred_build(
                 pipeline,
                 replace(options, models=tuple(config.models), select=tuple(config.select)),
                 target=config.target if is_chosen else target,

@@ -95,10 +95,12 @@ if TYPE_CHECKING:
         did_you_mean,
         located,
     )
-    from rocky_engine.features.branches.aside import check_aside, prepare_aside
-    from rocky_engine.features.branches.changes import Change
     from rocky_engine.features.branches.comparison import RowDiff
     from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost, cost_preview
+    from rocky_engine.features.branches.deferred_build import (
+        check_preview_destination,
+        prepare_deferred_build,
+    )
     from rocky_engine.features.branches.diff import DiffStatus, ModelDiff, PreviewDiff, diff_preview
     from rocky_engine.features.branches.manage import (
         BranchCreated,
@@ -112,6 +114,7 @@ if TYPE_CHECKING:
         show_branch,
     )
     from rocky_engine.features.branches.preview import (
+        Change,
         PreviewCreated,
         PreviewOptions,
         create_preview,

@@ -54,7 +54,7 @@ class RowDiff(Value):
     production_samples: tuple[SampleRow, ...]
 
     def hiding(self, hides: Callable[[str], bool]) -> "RowDiff":
-        """The same, with the values of some columns masked in the samples."""
+        """Return the same, with the values of some columns masked in the samples."""
         hidden = list(map(hides, self.compared_columns))
 
         def masked(row: SampleRow) -> SampleRow:
@@ -68,7 +68,7 @@ class RowDiff(Value):
 def compare(
     session: Session, branch: TableName, production: TableName
 ) -> tuple[ColumnDiff, RowDiff | None]:
-    """With no column in common, rows cannot be compared."""
+    """Return how the columns and the rows differ. The rows give None if no column is shared."""
     ours = {fold(column.name): column for column in session.columns(branch)}
     theirs = {fold(column.name): column for column in session.columns(production)}
     shared = [(column, theirs[key]) for key, column in ours.items() if key in theirs]
@@ -122,7 +122,7 @@ def _rows(
     shared: Sequence[_Pair],
     by_value: bool,
 ) -> RowDiff:
-    """A row counts +1 in the branch and -1 in production."""
+    """Return the rows that differ, by counting each +1 in the branch and -1 in production."""
     dialect = session.dialect
     columns = {dialect.quote(f"c{position}"): pair for position, pair in enumerate(shared)}
     names = ", ".join(columns)
@@ -153,7 +153,7 @@ def _rows(
 
 @contextmanager
 def _result_of(session: Session, query: str) -> Iterator[str]:
-    """Something to select from. Without transactions it runs each time, and writes nothing."""
+    """Yield a relation with the query's rows: a stage, or without transactions a subquery."""
     if session.can(Capability.TRANSACTIONS):
         with session.transaction(), session.staged(query) as stage:
             yield session.dialect.table(stage)
@@ -164,7 +164,7 @@ def _result_of(session: Session, query: str) -> Iterator[str]:
 def _samples(
     session: Session, differing: str, columns: dict[str, _Pair], sign: str
 ) -> tuple[SampleRow, ...]:
-    """Sorted, so that a changed row and its former self tend to stand at the same place."""
+    """Return some rows of one side, sorted so that a changed row lines up with its old one."""
     dialect = session.dialect
     plain = [
         name

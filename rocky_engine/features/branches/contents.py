@@ -1,19 +1,99 @@
-"""What a branch holds. The warehouse says which tables; the ledger says how they were built."""
+"""Where a branch's tables are, and what it holds.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+The warehouse says which tables there are, and the ledger says how they were built.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from threading import Event
 
+from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.facts import Relation
 from rocky_engine.adapters.interface import Warehouse
-from rocky_engine.features.branches.homes import BranchLocation, OnWait, home_of
+from rocky_engine.loaders.load import load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branches import Branch, branch_schema, find_branch, list_branches
+from rocky_engine.state.leases import lease_names, open_to_write
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import ModelStatus, RunStatus
 from rocky_engine.state.store import StoreAbsent, read_store
+
+# Told when another run holds the warehouse.
+OnWait = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class BranchLocation:
+    """A branch's schema in one DuckDB file, or in the catalogs of one server."""
+
+    pipeline: Pipeline  # one that reaches it
+    schemas: tuple[TableName, ...]  # each with an empty name for the table
+
+    def reading(self, on_wait: OnWait) -> AbstractContextManager[Warehouse]:
+        own = self.pipeline.adapter.databases[:1]
+        return self.pipeline.adapter.open(read_only(own), on_wait)
+
+
+def location_of(
+    pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
+) -> BranchLocation:
+    """Return the branch's location for pipelines that share a warehouse."""
+    first = pipelines[0]
+    catalogs = [first.adapter.namespace.catalog]
+    if not first.adapter.can(Capability.DATABASE_FILES):
+        for pipeline in (other for other in pipelines if other.models_dir.is_dir()):
+            models = load_models(pipeline).models
+            catalogs += (model.target.catalog for model in models if not model.is_ephemeral)
+        with read_store(state_path) as store:
+            catalogs += Ledger(store).branch_catalogs(branch.name, first.adapter.address)
+    schemas = {
+        TableName(catalog, branch_schema(branch.name), "") for catalog in catalogs if catalog
+    }
+    return BranchLocation(first, tuple(sorted(schemas)))
+
+
+def locations_of(
+    pipelines: Sequence[Pipeline], branch: Branch, state_path: StoreAddress
+) -> list[BranchLocation]:
+    """Return a location for each warehouse. Files come in path order, as runs lock them."""
+    storages = {pipeline.adapter.storage for pipeline in pipelines if pipeline.adapter.storage}
+    return [
+        location_of(
+            [pipeline for pipeline in pipelines if pipeline.adapter.storage == storage],
+            branch,
+            state_path,
+        )
+        for storage in sorted(storages, key=lambda storage: (isinstance(storage, str), storage))
+    ]
+
+
+@contextmanager
+def writing(
+    locations: Collection[BranchLocation], state_path: StoreAddress, on_wait: OnWait, cancel: Event
+) -> Iterator[list[tuple[BranchLocation, Warehouse]]]:
+    """Open and lock the locations. A file that does not exist is empty, and is not created."""
+    opened = []
+    held: set[str] = set()
+    with ExitStack() as locks:
+        for location in locations:
+            pipeline = location.pipeline
+            own = pipeline.adapter.databases[:1]
+            if not (pipeline.adapter.database and pipeline.adapter.database.exists()):
+                own = read_only(own)
+            # Two servers whose catalogs share a name share its lock.
+            new = [
+                schema
+                for schema in location.schemas
+                if not lease_names(pipeline.adapter, [schema]) <= held
+            ]
+            held |= lease_names(pipeline.adapter, new)
+            opening = open_to_write(pipeline.adapter, own, new, state_path, on_wait, cancel)
+            opened.append((location, locks.enter_context(opening)))
+        yield opened
 
 
 @dataclass(frozen=True)
@@ -32,7 +112,7 @@ class BranchTable:
         return stamp.model if stamp else None
 
     def is_model_of(self, pipeline: Pipeline) -> bool:
-        """Pipelines that share a warehouse share the branch's schema."""
+        """Return whether it is this pipeline's. All on one warehouse share the branch's schema."""
         others = pipeline.project.pipelines.keys() - {pipeline.name}
         return self.model is not None and not (self.build and self.build.run.pipeline in others)
 
@@ -69,12 +149,12 @@ def read_ledger(state_path: StoreAddress) -> Iterator[Ledger]:
         yield Ledger(store)
 
 
-def tables_in(warehouse: Warehouse, home: BranchLocation, ledger: Ledger) -> list[BranchTable]:
+def tables_in(warehouse: Warehouse, location: BranchLocation, ledger: Ledger) -> list[BranchTable]:
     relations = warehouse.catalog().relations
     # A server's schema is read when a name in it is asked for. Its catalog may be gone.
-    for schema in home.schemas:
+    for schema in location.schemas:
         relations.get(schema)
-    schemas = {schema.key[:2] for schema in home.schemas}
+    schemas = {schema.key[:2] for schema in location.schemas}
     return [
         BranchTable(
             table, relation, ledger.build(relation.stamp.build_id) if relation.stamp else None
@@ -88,9 +168,9 @@ def read_preview(
     pipeline: Pipeline, state_path: StoreAddress, name: str, on_wait: OnWait
 ) -> Preview:
     branch = require_branch(state_path, name)
-    home = home_of([pipeline], branch, state_path)
-    with home.reading(on_wait) as warehouse, read_ledger(state_path) as ledger:
-        found = tables_in(warehouse, home, ledger)
+    location = location_of([pipeline], branch, state_path)
+    with location.reading(on_wait) as warehouse, read_ledger(state_path) as ledger:
+        found = tables_in(warehouse, location, ledger)
         run = ledger.last_branch_run(branch, pipeline.name)
         executions = ledger.executions_of(run.run_id) if run else []
     warnings = []

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.features.branches.contents import read_preview
-from rocky_engine.features.branches.homes import OnWait
+from rocky_engine.features.branches.contents import OnWait, read_preview
 from rocky_engine.features.branches.production import OTHER_PRODUCTION, production_builds
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import LedgerEntry
-
-# The strategies whose every build does the whole work, as a first build in a branch does.
 
 
 class TimeAndCost(Value):

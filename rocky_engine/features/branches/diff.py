@@ -12,8 +12,7 @@ from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import WarehouseError
 from rocky_engine.features.branches.comparison import ColumnDiff, RowDiff, compare
-from rocky_engine.features.branches.contents import Preview, read_preview
-from rocky_engine.features.branches.homes import OnWait
+from rocky_engine.features.branches.contents import OnWait, Preview, read_preview
 from rocky_engine.features.branches.production import (
     OTHER_PRODUCTION,
     ProductionTables,

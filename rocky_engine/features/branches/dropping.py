@@ -16,7 +16,7 @@ from rocky_engine.sql.names import TableName, fold
 
 
 def built_pipelines(project: Project) -> list[Pipeline]:
-    """The pipelines that can have built into a branch."""
+    """Return the pipelines that can have built into a branch."""
     adapters = project.config.adapter
     return [
         project.pipeline(name)
@@ -27,7 +27,7 @@ def built_pipelines(project: Project) -> list[Pipeline]:
 
 
 def refuse_production_schema(project: Project, schema: str) -> None:
-    """A schema that a model is configured to write is production's, whatever its name."""
+    """Refuse a schema that a model is configured to write, as that makes it production's."""
     for pipeline in built_pipelines(project):
         if not (pipeline.replication or pipeline.models_dir.is_dir()):
             continue
@@ -49,7 +49,7 @@ def refuse_production_schema(project: Project, schema: str) -> None:
 
 
 def remove_delta_tables(project: Project, schema: str) -> None:
-    """By the folder and not by the views, so that those of a killed run go too."""
+    """Remove the branch's whole folder, so that the tables of a killed run go too."""
     folder = schema_folder(project.root, schema)
     try:
         if folder.exists():
@@ -74,13 +74,13 @@ def drop(
     try:
         with warehouse.session() as session, session.transaction():
             quote = session.dialect.quote
-            doomed = [
+            objects = [
                 f"{found.relation.kind.upper()} {quote(*found.table.parts)}" for found in tables
             ]
-            doomed += (
+            objects += (
                 f"SCHEMA IF EXISTS {quote(schema.catalog, schema.schema)}" for schema in schemas
             )
-            for what in doomed:
+            for what in objects:
                 if cancel.is_set():
                     raise RunRefused("lost the lock on the branch's schema", hint="try again")
                 session.execute(f"DROP {what}")

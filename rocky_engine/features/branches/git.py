@@ -29,7 +29,7 @@ class _Blob:
 
 class Repository:
     def __init__(self, folder: Path) -> None:
-        """The repository that `folder` is in."""
+        """Find the repository that `folder` is in."""
         self._folder = folder
         answer = self._try("rev-parse", "--show-toplevel")
         if answer.returncode:
@@ -42,7 +42,7 @@ class Repository:
         self._prefix = PurePosixPath(os.fsdecode(self._git("rev-parse", "--show-prefix")[:-1]))
 
     def commit(self, ref: str) -> str:
-        """The id of the commit that a user's text names. No other git call sees that text."""
+        """Return the id of the commit that a user names. No other git call sees that text."""
         is_name = not ref.startswith("-") and "\0" not in ref
         named = self._object_id(ref) if is_name else None
         # In two steps, since a form such as :/text would take the suffix for part of the text.
@@ -56,7 +56,7 @@ class Repository:
 
     @contextmanager
     def copy_of(self, commit: str, config_name: str) -> Iterator[Path]:
-        """A scratch folder with what the project's folder held in that commit."""
+        """Yield a scratch folder with what the project's folder held in that commit."""
         blobs = list(self._blobs(commit, config_name))
         own = [blob for blob in blobs if blob.path.is_relative_to(self._prefix)]
         # A link can lead to models anywhere in the repository.
@@ -102,7 +102,7 @@ class Repository:
                 yield _Blob(path, object_id, is_link)
 
     def _contents(self, blobs: list[_Blob]) -> Iterator[bytes]:
-        """Not `git archive`, which leaves files out and rewrites them as attributes say."""
+        """Yield each blob's bytes. `git archive` would omit and rewrite files as attributes say."""
         request = "".join(f"{blob.object_id}\n" for blob in blobs).encode()
         answer = io.BytesIO(self._git("cat-file", "--batch", stdin=request))
         for blob in blobs:

@@ -8,10 +8,13 @@ from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.features.branches.contents import (
     BranchTable,
+    OnWait,
     known_branches,
+    locations_of,
     read_ledger,
     require_branch,
     tables_in,
+    writing,
 )
 from rocky_engine.features.branches.dropping import (
     built_pipelines,
@@ -19,7 +22,6 @@ from rocky_engine.features.branches.dropping import (
     refuse_production_schema,
     remove_delta_tables,
 )
-from rocky_engine.features.branches.homes import OnWait, homes_of, writing
 from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branches import Branch, add_branch, branch_schema, remove_branch
@@ -75,7 +77,7 @@ class BranchDeleted(Document):
 def ensure_branch(
     state_path: StoreAddress, name: str, description: str | None
 ) -> tuple[Branch, bool]:
-    """The branch of this name, and whether it had to be created."""
+    """Return the branch of this name, and whether it had to be created."""
     branch_schema(name)
     try:
         (description or "").encode()
@@ -93,7 +95,7 @@ def ensure_branch(
 
 
 def create_branch(state_path: StoreAddress, name: str, description: str | None) -> BranchCreated:
-    """Only the record is written. The first run into the branch creates its schema."""
+    """Record a new branch. The first run into it creates its schema."""
     branch, is_new = ensure_branch(state_path, name, description)
     if not is_new:
         raise RunRefused(
@@ -117,29 +119,29 @@ def show_branch(
 ) -> BranchDetails:
     branch = require_branch(state_path, name)
     tables: list[BranchTable] = []
-    homes = homes_of(built_pipelines(project), branch, state_path)
+    locations = locations_of(built_pipelines(project), branch, state_path)
     with read_ledger(state_path) as ledger:
-        for home in homes:
-            with home.reading(on_wait) as warehouse:
-                tables += tables_in(warehouse, home, ledger)
+        for location in locations:
+            with location.reading(on_wait) as warehouse:
+                tables += tables_in(warehouse, location, ledger)
         return BranchDetails(branch=_summary(branch, ledger), tables=tuple(map(_table, tables)))
 
 
 def delete_branch(
     project: Project, state_path: StoreAddress, name: str, on_wait: OnWait
 ) -> BranchDeleted:
-    """The record goes last, so that a deletion that stopped halfway can be repeated."""
+    """Drop a branch's tables, and its record last, so that a broken-off call can be repeated."""
     branch = require_branch(state_path, name)
     schema = branch_schema(branch.name)
     refuse_production_schema(project, schema)
     dropped: list[str] = []
-    homes, cancel = homes_of(built_pipelines(project), branch, state_path), Event()
+    locations, cancel = locations_of(built_pipelines(project), branch, state_path), Event()
     # The locks outlast the record: a run that waited for one must not fill the branch again.
-    with writing(homes, state_path, on_wait, cancel) as opened:
-        for home, warehouse in opened:
+    with writing(locations, state_path, on_wait, cancel) as opened:
+        for location, warehouse in opened:
             with read_ledger(state_path) as ledger:
-                tables = tables_in(warehouse, home, ledger)
-            drop(warehouse, tables, cancel, home.schemas)
+                tables = tables_in(warehouse, location, ledger)
+            drop(warehouse, tables, cancel, location.schemas)
             dropped += (str(table.table) for table in tables)
         remove_delta_tables(project, schema)
         with open_store(state_path) as store:

@@ -2,30 +2,102 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 from threading import Event
 
-from rocky_engine.documents import Document
-from rocky_engine.features.branches.changes import (
-    ChangedModel,
-    changed_models,
-    compile_at,
-    removed_models,
+from rocky_engine.documents import Document, Value
+from rocky_engine.errors import RockyError, RunRefused
+from rocky_engine.features.branches.contents import (
+    OnWait,
+    location_of,
+    read_ledger,
+    tables_in,
+    writing,
 )
-from rocky_engine.features.branches.contents import read_ledger, tables_in
 from rocky_engine.features.branches.dropping import drop, refuse_production_schema
 from rocky_engine.features.branches.git import Repository
-from rocky_engine.features.branches.homes import OnWait, home_of, writing
 from rocky_engine.features.branches.manage import ensure_branch
 from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import load_project
 from rocky_engine.loaders.replication.discovery import discovered
-from rocky_engine.model.graph import Graph
+from rocky_engine.model.graph import CompiledModel, Graph, reachable
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.run.result import RunResult
+from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branches import Branch, branch_schema
+
+
+class Change(StrEnum):
+    NEW = "new"
+    LOGIC = "logic"
+    TARGET = "target"
+    UPSTREAM = "upstream"
+
+
+class ChangedModel(Value):
+    model: str
+    change: Change
+
+
+def compile_at(
+    repository: Repository, commit: str, ref: str, pipeline: Pipeline, variables: Mapping[str, str]
+) -> Graph | None:
+    """Return the pipeline as it was in that commit, or None if it did not exist yet."""
+    project = pipeline.project
+    with repository.copy_of(commit, project.file) as root:
+        if not (root / project.file).exists():
+            return None
+        try:
+            base = load_project(root / project.file)
+            name = pipeline.name
+            if len(base.pipelines) == len(project.pipelines) == 1:
+                [name] = base.pipelines  # it may have been renamed
+            if name not in base.transformations or not base.models_location(name)[0].is_dir():
+                return None
+            # A variable that only the base uses needs no value: its SQL is never run.
+            return compile_pipeline(
+                base.pipeline(name), variables, require_values=False, refuse_unused=False
+            )
+        except RockyError as error:
+            raise RunRefused(
+                f"the project does not compile at {ref}, so there is nothing to compare with; pass "
+                f"another --base, or build a selection with `rocky run --branch`\n{error}"
+            ) from None
+
+
+def changed_models(base: Graph | None, head: Graph) -> tuple[ChangedModel, ...]:
+    """Return the stored models that differ, and those below them, in build order."""
+    before = {fold(name): base.models[name] for name in base.stored} if base else {}
+    # An ephemeral model needs no look of its own: its logic is in the keys of its readers.
+    changes = {
+        name: change
+        for name in head.stored
+        if (change := _change(before.get(fold(name)), head.models[name]))
+    }
+    affected = reachable(changes, head.children)
+    return tuple(
+        ChangedModel(model=name, change=changes.get(name, Change.UPSTREAM))
+        for name in head.stored
+        if name in affected
+    )
+
+
+def removed_models(base: Graph | None, head: Graph) -> tuple[str, ...]:
+    """Return the models that had a table and no longer have one."""
+    kept = set(map(fold, head.stored))
+    return tuple(sorted(name for name in base.stored if fold(name) not in kept)) if base else ()
+
+
+def _change(before: CompiledModel | None, after: CompiledModel) -> Change | None:
+    if before is None:
+        return Change.NEW
+    if before.bound_key != after.bound_key:
+        return Change.LOGIC
+    return Change.TARGET if before.spec.target != after.spec.target else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +129,7 @@ def create_preview(
     run: Callable[[Graph, RunOptions], RunResult],
     on_wait: OnWait,
 ) -> PreviewCreated:
-    """`run` is `runs.run`, or a caller's way of following it."""
+    """Build the changed models into the branch with `run`, which can report its progress."""
     schema = branch_schema(options.name)
     repository = Repository(pipeline.project.root)
     commit = repository.commit(options.base)
@@ -99,9 +171,12 @@ def create_preview(
 def _drop_earlier_builds(
     pipeline: Pipeline, state_path: StoreAddress, branch: Branch, on_wait: OnWait
 ) -> None:
-    """Otherwise a reverted model would still be compared, and an incremental one keep its rows."""
-    home, cancel = home_of([pipeline], branch, state_path), Event()
-    with writing([home], state_path, on_wait, cancel) as [(_, warehouse)]:
+    """Drop the pipeline's tables in the branch.
+
+    Otherwise a reverted model would still be compared, and an incremental one keep its rows.
+    """
+    location, cancel = location_of([pipeline], branch, state_path), Event()
+    with writing([location], state_path, on_wait, cancel) as [(_, warehouse)]:
         with read_ledger(state_path) as ledger:
-            tables = tables_in(warehouse, home, ledger)
+            tables = tables_in(warehouse, location, ledger)
         drop(warehouse, [table for table in tables if table.is_model_of(pipeline)], cancel)

@@ -10,8 +10,7 @@ from rocky_engine.adapters.databases import Database, read_only, unused_catalog
 from rocky_engine.adapters.facts import store_of
 from rocky_engine.adapters.interruption import stop_on_ctrl_c
 from rocky_engine.errors import RunRefused, WarehouseError
-from rocky_engine.features.branches.contents import read_ledger
-from rocky_engine.features.branches.homes import OnWait
+from rocky_engine.features.branches.contents import OnWait, read_ledger
 from rocky_engine.loaders.load import load_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.sql.names import TableName, fold, quote
@@ -58,7 +57,10 @@ def locate_production(
     scratch: Path,
     on_wait: OnWait,
 ) -> ProductionTables:
-    """The record comes before the configured target, which the change may have moved."""
+    """Return where production has each model.
+
+    The recorded table comes before the configured target, which the change may have moved.
+    """
     if database:
         pipeline.adapter.require(Capability.DATABASE_FILES, "--defer-database")
     found = ProductionTables(read_only(pipeline.adapter.databases))
@@ -88,7 +90,7 @@ def locate_production(
 def _require_same_server(
     pipeline: Pipeline, builds: Iterable[LedgerEntry], on_wait: OnWait
 ) -> None:
-    """One server may have two names, so the stamps tell whether this one is production's."""
+    """Raise unless the stamps show this server to be production's, which may have two names."""
     here = f"{pipeline.adapter.address}/"
     with pipeline.adapter.open([], on_wait) as warehouse:
         relations = warehouse.catalog().relations
@@ -123,20 +125,22 @@ def _attach(
     Under an alias, a view in it could read our tables in place of its own. So the file is first
     opened as production opens it, and the rows of its views are copied to a scratch file.
     """
-    home = next(iter(places.values()))[0].catalog
+    catalog = next(iter(places.values()))[0].catalog
     attached = next((database for database in found.databases if database.path == file), None)
     if attached is None:
         # The alias that defer gives it, which the branch's views have in their definitions.
-        attached = Database(unused_catalog(f"{home}_deferred", "2", found.databases), file, False)
+        attached = Database(
+            unused_catalog(f"{catalog}_deferred", "2", found.databases), file, False
+        )
         found.databases.append(attached)
     alias = unused_catalog("production_views", "2", found.databases)
     copies = Database(alias, scratch / f"{alias}.duckdb", writable=True)
     shared = [
         database
         for database in pipeline.adapter.databases[1:]
-        if database.path != file and fold(database.catalog) != fold(home)
+        if database.path != file and fold(database.catalog) != fold(catalog)
     ]
-    databases = [Database(home, file, writable=False), *shared, copies]
+    databases = [Database(catalog, file, writable=False), *shared, copies]
     with pipeline.adapter.open(databases, on_wait) as warehouse, warehouse.session() as session:
         relations = warehouse.catalog().relations
         stores = {
@@ -148,10 +152,10 @@ def _attach(
                 hint=_NAME_THE_FILE,
             )
         for model, candidates in places.items():
-            at_home = (
-                TableName(home, candidate.schema, candidate.table) for candidate in candidates
+            in_file = (
+                TableName(catalog, candidate.schema, candidate.table) for candidate in candidates
             )
-            table = next((candidate for candidate in at_home if candidate in relations), None)
+            table = next((candidate for candidate in in_file if candidate in relations), None)
             if table is None:
                 found.places[model] = []
             elif relations[table].kind == "table":

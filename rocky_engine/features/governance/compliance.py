@@ -163,8 +163,8 @@ class ComplianceStatus:
     warnings: list[str] = field(default_factory=list)
 
 
-def standings(graph: Graph, env: str | None) -> dict[str, ComplianceStatus]:
-    """How violation model stands by the report, for a check that passes or fails."""
+def compliance_by_model(graph: Graph, env: str | None) -> dict[str, ComplianceStatus]:
+    """Return each model's part of the report, for a check that passes or fails."""
     policy = graph.manifest.settings.mask_policy
     findings = _Findings(policy, [env] if env else policy.envs, lineage=False)
     if graph.manifest.adapter.hides_values():
@@ -181,8 +181,8 @@ def standings(graph: Graph, env: str | None) -> dict[str, ComplianceStatus]:
         if warning.code is Code.UNKNOWN_CLASSIFIED_COLUMN:
             found[warning.model].errors.append(warning.message)
     if env and (doubt := policy.doubt_about(env)):
-        for standing in found.values():
-            standing.warnings.append(": ".join(doubt))
+        for status in found.values():
+            status.warnings.append(": ".join(doubt))
     return found
 
 
@@ -228,7 +228,7 @@ def _examine_graph(graph: Graph, found: _Findings) -> None:
 
 
 def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[str, list[str]]]:
-    """The tags, and the columns of the models' tables. No server is asked."""
+    """Return the tags, and the columns of tables that lineage cannot name. No server is asked."""
     adapter = graph.manifest.adapter
     if not (adapter.database and adapter.database.exists()):
         return Classifier(graph), {}
@@ -268,7 +268,7 @@ def _why_unenforced(manifest: Manifest, model: Model, column: str) -> str | None
 
 
 def _absent(pipelines: Sequence[Pipeline]) -> Iterator[str]:
-    """A misspelt directory has no exceptions either."""
+    """Yield a warning for each missing models directory, which would otherwise look compliant."""
     for pipeline in pipelines:
         if not (folder := pipeline.models_dir).exists():
             yield f"the models directory {folder} does not exist, so nothing is reported"

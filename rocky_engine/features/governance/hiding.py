@@ -1,4 +1,4 @@
-"""Which values a command that is no run must not show."""
+"""Which values a command other than a run must not show."""
 
 from collections.abc import Callable, Sequence
 

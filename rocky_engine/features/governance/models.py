@@ -1,4 +1,4 @@
-"""Finds the models for a report, which must never take "cannot tell" for "there are none"."""
+"""Finds the models for a report. A folder that cannot be read must not pass for an empty one."""
 
 import os
 from dataclasses import replace
@@ -14,7 +14,7 @@ from rocky_engine.model.model import Model
 
 
 def pipelines_to_report(project: Project, name: str | None, models: Path | None) -> list[Pipeline]:
-    """The one that was asked for, or else all. Any adapter will do for a report."""
+    """Return the pipeline asked for, or else all. Their adapters need not be supported."""
     if models and not (project.root / models).is_dir():
         # Before the path is resolved, which would turn a dangling link into a mere absence.
         for given in (project.root / models, models.absolute()):
@@ -40,7 +40,7 @@ def pipelines_to_report(project: Project, name: str | None, models: Path | None)
 
 
 def read_models(pipeline: Pipeline) -> tuple[Model, ...]:
-    """A models directory that does not exist yet has none."""
+    """Return a pipeline's models. A models directory that does not exist yet has none."""
     if not _is_there(pipeline.models_dir):
         return ()
     files = load_models(pipeline)
@@ -50,7 +50,7 @@ def read_models(pipeline: Pipeline) -> tuple[Model, ...]:
 
 
 def _is_there(folder: Path) -> bool:
-    """Raises if it is, and cannot be read."""
+    """Return whether the folder exists. Raise if it does and cannot be read."""
     if _is_absent(folder):
         return False
     for _ in os.walk(folder, onerror=_refuse):
@@ -59,7 +59,7 @@ def _is_there(folder: Path) -> bool:
 
 
 def _is_absent(folder: Path) -> bool:
-    """A missing name in a directory that can be read, and not a link that leads nowhere."""
+    """Return whether the name is missing from a readable directory. A dangling link is not."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         nearest.stat()

@@ -73,7 +73,10 @@ def retention_report(
 def probe_retention(
     manifest: Manifest, model: Model, folder: Path | None, table: TableName | None = None
 ) -> ModelRetention:
-    """`folder` holds the model's Delta table. `table` is for a model that was redirected."""
+    """Return the retention that a model's table has.
+
+    `folder` holds the model's Delta table. `table` is for a model that was redirected.
+    """
     adapter = manifest.adapter.type
     try:
         if folder:
@@ -102,7 +105,7 @@ def _status(model: Model, days: int | None, error: str | None = None) -> ModelRe
 
 
 def _days(properties: Mapping[str, str], model: Model) -> int | None:
-    """Where the two properties disagree, one that has drifted."""
+    """Return a Delta table's retention. If its two properties disagree, the one that drifted."""
     if properties.keys().isdisjoint(DELTA_RETENTION):
         return None
     days = [

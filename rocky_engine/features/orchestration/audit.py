@@ -1,6 +1,6 @@
 """How single models stand on compliance and retention, for checks that pass or fail."""
 
-from rocky_engine.features.governance.compliance import ComplianceStatus, standings
+from rocky_engine.features.governance.compliance import ComplianceStatus, compliance_by_model
 from rocky_engine.features.governance.retention import ModelRetention, probe_retention
 from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
@@ -14,10 +14,10 @@ class GovernanceAudit:
     def __init__(self, pipeline: Pipeline, options: RunOptions) -> None:
         self._graph = compile_pipeline(pipeline, options.variables, require_values=False)
         self._written = choose_destination(self._graph, options)
-        self._standings = standings(self._graph, options.env)
+        self._compliance = compliance_by_model(self._graph, options.env)
 
     def compliance(self, name: str) -> ComplianceStatus:
-        return self._standings[self._graph.find(name).name]
+        return self._compliance[self._graph.find(name).name]
 
     def retention(self, name: str) -> ModelRetention:
         model, written = self._graph.find(name).spec, self._written

@@ -1,26 +1,29 @@
-"""Runs one `[[test]]`."""
+"""Runs one `[[test]]`: the model's SQL over the given rows, in place of what it reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations, islice
 from typing import Any
 
 from rocky_engine.adapters.redaction import redacted
-from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError
+from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
 from rocky_engine.features.scratch.builder import ScratchBuilder, runnable_sql
 from rocky_engine.features.scratch.database import Scratch, private_table
 from rocky_engine.features.scratch.inference import Inference
 from rocky_engine.features.scratch.seed_script import SEED_SCRIPT
 from rocky_engine.features.unit_tests.comparison import compare
-from rocky_engine.features.unit_tests.fixture import Fixture
-from rocky_engine.features.unit_tests.omitted_columns import (
+from rocky_engine.features.unit_tests.fixture import (
     AMBIGUOUS_CALL,
+    Fixture,
     Use,
     add_omitted_column,
     type_omitted_column,
 )
-from rocky_engine.features.unit_tests.stand_ins import label, reads, resolve, with_stand_ins
-from rocky_engine.model.graph import Graph, RelationRef
+from rocky_engine.model.graph import CompiledModel, Graph, RelationRef
+from rocky_engine.model.strategy import FullRefresh
 from rocky_engine.model.tests import UnitTest
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import TableRef
 
 _MAX_READINGS = 32
 
@@ -28,7 +31,7 @@ _MAX_READINGS = 32
 def run_case(
     builder: ScratchBuilder, inference: Inference, model: str, test: UnitTest
 ) -> str | None:
-    """How the model's rows differ from the expected ones. Raises if the test cannot be run."""
+    """Return how the model's rows differ from the expected, or None. Raise if it cannot run."""
     fixtures: dict[RelationRef, Fixture] = {}
     for number, given in enumerate(test.given):
         relation = resolve(builder.graph, model, given.ref)
@@ -86,7 +89,10 @@ def _require_inputs(
 def _run(
     scratch: Scratch, sql: str, fixtures: list[Fixture], uses: list[Use]
 ) -> tuple[dict[str, str | None], list[tuple[Any, ...]]]:
-    """A string like a date is read as one. If the SQL fails on that, it is tried as text."""
+    """Return the types and rows that the SQL gives over the fixtures.
+
+    A string that looks like a date is read as one. If the SQL fails on that, it is tried as text.
+    """
     doubtful = [(f.ref, c) for f in fixtures for c in f.columns if f.temporal_type(c)]
     readings = (c for size in range(len(doubtful)) for c in combinations(doubtful, size))
     errors: list[RockyError] = []
@@ -110,3 +116,57 @@ def _run(
     elif AMBIGUOUS_CALL.search(first.message):
         first.hint = f"give the column a value in one row, or create its table in {SEED_SCRIPT}"
     raise first
+
+
+def reads(graph: Graph, model: str) -> Iterator[tuple[TableRef, RelationRef]]:
+    """Yield each table name in the model's SQL and its ephemeral parents', and what it means."""
+    for part in graph.inlined(model):
+        yield from zip(part.query.tables, part.relations, strict=True)
+
+
+def label(relation: RelationRef) -> str:
+    return relation if isinstance(relation, str) else relation.short
+
+
+def resolve(graph: Graph, model: str, ref: str) -> RelationRef:
+    """Return what a given's `ref` means: a model of that name, or a table whose name ends so."""
+    inputs = list(dict.fromkeys(relation for _, relation in reads(graph, model)))
+    parts = tuple(map(fold, ref.split(".")))
+
+    def is_table(relation: RelationRef) -> bool:
+        table = graph.models[relation].spec.target if isinstance(relation, str) else relation
+        return table.key[-len(parts) :] == parts
+
+    found: list[RelationRef] = [
+        relation for relation in inputs if isinstance(relation, str) and fold(relation) == fold(ref)
+    ]
+    found = found or [
+        relation
+        for written, relation in reads(graph, model)
+        if tuple(map(fold, written.parts)) == parts
+    ]
+    found = list(dict.fromkeys(found or filter(is_table, inputs)))
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = ", ".join(map(str, found))
+        raise ProjectError(f"the given '{ref}' fits several tables", hint=f"write one of {choices}")
+    names = list(map(label, inputs))
+    otherwise = f"it reads {', '.join(names)}" if names else "it reads no table; remove the given"
+    raise ProjectError(
+        f"the test gives rows for '{ref}', which model {model} does not read",
+        hint=did_you_mean(ref, names, otherwise),
+    )
+
+
+def with_stand_ins(graph: Graph, model: str, tables: Mapping[RelationRef, TableName]) -> Graph:
+    """Return the graph in which each of `tables` is a stored model, read in place of its key."""
+    spec, models = graph.models[model].spec, dict[str, CompiledModel]()
+    for table in tables.values():
+        stored = replace(spec, name=table.table, target=table, strategy=FullRefresh())
+        models[table.table] = replace(graph.models[model], spec=stored, relations=(), parents=())
+    models |= graph.models
+    for part in graph.inlined(model):
+        relations = (tables[read].table if read in tables else read for read in part.relations)
+        models[part.name] = replace(part, relations=tuple(relations))
+    return replace(graph, models=models)

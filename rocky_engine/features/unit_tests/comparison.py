@@ -27,7 +27,7 @@ def compare(
     rows: Sequence[tuple[Any, ...]],
     hidden: Collection[str] = (),
 ) -> str | None:
-    """None if they agree on every column that some expected row names.
+    """Return the difference, or None if they agree on each column that an expected row names.
 
     The returned values of the `hidden` columns are compared, and not shown.
     """
@@ -78,7 +78,7 @@ def _read(scratch: Scratch, value: Any, kind: str | None) -> Any:
 
 
 def _equal(expected: Any, actual: Any, single_precision: bool) -> bool:
-    """The expected value is never rounded to the column's type: 1.5 does not pass for 2."""
+    """Return whether two values agree. The expected one is never rounded: 1.5 is not 2."""
     if expected is None or actual is None or isinstance(expected, bool) or isinstance(actual, bool):
         return expected is actual
     try:

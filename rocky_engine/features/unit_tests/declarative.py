@@ -1,16 +1,39 @@
-"""`rocky test --declarative`, in the document that `rocky test` prints."""
+"""`rocky test --declarative`: every check, on the tables as they are. Nothing is written."""
 
+from collections import Counter
 from collections.abc import Callable
+from typing import Literal
 
-from rocky_engine.features.declarative_checks import (
-    DeclarativeResult,
-    DeclarativeResults,
-    check_tables,
-)
+from rocky_engine.documents import Value
+from rocky_engine.features.inspection import Inspected, inspect_tables
+from rocky_engine.features.running.planning import compile_for
 from rocky_engine.features.unit_tests.report import Failure, ResultTotals
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
-from rocky_engine.state.records import CheckSeverity
+from rocky_engine.state.records import FRESHNESS, CheckSeverity
+
+Status = Literal["pass", "fail", "error"]
+
+
+class DeclarativeResult(Value):
+    model: str
+    table: str
+    name: str
+    test_type: str
+    column: str | None
+    status: Status
+    severity: CheckSeverity
+    sql: str
+    detail: str | None
+
+
+class DeclarativeResults(Value):
+    total: int
+    passed: int
+    failed: int
+    warned: int
+    errored: int
+    results: tuple[DeclarativeResult, ...]
 
 
 class DeclarativeReport(ResultTotals):
@@ -22,10 +45,21 @@ class DeclarativeReport(ResultTotals):
 def run_declarative(
     pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
 ) -> DeclarativeReport:
-    checked = check_tables(pipeline, options, on_notice)
+    graph = compile_for(pipeline, options)
+    tests = inspect_tables(graph, options, on_notice, lambda model, check: check != FRESHNESS)
+    results = tuple(map(_describe, tests))
+    tally = Counter("warn" if is_warning(result) else result.status for result in results)
+    checked = DeclarativeResults(
+        total=len(results),
+        passed=tally["pass"],
+        failed=tally["fail"],
+        warned=tally["warn"],
+        errored=tally["error"],
+        results=results,
+    )
     failures = [
         Failure(name=f"{result.model}::{result.name}", error=result.detail or "the check failed")
-        for result in checked.results
+        for result in results
         if result.status != "pass" and not is_warning(result)
     ]
     return DeclarativeReport(
@@ -39,3 +73,19 @@ def run_declarative(
 
 def is_warning(result: DeclarativeResult) -> bool:
     return result.status == "fail" and result.severity is CheckSeverity.WARNING
+
+
+def _describe(inspected: Inspected) -> DeclarativeResult:
+    result = inspected.result
+    status: Status = "pass" if result.passed else "error" if result.error else "fail"
+    return DeclarativeResult(
+        model=inspected.model,
+        table=str(inspected.table),
+        name=result.name,
+        test_type=result.kind,
+        column=result.column,
+        status=status,
+        severity=result.severity,
+        sql=inspected.sql,
+        detail=None if result.passed else result.detail,
+    )

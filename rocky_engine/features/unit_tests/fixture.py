@@ -9,8 +9,11 @@ from typing import Any
 from rocky_engine.errors import ProjectError, WarehouseError, did_you_mean
 from rocky_engine.features.scratch.database import Scratch
 from rocky_engine.model.tests import Given
+from rocky_engine.sql.analysis import parse
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.sql.nullability import InferredColumns
+from rocky_engine.sql.query import TableRef
+from rocky_engine.sql.tree import Call, columns_in, walk
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -20,6 +23,11 @@ _TEMPORAL_TEXT = {
     "TIMESTAMPTZ": rf"{_DATE}({_TIME}(Z|[+-]\d\d(:?\d\d)?)?)?",
 }
 _INTEGER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER")
+
+AMBIGUOUS_CALL = re.compile(r'best candidate function for the function call "([^(]+)\(.*"NULL"')
+
+_NO_SUCH_COLUMN = re.compile(r"not found|does not have a column|does not exist on|cannot be refer")
+_LIKELY_TYPES = ("DATE", "TIMESTAMP", "INTEGER", "BIGINT", "DOUBLE", "VARCHAR")
 
 
 @dataclass
@@ -46,7 +54,7 @@ class Fixture:
         return cls(given.ref, table, rows, columns, shape.complete)
 
     def temporal_type(self, column: str) -> str | None:
-        """The type that an untyped column has if its strings are taken for points in time."""
+        """Return the type of an untyped column whose strings all look like dates or times."""
         values = self.values(column)
         if self.columns[column] or not any(isinstance(value, str) for value in values):
             return None
@@ -56,7 +64,7 @@ class Fixture:
         return None
 
     def create(self, scratch: Scratch, as_text: Collection[str]) -> None:
-        """A view, because a table could not leave the type of an all-NULL column open."""
+        """Create the rows as a view, as a table could not leave an all-NULL column untyped."""
         items, given = [], [column for column in self.columns if self.values(column)]
         types = {
             column: kind or (None if column in as_text else self.temporal_type(column))
@@ -97,6 +105,10 @@ class Fixture:
                 )
 
 
+# A place in the SQL that reads given rows.
+Use = tuple[TableRef, Fixture]
+
+
 def _cast(value: Any, kind: str | None) -> str:
     if kind is None:
         return _sql(value)
@@ -123,3 +135,53 @@ def _sql(value: Any) -> str:
         case dict():
             return f"{{{', '.join(f'{literal(key)}: {_sql(v)}' for key, v in value.items())}}}"
     return literal(value)
+
+
+def add_omitted_column(message: str, uses: list[Use]) -> bool:
+    """Add the column that DuckDB's error misses, as NULL, and return whether there was one.
+
+    The rows of a test may leave out columns of a table whose columns are unknown.
+    """
+    complaint = message.split("Candidate")[0]
+    if not _NO_SUCH_COLUMN.search(complaint):
+        return False
+    names = [fold(name) for name in re.findall(r'"([^"]+)"', complaint)]
+    candidates = [
+        (written, fixture, name)
+        for written, fixture in (reversed(uses) if "right side" in complaint else uses)
+        for name in names[-1:]
+        if not fixture.complete and name not in map(fold, fixture.columns)
+    ]
+
+    def likelihood(candidate: tuple[TableRef, Fixture, str]) -> tuple[bool, bool]:
+        written, _, name = candidate
+        named = any(mention.column == name for mention in written.mentions)
+        return fold(written.alias or written.parts[-1]) in names[:-1], named
+
+    if not candidates:
+        return False
+    _, fixture, name = max(candidates, key=likelihood)
+    fixture.columns[name] = None
+    return True
+
+
+def type_omitted_column(message: str, sql: str, fixtures: list[Fixture]) -> bool:
+    """Give a type to an all-NULL column that makes a call ambiguous, and return if one did.
+
+    `year(NULL)` fits several functions. The result is NULL with any of them, so one is picked.
+    """
+    call = AMBIGUOUS_CALL.search(message)
+    overloads = message.partition("Candidate functions")[2]
+    parameters = re.sub(r"-> \w+", "", overloads)
+    kind = next((likely for likely in _LIKELY_TYPES if likely in parameters), None)
+    if not call or not kind:
+        return False
+    name = fold(call[1].strip('"'))
+    calls = (node for node in walk(parse(sql).root) if isinstance(node, Call) and node.name == name)
+    arguments = {column.name for column in columns_in(*calls)}
+    for fixture in fixtures:
+        for column, known in fixture.columns.items():
+            if fold(column) in arguments and not known and not fixture.values(column):
+                fixture.columns[column] = kind
+                return True
+    return False

@@ -28,7 +28,7 @@ from rocky_engine.model.tests import UnitTest
 def run_suite(
     pipeline: Pipeline, variables: Mapping[str, str], models: Sequence[str] = ()
 ) -> InMemoryReport:
-    """With no `models`, every model is tested."""
+    """Test these models in memory, or all if none is named."""
     pipeline.adapter.require(Capability.LOCAL_ENGINE, "`rocky test` without --declarative")
     try:
         graph = compile_pipeline(pipeline, variables)

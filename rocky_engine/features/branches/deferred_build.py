@@ -17,14 +17,16 @@ from rocky_engine.run.plan.planner import make_plan
 from rocky_engine.state.branches import branch_schema
 
 
-def check_aside(pipeline: Pipeline, *, target: str | None, branch: str | None) -> None:
+def check_preview_destination(
+    pipeline: Pipeline, *, target: str | None, branch: str | None
+) -> None:
     """Refuse a target that the project lacks, or a name that no branch can have."""
     redirection_for(bare_manifest(pipeline), target)
     if branch is not None:
         branch_schema(branch)
 
 
-def prepare_aside(
+def prepare_deferred_build(
     pipeline: Pipeline,
     options: RunOptions,
     *,
@@ -32,9 +34,10 @@ def prepare_aside(
     branch: str | None,
     on_wait: Callable[[str], None],
 ) -> tuple[Graph, RunOptions]:
-    """With no selection, it builds what differs from production. A new branch is created.
+    """Return the graph and options of a deferred build. A branch that is new is created.
 
-    Planning refuses a target or branch whose tables would be production's or a source's.
+    With no selection, it builds what differs from production. Planning refuses a target or branch
+    whose tables would be production's or a source's.
     """
     if not target and not branch:
         raise UsageError("a preview has nowhere to write", hint="name a target or a branch")
