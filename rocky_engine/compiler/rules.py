@@ -66,7 +66,10 @@ def _timestamp(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             f"'{column}' is computed, so filtering the query's output on it could miss new rows",
             "put @incremental_filter in the WHERE clause, with `filter_column` naming the input",
         )
-    if strategy.unique_key:
+    # Timing parses the SQL again, which most models can do without.
+    if strategy.unique_key or not (
+        strategy.lookback or any("aggregation" in t for t in transforms)
+    ):
         return
     times = timing(model.query, model.spec.dialect, column, strategy.filter_column)
     if times.is_aggregated and times.groups_filtered_rows:
@@ -103,8 +106,8 @@ def _interval(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
             f"filter it: WHERE {column} >= @start_date AND {column} < @end_date",
         )
     # A row at the end bound gives the result a time outside the interval, which fails the build.
-    checked = timing(model.query, model.spec.dialect, strategy.time_column).made_from
     for edge in misplaced_edges(model.query.text, model.spec.dialect):
+        checked = timing(model.query, model.spec.dialect, strategy.time_column).made_from
         if not (edge.is_read_twice and edge.column in checked):
             yield (
                 Code.NO_INTERVAL_BOUNDS,

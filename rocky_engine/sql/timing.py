@@ -55,8 +55,8 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
     origins = origins_of(column, query.outputs, by_star=False)
     origins = origins or origins_of(column, query.outputs, by_star=True) or frozenset()
     transforms = {origin.transform for origin in origins}
-    transforms |= {each.transform for each in query.outputs if fold(each.name or "") == column}
-    aggregates = {each for each in transforms if each.startswith("aggregation")}
+    transforms |= {o.transform for o in query.outputs if fold(o.name or "") == column}
+    aggregates = {transform for transform in transforms if transform.startswith("aggregation")}
     is_copied = transforms <= {"direct"}
 
     # The tables that a qualified filter column may belong to.

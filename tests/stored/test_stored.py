@@ -98,3 +98,13 @@ def test_its_plans_are_applied(tmp_path, kept):
 
     assert sorted(name for each in applied for name in each.built) == ["orders", "total"]
     assert project.rows("total") == [(30,)]
+
+
+@EACH_VERSION
+def test_its_plan_is_refused_once_the_model_is_edited(tmp_path, kept):
+    project = project_in(tmp_path / "shop")
+    shutil.copytree(kept / "plans", project.root / ".rocky" / "plans")
+    project.run()
+    [file] = (path for path in (kept / "plans").iterdir() if '"total"' in path.read_text())
+    project.model("total", "SELECT sum(amount) + 1 AS total FROM st_zed_eu_us.orders")
+    assert "have changed since the plan was made: total" in project.refused("apply", file.stem)

@@ -15,10 +15,14 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.model.graph import Graph
+from rocky_engine.model.render import standalone_sql
 from rocky_engine.paths import label
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
 from rocky_engine.run.plan.request import capture
+from rocky_engine.sql.dialects import DUCKDB
+from rocky_engine.sql.placeholders import with_interval_bounds
+from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.records import Request
 
 
@@ -64,16 +68,34 @@ def save_plan(pipeline: Pipeline, options: RunOptions) -> PlanReport:
 def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Graph, RunOptions]:
     """The run that a plan stands for, unless the project has moved on."""
     graph, options = restore(project, saved.request, **own)
-    now = _model_hashes(make_plan(graph, options))
-    changed = sorted(
-        n for n in now.keys() | saved.models.keys() if now.get(n) != saved.models.get(n)
-    )
+    plan = make_plan(graph, options)
+    now = _model_hashes(plan)
+    changed = {n for n in now.keys() | saved.models.keys() if now.get(n) != saved.models.get(n)}
+    # A plan of version 0.1 names no warehouse, and hashed DuckDB's SQL in another way.
+    if saved.request.warehouse is None and graph.manifest.adapter.dialect is DUCKDB:
+        changed -= {shown.model for shown in saved.statements if _still_runs(plan, shown)}
     if changed:
         raise RunRefused(
-            f"these models have changed since the plan was made: {', '.join(changed)}",
+            f"these models have changed since the plan was made: {', '.join(sorted(changed))}",
             hint="make a new plan with `rocky plan`",
         )
     return graph, options
+
+
+def _still_runs(plan: Plan, shown: PlannedStatement) -> bool:
+    """Whether a statement of version 0.1 has the model's strategy, table and query of today."""
+    name = shown.model
+    if name not in plan.selected:
+        return False
+    spec, sql = plan.graph.models[name].spec, plan.sql(name)
+    is_asked = name in plan.partitioned and plan.options.wanted_partitions().first
+    if chosen := is_asked and plan.choose_partitions(name, None):
+        sql = with_interval_bounds(sql, chosen[0].start, chosen[-1].end)
+    query, then = standalone_sql(spec, sql).strip(), shown.sql.partition(" AS\n")[2]
+    # That of a snapshot adds its own columns around the query.
+    is_inside = spec.strategy.keeps_history and then.endswith(f" FROM {subquery(query)}")
+    is_placed = (shown.purpose, shown.target) == (spec.strategy.type, str(plan.locate(name)))
+    return is_placed and (then == query or is_inside)
 
 
 def _model_hashes(plan: Plan) -> dict[str, str]:

@@ -25,14 +25,14 @@ class TokenizedText:
         self._bytes = [0, *accumulate(len(character.encode()) for character in sql)]
         self.tokens = [
             Token(
-                _kind(each.token_type, sql[each.start : each.start + 1]),
-                sql[each.start : each.end + 1],
-                self._bytes[each.start],
-                self._bytes[each.end + 1],
+                _kind(token.token_type, sql[token.start : token.start + 1]),
+                sql[token.start : token.end + 1],
+                self._bytes[token.start],
+                self._bytes[token.end + 1],
             )
-            for each in self.raw
+            for token in self.raw
         ]
-        self._starts = [each.start for each in self.raw]
+        self._starts = [token.start for token in self.raw]
 
     def with_comments(self) -> list[Token]:
         """Whatever lies between two tokens, and is not white space, is a comment."""
