@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rocky_engine.adapters.facts import Column
-from rocky_engine.gate.verdict import Verdict
 from rocky_engine.governance.tags import Tags
 from rocky_engine.run.result import RunResult
 from rocky_engine.state.address import StoreAddress
-from rocky_engine.state.records import BudgetBreach, Execution, Quality, RunRecord
+from rocky_engine.state.records import Execution, Quality, RunRecord
 
 
 @dataclass(frozen=True)
@@ -23,12 +22,6 @@ class RunStarted:
     models: tuple[str, ...]
     state_path: StoreAddress
     record: RunRecord
-
-
-@dataclass(frozen=True)
-class ModelDecided:
-    model: str
-    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -47,16 +40,9 @@ class ModelFinished:
 
 
 @dataclass(frozen=True)
-class BudgetBreached:
-    breach: BudgetBreach
-
-
-@dataclass(frozen=True)
 class RunFinished:
     result: RunResult
 
 
-Event = (
-    Notice | RunStarted | ModelDecided | ModelStarted | ModelFinished | BudgetBreached | RunFinished
-)
+Event = Notice | RunStarted | ModelStarted | ModelFinished | RunFinished
 Emit = Callable[[Event], None]

@@ -120,7 +120,6 @@ class Step:
         name = self._model.name
         gated = self._context.gate.evaluate(self._session, name, {})
         gated = replace(gated, verdict=self._write.explained(gated.verdict))
-        self._context.emit(events.ModelDecided(name, gated.verdict))
         identity = identify(self._plan, name, self._run.warehouse.dialect)
         history = self._run.history(self._table)
         if gated.verdict.decision is Decision.SKIP:

@@ -11,7 +11,7 @@ from rocky_engine.checks.evaluation import Results
 from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.governance.tags import Tags
 from rocky_engine.model.config import Budget
-from rocky_engine.run.events import BudgetBreached, Emit, ModelFinished, Notice, RunStarted
+from rocky_engine.run.events import Emit, ModelFinished, Notice, RunStarted
 from rocky_engine.run.execute.executor import Executed
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.plan.context import RunContext
@@ -89,7 +89,6 @@ class Recorder:
         breaches = _breaches(self._plan, result.executions, result.duration_ms)
         self._journal.finish(result.status, breaches)
         for breach in breaches:
-            self._emit(BudgetBreached(breach))
             if breach.on_breach == "warn":
                 self._emit(Notice(str(breach)))
         self._fill_caches()
