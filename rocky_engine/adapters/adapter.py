@@ -90,6 +90,13 @@ class Adapter:
             return None
         return tuple(filter(None, self.namespace.candidates(written)[0].parts))
 
+    def create_clause(self, kind: str, target_lag: str | None = None) -> str:
+        """Return what a CREATE of this kind of relation must say after its name, if anything.
+
+        It needs no connection, so `plan` and `emit-sql` print the clause that a run sends.
+        """
+        return ""
+
     # Storage
 
     def path(self, configured: str) -> Path:

@@ -1,7 +1,7 @@
 """What the gate, the strategies and the runner need from any warehouse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +11,7 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import (
     CatalogSnapshot,
     Column,
+    Kind,
     Listing,
     Relation,
     Scan,
@@ -28,6 +29,18 @@ KEPT, FRESH = "kept", "fresh"
 
 # A draft is a copy of the table, which the build changes, or a relation that the build creates.
 DraftKind = Literal["copy", "new table", "view"]
+IfExists = Literal["replace", "keep", "fail"]
+
+
+def create_as(kind: str, name: str, clauses: Iterable[str], if_exists: IfExists) -> str:
+    """Return a CREATE statement up to its query, for a server's run or for a script.
+
+    >>> create_as("table", "orders", ["", "USING DELTA"], "keep")
+    'CREATE TABLE IF NOT EXISTS orders USING DELTA AS'
+    """
+    verb = "CREATE OR REPLACE" if if_exists == "replace" else "CREATE"
+    guard = "IF NOT EXISTS" if if_exists == "keep" else ""
+    return " ".join(filter(None, [verb, kind.upper(), guard, name, *clauses, "AS"]))
 
 
 class Session(ABC):
@@ -196,13 +209,15 @@ class Session(ABC):
         """
 
     @abstractmethod
-    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None: ...
-
-    def replace_materialized(
-        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
+    def replace_view(
+        self,
+        name: TableName,
+        query: str,
+        existing: Relation | None,
+        kind: Kind = "view",
+        target_lag: str | None = None,
     ) -> None:
-        """A materialized view, or with a lag, a dynamic table."""
-        raise AssertionError("compiling refuses a strategy that the warehouse cannot have")
+        """Create a relation that stores its query. Compiling refuses a kind that is not offered."""
 
     def write(self, statement: str) -> None:
         """Run a statement that writes, and need not move the stamp."""

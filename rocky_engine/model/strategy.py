@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from rocky_engine.adapters.capabilities import Capability
+from rocky_engine.adapters.facts import Kind
 from rocky_engine.errors import did_you_mean
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.settings import Identifier, Settings
@@ -40,7 +41,6 @@ QualifiedColumn = Annotated[str, _matching(r"\w+(\.\w+)?", "a column such as 'o.
 ColumnList = Annotated[
     tuple[Identifier, ...], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)
 ]
-RelationKind = Literal["table", "view", "materialized view", "dynamic table"]
 
 
 class AddedColumn(NamedTuple):
@@ -58,7 +58,7 @@ class BaseStrategy(Settings):
     """
 
     # What a build leaves in the warehouse.
-    relation: ClassVar[RelationKind | None] = "table"
+    relation: ClassVar[Kind | None] = "table"
     # Whether a build adds to the rows of earlier builds, which the sources may have lost since.
     keeps_rows: ClassVar[bool] = False
     # Whether those rows are rebuilt when the logic that made them changes.
@@ -67,6 +67,8 @@ class BaseStrategy(Settings):
     keeps_history: ClassVar[bool] = False
     # Whether it builds by intervals of time, whose settings `partitioning` gives.
     is_partitioned: ClassVar[bool] = False
+    # Whether its rows come from a file in the project, and from no query.
+    loads_file: ClassVar[bool] = False
     needs: ClassVar[Capability | None] = None
     # The module in `strategies` that gives its statements, if that is not named after its type.
     module: ClassVar[str | None] = None
@@ -408,6 +410,8 @@ class SeedLoad(BaseStrategy):
     contents: str  # a hash of the file's text
     reading: str  # a hash of the settings that the file is loaded with
 
+    loads_file = True
+
 
 _Built = (
     FullRefresh
@@ -450,7 +454,7 @@ Strategy = Annotated[
 
 def traits_of(recorded_type: str) -> type[BaseStrategy]:
     """Return the class of the strategy that a stamp or a record names, for its fixed traits."""
-    return _BY_TYPE.get(recorded_type, BaseStrategy)
+    return SeedLoad if recorded_type == "seed" else _BY_TYPE.get(recorded_type, BaseStrategy)
 
 
 def strategy_from(recorded: Mapping[str, object]) -> Strategy:

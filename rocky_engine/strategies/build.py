@@ -12,7 +12,7 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
 from rocky_engine.strategies.partitioning import extended
 from rocky_engine.strategies.replicas import follow_source
-from rocky_engine.strategies.statements import Load, Statement, module_of
+from rocky_engine.strategies.statements import Load, Statement, Statements, module_of
 
 
 def build(
@@ -30,7 +30,7 @@ def build(
         session.require_visible(job.table)
     if job.verify is None:
         return _write(session, job, strategy, stamp, restore_from)
-    if job.seed_for and not session.can(Capability.TRANSACTIONS):
+    if strategy.loads_file and not session.can(Capability.TRANSACTIONS):
         # Its hooks name the real table and may write others, so a draft cannot be published.
         with rehearsed(session, job, strategy, stamp) as draft:
             job.verify(draft)
@@ -102,28 +102,31 @@ class _Executor:
         return Built(self.stamp, rows, affected, written.settled, drift=self.drift)
 
     def _update(self) -> None:
-        """The first statement shares a transaction with the reads that it rests on."""
+        """Run the statements in one transaction with their reads. Later batches commit alone."""
         earlier = self.job.existing.stamp if self.job.existing else None
         if earlier and self.strategy.partitioning:
             self.stamp = replace(self.stamp, partitions=earlier.partitions)
         with self._transaction() as scope:
             statements = self._changes(scope)
-            if statements:
-                self.written = statements[0].run(self.session, self.job, scope)
-        for statement in statements[1:]:
+            for statement in statements:
+                self.written = statement.run(self.session, self.job, scope)
+                if self.written.batches:
+                    break
+        for statement in statements:
             self._commit(statement)
 
-    def _changes(self, scope: ExitStack) -> list[Statement]:
+    def _changes(self, scope: ExitStack) -> Statements:
         session, strategy, module = self.session, self.strategy, module_of(self.strategy)
         if self.job.follows_source:
-            self.job, self.drift = follow_source(session, self.job, strategy)
+            self.job, self.drift = yield from follow_source(session, self.job, strategy)
         if self.job.starts_afresh:
             statement = module.create(self.job, strategy, session.dialect)
             assert not isinstance(statement, Load), "a replicated table is made with SQL"
-            return [statement]
-        return module.update(
-            session, self.job, strategy, lambda query: scope.enter_context(session.staged(query))
-        )
+            yield statement
+        else:
+            yield from module.update(
+                session, self.job, strategy, lambda sql: scope.enter_context(session.staged(sql))
+            )
 
     def _commit(self, statement: Statement) -> None:
         with self._transaction() as scope:

@@ -7,15 +7,15 @@ from rocky_engine.model.strategy import DeleteInsert
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statement
+from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statements
 
 
 def create(job: Job, strategy: DeleteInsert, dialect: Dialect) -> Create:
     return Create(job.query, check=partial(staging.require_columns, names=strategy.key))
 
 
-def update(session: Session, job: Job, strategy: DeleteInsert, staged: Stager) -> list[Statement]:
+def update(session: Session, job: Job, strategy: DeleteInsert, staged: Stager) -> Statements:
     stage = staged(job.query)
-    staging.align_columns(session, job.table, stage, add_new=False, key=strategy.key)
+    staging.align_columns(session, job.table, stage, key=strategy.key)
     staging.require_columns(session, stage, strategy.key)
-    return [ReplaceRows(stage, strategy.key)]
+    yield ReplaceRows(stage, strategy.key)

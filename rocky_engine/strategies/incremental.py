@@ -19,7 +19,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
 from rocky_engine.strategies import rows, staging, text_times
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statement
+from rocky_engine.strategies.statements import AddColumn, Create, ReplaceRows, Stager, Statements
 
 _ANY_TIME = "IS NOT NULL"
 _NO_TIME = "IS NULL AND false"
@@ -32,11 +32,12 @@ def create(job: Job, strategy: Incremental | Microbatch, dialect: Dialect) -> Cr
 
 def update(
     session: Session, job: Job, strategy: Incremental | Microbatch, staged: Stager
-) -> list[Statement]:
+) -> Statements:
     bound = read_bound(session, job.table, strategy.appending)
     if bound is None:
-        return [create(job, strategy, session.dialect)]
-    return [_Increment(session, job, strategy.appending, bound).statement(staged)]
+        yield create(job, strategy, session.dialect)
+    else:
+        yield from _Increment(session, job, strategy.appending, bound).statements(staged)
 
 
 def _check_first_rows(job: Job, strategy: Incremental, session: Session, new: TableName) -> None:
@@ -77,7 +78,7 @@ class _Increment:
             self._is_grouped or not (times.is_copied or times.is_aggregated)
         )
 
-    def statement(self, staged: Stager) -> ReplaceRows:
+    def statements(self, staged: Stager) -> Statements:
         session, table, key = self._session, self._job.table, self._key
         if text_times.is_text(session, self._kind):
             # A new value in another form may sort below the bound, so all of them are read.
@@ -88,11 +89,13 @@ class _Increment:
         if key:
             staging.require_columns(session, stage, key)
             staging.require_unique(session, stage, key)
-        staging.align_columns(session, table, stage, self._strategy.accepts_new_columns, key=key)
+        add_new = self._strategy.accepts_new_columns
+        added = staging.align_columns(session, table, stage, add_new=add_new, key=key)
+        yield from map(AddColumn, added)
         if narrower := self._sparing_vanished(stage, test) or self._sparing_purged(stage, test):
             stage, test = staged(self._select(session.dialect.table(stage), narrower)), narrower
         where = None if key else f"{session.dialect.quote(KEPT, self._column)} {test}"
-        return ReplaceRows(stage, key, where, self._is_settled)
+        yield ReplaceRows(stage, key, where, self._is_settled)
 
     def _is_settled(self) -> bool:
         """If the newest rows went, the bound fell, and the next build looks further back."""

@@ -9,16 +9,16 @@ from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import ChangeRows, Create, Stager, Statement
+from rocky_engine.strategies.statements import ChangeRows, Create, Stager, Statements
 
 
 def create(job: Job, strategy: Merge, dialect: Dialect) -> Create:
     return Create(job.query, check=partial(_check, strategy))
 
 
-def update(session: Session, job: Job, strategy: Merge, staged: Stager) -> list[Statement]:
+def update(session: Session, job: Job, strategy: Merge, staged: Stager) -> Statements:
     stage, key, quote = staged(job.query), strategy.unique_key, session.dialect.quote
-    staging.align_columns(session, job.table, stage, add_new=False, key=key)
+    staging.align_columns(session, job.table, stage, key=key)
     columns = _check(strategy, session, stage)
     table = f"{session.dialect.table(job.table)} AS {KEPT}"
     matched = f"{session.dialect.table(stage)} AS {FRESH} ON {session.same_key(stage, key)}"
@@ -39,7 +39,7 @@ def update(session: Session, job: Job, strategy: Merge, staged: Stager) -> list[
         f"WHEN NOT MATCHED THEN INSERT ({', '.join(map(quote, columns))}) "
         f"VALUES ({', '.join(quote(FRESH, column) for column in columns)})"
     )
-    return [ChangeRows(stage, sql)]
+    yield ChangeRows(sql, stage)
 
 
 def _check(strategy: Merge, session: Session, rows: TableName) -> list[str]:

@@ -1,9 +1,9 @@
 """Keeps a replicated table true to its source: its guards, its columns and its watermark."""
 
 import re
-from collections.abc import Set
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Generator, Set
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from rocky_engine.adapters.capabilities import Capability
@@ -17,7 +17,8 @@ from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.at_stake import StoredRows
-from rocky_engine.strategies.job import DriftAction, Job
+from rocky_engine.strategies.job import DriftAction, Job, Written
+from rocky_engine.strategies.statements import AddColumn, Statement
 
 _WHERE = "on the pipeline or in a [[table_overrides]]"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -27,8 +28,8 @@ _SIZED = re.compile(r"(\w+)\((\d+)(?:, ?(\d+))?\)")
 
 def follow_source(
     session: Session, job: Job, strategy: Strategy
-) -> tuple[Job, tuple[DriftAction, ...]]:
-    """Give the copy its source's columns. Return the job that is left, and what was done."""
+) -> Generator[Statement, None, tuple[Job, tuple[DriftAction, ...]]]:
+    """Yield what gives the table its source's columns. Return the job to do, and the drift."""
     dialect = session.dialect
     with session.staged(f"SELECT * FROM {subquery(job.query)} LIMIT 0") as empty:
         wanted = {fold(column.name): column for column in session.columns(empty)}
@@ -44,10 +45,10 @@ def follow_source(
             action = DriftAction("drop_and_recreate", _changed(old, new))
             return replace(job, full_refresh=True), (action,)
 
-    _widen(session, job, [new for _, new in retyped])
+    yield WidenColumns([new for _, new in retyped])
     actions = [DriftAction("alter_column_type", _changed(old, new)) for old, new in retyped]
     for column in (new for key, new in wanted.items() if key not in stored):
-        session.add_column(job.table, column)
+        yield AddColumn(column)
         actions.append(DriftAction("add_column", f"column {column.name} is new in the source"))
     # Its values may exist nowhere else, so a column that the source has lost stays.
     lost = [old for key, old in stored.items() if key not in wanted]
@@ -59,28 +60,35 @@ def follow_source(
     return job, tuple(actions)
 
 
-def _widen(session: Session, job: Job, wider: list[Column]) -> None:
-    """In place if the warehouse allows it, and otherwise by writing the copy's own rows again.
+@dataclass(frozen=True)
+class WidenColumns:
+    """Widens columns in place if the warehouse allows it, and otherwise by rewriting the table.
 
     Delta alters no type without `delta.enableTypeWidening`, and neither Snowflake nor Iceberg
     changes a decimal's scale. Trino reports that as a failed commit, which counts as transient.
     """
-    try:
-        for column in wider:
-            session.widen_column(job.table, column)
-    except WarehouseError as error:
-        is_refusal = error.kind in (FailureKind.QUERY_REJECTED, FailureKind.TRANSIENT)
-        if session.can(Capability.TRANSACTIONS) or not is_refusal:
-            raise
-        quote, types = session.dialect.quote, {fold(column.name): column.type for column in wider}
-        columns = (
-            f"CAST({quote(name)} AS {types[fold(name)]}) AS {quote(name)}"
-            if fold(name) in types
-            else quote(name)
-            for name in staging.column_names(session, job.table)
-        )
-        query = f"SELECT {', '.join(columns)} FROM {session.dialect.table(job.table)}"
-        session.replace_table(job.table, query, job.existing)
+
+    columns: list[Column]
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        try:
+            for column in self.columns:
+                session.widen_column(job.table, column)
+        except WarehouseError as error:
+            is_refusal = error.kind in (FailureKind.QUERY_REJECTED, FailureKind.TRANSIENT)
+            if session.can(Capability.TRANSACTIONS) or not is_refusal:
+                raise
+            quote = session.dialect.quote
+            types = {fold(column.name): column.type for column in self.columns}
+            columns = (
+                f"CAST({quote(name)} AS {types[fold(name)]}) AS {quote(name)}"
+                if fold(name) in types
+                else quote(name)
+                for name in staging.column_names(session, job.table)
+            )
+            query = f"SELECT {', '.join(columns)} FROM {session.dialect.table(job.table)}"
+            session.replace_table(job.table, query, job.existing)
+        return Written()
 
 
 def _require_every_row(

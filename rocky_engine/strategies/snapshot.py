@@ -13,9 +13,16 @@ from rocky_engine.errors import BuildError
 from rocky_engine.model.strategy import Snapshot
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.strategies import staging, text_times
+from rocky_engine.strategies import rows, staging, text_times
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import Create, ReplaceRows, Stager, Statement
+from rocky_engine.strategies.statements import (
+    AddColumn,
+    ChangeRows,
+    Create,
+    ReplaceRows,
+    Stager,
+    Statements,
+)
 
 _KEEP_HISTORY = (
     "alter the table to match; a snapshot is never rebuilt, as its history would be lost"
@@ -31,16 +38,16 @@ def create(job: Job, strategy: Snapshot, dialect: Dialect) -> Create:
     return Create(job.query, check=partial(_check_input, strategy), added=added)
 
 
-def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> list[Statement]:
+def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> Statements:
     history = _History(session, job, strategy, staged(job.query))
-    history.check_table()
-    return [ReplaceRows(staged(history.changes()), strategy.unique_key, history.is_current)]
+    yield from history.prepare_table()
+    yield ReplaceRows(staged(history.changes()), strategy.unique_key, history.is_current)
 
 
 def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> dict[str, Column]:
     """Return the query's columns by folded name. Raises unless each row can become a version."""
     listed = () if strategy.check_cols == "all" else strategy.check_cols
-    dated_by, rows = strategy.updated_at, session.dialect.table(stage)
+    dated_by, staged = strategy.updated_at, session.dialect.table(stage)
     named = [*strategy.unique_key, *listed, *filter(None, [dated_by])]
     columns = staging.require_columns(session, stage, named)
     for folded, column in columns.items():
@@ -50,15 +57,15 @@ def _check_input(strategy: Snapshot, session: Session, stage: TableName) -> dict
                 hint="rename the column, or set `snapshot_meta_column_names`",
             )
     staging.require_unique(session, stage, strategy.unique_key)
-    if dated_by and session.execute(
-        f"SELECT 1 FROM {rows} WHERE {session.dialect.quote(dated_by)} IS NULL LIMIT 1"
+    if dated_by and rows.exist(
+        session, f"{staged} WHERE {session.dialect.quote(dated_by)} IS NULL"
     ):
         raise BuildError(
             f"{dated_by} is NULL in some rows, so their changes cannot be dated",
             hint="give every row a value",
         )
     if dated_by and text_times.is_text(session, columns[fold(dated_by)].type):
-        text_times.require_year_first(session, rows, dated_by)
+        text_times.require_year_first(session, staged, dated_by)
     return columns
 
 
@@ -119,8 +126,8 @@ class _History:
         names = [meta.valid_from, meta.valid_to, meta.is_current, meta.snapshot_id]
         return [*names, meta.is_deleted] if self._marks_deletes else names
 
-    def check_table(self) -> None:
-        """Raise unless the table is a history of these rows, and add the columns that it lacks."""
+    def prepare_table(self) -> Statements:
+        """Yield what gives the table the columns that it lacks. Raises if it is no such history."""
         session, table, meta = self._session, self._job.table, self._meta
         stored = [fold(column.name) for column in session.columns(table)]
         for name in (meta.valid_from, meta.valid_to, meta.snapshot_id):
@@ -130,7 +137,10 @@ class _History:
                     hint="if it has a history, name its columns under "
                     "`snapshot_meta_column_names`; otherwise give the model another target",
                 )
-        self._mark_current_versions(stored)
+        # A history that dbt began tells its current versions by `valid_to` alone.
+        end = self._quote(meta.valid_to)
+        is_open = f"({end} IS NULL OR {end} IS NOT DISTINCT FROM {self._open_end})"
+        yield from self._fill_flag(meta.is_current, is_open, fold(meta.is_current) in stored)
         self._check_key(stored)
         # A table that once marked deletions goes on being read that way. A column of the query
         # that has the marker's name stands before the snapshot's own, or is still selected.
@@ -138,7 +148,7 @@ class _History:
         has_marker = marker in stored[stored.index(fold(meta.snapshot_id)) :]
         has_marker &= marker not in self._columns
         self._marks_deletes |= has_marker
-        staging.align_columns(
+        added = staging.align_columns(
             session,
             table,
             self._stage,
@@ -147,26 +157,18 @@ class _History:
             ignoring=[name for name in self._own_columns if has_marker or name != meta.is_deleted],
             remedy=_KEEP_HISTORY,
         )
-        if self._marks_deletes and not has_marker:
-            session.add_column(table, Column(name=meta.is_deleted, type="BOOLEAN"))
+        yield from map(AddColumn, added)
         if self._marks_deletes:
-            # Also where a run was killed just after it added the column.
-            unset = f"WHERE {self._quote(marker)} IS NULL"
-            if session.execute(f"SELECT 1 FROM {self._table} {unset} LIMIT 1"):
-                fill = f"UPDATE {self._table} SET {self._quote(marker)} = false {unset}"
-                session.change(table, fill)
+            yield from self._fill_flag(meta.is_deleted, "false", has_marker)
 
-    def _mark_current_versions(self, stored: list[str]) -> None:
-        """A history that dbt began tells its current versions by `valid_to` alone."""
-        session, table, flag = self._session, self._job.table, self._quote(self._meta.is_current)
-        if fold(self._meta.is_current) not in stored:
-            session.add_column(table, Column(name=self._meta.is_current, type="BOOLEAN"))
-        if session.execute(f"SELECT 1 FROM {self._table} WHERE {flag} IS NULL LIMIT 1"):
-            end = self._quote(self._meta.valid_to)
-            is_open = f"({end} IS NULL OR {end} IS NOT DISTINCT FROM {self._open_end})"
-            session.change(
-                table, f"UPDATE {self._table} SET {flag} = {is_open} WHERE {flag} IS NULL"
-            )
+    def _fill_flag(self, name: str, value: str, is_stored: bool) -> Statements:
+        """Yield what adds a BOOLEAN column, and sets it to `value` where it is NULL."""
+        if not is_stored:
+            yield AddColumn(Column(name=name, type="BOOLEAN"))
+        # Also where a run was killed just after it added the column.
+        unset = f"WHERE {self._quote(name)} IS NULL"
+        if rows.exist(self._session, f"{self._table} {unset}"):
+            yield ChangeRows(f"UPDATE {self._table} SET {self._quote(name)} = {value} {unset}")
 
     def _check_key(self, stored: list[str]) -> None:
         """After a change of key, a row could be left with two current versions."""
@@ -247,18 +249,18 @@ class _History:
         return f"{old} IS NULL OR {new} > {old}"
 
     def _versions(
-        self, alias: str, valid_from: str, number: str, rows: str, deleted: bool = False
+        self, alias: str, valid_from: str, number: str, source: str, deleted: bool = False
     ) -> str:
         """Return a query that makes a current version of each row called `alias`."""
         values = {column: self._quote(alias, column) for column in self._names}
         values |= _version(self._strategy, self._dialect, alias, valid_from, number)
         if self._marks_deletes:
             values[self._meta.is_deleted] = str(deleted)
-        return self._select(values, rows)
+        return self._select(values, source)
 
-    def _select(self, values: dict[str, str], rows: str) -> str:
+    def _select(self, values: dict[str, str], source: str) -> str:
         items = ", ".join(f"{value} AS {self._quote(name)}" for name, value in values.items())
-        return f"SELECT {items} FROM {rows}"
+        return f"SELECT {items} FROM {source}"
 
     def _later(self, moment: str, other: str) -> str:
         """`other` may be NULL, which makes `greatest` NULL on most warehouses."""

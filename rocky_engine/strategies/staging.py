@@ -25,13 +25,16 @@ def align_columns(
     session: Session,
     table: TableName,
     stage: TableName,
-    add_new: bool,
     *,
+    add_new: bool = False,
     key: Sequence[str] = (),
     ignoring: Iterable[str] = (),
     remedy: str = _REBUILD,
-) -> None:
-    """Refuse rows of another shape, which an INSERT would cast or pad in silence."""
+) -> list[Column]:
+    """Return the stage's columns that the table lacks, which only `add_new` allows.
+
+    It raises for any other difference, which an INSERT would cast or pad in silence.
+    """
     stored = {fold(column.name): column for column in session.columns(table)}
     for name in ignoring:
         stored.pop(fold(name), None)
@@ -60,8 +63,7 @@ def align_columns(
     if stored:
         names = ", ".join(column.name for column in stored.values())
         raise BuildError(f"the query no longer selects {names}", hint=f"select it, or {remedy}")
-    for column in added:
-        session.add_column(table, column)
+    return added
 
 
 def require_columns(session: Session, table: TableName, names: Iterable[str]) -> dict[str, Column]:

@@ -1,26 +1,30 @@
 """What a strategy asks the warehouse to do. `build` runs these, and `plan` prints them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from rocky_engine.adapters.facts import Stamp
-from rocky_engine.adapters.interface import FRESH, Session
-from rocky_engine.model.strategy import RelationKind, Strategy
+from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.facts import Column, Kind, Stamp
+from rocky_engine.adapters.interface import FRESH, Session, create_as
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.job import Built, Job, Written
 
-# Puts a query's rows in a scratch table, which lasts until the first statement has run.
+# Puts a query's rows in a scratch table, which lasts until the first transaction ends.
 Stager = Callable[[str], TableName]
 
 
 class Statement(Protocol):
     def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
         """Write the job's table. `scope` closes once the table has its new stamp."""
+
+
+Statements = Iterator[Statement]
 
 
 class Batch(Statement, Protocol):
@@ -35,7 +39,7 @@ class Create:
     """Makes the relation from nothing. It needs no fact of the warehouse, so it can be printed."""
 
     query: str
-    relation: RelationKind = "table"
+    relation: Kind = "table"
     # Is given the query's rows, and raises if they must not be published. A script leaves it out.
     check: Callable[[Session, TableName], object] | None = None
     # Further columns, each as SQL over the query's row `FRESH`.
@@ -46,11 +50,8 @@ class Create:
 
     def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
         table, existing, dialect = job.table, job.existing, session.dialect
-        if self.relation == "view":
-            session.replace_view(table, self.query, existing)
-            return Written()
         if self.relation != "table":
-            session.replace_materialized(table, self.query, existing, self.target_lag)
+            session.replace_view(table, self.query, existing, self.relation, self.target_lag)
             return Written()
         if self.check is None and not self.batches:
             return Written(rows=session.replace_table(table, self.select(dialect), existing))
@@ -105,14 +106,23 @@ class ReplaceRows:
 
 @dataclass(frozen=True)
 class ChangeRows:
-    """Writes the staged rows with SQL of the strategy's own."""
+    """Changes the table's rows with SQL of the strategy's own."""
 
-    stage: TableName
     sql: str
+    stage: TableName | None = None  # its rows are those that count as written
 
     def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
         session.change(job.table, self.sql)
-        return Written(session.scan(self.stage).rows)
+        return Written(session.scan(self.stage).rows if self.stage else None)
+
+
+@dataclass(frozen=True)
+class AddColumn:
+    column: Column
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        session.add_column(job.table, self.column)
+        return Written()
 
 
 class StrategyModule(Protocol):
@@ -121,10 +131,11 @@ class StrategyModule(Protocol):
     def create(self, job: Job, strategy: Any, dialect: Dialect) -> Create | Load:
         """Return the statement that builds the model from nothing."""
 
-    def update(self, session: Session, job: Job, strategy: Any, staged: Stager) -> list[Statement]:
-        """Return the statements that bring an existing table up to date. Each commits by itself.
+    def update(self, session: Session, job: Job, strategy: Any, staged: Stager) -> Statements:
+        """Yield the statements that bring an existing table up to date.
 
-        Only a strategy that keeps rows has this. It may read the table, and add columns to it.
+        Only a strategy that keeps rows has this. It may read the table, and each statement has
+        run when it resumes. They share one transaction, which a batch of partitions ends.
         """
 
 
@@ -133,24 +144,25 @@ def module_of(strategy: Strategy) -> StrategyModule:
     return cast(StrategyModule, import_module(f"{__package__}.{strategy.module or strategy.type}"))
 
 
-def script(job: Job, strategy: Strategy, dialect: Dialect) -> str:
+def script(job: Job, strategy: Strategy, adapter: Adapter) -> str:
     """Return the build from nothing as SQL. It leaves a table that keeps rows as it is."""
-    statement, table = module_of(strategy).create(job, strategy, dialect), dialect.table(job.table)
-    query: str | None
+    dialect = adapter.dialect
+    statement, note = module_of(strategy).create(job, strategy, dialect), ""
     if isinstance(statement, Load):
-        note, query = statement.note, statement.query
-    else:
-        note, query = "if the table exists, a run writes into it instead", statement.select(dialect)
-        if not strategy.keeps_rows:
-            return f"CREATE OR REPLACE {statement.relation.upper()} {table} AS\n{query.strip()}"
-    comment = f"-- {strategy.type}: {note}"
-    if query is None:
-        return comment
-    sql = f"CREATE TABLE IF NOT EXISTS {table} AS\n{query.strip()}"
+        note = f"-- {strategy.type}: {statement.note}"
+        if statement.query is None:
+            return note
+        statement = Create(statement.query)
+    elif strategy.keeps_rows:
+        note = f"-- {strategy.type}: if the table exists, a run writes into it instead"
+    kind, table = statement.relation, dialect.table(job.table)
+    clause = adapter.create_clause(kind, statement.target_lag)
+    head = create_as(kind, table, [clause], "keep" if note else "replace")
+    sql = f"{head}\n{statement.select(dialect).strip()}"
     if strategy.partitioning and dialect.utc_session:
         enter, leave = dialect.utc_session
         sql = f"{enter};\n{sql};\n{leave}"
-    return f"{comment}\n{sql}"
+    return f"{note}\n{sql}" if note else sql
 
 
 def _union(queries: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ from rocky_engine.strategies.job import BatchDone, Job, Written
 from rocky_engine.strategies.partitioning import batches
 from rocky_engine.strategies.purged_partitions import kept_before
 from rocky_engine.strategies.rows import during
-from rocky_engine.strategies.statements import Create, Stager, Statement
+from rocky_engine.strategies.statements import Create, Stager, Statements
 
 
 def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
@@ -38,10 +38,10 @@ def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
     )
 
 
-def update(session: Session, job: Job, strategy: TimeInterval, staged: Stager) -> list[Statement]:
+def update(session: Session, job: Job, strategy: TimeInterval, staged: Stager) -> Statements:
     """Each batch commits by itself, so a failed backfill keeps what it finished."""
     _require_time_column(strategy, session, job.table)
-    return [*_batches(job, strategy, session.dialect, kept_before(session, job, strategy))]
+    yield from _batches(job, strategy, session.dialect, kept_before(session, job, strategy))
 
 
 def _batches(
@@ -96,7 +96,7 @@ class ReplacePartitions:
         time, kind = dialect.quote(KEPT, name), staging.column_type(session, job.table, name)
         inside = during(dialect, time, kind, self.partitions)
         with session.staged(self.query) as stage:
-            staging.align_columns(session, job.table, stage, add_new=False)
+            staging.align_columns(session, job.table, stage)
             staged = f"{dialect.table(stage)} AS {KEPT}"
             for (value,) in session.execute(
                 f"SELECT {dialect.as_text(time)} FROM {staged} "

@@ -125,10 +125,8 @@ class BigQuerySession(ClientSession):
             f"GRANT TO ({self.dialect.literal(member)}) FILTER USING (TRUE)"
         )
 
-    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
-        return (
-            f"CREATE OR REPLACE {kind.upper()} {name} OPTIONS (description = {comment}) AS {query}"
-        )
+    def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
+        return [f"OPTIONS (description = {comment})"]
 
     def _comment(self, kind: str, name: str, comment: str) -> str:
         return f"ALTER {kind.upper()} {name} SET OPTIONS (description = {comment})"

@@ -30,6 +30,9 @@ class DatabricksAdapter(Adapter):
     required_keys = ("host", "http_path")
     logins = (("token",), ("client_id", "client_secret"))
 
+    def create_clause(self, kind: str, target_lag: str | None = None) -> str:
+        return "USING DELTA" if kind == "table" else ""
+
     @classmethod
     def cost(cls, rates: CostConfig, duration_ms: int, bytes_scanned: int | None) -> float | None:
         return rates.dbu_time(duration_ms)

@@ -86,18 +86,16 @@ class DatabricksSession(GovernedSession):
         latest = max(changes, default=max(commit["version"] for commit in history))
         return f"version {latest} of {detail['id']}"
 
-    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
-        table, properties = self._current.table, ""
+    def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
+        table, columns, properties = self._current.table, "", ""
         rules = self._link.rules.get(table)
         if kind == "table" and name == self.dialect.table(table) and rules and rules.retention_days:
             # With the default for even one commit, Delta could clean up history that should stay.
-            properties = f" {self._properties(rules.retention_days)}"
+            properties = self._properties(rules.retention_days)
             rules.retention_was_set = True
         if kind == "materialized view" and rules and rules.masks:
-            name += self._masked_columns(query, rules)
-        using = " USING DELTA" if kind == "table" else ""
-        clauses = f"{using} COMMENT {comment}{properties}"
-        return f"CREATE OR REPLACE {kind.upper()} {name}{clauses} AS {query}"
+            columns = self._masked_columns(query, rules)
+        return [columns, self._link.adapter.create_clause(kind), f"COMMENT {comment}", properties]
 
     def _put(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
         """A table's masks come before its rows. CREATE TABLE AS cannot name any."""
@@ -130,7 +128,7 @@ class DatabricksSession(GovernedSession):
         quoted, stamp = self.dialect.table(stage), self.dialect.literal(str(self._current.stamp))
         scratch = self.dialect.literal("scratch rows of a rocky build")
         try:
-            self.write(self._create("table", quoted, scratch, f"{rows} LIMIT 0"))
+            self._create("table", quoted, scratch, f"{rows} LIMIT 0")
             self.protect(stage, "table", rules, is_current=False)
             self.write(f"INSERT INTO {quoted} {rows}")
             self.write(self._comment("table", quoted, stamp))
@@ -158,7 +156,7 @@ class DatabricksSession(GovernedSession):
             if fold(column.name) in rules.masks:
                 item += f" MASK {self._made_policy(self._current.table, column, rules)}"
             items.append(item)
-        return f" ({', '.join(items)})"
+        return f"({', '.join(items)})"
 
     def _inherited(self, name: TableName) -> list[AccessPolicy]:
         """Return the attribute-based policies in whose scope the table lies."""

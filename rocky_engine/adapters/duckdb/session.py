@@ -12,7 +12,7 @@ import duckdb
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.adapters.duckdb.checksums import checksum
-from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Stamp, Watermark
+from rocky_engine.adapters.facts import Column, Kind, Listing, Relation, Scan, Stamp, Watermark
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, Session
 from rocky_engine.adapters.redaction import redacted
 from rocky_engine.errors import FailureKind, WarehouseError
@@ -98,7 +98,15 @@ class DuckDBSession(Session):
         # A PIVOT on values from the data expands to several statements, and gives no count.
         return int(answer[0][0]) if answer else None
 
-    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
+    def replace_view(
+        self,
+        name: TableName,
+        query: str,
+        existing: Relation | None,
+        kind: Kind = "view",
+        target_lag: str | None = None,
+    ) -> None:
+        assert kind == "view", "DuckDB has no other kind"
         if existing and existing.kind == "table":
             self.execute(f"DROP TABLE {name.sql}")
         self.execute(f"CREATE OR REPLACE VIEW {name.sql} AS {query}")

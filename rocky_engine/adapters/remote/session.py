@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, Protocol
 
-from rocky_engine.adapters.facts import Column, Relation, Stamp
-from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind
+from rocky_engine.adapters.facts import Column, Kind, Relation, Stamp
+from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, IfExists, create_as
 from rocky_engine.adapters.remote import policies
 from rocky_engine.adapters.remote.link import SharedState, kind_of_stage, new_stage
 from rocky_engine.adapters.remote.policies import AccessPolicy
@@ -39,6 +39,7 @@ class PendingWrite:
     stages_of: TableName  # its stages lie beside this table, whose next build drops any left over
     shown: Stamp | None = None  # the one that this build has left on the table
     is_replacing: bool = False
+    target_lag: str | None = None  # of a dynamic table
     columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
     is_protected: dict[TableName, bool] = field(default_factory=dict)
     # The policies that the statement which replaces the table attaches again.
@@ -60,14 +61,12 @@ class RemoteSession(Reader):
 
     # What each adapter supplies. `name` is quoted and `comment` is a literal.
 
-    _has_private_stages = False  # whether `_create` makes stages that only this session can read
-
     @abstractmethod
     def _columns(self, name: TableName) -> tuple[Column, ...]: ...
 
     @abstractmethod
-    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
-        """The statement that creates or replaces a relation in one step."""
+    def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
+        """Return the clauses between the name and the query of a CREATE statement."""
 
     def _comment(self, kind: str, name: str, comment: str) -> str:
         return f"COMMENT ON {kind.upper()} {name} IS {comment}"
@@ -112,6 +111,12 @@ class RemoteSession(Reader):
             self._is_writing = False
 
     # What follows from that
+
+    def _create(
+        self, kind: str, name: str, comment: str, query: str, if_exists: IfExists = "replace"
+    ) -> None:
+        clauses = self._clauses(kind, name, comment, query)
+        self.write(f"{create_as(kind, name, clauses, if_exists)} {query}")
 
     def columns(self, name: TableName) -> tuple[Column, ...]:
         known = self._build.columns if self._build else {}
@@ -252,13 +257,13 @@ class RemoteSession(Reader):
         tables = {self._current.table, table or self._current.table}
         kind, quoted = kind_of_stage(stage), self.dialect.table(stage)
         comment = self.dialect.literal("scratch rows of a rocky build")
-        if self._has_private_stages or not any(map(self._is_protected, tables)):
-            self.write(self._create(kind, quoted, comment, query))
+        if not any(map(self._is_protected, tables)):
+            self._create(kind, quoted, comment, query)
         elif kind == "view":
-            self.write(self._create(kind, quoted, comment, self._hidden_view(query)))
+            self._create(kind, quoted, comment, self._hidden_view(query))
         else:
             rows = f"SELECT * FROM {subquery(query)} AS q"
-            self.write(self._create(kind, quoted, comment, f"{rows} LIMIT 0"))
+            self._create(kind, quoted, comment, f"{rows} LIMIT 0")
             self._hide_rows(stage)
             self.write(f"INSERT INTO {quoted} {rows}")
         self._current.columns.pop(stage, None)
@@ -291,13 +296,16 @@ class RemoteSession(Reader):
             self._current.is_replacing = False
             self._replace("table", name, f"SELECT * FROM {self.dialect.table(stage)}", existing)
 
-    def replace_view(self, name: TableName, query: str, existing: Relation | None) -> None:
-        self._replace("view", name, query, existing)
-
-    def replace_materialized(
-        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
+    def replace_view(
+        self,
+        name: TableName,
+        query: str,
+        existing: Relation | None,
+        kind: Kind = "view",
+        target_lag: str | None = None,
     ) -> None:
-        self._replace("dynamic table" if target_lag else "materialized view", name, query, existing)
+        self._current.target_lag = target_lag
+        self._replace(kind, name, query, existing)
 
     def _replace(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
         build, quoted = self._current, self.dialect.table(name)
@@ -319,9 +327,8 @@ class RemoteSession(Reader):
         if existing and existing.kind != kind:
             self.output_names(query)
             self.write(f"DROP {existing.kind.upper()} IF EXISTS {quoted}")
-        statement = self._create(kind, quoted, stamp, query)
         # If a listing left the table out, its history must not go with it.
-        self.write(statement if existing else statement.replace(" OR REPLACE", "", 1))
+        self._create(kind, quoted, stamp, query, "replace" if existing else "fail")
 
     def change(self, name: TableName, statement: str) -> None:
         build = self._current

@@ -60,6 +60,15 @@ class SnowflakeAdapter(Adapter):
     def _host(self) -> str:
         return self.config.host or self.config.account or ""
 
+    def create_clause(self, kind: str, target_lag: str | None = None) -> str:
+        if not target_lag:
+            return ""
+        dialect, warehouse = self.dialect, self.config.warehouse
+        lag = "DOWNSTREAM" if target_lag.lower() == "downstream" else dialect.literal(target_lag)
+        # Only a script can lack the warehouse, since connecting requires one.
+        refresher = f" WAREHOUSE = {dialect.quote(warehouse)}" if warehouse else ""
+        return f"TARGET_LAG = {lag}{refresher}"
+
     @classmethod
     def cost(cls, rates: CostConfig, duration_ms: int, bytes_scanned: int | None) -> float | None:
         return cls.warehouse_time(rates, duration_ms)

@@ -56,7 +56,6 @@ class SnowflakeClient:
         self._link = link
         self._config = cast(SnowflakeConfig, link.adapter.config)
         self._query_id: str | None = None
-        self.warehouse = self._config.warehouse
         timeout = max(int(self._link.adapter.timeout), 1)
         try:
             self._connection: Any = connector.connect(

@@ -3,7 +3,9 @@
 import re
 
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
+from rocky_engine.adapters.interface import create_as
 from rocky_engine.adapters.remote.governed import TAG, GovernedSession
+from rocky_engine.adapters.remote.link import kind_of_stage
 from rocky_engine.adapters.remote.policies import AccessPolicy, last_part
 from rocky_engine.adapters.snowflake.client import SnowflakeClient
 from rocky_engine.adapters.snowflake.policies import policies_in
@@ -22,10 +24,7 @@ _SETTINGS = re.compile(
 
 class SnowflakeSession(GovernedSession):
     client_class = SnowflakeClient
-    _client: SnowflakeClient
     _who = "CURRENT_ROLE()"
-    _has_private_stages = True
-    _target_lag: str | None = None
 
     def environment(self) -> dict[str, str]:
         settings = self.records("SHOW PARAMETERS IN SESSION")
@@ -105,34 +104,24 @@ class SnowflakeSession(GovernedSession):
         [(created, last_ddl)] = times
         return f"change {token} ({digest(created, last_ddl)[:8]})"
 
-    def replace_materialized(
-        self, name: TableName, query: str, existing: Relation | None, target_lag: str | None
-    ) -> None:
-        self._target_lag = target_lag
-        super().replace_materialized(name, query, existing, target_lag)
+    def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
+        """No other session can see a temporary stage, and it has no fail-safe to pay for."""
+        kind = f"temporary {kind_of_stage(stage)}"
+        self.write(f"{create_as(kind, self.dialect.table(stage), (), 'replace')} {query}")
+        self._current.columns.pop(stage, None)
 
-    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
+    def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
         build = self._current
-        if name != self.dialect.table(build.table):
-            # A stage. No other session can see a temporary one, and it has no fail-safe to pay for.
-            return f"CREATE OR REPLACE TEMPORARY {kind.upper()} {name} AS {query}"
         grants = "COPY GRANTS" if build.existing and build.existing.kind == kind else ""
         columns, noted = self._masked_columns(kind, query), f"COMMENT = {comment}"
         rows = " ".join(str(policy.clause) for policy in build.restated if not policy.column)
-        clauses = [columns, grants, noted, rows]
-        if kind == "view":
-            clauses = [columns, rows, grants, noted]
-        elif kind == "materialized view":
-            clauses = [grants, columns, noted, rows]
-        elif kind == "dynamic table":
-            lag = str(self._target_lag)
-            lag = "DOWNSTREAM" if fold(lag) == "downstream" else self.dialect.literal(lag)
-            warehouse = self.dialect.quote(str(self._client.warehouse))
-            clauses = [columns, f"TARGET_LAG = {lag} WAREHOUSE = {warehouse}", noted, grants]
-            clauses.append(rows)
-        return (
-            f"CREATE OR REPLACE {kind.upper()} {name} {' '.join(filter(None, clauses))} AS {query}"
-        )
+        own = self._link.adapter.create_clause(kind, build.target_lag)
+        return {
+            "table": [columns, grants, noted, rows],
+            "view": [columns, rows, grants, noted],
+            "materialized view": [grants, columns, noted, rows],
+            "dynamic table": [columns, own, noted, grants, rows],
+        }[kind]
 
     # Governance
 

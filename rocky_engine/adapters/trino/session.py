@@ -197,8 +197,8 @@ class TrinoSession(RemoteSession):
         earlier = (by_hour(f" FOR VERSION AS OF {snapshot}") for (snapshot,) in undone)
         return sorted({hour for then in earlier for hour, *_ in then ^ now if hour})
 
-    def _create(self, kind: str, name: str, comment: str, query: str) -> str:
-        return f"CREATE OR REPLACE {kind.upper()} {name} COMMENT {comment} AS {query}"
+    def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
+        return [f"COMMENT {comment}"]
 
     def write(self, statement: str) -> None:
         mark = mark_of(self._build.table) if self._build else "upkeep"

@@ -73,7 +73,7 @@ def _first_build(plan: Plan, name: str) -> str:
         seed_for=(lambda table: seed) if seed else None,
         is_printed=True,
     )
-    return script(job, spec.strategy, spec.dialect)
+    return script(job, spec.strategy, plan.graph.manifest.adapter)
 
 
 def save_statements(pipeline: Pipeline, emitted: Emitted, folder: Path) -> None:

@@ -153,7 +153,7 @@ def full_name(ref: TableRef, view: TableName | None) -> tuple[str, ...]:
 
 
 def _is_seed(execution: Execution) -> bool:
-    return execution.strategy == "seed"
+    return traits_of(execution.strategy).loads_file
 
 
 def _seed_as_source(ledger: Ledger, evidence: InputEvidence) -> InputEvidence:

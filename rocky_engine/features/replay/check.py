@@ -95,7 +95,7 @@ def _obstacles(build: RecordedBuild) -> Iterator[str]:
     if is_server:
         yield f"it was built on {kind}, and a replay runs on DuckDB"
         return
-    if execution.strategy == "seed":
+    if traits_of(execution.strategy).loads_file:
         yield "it is a seed, and the store does not keep its file"
         return
     if execution.status is ModelStatus.SKIPPED:

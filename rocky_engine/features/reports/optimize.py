@@ -99,7 +99,7 @@ def _recommend(
             "current strategy is unknown (model not found in the compiled project); "
             "no recommendation"
         )
-    elif declared.strategy == "seed":
+    elif traits_of(declared.strategy).loads_file:
         reasoning = "a seed has no other strategy"
     elif usage.executions < rates.min_history_runs:
         reasoning = f"insufficient history: {usage.executions} runs (need {rates.min_history_runs})"

@@ -91,6 +91,27 @@ def test_the_reader_of_a_dynamic_table_always_builds(site):
     assert "refreshed by the warehouse" in site.run().reason("reader")
 
 
+@pytest.mark.parametrize(
+    ("site", "settings", "clause"),
+    [
+        (
+            "snowflake",
+            strategy("dynamic_table", 'target_lag = "5 minutes"'),
+            """TARGET_LAG = '5 minutes' WAREHOUSE = "WH\"""",
+        ),
+        ("databricks", strategy("merge", 'unique_key = "id"'), "USING DELTA"),
+    ],
+    indirect=["site"],
+)
+def test_a_plan_prints_the_clause_that_a_run_sends(site, settings, clause):
+    site.model("m", ALL, settings)
+    [planned] = site.command("plan").json["statements"]
+    assert f" {clause} AS\n" in planned["sql"]
+    assert planned["sql"] in site.command("emit-sql").stdout
+    site.run()
+    assert site.sent(f" {clause} COMMENT ")
+
+
 @pytest.mark.parametrize("site", ["bigquery"], indirect=True)
 def test_bigquery_reports_bytes_and_minds_letter_case(site):
     site.model("m", ALL)
