@@ -132,3 +132,19 @@ def test_other_keys_are_no_edit(project):
     assert column(project, "a") == [10, 20, 30, 40]
     assert column(project, "v", "tag") == ["run first", "run first", "run second"]
     assert project.run("--var", "tag=second").built == set()
+
+
+def test_a_snapshots_reader_is_not_taken_for_one_once_its_run_is_swept(project):
+    project.model("reader", "SELECT * FROM s")
+    project.run()
+    with_other_keys(project)
+    for table in ("reader", "s"):
+        [(stamp,)] = project.sql(
+            f"SELECT comment FROM duckdb_tables() WHERE table_name = '{table}'"
+        )
+        project.sql(f"COMMENT ON TABLE {table} IS '{re.sub('logic=[0-9a-f]+', 'logic=0', stamp)}'")
+    with closing(sqlite3.connect(project.state)) as store, store:
+        store.execute("DELETE FROM executions")
+    assert "reader" in project.run("--model", "reader").built
+    project.write("models/s.toml", "")
+    assert "snapshot's history" in project.refused("run")
