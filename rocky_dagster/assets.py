@@ -11,7 +11,6 @@ from rocky_dagster.partitions import require_time_windows
 from rocky_dagster.project import RockyProject
 from rocky_dagster.specs import MODEL, Specs
 from rocky_dagster.translator import RockyTranslator
-from rocky_engine import api
 
 PROJECT_TAG = "rocky/project"
 OUTLINE_TAG = "rocky/outline"
@@ -40,9 +39,7 @@ def rocky_assets(
         def core(context: AssetExecutionContext, rocky: RockyResource):
             yield from rocky.run(context)
     """
-    with as_definition_error():
-        names = api.select_models(project._graph, select=_listed(select), exclude=_listed(exclude))
-    names = tuple(name for name in names if name not in project._graph.seeds)
+    names = [name for name in project._select(select, exclude) if name not in project._graph.seeds]
     if not names:
         raise dg.DagsterInvalidDefinitionError(f"no model of {project!r} is selected")
     with as_definition_error():
@@ -85,7 +82,3 @@ def multi_asset(
             USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),
         },
     )
-
-
-def _listed(selectors: str | Sequence[str] | None) -> Sequence[str]:
-    return [selectors] if isinstance(selectors, str) else selectors or []

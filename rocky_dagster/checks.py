@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from rocky_dagster.markdown import as_code, as_text
+from rocky_dagster.metadata import table
 from rocky_engine import api
 
 # On a check's spec: the engine's name for it.
@@ -73,7 +74,7 @@ def check_outcome(result: api.CheckResult) -> CheckOutcome:
     elif not result.error:
         metadata["failing_rows"] = result.failing_rows
     if result.sample:
-        metadata["sample"] = _table([{"row": row} for row in result.sample])
+        metadata["sample"] = table(["row"], ([row] for row in result.sample))
     if result.reused:
         description = "It passed on this build of the table, which has not changed since."
     else:
@@ -85,27 +86,15 @@ def check_outcome(result: api.CheckResult) -> CheckOutcome:
 def quality_outcome(alerts: Sequence[api.Alert] | None) -> CheckOutcome:
     if alerts is None:
         return CheckOutcome(False, _severity(False), "No build has measured this table yet.", {})
-    rows = [
-        {
-            "severity": alert.severity,
-            "type": alert.type,
-            "column": alert.column,
-            "alert": alert.message,
-        }
-        for alert in alerts
-    ]
+    rows = [(alert.severity, alert.type, alert.column, alert.message) for alert in alerts]
+    details = {"details": table(("severity", "type", "column", "alert"), rows)} if rows else {}
     headlines = [f"{a.column}: {a.message}" if a.column else a.message for a in alerts]
     return CheckOutcome(
         not alerts,
         _severity(any(alert.severity == "critical" for alert in alerts)),
         as_text("; ".join(headlines)) or "No alert on the last build.",
-        {"alerts": len(alerts)} | ({"details": _table(rows)} if rows else {}),
+        {"alerts": len(alerts)} | details,
     )
-
-
-def _table(rows: Sequence[dict[str, str | None]]) -> dg.TableMetadataValue:
-    schema = dg.TableSchema([dg.TableColumn(name) for name in rows[0]])
-    return dg.MetadataValue.table([dg.TableRecord(dict(row)) for row in rows], schema)
 
 
 def _severity(is_error: bool) -> dg.AssetCheckSeverity:

@@ -18,6 +18,7 @@ CHANGE_TAG = "rocky/source_change"
 
 _SERIES_TAGS = (CHANGE_TAG, "dagster/backfill")
 _FROM_FAILURE = "dagster/is_resume_retry"
+_PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
 _TRIGGER_TAGS = {
     "dagster/schedule_name": api.Trigger.SCHEDULE,
     "dagster/sensor_name": api.Trigger.SENSOR,
@@ -122,7 +123,7 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     # A backfill may have thousands of runs, but few different selections.
     series = {frozenset(run.asset_selection or ()): run for run in _series(context)}
     runs = [*_with_parents(context), *series.values()]
-    planned = {key for run in runs for key in _planned_assets(context, run)}
+    planned = {key for run in runs for key in assets_with_event(context.instance, run, _PLANNED)}
     return frozenset(name for name, key in parent_models(context).items() if key in planned)
 
 
@@ -131,7 +132,9 @@ def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
     if len(context.job_def.graph.nodes) == 1:
         return frozenset()
     layer, project = context.job_def.asset_layer, context.op_def.tags[PROJECT_TAG]
-    others = _planned_assets(context, context.run) - context.selected_asset_keys
+    others = (
+        assets_with_event(context.instance, context.run, _PLANNED) - context.selected_asset_keys
+    )
     return frozenset(
         asset.metadata[MODEL]
         for asset in map(layer.get, filter(layer.has, others))
@@ -139,9 +142,10 @@ def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
     )
 
 
-def _planned_assets(context: dg.AssetExecutionContext, run: dg.DagsterRun) -> set[dg.AssetKey]:
-    kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
-    entries = context.instance.all_logs(run.run_id, of_type=kind)
+def assets_with_event(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, kind: dg.DagsterEventType
+) -> set[dg.AssetKey]:
+    entries = instance.all_logs(run.run_id, of_type=kind)
     return {key for entry in entries if (key := entry.get_dagster_event().asset_key)}
 
 

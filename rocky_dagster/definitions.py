@@ -1,6 +1,6 @@
 """A whole project as Dagster definitions, in one call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
@@ -8,11 +8,24 @@ import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.governance import rocky_governance_checks
+from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
-from rocky_dagster.standard import standard_rollups, standard_schedules, standard_sensors
-from rocky_dagster.standard_assets import copy_assets, staged_models
+from rocky_dagster.schedules.maintenance import rocky_sweep_schedule
+from rocky_dagster.schedules.pipeline import rocky_cron_schedule, rocky_demand_sensor
+from rocky_dagster.schedules.rollups import (
+    rocky_audit_rollup,
+    rocky_cost_rollup,
+    rocky_rollup_schedule,
+)
+from rocky_dagster.sensors.defer import rocky_defer_sensor
+from rocky_dagster.sensors.history import rocky_history_sensor
+from rocky_dagster.sensors.ledger import rocky_ledger_sensor
+from rocky_dagster.sensors.source import rocky_source_sensor
+from rocky_dagster.sensors.spool import rocky_spool_sensor
+from rocky_dagster.standard_assets import staged_models
 from rocky_dagster.translator import RockyTranslator
+from rocky_engine import api
 
 
 def rocky_definitions(
@@ -49,41 +62,88 @@ def rocky_definitions(
     own_specs = [s for a in own for s in (a.specs if isinstance(a, dg.AssetsDefinition) else [a])]
     checks = (c for a in own if isinstance(a, dg.AssetsDefinition) for c in a.check_specs)
     gated = {check.asset_key for check in checks if check.blocking}
+    built: list[dg.AssetsDefinition] = []
+    sources: list[dg.AssetSpec] = []
+    taken = {spec.key for spec in own_specs}
     with as_definition_error():
-        copies = [
-            copy_assets(replication, own_specs, translator) for replication in project._replications
-        ]
-        copied = [*(spec for copy in copies for spec in copy.specs)]
-        project._around(spec.key for spec in (*own_specs, *copied))
+        for replication in project._replications:
+            if replication._deployed.schedule_misses_models:
+                dg.get_dagster_logger().warning(
+                    f"the schedule of {replication.pipeline} copies tables and builds no model: "
+                    "declare a transformation pipeline whose schedule has "
+                    f'`after = ["{replication.pipeline}"]`'
+                )
+            replication._set_own_keys(taken)
+            specs = replication._specs(translator)
+            built += staged_models(replication, specs, own_specs, frozenset())
+            sources += specs.sources(replication._graph.stored)
+        taken |= {key for assets in built for key in assets.keys}
+        project._set_own_keys(taken)
         specs = project._specs(translator)
-        built = [
-            *(assets for copy in copies for assets in copy.assets),
-            *staged_models(project, specs, own_specs, gated),
+        built += staged_models(project, specs, own_specs, gated)
+        sources += specs.sources(project._graph.stored)
+        standard = [
+            build(pipeline, translator)
+            for pipeline in (project, *project._replications)
+            for build in ((_standard_sensors, _standard_schedules) if operations else ())
         ]
-        builders = (standard_sensors, standard_schedules) if operations else ()
-        standard = [build(project, translator) for build in builders]
-        standard += [
-            build(replication, translator)
-            for replication in project._replications
-            for build in builders
-        ]
-        standard += [standard_rollups(project)] if rollups else []
-    taken = {spec.key for spec in (*own_specs, *copied)}
-    sources = [*(spec for copy in copies for spec in copy.sources)]
-    sources += specs.sources(project._graph.stored)
+        if rollups:
+            reports = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
+            built += reports
+            standard.append(dg.Definitions(schedules=[rocky_rollup_schedule(project, reports)]))
     outside = {spec.key: spec for spec in sources if external_sources and spec.key not in taken}
     return dg.Definitions(
-        assets=[*own, *outside.values(), *built, *(a for d in standard for a in d.assets or ())],
+        assets=[*own, *outside.values(), *built],
         asset_checks=rocky_governance_checks(project, translator=translator),
-        jobs=_by_name([*(group.jobs for group in standard), jobs]),
-        sensors=_by_name([*(group.sensors for group in standard), sensors]),
-        schedules=_by_name([*(group.schedules for group in standard), schedules]),
+        jobs=_by_name(*(group.jobs for group in standard), jobs),
+        sensors=_by_name(*(group.sensors for group in standard), sensors),
+        schedules=_by_name(*(group.schedules for group in standard), schedules),
         resources={"rocky": RockyResource(project=project), **(resources or {})},
     )
 
 
-def _by_name(groups: Sequence[Iterable[Any] | None]) -> list[Any]:
-    """Of two with one name, the later stays."""
-    return list(
-        {definition.name: definition for group in groups for definition in group or ()}.values()
-    )
+def _by_name(*groups: Iterable[Any] | None) -> list[Any]:
+    """Return the definitions of all groups. Of two with one name, the later stays."""
+    return list({item.name: item for group in groups for item in group or ()}.values())
+
+
+def _standard_sensors(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:
+    """They need the resource `rocky`. Those that start runs are stopped at first."""
+    graph = project._graph
+    if not graph.stored:
+        return dg.Definitions()
+    jobs, sensors = [], []
+    if not project._deployed.is_replication:  # which has no SQL to edit
+        jobs.append(rocky_preview_job(project, translator=translator))
+        # By name, so that a job which replaces this one is the one that runs.
+        job = None if project.target else jobs[0].name
+        sensors.append(rocky_defer_sensor(project, job=job, translator=translator))
+    sensors += [
+        rocky_history_sensor(project, translator=translator),
+        rocky_ledger_sensor(project, translator=translator),
+    ]
+    if any(map(graph.sources, graph.stored)):
+        sensors.append(rocky_source_sensor(project, translator=translator))
+    if not project.target:
+        sensors.append(rocky_spool_sensor(project, translator=translator))
+    return dg.Definitions(jobs=jobs, sensors=sensors)
+
+
+def _standard_schedules(
+    project: RockyProject, translator: RockyTranslator | None
+) -> dg.Definitions:
+    """What `rocky.toml` asks for starts running, or its tables would go stale in silence.
+
+    The sweep, which nobody asked for, starts stopped.
+    """
+    schedules = [rocky_sweep_schedule(project)]
+    sensors = []
+    asked = api.schedule_of(project._deployed.project, project.pipeline)
+    if asked and asked.enabled and project._graph.stored and not project.target:
+        if asked.cron:
+            on = dg.DefaultScheduleStatus.RUNNING
+            schedules.append(rocky_cron_schedule(project, translator=translator, default_status=on))
+        if asked.after or asked.freshness:
+            status = dg.DefaultSensorStatus.RUNNING
+            sensors = [rocky_demand_sensor(project, translator=translator, default_status=status)]
+    return dg.Definitions(schedules=schedules, sensors=sensors)

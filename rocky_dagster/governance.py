@@ -37,13 +37,10 @@ def rocky_governance_checks(
 
         dg.Definitions(assets=[core], asset_checks=rocky_governance_checks(project), ...)
     """
-    graph = project._graph
     subjects: dict[dg.AssetCheckKey, tuple[str, str]] = {}
     with as_definition_error():
         specs = project._specs(translator)
-        for model in api.select_models(
-            graph, select=[select] if isinstance(select, str) else select
-        ):
+        for model in project._select(select):
             for kind, asked in (
                 (_COMPLIANCE, project._outline.is_classified(model)),
                 (_RETENTION, project._outline.has_retention(model)),
@@ -82,14 +79,14 @@ def rocky_governance_checks(
     return [checks]
 
 
-def _compliance(standing: api.ComplianceStatus) -> CheckOutcome:
-    problems = standing.errors + standing.warnings
-    severity = dg.AssetCheckSeverity.ERROR if standing.errors else dg.AssetCheckSeverity.WARN
+def _compliance(status: api.ComplianceStatus) -> CheckOutcome:
+    problems = status.errors + status.warnings
+    severity = dg.AssetCheckSeverity.ERROR if status.errors else dg.AssetCheckSeverity.WARN
     rows = [
         dg.TableRecord(
             {"column": c.column, "tag": c.classification, "env": e.env, "mask": e.masking_strategy}
         )
-        for c in standing.columns
+        for c in status.columns
         for e in c.envs
     ]
     return CheckOutcome(

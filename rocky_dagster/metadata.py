@@ -1,6 +1,6 @@
 """What a materialization carries. Numbers stay numbers, so that Dagster plots them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -8,14 +8,9 @@ import dagster as dg
 from rocky_dagster.translator import COLUMN_SCHEMA
 from rocky_engine import api
 
-_HISTORY = dg.TableSchema(
-    [
-        *map(dg.TableColumn, ("started (UTC)", "outcome", "where")),
-        dg.TableColumn("ms", "int"),
-        dg.TableColumn("rows", "int"),
-        *map(dg.TableColumn, ("reason", "run")),
-    ]
-)
+Cell = str | int | float | None
+
+_HISTORY = ("started (UTC)", "outcome", "where", "ms", "rows", "reason", "run")
 _OUTCOMES = {api.ModelStatus.SUCCESS: "built", api.ModelStatus.SKIPPED: "skipped"}
 
 
@@ -44,7 +39,7 @@ def materialization_metadata(digest: api.ModelDigest) -> dict[str, Any]:
         "rocky/saved_ms": execution.saved_ms,
         "rocky/saved_usd": _dollars(execution.saved_usd),
         "rocky/health_score": digest.health_score,
-        "rocky/history": dg.MetadataValue.table(history, _HISTORY) if history else None,
+        "rocky/history": table(_HISTORY, history, ms="int", rows="int") if history else None,
         "rocky/audit": dg.MetadataValue.json(audit),
         "rocky/recipe_hash": text(execution.recipe_hash),
     }
@@ -81,9 +76,9 @@ def _dollars(amount: float) -> float:
     return round(float(amount), 9)
 
 
-def _history_row(entry: api.LedgerEntry) -> dg.TableRecord:
+def _history_row(entry: api.LedgerEntry) -> Sequence[Cell]:
     run, execution = entry.run, entry.execution
-    values = (
+    return (
         f"{execution.started_at:%Y-%m-%d %H:%M:%S}",
         _OUTCOMES.get(execution.status, "failed"),
         run.target or run.branch or run.scope.value,
@@ -92,4 +87,12 @@ def _history_row(entry: api.LedgerEntry) -> dg.TableRecord:
         execution.reason,
         run.run_id,
     )
-    return dg.TableRecord({c.name: v for c, v in zip(_HISTORY.columns, values, strict=True)})
+
+
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[Cell]], /, **types: str
+) -> dg.TableMetadataValue:
+    """Return a table for the UI. A column holds text unless `types` gives it another type."""
+    schema = dg.TableSchema([dg.TableColumn(name, types.get(name, "string")) for name in columns])
+    records = [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in rows]
+    return dg.MetadataValue.table(records, schema)

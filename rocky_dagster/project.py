@@ -1,7 +1,7 @@
 """A Rocky project, as Dagster definitions refer to it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,8 @@ from rocky_engine import api
 # The job behind the Materialize button. No job that one can define holds several partitionings,
 # and resolving another would add to the time that a large project takes to load.
 ALL_ASSETS_JOB = "__ASSET_JOB"
+
+Selectors = str | Sequence[str] | None
 
 
 class RockyProject:
@@ -89,7 +91,7 @@ class RockyProject:
         self._translated.append((translator, specs))
         return specs
 
-    def _around(self, keys: Iterable[dg.AssetKey]) -> None:
+    def _set_own_keys(self, keys: Iterable[dg.AssetKey]) -> None:
         """Say which assets are the user's own. They decide how sources are spelled."""
         self._own_keys, self._translated = frozenset(keys), []
 
@@ -101,8 +103,14 @@ class RockyProject:
         with as_definition_error():
             return api.Outline(self._graph)
 
+    def _select(self, select: Selectors, exclude: Selectors = None) -> tuple[str, ...]:
+        """Return the stored models that these selectors choose, in build order."""
+        chosen, dropped = ([s] if isinstance(s, str) else s or [] for s in (select, exclude))
+        with as_definition_error():
+            return api.select_models(self._graph, select=chosen, exclude=dropped)
+
     def _compile(self, pipeline: api.Pipeline) -> api.Graph:
-        """With the project's variables alone, as the definitions see it."""
+        """Return the graph with the project's variables alone, as the definitions see it."""
         return api.compile(pipeline, resolved(self.vars), require_values=False)
 
     @property

@@ -15,7 +15,7 @@ from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.drafts import leave_out_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
 from rocky_dagster.options import for_step, merged, run_options
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import RockyProject, resolved
 from rocky_dagster.step import DagsterStep, Result
 from rocky_engine import api
 
@@ -99,8 +99,6 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 "was planned on an old graph: reload the code location"
             )
         with as_failure():
-            pipeline = project._deployed.rediscover(context.log.info)
-            graph = project._compile(pipeline)
             asked = self._run_options(dagster_run.caller(context), models)
             if asked.defer and not self.project.target:
                 raise api.RockyError(
@@ -109,13 +107,14 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                     "`defer_to_state` for previews alone, set `defer=False`",
                 )
             options = for_step(asked, project, context)
-            to_run = api.with_variables(graph, options.variables)
-            options, left_out = leave_out_drafts(context, project, to_run, options)
+            pipeline = project._deployed.rediscover(context.log.info)
+            graph = api.compile(pipeline, options.variables, require_values=False)
+            options, left_out = leave_out_drafts(context, project, graph, options)
             selected = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
-            concerned = (name for name in selected if name not in left_out)
-            for warning in project._outline.check_edits(graph, concerned):
+            concerned = [name for name in selected if name not in left_out]
+            for warning in project._outline.check_edits(graph, concerned, resolved(project.vars)):
                 context.log.warning(warning)
-            step = DagsterStep(context, to_run, options, left_out).run()
+            step = DagsterStep(context, graph, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -31,6 +30,7 @@ def rocky_seeds(
 def staged_models(
     project: RockyProject, specs: Specs, others: Sequence[dg.AssetSpec], gated: Set[dg.AssetKey]
 ) -> Iterator[dg.AssetsDefinition]:
+    """Yield the project's models and seeds, in as few multi-assets as can run around `others`."""
     if project._deployed.is_undiscovered:
         dg.get_dagster_logger().warning(
             f"the replication pipeline {project.pipeline} has no assets yet: run `rocky discover "
@@ -40,31 +40,6 @@ def staged_models(
     for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
         name = named(project) if number == 1 else named(project, str(number))
         yield multi_asset(project, specs, stages[stage], name)(_build)
-
-
-@dataclass(frozen=True)
-class Copies:
-    assets: list[dg.AssetsDefinition]
-    sources: list[dg.AssetSpec]
-
-    @property
-    def specs(self) -> list[dg.AssetSpec]:
-        return [spec for assets in self.assets for spec in assets.specs]
-
-
-def copy_assets(
-    replication: RockyProject, others: Sequence[dg.AssetSpec], translator: RockyTranslator | None
-) -> Copies:
-    """The tables that a replication pipeline last discovered."""
-    if replication._deployed.schedule_misses_models:
-        dg.get_dagster_logger().warning(
-            f"the schedule of {replication.pipeline} copies tables and builds no model: declare "
-            f'a transformation pipeline whose schedule has `after = ["{replication.pipeline}"]`'
-        )
-    replication._around(spec.key for spec in others)
-    specs = replication._specs(translator)
-    assets = list(staged_models(replication, specs, others, frozenset()))
-    return Copies(assets, specs.sources(replication._graph.stored))
 
 
 def _build(context: dg.AssetExecutionContext, rocky: RockyResource) -> Iterator[Result]:

@@ -82,7 +82,6 @@ __all__ = [
 if TYPE_CHECKING:
     from rocky_engine.adapters.facts import Interval
     from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
-    from rocky_engine.compiler.compiler import with_variables
     from rocky_engine.documents import Document, Value
     from rocky_engine.errors import (
         ProjectError,
@@ -157,13 +156,14 @@ if TYPE_CHECKING:
     )
     from rocky_engine.features.orchestration.audit import GovernanceAudit
     from rocky_engine.features.orchestration.deployment import DeployedPipeline
-    from rocky_engine.features.orchestration.nodes import (
+    from rocky_engine.features.orchestration.outline import (
+        DeclaredCheck,
+        Outline,
         RockyColumn,
         RockyModel,
         RockySeed,
         RockySource,
     )
-    from rocky_engine.features.orchestration.outline import DeclaredCheck, Outline
     from rocky_engine.features.orchestration.step import (
         QUALITY,
         AlertsRead,
@@ -278,7 +278,7 @@ if TYPE_CHECKING:
     from rocky_engine.loaders.rocky.scaffold import ProjectCreated, create_project
     from rocky_engine.model.config import Evidence
     from rocky_engine.model.diagnostics import CompileError, Severity
-    from rocky_engine.model.graph import Graph
+    from rocky_engine.model.graph import Graph, reachable
     from rocky_engine.model.lineage import LineageEdge
     from rocky_engine.model.partitions import Grain, Partition
     from rocky_engine.model.selection import select_models

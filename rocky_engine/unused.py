@@ -26,7 +26,7 @@ def asks_for_nothing(value: object) -> bool:
     """Whether a setting, as it is written, is switched off or empty."""
     if isinstance(value, dict):
         # A table's `version` is that of its format, and is no rule.
-        rules = (each for key, each in value.items() if key != "version")
+        rules = (rule for key, rule in value.items() if key != "version")
         return value.get("enabled") is False or all(map(asks_for_nothing, rules))
     if isinstance(value, list):
         return all(map(asks_for_nothing, value))

@@ -1,12 +1,12 @@
 """Assets that add up a pipeline's ledger. They open no warehouse."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta
-from typing import Any
 
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
+from rocky_dagster.metadata import Cell, table
 from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_engine import api
 
@@ -23,7 +23,8 @@ _COST_COLUMNS = {
 }
 _AUDIT_COUNTS = ("runs", "succeeded", "failed", "unfinished", "budget_breaches")
 
-Cell = str | int | float | None
+# The totals, and a table for each way to group them.
+_Figures = tuple[Mapping[str, Cell], Mapping[str, dg.TableMetadataValue]]
 
 
 def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
@@ -31,33 +32,16 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
 
     It covers `days` days in UTC, today included, at today's prices.
     """
-    _check_days(days)
 
-    @dg.asset(
-        name=named(project, "cost_rollup"),
-        group_name=_GROUP,
-        description=f"Cost and savings of the pipeline {project.pipeline} over {days} days.",
-    )
-    def rollup() -> dg.MaterializeResult[None]:
-        since = _start_of(days)
-        with as_failure():
-            prices = project._deployed.reload().project.config.prices
-            report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
-        totals = zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)
-        tables = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}
-        return _result(
-            since,
-            {name: value for name, value in totals if value is not None},
-            {
-                by: _table(
-                    {by: "string"} | _COST_COLUMNS,
-                    [[line.key, *_cost_cells(line)] for line in lines],
-                )
-                for by, lines in tables.items()
-            },
-        )
+    def figures(since: datetime) -> _Figures:
+        prices = project._deployed.reload().project.config.prices
+        report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
+        groups = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}
+        tables = {by: _cost_table(by, lines) for by, lines in groups.items()}
+        return dict(zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)), tables
 
-    return rollup
+    about = f"Cost and savings of the pipeline {project.pipeline} over {days} days."
+    return _rollup(named(project, "cost_rollup"), about, days, figures)
 
 
 def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
@@ -65,26 +49,19 @@ def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDef
 
     It covers `days` days in UTC, today included, and runs outside Dagster too.
     """
-    _check_days(days)
 
-    @dg.asset(
-        name=named(project, "audit_rollup"),
-        group_name=_GROUP,
-        description=f"Who ran the pipeline {project.pipeline} over {days} days, and how it went.",
-    )
-    def rollup() -> dg.MaterializeResult[None]:
-        since = _start_of(days)
-        with as_failure():
-            report = api.audit_rollup(project.state_path, project.pipeline, since)
+    def figures(since: datetime) -> _Figures:
+        report = api.audit_rollup(project.state_path, project.pipeline, since)
         caller = ["identity", "session_source", "trigger", "host", "scope"]
         tables = {
             "day": _audit_table(["day"], report.by_day),
             "caller": _audit_table(caller, report.by_caller),
             "commit": _audit_table(["git_commit", "git_branch"], report.by_commit),
         }
-        return _result(since, report.total.model_dump(include=set(_AUDIT_COUNTS)), tables)
+        return report.total.model_dump(include=set(_AUDIT_COUNTS)), tables
 
-    return rollup
+    about = f"Who ran the pipeline {project.pipeline} over {days} days, and how it went."
+    return _rollup(named(project, "audit_rollup"), about, days, figures)
 
 
 def rocky_rollup_schedule(
@@ -116,13 +93,26 @@ def rocky_rollup_schedule(
     return schedule
 
 
-def _check_days(days: int) -> None:
+def _rollup(
+    name: str, description: str, days: int, figures: Callable[[datetime], _Figures]
+) -> dg.AssetsDefinition:
     if not 1 <= days <= 36_500:
         raise dg.DagsterInvalidDefinitionError(f"days is {days}; it must be from 1 to 36500")
 
+    @dg.asset(name=name, group_name=_GROUP, description=description)
+    def rollup() -> dg.MaterializeResult[None]:
+        since = datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
+        with as_failure():
+            totals, tables = figures(since)
+        return dg.MaterializeResult(
+            metadata={
+                "rocky/since": dg.MetadataValue.timestamp(since),
+                **{f"rocky/{what}": total for what, total in totals.items() if total is not None},
+                **{f"rocky/by_{by}": rows for by, rows in tables.items()},
+            }
+        )
 
-def _start_of(days: int) -> datetime:
-    return datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
+    return rollup
 
 
 def _cost_cells(line: api.CostLine) -> list[Cell]:
@@ -131,29 +121,16 @@ def _cost_cells(line: api.CostLine) -> list[Cell]:
     return [line.executions, line.total_compute_seconds, line.total_cost_usd, *saved]
 
 
+def _cost_table(by: str, lines: Sequence[api.CostLine]) -> dg.TableMetadataValue:
+    rows = ([line.key, *_cost_cells(line)] for line in lines[:_ROWS_SHOWN])
+    return table([by, *_COST_COLUMNS], rows, **_COST_COLUMNS)
+
+
 def _audit_table(keys: Sequence[str], lines: Sequence[api.AuditLine]) -> dg.TableMetadataValue:
-    columns = dict.fromkeys(keys, "string") | dict.fromkeys(_AUDIT_COUNTS, "int")
-    rows = [
+    rows = (
         [*line.key, *(getattr(line, name) for name in _AUDIT_COUNTS), line.last_run_id]
-        for line in lines
-    ]
-    return _table(columns | {"last_run_id": "string"}, rows)
-
-
-def _table(columns: Mapping[str, str], rows: Sequence[Sequence[Cell]]) -> dg.TableMetadataValue:
-    return dg.MetadataValue.table(
-        [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in rows[:_ROWS_SHOWN]],
-        dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()]),
+        for line in lines[:_ROWS_SHOWN]
     )
-
-
-def _result(
-    since: datetime, totals: Mapping[str, Any], tables: Mapping[str, dg.TableMetadataValue]
-) -> dg.MaterializeResult[None]:
-    return dg.MaterializeResult(
-        metadata={
-            "rocky/since": dg.MetadataValue.timestamp(since),
-            **{f"rocky/{name}": value for name, value in totals.items()},
-            **{f"rocky/by_{name}": table for name, table in tables.items()},
-        }
+    return table(
+        [*keys, *_AUDIT_COUNTS, "last_run_id"], rows, **dict.fromkeys(_AUDIT_COUNTS, "int")
     )

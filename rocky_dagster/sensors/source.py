@@ -1,12 +1,12 @@
 """The sensor that builds what lies below a changed source."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable
 from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 
-from rocky_dagster.context import CHANGE_TAG
+from rocky_dagster.context import CHANGE_TAG, assets_with_event
 from rocky_dagster.drafts import LeftOut, left_out_of, still_waiting
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.ticks import (
@@ -117,7 +117,7 @@ class _SensorTick:
         }
         seen = set(self._cursor.seen)
         changed = [source for mark, source in marks.items() if mark not in seen]
-        new = _Change(id=uuid4().hex, sources=frozenset(_short(e.table.key) for e in changed))
+        new = _Change(id=uuid4().hex, sources=frozenset(_short(s.table.key) for s in changed))
         changes = [change for change in self._cursor.changes if not change.sources <= new.sources]
         changes += [new] if changed else []
         cursor = _SourceCursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
@@ -155,25 +155,21 @@ class _SensorTick:
         `runs` are the finished runs of this change, newest first.
         """
         roots = [key for table, key in self._sources.items() if _short(table.key) in change.sources]
+        instance = self._context.instance
         succeeded: dict[dg.AssetKey, bool] = {}
         left_out: dict[dg.AssetKey, LeftOut] = {}
         for run in runs:
             keys = set(run.asset_selection or self._allowed)
-            if run.is_success and (found := left_out_of(self._context.instance, run)):
-                left_out = {e.key: e for e in found if e.key not in succeeded} | left_out
+            if run.is_success and (found := left_out_of(instance, run)):
+                left_out = {a.key: a for a in found if a.key not in succeeded} | left_out
                 # Dagster also skips every step that reads one of those.
-                keys &= self._materialized(run)
+                keys &= assets_with_event(instance, run, dg.DagsterEventType.ASSET_MATERIALIZATION)
             for key in keys - left_out.keys():
                 succeeded.setdefault(key, run.is_success)
         failed = [key for key, success in succeeded.items() if not success]
         wanted = (self._below(roots) & self._allowed) - succeeded.keys()
         waiting = still_waiting(self._project, left_out.values())
         return wanted, wanted & (waiting | self._below([*failed, *waiting]))
-
-    def _materialized(self, run: dg.DagsterRun) -> set[dg.AssetKey | None]:
-        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-        entries = self._context.instance.all_logs(run.run_id, kind)
-        return {entry.get_dagster_event().asset_key for entry in entries}
 
     def _next_request(
         self, change: _Change, wanted: set[dg.AssetKey], held: set[dg.AssetKey]
@@ -198,24 +194,13 @@ class _SensorTick:
         """Not what a Python asset makes of our models: runs of ours write those."""
         graph, specs = self._project._graph, self._project._specs(translator)
         ours = self._below(map(specs.key, specs.ours))
-        watched = _reachable(self._allowed, self._parents) - ours
+        watched = api.reachable(self._allowed, self._parents) - ours
         keys = {table: specs.source_key(table) for table in api.sources_of(graph)}
         return {table: key for table, key in keys.items() if key in watched}
 
     def _below(self, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
         children = {child for key in keys for child in self._children.get(key, ())}
-        return _reachable(children, self._children)
-
-
-def _reachable(
-    start: Set[dg.AssetKey], edges: Mapping[dg.AssetKey, Set[dg.AssetKey]]
-) -> set[dg.AssetKey]:
-    found, pending = set(start), list(start)
-    while pending:
-        new = edges[pending.pop()] - found
-        found |= new
-        pending += new
-    return found
+        return api.reachable(children, self._children)
 
 
 def _short(*values: object) -> str:

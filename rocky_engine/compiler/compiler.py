@@ -8,8 +8,6 @@ from functools import cache
 from rocky_engine.compiler import rules
 from rocky_engine.compiler.cache import Analyses
 from rocky_engine.compiler.checks import check_texts
-from rocky_engine.compiler.overlaps import overlaps
-from rocky_engine.compiler.variables import unknown_variables
 from rocky_engine.errors import ProjectError, RockyError, SqlError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.model.binding import Binding, bind
@@ -55,13 +53,6 @@ def compile_manifest(
     return graph
 
 
-def with_variables(graph: Graph, variables: Mapping[str, str]) -> Graph:
-    """The same manifest's graph for reading, compiled again only if a value differs."""
-    if {**graph.manifest.settings.vars, **variables} == graph.variables:
-        return graph
-    return compile_manifest(graph.manifest, variables, require_values=False)
-
-
 class _Compiler:
     def __init__(self, manifest: Manifest, analyses: Analyses) -> None:
         self._manifest = manifest
@@ -95,7 +86,7 @@ class _Compiler:
                 unbound.append(Diagnostic.of(Code.INVALID_SQL, missing))
         # After a misspelt name, this explains why the right one has no value.
         if refuse_unused:
-            for problem in unknown_variables(self._manifest, given):
+            for problem in rules.unknown_variables(self._manifest, given):
                 self._report(Code.UNKNOWN_VARIABLE, problem)
         self._stop_on_errors()
 
@@ -134,7 +125,7 @@ class _Compiler:
             self._register(model)
             for problem in rules.unsupported(manifest, model):
                 self._report(Code.UNSUPPORTED, problem, model)
-        for problem, model in overlaps(manifest, self._by_target.values()):
+        for problem, model in rules.overlaps(manifest, self._by_target.values()):
             self._report(Code.DUPLICATE, problem, model)
 
     def _register(self, model: Model) -> None:

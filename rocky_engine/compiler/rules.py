@@ -1,16 +1,18 @@
-"""The rules that each model must keep."""
+"""The rules that the models must keep, alone and together."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 
-from rocky_engine.errors import ProjectError
+from rocky_engine.errors import ProjectError, SqlError, did_you_mean
 from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.diagnostics import Code, Diagnostic
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
+from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.interval_edges import misplaced_edges
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.placeholders import END_DATE, START_DATE
+from rocky_engine.sql.placeholders import END_DATE, START_DATE, VARIABLE_NAME, find_variables
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.sql.timing import timing
 
@@ -136,3 +138,79 @@ def unsupported(manifest: Manifest, model: Model) -> Iterator[ProjectError]:
             "its target has no catalog",
             hint=f"set `{key}` under [adapter], or `catalog` under [target]",
         )
+
+
+def overlaps(manifest: Manifest, models: Collection[Model]) -> Iterator[tuple[ProjectError, Model]]:
+    """Yield the models that would write over a Delta folder or a replicated table of another."""
+    yield from _overlapping_folders(manifest, models)
+    # A replicated table that a model had replaced would take its watermark from the model's rows.
+    by_target = {model.target: model for model in models}
+    for other in manifest.neighbours:
+        may_overlap = other.is_replication and other.shares_warehouse
+        for copy in other.manifest().models if may_overlap else ():
+            if model := by_target.get(copy.target):
+                message = f"the pipeline {other.name} also writes {copy.target}"
+                yield ProjectError(message, hint="give one of them another target"), model
+
+
+def _overlapping_folders(
+    manifest: Manifest, models: Iterable[Model]
+) -> Iterator[tuple[ProjectError, Model]]:
+    """A write replaces everything in its table, and a vacuum deletes what else lies below it."""
+    own = list(_folders(manifest, models))
+    if not own:
+        return
+    others = (model for other in manifest.neighbours for model in other.manifest().models)
+    taken = [
+        (manifest.root / ".rocky", "the project's .rocky folder"),
+        *((folder, _whose(model)) for folder, model in _folders(manifest, others)),
+    ]
+    for folder, model in own:
+        for other, what in taken:
+            if _nested(folder, other):
+                message = f"its `storage_prefix` is the same as, inside or around {what}"
+                hint = f"give it a folder of its own, such as 'lake/{model.name}'"
+                yield ProjectError(message, hint=hint), model
+                break
+        else:
+            taken.append((folder, _whose(model)))
+
+
+def _whose(model: Model) -> str:
+    return f"that of model {model.name} ({model.file})"
+
+
+def _folders(manifest: Manifest, models: Iterable[Model]) -> Iterator[tuple[Path, Model]]:
+    for model in models:
+        if delta := model.strategy.delta_table:
+            yield manifest.adapter.path(delta.storage_prefix), model
+
+
+def _nested(one: Path, other: Path) -> bool:
+    """Without case, so that the project means the same on every file system."""
+    return all(a.casefold() == b.casefold() for a, b in zip(one.parts, other.parts, strict=False))
+
+
+def unknown_variables(manifest: Manifest, given: Mapping[str, str]) -> Iterator[ProjectError]:
+    """A misspelt name would otherwise build with the default, in silence."""
+    names = given.keys() | manifest.settings.vars.keys()
+    own = [model for model in manifest.models if model.is_template] if names else []
+    used = {name for model in own for name in variable_names(model.sql, model.dialect)}
+    if names - used:
+        used.update(manifest.variables_in_use())
+    for name in sorted(names - used):
+        is_given = name in given
+        where = "" if is_given else " under [vars]"
+        yield ProjectError(
+            f"no model uses the variable '{name}'{where}",
+            hint=did_you_mean(name, used, f"remove it, or read it in a model as @var({name})"),
+            file=None if is_given else manifest.file,
+        )
+
+
+def variable_names(sql: str, dialect: Dialect) -> list[str]:
+    try:
+        return [variable.name for variable in find_variables(sql, dialect)]
+    except SqlError:
+        # The model has an error of its own, and any word in it may be meant as a variable.
+        return VARIABLE_NAME.findall(sql)

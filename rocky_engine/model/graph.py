@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
@@ -18,6 +19,7 @@ from rocky_engine.sql.query import Query
 
 # What a name in a query stands for: a model, by its name, or a table from outside the project.
 RelationRef = str | TableName
+Node = TypeVar("Node")
 
 # Raising this makes every model build once. Do so when the meaning of a key or of evidence moves.
 KEY_SCHEME = 1
@@ -225,8 +227,8 @@ def in_layers(parents: Mapping[str, Iterable[str]]) -> list[list[str]]:
 
 
 def reachable(
-    start: Iterable[str], edges: Mapping[str, Iterable[str]], depth: int | None = None
-) -> set[str]:
+    start: Iterable[Node], edges: Mapping[Node, Iterable[Node]], depth: int | None = None
+) -> set[Node]:
     """`start`, and whatever lies at most `depth` edges from it."""
     found = frontier = set(start)
     for _ in range(len(edges) if depth is None else min(depth, len(edges))):

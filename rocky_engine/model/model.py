@@ -11,17 +11,13 @@ from rocky_engine.model.config import Budget, DeclaredSource
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.seed import Seed
-from rocky_engine.model.strategy import (
-    Strategy,
-)
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.model.tests import CheckText, DataTest, UnitTest
 from rocky_engine.settings import Identifier, Settings
 from rocky_engine.sql.dialects import DUCKDB, Dialect
 from rocky_engine.sql.names import TableName
 
 Labels = Mapping[str, tuple[str, ...]]  # for each key of `--filter`, the values that select
-
-# Before a seed's name, where a stamp has the model's.
 
 
 class Skip(Settings):

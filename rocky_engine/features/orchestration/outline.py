@@ -1,17 +1,14 @@
 """What loaded definitions show of a graph, and so which edits need a reload."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import RockyError
-from rocky_engine.features.orchestration.nodes import (
-    RockyColumn,
-    RockyModel,
-    RockySeed,
-    RockySource,
-)
 from rocky_engine.governance.classification import classifier_of
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph, RelationRef
@@ -20,6 +17,57 @@ from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.state.records import FRESHNESS, CheckSeverity
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockySource:
+    """A table that models read and no model writes."""
+
+    catalog: str
+    schema: str
+    table: str
+    warehouse: str  # the adapter's type
+
+    @property
+    def name(self) -> str:
+        return self.table
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockySeed(RockySource):
+    """A source that is loaded from a file of the project."""
+
+    path: Path
+    definition_key: str  # changes with the file's text and with its sidecar
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockyColumn:
+    name: str
+    type: str | None  # only a contract gives one before the model is built
+    description: str | None
+    classification: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RockyModel:
+    """A model. Its table is the configured one, whatever target the project writes to."""
+
+    name: str
+    catalog: str
+    schema: str
+    table: str
+    warehouse: str  # the adapter's type
+    path: Path
+    sql: str
+    strategy: str
+    description: str | None
+    group: str | None
+    tags: Mapping[str, str]
+    definition_key: str
+    columns: tuple[RockyColumn, ...]
+    warn_after: timedelta | None
+    error_after: timedelta | None
 
 
 class DeclaredCheck(NamedTuple):
@@ -109,17 +157,26 @@ class Outline:
         """Return the models that this outline lacks, or shows otherwise than they are now."""
         return [name for name in models if _place(now, name) != _place(self._graph, name)]
 
-    def check_edits(self, now: Graph, models: Iterable[str]) -> list[str]:
-        """Return a warning for each edited model, and refuse one that would be filed wrongly."""
+    def check_edits(
+        self, now: Graph, models: Collection[str], variables: Mapping[str, str]
+    ) -> list[str]:
+        """Return a warning for each edited model, and refuse one that its asset no longer fits.
+
+        `variables` are those that the definitions loaded with. A run's own may make a model read
+        other tables, which is no edit.
+        """
         loaded, warnings = self._graph, []
-        if now.manifest.is_replication:
-            # A copy whose source is gone fails that asset alone.
-            models = filter(now.models.__contains__, models)
-            if new := now.models.keys() - loaded.models.keys():
-                warnings.append(
-                    "new source tables are not copied until you reload the code location: "
-                    + ", ".join(sorted(new))
-                )
+        # A replicated table whose source is gone fails that asset alone.
+        gone = _replicated(loaded) - now.models.keys()
+        models = [name for name in models if name not in gone]
+        if new := _replicated(now) - loaded.models.keys():
+            warnings.append(
+                "new source tables are not copied until you reload the code location: "
+                + ", ".join(sorted(new))
+            )
+        has_other_values = now.variables != {**now.manifest.settings.vars, **variables}
+        if has_other_values and self.misplaced(now, models):
+            now = compile_manifest(now.manifest, variables, require_values=False)
         for name in models:
             if _place(now, name) != _place(loaded, name):
                 raise RockyError(
@@ -162,7 +219,12 @@ class Outline:
         )
 
 
+def _replicated(graph: Graph) -> set[str]:
+    return {name for name, model in graph.models.items() if model.spec.follows}
+
+
 def _place(graph: Graph, name: str) -> object:
+    """Return what a model's asset shows of it and cannot change without a reload."""
     model = graph.models.get(name)
     if model is None or model.spec.is_ephemeral:
         return None

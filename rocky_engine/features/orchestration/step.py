@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rocky_engine.errors import RockyError, StateError
 from rocky_engine.features.inspection import inspect_tables
-from rocky_engine.features.orchestration.nodes import RockyColumn
+from rocky_engine.features.orchestration.outline import RockyColumn
 from rocky_engine.features.reports.alerts import Alert, alerts_after, latest_alerts
 from rocky_engine.features.reports.history import ModelDigest, digest_of
 from rocky_engine.features.running.resume import carried_over, finished_earlier

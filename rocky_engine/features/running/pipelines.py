@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
-from rocky_engine.features.running.combined import FAILED, combine
 from rocky_engine.features.running.planning import plan_for
+from rocky_engine.governance.needs import Governed
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
@@ -17,10 +18,17 @@ from rocky_engine.run.plan.context import read_context
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.result import (
     Contained,
+    Drift,
+    ExecutionSummary,
+    Permissions,
     RunError,
     RunResult,
+    RunSavings,
 )
 from rocky_engine.sql.names import TableName
+from rocky_engine.state.records import RunStatus
+
+_FAILED = (RunStatus.FAILURE, RunStatus.PARTIAL_FAILURE)
 
 
 def run_all(
@@ -32,7 +40,6 @@ def run_all(
     """A pipeline that fails holds back those that depend on it, and no others."""
     pipelines = {name: discovered(project.pipeline(name), on_wait) for name in project.pipelines}
     plans = {name: plan_for(one, options_for(one)) for name, one in pipelines.items()}
-    graphs = {name: plan.graph for name, plan in plans.items()}
     writers = _writers(plans)
     parents = {}
     for name, plan in plans.items():
@@ -47,14 +54,10 @@ def run_all(
     for name in _in_order(project, parents):
         if blockers := tuple(sorted(parents[name] & failed)):
             failed.add(name)
-            hint = f"fix the pipeline {', '.join(blockers)} and run again"
-            held += [
-                Contained(model=m, blocked_by=blockers, unblock_hint=hint)
-                for m in graphs[name].stored
-            ]
+            held += _held_back(plans[name].graph.stored, blockers)
             continue
         try:
-            results.append(execute(graphs[name], plans[name].options))
+            results.append(execute(plans[name].graph, plans[name].options))
         except RockyError as error:
             refusal = refusal or error
             failed.add(name)
@@ -62,11 +65,11 @@ def run_all(
             continue
         if results[-1].interrupted:
             break
-        if results[-1].status in FAILED:
+        if results[-1].status in _FAILED:
             failed.add(name)
     if refusal and not results:
         raise refusal
-    return combine(results, errors, held)
+    return _combined(results, errors, held)
 
 
 def run_then_models(
@@ -82,34 +85,36 @@ def run_then_models(
     replication = discovered(replication, on_notice, remember=not options.dry_run)
     plans = {one.name: plan_for(one, options_for(one)) for one in (replication, models)}
     _writers(plans)
-    waiting = plans[models.name].selected
+    copying, building = plans[replication.name], plans[models.name]
     if options.dry_run:
         on_notice("warning: the models are judged against the copies as they are now")
-    options = _reading_own_copies(plans[replication.name], plans[models.name])
-    copied = execute(plans[replication.name].graph, options_for(replication))
-    if copied.interrupted or copied.status in FAILED:
-        hint = f"fix the pipeline {replication.name} and run again"
-        held = [
-            Contained(model=m, blocked_by=(replication.name,), unblock_hint=hint) for m in waiting
-        ]
-        return combine([copied], [], held)
+    options = _reading_own_copies(copying, building)
+    copied = execute(copying.graph, options_for(replication))
+    if copied.interrupted or copied.status in _FAILED:
+        return _combined([copied], [], _held_back(building.selected, (replication.name,)))
     try:
-        return combine([copied, execute(plans[models.name].graph, options)], [], [])
+        return _combined([copied, execute(building.graph, options)], [], [])
     except RockyError as error:
-        return combine([copied], [_refusal(models.name, error)], [])
+        return _combined([copied], [_refusal(models.name, error)], [])
 
 
 def _reading_own_copies(copying: Plan, building: Plan) -> RunOptions:
     """The models' options. Where the copies are redirected, the models read them there."""
     options = building.options
-    if (
-        options.dry_run
-        or copying.graph.manifest.adapter.storage != building.graph.manifest.adapter.storage
-    ):
+    if options.dry_run or not _share_warehouse(copying, building):
         return options
     specs = ((copying.graph.models[name].spec, table) for table, name in copying.writes.items())
     moved = ((spec.target, table) for spec, table in specs if spec.follows and spec.target != table)
     return replace(options, copies=tuple((old.parts, new.parts) for old, new in moved))
+
+
+def _held_back(models: Sequence[str], failed: tuple[str, ...]) -> list[Contained]:
+    hint = f"fix the pipeline {', '.join(failed)} and run again"
+    return [Contained(model=name, blocked_by=failed, unblock_hint=hint) for name in models]
+
+
+def _share_warehouse(one: Plan, other: Plan) -> bool:
+    return one.graph.manifest.adapter.storage == other.graph.manifest.adapter.storage
 
 
 def _refusal(pipeline: str, error: RockyError) -> RunError:
@@ -124,11 +129,7 @@ def _writers(plans: Mapping[str, Plan]) -> dict[TableName, str]:
             if model in plan.graph.seeds:
                 continue  # pipelines share the seeds, and each loads them before it reads them
             other = writers.setdefault(table, name)
-            if (
-                other != name
-                and plans[other].graph.manifest.adapter.storage
-                == plan.graph.manifest.adapter.storage
-            ):
+            if other != name and _share_warehouse(plans[other], plan):
                 raise ProjectError(
                     f"the pipelines {other} and {name} both write {table}",
                     hint="give one of the two models another target",
@@ -169,3 +170,69 @@ def _in_order(project: Project, parents: Mapping[str, set[str]]) -> list[str]:
     except ProjectError as cycle:
         hint = "remove one of these pipelines from another's `depends_on`, or from its SQL"
         raise ProjectError(f"pipeline {cycle.message}", hint=hint, file=project.file) from None
+
+
+def _combined(results: list[RunResult], errors: list[RunError], held: list[Contained]) -> RunResult:
+    """One document for several runs. Each is in the history under its own id."""
+
+    def joined(field: str) -> tuple[Any, ...]:
+        return tuple(item for result in results for item in getattr(result, field) or ())
+
+    def total(field: str, of: Sequence[object] = results) -> Any:
+        return sum(getattr(part, field) for part in of)
+
+    status = (
+        results[0].status if len({result.status for result in results}) == 1 else RunStatus.SUCCESS
+    )
+    if errors or any(result.status in _FAILED for result in results):
+        status = RunStatus.PARTIAL_FAILURE if joined("materializations") else RunStatus.FAILURE
+    drifts = [result.drift for result in results]
+    savings = [result.savings for result in results if result.savings]
+    governed = [result.governance for result in results if result.governance]
+    changes = {
+        field: tuple(item for done in governed for item in getattr(done, field))
+        for field in Governed.model_fields.keys() - {"env"}
+    }
+    return RunResult(
+        status=status,
+        governance=Governed(env=governed[0].env, **changes) if governed else None,
+        dry_run=results[0].dry_run,
+        idempotency_key=results[0].idempotency_key,
+        duration_ms=total("duration_ms"),
+        interrupted=results[-1].interrupted,
+        pipeline_type=results[0].pipeline_type,
+        filter=results[0].filter,
+        shadow=results[0].shadow,
+        branch=results[0].branch,
+        target=results[0].target,
+        tables_copied=total("tables_copied"),
+        excluded_tables=joined("excluded_tables") or None,
+        drift=Drift(
+            tables_checked=total("tables_checked", drifts),
+            tables_drifted=total("tables_drifted", drifts),
+            actions_taken=tuple(action for drift in drifts for action in drift.actions_taken),
+        ),
+        tables_skipped=total("tables_skipped"),
+        tables_failed=total("tables_failed"),
+        materializations=joined("materializations"),
+        model_decisions=joined("model_decisions") or None,
+        savings=RunSavings(**{f: total(f, savings) for f in RunSavings.model_fields})
+        if savings
+        else None,
+        errors=(*joined("errors"), *errors) or None,
+        contained=(*joined("contained"), *held) or None,
+        warnings=joined("warnings") or None,
+        budget_breaches=joined("budget_breaches") or None,
+        check_results=joined("check_results"),
+        check_gate_failed=any(result.check_gate_failed for result in results) or None,
+        partition_summaries=joined("partition_summaries") or None,
+        execution=ExecutionSummary(
+            concurrency=max(result.execution.concurrency for result in results),
+            tables_processed=len(joined("executions")),
+            tables_failed=total("tables_failed"),
+        ),
+        permissions=Permissions(
+            schemas_created=total("schemas_created", [r.permissions for r in results])
+        ),
+        executions=joined("executions"),
+    )

@@ -29,7 +29,7 @@ from rocky_engine.state.records import (
 )
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
-_LATER_TURNS = 1000
+_LATER_EXECUTIONS = 1000
 
 
 def resume(
@@ -44,17 +44,17 @@ def resume(
             project, run.request, state_path=state_path, resumed_from=run.run_id, **own
         )
         plan = make_plan(graph, options)
-        executions = {turn.model_name: turn for turn in ledger.executions_of(run.run_id)}
+        executions = {e.model_name: e for e in ledger.executions_of(run.run_id)}
         _require_the_same_place(plan, run.request, executions)
-        standing = {name: e for name, e in executions.items() if _still_stands(store, plan, e)}
+        current = {name: e for name, e in executions.items() if _is_current(store, plan, e)}
 
-    unfinished = [name for name in plan.selected if not _succeeded(plan, standing.get(name))]
+    unfinished = [name for name in plan.selected if not _succeeded(plan, current.get(name))]
     redone = (
         set() if run.status is RunStatus.SUCCESS else reachable(unfinished, plan.graph.children)
     )
     left = tuple(name for name in plan.selected if name in redone)
     partitions = {
-        name: _partitions_left(plan, name, keys, standing, redone)
+        name: _partitions_left(plan, name, keys, current, redone)
         for name, keys in options.partitions_by_model.items()
         if name in left
     }
@@ -101,9 +101,9 @@ def finished_earlier(
             for execution in ledger.executions_of(run.run_id):
                 if plan.writes.get(execution.table) == execution.model_name:
                     newest.setdefault(execution.model_name, LedgerEntry(run, execution))
-        newest = {n: e for n, e in newest.items() if _still_stands(store, plan, e.execution)}
-    turns = {name: entry.execution for name, entry in newest.items()}
-    done = {n for n, turn in turns.items() if _succeeded(plan, turn) and not has_newer_source(turn)}
+        newest = {n: e for n, e in newest.items() if _is_current(store, plan, e.execution)}
+    executions = (entry.execution for entry in newest.values())
+    done = {e.model_name for e in executions if _succeeded(plan, e) and not has_newer_source(e)}
     redone = reachable({*plan.selected} - done, plan.graph.children)
     return {name: newest[name] for name in plan.selected if name not in redone}
 
@@ -149,7 +149,7 @@ def _require_the_same_place(
             )
 
 
-def _still_stands(store: Store, plan: Plan, execution: Execution) -> bool:
+def _is_current(store: Store, plan: Plan, execution: Execution) -> bool:
     """Whether the model is unedited since, and no later run has built it or a parent again."""
     model = plan.graph.models.get(execution.model_name)
     if model is None or execution.logic_key != model.logic_key(
@@ -168,7 +168,9 @@ def _has_newer_parent(store: Store, plan: Plan, execution: Execution) -> bool:
         later.execution.table == plan.locate(parent)
         and (later.execution.status is ModelStatus.SUCCESS or later.execution.partitions)
         for parent in plan.graph.stored_parents(execution.model_name)
-        for later in ledger.model_entries(parent, statuses, _LATER_TURNS, execution.finished_at)
+        for later in ledger.model_entries(
+            parent, statuses, _LATER_EXECUTIONS, execution.finished_at
+        )
     )
 
 
@@ -187,11 +189,11 @@ def _partitions_left(
     plan: Plan,
     name: str,
     keys: tuple[str, ...],
-    standing: Mapping[str, Execution],
+    current: Mapping[str, Execution],
     redone: set[str],
 ) -> tuple[str, ...]:
     """Those already written are kept only if the build itself broke off, on inputs that stay."""
-    execution = standing.get(name)
+    execution = current.get(name)
     broke_off = execution is not None and execution.status is ModelStatus.FAILED
     if not execution or not broke_off or not redone.isdisjoint(plan.graph.parents[name]):
         return keys

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rocky_engine.compiler.variables import variable_names
+from rocky_engine.compiler.rules import variable_names
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.loaders import files
 from rocky_engine.loaders.environment import EnvironmentUse, environment_digest

@@ -1,26 +1,17 @@
-import dagster as dg
-
-from rocky_dagster import RockyProject, RockyResource, rocky_definitions, rocky_preview_job
-from rocky_dagster.standard import standard_sensors
+from rocky_dagster import RockyProject, rocky_definitions, rocky_preview_job
 from tests.dagster_integration.sensors.support import Daemon
 
 
 def with_standard(shop, job=None):
     project = RockyProject(shop.root)
-    standard = standard_sensors(project, None)
-    return dg.Definitions(
-        assets=rocky_definitions(project).assets,
-        sensors=standard.sensors,
-        jobs=[job(project)] if job else standard.jobs,
-        resources={"rocky": RockyResource(project=project)},
-    )
+    return rocky_definitions(project, jobs=[job(project)] if job else [])
 
 
 def test_they_load_without_a_warehouse_or_a_store(shop):
     for path in (shop.database, shop.state):
         path.write_text("unreadable")
     repository = with_standard(shop).get_repository_def()
-    assert {each.name: each.default_status.value for each in repository.sensor_defs} == {
+    assert {sensor.name: sensor.default_status.value for sensor in repository.sensor_defs} == {
         "rocky_main_defer_sensor": "STOPPED",
         "rocky_main_source_sensor": "STOPPED",
         "rocky_main_spool_sensor": "STOPPED",
