@@ -6,7 +6,7 @@ from threading import Thread
 
 import pytest
 
-from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.adapters.trino.client import TrinoClient
 from rocky_engine.errors import WarehouseError
 from rocky_engine.loaders.project import load_project

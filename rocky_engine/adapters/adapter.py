@@ -49,7 +49,7 @@ class Adapter:
 
     @property
     def type(self) -> str:
-        """For messages and records. To decide something, ask `can`."""
+        """The type's name, for messages and records. To decide something, ask `can`."""
         return self.config.type
 
     def can(self, capability: Capability) -> bool:
@@ -74,14 +74,11 @@ class Adapter:
     @cached_property
     def namespace(self) -> Namespace:
         # On a server, `a.b` always means a schema and a table.
-        return Namespace(self._catalog, self.default_schema, frozenset())
-
-    @property
-    def _catalog(self) -> str:
-        return self.config.database
+        catalog = getattr(self.config, self.catalog_key) or self.config.database
+        return Namespace(catalog, self.default_schema, frozenset())
 
     def qualified(self, written: tuple[str, ...]) -> tuple[str, ...] | None:
-        """The name to send for a source that is written so. None to leave it as it is.
+        """Return the full name to send for a source's name, or None to send it as written.
 
         A server would look for a bare name in the session's schema, if it has one, and that need
         not be the one that the gate watches.
@@ -104,7 +101,7 @@ class Adapter:
 
     @property
     def address(self) -> str:
-        """Tells one server or account from another."""
+        """A URL that tells one server or account from another."""
         host = self._host.rpartition("://")[2]
         return f"{self.type}://{host.lower()}"
 
@@ -114,7 +111,7 @@ class Adapter:
 
     @property
     def storage(self) -> Path | str | None:
-        """Equal for adapters that write to the same warehouse."""
+        """A value that is equal for adapters that write to the same warehouse."""
         return self.address
 
     @property
@@ -169,7 +166,7 @@ class Adapter:
         return list(filter(None, (secret.get_secret_value() for secret in given)))
 
     def require_login(self) -> None:
-        """Only a command that connects needs one."""
+        """Raise unless the settings can sign in. Only a command that connects calls this."""
         if missing := [key for key in self.required_keys if not getattr(self.config, key)]:
             raise ProjectError(
                 f"the {self.type} adapter has no `{'` or `'.join(missing)}`",
@@ -191,7 +188,7 @@ class Adapter:
         cancel: Event | None = None,
         before_write: Callable[[], None] = lambda: None,
     ) -> Iterator[Warehouse]:
-        """Files are locked while they are open. On a server, `before_write` guards the tables."""
+        """Yield the open warehouse. Files stay locked; a server calls `before_write` instead."""
         from rocky_engine.adapters.remote.warehouse import RemoteWarehouse
 
         try:
@@ -223,7 +220,7 @@ def adapter_types() -> tuple[str, ...]:
 
 
 def adapter_class(name: str | None) -> type[Adapter]:
-    """That of a type which is not built can do nothing."""
+    """Return the type's class. An unknown type gets the base class, which has no capability."""
     if name not in adapter_types():
         return Adapter
     found: type[Adapter] = import_module(f"{__package__}.{name}.adapter").ADAPTER
@@ -265,7 +262,7 @@ def all_settings() -> type[AdapterConfig]:
 
 
 def dialect_named(name: str) -> Dialect:
-    """Every dialect but DuckDB's imports sqlglot, which a DuckDB project does without."""
+    """Return a dialect, importing it only now: all but DuckDB's need sqlglot, which is slow."""
     if name == DUCKDB.name:
         return DUCKDB
     dialect: Dialect = import_module(f"{__package__}.{name}.dialect").DIALECT

@@ -82,7 +82,7 @@ class Stamp:
         return self.build_id.endswith(_PENDING)
 
     def pending(self, earlier: "Stamp | None" = None) -> "Stamp":
-        """It keeps what the earlier stamp says of the rows, and matches no record."""
+        """Return the stamp of a write under way. It describes the old rows and matches no build."""
         unfinished = new_build_id(store_of(self.build_id)) + _PENDING
         return replace(earlier or self, build_id=unfinished, model=self.model)
 
@@ -152,7 +152,7 @@ class Relation:
 
     @property
     def text_version(self) -> str:
-        """Of a view on a server, where an edit by hand can keep the comment, and so the stamp."""
+        """A hash of a view's query. On a server, an edit by hand can leave the stamp as it was."""
         return f"definition {digest(self.definition)[:8]}"
 
 
@@ -208,7 +208,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Usage:
-    """In bytes. None where the warehouse does not say."""
+    """The bytes that statements read and wrote. None where the warehouse does not say."""
 
     scanned: int | None = None
     written: int | None = None

@@ -71,7 +71,7 @@ class Session(ABC):
 
     @abstractmethod
     def schemas(self, catalog: str) -> list[str]:
-        """Raises if there is no such catalog."""
+        """Return the names of a catalog's schemas. Raises if there is no such catalog."""
 
     @abstractmethod
     def listing(self, catalog: str, schema: str) -> Listing:
@@ -90,14 +90,14 @@ class Session(ABC):
 
     @abstractmethod
     def output_names(self, query: str) -> list[str]:
-        """Of a query, without running it."""
+        """Return the names of a query's columns, without running it."""
 
     @abstractmethod
     def sample(self, query: str, rows: int, characters: int) -> list[str]:
         """Some rows of a query, each as a line of text."""
 
     def count_rows(self, names: Sequence[TableName]) -> list[int]:
-        """The rows of each table. One statement for all of them is faster."""
+        """Return each table's row count. An engine may override this with one statement."""
         return [self.scan(name).rows for name in names]
 
     def can_checksum(self, column: Column) -> bool:
@@ -152,7 +152,7 @@ class Session(ABC):
     # Writing
 
     def create_schema(self, name: TableName) -> None:
-        """The one that this table goes into."""
+        """Create the table's schema, unless it exists."""
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.quote(name.catalog, name.schema)}")
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Session(ABC):
     def writing(
         self, name: TableName, existing: Relation | None, stamp: Stamp
     ) -> AbstractContextManager[None]:
-        """Encloses the statements that change one table, the last of which is `stamp`.
+        """Enclose the statements that change one table. End them with a call of `stamp`.
 
         However it is broken off, the table never has the earlier stamp over other rows. Without
         transactions each statement commits, so at most one of them may change rows.
@@ -173,7 +173,7 @@ class Session(ABC):
     def drafting(
         self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
     ) -> AbstractContextManager[TableName]:
-        """Gives a draft to write in the table's place, which no reader of the table sees.
+        """Yield a draft to write in the table's place, which no reader of the table sees.
 
         What was done to it is published when the block ends. If the block raises, the table and
         its stamp are untouched.
@@ -183,27 +183,26 @@ class Session(ABC):
     def rehearsing(
         self, name: TableName, existing: Relation | None, stamp: Stamp, kind: DraftKind
     ) -> AbstractContextManager[TableName]:
-        """Gives a draft of a table that is never published. Another draft may be under way."""
+        """Yield a draft of a table that is never published. Another draft may be under way."""
 
     @abstractmethod
-    def staged(self, query: str, *, is_view: bool = False) -> AbstractContextManager[TableName]:
-        """The query's result as a scratch table, or a scratch view of it. Use it while writing."""
-
-    def staged_for(
-        self, table: TableName, query: str, *, is_view: bool = False
+    def staged(
+        self, query: str, *, is_view: bool = False, rows_of: TableName | None = None
     ) -> AbstractContextManager[TableName]:
-        """A stage of another table's rows. It shows readers no more than that table would."""
-        return self.staged(query, is_view=is_view)
+        """Yield a scratch table or view of the query's result. Use it inside `writing`.
+
+        If it holds the rows of another table, `rows_of`, it shows readers no more than that does.
+        """
 
     @abstractmethod
     def replace_table(self, name: TableName, query: str, existing: Relation | None) -> int | None:
-        """Gives the number of rows, if the engine says."""
+        """Create or replace a table. Return the number of rows, if the engine says."""
 
     @abstractmethod
     def replacing(
         self, name: TableName, query: str, existing: Relation | None
     ) -> AbstractContextManager[TableName]:
-        """The query's result, to examine or add to. Unless that raises, it replaces the table.
+        """Yield the query's result, to check or add to. It then replaces the table.
 
         A stamp that is set meanwhile arrives with the rows.
         """
@@ -238,7 +237,7 @@ class Session(ABC):
         self.alter(name, f"ALTER COLUMN {quoted} {self.dialect.retypes} {column.type}")
 
     def same_key(self, stage: TableName, key: Sequence[str]) -> str:
-        """Equality of `KEPT` and `FRESH`, which is the stage, under which NULL matches NULL."""
+        """Return the join condition of `KEPT` and the stage, `FRESH`. NULL matches NULL."""
         quote = self.dialect.quote
         return " AND ".join(
             f"{quote(KEPT, column)} IS NOT DISTINCT FROM {quote(FRESH, column)}" for column in key
@@ -250,7 +249,7 @@ class Session(ABC):
     ) -> int:
         """Put the staged rows in place of those that share a key with one and meet `where`.
 
-        It is all or nothing. `where` calls the table `KEPT`. Gives the number of staged rows.
+        It is all or nothing. `where` calls the table `KEPT`. Returns the number of staged rows.
         """
 
     @abstractmethod
@@ -264,11 +263,11 @@ class Warehouse(ABC):
 
     @abstractmethod
     def catalog(self, around: Collection[TableName] = ()) -> CatalogSnapshot:
-        """A server's is too large to read whole, and starts with the schemas of `around`."""
+        """Return a snapshot of the catalog. A server lists schemas lazily, `around`'s first."""
 
     @abstractmethod
     def identity(self, catalog: str) -> str:
-        """Names the storage behind a catalog, to tell it from another of the same name."""
+        """Return a name for the storage behind a catalog, to tell it from a namesake."""
 
     @abstractmethod
     def session(self) -> AbstractContextManager[Session]: ...
@@ -281,15 +280,15 @@ class Warehouse(ABC):
         """Raise if a user's function in one of these schemas hides one that our own SQL calls."""
 
     def file_version(self, catalog: str) -> str | None:
-        """Of a catalog that is one file: text that any write since `settle_file` has changed."""
+        """Return text that any write to a catalog's file since `settle_file` has changed."""
         return None
 
     def settle_file(self, catalog: str) -> str | None:
-        """Finish writing that file. Gives its version, if every later write is sure to move it."""
+        """Flush a catalog's file. Return its version, if every later write is sure to move it."""
         return None
 
     def stored_tables(self, catalog: str) -> list[TableName]:
-        """The tables of that file whose values cannot change without a write to it."""
+        """Return the tables whose values cannot change without a write to the catalog's file."""
         return []
 
     def end_stray_writes(self, tables: Collection[TableName]) -> None:  # noqa: B027
@@ -316,7 +315,7 @@ class Console(ABC):
 
     @abstractmethod
     def hold(self) -> None:
-        """Keep runs out, unless that is done."""
+        """Lock the warehouse against runs, unless it is locked already."""
 
     @abstractmethod
     def release(self) -> None:

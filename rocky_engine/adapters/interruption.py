@@ -51,7 +51,7 @@ def interruptibly(work: Callable[[], T], interrupt: Callable[[], None], cancel: 
 
 
 def stop_on_ctrl_c(work: Callable[[], T], interrupt: Callable[[], None]) -> T:
-    """The same, for a caller that wants the `KeyboardInterrupt` once the work has ended."""
+    """Return the work's result. After Ctrl-C, raise `KeyboardInterrupt` once it has ended."""
     cancel = Event()
     try:
         result = interruptibly(work, interrupt, cancel)

@@ -21,7 +21,7 @@ def locked(
     with ExitStack() as held:
         # One order for everyone, so that two runs cannot each hold what the other wants.
         for database in sorted(set(databases)):
-            lock = _lock_of(database)
+            lock = FileLock(lock_file(database))
             if _acquire(lock, database, timeout, on_wait, cancel):
                 held.callback(lock.release)
         yield
@@ -29,7 +29,7 @@ def locked(
 
 def is_locked(database: Path) -> bool:
     try:
-        with _lock_of(database).acquire(blocking=False):
+        with FileLock(lock_file(database)).acquire(blocking=False):
             return False
     except Timeout:
         return True
@@ -39,10 +39,6 @@ def is_locked(database: Path) -> bool:
 
 def lock_file(database: Path) -> Path:
     return database.with_name(database.name + ".lock")
-
-
-def _lock_of(database: Path) -> FileLock:
-    return FileLock(lock_file(database))
 
 
 def _acquire(

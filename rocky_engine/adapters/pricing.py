@@ -12,7 +12,7 @@ class Prices:
     rates: CostConfig
 
     def cost(self, duration_ms: int, bytes_scanned: int | None = None) -> float | None:
-        """Every formula is linear, so a sum of builds can be priced in one call."""
+        """Return the dollars for some work. Prices are linear, so it may be a sum of builds."""
         return adapter_class(self.adapter_type).cost(self.rates, duration_ms, bytes_scanned)
 
     def warehouse_time(self, milliseconds: float) -> float:

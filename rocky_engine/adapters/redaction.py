@@ -61,13 +61,13 @@ def redacted(error: WarehouseError, sql: str, adapter: Adapter | None) -> Wareho
 
 
 def redacted_record(message: str) -> str:
-    """The same for the text of an error that was stored."""
+    """Return the text of a stored error without the values that it may quote."""
     is_harmless = _ABOUT_THE_STATEMENT.match(message) or message.startswith(_NOT_PUBLISHED)
     return message if is_harmless or _NOTE in message else without_values(message, "")
 
 
 def without_values(message: str, sql: str) -> str:
-    """Keeps the usual words of errors, and the names in the statement.
+    """Return the message with only the usual words of errors, and the statement's names.
 
     >>> without_values("Could not convert string 'ada@example.com' to INT32: mail", "SELECT mail")
     'Could not convert string *** to INT32: mail (values are hidden: they may be classified)'

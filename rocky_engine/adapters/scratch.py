@@ -30,7 +30,7 @@ class ScratchSession(DuckDBSession):
 
 @contextmanager
 def scratch_session(like: Adapter | None = None) -> Iterator[ScratchSession]:
-    """`like` lends its extensions and its project's folder, so that the project's SQL can run."""
+    """Yield an empty DuckDB. With `like`, it has that adapter's extensions and project folder."""
     config = settings(like, temp_directory="") if isinstance(like, DuckDBAdapter) else {}
     with closing(duckdb.connect(config=config)) as connection:
         yield ScratchSession(connection)

@@ -22,7 +22,7 @@ Statements = tuple[MaintenanceStatement, ...]
 
 
 class Upkeep(ABC):
-    """Of a list of statements, the last deletes files and the one before it rewrites them."""
+    """One warehouse's maintenance SQL. Each list ends by rewriting files, then deleting them."""
 
     engine: str  # as messages name it
     listing = "SHOW TABLES"  # how a user lists the tables
@@ -39,11 +39,11 @@ class Upkeep(ABC):
     def archival(
         self, table: TableName | None, column: str, days: int, cutoff: datetime | None
     ) -> Statements:
-        """The first is the DELETE. With no table, it is for the wildcard."""
+        """Return the statements that remove old rows, the DELETE first. No table means `*`."""
 
     @abstractmethod
     def is_old(self, column: str, days: int, cutoff: datetime | None) -> str:
-        """The condition of that DELETE."""
+        """Return the condition of the DELETE in `archival`."""
 
     @abstractmethod
     def profile(self, table: TableName, columns: tuple[Column, ...]) -> str:

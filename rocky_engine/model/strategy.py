@@ -33,7 +33,7 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Interval = Annotated[
+Duration = Annotated[
     str,
     _matching(r"\d+ *(second|minute|hour|day|week|month|year)s?", "a duration such as '2 days'"),
 ]
@@ -76,7 +76,9 @@ class BaseStrategy(Settings):
     @property
     def dated_by(self) -> str | None:
         """The column that holds the time of each row."""
-        return None
+        if appending := self.appending:
+            return appending.timestamp_column
+        return self.partitioning.time_column if self.partitioning else None
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -192,7 +194,7 @@ class Incremental(KeepsRows):
     type: Literal["incremental"]
     timestamp_column: Identifier
     filter_column: QualifiedColumn | None = None
-    lookback: Interval | None = None
+    lookback: Duration | None = None
     unique_key: ColumnList = ()
     on_schema_change: Literal["fail", "append_new_columns"] = "fail"
 
@@ -201,10 +203,6 @@ class Incremental(KeepsRows):
         if "watermark" in table and "timestamp_column" in table:
             raise ValueError("`watermark` is another name for `timestamp_column`; keep one")
         return {"timestamp_column" if key == "watermark" else key: v for key, v in table.items()}
-
-    @property
-    def dated_by(self) -> str:
-        return self.timestamp_column
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -225,10 +223,6 @@ class Microbatch(KeepsRows):
 
     inert = "granularity"
     module = "incremental"
-
-    @property
-    def dated_by(self) -> str:
-        return self.timestamp_column
 
     @property
     def appending(self) -> Incremental:
@@ -281,10 +275,6 @@ class TimeInterval(KeepsRows):
         """TOML reads an unquoted date or year as one. A key of another grain is rounded down."""
         partition = Partition.parse(str(value))
         return Partition.at(partition.start, info.data.get("granularity", partition.grain)).key
-
-    @property
-    def dated_by(self) -> str:
-        return self.time_column
 
     @property
     def partitioning(self) -> Self:

@@ -36,7 +36,7 @@ class StoredRows:
     due: Collection[Partition] = ()
 
     def missing_from(self, query: str) -> int:
-        """Raises `WarehouseError` if the query fails, or lacks one of the table's columns."""
+        """Return how many stored rows the query lacks. Raises if it fails or lacks a column."""
         stored = self.session.columns(self.table)
         columns = [column for column in stored if fold(column.name) not in self.ignored]
         partitioning = self.strategy.partitioning if self.strategy else None
@@ -48,7 +48,7 @@ class StoredRows:
     def _by_partition(
         self, query: str, columns: list[Column], strategy: TimeInterval, stored: Sequence[Column]
     ) -> int:
-        """A query may give other rows for two partitions together than for each."""
+        """Count batch by batch: a query may give other rows for two partitions than for each."""
         dialect, missing = self.session.dialect, self.session.scan(self.table).rows
         kind = column_type(self.session, self.table, strategy.time_column)
         time, due = dialect.quote(strategy.time_column), set(self.due)
@@ -64,7 +64,7 @@ class StoredRows:
         return missing
 
     def _replaced(self, columns: Sequence[Column]) -> str:
-        """A condition on a stored row, which may look at the query's rows through a window."""
+        """Return the condition that the next build would replace a stored row anyway."""
         strategy = self.strategy
         if same := strategy and strategy.replaces_on([column.name for column in columns]):
             return f"{self._in_query('1', same)} = 1"
@@ -117,7 +117,7 @@ class StoredRows:
         return int(lost or 0), int(rows or 0)
 
     def _compared(self, column: Column) -> list[str]:
-        """A sum of floats differs in its last bits from one build to the next."""
+        """Return what to compare a column by. Floats are rounded, since their sums vary."""
         name = self.session.dialect.quote(column.name)
         is_float = self.session.dialect.canonical(column.type) in ("FLOAT", "DOUBLE")
         if is_float and not self.as_text:

@@ -12,7 +12,7 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
 from rocky_engine.strategies.partitioning import extended
 from rocky_engine.strategies.replicas import follow_source
-from rocky_engine.strategies.statements import Load, Statement, Statements, module_of
+from rocky_engine.strategies.statements import Changes, Load, Statement, module_of
 
 
 def build(
@@ -22,7 +22,7 @@ def build(
     stamp: Stamp,
     restore_from: TableName | None = None,
 ) -> Built:
-    """A job that has to be verified writes a draft, all of which is published or none.
+    """Build one table and return what was done. With checks, it is published only if they pass.
 
     The rows of `restore_from` replace the table's own before the strategy begins.
     """
@@ -37,13 +37,8 @@ def build(
         return _write(session, job, strategy, stamp, restore_from)
     batches: list[BatchDone] = []
     with session.drafting(job.table, job.existing, stamp, _draft_kind(job, strategy)) as draft:
-        built = _write(
-            session,
-            replace(job, table=draft, on_batch=batches.append),
-            strategy,
-            stamp,
-            restore_from,
-        )
+        on_draft = replace(job, table=draft, on_batch=batches.append)
+        built = _write(session, on_draft, strategy, stamp, restore_from)
         # No rollback undoes a Delta commit, so that strategy verifies just before it makes one.
         if not strategy.delta_table:
             job.verify(draft)
@@ -115,7 +110,7 @@ class _Executor:
         for statement in statements:
             self._commit(statement)
 
-    def _changes(self, scope: ExitStack) -> Statements:
+    def _changes(self, scope: ExitStack) -> Changes:
         session, strategy, module = self.session, self.strategy, module_of(self.strategy)
         if self.job.follows_source:
             self.job, self.drift = yield from follow_source(session, self.job, strategy)

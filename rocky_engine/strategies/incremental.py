@@ -19,7 +19,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import timing
 from rocky_engine.strategies import rows, staging, text_times
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import AddColumn, Create, ReplaceRows, Stager, Statements
+from rocky_engine.strategies.statements import AddColumn, Changes, Create, ReplaceRows, Stager
 
 _ANY_TIME = "IS NOT NULL"
 _NO_TIME = "IS NULL AND false"
@@ -32,7 +32,7 @@ def create(job: Job, strategy: Incremental | Microbatch, dialect: Dialect) -> Cr
 
 def update(
     session: Session, job: Job, strategy: Incremental | Microbatch, staged: Stager
-) -> Statements:
+) -> Changes:
     bound = read_bound(session, job.table, strategy.appending)
     if bound is None:
         yield create(job, strategy, session.dialect)
@@ -78,7 +78,7 @@ class _Increment:
             self._is_grouped or not (times.is_copied or times.is_aggregated)
         )
 
-    def statements(self, staged: Stager) -> Statements:
+    def statements(self, staged: Stager) -> Changes:
         session, table, key = self._session, self._job.table, self._key
         if text_times.is_text(session, self._kind):
             # A new value in another form may sort below the bound, so all of them are read.
@@ -98,7 +98,7 @@ class _Increment:
         yield ReplaceRows(stage, key, where, self._is_settled)
 
     def _is_settled(self) -> bool:
-        """If the newest rows went, the bound fell, and the next build looks further back."""
+        """Return whether the bound held. If it fell, the next build looks further back."""
         now = read_bound(self._session, self._job.table, self._strategy)
         return bool(now and self._session.execute(f"SELECT {now} >= {self._bound}")[0][0])
 
@@ -185,7 +185,7 @@ class _Increment:
             return None
 
         previous = self._extreme("max", self._where(self._table, f"< {oldest}"))
-        stored, fresh = (self._where(each, f"= {oldest}") for each in (self._table, staged))
+        stored, fresh = (self._where(source, f"= {oldest}") for source in (self._table, staged))
         count = rows.count(session, stored)
         has_fewer = not self._key and rows.count(session, fresh) < count
         loses_older = not self._key and rows.exist(
@@ -208,7 +208,7 @@ class _Increment:
         older = self._where(self._unfiltered, f"< {oldest}")
         # The nearest rows first, since a grouped query reads all that its filter lets through.
         nearest = [f"{older} AND {self._time} >= {previous}"] if previous else []
-        return any(rows.exist(self._session, each) for each in (*nearest, older))
+        return any(rows.exist(self._session, source) for source in (*nearest, older))
 
     def _refuse_shrunken_groups(self, stage: TableName, oldest: str) -> None:
         """A group's `min(ts)` moves forward when its first rows are purged."""
@@ -263,7 +263,7 @@ def read_bound(session: Session, table: TableName, strategy: Incremental) -> str
 
 
 def _bound_expression(session: Session, table: TableName, strategy: Incremental) -> tuple[str, str]:
-    """With the type of the column."""
+    """Return the SQL that computes the bound, and the type of the timestamp column."""
     dialect, named = session.dialect, [strategy.timestamp_column, *strategy.unique_key]
     kind = staging.require_columns(session, table, named)[fold(strategy.timestamp_column)].type
     newest = f"{dialect.builtin('max')}({dialect.quote(strategy.timestamp_column)})"

@@ -9,14 +9,14 @@ from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.strategies import staging
 from rocky_engine.strategies.job import Job
-from rocky_engine.strategies.statements import ChangeRows, Create, Stager, Statements
+from rocky_engine.strategies.statements import ChangeRows, Changes, Create, Stager
 
 
 def create(job: Job, strategy: Merge, dialect: Dialect) -> Create:
     return Create(job.query, check=partial(_check, strategy))
 
 
-def update(session: Session, job: Job, strategy: Merge, staged: Stager) -> Statements:
+def update(session: Session, job: Job, strategy: Merge, staged: Stager) -> Changes:
     stage, key, quote = staged(job.query), strategy.unique_key, session.dialect.quote
     staging.align_columns(session, job.table, stage, key=key)
     columns = _check(strategy, session, stage)

@@ -62,7 +62,7 @@ def choose(
             )
         every = overlapping(first.start, current.end, grain)
         chosen = _bounded(
-            (each for each in every if is_new or not _is_built(each, built, now)),
+            (partition for partition in every if is_new or not _is_built(partition, built, now)),
             "build the older ones with --from and --to, or move first_partition",
         )
     elif first and current < first:
@@ -77,7 +77,9 @@ def choose(
     overdue: list[Partition] = []
     # A table that starts again would otherwise forget where its builds had stopped.
     if full_refresh or ((is_plain or wanted.catches_up) and current in chosen and not is_new):
-        due = (each for each in _overdue(built, current) if not first or first <= each)
+        due = (
+            partition for partition in _overdue(built, current) if not first or first <= partition
+        )
         overdue = _bounded(due, "build the older ones with --from and --to")
     lookback = strategy.lookback if wanted.lookback is None else wanted.lookback
     if chosen:
@@ -88,7 +90,7 @@ def choose(
         chosen = list({*chosen, *overdue})
     if full_refresh:
         # It starts the table again, and must not lose what other runs added.
-        held = (each for interval in built for each in overlapping(*interval, grain))
+        held = (partition for interval in built for partition in overlapping(*interval, grain))
         in_parts = "leave out --full-refresh, and build it in ranges with --from and --to"
         chosen = _bounded({*chosen, *_bounded(held, in_parts)}, in_parts)
     return sorted(chosen)
@@ -129,7 +131,7 @@ def extended(
     open_ends = [end for _, end in built if _is_open(end, grain)]
     return joined(
         Interval(start, end + TRACE)
-        if not _is_open(end, grain) and any(start < each <= end for each in open_ends)
+        if not _is_open(end, grain) and any(start < open_end <= end for open_end in open_ends)
         else Interval(start, end)
         for start, end in joined([*built, *covered])
     )
@@ -140,7 +142,7 @@ def built_until(partition: Partition, built: Sequence[Interval]) -> datetime:
 
     `built` is as `joined` leaves it.
     """
-    after = bisect_right(built, partition.start, key=lambda each: each.start)
+    after = bisect_right(built, partition.start, key=lambda interval: interval.start)
     end = built[after - 1].end if after else partition.start
     return min(end, partition.end) if end > partition.start + TRACE else partition.start
 
@@ -161,7 +163,7 @@ def _overdue(built: Sequence[Interval], current: Partition) -> Iterator[Partitio
 
 
 def _is_built(partition: Partition, built: Sequence[Interval], now: datetime) -> bool:
-    """One that was built while it was still filling counts only until it ends."""
+    """Return whether it is built. One built while still filling counts only until it ends."""
     until = built_until(partition, built)
     return until > partition.start if partition.end > now else until == partition.end
 

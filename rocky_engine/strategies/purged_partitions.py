@@ -76,7 +76,7 @@ class _Source:
         )
 
     def purged_until(self, partition: Partition) -> str | None:
-        """For a partition that holds rows, when the source has none that are older."""
+        """Return the moment up to which the source has purged its oldest partition, if it has."""
         session, stored = self._session, self._stored(partition)
         start, end = self._moment(partition.start), self._moment(partition.end)
         if not self._has(partition.start, partition.end):
@@ -109,7 +109,7 @@ class _Source:
         return None
 
     def _has(self, start: datetime, end: datetime) -> bool:
-        """An aggregate gives a row even from no input, so compare with an empty interval."""
+        """Return whether an interval has input. An aggregate gives a row even without any."""
         session, some, none = self._session, self._fresh(start, end), self._fresh(start, start)
         if not rows.exist(session, none):
             return rows.exist(session, some)

@@ -111,7 +111,7 @@ def _require_every_row(
 
 
 def _missing(rows: StoredRows, query: str) -> int:
-    """Equal values of two types may be written differently, as 1 and 1.00 are."""
+    """Return how many rows the query lacks both as text and as values, since 1 equals 1.00."""
     count = rows.missing_from(query)
     with suppress(WarehouseError):  # the warehouse cannot compare the two types
         return count and min(count, replace(rows, as_text=False).missing_from(query))

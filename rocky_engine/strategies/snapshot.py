@@ -18,10 +18,10 @@ from rocky_engine.strategies.job import Job
 from rocky_engine.strategies.statements import (
     AddColumn,
     ChangeRows,
+    Changes,
     Create,
     ReplaceRows,
     Stager,
-    Statements,
 )
 
 _KEEP_HISTORY = (
@@ -38,7 +38,7 @@ def create(job: Job, strategy: Snapshot, dialect: Dialect) -> Create:
     return Create(job.query, check=partial(_check_input, strategy), added=added)
 
 
-def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> Statements:
+def update(session: Session, job: Job, strategy: Snapshot, staged: Stager) -> Changes:
     history = _History(session, job, strategy, staged(job.query))
     yield from history.prepare_table()
     yield ReplaceRows(staged(history.changes()), strategy.unique_key, history.is_current)
@@ -126,7 +126,7 @@ class _History:
         names = [meta.valid_from, meta.valid_to, meta.is_current, meta.snapshot_id]
         return [*names, meta.is_deleted] if self._marks_deletes else names
 
-    def prepare_table(self) -> Statements:
+    def prepare_table(self) -> Changes:
         """Yield what gives the table the columns that it lacks. Raises if it is no such history."""
         session, table, meta = self._session, self._job.table, self._meta
         stored = [fold(column.name) for column in session.columns(table)]
@@ -161,7 +161,7 @@ class _History:
         if self._marks_deletes:
             yield from self._fill_flag(meta.is_deleted, "false", has_marker)
 
-    def _fill_flag(self, name: str, value: str, is_stored: bool) -> Statements:
+    def _fill_flag(self, name: str, value: str, is_stored: bool) -> Changes:
         """Yield what adds a BOOLEAN column, and sets it to `value` where it is NULL."""
         if not is_stored:
             yield AddColumn(Column(name=name, type="BOOLEAN"))
@@ -263,5 +263,5 @@ class _History:
         return f"SELECT {items} FROM {source}"
 
     def _later(self, moment: str, other: str) -> str:
-        """`other` may be NULL, which makes `greatest` NULL on most warehouses."""
+        """Return the later of two times. `other` may be NULL, which `greatest` would pass on."""
         return f"coalesce({self._dialect.builtin('greatest')}({moment}, {other}), {moment})"

@@ -80,7 +80,7 @@ def require_columns(session: Session, table: TableName, names: Iterable[str]) ->
 
 
 def require_free_names(session: Session, query: str, added: Sequence[str]) -> None:
-    """`added` are the query's last columns. One that a `*` also brings would be renamed."""
+    """Raise if a surrogate key, one of the last columns, has a name that a `*` also brings."""
     try:
         names = list(map(fold, session.output_names(query)))
     except WarehouseError:

@@ -24,7 +24,7 @@ class Statement(Protocol):
         """Write the job's table. `scope` closes once the table has its new stamp."""
 
 
-Statements = Iterator[Statement]
+Changes = Iterator[Statement]  # what a strategy's `update` yields
 
 
 class Batch(Statement, Protocol):
@@ -131,7 +131,7 @@ class StrategyModule(Protocol):
     def create(self, job: Job, strategy: Any, dialect: Dialect) -> Create | Load:
         """Return the statement that builds the model from nothing."""
 
-    def update(self, session: Session, job: Job, strategy: Any, staged: Stager) -> Statements:
+    def update(self, session: Session, job: Job, strategy: Any, staged: Stager) -> Changes:
         """Yield the statements that bring an existing table up to date.
 
         Only a strategy that keeps rows has this. It may read the table, and each statement has

@@ -25,7 +25,7 @@ from rocky_engine.strategies.job import BatchDone, Job, Written
 from rocky_engine.strategies.partitioning import batches
 from rocky_engine.strategies.purged_partitions import kept_before
 from rocky_engine.strategies.rows import during
-from rocky_engine.strategies.statements import Create, Stager, Statements
+from rocky_engine.strategies.statements import Changes, Create, Stager
 
 
 def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
@@ -38,7 +38,7 @@ def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
     )
 
 
-def update(session: Session, job: Job, strategy: TimeInterval, staged: Stager) -> Statements:
+def update(session: Session, job: Job, strategy: TimeInterval, staged: Stager) -> Changes:
     """Each batch commits by itself, so a failed backfill keeps what it finished."""
     _require_time_column(strategy, session, job.table)
     yield from _batches(job, strategy, session.dialect, kept_before(session, job, strategy))
@@ -48,10 +48,8 @@ def _batches(
     job: Job, strategy: TimeInterval, dialect: Dialect, kept: str | None
 ) -> list["ReplacePartitions"]:
     # A script has one statement for all partitions, so it gains nothing from small batches.
-    size, column = (
-        len(job.partitions) if job.is_printed else strategy.batch_size,
-        strategy.time_column,
-    )
+    size = len(job.partitions) if job.is_printed else strategy.batch_size
+    column = strategy.time_column
     # A query such as an ungrouped sum would take a whole batch for a single partition.
     if size > 1 and not timing(dialect.analyze(job.query), dialect, column).splits_by_time:
         size = 1

@@ -31,10 +31,6 @@ class BigQueryAdapter(Adapter):
     def secrets(self) -> list[str]:
         return list(filter(None, [*super().secrets, os.environ.get(BIGQUERY_TOKEN)]))
 
-    @property
-    def _catalog(self) -> str:
-        return self.config.project_id or self.config.database
-
     @classmethod
     def cost(cls, rates: CostConfig, duration_ms: int, bytes_scanned: int | None) -> float | None:
         return None if bytes_scanned is None else bytes_scanned / 2**40 * _USD_PER_TIB_BILLED

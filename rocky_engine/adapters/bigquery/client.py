@@ -13,8 +13,8 @@ from google.oauth2 import credentials, service_account
 
 from rocky_engine.adapters.bigquery.adapter import BIGQUERY_TOKEN, BigQueryConfig
 from rocky_engine.adapters.facts import Usage
-from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.reading import Answer, after_losing
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName
 
@@ -36,12 +36,12 @@ _REASONS = {
 
 
 class BigQueryClient:
-    def __init__(self, link: SharedState) -> None:
-        self._link = link
-        self._config = cast(BigQueryConfig, link.adapter.config)
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
+        self._config = cast(BigQueryConfig, shared.adapter.config)
         self._job_id: str | None = None
         self._location = self._config.location
-        self._timeout = max(link.adapter.timeout, 1)
+        self._timeout = max(shared.adapter.timeout, 1)
         self._timeouts: dict[str, Any] = {
             "retry": bigquery.DEFAULT_RETRY.with_timeout(self._timeout),
             "timeout": self._timeout,
@@ -50,7 +50,7 @@ class BigQueryClient:
         project = self._config.project_id or getattr(login, "project_id", None)
         if not project:
             message = "the bigquery adapter has no project to run its jobs in"
-            raise link.error(message, FailureKind.AUTH_FAILED, "set `project_id` under [adapter]")
+            raise shared.error(message, FailureKind.AUTH_FAILED, "set `project_id` under [adapter]")
         self._client = bigquery.Client(project=project, credentials=login, location=self._location)
 
     def _login(self) -> Any:
@@ -66,7 +66,7 @@ class BigQueryClient:
                 message = f"cannot read {path}: {error.strerror}"
             except (ValueError, AttributeError):
                 message = f"{path} is not the key file of a service account"
-        raise self._link.error(message, FailureKind.AUTH_FAILED, _SIGN_IN)
+        raise self._shared.error(message, FailureKind.AUTH_FAILED, _SIGN_IN)
 
     def send(self, sql: str, is_write: bool) -> Answer:
         """The job's id is ours, so a request that is sent again cannot start a second job."""
@@ -155,15 +155,15 @@ class BigQueryClient:
             raise self._classified(error) from None
 
     def _classified(self, error: BaseException) -> WarehouseError:
-        link = self._link
+        shared = self._shared
         if isinstance(error, exceptions.RetryError):
             error = error.cause or error
         if isinstance(error, exceptions.Unauthorized | auth_exceptions.RefreshError):
-            return link.error("BigQuery refused the login", FailureKind.AUTH_FAILED, _SIGN_IN)
+            return shared.error("BigQuery refused the login", FailureKind.AUTH_FAILED, _SIGN_IN)
         if isinstance(error, exceptions.ClientError):
             first: dict[str, str] = next(iter(error.errors), {})
             message = first.get("message") or error.message
             is_absent = isinstance(error, exceptions.NotFound)
             otherwise = FailureKind.NOT_FOUND if is_absent else FailureKind.QUERY_REJECTED
-            return link.error(message, _REASONS.get(first.get("reason", ""), otherwise))
-        return link.error(f"cannot reach BigQuery: {error}", FailureKind.CONNECTION_FAILED)
+            return shared.error(message, _REASONS.get(first.get("reason", ""), otherwise))
+        return shared.error(f"cannot reach BigQuery: {error}", FailureKind.CONNECTION_FAILED)

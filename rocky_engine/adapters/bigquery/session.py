@@ -13,7 +13,7 @@ from rocky_engine.adapters.bigquery.client import BigQueryClient
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation, Stamp
 from rocky_engine.adapters.interface import FRESH, KEPT
 from rocky_engine.adapters.remote.policies import MASK, ROW_FILTER, AccessPolicy
-from rocky_engine.adapters.remote.session import ClientSession
+from rocky_engine.adapters.remote.session import RemoteSession
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 
@@ -22,9 +22,9 @@ _KINDS: dict[str, Kind] = {"VIEW": "view", "MATERIALIZED VIEW": "materialized vi
 _TYPES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 
 
-class BigQuerySession(ClientSession):
+class BigQuerySession(RemoteSession):
     client_class = BigQueryClient
-    _client: BigQueryClient
+    client: BigQueryClient
 
     def environment(self) -> dict[str, str]:
         [(zone,)] = self.execute("SELECT @@time_zone")
@@ -37,7 +37,7 @@ class BigQuerySession(ClientSession):
         return {}
 
     def schemas(self, catalog: str) -> list[str]:
-        return self._client.datasets(catalog)
+        return self.client.datasets(catalog)
 
     def _relations(self, catalog: str, schema: str) -> Listing:
         for other in self.schemas(catalog):
@@ -65,22 +65,22 @@ class BigQuerySession(ClientSession):
         ]
 
     def version(self, name: TableName) -> str | None:
-        """Only of a table that we wrote. A statement by hand moves its modification time.
+        """Return the modification time of a table that we wrote, which any statement moves.
 
         Streamed rows and row access policies need not, so the rows are counted too.
         """
-        table = self._client.table(name)
+        table = self.client.table(name)
         stamp = Stamp.parse(table.description)
         if not stamp or table.table_type != "TABLE" or not table.modified:
             return None
         return f"{self.scan(name).rows} rows modified {table.modified.isoformat()}"
 
     def _columns(self, name: TableName) -> tuple[Column, ...]:
-        fields = self._client.table(name).schema
+        fields = self.client.table(name).schema
         return tuple(Column(name=field.name, type=self._type(field)) for field in fields)
 
     def _type(self, field: SchemaField) -> str:
-        """Without a length or a precision, which a cast does not take and a query does not keep."""
+        """Return a field's type without length or precision, which casts and queries drop."""
         kind = _TYPES.get(field.field_type, str(field.field_type))
         if kind in ("RECORD", "STRUCT"):
             members = (f"{self.dialect.quote(f.name)} {self._type(f)}" for f in field.fields)
@@ -88,7 +88,7 @@ class BigQuerySession(ClientSession):
         return f"ARRAY<{kind}>" if field.mode == "REPEATED" else kind
 
     def same_key(self, stage: TableName, key: Sequence[str]) -> str:
-        """An outer join, and so a MERGE, needs an equality. This one follows from the rest."""
+        """Add a redundant equality if there is none: an outer join, and so a MERGE, needs one."""
         condition, quote = super().same_key(stage, key), self.dialect.quote
         if "IS NOT DISTINCT FROM" not in condition:
             return condition
@@ -99,12 +99,12 @@ class BigQuerySession(ClientSession):
         if kind != "table":
             return []
         try:
-            fields = self._client.table(name).schema
+            fields = self.client.table(name).schema
         except WarehouseError as error:
             if error.kind is FailureKind.NOT_FOUND:
                 return []
             raise
-        filters = self._client.row_access_policies(name, self.dialect.table(name))
+        filters = self.client.row_access_policies(name, self.dialect.table(name))
         return [
             *(AccessPolicy(ROW_FILTER, policy) for policy in filters),
             *(

@@ -12,8 +12,8 @@ from databricks.sql.backend.types import CommandState
 from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
 from rocky_engine.adapters.databricks.adapter import DatabricksConfig
-from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.reading import Answer, after_losing
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import FailureKind, WarehouseError
 
 # By the error class that a message starts with.
@@ -37,9 +37,9 @@ _UNREACHABLE = (ConnectTimeoutError, ProxyError, SSLError)
 
 
 class DatabricksClient:
-    def __init__(self, link: SharedState) -> None:
-        self._link = link
-        self._config = cast(DatabricksConfig, link.adapter.config)
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
+        self._config = cast(DatabricksConfig, shared.adapter.config)
         self._cursor: Any = None
         self._host = str(self._config.host).rpartition("://")[2]
         try:
@@ -52,13 +52,13 @@ class DatabricksClient:
                 user_agent_entry="rocky",
                 enable_telemetry=False,
                 _disable_pandas=True,
-                _socket_timeout=self._link.adapter.timeout or None,
+                _socket_timeout=self._shared.adapter.timeout or None,
                 **self._login(),
             )
-            if not link.is_reached:
+            if not shared.is_reached:
                 _require_an_answer(connect)
-                link.is_reached = True
-            timeout = max(self._link.adapter.timeout, _STARTUP_SECONDS)
+                shared.is_reached = True
+            timeout = max(self._shared.adapter.timeout, _STARTUP_SECONDS)
             self._connection: Any = connect(_retry_stop_after_attempts_duration=timeout)
         except Exception as error:  # it lets those of thrift, urllib3 and OAuth through
             raise self._classified(error) from None
@@ -74,8 +74,8 @@ class DatabricksClient:
             auth_type="oauth-m2m",
             client_id=self._config.client_id,
             client_secret=self._config.client_secret.get_secret_value(),
-            http_timeout_seconds=self._link.adapter.timeout,
-            retry_timeout_seconds=max(int(self._link.adapter.timeout), 1),
+            http_timeout_seconds=self._shared.adapter.timeout,
+            retry_timeout_seconds=max(int(self._shared.adapter.timeout), 1),
         )
 
         def provider() -> Callable[[], dict[str, str]]:
@@ -144,16 +144,16 @@ class DatabricksClient:
             self._connection.close()
 
     def _classified(self, error: Exception) -> WarehouseError:
-        link, message = self._link, str(error)
+        shared, message = self._shared, str(error)
         if isinstance(error, exc.DatabaseError) and not isinstance(error, exc.OperationalError):
             kinds = (kind for name, kind in _KINDS.items() if re.match(rf"\W*({name})\b", message))
             # What follows is the statement with our edits in it, or its plan.
             message = re.split(r"== SQL|; line \d+ pos \d+", message)[0]
-            return link.error(message, next(kinds, FailureKind.QUERY_REJECTED))
+            return shared.error(message, next(kinds, FailureKind.QUERY_REJECTED))
         status = error.context.get("http-code") if isinstance(error, exc.Error) else None
         if status in (401, 403) or re.search(r"\b40[13]\b|invalid_client", message):
-            return link.error(f"{self._host} refused the login", FailureKind.AUTH_FAILED)
-        return link.error(f"cannot reach {self._host}: {message}", FailureKind.CONNECTION_FAILED)
+            return shared.error(f"{self._host} refused the login", FailureKind.AUTH_FAILED)
+        return shared.error(f"cannot reach {self._host}: {message}", FailureKind.CONNECTION_FAILED)
 
 
 def _require_an_answer(connect: Callable[..., Any]) -> None:

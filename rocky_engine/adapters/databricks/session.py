@@ -4,11 +4,12 @@ import json
 from typing import Any
 
 from rocky_engine.adapters.databricks.client import DatabricksClient
-from rocky_engine.adapters.databricks.types import spelt_type
+from rocky_engine.adapters.databricks.dialect import spelt_type
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
 from rocky_engine.adapters.remote.governed import TAG, GovernedSession
-from rocky_engine.adapters.remote.link import new_stage
 from rocky_engine.adapters.remote.policies import MASK, ROW_FILTER, AccessPolicy, last_part
+from rocky_engine.adapters.remote.reading import ignoring
+from rocky_engine.adapters.remote.shared import new_stage
 from rocky_engine.adapters.rules import TableRules, delta_retention
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.hashing import digest
@@ -36,14 +37,11 @@ class DatabricksSession(GovernedSession):
 
     def schemas(self, catalog: str) -> list[str]:
         """Fails outside Unity Catalog, where no table could be listed."""
-        rows = self.execute(f"SELECT schema_name FROM {self._about(catalog)}.schemata")
+        rows = self.execute(f"SELECT schema_name FROM {self._information_schema(catalog)}.schemata")
         return [name for (name,) in rows]
 
-    def _about(self, catalog: str) -> str:
-        return f"{self.dialect.quote(catalog)}.information_schema"
-
     def _relations(self, catalog: str, schema: str) -> Listing:
-        about = self._about(catalog)
+        about = self._information_schema(catalog)
         rows = self.execute(f"""
             SELECT t.table_name, t.table_type, t.comment, v.view_definition
             FROM {about}.tables AS t LEFT JOIN {about}.views AS v
@@ -59,7 +57,7 @@ class DatabricksSession(GovernedSession):
         ]
 
     def _columns(self, name: TableName) -> tuple[Column, ...]:
-        """The plain form of DESCRIBE cuts the type of a wide struct short."""
+        """Read them as JSON, since a plain DESCRIBE cuts the type of a wide struct short."""
         [(text,)] = self.execute(f"DESCRIBE TABLE EXTENDED {self.dialect.table(name)} AS JSON")
         columns = json.loads(text)["columns"]
         return tuple(
@@ -69,37 +67,35 @@ class DatabricksSession(GovernedSession):
     def version(self, name: TableName) -> str | None:
         """The Delta table's id, and its last commit that can have changed a value or a column."""
         table = self.dialect.table(name)
-        try:
+        with ignoring(FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
             if self._hiding(name):
                 return None
             [detail] = self.records(f"DESCRIBE DETAIL {table}")
             if detail["format"] != "delta" or not detail["id"]:
                 return None
             history = self.records(f"DESCRIBE HISTORY {table} LIMIT {_HISTORY}")
-        except WarehouseError as error:
-            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
-                return None
-            raise
-        if not history:
-            return None
-        changes = (commit["version"] for commit in history if commit["operation"] not in _UPKEEP)
-        latest = max(changes, default=max(commit["version"] for commit in history))
-        return f"version {latest} of {detail['id']}"
+            versions = [commit["version"] for commit in history]
+            changes = [
+                commit["version"] for commit in history if commit["operation"] not in _UPKEEP
+            ]
+            if history:
+                return f"version {max(changes or versions)} of {detail['id']}"
+        return None
 
     def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
         table, columns, properties = self._current.table, "", ""
-        rules = self._link.rules.get(table)
+        rules = self._shared.rules.get(table)
         if kind == "table" and name == self.dialect.table(table) and rules and rules.retention_days:
             # With the default for even one commit, Delta could clean up history that should stay.
             properties = self._properties(rules.retention_days)
             rules.retention_was_set = True
         if kind == "materialized view" and rules and rules.masks:
             columns = self._masked_columns(query, rules)
-        return [columns, self._link.adapter.create_clause(kind), f"COMMENT {comment}", properties]
+        return [columns, self._shared.adapter.create_clause(kind), f"COMMENT {comment}", properties]
 
     def _put(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
         """A table's masks come before its rows. CREATE TABLE AS cannot name any."""
-        rules = self._link.rules.get(name)
+        rules = self._shared.rules.get(name)
         if existing and existing.kind == kind == "view":
             self._alter_view(name, query, existing)
         elif not (kind == "table" and rules and rules.masks):
@@ -213,9 +209,9 @@ class DatabricksSession(GovernedSession):
         return f"SELECT * FROM {subquery(query)} AS q WHERE {self._is_builder}"
 
     def _listed(self, relation: str, name: TableName) -> list[dict[str, Any]]:
-        """Some of these relations have been documented with either name for the schema."""
+        """Return the table's rows of an information_schema view. Its schema column varies."""
         found = self.records(
-            f"SELECT * FROM {self._about(name.catalog)}.{relation} "
+            f"SELECT * FROM {self._information_schema(name.catalog)}.{relation} "
             f"WHERE table_name = {self.dialect.literal(fold(name.table))}"
         )
         schema = fold(name.schema)

@@ -10,23 +10,23 @@ from rocky_engine.sql.names import TableName, fold, literal
 
 
 def redirected_folder(root: Path, database: Path | None, table: TableName) -> Path:
-    """One folder for each physical table, and none of them near production's."""
+    """Return a folder that is this physical table's alone, and far from production's."""
     file = label(database, root) if database else None
     name = f"{path_segment(fold(table.table))}-{digest(file, table.key[1:])[:12]}"
     return schema_folder(root, table.schema) / name
 
 
 def schema_folder(root: Path, schema: str) -> Path:
-    """Holds every redirected table of that schema."""
+    """Return the folder that holds every redirected table of a schema."""
     name = fold(schema)
     return (root / ".rocky/lake").resolve() / f"{path_segment(name)}-{digest(name)[:12]}"
 
 
 def path_segment(text: str) -> str:
-    """Only a label: it is safe in any file system and URL, and is never read back."""
+    """Return the text as a folder's name that is safe anywhere. It is never read back."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
 
 
 def path_literal(path: Path) -> str:
-    """For DuckDB's readers, which take every path for a glob."""
+    """Return the path as a SQL string, escaped because DuckDB's readers take it for a glob."""
     return literal(glob.escape(str(path)))

@@ -98,7 +98,7 @@ def set_properties(folder: Path, properties: Mapping[str, str]) -> None:
 
 
 def vacuum(folder: Path, retention_hours: int) -> list[str]:
-    """deltalake's own answer repeats files, and has those that an earlier vacuum deleted."""
+    """Vacuum, and return the files that went. deltalake's own list has repeats and old ones."""
     before = [path for path in folder.rglob("*") if path.is_file()]
     sweep = partial(
         DeltaTable(folder).vacuum, retention_hours, enforce_retention_duration=False, full=True
@@ -168,7 +168,7 @@ def _snapshot(folder: Path, table: DeltaTable) -> DeltaVersion:
 
 
 def _unsupported(table: DeltaTable) -> Iterator[str]:
-    """We commit finished files, so deltalake checks none of the table's rules for us."""
+    """Yield the table's rules for writers. We commit finished files, so nothing checks them."""
     for feature in sorted(set(table.protocol().writer_features or ()) - _HARMLESS):
         yield f"the writer feature {feature}"
     for key, value in sorted(table.metadata().configuration.items()):

@@ -20,7 +20,7 @@ from duckdb.sqltypes import DuckDBPyType
 from rocky_engine.adapters.delta.extra import LakeError
 from rocky_engine.adapters.delta.layout import DeltaSchema, children_of, stored_type
 from rocky_engine.adapters.delta.location import path_literal
-from rocky_engine.adapters.duckdb.connection import Settings
+from rocky_engine.adapters.duckdb.connection import DuckDBSettings
 from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.interruption import interruptibly
@@ -72,7 +72,7 @@ def with_sorted_rows(
         return consume(_until(cancel, result.to_arrow_reader(_BATCH_ROWS)))
 
     def attempt(memory_limit: str) -> T:
-        settings: Settings = {
+        settings: DuckDBSettings = {
             "memory_limit": memory_limit,
             "threads": min(_SORT_THREADS, os.cpu_count() or 1),
             "temp_directory": str(work / "spill"),

@@ -134,7 +134,7 @@ class LakeTable:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """The warehouse's lock does not keep out a project with another database."""
+        """Lock the folder. The warehouse's lock does not keep out a project with another file."""
         with reporting("write the Delta table in", self.folder):
             self._refuse_used_folder()
             self._own_base()  # before the lock leaves a file there
@@ -149,7 +149,7 @@ class LakeTable:
                 ) from None
 
     def _refuse_used_folder(self) -> None:
-        """A vacuum deletes whatever the log does not list."""
+        """Refuse a folder with other files in it: a vacuum deletes what the log does not list."""
         # deltalake turns the path into a URL and back, and decodes it once too often.
         if re.search(r"%[0-9A-Fa-f]{2}", str(self.folder)):
             raise LakeError(
@@ -189,7 +189,7 @@ class LakeTable:
         return [file for file in base.files if file.partition not in partitions]
 
     def _move_in(self, work: Path, files: Sequence[DataFile]) -> None:
-        """Even over a file of the same name, which may be damaged."""
+        """Move new files into the table, even over one of the same name, which may be damaged."""
         for file in files:
             with (work / file.path).open("r+b") as written:
                 os.fsync(written.fileno())

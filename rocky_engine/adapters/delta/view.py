@@ -38,7 +38,7 @@ class Pin:
 
 
 def pin_of(relation: Relation | None) -> Pin | None:
-    """None unless this is the view of a Delta table, as `Warehouse.catalog` lists it."""
+    """Return the Delta version that a view shows, or None for any other relation."""
     found = relation and relation.stamp and _PIN.search(relation.definition or "")
     return Pin(Path(unquote(found[1])), int(found[2]), found[3]) if found else None
 
@@ -60,10 +60,8 @@ def publish(
 
 
 def view_query(snapshot: "DeltaVersion") -> str:
-    pin, columns = (
-        Pin(snapshot.folder, snapshot.version, snapshot.output_hash),
-        snapshot.layout.columns,
-    )
+    pin = Pin(snapshot.folder, snapshot.version, snapshot.output_hash)
+    columns = snapshot.layout.columns
     if snapshot.files:
         paths = ", ".join(path_literal(snapshot.folder / file.path) for file in snapshot.files)
         items = [_typed(quote(column.name), column) for column in columns]

@@ -14,18 +14,35 @@ from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database, catalog_of
-from rocky_engine.adapters.duckdb.upkeep import DuckDBUpkeep
+from rocky_engine.adapters.delta.upkeep import DeltaUpkeep
+from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Console, Warehouse
 from rocky_engine.errors import ProjectError
 from rocky_engine.health import HealthFinding
 from rocky_engine.settings import FilePath, Identifier
-from rocky_engine.sql.names import Namespace, fold
+from rocky_engine.sql.names import Namespace, TableName, fold, literal, quote
 
 
 class DuckDBConfig(AdapterConfig):
     attach: dict[Identifier, FilePath] = Field(default_factory=dict)
     extension_directory: FilePath | None = None
     offline: bool = False
+
+
+class DuckDBUpkeep(DeltaUpkeep):
+    """The statements for our Delta tables only describe what the engine will do."""
+
+    engine = "DuckDB"
+    listing = "`.tables` in rocky shell"
+
+    def profile(self, table: TableName, columns: tuple[Column, ...]) -> str:
+        rows = ",\n".join(
+            f"  {{column_name: {literal(column.name)},"
+            f" approx_distinct: approx_count_distinct({quote(column.name)}),"
+            f" non_null_count: count({quote(column.name)}), row_count: count(*)}}"
+            for column in columns
+        )
+        return f"SELECT unnest([\n{rows}\n], recursive := true)\nFROM {table.sql}"
 
 
 @dataclass(frozen=True)

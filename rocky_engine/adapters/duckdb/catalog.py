@@ -47,7 +47,7 @@ _TYPES = """
 
 
 def read_macros(session: Session) -> dict[str, tuple[Macro, ...]]:
-    """No macro can change these statements: they name every function in full."""
+    """Return the user's macros. The queries qualify every function, so none can be shadowed."""
     [(tables,)] = session.execute(f"SELECT {BUILTIN}.count(*) FROM {BUILTIN}.duckdb_tables()")
     return {} if tables <= _FEW_RELATIONS and not _may_have_macros(session) else _macros(session)
 
@@ -107,7 +107,7 @@ def _macros(session: Session) -> dict[str, tuple[Macro, ...]]:
 
 
 def _declaration(session: Session, macro: Macro, types: list[str | None]) -> str:
-    """The catalog leaves defaults out. The error for a call that fits no overload lists them."""
+    """Return a macro's parameters as SQL. Only the error of a wrong call shows their defaults."""
     call = f"{quote(macro.catalog, macro.schema, macro.name)}(rocky_unknown__ := NULL)"
     wrong = literal(f"FROM {call}" if macro.is_table else f"SELECT {call}")
     [(answer,)] = session.execute(f"SELECT {BUILTIN}.json_serialize_plan({wrong})")

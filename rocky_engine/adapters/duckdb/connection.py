@@ -13,7 +13,7 @@ from rocky_engine.adapters.locks import locked
 from rocky_engine.errors import FailureKind, RockyError, WarehouseError
 from rocky_engine.sql.names import literal, quote
 
-Settings = dict[str, str | bool | int | float | list[str]]
+DuckDBSettings = dict[str, str | bool | int | float | list[str]]
 
 # Another program's hold on a file is not ours to wait out, beyond letting it finish closing.
 _FOREIGN_LOCK_SECONDS = 2.0
@@ -65,7 +65,7 @@ def connect(
             raise
 
 
-def _private_instance(config: Settings) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+def _private_instance(config: DuckDBSettings) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
     return closing(duckdb.connect(config=config))
 
 
@@ -82,9 +82,9 @@ def use(connection: duckdb.DuckDBPyConnection, catalog: str) -> None:
     connection.execute(f"USE {quote(catalog, 'main')}")
 
 
-def settings(adapter: DuckDBAdapter, temp_directory: str) -> Settings:
-    """For any DuckDB that runs the project's SQL. With no `temp_directory`, nothing spills."""
-    chosen: Settings = {
+def settings(adapter: DuckDBAdapter, temp_directory: str) -> DuckDBSettings:
+    """Return DuckDB's config for the project's SQL. With no `temp_directory`, nothing spills."""
+    chosen: DuckDBSettings = {
         # Otherwise a missing table can resolve to a Python variable of that name.
         "python_enable_replacements": False,
         "temp_directory": temp_directory,

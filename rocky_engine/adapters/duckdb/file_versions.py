@@ -28,7 +28,7 @@ def inode(database: Path) -> int | None:
 
 
 def file_version(database: Path) -> str | None:
-    """A copy that is put back can restore the size and the mtime, but not the ctime."""
+    """Return the file's metadata as text. A restored copy can fake the mtime, not the ctime."""
     with suppress(OSError):
         if not has_wal(database):
             status = database.stat()
@@ -37,7 +37,7 @@ def file_version(database: Path) -> str | None:
 
 
 def next_write_will_show(database: Path) -> bool:
-    """A write in the same tick of the file system's clock as the last would leave the same times.
+    """Return whether the file system's clock has moved on, so a write would change the times.
 
     Touching the lock file reads that clock, however coarse it is and on whichever machine.
     """

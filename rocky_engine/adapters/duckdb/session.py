@@ -119,7 +119,9 @@ class DuckDBSession(Session):
         yield name
 
     @contextmanager
-    def staged(self, query: str, *, is_view: bool = False) -> Iterator[TableName]:
+    def staged(
+        self, query: str, *, is_view: bool = False, rows_of: TableName | None = None
+    ) -> Iterator[TableName]:
         stage = TableName("temp", "main", f"__rocky_stage_{next(self._stages)}")
         kind = "VIEW" if is_view else "TABLE"
         self.execute(f"CREATE TEMP {kind} {stage.table} AS SELECT * FROM {subquery(query)}")

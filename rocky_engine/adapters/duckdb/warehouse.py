@@ -73,7 +73,7 @@ class DuckDBWarehouse(Warehouse):
         return [TableName(*parts) for parts in rows if fold(parts[0]) == fold(catalog)]
 
     def _file(self, catalog: str) -> Path | None:
-        """None also if another file has been moved over the one that is open."""
+        """Return a catalog's file, unless another has been moved over the one that is open."""
         path = self._files.get(fold(catalog))
         return path if path and file_versions.inode(path) == self._inodes[path] else None
 

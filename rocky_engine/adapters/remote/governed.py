@@ -13,7 +13,7 @@ from typing import Self
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Column, Relation
 from rocky_engine.adapters.remote.policies import OWN_MASK
-from rocky_engine.adapters.remote.session import ClientSession
+from rocky_engine.adapters.remote.session import RemoteSession
 from rocky_engine.adapters.rules import Mask, TableRules, env_mark
 from rocky_engine.errors import WarehouseError
 from rocky_engine.hashing import digest
@@ -29,7 +29,7 @@ _MASKS = {
 }
 
 
-class GovernedSession(ClientSession):
+class GovernedSession(RemoteSession):
     # What each adapter supplies
 
     _who: str  # SQL for the identity that a query runs as
@@ -54,11 +54,11 @@ class GovernedSession(ClientSession):
 
     @abstractmethod
     def retention(self, name: TableName) -> Mapping[str, str] | int | None:
-        """Days, or a Delta table's properties."""
+        """Return how long history is kept: in days, or as a Delta table's properties."""
 
     @abstractmethod
     def _retain(self, name: TableName, days: int) -> bool:
-        """Whether the table had to change."""
+        """Set how long history is kept, and return whether the table had to change."""
 
     # What follows from that
 
@@ -71,15 +71,15 @@ class GovernedSession(ClientSession):
 
     def expect(self, rules: Mapping[TableName, TableRules]) -> None:
         """From now on, any session that replaces one of these tables also governs it."""
-        self._link.rules.update(rules)
+        self._shared.rules.update(rules)
 
     def env_marks(self, name: TableName) -> set[str]:
-        """Of the environments whose masks the table has."""
+        """Return the `env_mark` of each environment whose masks the table has."""
         matches = map(OWN_MASK.fullmatch, self._policies(name).values())
         return {match["env"] for match in matches if match}
 
     def protect(self, name: TableName, kind: str, rules: TableRules, *, is_current: bool) -> None:
-        """Change only what differs. A mask comes off only once the table is the present SQL's."""
+        """Set the masks and tags that differ. Remove one only if today's SQL built the table."""
         if not self.can_govern(kind):
             return
         columns, policies = self._columns(name), self._policies(name)
@@ -104,7 +104,7 @@ class GovernedSession(ClientSession):
 
     def _replace(self, kind: str, name: TableName, query: str, existing: Relation | None) -> None:
         super()._replace(kind, name, query, existing)
-        if rules := self._link.rules.get(name):
+        if rules := self._shared.rules.get(name):
             # Now, and so before the table's version is recorded. The run's end reports a failure.
             if rules.tags:
                 with suppress(WarehouseError):
@@ -114,7 +114,7 @@ class GovernedSession(ClientSession):
 
     def add_column(self, name: TableName, column: Column) -> None:
         super().add_column(name, column)
-        if (rules := self._link.rules.get(name)) and fold(column.name) in rules.tags:
+        if (rules := self._shared.rules.get(name)) and fold(column.name) in rules.tags:
             self.protect(name, "table", rules, is_current=False)  # before it holds a value
 
     def _shape(self, query: str) -> tuple[Column, ...]:
@@ -142,7 +142,7 @@ class GovernedSession(ClientSession):
         return f"rocky_mask_{mask}_{kind}_{env_mark(rules.env)}_{digest(self._builder)[:16]}"
 
     def _made_policy(self, table: TableName, column: Column, rules: TableRules) -> str:
-        """Beside the table. It must give the column's type, so only text has more than NULL."""
+        """Create a column's policy and return its name. Any type but text is masked as NULL."""
         dialect, mask = self.dialect, rules.masks[fold(column.name)]
         is_text = dialect.canonical(column.type) == "VARCHAR"
         masked = _MASKS[mask] if mask and is_text else "NULL"

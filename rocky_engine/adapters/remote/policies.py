@@ -29,7 +29,7 @@ class AccessPolicy:
 
 
 def last_part(name: str) -> str:
-    """Of a policy's name, however it is qualified and quoted."""
+    """Return a policy's own name, folded, without its schema and quotes."""
     return fold(name.rpartition(".")[2].strip('"`'))
 
 

@@ -1,15 +1,16 @@
 """The half of a server's session that only reads. Its SQL is the same everywhere."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from rocky_engine.adapters.facts import Column, Listing, Relation, Scan, Usage, Watermark
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.redaction import redacted
-from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
@@ -27,7 +28,7 @@ class Answer:
 def after_losing(
     error: WarehouseError, query_id: str | None, *, is_write: bool, succeeded: bool | None
 ) -> Answer:
-    """The answer of a statement whose connection was lost, if it wrote. Otherwise it raises.
+    """Return an empty answer for a write that outlived its connection. Otherwise raise.
 
     `succeeded` is None if the server has not said that the statement ended.
     """
@@ -41,25 +42,42 @@ def after_losing(
     raise error from None
 
 
-class Reader(Session):
-    def __init__(self, link: SharedState) -> None:
-        self.dialect = link.adapter.dialect
-        self.capabilities = link.adapter.capabilities
-        self._link = link
-        self._usage = Usage()
+@contextmanager
+def ignoring(*kinds: FailureKind) -> Iterator[None]:
+    """Like `suppress`, for the warehouse's errors of these kinds."""
+    try:
+        yield
+    except WarehouseError as error:
+        if error.kind not in kinds:
+            raise
 
-    # What each adapter supplies
 
-    @abstractmethod
-    def _send(self, sql: str) -> Answer:
-        """Run one statement, and raise what `SharedState.error` makes of a driver's error."""
+class Client(Protocol):
+    """One connection through the vendor's driver. It raises what `SharedState.error` returns."""
 
-    @abstractmethod
+    def __init__(self, shared: SharedState) -> None: ...
+
+    def send(self, sql: str, is_write: bool, /) -> Answer:
+        """Run one statement and return its answer."""
+
     def cancel(self) -> None:
         """Stop the running statement on the server. Called from another thread."""
 
-    @abstractmethod
     def close(self) -> None: ...
+
+
+class ReadingSession(Session):
+    client_class: ClassVar[type[Client]]
+    _is_writing = False  # whether the statement under way is a write, whose rows nobody reads
+
+    def __init__(self, shared: SharedState) -> None:
+        self.dialect = shared.adapter.dialect
+        self.capabilities = shared.adapter.capabilities
+        self._shared = shared
+        self._usage = Usage()
+        self.client = self.client_class(shared)
+
+    # What each adapter supplies
 
     @abstractmethod
     def environment(self) -> dict[str, str]:
@@ -70,15 +88,21 @@ class Reader(Session):
 
     # What follows from that
 
+    def _send(self, sql: str) -> Answer:
+        return self.client.send(sql, self._is_writing)
+
+    def _information_schema(self, catalog: str) -> str:
+        return f"{self.dialect.quote(catalog)}.information_schema"
+
     def answer(self, sql: str) -> Answer:
-        if lost := self._link.lost:
+        if lost := self._shared.lost:
             raise WarehouseError(lost.message, lost.kind, hint=lost.hint)
         try:
             answer = self._send(sql)
         except WarehouseError as error:
             if error.kind in (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED):
-                self._link.lost = error
-            raise redacted(error, sql, self._link.adapter) from None
+                self._shared.lost = error
+            raise redacted(error, sql, self._shared.adapter) from None
         self._usage += answer.usage
         return answer
 
@@ -86,7 +110,7 @@ class Reader(Session):
         return self.answer(sql).rows
 
     def records(self, sql: str) -> list[dict[str, Any]]:
-        """Each row by folded column name."""
+        """Return a statement's rows, each as a dict by folded column name."""
         answer = self.answer(sql)
         return [dict(zip(map(fold, answer.names), row, strict=True)) for row in answer.rows]
 
@@ -95,16 +119,13 @@ class Reader(Session):
         return usage
 
     def listing(self, catalog: str, schema: str) -> Listing:
-        try:
+        with ignoring(FailureKind.NOT_FOUND):
             return self._relations(catalog, schema)
-        except WarehouseError as error:
-            if error.kind is FailureKind.NOT_FOUND:
-                return []
-            raise
+        return []
 
     def find(self, name: TableName) -> Relation | None:
         found = self.listing(name.catalog, name.schema)
-        self._link.note_stages(each for each, _ in found)
+        self._shared.note_stages(listed for listed, _ in found)
         return dict(found).get(name)
 
     def require_readable(self, name: tuple[str, ...]) -> None:

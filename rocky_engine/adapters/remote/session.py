@@ -16,14 +16,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar, Protocol
 
 from rocky_engine.adapters.facts import Column, Kind, Relation, Stamp
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, IfExists, create_as
 from rocky_engine.adapters.remote import policies
-from rocky_engine.adapters.remote.link import SharedState, kind_of_stage, new_stage
 from rocky_engine.adapters.remote.policies import AccessPolicy
-from rocky_engine.adapters.remote.reading import Answer, Reader
+from rocky_engine.adapters.remote.reading import ReadingSession
+from rocky_engine.adapters.remote.shared import kind_of_stage, new_stage
 from rocky_engine.errors import RockyError, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
@@ -54,10 +53,9 @@ class Draft:
     replaces_table: bool = False
 
 
-class RemoteSession(Reader):
+class RemoteSession(ReadingSession):
     _build: PendingWrite | None = None
     _draft: Draft | None = None
-    _is_writing = False  # whether the statement under way is a write, whose rows nobody reads
 
     # What each adapter supplies. `name` is quoted and `comment` is a literal.
 
@@ -103,7 +101,7 @@ class RemoteSession(Reader):
         """Stop what a killed run has left running on these tables, where that can be found."""
 
     def write(self, statement: str) -> None:
-        self._link.before_write()
+        self._shared.before_write()
         self._is_writing = True
         try:
             self.execute(statement)
@@ -131,7 +129,7 @@ class RemoteSession(Reader):
         for policy in hiding:
             if policy.is_ours:
                 raise policies.masked_by_another_builder(name, policy)
-        exempt = map(fold, self._link.adapter.config.policy_exempt_tables)
+        exempt = map(fold, self._shared.adapter.config.policy_exempt_tables)
         if hiding and fold(name.short) not in exempt:
             raise policies.may_hide_rows(name, hiding)
 
@@ -142,7 +140,7 @@ class RemoteSession(Reader):
     def _require_replaceable(
         self, kind: str, query: str, existing: Relation | None
     ) -> list[AccessPolicy]:
-        """Raise if the build's table would lose someone else's policy. Gives those to restate."""
+        """Raise if the build's table would lose someone else's policy. Return those to restate."""
         if existing is None:
             return []
         table = self._current.table
@@ -163,7 +161,7 @@ class RemoteSession(Reader):
 
     def _is_protected(self, table: TableName) -> bool:
         """Whether the table has a policy, or is about to get one."""
-        known, rules = self._current.is_protected, self._link.rules.get(table)
+        known, rules = self._current.is_protected, self._shared.rules.get(table)
         if table not in known:
             existing = self._current.existing if table == self._current.table else None
             kind = existing.kind if existing else "table"
@@ -185,7 +183,7 @@ class RemoteSession(Reader):
             return
         self._build = PendingWrite(name, existing, stamp, name)
         try:
-            for stage in self._link.take_leftovers(name):
+            for stage in self._shared.take_leftovers(name):
                 self._drop_stage(stage)
             yield
         finally:
@@ -239,21 +237,18 @@ class RemoteSession(Reader):
         assert self._build, "only inside `writing`"
         return self._build
 
-    def staged(self, query: str, *, is_view: bool = False) -> AbstractContextManager[TableName]:
-        return self.staged_for(self._current.table, query, is_view=is_view)
-
     @contextmanager
-    def staged_for(
-        self, table: TableName, query: str, *, is_view: bool = False
+    def staged(
+        self, query: str, *, is_view: bool = False, rows_of: TableName | None = None
     ) -> Iterator[TableName]:
         stage = new_stage(self._current.stages_of, is_view=is_view)
         with ExitStack() as own:
             (self._draft.cleanup if self._draft else own).callback(self._drop_stage, stage)
-            self._create_stage(stage, query, table)
+            self._create_stage(stage, query, rows_of)
             yield stage
 
     def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
-        """`table` is the one whose rows it holds, if that is not the build's own."""
+        """Create and fill a stage. `table` is the one whose rows it holds, if not the build's."""
         tables = {self._current.table, table or self._current.table}
         kind, quoted = kind_of_stage(stage), self.dialect.table(stage)
         comment = self.dialect.literal("scratch rows of a rocky build")
@@ -363,7 +358,7 @@ class RemoteSession(Reader):
             self._current.shown = stamp
 
     def same_key(self, stage: TableName, key: Sequence[str]) -> str:
-        """Plain equality where it means the same, because only that joins by a hash."""
+        """Use `=` where it means the same as IS NOT DISTINCT FROM: only `=` joins by a hash."""
         quote = self.dialect.quote
         # NULL does not equal itself. Nor does NaN, or a nested value with either inside.
         is_plain = " AND ".join(
@@ -400,33 +395,3 @@ class RemoteSession(Reader):
             f"THEN INSERT ({columns}) VALUES ({values})",
         )
         return int(self.execute(f"SELECT count(*) FROM {new}")[0][0])
-
-
-class Client(Protocol):
-    def __init__(self, link: SharedState) -> None: ...
-
-    def send(self, sql: str, is_write: bool, /) -> Answer:
-        """If the connection is lost, end the statement and find out whether it wrote."""
-
-    def cancel(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class ClientSession(RemoteSession):
-    """Leaves its connection, and what a lost one means, to the vendor's client."""
-
-    client_class: ClassVar[type[Client]]
-
-    def __init__(self, link: SharedState) -> None:
-        super().__init__(link)
-        self._client = self.client_class(link)
-
-    def _send(self, sql: str) -> Answer:
-        return self._client.send(sql, self._is_writing)
-
-    def cancel(self) -> None:
-        self._client.cancel()
-
-    def close(self) -> None:
-        self._client.close()

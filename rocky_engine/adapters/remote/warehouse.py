@@ -7,8 +7,8 @@ from threading import Lock
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.facts import CatalogSnapshot, Listing, Relation
 from rocky_engine.adapters.interface import Warehouse
-from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.session import RemoteSession
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 
@@ -23,7 +23,7 @@ class RemoteWarehouse(Warehouse):
         """`connect` makes a new connection, whose time zone is UTC."""
         self._connect = connect
         self.dialect = adapter.dialect.name
-        self._link = SharedState(adapter, before_write)
+        self._shared = SharedState(adapter, before_write)
         self._idle: list[RemoteSession] = []
         self._busy: set[RemoteSession] = set()
         self._lock = Lock()
@@ -32,7 +32,7 @@ class RemoteWarehouse(Warehouse):
     def session(self) -> Iterator[RemoteSession]:
         with self._lock:
             idle = self._idle.pop() if self._idle else None
-        session = idle or self._connect(self._link)
+        session = idle or self._connect(self._shared)
         with self._lock:
             self._busy.add(session)
         try:
@@ -46,7 +46,7 @@ class RemoteWarehouse(Warehouse):
         def listing(catalog: str, schema: str) -> Listing:
             with self.session() as session:
                 found = session.listing(catalog, schema)
-            self._link.note_stages(name for name, _ in found)
+            self._shared.note_stages(name for name, _ in found)
             return found
 
         with self.session() as session:
@@ -56,20 +56,20 @@ class RemoteWarehouse(Warehouse):
                 for catalog in {name.catalog for name in around}
                 for schema in session.schemas(catalog)
             )
-        relations = Relations(listing, self._link.adapter.minds_case)
+        relations = Relations(listing, self._shared.adapter.minds_case)
         for name in around:
             relations.load(name)
         return CatalogSnapshot(relations, schemas, macros={}, types={}, environment=environment)
 
     def identity(self, catalog: str) -> str:
-        return f"{self._link.adapter.address}/{fold(catalog)}"
+        return f"{self._shared.adapter.address}/{fold(catalog)}"
 
     def interrupt(self) -> None:
         with self._lock:
             busy = list(self._busy)
         for session in busy:
             with suppress(WarehouseError):
-                session.cancel()
+                session.client.cancel()
 
     def end_stray_writes(self, tables: Collection[TableName]) -> None:
         with self.session() as session:
@@ -78,7 +78,7 @@ class RemoteWarehouse(Warehouse):
     def close(self) -> None:
         for session in self._idle:
             with suppress(WarehouseError):
-                session.close()
+                session.client.close()
 
 
 class Relations(Mapping[TableName, Relation]):

@@ -13,8 +13,8 @@ from snowflake import connector
 from snowflake.connector import errors
 from snowflake.connector.constants import QueryStatus
 
-from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.reading import Answer, after_losing
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.adapters.snowflake.adapter import SnowflakeConfig
 from rocky_engine.errors import FailureKind, WarehouseError
 
@@ -52,11 +52,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 
 
 class SnowflakeClient:
-    def __init__(self, link: SharedState) -> None:
-        self._link = link
-        self._config = cast(SnowflakeConfig, link.adapter.config)
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
+        self._config = cast(SnowflakeConfig, shared.adapter.config)
         self._query_id: str | None = None
-        timeout = max(int(self._link.adapter.timeout), 1)
+        timeout = max(int(self._shared.adapter.timeout), 1)
         try:
             self._connection: Any = connector.connect(
                 account=self._config.account,
@@ -83,17 +83,17 @@ class SnowflakeClient:
                 raise self._classified(error) from None
             message = f"cannot use the key in {self._config.private_key_path}: {error}"
             hint = "give a private key in PEM; `password` is its passphrase"
-            raise link.error(message, FailureKind.AUTH_FAILED, hint) from None
+            raise shared.error(message, FailureKind.AUTH_FAILED, hint) from None
 
     def _address(self) -> dict[str, Any]:
-        """Only for an account that is not at its usual address."""
+        """Return the connector's arguments for `host`. Most accounts need none."""
         host = self._config.host
         if not host:
             return {}
         url = urlsplit(host if "://" in host else f"https://{host}")
         if url.scheme != "https" and url.hostname not in _LOOPBACK:
             message = f"{host} is not encrypted, so no password or token is sent to it"
-            raise self._link.error(message, FailureKind.AUTH_FAILED, "use https://")
+            raise self._shared.error(message, FailureKind.AUTH_FAILED, "use https://")
         return {"protocol": url.scheme, "host": url.hostname, "port": url.port or 443}
 
     def _login(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class SnowflakeClient:
         if self._config.private_key_path:
             return {
                 "authenticator": "SNOWFLAKE_JWT",
-                "private_key_file": str(self._link.adapter.root / self._config.private_key_path),
+                "private_key_file": str(self._shared.adapter.root / self._config.private_key_path),
                 "private_key_file_pwd": password,
             }
         return {"password": password}
@@ -132,7 +132,7 @@ class SnowflakeClient:
 
     def _wait(self) -> None:
         connection, pause = self._connection, _FIRST_PAUSE
-        deadline = time.monotonic() + self._link.adapter.timeout
+        deadline = time.monotonic() + self._shared.adapter.timeout
         while connection.is_still_running(status := connection.get_query_status(self._query_id)):
             if status is QueryStatus.NO_DATA and time.monotonic() > deadline:
                 raise TimeoutError("it says nothing of the statement")
@@ -162,13 +162,13 @@ class SnowflakeClient:
             self._connection.close(retry=False)
 
     def _classified(self, error: Exception, is_login: bool = False) -> WarehouseError:
-        link, account = self._link, self._config.account
+        shared, account = self._shared, self._config.account
         number, message = getattr(error, "errno", None), getattr(error, "raw_msg", None) or error
         is_answer = isinstance(error, errors.DatabaseError) and not isinstance(
             error, errors.OperationalError
         )
         if (is_answer and is_login) or number in _LOGIN_ERRORS:
-            return link.error(f"{account} refused the login: {message}", FailureKind.AUTH_FAILED)
+            return shared.error(f"{account} refused the login: {message}", FailureKind.AUTH_FAILED)
         if is_answer and not str(getattr(error, "sqlstate", "")).startswith("08"):
-            return link.error(str(message), _KINDS.get(number or 0, FailureKind.QUERY_REJECTED))
-        return link.error(f"cannot reach {account}: {message}", FailureKind.CONNECTION_FAILED)
+            return shared.error(str(message), _KINDS.get(number or 0, FailureKind.QUERY_REJECTED))
+        return shared.error(f"cannot reach {account}: {message}", FailureKind.CONNECTION_FAILED)

@@ -5,8 +5,9 @@ import re
 from rocky_engine.adapters.facts import Column, Kind, Listing, Relation
 from rocky_engine.adapters.interface import create_as
 from rocky_engine.adapters.remote.governed import TAG, GovernedSession
-from rocky_engine.adapters.remote.link import kind_of_stage
 from rocky_engine.adapters.remote.policies import AccessPolicy, last_part
+from rocky_engine.adapters.remote.reading import ignoring
+from rocky_engine.adapters.remote.shared import kind_of_stage
 from rocky_engine.adapters.snowflake.client import SnowflakeClient
 from rocky_engine.adapters.snowflake.policies import policies_in
 from rocky_engine.errors import FailureKind, WarehouseError
@@ -30,9 +31,6 @@ class SnowflakeSession(GovernedSession):
         settings = self.records("SHOW PARAMETERS IN SESSION")
         return {row["key"]: row["value"] for row in settings if _SETTINGS.fullmatch(row["key"])}
 
-    def _about(self, catalog: str) -> str:
-        return f"{self.dialect.quote(catalog)}.information_schema"
-
     def _text(self, name: str) -> str:
         return self.dialect.literal(name.upper())
 
@@ -41,17 +39,17 @@ class SnowflakeSession(GovernedSession):
 
     def _entry(self, name: TableName) -> str:
         return (
-            f"{self._about(name.catalog)}.tables WHERE table_schema = {self._text(name.schema)} "
-            f"AND table_name = {self._text(name.table)}"
+            f"{self._information_schema(name.catalog)}.tables WHERE table_schema = "
+            f"{self._text(name.schema)} AND table_name = {self._text(name.table)}"
         )
 
     def schemas(self, catalog: str) -> list[str]:
-        rows = self.execute(f"SELECT schema_name FROM {self._about(catalog)}.schemata")
+        rows = self.execute(f"SELECT schema_name FROM {self._information_schema(catalog)}.schemata")
         return [name for (name,) in rows if name == name.upper()]
 
     def _relations(self, catalog: str, schema: str) -> Listing:
-        """Not those with small letters in their names, which no name of ours can mean."""
-        about, in_schema = self._about(catalog), f"table_schema = {self._text(schema)}"
+        """Leave out the names with small letters, since we write every name in capitals."""
+        about, in_schema = self._information_schema(catalog), f"table_schema = {self._text(schema)}"
         rows = self.execute(f"""
             SELECT t.table_name, t.table_type, t.is_dynamic, t.comment, v.view_definition
             FROM (SELECT * FROM {about}.tables WHERE {in_schema}) AS t
@@ -85,7 +83,7 @@ class SnowflakeSession(GovernedSession):
         Under a policy, the rows that a query sees can change while neither does.
         """
         named = self._named(name)
-        try:
+        with ignoring(FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
             times = self.execute(
                 f"SELECT CAST(created AS VARCHAR), CAST(last_ddl AS VARCHAR) "
                 f"FROM {self._entry(name)} AND table_type = 'BASE TABLE' "
@@ -94,15 +92,10 @@ class SnowflakeSession(GovernedSession):
             if not times or not all(times[0]):
                 return None
             [(token,)] = self.execute(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({named})")
-            hiding = self._hiding(name)
-        except WarehouseError as error:
-            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
-                return None
-            raise
-        if not token or hiding:
-            return None
-        [(created, last_ddl)] = times
-        return f"change {token} ({digest(created, last_ddl)[:8]})"
+            if not self._hiding(name) and token:
+                [(created, last_ddl)] = times
+                return f"change {token} ({digest(created, last_ddl)[:8]})"
+        return None
 
     def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
         """No other session can see a temporary stage, and it has no fail-safe to pay for."""
@@ -115,7 +108,7 @@ class SnowflakeSession(GovernedSession):
         grants = "COPY GRANTS" if build.existing and build.existing.kind == kind else ""
         columns, noted = self._masked_columns(kind, query), f"COMMENT = {comment}"
         rows = " ".join(str(policy.clause) for policy in build.restated if not policy.column)
-        own = self._link.adapter.create_clause(kind, build.target_lag)
+        own = self._shared.adapter.create_clause(kind, build.target_lag)
         return {
             "table": [columns, grants, noted, rows],
             "view": [columns, rows, grants, noted],
@@ -126,9 +119,9 @@ class SnowflakeSession(GovernedSession):
     # Governance
 
     def _masked_columns(self, kind: str, query: str) -> str:
-        """Replacing drops a table's policies, so the statement that does it names them again."""
+        """Return the column list of a CREATE, with the masks that replacing would drop."""
         table = self._current.table
-        rules = self._link.rules.get(table)
+        rules = self._shared.rules.get(table)
         others = {
             policy.column: policy.clause for policy in self._current.restated if policy.column
         }
@@ -152,15 +145,12 @@ class SnowflakeSession(GovernedSession):
         named, domain = self._named(name), "view" if kind.endswith("view") else "table"
         object_type = "DYNAMIC_TABLE" if kind == "dynamic table" else domain.upper()
         [(ddl,)] = self.execute(f"SELECT GET_DDL('{object_type}', {named})")
-        try:
+        references = []  # not every edition has policies, and the DDL would still show one
+        with ignoring(FailureKind.QUERY_REJECTED):
             references = self.records(
-                f"SELECT * FROM TABLE({self._about(name.catalog)}.policy_references("
+                f"SELECT * FROM TABLE({self._information_schema(name.catalog)}.policy_references("
                 f"ref_entity_name => {named}, ref_entity_domain => '{domain}'))"
             )
-        except WarehouseError as error:
-            if error.kind is not FailureKind.QUERY_REJECTED:
-                raise
-            references = []  # not every edition has policies, and the DDL would still show one
         return policies_in(references, ddl, self._policies(name))
 
     def _policies(self, name: TableName) -> dict[str, str]:
@@ -173,7 +163,7 @@ class SnowflakeSession(GovernedSession):
 
     def _tags(self, name: TableName) -> dict[str, str]:
         rows = self.execute(
-            f"SELECT column_name, tag_value FROM TABLE({self._about(name.catalog)}"
+            f"SELECT column_name, tag_value FROM TABLE({self._information_schema(name.catalog)}"
             f".tag_references_all_columns({self._named(name)}, 'table')) "
             f"WHERE tag_name = {self._text(TAG)} AND level = 'COLUMN'"
         )

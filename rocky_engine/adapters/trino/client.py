@@ -9,8 +9,8 @@ from trino import auth, dbapi, exceptions
 from urllib3.util import Retry
 
 from rocky_engine.adapters.facts import Usage
-from rocky_engine.adapters.remote.link import SharedState
 from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import FailureKind, WarehouseError
 
 _ERRORS = (exceptions.Error, exceptions.HttpError, requests.RequestException)
@@ -28,13 +28,14 @@ _CAST_IT = "cast the column to a type that Iceberg has, such as integer or varch
 
 
 class TrinoClient:
-    def __init__(self, link: SharedState, timeout: float) -> None:
-        self._link = link
+    def __init__(self, shared: SharedState, timeout: float | None = None) -> None:
+        timeout = shared.adapter.timeout if timeout is None else timeout
+        self._shared = shared
         self._cursor: Any = None
-        config, login = link.adapter.config, _login(link)
+        config, login = shared.adapter.config, _login(shared)
         url = str(config.host) if "://" in str(config.host) else f"https://{config.host}"
         if login and not url.lower().startswith("https://"):
-            raise link.error(
+            raise shared.error(
                 f"{url} is not encrypted, so no password or token is sent to it",
                 FailureKind.AUTH_FAILED,
                 "use https://, or set only `username` if the cluster asks for no more",
@@ -61,7 +62,7 @@ class TrinoClient:
                 auth=login,
                 source="rocky",
                 catalog=config.database or None,
-                schema=link.adapter.namespace.schema if config.database else None,
+                schema=shared.adapter.namespace.schema if config.database else None,
                 timezone="UTC",
                 request_timeout=timeout or None,
                 http_session=http,
@@ -70,22 +71,22 @@ class TrinoClient:
             )
         except ValueError as error:
             message = f"`host` is not a valid URL: {error}"
-            raise link.error(message, FailureKind.CONNECTION_FAILED) from None
+            raise shared.error(message, FailureKind.CONNECTION_FAILED) from None
 
     @property
     def query_id(self) -> str | None:
-        """Of the last statement, if the coordinator took it."""
+        """The id of the last statement, if the coordinator took it."""
         found: str | None = self._cursor and self._cursor.query_id
         return found
 
     @property
     def types(self) -> list[str]:
-        """Of the last statement's columns."""
+        """The types of the last statement's columns."""
         return [column.type_code for column in self._cursor.description]
 
-    def send(self, sql: str) -> Answer:
+    def send(self, sql: str, is_write: bool = False) -> Answer:
         # A poll (GET) or a cancellation can be repeated. A POST starts the statement anew.
-        repeatable = ["GET", "DELETE", *(["POST"] if _READ.match(sql) else [])]
+        repeatable = ["GET", "DELETE", *(["POST"] if _READ.match(sql) and not is_write else [])]
         self._transport.max_retries = self._retry.new(allowed_methods=repeatable)
         self._cursor = cursor = self._connection.cursor()
         try:
@@ -95,7 +96,7 @@ class TrinoClient:
             raise self._classified(error) from None
         if cursor.stats.get("state") != "FINISHED":
             # The client takes a cancelled query for one that has no more rows.
-            raise self._link.error("the query was cancelled", FailureKind.UNKNOWN)
+            raise self._shared.error("the query was cancelled", FailureKind.UNKNOWN)
         stats = cursor.stats
         return Answer(
             rows, names, Usage(stats["processedBytes"], stats.get("physicalWrittenBytes"))
@@ -112,25 +113,27 @@ class TrinoClient:
         self._connection.close()
 
     def _classified(self, error: Exception) -> WarehouseError:
-        link, host = self._link, self._link.adapter.config.host
+        shared, host = self._shared, self._shared.adapter.config.host
         if isinstance(error, exceptions.TrinoQueryError):
             # The place that it names is in a statement with our edits in it.
             head, _, rest = error.message.partition(": ")
             message = rest if head.startswith("line ") else error.message
             hint = _CAST_IT if "not supported for Iceberg" in message else None
-            return link.error(message, _kind(error), hint)
+            return shared.error(message, _kind(error), hint)
         if isinstance(error, exceptions.TrinoDataError):
-            return link.error(str(error), FailureKind.QUERY_REJECTED)
+            return shared.error(str(error), FailureKind.QUERY_REJECTED)
         if str(error).startswith(("error 401", "error 403")):
-            return link.error(f"{host} refused the login", FailureKind.AUTH_FAILED)
+            return shared.error(f"{host} refused the login", FailureKind.AUTH_FAILED)
         if isinstance(error, exceptions.HttpError):
             status = str(error).partition(":")[0]
-            return link.error(f"{host} answered with HTTP {status}", FailureKind.CONNECTION_FAILED)
-        return link.error(f"cannot reach {host}: {_cause(error)}", FailureKind.CONNECTION_FAILED)
+            return shared.error(
+                f"{host} answered with HTTP {status}", FailureKind.CONNECTION_FAILED
+            )
+        return shared.error(f"cannot reach {host}: {_cause(error)}", FailureKind.CONNECTION_FAILED)
 
 
-def _login(link: SharedState) -> auth.Authentication | None:
-    config = link.adapter.config
+def _login(shared: SharedState) -> auth.Authentication | None:
+    config = shared.adapter.config
     if config.token:
         return auth.JWTAuthentication(config.token.get_secret_value())
     if config.password:
@@ -148,7 +151,7 @@ def _kind(error: exceptions.TrinoQueryError) -> FailureKind:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost, as "Connection refused". The layers around it repeat URLs and headers."""
+    """Return the innermost cause, as "Connection refused". The others repeat URLs and headers."""
     while error.__context__:
         error = error.__context__
     return str(error) if isinstance(error, OSError) else type(error).__name__

@@ -3,17 +3,17 @@
 import re
 import time
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
 from sqlglot import ParseError, exp
 
 from rocky_engine.adapters.facts import Column, Listing, Relation
-from rocky_engine.adapters.remote.link import SharedState, kind_of_stage, mark_of
 from rocky_engine.adapters.remote.policies import AccessPolicy
-from rocky_engine.adapters.remote.reading import Answer
+from rocky_engine.adapters.remote.reading import Answer, ignoring
 from rocky_engine.adapters.remote.session import RemoteSession
+from rocky_engine.adapters.remote.shared import kind_of_stage, mark_of
 from rocky_engine.adapters.trino.client import TrinoClient
 from rocky_engine.adapters.trino.plans import leaves, scanned_fields
 from rocky_engine.errors import FailureKind, WarehouseError
@@ -26,24 +26,23 @@ _MARK = re.compile(r"/\* rocky writes (\w+) \*/")
 
 
 class TrinoSession(RemoteSession):
-    def __init__(self, link: SharedState) -> None:
-        super().__init__(link)
-        self._client = TrinoClient(link, link.adapter.timeout)
+    client_class = TrinoClient
+    client: TrinoClient
 
     def _send(self, sql: str) -> Answer:
         try:
-            return self._client.send(sql)
+            return super()._send(sql)
         except WarehouseError as error:
-            query_id = self._client.query_id
+            query_id = self.client.query_id
             if error.kind is not FailureKind.CONNECTION_FAILED or not query_id:
                 raise
             return self._after_losing(query_id, error, is_write=bool(_MARK.match(sql)))
 
     def _after_losing(self, query_id: str, error: WarehouseError, is_write: bool) -> Answer:
         """The query outlives its connection. End it, and ask the cluster how it came out."""
-        timeout = min(self._link.adapter.timeout, _INQUIRY_SECONDS)
+        timeout = min(self._shared.adapter.timeout, _INQUIRY_SECONDS)
         try:
-            with closing(TrinoClient(self._link, timeout)) as client:
+            with closing(TrinoClient(self._shared, timeout)) as client:
                 state = _end(client, query_id, timeout)
         except WarehouseError:
             state = None
@@ -59,29 +58,21 @@ class TrinoSession(RemoteSession):
     def end_stray_writes(self, tables: Collection[TableName]) -> None:
         """A write still commits after its client has been killed."""
         marks = set(map(mark_of, tables))
-        try:
+        running = []
+        # This user may not see queries. A late write moves the snapshot anyway.
+        with ignoring(FailureKind.QUERY_REJECTED):
             running = self.execute(
                 "SELECT query_id, substr(query, 1, 50) FROM system.runtime.queries "
                 f"WHERE source = 'rocky' AND state NOT IN {_ENDED}"
             )
-        except WarehouseError as error:
-            if error.kind is FailureKind.QUERY_REJECTED:
-                return  # this user may not see queries; a late write moves the snapshot anyway
-            raise
         for query_id, text in running:
-            mark, timeout = _MARK.match(text), self._link.adapter.timeout
-            if mark and mark[1] in marks and _end(self._client, query_id, timeout) == "RUNNING":
+            mark, timeout = _MARK.match(text), self._shared.adapter.timeout
+            if mark and mark[1] in marks and _end(self.client, query_id, timeout) == "RUNNING":
                 raise WarehouseError(
                     f"query {query_id}, of an earlier run, is still writing",
                     FailureKind.CONNECTION_FAILED,
                     hint="end it in Trino, or try again when it has ended",
                 )
-
-    def cancel(self) -> None:
-        self._client.cancel()
-
-    def close(self) -> None:
-        self._client.close()
 
     def environment(self) -> dict[str, str]:
         [(version,)] = self.execute("SELECT version()")
@@ -110,12 +101,12 @@ class TrinoSession(RemoteSession):
 
     def _columns(self, name: TableName) -> tuple[Column, ...]:
         names = self.answer(f"SELECT * FROM {name.sql} LIMIT 0").names
-        pairs = zip(names, self._client.types, strict=True)
+        pairs = zip(names, self.client.types, strict=True)
         return tuple(Column(name=column, type=kind) for column, kind in pairs)
 
     def version(self, name: TableName) -> str | None:
         """The snapshot, looking past compactions, and the fields that a query reads from it."""
-        try:
+        with ignoring(FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED), suppress(ParseError):
             [(snapshot, compactions)] = self.execute(f"""
                 SELECT (SELECT max(snapshot_id) FROM {_about(name, "refs")} WHERE name = 'main'), (
                     SELECT map_agg(snapshot_id, parent_id) FROM {_about(name, "snapshots")}
@@ -123,15 +114,10 @@ class TrinoSession(RemoteSession):
                 )
             """)
             fields = self._fields(name)
-        except WarehouseError as error:
-            if error.kind in (FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
-                return None
-            raise
-        except ParseError:
-            return None
-        while parent := (compactions or {}).get(snapshot):
-            snapshot = parent
-        return f"snapshot {snapshot} ({digest(fields)[:8]})" if fields else None
+            while parent := (compactions or {}).get(snapshot):
+                snapshot = parent
+            return f"snapshot {snapshot} ({digest(fields)[:8]})" if fields else None
+        return None
 
     def _fields(self, name: TableName) -> list[str] | None:
         """Return the id of each field, or None under a row filter or a mask.
@@ -211,7 +197,7 @@ def _about(name: TableName, part: str) -> str:
 
 
 def _end(client: TrinoClient, query_id: str, timeout: float) -> str | None:
-    """Kill a query. Gives the state that it ends in, RUNNING if it does not, None if unknown."""
+    """Kill a query. Return the state it ends in, RUNNING if it does not, None if unknown."""
     deadline, named = time.monotonic() + timeout, literal(query_id)
     while True:
         rows = client.send(

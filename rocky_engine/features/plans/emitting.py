@@ -31,7 +31,7 @@ class Emitted(Document):
     def script(self) -> str:
         schemas = "".join(f"{sql};\n" for sql in self.create_schemas)
         return "\n".join(
-            [schemas, *(f"-- {each.model}\n{each.sql};\n" for each in self.statements)]
+            [schemas, *(f"-- {planned.model}\n{planned.sql};\n" for planned in self.statements)]
         )
 
 
@@ -82,8 +82,8 @@ def save_statements(pipeline: Pipeline, emitted: Emitted, folder: Path) -> None:
         raise RockyError("--out-dir is inside the models directory", hint="name another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for each in emitted.statements:
-            (folder / f"{each.model}.sql").write_text(f"{each.sql};\n", encoding="utf-8")
+        for planned in emitted.statements:
+            (folder / f"{planned.model}.sql").write_text(f"{planned.sql};\n", encoding="utf-8")
     except OSError as error:
         raise RockyError(
             f"cannot write {error.filename}: {error.strerror}",

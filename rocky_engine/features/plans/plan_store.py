@@ -31,7 +31,7 @@ P = TypeVar("P", bound=StoredPlan)
 
 
 def write_plan(project: Project, plan: StoredPlan) -> str:
-    """Gives the plan's id."""
+    """Write the plan's file, and return its id."""
     plan_id = plan.id
     path = _path(project, plan_id)
     # The same plan may be there already, and someone may be reading it.
@@ -58,7 +58,7 @@ def read_plan(project: Project, plan_id: str, *accepted: type[P]) -> P:
         raise edited from None
     if digest(contents) != plan_id:
         raise edited
-    by_kind = {each.model_fields["kind"].default: each for each in accepted}
+    by_kind = {plan_class.model_fields["kind"].default: plan_class for plan_class in accepted}
     try:
         kind = StoredPlan.model_validate(contents).kind
         if kind in by_kind:

@@ -100,12 +100,12 @@ def _still_runs(plan: Plan, shown: PlannedStatement) -> bool:
 
 def _model_hashes(plan: Plan) -> dict[str, str]:
     graph, root = plan.graph, plan.graph.manifest.root
-    files = [(each.catalog, label(Path(each.identity), root)) for each in plan.databases]
+    files = [(file.catalog, label(Path(file.identity), root)) for file in plan.databases]
     return {
         name: digest(
             graph.models[name].bound_key,
             [(check.key, check.severity) for check in graph.models[name].checks],
-            [str(plan.locate(each)) for each in (name, *graph.stored_parents(name))],
+            [str(plan.locate(model)) for model in (name, *graph.stored_parents(name))],
             files,
         )
         for name in plan.selected

@@ -20,7 +20,7 @@ from rocky_engine.paths import label, name_key
 from rocky_engine.settings import Identifier, validate
 from rocky_engine.sql.names import IDENTIFIER, TableName, fold
 from rocky_engine.sql.tokens import code_tokens
-from rocky_engine.strategies.seeds.snapshot import file_digest
+from rocky_engine.strategies.seeds.contents import file_digest
 from rocky_engine.unused import UnmetGuard, Unused
 
 # Raising this reloads every seed once. Do so when the same file would give another table.

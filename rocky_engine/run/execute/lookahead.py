@@ -222,7 +222,7 @@ class Lookahead:
             job = job_for(self._run, model, query(model, _NOWHERE))
             return rehearsed(session, job, spec.strategy, self._run.writes[model].stamp)
         table = self._plan.destination.tables[model]
-        return session.staged_for(table, query(model, _NOWHERE), is_view=spec.is_view)
+        return session.staged(query(model, _NOWHERE), is_view=spec.is_view, rows_of=table)
 
     def _require_publishable(self, session: Session, model: str, drafts: Drafts) -> None:
         """Raise if a stage fails its own checks, since its rows would then never be published."""

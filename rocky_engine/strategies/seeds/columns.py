@@ -146,7 +146,7 @@ class _Column:
         """The values as SQL writes numbers. Raises if the decimal mark would be a guess."""
         mark: str | None = self._seed.settings.decimal_separator
         if not mark:
-            point, comma = (not self._find(f"NOT {self._is(_NUMBER[each])}") for each in ".,")
+            point, comma = (not self._find(f"NOT {self._is(_NUMBER[sign])}") for sign in ".,")
             # Spreadsheets use semicolons where the comma is the decimal mark and 1.234 is 1234.
             european = comma and self._sheet.delimiter == ";"
             proof = ".*,.*" if european else r".*(,.*\.|\..*,).*"

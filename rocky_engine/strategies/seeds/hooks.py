@@ -19,7 +19,7 @@ _FILLERS = ("FROM", "INTO", "TABLE", "OR", "REPLACE", "IGNORE", "IF", "EXISTS")
 
 
 def run_hooks(session: Session, seed: Seed, key: str) -> None:
-    """`key` is `pre_hook` or `post_hook`."""
+    """Run the statements of a seed's `pre_hook` or `post_hook`, as `key` says."""
     reads_files = session.can(Capability.LOCAL_FILES)
     for number, hook in enumerate(getattr(seed.settings, key), 1):
         try:
@@ -42,7 +42,7 @@ def confined(seed: Seed, table: TableName, adapter: Adapter, notify: Callable[[s
 
     kept, total = [], len(seed.settings.pre_hook)
     for hook in seed.settings.post_hook:
-        tokens = (each for each in adapter.dialect.tokenize(hook) if each.kind != "comment")
+        tokens = (token for token in adapter.dialect.tokenize(hook) if token.kind != "comment")
         for is_end, statement in groupby(tokens, lambda token: token.text == ";"):
             total += not is_end
             if sql := _on_table(hook, list(statement), seed.target, table, adapter):

@@ -54,7 +54,7 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[st
 
 
 def find_layout(seed: Seed, path: Path) -> CsvLayout:
-    """By the delimiter that splits the header into the most fields, if no other fits the rows."""
+    """Return the layout with the most fields. Raises if another delimiter fits the rows too."""
     with path.open("rb") as file:
         head = b"".join(file.readlines(_SAMPLE_BYTES))
     given: str | None = seed.settings.delimiter

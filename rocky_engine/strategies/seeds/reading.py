@@ -13,8 +13,8 @@ from rocky_engine.errors import ProjectError
 from rocky_engine.model.seed import Seed
 from rocky_engine.sql.names import TableName, quote
 from rocky_engine.strategies.seeds.columns import typed_query
+from rocky_engine.strategies.seeds.contents import file_digest
 from rocky_engine.strategies.seeds.sheet import staged_sheet
-from rocky_engine.strategies.seeds.snapshot import file_digest
 
 # Trino and BigQuery take statements of a million characters.
 _STATEMENT_BYTES = 500_000
@@ -45,7 +45,7 @@ def load_file(session: Session, seed: Seed, warn: Callable[[str], None]) -> str:
 def _upload(
     local: Session, query: str, server: Session, seed: Seed, existing: Relation | None
 ) -> None:
-    """As text into a scratch table, which then replaces the seed's in one statement."""
+    """Send the rows as text to a scratch table, and replace the seed's table from that."""
     dialect = server.dialect
     with local.staged(query) as typed:
         columns, casts = local.columns(typed), []
@@ -67,7 +67,7 @@ def _upload(
 
 
 def _rows(local: Session, typed: TableName, server: Session) -> Iterator[str]:
-    texts = ", ".join(f"CAST({quote(each.name)} AS VARCHAR)" for each in local.columns(typed))
+    texts = ", ".join(f"CAST({quote(column.name)} AS VARCHAR)" for column in local.columns(typed))
     for start in range(0, local.scan(typed).rows, _PAGE_ROWS):
         for row in local.execute(
             f"SELECT {texts} FROM {typed.sql} LIMIT {_PAGE_ROWS} OFFSET {start}"

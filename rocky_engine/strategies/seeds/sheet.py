@@ -36,7 +36,7 @@ class Sheet(NamedTuple):
 def staged_sheet(
     session: Session, seed: Seed, path: Path, warn: Callable[[str], None]
 ) -> Iterator[Sheet]:
-    """`path` is a private copy of the file. Use it inside a transaction."""
+    """Yield the rows of `path`, a private copy of the file. Use it inside a transaction."""
     layout = find_layout(seed, path)
     header = {f"c{n}": name.strip(f"{BLANKS}\n") for n, name in enumerate(layout.names, 1)}
     if problem := _header_problem(seed, list(header.values())):

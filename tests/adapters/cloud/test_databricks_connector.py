@@ -18,7 +18,7 @@ from thrift.transport.TTransport import TMemoryBuffer
 from rocky_engine.adapters.adapter import bind_adapter
 from rocky_engine.adapters.databricks.adapter import DatabricksConfig
 from rocky_engine.adapters.databricks.client import DatabricksClient
-from rocky_engine.adapters.remote.link import SharedState
+from rocky_engine.adapters.remote.shared import SharedState
 from rocky_engine.errors import WarehouseError
 
 OK = t.TStatus(t.TStatusCode.SUCCESS_STATUS)

@@ -3,7 +3,7 @@
 import pytest
 
 from rocky_engine.adapters.adapter import dialect_named
-from rocky_engine.adapters.databricks.types import spelt_type
+from rocky_engine.adapters.databricks.dialect import spelt_type
 from tests.adapters.cloud.test_faults import only, open_session
 from tests.harness import INCREMENTAL, VIEW
 

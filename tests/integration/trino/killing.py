@@ -19,12 +19,12 @@ def killed_after(writes):
     def is_dead():
         return len(sent) > writes
 
-    def sending(client, sql):
+    def sending(client, sql, is_write=False):
         if sql.startswith("/* rocky writes"):
             sent.append(sql)
         if is_dead():
             raise Killed
-        return send(client, sql)
+        return send(client, sql, is_write)
 
     with (
         patch.object(TrinoClient, "send", sending),

@@ -56,7 +56,7 @@ def impure_columns(queries: Queries, columns: Collection[str]) -> set[str]:
 def _impure_names(queries: Queries) -> set[str]:
     """The impure functions in the logic, and the columns that are computed from them."""
     names = set(SESSION_WORDS)
-    for definition in (each for each in queries.logic.definitions.values() if each.sql):
+    for definition in (node for node in queries.logic.definitions.values() if node.sql):
         sql, macros = queries.text(definition), {fold(m.name) for m in definition.macros}
         for call in queries.analyze(sql).calls:
             if call.name not in macros and call.finding and call.finding.hazard is Hazard.IMPURE:
@@ -103,8 +103,8 @@ def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator
 
         grain = definition.strategy.grain if definition.strategy else None
         shape = [query.shape, parents, grain] if definition.is_exact else key
-        findings = (finding for each in (query, *bodies) for finding in findings_of(each, names))
-        impurities = sum(each.hazard is Hazard.IMPURE for each in findings)
+        findings = (finding for body in (query, *bodies) for finding in findings_of(body, names))
+        impurities = sum(finding.hazard is Hazard.IMPURE for finding in findings)
         yield _Part(definition.label, digest(is_own or fold(definition.label), shape), impurities)
         yield from (_Part(f"the macro {m.name}", digest(m.identity), 0) for m in macros)
 

@@ -38,7 +38,7 @@ class KeptRows:
     starts_afresh: Callable[[str], bool]  # says of a selected parent whether the run rebuilds it
 
     def fate(self) -> Fate:
-        """Raises if a rebuild would lose rows."""
+        """Return whether the rows stay or are rebuilt. Raises if a rebuild would lose some."""
         if self.change is None:
             return Fate.SAME_LOGIC
         if self.model.strategy.keeps_rows_of_old_logic:
@@ -126,10 +126,10 @@ class KeptRows:
         return lost, rows, problem
 
     def _ways_to_compute(self) -> Iterator[tuple[Queries, bool]]:
-        """Rows that any of these gives are not lost. The new logic serves if the old cannot run."""
+        """Yield the queries whose rows are not lost: the old logic first, and then the new."""
         if self.old:
             yield self._old_queries, True
-            if any(each.strategy for each in [*self.old.definitions.values()][:-1]):
+            if any(parent.strategy for parent in [*self.old.definitions.values()][:-1]):
                 yield self._old_queries, False
         yield self._new_queries, True
 
@@ -139,7 +139,7 @@ class KeptRows:
         stamp = self.existing.stamp
         if own is None and self.old_type == self.model.strategy.type:
             strategy = self.model.strategy
-        texts = (queries.text(each) for each in queries.logic.definitions.values() if each.sql)
+        texts = (queries.text(node) for node in queries.logic.definitions.values() if node.sql)
         outputs = (output for text in texts for output in queries.analyze(text).outputs)
         transforms = {t for o in outputs for t in (o.transform, *(x.transform for x in o.origins))}
         zone = stamp.zone if stamp else ""
@@ -153,7 +153,7 @@ class KeptRows:
                 self.table,
                 strategy,
                 ignored=comparison.impure_columns(queries, names),
-                is_grouped=any(each.startswith("aggregation") for each in transforms),
+                is_grouped=any(transform.startswith("aggregation") for transform in transforms),
             )
             if strategy and strategy.grain and stamp:
                 is_due = self.model.name in plan.partitioned
@@ -163,12 +163,13 @@ class KeptRows:
                 for statement in queries.temporary_macros():
                     session.execute(statement)
             sql = queries.inlined(
-                lambda key, each: self._read_from(key, each, trusts_parents), self._partitions_of
+                lambda key, parent: self._read_from(key, parent, trusts_parents),
+                self._partitions_of,
             )
             return stored.missing_from(sql)
 
     def _has_other_macros(self, logic: Logic) -> bool:
-        today = {m.identity for each in self.run.catalog.macros.values() for m in each}
+        today = {m.identity for overloads in self.run.catalog.macros.values() for m in overloads}
         return any(m.identity not in today for d in logic.definitions.values() for m in d.macros)
 
     def _partitions_of(self, parent: LogicNode, grain: Grain) -> list[Partition]:

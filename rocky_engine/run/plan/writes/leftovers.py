@@ -10,7 +10,7 @@ from rocky_engine.sql.names import TableName, fold
 
 
 def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
-    """`moved` has the model of each table that was left behind by a change of target."""
+    """Raise if a model reads a leftover. `moved` maps each former target to its model."""
     graph = run.plan.graph
     declared = set(graph.declared_tables(graph.manifest.sources))
     deferred = {fold(database.catalog) for database in run.plan.deferral.databases}
@@ -50,7 +50,7 @@ def _has_lost_its_file(run: RunContext, table: TableName, stamp: Stamp) -> bool:
 
 
 def _is_removed(run: RunContext, stamp: Stamp) -> bool:
-    """A pipeline that this project lacks is another project's, and so is its table."""
+    """Return whether the stamp's model is gone. An unknown pipeline is another project's."""
     graph = run.plan.graph
     manifest = graph.manifest
     # A replication pipeline's tables are known only once this machine has discovered them.

@@ -31,7 +31,7 @@ def written_name(parts: tuple[str, ...]) -> str:
     return fold(".".join(parts))
 
 
-class Lineage:
+class LogicLineage:
     def __init__(self, run: RunContext, stamps: Stamps, after_run: Callable[[str], str]) -> None:
         """`after_run` gives the id that the rows of a selected model will have once it is built."""
         self._run = run
@@ -60,7 +60,7 @@ class Lineage:
                 else self._of_table(relation)
                 for ref, relation in zip(model.query.tables, model.relations, strict=True)
             }
-            if any(each.hazard is Hazard.OPAQUE for each in findings_of(model.query)):
+            if any(finding.hazard is Hazard.OPAQUE for finding in findings_of(model.query)):
                 hidden = (parent for parent in model.parents if parent not in model.relations)
                 reads |= {f"{UNSEEN} {parent}": self._of_model(parent) for parent in hidden}
             macros = self._follow_macros(model.query, None, reads)
@@ -75,13 +75,13 @@ class Lineage:
         made: dict[str, LogicNode] = {}
         pending = [key]
         while pending:
-            each = pending[-1]
-            if each not in made:
-                make = self._definitions.get(each)
-                made[each] = make() if make else self._stored[each]
-                pending += (parent for parent in made[each].reads.values() if parent not in made)
+            node_id = pending[-1]
+            if node_id not in made:
+                make = self._definitions.get(node_id)
+                made[node_id] = make() if make else self._stored[node_id]
+                pending += (parent for parent in made[node_id].reads.values() if parent not in made)
             else:
-                found.setdefault(pending.pop(), made[each])
+                found.setdefault(pending.pop(), made[node_id])
         return Logic(found, self._graph.variables)
 
     def of_recipe(self, recipe: Recipe, table: TableName) -> Logic:
@@ -163,7 +163,7 @@ class Lineage:
         return self._of_tables[table]
 
     def _follow(self, table: TableName) -> str | None:
-        """None for a table that is only data."""
+        """Return the id of the logic behind a table, or None if it is only data."""
         owner = self._plan.writes.get(table) or self._graph.owners.get(table)
         if owner and self._plan.locate(owner) == table:
             return self._of_model(owner)
@@ -203,7 +203,7 @@ class Lineage:
         return replace(self._of_sql(recipe.sql, table, None), strategy=kept)
 
     def _of_sql(self, sql: str, table: TableName, home: TableName | None) -> LogicNode:
-        """SQL whose names mean tables. They are looked for beside `home` first."""
+        """Return the node of SQL that names tables, which are looked for beside `home` first."""
         query = self._graph.manifest.adapter.dialect.analyze(sql)
         reads = dict(self._tables_in(query, home))
         macros = self._follow_macros(query, home, reads)
@@ -243,17 +243,17 @@ class Lineage:
         tables = filter(None, map(self._plan.locate, self._graph.stored))
         packed = (stamp.definitions for stamp in map(self._stamps.of, tables) if stamp)
         logics = filter(None, map(Logic.unpack, filter(None, packed)))
-        return {key: each for logic in logics for key, each in logic.definitions.items()}
+        return {key: node for logic in logics for key, node in logic.definitions.items()}
 
 
 def findings_of(query: Query, macros: Collection[str] = ()) -> list[Finding]:
-    """With those of its calls, other than calls of these macros."""
+    """Return the findings of a query and of its calls, other than calls of these macros."""
     calls = (call.finding for call in query.calls if call.name not in macros)
     return [*query.findings, *filter(None, calls)]
 
 
 def macro_bodies(macros: tuple[Macro, ...], analyze: Callable[[str], Query]) -> Iterator[Query]:
-    """One that cannot be analyzed is known by its text alone."""
+    """Yield the analysis of each macro's body, skipping any that cannot be analyzed."""
     for macro in macros:
         try:
             yield analyze(macro.query)
@@ -264,4 +264,4 @@ def macro_bodies(macros: tuple[Macro, ...], analyze: Callable[[str], Query]) -> 
 def _id(
     *own: object, reads: Mapping[str, str] | None = None, macros: tuple[Macro, ...] = ()
 ) -> str:
-    return digest(own, sorted((reads or {}).values()), [each.identity for each in macros])[:16]
+    return digest(own, sorted((reads or {}).values()), [macro.identity for macro in macros])[:16]

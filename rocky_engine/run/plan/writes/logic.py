@@ -54,7 +54,7 @@ class Logic:
 
     @staticmethod
     def unpack(text: str) -> "Logic | None":
-        """None for text that is empty, or that someone has damaged."""
+        """Return the logic that `pack` wrote, or None if the text is empty or damaged."""
         try:
             return _codec().validate_json(zlib.decompress(base64.urlsafe_b64decode(f"{text}===")))
         except (ValueError, zlib.error):

@@ -34,7 +34,7 @@ def location_of(plan: Plan, model: Model, table: TableName) -> str:
 
 
 def former_tables(run: RunContext, stamps: Stamps) -> dict[str, list[FormerTable]]:
-    """By model. Only a production run looks for them, and one that defers is none."""
+    """Return each model's tables at earlier targets. Only a production run looks for them."""
     plan, graph = run.plan, run.plan.graph
     found: defaultdict[str, list[FormerTable]] = defaultdict(list)
     if plan.destination.scope is not RunScope.PRODUCTION or plan.options.defer:
@@ -61,14 +61,14 @@ def former_tables(run: RunContext, stamps: Stamps) -> dict[str, list[FormerTable
             and table not in graph.declared_tables(graph.manifest.sources)
         ):
             found[model.name].append(FormerTable(table, relation, stamp, is_recorded))
-    vacated = _vacated_schemas(plan, [each.table for tables in found.values() for each in tables])
+    vacated = _vacated_schemas(plan, [old.table for tables in found.values() for old in tables])
     for tables in found.values():
         tables[:] = (replace(t, schema_is_vacated=t.table.key[:2] in vacated) for t in tables)
     return found
 
 
 def _vacated_schemas(plan: Plan, former: Sequence[TableName]) -> set[tuple[str, str]]:
-    """Those that several models have left, and none still writes."""
+    """Return the schemas that several models have left, and none still writes."""
     in_use = {table.key[:2] for table in plan.destination.tables.values()}
     counts = Counter(table.key[:2] for table in former)
     return {schema for schema, count in counts.items() if count > 1 and schema not in in_use}
@@ -167,7 +167,7 @@ def retire_former_tables(
         has_readers = any(
             n not in finished and name in graph.stored_parents(n) for n in graph.stored
         )
-        for former in (each for each in write.former if each.table not in run.owners):
+        for former in (old for old in write.former if old.table not in run.owners):
             moved, old = f"model {name} has moved to {table.short}", former.table.short
             if former.schema_is_vacated:
                 vacated.add(former.table.schema)

@@ -20,7 +20,7 @@ _NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ForeignTable:
     """A table that is in a model's way, and that `--adopt` would take over."""
 
     model: Model
@@ -32,24 +32,26 @@ def holds_kept_rows(stamp: Stamp) -> bool:
     return traits_of(stamp.strategy).keeps_rows
 
 
-def foreign(run: RunContext, model: Model, table: TableName, stamp: Stamp | None) -> Foreign | None:
-    """None if the model may write its existing table. Raises where `--adopt` is no way out."""
+def foreign(
+    run: RunContext, model: Model, table: TableName, stamp: Stamp | None
+) -> ForeignTable | None:
+    """Return whose the table is, or None if the model's. Raises where `--adopt` cannot help."""
     plan = run.plan
     scope = plan.destination.scope
     is_beside_production = scope is not RunScope.PRODUCTION and not plan.destination.has_own_file
     if is_beside_production:
         _require_development_table(run, model, table, stamp)
     if stamp is None:
-        return Foreign(model, table, "no model has built it")
+        return ForeignTable(model, table, "no model has built it")
     if stamp.place not in ("", place_of(scope, plan.options)) and not plan.destination.has_own_file:
-        return Foreign(model, table, f"a {stamp.place.replace('-', ' ', 1)} run has built it")
+        return ForeignTable(model, table, f"a {stamp.place.replace('-', ' ', 1)} run has built it")
 
     if fold(stamp.model) in ("", fold(model.stamp_name)):
         return None
-    models = (each.spec for each in plan.graph.models.values())
-    other = next((each for each in models if fold(each.stamp_name) == fold(stamp.model)), None)
+    models = (compiled.spec for compiled in plan.graph.models.values())
+    other = next((spec for spec in models if fold(spec.stamp_name) == fold(stamp.model)), None)
     if other is None or stamp.pipeline not in ("", plan.graph.manifest.name):
-        return Foreign(model, table, f"it is the table of another model, {stamp.model}")
+        return ForeignTable(model, table, f"it is the table of another model, {stamp.model}")
     if holds_kept_rows(stamp):
         raise RunRefused(
             f"{table.short} still holds the rows that {other.name} has kept",
@@ -82,7 +84,7 @@ def _require_development_table(
 
 
 def _is_from_development(run: RunContext, model: Model, table: TableName, stamp: Stamp) -> bool:
-    """For a stamp of version 0.1, which names no placement."""
+    """Return whether a development run wrote a stamp of version 0.1, which does not say."""
     options = run.plan.options
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         if entry := Ledger(store).build(stamp.build_id):
@@ -95,8 +97,8 @@ def _is_from_development(run: RunContext, model: Model, table: TableName, stamp:
     return bool(options.branch) or is_prefixed or table.table.endswith(SHADOW_SUFFIX)
 
 
-def refusal(found: Sequence[Foreign]) -> RunRefused:
-    first, others = found[0], [each.table.short for each in found[1:]]
+def refusal(found: Sequence[ForeignTable]) -> RunRefused:
+    first, others = found[0], [other.table.short for other in found[1:]]
     more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
     likewise = f"; nor are {', '.join(others[:_NAMES_SHOWN])}{more} their models'" if others else ""
     keeps = first.model.strategy.keeps_rows

@@ -20,13 +20,7 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
     The newest partition counts as only begun. A table without such a time column spans none.
     """
     dialect, name = session.dialect, strategy.time_column
-    with (
-        suppress(
-            WarehouseError,
-            ValueError,
-        ),
-        session.in_utc(),
-    ):
+    with suppress(WarehouseError, ValueError), session.in_utc():
         moment = dialect.in_utc(dialect.quote(name))
         ends = (dialect.as_text(f"{dialect.builtin(end)}({moment})") for end in ("min", "max"))
         [found] = session.execute(f"SELECT {', '.join(ends)} FROM {dialect.table(table)}")
@@ -36,14 +30,6 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
         )
         return (Interval(first.start, last.start + timedelta(microseconds=1)),)
     return ()
-
-
-def rolled_back(
-    session: Session, table: TableName, strategy: TimeInterval, since: datetime | None
-) -> list[Interval]:
-    """Return the time whose rows a rollback by hand has changed. The stamp still claims it."""
-    hours = session.rolled_back_hours(table, strategy.time_column, since)
-    return [Interval(hour, hour + timedelta(hours=1)) for hour in hours]
 
 
 def covering(intervals: Iterable[Interval], grain: Grain) -> list[Partition]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 from rocky_engine.adapters.capabilities import Capability
@@ -11,19 +12,15 @@ from rocky_engine.model.graph import build_order, reachable
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.recorded import is_same_logic
-from rocky_engine.model.strategy import (
-    SnapshotColumns,
-    TimeInterval,
-    strategy_from,
-)
+from rocky_engine.model.strategy import SnapshotColumns, TimeInterval, strategy_from
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes import ownership
 from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
 from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
-from rocky_engine.run.plan.writes.lineage import Lineage
+from rocky_engine.run.plan.writes.lineage import LogicLineage
 from rocky_engine.run.plan.writes.logic import Logic
 from rocky_engine.run.plan.writes.moves import former_tables, location_of, rows_to_carry
-from rocky_engine.run.plan.writes.partitions import covering, occupied, rolled_back
+from rocky_engine.run.plan.writes.partitions import covering, occupied
 from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
 from rocky_engine.run.plan.writes.stamps import Stamps, place_of
 from rocky_engine.run.plan.writes.write import Write
@@ -43,13 +40,13 @@ class _WritePlanner:
         self._plan = run.plan
         self._graph = run.plan.graph
         self._stamps = Stamps(run)
-        self._lineage = Lineage(run, self._stamps, self._upstream_after_run)
+        self._lineage = LogicLineage(run, self._stamps, self._upstream_after_run)
         self._former = former_tables(run, self._stamps)
         self._writes: dict[str, Write] = {}
 
     def plan(self) -> dict[str, Write]:
         self._require_ownership()
-        moved = {each.table: name for name, former in self._former.items() for each in former}
+        moved = {old.table: name for name, former in self._former.items() for old in former}
         refuse_leftovers(self._run, moved)
         parents, waits = self._graph.parents, self._run.waits_for
         needed = reachable(self._plan.selected, parents)
@@ -69,7 +66,7 @@ class _WritePlanner:
                 model = self._graph.models[name].spec
                 found.append(ownership.foreign(self._run, model, table, self._stamps.of(table)))
         if any(found) and not self._plan.options.adopt:
-            raise ownership.refusal([each for each in found if each])
+            raise ownership.refusal(list(filter(None, found)))
 
     def _upstream_after_run(self, name: str) -> str:
         if self._graph.models[name].spec.strategy.tracks_logic:
@@ -109,7 +106,7 @@ class _WritePlanner:
         return write
 
     def _partitions(self, name: str, strategy: TimeInterval, write: Write) -> tuple[Partition, ...]:
-        """A table gets back what it lost to starting afresh or to a rollback, asked for or not."""
+        """Return the partitions to build: those chosen, and those lost to a rebuild or rollback."""
         existing, afresh = write.existing, write.starts_afresh
         chosen = self._plan.choose_partitions(name, existing, afresh)
         held: Sequence[Interval] = existing.stamp.partitions if existing and existing.stamp else ()
@@ -119,7 +116,9 @@ class _WritePlanner:
             baseline = self._run.history(table).baseline
             since = baseline.built_at if baseline else None
             with self._run.warehouse.session() as session:
-                held = rolled_back(session, table, strategy, since)
+                # The stamp still claims the time whose rows a rollback by hand has changed.
+                hours = session.rolled_back_hours(table, strategy.time_column, since)
+            held = [Interval(hour, hour + timedelta(hours=1)) for hour in hours]
         return tuple(sorted({*chosen, *covering(held, strategy.granularity)}))
 
     def _new_stamp(self, model: Model, existing: Relation | None, known: Stamp | None) -> Stamp:
@@ -234,7 +233,7 @@ class _WritePlanner:
     def _counts_as_current(
         self, model: Model, known: Stamp, table: TableName, recipe: Recipe | None
     ) -> bool:
-        """For a stamp without definitions. Only the ledger can show an edit, and only its own."""
+        """Return whether the logic is unchanged, as far as the ledger shows for an old stamp."""
         strategy = model.strategy
         if not strategy.tracks_logic:
             return False

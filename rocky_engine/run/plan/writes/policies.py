@@ -13,7 +13,7 @@ from rocky_engine.sql.names import TableName
 
 
 def refuse_hidden_rows(run: RunContext, model: Model, table: TableName) -> None:
-    """Call this before reading the table's rows."""
+    """Refuse the run if a policy may hide the table's rows. Call it before reading them."""
     with _refusing(run, model) as session:
         session.require_visible(table)
 
@@ -21,11 +21,11 @@ def refuse_hidden_rows(run: RunContext, model: Model, table: TableName) -> None:
 def refuse_protected_move(
     run: RunContext, model: Model, former: Iterable[FormerTable], source: FormerTable | None
 ) -> None:
-    """A policy does not follow its table. `source` is the one whose rows would be copied."""
-    for each in former:
-        if each is source or (each.is_recorded and not holds_kept_rows(each.stamp)):
+    """Refuse a move that would leave a policy behind. `source` has the rows to be copied."""
+    for old in former:
+        if old is source or (old.is_recorded and not holds_kept_rows(old.stamp)):
             with _refusing(run, model) as session:
-                session.require_movable(each.table, each.relation.kind)
+                session.require_movable(old.table, old.relation.kind)
     if source:
         refuse_hidden_rows(run, model, source.table)
 

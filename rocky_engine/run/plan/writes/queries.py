@@ -23,7 +23,7 @@ from rocky_engine.sql.tokens import Span, splice
 
 
 class Queries:
-    """Raises `SqlError` where a definition no longer compiles."""
+    """The SQL of one `Logic`. Its methods raise `SqlError` if a definition no longer compiles."""
 
     def __init__(self, graph: Graph, model: Model, logic: Logic) -> None:
         self.logic = logic
@@ -78,8 +78,10 @@ class Queries:
             sql, strategy = render(key), definitions[key].strategy
             if strategy := strategy and strategy.partitioning:
                 times = timing(self.analyze(sql), self.dialect, strategy.time_column)
-                each = () if times.splits_by_time else held(definitions[key], strategy.granularity)
-                parts = (subquery(with_interval_bounds(sql, p.start, p.end)) for p in each)
+                partitions = (
+                    () if times.splits_by_time else held(definitions[key], strategy.granularity)
+                )
+                parts = (subquery(with_interval_bounds(sql, p.start, p.end)) for p in partitions)
                 sql = " UNION ALL ".join(parts) or sql
             return over_all_time(sql)
 
@@ -98,7 +100,7 @@ class Queries:
         for definition in self.logic.definitions.values():
             for macro in definition.macros:
                 overloads.setdefault(fold(macro.name), {})[macro.signature] = macro
-        every = tuple(macro for each in overloads.values() for macro in each.values())
+        every = tuple(macro for forms in overloads.values() for macro in forms.values())
         # A macro's body is checked when it is created, so the last of a chain must exist already.
         for name in sorted(overloads, key=lambda name: _depth(name, every)):
             forms = (_unqualified(_form(m), every, self.dialect) for m in overloads[name].values())
@@ -108,7 +110,7 @@ class Queries:
 def _depth(name: str, macros: tuple[Macro, ...], path: tuple[str, ...] = ()) -> int:
     bodies = " ".join(fold(macro.query) for macro in macros if fold(macro.name) == name)
     called = {fold(m.name) for m in macros if f"{fold(m.name)}(" in bodies} - {name, *path}
-    return 1 + max((_depth(each, macros, (*path, name)) for each in called), default=0)
+    return 1 + max((_depth(callee, macros, (*path, name)) for callee in called), default=0)
 
 
 def _form(macro: Macro) -> str:

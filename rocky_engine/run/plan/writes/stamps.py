@@ -23,7 +23,7 @@ class Stamps:
         self._run = run
 
     def of(self, table: TableName) -> Stamp | None:
-        """None if the table is absent, or neither its comment nor the store says who built it.
+        """Return a table's stamp, or None if neither its comment nor the store has one.
 
         `model` is empty where the store has a baseline of the table and no longer its run.
         """
@@ -75,7 +75,7 @@ class Stamps:
     @cached_property
     def _earlier_builds(self) -> dict[str, LedgerEntry]:
         baselines = (history.baseline for history in self._run.histories.values())
-        if wanted := [each.build_id for each in baselines if each and not each.stamp]:
+        if wanted := [last.build_id for last in baselines if last and not last.stamp]:
             with read_store(self._run.plan.options.state_path) as store:
                 return Ledger(store).builds(wanted)
         return {}

@@ -56,7 +56,7 @@ class Write:
         return str(replace(stamp, definitions=self.stamp.definitions, partitions=(), note=""))
 
     def explained(self, verdict: Verdict) -> Verdict:
-        """A skip stands: it shows that the new logic makes no difference to the rows."""
+        """Return the verdict with this write's cause. A skip stands: the rows would not differ."""
         if self.cause is None or verdict.decision is Decision.SKIP:
             return verdict
         return replace(verdict, causes=(self.cause, *verdict.causes))

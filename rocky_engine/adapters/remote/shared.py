@@ -19,7 +19,7 @@ _HINTS = {
 
 
 def mark_of(table: TableName) -> str:
-    """In the names of a table's stages, and in the statements that write it."""
+    """Return the hash that marks a table's stages, and the statements that write it."""
     return digest(table.key)[:16]
 
 
@@ -29,7 +29,7 @@ def new_stage(table: TableName, *, is_view: bool = False) -> TableName:
 
 
 def kind_of_stage(stage: TableName) -> str:
-    """The name tells, because a later run may have to drop it."""
+    """Return "view" or "table". The name says which, since a later run may have to drop it."""
     return "view" if fold(stage.table).endswith(_VIEW) else "table"
 
 
@@ -44,7 +44,7 @@ class SharedState:
     _stages: set[TableName] = field(default_factory=set)
 
     def error(self, message: str, kind: FailureKind, hint: str | None = None) -> WarehouseError:
-        """A driver's message may repeat what it was given."""
+        """Return a driver's error as ours, without the secrets that its message may repeat."""
         for secret in self.adapter.secrets:
             message = message.replace(secret, "***")
         return WarehouseError(" ".join(message.split()), kind, hint=hint or _HINTS.get(kind))
