@@ -19,11 +19,8 @@ from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.run import events
-from rocky_engine.run.execute.builder import Builder, StepContext
-from rocky_engine.run.execute.gating import GateResult
-from rocky_engine.run.execute.verification import ChecksFailed
+from rocky_engine.run.execute.builder import Builder, ChecksFailed, StepContext
 from rocky_engine.run.record.execution import (
-    Identity,
     identify,
     measure,
     provenance_of,
@@ -68,6 +65,7 @@ class Outcome:
 
 class Step:
     def __init__(self, context: StepContext, session: Session, name: str) -> None:
+        """Ask the gate about the model. `run` then acts on its verdict."""
         self._context = context
         self._session = session
         self._run = context.run
@@ -78,19 +76,19 @@ class Step:
         self._started_at = datetime.now(UTC)
         self._clock = time.perf_counter()
         self._builder = Builder(context, session, name)
+        gated = context.gate.evaluate(session, name, {})
+        self._gated = replace(gated, verdict=self._write.explained(gated.verdict))
+        self._identity = identify(plan, name, context.run.warehouse.dialect)
 
     def run(self) -> Outcome:
-        outcome = self._outcome()
-        self._context.lookahead.finish(self._model.name, failed=outcome.holds_back_children)
-        return outcome
-
-    def _outcome(self) -> Outcome:
         outcome = self._build_or_skip()
         if not outcome.failure:
-            return self._with_freshness(self._checked(outcome))
-        # While checks reject its builds, the last good table grows stale.
-        has_table = outcome.is_rejected and self._write.existing
-        return self._with_freshness(outcome) if has_table else outcome
+            outcome = self._with_freshness(self._checked(outcome))
+        elif outcome.is_rejected and self._write.existing:
+            # While checks reject its builds, the last good table grows stale.
+            outcome = self._with_freshness(outcome)
+        self._context.lookahead.finish(self._model.name, failed=outcome.holds_back_children)
+        return outcome
 
     def _checked(self, outcome: Outcome) -> Outcome:
         execution, history, name = outcome.execution, outcome.history, self._model.name
@@ -118,48 +116,40 @@ class Step:
 
     def _build_or_skip(self) -> Outcome:
         name = self._model.name
-        gated = self._context.gate.evaluate(self._session, name, {})
-        gated = replace(gated, verdict=self._write.explained(gated.verdict))
-        identity = identify(self._plan, name, self._run.warehouse.dialect)
         history = self._run.history(self._table)
-        if gated.verdict.decision is Decision.SKIP:
+        if self._gated.verdict.decision is Decision.SKIP:
             assert history.baseline is not None
-            return self._skip(gated, identity, history.baseline)
+            return self._skip(history.baseline)
         if cause := self._write.cause:
             self._context.emit(events.Notice(f"model {name}: {cause.message}", is_warning=False))
         self._context.emit(events.ModelStarted(name))
         self._session.take_usage()  # that of the probes
         try:
-            built = self._builder.build(identity.recipe.sql, gated.subject.logic_key)
+            built = self._builder.build(self._identity.recipe.sql, self._gated.subject.logic_key)
         except ChecksFailed as error:
             explained, memory = self._builder.verification.explain(error)
             history = history.model_copy(update={"checks": memory or history.checks})
             checks = self._builder.verification.results
-            outcome = self._failed(gated, identity, history, explained, checks)
+            outcome = self._failed(history, explained, checks)
             return replace(
                 outcome, is_rejected=True, view_checks=self._builder.verification.of_views
             )
         except (WarehouseError, BuildError) as error:
-            return self._failed(gated, identity, history, error)
-        outcome = self._record_build(gated, identity, built)
+            return self._failed(history, error)
+        outcome = self._record_build(built)
         return (
             self._with_replication(outcome, built, history) if self._model.spec.follows else outcome
         )
 
     def _failed(
-        self,
-        gated: GateResult,
-        identity: Identity,
-        history: TableHistory,
-        error: WarehouseError | BuildError,
-        checks: Results = (),
+        self, history: TableHistory, error: WarehouseError | BuildError, checks: Results = ()
     ) -> Outcome:
         spec = self._model.spec
         line, model = (error.line, None) if spec.seed else (None, spec.name)
         message = located(self._described(error), error.hint, spec.file, line, model)
         return Outcome(
-            self._execution(ModelStatus.FAILED, gated, identity, error=message, checks=checks),
-            identity.recipe,
+            self._execution(ModelStatus.FAILED, error=message, checks=checks),
+            self._identity.recipe,
             history.model_copy(update={"last_attempt_failed": True}),
             error.kind if isinstance(error, WarehouseError) else FailureKind.QUERY_REJECTED,
         )
@@ -186,11 +176,9 @@ class Step:
                 watermark = newest(self._session, spec, self._table)
         return replace(outcome, drift=built.drift, watermark=watermark)
 
-    def _skip(self, gated: GateResult, identity: Identity, baseline: Baseline) -> Outcome:
+    def _skip(self, baseline: Baseline) -> Outcome:
         execution = self._execution(
             ModelStatus.SKIPPED,
-            gated,
-            identity,
             build_id=baseline.build_id,
             data_version=baseline.data_version,
             row_count=self._view_rows() if baseline.rows is None else baseline.rows,
@@ -213,7 +201,7 @@ class Step:
         restamped = baseline.model_copy(update={"stamp": write.recorded(stamp)})
         return self._run.history(self._table).model_copy(update={"baseline": restamped})
 
-    def _record_build(self, gated: GateResult, identity: Identity, built: Built) -> Outcome:
+    def _record_build(self, built: Built) -> Outcome:
         table = self._run.observer.built(self._table, built.stamp, built.rows)
         request_measures(self._run, self._model.spec, table)
         rows = self._view_rows() if built.rows is None else built.rows
@@ -224,10 +212,10 @@ class Step:
                 build_id=built.stamp.build_id,
                 built_at=self._started_at,
                 duration_ms=_milliseconds(self._builder.seconds),
-                definition_key=gated.subject.definition_key,
-                logic_key=gated.subject.logic_key,
+                definition_key=self._gated.subject.definition_key,
+                logic_key=self._gated.subject.logic_key,
                 environment=dict(self._run.catalog.environment),
-                inputs=self._context.gate.consumed(self._session, self._model.name, gated)
+                inputs=self._context.gate.consumed(self._session, self._model.name, self._gated)
                 if built.settled
                 else None,
                 rows=rows,
@@ -241,8 +229,6 @@ class Step:
         inputs = baseline.inputs if baseline and is_gated else None
         execution = self._execution(
             ModelStatus.SUCCESS,
-            gated,
-            identity,
             build_id=built.stamp.build_id,
             data_version=baseline.data_version if baseline else built.stamp.build_id,
             output_hash=built.output_hash,
@@ -252,13 +238,13 @@ class Step:
             if self._model.name in self._run.partitions
             else built.rows_affected,
             column_count=len(baseline.columns) if baseline else None,
-            provenance=provenance_of(self._run, self._model.name, gated),
-            **input_fields(gated.subject.logic_key, inputs),
+            provenance=provenance_of(self._run, self._model.name, self._gated),
+            **input_fields(self._gated.subject.logic_key, inputs),
         )
         # After the execution is timed: measuring is no part of what the gate costs.
         quality = measure(self._session, table)
         history, columns = TableHistory(baseline=baseline), baseline.columns if baseline else ()
-        return Outcome(execution, identity.recipe, history, quality=quality, columns=columns)
+        return Outcome(execution, self._identity.recipe, history, quality=quality, columns=columns)
 
     def _version(self, table: ObservedTable) -> str | None:
         if self._session.can(Capability.VIEW_EDITS_DROP_COMMENTS) or not self._model.spec.is_view:
@@ -283,14 +269,7 @@ class Step:
                 return self._session.scan(self._table).rows
         return None
 
-    def _execution(
-        self,
-        status: ModelStatus,
-        gated: GateResult,
-        identity: Identity,
-        saved_ms: int = 0,
-        **details: Any,
-    ) -> Execution:
+    def _execution(self, status: ModelStatus, saved_ms: int = 0, **details: Any) -> Execution:
         manifest = self._plan.graph.manifest
         prices = Prices(manifest.adapter.type, manifest.settings.cost)
         duration_ms = _milliseconds(self._builder.seconds)
@@ -298,8 +277,8 @@ class Step:
         return Execution(
             model_name=self._model.name,
             status=status,
-            decision=gated.verdict.decision,
-            causes=gated.verdict.causes,
+            decision=self._gated.verdict.decision,
+            causes=self._gated.verdict.causes,
             started_at=self._started_at,
             finished_at=datetime.now(UTC),
             duration_ms=duration_ms,
@@ -313,11 +292,11 @@ class Step:
             table_schema=self._table.schema,
             table_name=self._table.table,
             strategy=self._model.spec.strategy.type,
-            definition_key=gated.subject.definition_key,
-            logic_key=gated.subject.logic_key,
-            sql_hash=identity.sql_hash,
-            recipe_hash=identity.recipe_hash,
-            env_hash=identity.env_hash,
+            definition_key=self._gated.subject.definition_key,
+            logic_key=self._gated.subject.logic_key,
+            sql_hash=self._identity.sql_hash,
+            recipe_hash=self._identity.recipe_hash,
+            env_hash=self._identity.env_hash,
             deferred=self._plan.deferred_reads(self._model.name),
             partitions=tuple(map(_partition_batch, self._builder.batches)),
             attempts=self._builder.attempts,

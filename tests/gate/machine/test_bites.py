@@ -14,9 +14,9 @@ from rocky_engine.gate import comparison, inputs, verdict
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.run.execute import gating
+from rocky_engine.run.execute.builder import Verification
 from rocky_engine.run.execute.checker import Checker
 from rocky_engine.run.execute.step import Outcome
-from rocky_engine.run.execute.verification import Verification
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.writes import comparison as logic_comparison
