@@ -35,10 +35,11 @@ def check_specs(
     quality: bool | None,
     outputs: Set[str],
 ) -> dict[str, dg.AssetCheckSpec]:
-    """By the engine's names. `quality` is None to add that check only beside others.
+    """Return a model's checks by the engine's names for them.
 
-    `outputs` are Dagster's names for the models' outputs. It would give the check `quality` of
-    `orders` the same one as a model `orders_quality`, and refuse both.
+    `quality` says whether to add the quality check; None adds it only beside others. `outputs` are
+    Dagster's names for the models' outputs. It would give the check `quality` of `orders` the same
+    one as a model `orders_quality`, and refuse both.
     """
     checks = list(declared)
     if len(checks) if quality is None else quality:
@@ -62,7 +63,7 @@ def check_specs(
 
 
 def _in_lines(sql: str) -> str:
-    """Dagster does not wrap code, so one long line would push the page out of the window."""
+    """Return the SQL with a line for each clause, because Dagster does not wrap code."""
     return _CLAUSE.sub(lambda match: match[1] or "\n", sql)
 
 

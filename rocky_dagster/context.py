@@ -52,7 +52,7 @@ def selected_checks(context: dg.AssetExecutionContext) -> dict[str, dict[str, dg
 
 
 def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
-    """This run, and the runs that it re-executes."""
+    """Yield this run, and the runs that it re-executes."""
     run: dg.DagsterRun | None = context.run
     while run:
         yield run
@@ -60,7 +60,7 @@ def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
 
 
 def _series(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
-    """The runs of the same backfill, or for the same change of the sources."""
+    """Yield the runs of the same backfill, or for the same change of the sources."""
     tags = context.run.tags
     for tag in filter(tags.__contains__, _SERIES_TAGS):
         yield from context.instance.get_runs(dg.RunsFilter(tags={tag: tags[tag]}))
@@ -72,13 +72,13 @@ def related_runs(context: dg.AssetExecutionContext) -> list[dg.DagsterRun]:
 
 
 def is_started_by_a_person(context: dg.AssetExecutionContext) -> bool:
-    """A re-execution or a retry is whatever the run that it repeats is."""
+    """Return whether no automation began the run, or the first run that this one repeats."""
     *_, first = _with_parents(context)
     return first.tags.keys().isdisjoint(_AUTOMATION_TAGS)
 
 
 def earlier_attempts(context: dg.AssetExecutionContext) -> list[str]:
-    """The runs whose work this step takes up: its own on a retry, others after their failure."""
+    """Return the runs whose work this step resumes: its own on a retry, or failed parents."""
     step = context.op_execution_context.op_handle.name
 
     def takes_up_parent(run: dg.DagsterRun) -> bool:

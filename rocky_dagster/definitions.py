@@ -108,7 +108,7 @@ def _by_name(*groups: Iterable[Any] | None) -> list[Any]:
 
 
 def _standard_sensors(project: RockyProject, translator: RockyTranslator | None) -> dg.Definitions:
-    """They need the resource `rocky`. Those that start runs are stopped at first."""
+    """Return the sensors and the preview job. Those that start runs are stopped at first."""
     graph = project._graph
     if not graph.stored:
         return dg.Definitions()
@@ -132,9 +132,9 @@ def _standard_sensors(project: RockyProject, translator: RockyTranslator | None)
 def _standard_schedules(
     project: RockyProject, translator: RockyTranslator | None
 ) -> dg.Definitions:
-    """What `rocky.toml` asks for starts running, or its tables would go stale in silence.
+    """Return the sweep, stopped, and the schedule that `rocky.toml` asks for, running.
 
-    The sweep, which nobody asked for, starts stopped.
+    Were that stopped too, its tables would go stale in silence.
     """
     schedules = [rocky_sweep_schedule(project)]
     sensors = []

@@ -25,7 +25,10 @@ DRAFTS = "rocky/drafts"
 
 
 def keeps_drafts(project: RockyProject) -> bool:
-    """`dagster dev` sets the variable, and every process that it starts inherits it."""
+    """Return whether these are production's assets under `dagster dev`.
+
+    That command sets the variable, and every process that it starts inherits it.
+    """
     return bool(os.getenv("DAGSTER_IS_DEV_CLI")) and project.target is None
 
 
@@ -93,7 +96,7 @@ def without_steps_below_drafts(
 def _with_descendants(
     assets: "AssetGraph", drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
 ) -> dict[dg.AssetKey, Mapping[str, str]]:
-    """Add the assets below these, each with the drafts above it. Parents come first."""
+    """Return these assets and those below, parents first, each with the drafts above it."""
     found: dict[dg.AssetKey, Mapping[str, str]] = {}
     for key in assets.toposorted_asset_keys:
         parents = (found.get(parent, {}) for parent in assets.get(key).parent_keys)
@@ -104,7 +107,10 @@ def _with_descendants(
 
 
 def _observation(key: dg.AssetKey, drafts: Mapping[str, str]) -> dg.AssetObservation:
-    """It has no data version, so the asset turns neither fresh nor stale."""
+    """Return the note that an asset was left out.
+
+    It has no data version, so the asset turns neither fresh nor stale.
+    """
     names = ", ".join(drafts)
     reason = (
         f"{key.to_user_string()} was left out: production does not have {names} as now written, "
@@ -134,7 +140,7 @@ def left_out_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[LeftOu
 
 
 def still_waiting(project: RockyProject, left_out: Iterable[LeftOut]) -> set[dg.AssetKey]:
-    """Those that are not worth another run, because none of their drafts is published or undone."""
+    """Return the assets not worth another run: none of their drafts is published or undone."""
     left_out = list(left_out)
     if not (left_out and keeps_drafts(project)):
         return set()

@@ -54,7 +54,7 @@ def brief(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def built_schema(
     spec: dg.AssetSpec, columns: Sequence[api.RockyColumn]
 ) -> dict[str, dg.TableSchema]:
-    """The table's real columns and types, with what the definition says about them."""
+    """Return the table's real columns and types, with what the definition says about them."""
     declared = spec.metadata.get(COLUMN_SCHEMA)
     notes = (
         {api.fold(c.name): c for c in declared.columns}
@@ -72,7 +72,7 @@ def built_schema(
 
 
 def _dollars(amount: float) -> float:
-    """Dagster prints every digit, and a short build costs millionths of a dollar."""
+    """Return a rounded cost. Dagster prints every digit, and a short build costs millionths."""
     return round(float(amount), 9)
 
 

@@ -57,7 +57,10 @@ def run_options(
 def for_step(
     options: api.RunOptions, project: RockyProject, context: dg.AssetExecutionContext
 ) -> api.RunOptions:
-    """`project` is the step's own, which may be a replication pipeline beside the resource's."""
+    """Return the options with what Dagster knows of the step, such as its partitions.
+
+    `project` is the step's own, which may be a replication pipeline beside the resource's.
+    """
     window = dagster_run.time_window(context)
     options = replace(options, state_path=project.state_path, time_window=window)
     if project._deployed.is_replication:
@@ -71,7 +74,7 @@ def for_step(
 
 
 def _for_copies(options: api.RunOptions) -> api.RunOptions:
-    """What the resource says of skipping, deferring and variables is about models."""
+    """Return the options for replication. Skipping, deferring and variables are for models."""
     return api.RunOptions(
         state_path=options.state_path,
         target=options.target,

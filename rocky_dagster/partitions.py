@@ -18,7 +18,7 @@ _WINDOWS = {
 
 
 def partitions_of(outline: api.Outline, name: str) -> dg.TimeWindowPartitionsDefinition | None:
-    """Dagster must know where partitions start, so this needs a `first_partition`."""
+    """Return a model's partitions, or None if no `first_partition` says where they start."""
     strategy = outline.time_interval(name)
     if strategy and strategy.first_partition:
         return _windows(strategy.granularity, strategy.first_partition)
@@ -43,7 +43,10 @@ def tells_time(defined: dg.PartitionsDefinition[str] | None) -> bool:
 def require_time_windows(
     outline: api.Outline, name: str, defined: dg.PartitionsDefinition[str] | None
 ) -> None:
-    """Else a run would build the current partition, and Dagster would mark the one asked for."""
+    """Refuse partitions that say no time for a model that is built by time interval.
+
+    A run would build the current partition, and Dagster would mark the one asked for.
+    """
     if defined and outline.time_interval(name) and not tells_time(defined):
         raise dg.DagsterInvalidDefinitionError(
             f"model {name} is built by time interval, but its {type(defined).__name__} says no "
@@ -52,7 +55,7 @@ def require_time_windows(
 
 
 def covered_keys(defined: dg.PartitionsDefinition[str], built: Iterable[str]) -> Iterator[str]:
-    """Those of the engine's keys that mean the same time, or a part of it, to Dagster.
+    """Yield the built partitions' keys whose window in Dagster lies within the time built.
 
     A user's own partitions may give a month, or a day in another zone, the key of a day in UTC.
     """

@@ -82,7 +82,7 @@ def rocky_preview_job(
 def deferring_options(
     project: RockyProject, rocky: RockyResource, asker: api.Caller
 ) -> api.RunOptions:
-    """The resource's options, as they are with `defer` on."""
+    """Return the resource's options, as they are with `defer` on."""
     if rocky.project._identity != project._identity:
         raise dg.Failure(
             f"this is defined for {project._identity}, but the resource runs "
@@ -122,7 +122,10 @@ def _follow(
 def _observation(
     key: dg.AssetKey, execution: api.Execution, run_id: str, place: str
 ) -> dg.AssetObservation:
-    """Its metadata has names of its own, or the UI would show and plot it as production's."""
+    """Return the note that an asset was previewed.
+
+    Its metadata has names of its own, or the UI would show and plot it as production's.
+    """
     texts = {
         "place": place,
         "status": execution.status.value,

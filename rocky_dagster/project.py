@@ -92,7 +92,7 @@ class RockyProject:
         return specs
 
     def _set_own_keys(self, keys: Iterable[dg.AssetKey]) -> None:
-        """Say which assets are the user's own. They decide how sources are spelled."""
+        """Name the user's own assets. A source that matches one takes its key, case and all."""
         self._own_keys, self._translated = frozenset(keys), []
 
     def _store(self, given: str | PathLike[str] | api.PostgresUrl) -> api.StoreAddress:

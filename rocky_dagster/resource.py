@@ -118,7 +118,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             yield from self._open_steps.enter_context(closing(step))
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        """A run that is cancelled between two results leaves the step suspended, and building."""
+        """Stop the engine. A step that was cancelled between two results would go on building."""
         self._open_steps.close()
 
     @contextmanager
@@ -138,7 +138,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             yield connection
 
     def _project_of(self, context: dg.AssetExecutionContext) -> RockyProject:
-        """The resource's own, or one of its replication pipelines."""
+        """Return the step's project: the resource's own, or one of its replication pipelines."""
         defined_for = context.op_def.tags.get(PROJECT_TAG)
         known = (self.project, *self.project._replications)
         project = next(
@@ -162,7 +162,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         return run_options(self.project, given, caller, models)
 
     def _convert_to_config_dictionary(self) -> Mapping[str, Any]:
-        """Lets an instance stand in a `RunConfig`, which has no place for the project."""
+        """Return the options without the project, so that the resource can go in a `RunConfig`."""
         values = dict(super()._convert_to_config_dictionary())
         if self.project.target:
             values["expected_target"] = self.project.target

@@ -54,9 +54,10 @@ class Stage(NamedTuple):
 def _in_stages(
     models: Iterable[dg.AssetSpec], others: Iterable[dg.AssetSpec], gated: Set[dg.AssetKey]
 ) -> dict[Stage, list[dg.AssetSpec]]:
-    """A step has one partitioning, and cannot both feed a Python asset and wait for it.
+    """Return the models in groups that can each be one step.
 
-    Nor can it wait for a blocking check of the user's, which the `gated` assets have.
+    A step has one partitioning, and cannot both feed a Python asset and wait for it. Nor can it
+    wait for a blocking check of the user's, which the `gated` assets have.
     """
     ours = {spec.key: spec for spec in models}
     every = {spec.key: spec for spec in others} | ours
@@ -76,7 +77,7 @@ def _levels(
     ours: Mapping[dg.AssetKey, dg.AssetSpec],
     gated: Set[dg.AssetKey],
 ) -> dict[dg.AssetKey, int]:
-    """For every model, and every other asset that is below one."""
+    """Return how many of our steps precede each model, and each other asset below a model."""
     levels: dict[dg.AssetKey, int] = {}
 
     def after(parent: dg.AssetKey, key: dg.AssetKey) -> int:

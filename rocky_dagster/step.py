@@ -53,7 +53,10 @@ class DagsterStep:
                         raise _failure(result)
 
     def _has_newer_source(self, execution: api.Execution) -> bool:
-        """Dagster would take the model's skip as proof that it has read the new version."""
+        """Return whether Dagster saw a source of the model change after this execution began.
+
+        The model must then run again, or Dagster would take it to have read the new version.
+        """
         if execution.model_name not in self._keys:
             return False
         instance, since = self._context.instance, execution.started_at.timestamp()
@@ -66,7 +69,10 @@ class DagsterStep:
         )
 
     def _materialization(self, ready: api.ModelReady) -> dg.MaterializeResult[None]:
-        """A skip is one too, with the old data version: the steps below run, none turns stale."""
+        """Return the result for a model that was built or skipped.
+
+        A skip keeps the old data version, so the steps below run and no asset turns stale.
+        """
         execution = ready.digest.execution
         spec = self._context.assets_def.specs_by_key[self._keys[execution.model_name]]
         metadata = materialization_metadata(ready.digest) | built_schema(spec, ready.columns)
@@ -81,7 +87,7 @@ class DagsterStep:
         return dg.MaterializeResult(asset_key=spec.key, metadata=metadata, data_version=version)
 
     def _log_unselected_seed(self, digest: api.ModelDigest) -> None:
-        """The engine looked at it for a selected reader's sake. Dagster should know of a load."""
+        """Tell Dagster of a seed that was loaded only because a selected model reads it."""
         execution = digest.execution
         key = self._parents.get(execution.model_name)
         if key and execution.status is api.ModelStatus.SUCCESS:

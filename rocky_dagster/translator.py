@@ -94,13 +94,13 @@ def _column(column: RockyColumn) -> dg.TableColumn:
 
 
 def _owners(text: str) -> list[str]:
-    """Dagster takes only an address or a team."""
+    """Return the owners as Dagster takes them: an email address, or else a team."""
     names = filter(None, (name.strip().removeprefix("team:") for name in text.split(",")))
     return [name if _EMAIL.fullmatch(name) else f"team:{name}" for name in names]
 
 
 def _freshness_policy(node: RockyModel) -> dg.FreshnessPolicy | None:
-    """A policy must be able to fail, so a lone limit is the one at which it does."""
+    """Return the model's limits as a policy. Dagster needs one that fails, so a lone one does."""
     limits = {
         max(limit, _SHORTEST_WINDOW) for limit in (node.warn_after, node.error_after) if limit
     }

@@ -8,13 +8,13 @@ UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def spelled(seconds: int) -> str:
-    """In days, hours, minutes or seconds, whichever reads best: `1.5h`."""
+    """Return a duration in days, hours, minutes or seconds, whichever reads best: `1.5h`."""
     unit = next((unit for unit in "dhm" if seconds >= UNIT_SECONDS[unit]), "s")
     return f"{seconds / UNIT_SECONDS[unit]:,.1f}".removesuffix(".0") + unit
 
 
 def parse_moment(text: str | None) -> datetime | None:
-    """Without a zone it is UTC. Pydantic would take "2026" for seconds since 1970."""
+    """Return the moment in UTC, the default zone. Pydantic would take "2026" for seconds."""
     if text is None:
         return None
     try:

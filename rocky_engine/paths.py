@@ -13,7 +13,7 @@ def label(path: Path, root: Path) -> str:
 
 
 def expand_home(path: str | Path) -> Path:
-    """As in a shell, a `~name` that is no user's stays as written. `Path.expanduser` raises."""
+    """Return the path with `~` expanded. An unknown `~name` stays, where `Path` would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -23,5 +23,5 @@ def configured_path(root: Path, configured: str) -> Path:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, or in how their accents are encoded."""
+    """Return a key that ignores letter case, and how a name's accents are encoded."""
     return unicodedata.normalize("NFC", name).lower()

@@ -64,13 +64,13 @@ class ScheduledPipeline:
 
     @property
     def tag(self) -> dict[str, str]:
-        """Marks its runs. One Dagster instance may serve several pipelines of the same name."""
+        """The tag on its runs. It names the store too, as projects may share a pipeline name."""
         store = api.digest(str(self.project.state_path))[:8]
         return {SCHEDULE_TAG: f"{self.project.pipeline}-{store}"}
 
     @property
     def selection(self) -> dg.AssetSelection:
-        """With the user's assets between two models, or the second would read a stale table."""
+        """The models and the user's assets between them, lest a model read stale rows."""
         own = dg.AssetSelection.assets(*self.own_keys)
         return (own.upstream() & own.downstream()).required_multi_asset_neighbors()
 
@@ -86,9 +86,10 @@ class ScheduledPipeline:
         going: Sequence[str] = (),
         demand_uid: str | None = None,
     ) -> dg.RunRequest | dg.SkipReason:
-        """The run has no partition key, so the engine chooses each model's, as in `rocky run`.
+        """Return the run that a demand asks for, or why there is none.
 
-        That is also what lets one run hold models of several grains.
+        The run has no partition key, so the engine chooses each model's, as in `rocky run`. That is
+        also what lets one run hold models of several grains.
         """
         due = demand.due
         if due is None or due.logical_ts is None:

@@ -153,7 +153,7 @@ class _Reporter:
         key: dg.AssetKey,
         outside: api.OutsideExecution,
     ) -> dict[str | None, float]:
-        """The partitions that Dagster has an event of this run for, and when it got them."""
+        """Return the partitions that Dagster has an event of this run for, each with its time."""
         since = outside.digest.execution.started_at.timestamp()
         wanted = dg.AssetRecordsFilter(key, after_timestamp=since)
         found: dict[str | None, float] = {}
@@ -170,7 +170,7 @@ class _Reporter:
     def _checks(
         self, outside: api.OutsideExecution, reported_at: float | None
     ) -> Iterator[dg.AssetCheckEvaluation]:
-        """`reported_at` is when an earlier tick wrote the materialization, if one did."""
+        """Yield new check results. `reported_at` is when an earlier tick reported the build."""
         execution = outside.digest.execution
         outcomes = {result.name: check_outcome(result) for result in execution.checks}
         if execution.status is not api.ModelStatus.FAILED:
@@ -209,7 +209,7 @@ class _Reporter:
         return tags
 
     def _as_read(self, parent: dg.AssetKey, reader: api.Execution) -> dg.EventLogRecord | None:
-        """The parent's last event before the build. Ours are written late, but in order."""
+        """Return the parent's last event before the build. Ours are written late, but in order."""
         is_observed = self._assets.get(parent).is_observable
         instance = self._instance
         fetch = instance.fetch_observations if is_observed else instance.fetch_materializations

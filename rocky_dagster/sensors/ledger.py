@@ -94,7 +94,10 @@ def rocky_ledger_sensor(
 def _deliver(
     context: dg.SensorEvaluationContext, callback: OnIncident, due: list[_Undelivered]
 ) -> tuple[_Undelivered, ...]:
-    """Gives those to try again. Failing the tick would repeat the ones that were delivered."""
+    """Call back with each incident, and return those to try again.
+
+    The tick must not fail, or the next would repeat those that were delivered.
+    """
     again: list[_Undelivered] = []
     for delivery in due:
         try:

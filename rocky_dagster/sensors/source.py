@@ -87,7 +87,7 @@ class _SensorTick:
         self._sources = self._raw_sources(translator)
 
     def result(self) -> dg.SensorResult:
-        """One change is worked through before the next is looked for, which loses none."""
+        """Return the tick's result. It finishes one change before it looks for the next."""
         stalled = []
         for change in reversed(self._cursor.changes):
             runs = self._context.instance.get_runs(dg.RunsFilter(tags={CHANGE_TAG: change.id}))
@@ -133,9 +133,10 @@ class _SensorTick:
         )
 
     def _event(self, source: api.SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:
-        """Dagster takes an asset's version from one kind of event, which depends on the asset.
+        """Return the event that records a source's new version.
 
-        A version on the other kind would leave its readers looking stale for good.
+        Dagster takes an asset's version from one kind of event, which depends on the asset. A
+        version on the other kind would leave its readers looking stale for good.
         """
         node, version = self._assets.get(self._sources[source.table]), str(source.version)
         metadata: dict[str, Any] = {"rocky/source_version": dg.MetadataValue.text(version)}
@@ -150,7 +151,7 @@ class _SensorTick:
     def _left(
         self, change: _Change, runs: Iterable[dg.DagsterRun]
     ) -> tuple[set[dg.AssetKey], set[dg.AssetKey]]:
-        """What no run was to build yet, and the part of it that waits for a failure or a draft.
+        """Return the assets still to build, and those of them that wait for a failure or a draft.
 
         `runs` are the finished runs of this change, newest first.
         """
@@ -191,7 +192,7 @@ class _SensorTick:
         )
 
     def _raw_sources(self, translator: RockyTranslator | None) -> dict[api.TableName, dg.AssetKey]:
-        """Not what a Python asset makes of our models: runs of ours write those."""
+        """Return the sources to watch, without those that Python assets make from our models."""
         graph, specs = self._project._graph, self._project._specs(translator)
         ours = self._below(map(specs.key, specs.ours))
         watched = api.reachable(self._allowed, self._parents) - ours

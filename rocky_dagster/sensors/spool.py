@@ -56,9 +56,9 @@ def rocky_spool_sensor(
 def _oldest_waiting(
     context: dg.SensorEvaluationContext, spool: api.Spool, pipeline: str
 ) -> api.SpoolEntry | None:
-    """A demand leaves the spool only once Dagster has launched its run.
+    """Return the pipeline's oldest demand that has no run yet, and remove those that have.
 
-    Until then it is requested again and again, and its run key makes one run of that.
+    A demand is requested on each tick until its run is launched. Its run key makes that one run.
     """
     listing = spool.read()
     spool.tidy(listing)

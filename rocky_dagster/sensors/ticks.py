@@ -16,7 +16,7 @@ _NAMED = 5
 
 
 def read_cursor(context: dg.SensorEvaluationContext, kind: type[C]) -> C | None:
-    """A cursor can be edited in the UI. One that cannot be read counts as none."""
+    """Return the cursor, or None if there is none or an edit in the UI has broken it."""
     try:
         return kind.model_validate_json(context.cursor) if context.cursor else None
     except ValidationError:
@@ -45,7 +45,7 @@ class RunGroup:
 
 
 def requestable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> set[dg.AssetKey]:
-    """Those that a run can build without being told which partition."""
+    """Return the assets that a run can build without being told which partition."""
     nodes = [graph.get(key) for key in keys if graph.has(key)]
     partitionings = {node.partitions_def for node in nodes}
     usable = {
@@ -57,7 +57,7 @@ def requestable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> set[dg.As
 
 
 def with_inseparable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> list[dg.AssetKey]:
-    """Dagster refuses a run of only a part of a multi-asset that cannot be subset."""
+    """Return the assets, with the rest of each multi-asset that Dagster only runs whole."""
     whole = (other for key in keys for other in graph.get(key).execution_set_asset_keys)
     return list(dict.fromkeys([*keys, *whole]))
 

@@ -58,7 +58,7 @@ def _codec() -> TypeAdapter[dict[str, Query]]:
 
 @cache
 def _analyzer(dialect: Dialect) -> str:
-    """The version alone would not tell two commits of the engine apart."""
+    """Return a hash of the code that analyzes SQL. Two commits may share a version number."""
     modules = [*sorted(Path(sql.__file__).parent.rglob("*.py")), Path(getfile(type(dialect)))]
     code = blake3(b"".join(module.read_bytes() for module in modules)).hexdigest()
     parser = import_module(dialect.parser)

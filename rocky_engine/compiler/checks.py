@@ -15,7 +15,7 @@ _OPERATORS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "==": "
 
 
 def check_texts(model: Model) -> Iterator[CheckText]:
-    """With names that are unique within the model."""
+    """Yield the model's checks as SQL, with names that are unique within the model."""
     checks = [*_contract(model), *(_test(model, test) for test in model.tests), *model.checks]
     seen: Counter[str] = Counter()
     taken = {FRESHNESS}
@@ -67,7 +67,7 @@ def _offenders(dialect: Dialect, table: str, test: DataTest) -> str:
 
 
 def _is_bad(dialect: Dialect, column: str, test: DataTest) -> str:
-    """Only `not_null` objects to NULL."""
+    """Return the condition for a row that breaks the test. Only `not_null` objects to NULL."""
     match test.type:
         case "not_null":
             return f"{column} IS NULL"
@@ -86,7 +86,10 @@ def _is_bad(dialect: Dialect, column: str, test: DataTest) -> str:
 
 
 def _not_among(dialect: Dialect, column: str, values: Sequence[str | int | bool]) -> str:
-    """As text, or as numbers. Casting the values to the column's type would round them."""
+    """Return the condition for a value that is not listed, compared as text or as a number.
+
+    Casting the listed values to the column's type would round them.
+    """
     texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
     listed = ", ".join(map(dialect.literal, texts))
     numbers = ", ".join(text for text in texts if re.fullmatch(r"-?\d+(\.\d+)?", text))
@@ -110,7 +113,7 @@ def _repeated(rows: str, key: list[str], *, skip_nulls: bool) -> str:
 
 
 def _contract(model: Model) -> Iterator[CheckText]:
-    """A part of a contract is a matter of the table's columns first, which no query selects."""
+    """Yield the contract's checks. The first is judged by the table's columns, not its query."""
     contract, quote, error = model.contract, model.dialect.quote, CheckSeverity.ERROR
     if contract is None:
         return

@@ -40,11 +40,11 @@ def compile_manifest(
     refuse_unused: bool = True,
     write_cache: bool = True,
 ) -> Graph:
-    """Raises `CompileError` with every problem found, not only the first.
+    """Return the graph, or raise a `CompileError` with every problem found.
 
     `variables` go on top of `[vars]`. With `refuse_unused`, each must be used in the project.
-    Without `require_values`, unmet guards and variables that lack a value are kept in the graph.
-    It can then be read, and only planning a run raises them.
+    Without `require_values`, unmet guards and variables that lack a value are kept in the graph. It
+    can then be read, and only planning a run raises them.
     """
     analyses = Analyses(manifest)
     graph = _Compiler(manifest, analyses).compile(variables, require_values, refuse_unused)
@@ -143,7 +143,7 @@ class _Compiler:
                 self._report(Code.DUPLICATE, ProjectError(message, hint=hint), model)
 
     def _check_namesakes(self, parents: Mapping[str, tuple[str, ...]]) -> None:
-        """A bare name means the model, so a model may take a seed's name only to build on it."""
+        """Refuse a model with a seed's name, unless it reads that seed. Readers get the model."""
         for node in self._by_name.values():
             model = self._by_name.get(fold(node.seed.name), node) if node.seed else node
             if not model.seed and node.seed and node.name not in reachable([model.name], parents):

@@ -34,7 +34,7 @@ def _dependencies(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
 
 
 def _keys(model: CompiledModel) -> Iterator[tuple[Code, str, str]]:
-    """DuckDB would keep the first column under the name, and call the key `name_1`."""
+    """Refuse a surrogate key with a column's name. DuckDB would call the key `name_1`."""
     taken = {fold(output.name or "") for output in model.query.outputs}
     for key in model.spec.surrogate_keys:
         if fold(key.name) in taken:
@@ -156,7 +156,10 @@ def overlaps(manifest: Manifest, models: Collection[Model]) -> Iterator[tuple[Pr
 def _overlapping_folders(
     manifest: Manifest, models: Iterable[Model]
 ) -> Iterator[tuple[ProjectError, Model]]:
-    """A write replaces everything in its table, and a vacuum deletes what else lies below it."""
+    """Yield the models whose Delta folder is, holds or lies in another's.
+
+    A write replaces everything in its table, and a vacuum deletes what else lies below it.
+    """
     own = list(_folders(manifest, models))
     if not own:
         return
@@ -187,12 +190,15 @@ def _folders(manifest: Manifest, models: Iterable[Model]) -> Iterator[tuple[Path
 
 
 def _nested(one: Path, other: Path) -> bool:
-    """Without case, so that the project means the same on every file system."""
+    """Return whether one path holds the other. Case is ignored, as some file systems do."""
     return all(a.casefold() == b.casefold() for a, b in zip(one.parts, other.parts, strict=False))
 
 
 def unknown_variables(manifest: Manifest, given: Mapping[str, str]) -> Iterator[ProjectError]:
-    """A misspelt name would otherwise build with the default, in silence."""
+    """Yield an error for each variable that has a value, and that no model uses.
+
+    A misspelt name would otherwise build with the default, in silence.
+    """
     names = given.keys() | manifest.settings.vars.keys()
     own = [model for model in manifest.models if model.is_template] if names else []
     used = {name for model in own for name in variable_names(model.sql, model.dialect)}

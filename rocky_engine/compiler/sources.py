@@ -12,7 +12,10 @@ Reader = TypeVar("Reader", CompiledModel, Check)
 
 
 def with_sources_at(graph: Graph, tables: Mapping[TableName, TableName]) -> Graph:
-    """The keys stay as they are. The gate tells the tables apart, as it does deferred ones."""
+    """Return the graph with each of these sources replaced by the table that it maps to.
+
+    The keys stay as they are. The gate tells the tables apart, as it does deferred ones.
+    """
     manifest = graph.manifest
 
     def moved(reader: Reader) -> Reader:

@@ -48,7 +48,7 @@ def _inputs(graph: Graph, name: str) -> dict[str, object]:
 
 
 def _masks(graph: Graph) -> dict[str, dict[str, object]]:
-    """A tag that comes from a stored model of the graph is left to that model."""
+    """Return each model's masks. A tag inherited from a stored model counts only for that one."""
     config = graph.manifest.settings
     policy = config.mask_policy
     if not (policy.tags or any(model.spec.classification for model in graph.models.values())):

@@ -31,7 +31,7 @@ def is_hidden(*names: str) -> bool:
 
 
 def is_searched(folder: Path) -> bool:
-    """A link to a folder above it would show every file again, without end."""
+    """Return whether to look in a folder: not if it is hidden, or a link to one above it."""
     loops = folder.is_symlink() and any(map(folder.samefile, folder.parents))
     return not loops and not is_hidden(folder.name)
 
@@ -59,7 +59,10 @@ class FolderListing:
 
 
 def refuse_other_case(path: Path) -> None:
-    """`Contracts/` is `contracts/` on macOS and Windows, and would be passed over on Linux."""
+    """Refuse a path that exists only in another letter case.
+
+    `Contracts/` is `contracts/` on macOS and Windows, and would be passed over on Linux.
+    """
     if (
         not path.exists()
         and (found := FolderListing(path.parent).find(path.name))
@@ -71,7 +74,7 @@ def refuse_other_case(path: Path) -> None:
 
 
 def hidden_extension(path: Path, *suffixes: str) -> str | None:
-    """What is wrong with `a.sql.txt`, as Notepad saves a file that Explorer shows as `a.sql`."""
+    """Return the problem with a name like `a.sql.txt`, which Explorer shows as `a.sql`."""
     if path.name.lower().endswith(tuple(f"{suffix}.txt" for suffix in suffixes)):
         return f"its name ends in .txt; rename it to {path.stem}"
     return None

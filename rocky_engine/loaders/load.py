@@ -25,12 +25,12 @@ from rocky_engine.paths import label
 def compile_pipeline(
     pipeline: Pipeline, variables: Mapping[str, str] | None = None, **how: bool
 ) -> Graph:
-    """The graph of its files as they are now. The keywords are those of `compile_manifest`."""
+    """Return the graph of the files as they are now. The keywords are `compile_manifest`'s."""
     return compile_manifest(load_manifest(pipeline), variables or {}, **how)
 
 
 def load_manifest(pipeline: Pipeline) -> Manifest:
-    """Its models after the project's seeds, which pipelines of every type share."""
+    """Return the pipeline's manifest: the project's seeds, and then its own models."""
     project = pipeline.project
     # Replication pipelines have the seeds only in a project that has no other kind.
     has_seeds = not pipeline.replication or pipeline.name == project.runnable[0]
@@ -62,7 +62,7 @@ def load_manifest(pipeline: Pipeline) -> Manifest:
 
 
 def seeds_manifest(pipeline: Pipeline, folder: Path, seeds: list[Seed]) -> Manifest:
-    """These seeds of `folder` alone, for `rocky seed`. The pipeline's models are a neighbour."""
+    """Return a manifest of these seeds alone, for `rocky seed`. The models are a neighbour."""
     project, manifest = pipeline.project, bare_manifest(pipeline)
     neighbours = tuple(_neighbours(pipeline, project.runnable))
     return replace(
@@ -80,14 +80,14 @@ def seeds_manifest(pipeline: Pipeline, folder: Path, seeds: list[Seed]) -> Manif
 
 
 def load_models(pipeline: Pipeline) -> Manifest:
-    """What its loader gives. That is less work than `load_manifest`, which hashes every seed."""
+    """Return the manifest without seeds. That is less work, since no seed's file is hashed."""
     loader = import_module(LOADERS[pipeline.config.type])
     manifest: Manifest = loader.load(pipeline, bare_manifest(pipeline))
     return manifest
 
 
 def bare_manifest(pipeline: Pipeline) -> Manifest:
-    """What `rocky.toml` alone says of the pipeline. It has no models yet."""
+    """Return a manifest with what `rocky.toml` says of the pipeline, and no models yet."""
     project, config, folder = pipeline.project, pipeline.config, pipeline.models_dir
     settings, concurrency = project.config, config.execution.concurrency
     location, given = project.models_location(pipeline.name), label(folder, project.root)
@@ -131,9 +131,10 @@ def bare_manifest(pipeline: Pipeline) -> Manifest:
 
 
 def has_classified_columns(project: Project) -> bool:
-    """A mask counts too, since a table may keep the tags of SQL that is gone.
+    """Return whether the project has a mask or a classified column.
 
-    Without one this reads every model's file, so ask only when something has failed.
+    A mask counts, since a table may keep the tags of SQL that is gone. Without one this reads every
+    model's file, so ask only when something has failed.
     """
     if project.config.mask_policy.tags:
         return True

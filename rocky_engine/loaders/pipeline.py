@@ -43,7 +43,7 @@ class Pipeline:
 
     @cached_property
     def sources(self) -> Discovered | None:
-        """As they were last found, by any process. None if they never were."""
+        """The source tables as any process last listed them. None if none has."""
         return self.discovered or read_discovered(self.project.root, self.name, self.discovery_key)
 
     @cached_property

@@ -28,7 +28,7 @@ def locate_store(
     pipeline: str | None = None,
     working_dir: Path | None = None,
 ) -> StoreLocation:
-    """At `[state] url`, else beside the models or, by older practice, in `working_dir`."""
+    """Return the store: at `[state] url`, beside the models or, deprecated, in `working_dir`."""
     home, shared = _home(project), configured_url(project)
     if namespace is None and project.config.state.namespacing == "pipeline":
         if pipeline is None and len(project.pipelines) > 1:

@@ -41,7 +41,10 @@ def strategy_predicate(strategy: Strategy, dialect: Dialect = DUCKDB) -> str | N
 def bind(
     model: Model, values: Mapping[str, str], analyze: Analyze, *, require_values: bool
 ) -> Binding:
-    """Without `require_values`, a variable that has none stays open: enough for a graph."""
+    """Return the model's query, analyzed with and without its variables' values.
+
+    Without `require_values`, a variable that has none gets a stand-in, which is enough for a graph.
+    """
     sql = _fill_markers(model) if model.is_template else model.sql
     variables = placeholders.find_variables(sql, model.dialect) if model.is_template else []
     if not variables:

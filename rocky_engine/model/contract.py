@@ -68,7 +68,7 @@ class Promise(NamedTuple):
     is_needed: bool  # otherwise it binds only if the column is there
 
     def is_kept_by(self, type_name: str | None) -> bool:
-        """None stands for a table without the column."""
+        """Return whether a column's type keeps the promise. None is for a column that is absent."""
         return bool(re.fullmatch(self.pattern, type_name)) if type_name else not self.is_needed
 
 

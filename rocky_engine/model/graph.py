@@ -56,7 +56,7 @@ class CompiledModel:
         return [read for read in relations if isinstance(read, str) and read != self.name]
 
     def logic_key(self, table: TableName, dialect: str) -> str:
-        """Equal logic keys give equal results from equal inputs."""
+        """Return the gate's key. Equal keys give equal results from equal inputs."""
         return digest(KEY_SCHEME, self.bound_key, table.key, dialect)
 
 
@@ -201,7 +201,7 @@ class Graph:
 
 
 def build_order(parents: Mapping[str, Iterable[str]]) -> list[str]:
-    """Parents first. A cycle is an error that spells it out."""
+    """Return the names with parents first. A cycle is an error that spells it out."""
     try:
         return list(TopologicalSorter(parents).static_order())
     except CycleError as error:

@@ -32,7 +32,7 @@ class ColumnLineage:
         self._outputs = cache(self._named_outputs)
 
     def columns(self, model: str) -> list[str]:
-        """`*` stands for the columns that come whole from a source, `#3` for an unnamed third."""
+        """Return a model's columns. `*` is a source's columns, and `#3` an unnamed third one."""
         return self._columns[model]
 
     def named_columns(self, model: str) -> list[str]:
@@ -86,7 +86,7 @@ class ColumnLineage:
                     pending.append(edge.source)
 
     def downstream(self, start: ColumnRef, models: Iterable[str]) -> Iterator[LineageEdge]:
-        """`models` are the ones below the start, parents first."""
+        """Yield the edges below a column. `models` are those below its model, parents first."""
         reached = {(start.model, fold(start.column))}
         for model in models:
             outputs = self._graph.models[model].query.outputs

@@ -24,7 +24,7 @@ _BY_STRICTNESS = (None, Mask.REDACT, Mask.HASH, Mask.PARTIAL, Mask.NONE)
 
 
 def _mask_entry(entry: Any) -> Any:
-    """Checked here, because pydantic would blame a bad environment for not being a mask."""
+    """Check a `[mask]` entry. Pydantic would blame a bad environment for not being a mask."""
     for tag, mask in entry.items() if isinstance(entry, dict) else [(None, entry)]:
         if mask not in list(Mask):
             where = "" if tag is None else f", for the tag '{tag}',"
@@ -70,7 +70,7 @@ class MaskPolicy:
 
     @property
     def tags(self) -> set[str]:
-        """Those that are allowed, or have a mask in some environment."""
+        """The tags that may be shown unmasked, or have a mask in some environment."""
         return set(self.allowed).union(*map(self.masks, self.envs))
 
     def masks(self, env: str) -> dict[str, Mask]:

@@ -25,7 +25,7 @@ class Partition:
 
     @classmethod
     def parse(cls, key: str) -> "Partition":
-        """The form of a key gives its grain."""
+        """Return the partition that has this key. The key's form gives the grain."""
         match = _KEY.fullmatch(key)
         if not match:
             raise ValueError(

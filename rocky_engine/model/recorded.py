@@ -21,7 +21,10 @@ from rocky_engine.state.records import Execution
 def is_as_recorded(
     graph: Graph, ledger: Ledger, execution: Execution, *, any_values: bool = False
 ) -> bool:
-    """With `any_values`, the build may have had other values for variables, and another root."""
+    """Return whether the execution was of the model as it is written now.
+
+    With `any_values`, it may have had other values for variables, and another project root.
+    """
     name = execution.model_name
     model = graph.models[name]
     if execution.definition_key == model.definition_key:
@@ -52,7 +55,7 @@ def is_same_logic(graph: Graph, name: str, recorded: str, sql: str) -> bool:
 
 
 def _anchored(graph: Graph, sql: str) -> Query:
-    """Version 0.1 left some paths relative that are now joined to the project's root."""
+    """Return recorded SQL, analyzed. Paths that version 0.1 left relative are made absolute."""
     dialect = graph.manifest.adapter.dialect
     query = dialect.analyze(sql)
     return dialect.analyze(

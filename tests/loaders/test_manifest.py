@@ -66,10 +66,10 @@ def test_a_command_compiles_once(project, compiled, command):
 @pytest.mark.parametrize("is_dev", ["", "1"], ids=["deployed", "dagster dev"])
 def test_a_dagster_step_compiles_once_and_sees_an_edit(project, compiled, monkeypatch, is_dev):
     monkeypatch.setenv("DAGSTER_IS_DEV_CLI", is_dev)
-    project.model("a", "SELECT 1 AS n")
-    defs, instance = definitions(project), dg.DagsterInstance.ephemeral()
+    project.model("a", "SELECT @var(n, 0) AS n")
+    defs, instance = definitions(project, vars={"n": "1"}), dg.DagsterInstance.ephemeral()
     materialize(defs, instance)
-    project.model("a", "SELECT 2 AS n")
+    project.model("a", "SELECT 2 * @var(n, 0) AS n")
     compiled.clear()
     materialize(defs, instance)
     assert len(compiled) == 1

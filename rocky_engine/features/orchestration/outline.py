@@ -193,7 +193,7 @@ class Outline:
         return warnings
 
     def _columns(self, model_name: str) -> tuple[RockyColumn, ...]:
-        """Return those that the SQL or the settings name: `*` over a source names none."""
+        """Return the columns that the SQL or the settings name. `*` over a source names none."""
         model, tags = self._graph.models[model_name].spec, self._tags.of(model_name)
         promised = model.contract.columns if model.contract else ()
         names: dict[str, str] = {}

@@ -72,7 +72,7 @@ def dispatch(
     execute: Callable[[Pipeline | Graph, RunOptions], RunResult],
     on_notice: Callable[[str], None],
 ) -> RunResult:
-    """`execute` is `runs.run`, or a caller's way of following it."""
+    """Carry the command out and return its result. `execute` makes each run, as `runs.run` does."""
     if asked.resumes:
         # Clients repeat the filter, and the run has its own.
         own = {name: value for name, value in asked.given_options.items() if name != "filter"}
@@ -108,7 +108,7 @@ def dispatch(
 
 
 def _given(**flags: Any) -> dict[str, Any]:
-    """0 and "" were typed; None, False and an empty collection were not."""
+    """Return the flags that were typed. 0 and "" were; None, False and an empty one were not."""
     return {
         name: value
         for name, value in flags.items()

@@ -37,7 +37,7 @@ def run_all(
     execute: Callable[[Graph, RunOptions], RunResult],
     on_wait: Callable[[str], None],
 ) -> RunResult:
-    """A pipeline that fails holds back those that depend on it, and no others."""
+    """Run every pipeline, as `--dag` does. One that fails holds back only its dependents."""
     pipelines = {name: discovered(project.pipeline(name), on_wait) for name in project.pipelines}
     plans = {name: plan_for(one, options_for(one)) for name, one in pipelines.items()}
     writers = _writers(plans)
@@ -79,7 +79,7 @@ def run_then_models(
     execute: Callable[[Graph, RunOptions], RunResult],
     on_notice: Callable[[str], None],
 ) -> RunResult:
-    """`--all`: the copies and then, unless one failed, the models."""
+    """Replicate and then, unless a table failed, build the models, as `--all` does."""
     options = options_for(models)
     # A model that does not compile should stop the run before it has copied anything.
     replication = discovered(replication, on_notice, remember=not options.dry_run)
@@ -99,7 +99,7 @@ def run_then_models(
 
 
 def _reading_own_copies(copying: Plan, building: Plan) -> RunOptions:
-    """The models' options. Where the copies are redirected, the models read them there."""
+    """Return the models' options. They read replicated tables where this run puts them."""
     options = building.options
     if options.dry_run or not _share_warehouse(copying, building):
         return options
@@ -139,7 +139,7 @@ def _writers(plans: Mapping[str, Plan]) -> dict[TableName, str]:
 
 
 def _tables_read(plan: Plan, on_wait: Callable[[str], None]) -> set[TableName]:
-    """Those in the SQL, and those behind the warehouse's views and macros."""
+    """Return the sources in the models' SQL, and those behind the warehouse's views and macros."""
     graph = plan.graph
     tables = {table for model in graph.models for table in graph.sources(model)}
     # A warehouse that cannot be opened is reported when the pipeline's turn comes.
@@ -173,7 +173,7 @@ def _in_order(project: Project, parents: Mapping[str, set[str]]) -> list[str]:
 
 
 def _combined(results: list[RunResult], errors: list[RunError], held: list[Contained]) -> RunResult:
-    """One document for several runs. Each is in the history under its own id."""
+    """Return one result for several runs. Each is in the history under its own id."""
 
     def joined(field: str) -> tuple[Any, ...]:
         return tuple(item for result in results for item in getattr(result, field) or ())

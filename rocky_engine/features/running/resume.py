@@ -35,7 +35,7 @@ _LATER_EXECUTIONS = 1000
 def resume(
     project: Project, run_id: str | None, pipeline: str | None, state_path: StoreAddress, **own: Any
 ) -> tuple[Graph, RunOptions]:
-    """The run that finishes `run_id`, or with None, the newest run."""
+    """Return the graph and options that finish the run `run_id`, or with None, the newest run."""
     with read_store(state_path) as store:
         ledger = Ledger(store)
         run = _find(ledger, run_id, pipeline, state_path)
@@ -63,7 +63,10 @@ def resume(
 
 
 def restore(project: Project, request: Request, **own: Any) -> tuple[Graph, RunOptions]:
-    """The run that a request stands for. `own` are the caller's options, with `state_path`."""
+    """Return the graph and options of a saved request, with the caller's `own` options on top.
+
+    `own` must hold `state_path`.
+    """
     models_dir = project.root / request.models_dir if request.models_dir else None
     if saved := request.options.get("defer_to_state"):
         known = [own["state_path"], configured_url(project)]
@@ -76,7 +79,7 @@ def restore(project: Project, request: Request, **own: Any) -> tuple[Graph, RunO
 
 
 def elsewhere(then: str, now: str) -> RunRefused:
-    """A draft's run or plan must not be carried on in production."""
+    """Return the refusal that keeps a development run or plan from going on in production."""
     return RunRefused(
         f"that work was meant to write {then}, and this would write {now}",
         hint="restore the settings and environment variables that it had, or start a new run",
@@ -89,7 +92,7 @@ def finished_earlier(
     attempts: Sequence[str],
     has_newer_source: Callable[[Execution], bool],
 ) -> dict[str, LedgerEntry]:
-    """The selected models that need no second turn, after these attempts at the same work.
+    """Return the selected models that earlier attempts at the same work have finished.
 
     `attempts` are the ids of Dagster runs, newest first.
     """
@@ -109,7 +112,7 @@ def finished_earlier(
 
 
 def carried_over(entry: LedgerEntry) -> Execution:
-    """An earlier turn as the skip that stands for it in a later attempt."""
+    """Return an earlier attempt's execution as a skip, for the later attempt to report."""
     cause = Cause(
         reason=Reason.UNCHANGED, message=f"the earlier attempt {entry.run.run_id} finished it"
     )
@@ -135,7 +138,10 @@ def _find(
 def _require_the_same_place(
     plan: Plan, request: Request, executions: Mapping[str, Execution]
 ) -> None:
-    """An edit to a model's target may be the repair. Another environment is another deployment."""
+    """Refuse to resume in another warehouse, or with other variables in a model's target.
+
+    An edit to the target itself is allowed, since it may be the repair.
+    """
     for name in plan.selected:
         spec, then = plan.graph.models[name].spec, request.target_environments.get(name)
         if then and spec.target_environment not in ("", then):
@@ -162,7 +168,7 @@ def _is_current(store: Store, plan: Plan, execution: Execution) -> bool:
 
 
 def _has_newer_parent(store: Store, plan: Plan, execution: Execution) -> bool:
-    """A build that failed may have committed some partitions first."""
+    """Return whether a parent was written since, if only in part by a build that failed."""
     ledger, statuses = Ledger(store), [ModelStatus.SUCCESS, ModelStatus.FAILED]
     return any(
         later.execution.table == plan.locate(parent)
@@ -175,7 +181,10 @@ def _has_newer_parent(store: Store, plan: Plan, execution: Execution) -> bool:
 
 
 def _succeeded(plan: Plan, execution: Execution | None) -> bool:
-    """A check that waited for the end of the run is not in the execution, and may have failed."""
+    """Return whether the model was built or skipped, and is known to have passed its checks.
+
+    A check that waited for the end of the run is not in the execution, and may have failed.
+    """
     return (
         execution is not None
         and execution.status is not ModelStatus.FAILED
@@ -192,7 +201,10 @@ def _partitions_left(
     current: Mapping[str, Execution],
     redone: set[str],
 ) -> tuple[str, ...]:
-    """Those already written are kept only if the build itself broke off, on inputs that stay."""
+    """Return the partitions still to build.
+
+    Those already written are left out only if the build broke off, and no parent is built again.
+    """
     execution = current.get(name)
     broke_off = execution is not None and execution.status is ModelStatus.FAILED
     if not execution or not broke_off or not redone.isdisjoint(plan.graph.parents[name]):

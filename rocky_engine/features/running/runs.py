@@ -20,7 +20,7 @@ def run(
     emit: Emit = lambda event: None,
     cancel: threading.Event | None = None,
 ) -> RunResult:
-    """The result of `runner.run`. A pipeline first has its sources discovered, and is compiled."""
+    """Run the models and return the result. A pipeline is first discovered and compiled."""
 
     def notify(message: str) -> None:
         emit(Notice(message, is_warning=False))
@@ -34,7 +34,7 @@ def run(
 def stream(
     pipeline: Pipeline | Graph, options: RunOptions, cancel: threading.Event | None = None
 ) -> Generator[Event, None, None]:
-    """The events of a run, ending with `RunFinished`. Closing the iterator cancels the run.
+    """Yield the events of a run, ending with `RunFinished`. Closing the iterator cancels it.
 
     The run has its own thread, so a slow consumer does not hold up the builds.
     """

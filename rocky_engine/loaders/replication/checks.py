@@ -17,7 +17,7 @@ def check_texts(
     namesakes: Sequence[TableName],
     has_column: Callable[[str], bool],
 ) -> Iterator[CheckText]:
-    """Those of one copy. Each query gives the numbers that `checks.measures` judges."""
+    """Yield one table's checks. Each query gives the numbers that `checks.measures` judges."""
     target = dialect.quote(model)
     counts = (
         f"SELECT (SELECT count(*) FROM {dialect.table(source)}), (SELECT count(*) FROM {target})"

@@ -32,7 +32,7 @@ def read_discovered(root: Path, pipeline: str, settings: str) -> Discovered | No
 
 
 def write_discovered(root: Path, pipeline: str, found: Discovered) -> None:
-    """A project in a read-only folder still runs: a run discovers for itself."""
+    """Save the list if the folder can be written. A run does not need it, and lists anew."""
     path = _path(root, pipeline)
     partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     with suppress(OSError):

@@ -28,7 +28,7 @@ def discovered(
     *,
     remember: bool = True,
 ) -> Pipeline:
-    """The pipeline with its sources as they are now. Any other kind comes back as it is."""
+    """Return the pipeline with its source tables listed anew, if it is one that replicates."""
     config = pipeline.replication
     if config is None or pipeline.discovered:
         return pipeline

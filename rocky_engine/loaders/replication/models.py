@@ -33,7 +33,7 @@ from rocky_engine.unused import UnmetGuard, Unused
 
 
 def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
-    """A model for each table that was last discovered."""
+    """Return the manifest with a model for each table that was last discovered."""
     config, found = pipeline.require_replication("a copy"), candidates(pipeline)
     models, errors = [], []
     for table in filter(lambda table: table.is_enabled, found):
@@ -201,7 +201,7 @@ class Candidate:
 
 
 def candidates(pipeline: Pipeline) -> list[Candidate]:
-    """None until the pipeline's sources have been discovered."""
+    """Return the tables that were last discovered, with their settings. At first there are none."""
     found = list(_discovered(pipeline))
     compared: dict[str, list[TableName]] = {}  # by name, the tables whose keys must not overlap
     for table in found:
@@ -234,7 +234,10 @@ def _discovered(pipeline: Pipeline) -> Iterator[Candidate]:
 def _unused_settings(
     config: ReplicationConfig, found: list[Candidate], file: str
 ) -> Iterator[Unused]:
-    """A misspelt name would otherwise leave a table unchecked, or copied the wrong way."""
+    """Yield the overrides and checks that match no table.
+
+    A misspelt name would otherwise leave a table unchecked, or copied the wrong way.
+    """
     hint = "correct or remove it; if the source is new, `rocky discover` finds it"
     for number, rule in enumerate(config.table_overrides, 1):
         if not any(rule in table.overrides for table in found):
@@ -275,7 +278,7 @@ def _rank(rule: TableOverride) -> int:
 
 
 def _model_name(source: TableName) -> str:
-    """The hash keeps apart names that differ only where a model's cannot follow them."""
+    """Return `schema__table`, with a hash added where two sources could otherwise share it."""
     name = f"{source.schema}__{source.table}"
     if IDENTIFIER.fullmatch(name) and "__" not in source.table:
         return name

@@ -57,7 +57,7 @@ def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
 
 
 def variables_in_use(pipeline: Pipeline) -> Iterator[str]:
-    """Only the SQL is read, so a broken sidecar hides none of its model's variables."""
+    """Yield the variables in the models' SQL. No sidecar is read, so a broken one hides none."""
     for path in _Loader(pipeline).matching_files():
         try:
             if path.suffix.lower() == ".sql":
@@ -206,7 +206,7 @@ class _Loader:
         return names
 
     def _named_test(self, folder: Path, use: UseTest) -> DataTest:
-        """The definitions beside the model are tried first, then those of the models directory."""
+        """Return the test that `use` names, from beside the model or else the models directory."""
         known: dict[str, tuple[str, object]] = {}
         for place in (self._pipeline.models_dir, folder):
             if path := self._sibling(place, TEST_DEFINITIONS):
@@ -240,7 +240,10 @@ class _Loader:
         return contract
 
     def _folder_defaults(self, folder: Path) -> _FolderDefaults:
-        """The files are read up to the project's root, so `--models` changes no model's target."""
+        """Return the merged defaults of a folder and of those above it.
+
+        They are read up to the project's root, so `--models` changes no model's target.
+        """
         if folder in self._defaults:
             return self._defaults[folder]
         tops = (self._pipeline.project.root, self._pipeline.models_dir)

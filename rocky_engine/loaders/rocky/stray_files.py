@@ -21,7 +21,7 @@ _NO_MODELS = ("__init__.py", "definitions.py", "conftest.py")
 
 
 def stray(path: Path, listing: files.FolderListing, pipeline: Pipeline) -> Unused | None:
-    """What is wrong with a file that is not SQL. `listing` is that of its folder."""
+    """Return what is wrong with a file that is not SQL. `listing` is that of its folder."""
     # Models at the project's root share their folder with its code, and with other tools' files.
     is_shared = pipeline.models_dir == pipeline.project.root
     match path.suffix.lower():

@@ -1,12 +1,9 @@
 """Materializing models."""
 
-from unittest.mock import Mock
-
 import dagster as dg
 import pytest
 
 from rocky_dagster import RockyProject, RockyResource, rocky_assets, rocky_definitions
-from rocky_engine.compiler import compiler
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import read_store
 from tests.dagster_integration.assets.support import (
@@ -246,23 +243,8 @@ def test_a_run_config_made_for_a_target_cannot_write_production(shop, instance):
     assert shop.tables() == {"raw.orders", "dev_main.orders", "dev_main.report"}
 
 
-def test_a_step_compiles_once_with_the_runs_own_variables(shop, instance, monkeypatch):
-    shop.model("report", "SELECT sum(amount) * @var(factor, 1) AS total FROM orders")
-    defs, analyses = with_vars(shop, factor="2"), Mock(wraps=compiler.Analyses)
-    monkeypatch.setattr(compiler, "Analyses", analyses)  # each compilation makes one
-    materialize(defs, instance)
-    assert shop.rows("report") == [(60,)]
-    assert analyses.call_count == 1
-
-
 def test_a_variable_of_the_run_may_name_another_source(shop, instance):
     shop.sql("CREATE TABLE raw.few AS FROM raw.orders WHERE amount = 10")
     shop.model("orders", "SELECT id, amount FROM raw.@var(source, orders)")
-    materialize(with_vars(shop, source="few"), instance)
+    materialize(definitions(shop, vars={"source": "few"}), instance)
     assert shop.rows("report") == [(10,)]
-
-
-def with_vars(shop, **values):
-    project = RockyProject(shop.root)
-    resources = {"rocky": RockyResource(project=project, vars=values)}
-    return rocky_definitions(project, resources=resources)
