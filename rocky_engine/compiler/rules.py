@@ -145,7 +145,7 @@ def overlaps(manifest: Manifest, models: Collection[Model]) -> Iterator[tuple[Pr
     yield from _overlapping_folders(manifest, models)
     # A replicated table that a model had replaced would take its watermark from the model's rows.
     by_target = {model.target: model for model in models}
-    for other in manifest.neighbours:
+    for other in manifest.project.neighbours:
         may_overlap = other.is_replication and other.shares_warehouse
         for copy in other.manifest().models if may_overlap else ():
             if model := by_target.get(copy.target):
@@ -163,7 +163,7 @@ def _overlapping_folders(
     own = list(_folders(manifest, models))
     if not own:
         return
-    others = (model for other in manifest.neighbours for model in other.manifest().models)
+    others = (model for other in manifest.project.neighbours for model in other.manifest().models)
     taken = [
         (manifest.root / ".rocky", "the project's .rocky folder"),
         *((folder, _whose(model)) for folder, model in _folders(manifest, others)),
@@ -203,7 +203,7 @@ def unknown_variables(manifest: Manifest, given: Mapping[str, str]) -> Iterator[
     own = [model for model in manifest.models if model.is_template] if names else []
     used = {name for model in own for name in variable_names(model.sql, model.dialect)}
     if names - used:
-        used.update(manifest.variables_in_use())
+        used.update(manifest.project.variables_in_use())
     for name in sorted(names - used):
         is_given = name in given
         where = "" if is_given else " under [vars]"

@@ -353,7 +353,7 @@ def classifier_of(graph: Graph) -> Classifier:
 
 def _neighbours(graph: Graph) -> list[Neighbour]:
     """Return the other pipelines that could put a tag on a table of this one's warehouse."""
-    others = graph.manifest.neighbours
+    others = graph.manifest.project.neighbours
     return [other for other in others if other.shares_warehouse and not other.is_replication]
 
 

@@ -252,7 +252,9 @@ class MaskedViews:
         # Under --models, the pipeline's other models are out of sight and not removed.
         return (
             manifest.given_models_dir is None
-            and (stamp.pipeline == manifest.name or stamp.pipeline not in manifest.pipelines)
+            and (
+                stamp.pipeline == manifest.name or stamp.pipeline not in manifest.project.pipelines
+            )
             and (stamp.project == self._project or destination.was_built_here(table))
         )
 

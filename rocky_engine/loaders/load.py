@@ -17,7 +17,7 @@ from rocky_engine.loaders.rocky.seeds import BrokenSeed, SeedFiles, as_models, f
 from rocky_engine.loaders.rocky.stray_files import stray_contracts
 from rocky_engine.loaders.store_location import locate_store
 from rocky_engine.model.graph import Graph
-from rocky_engine.model.manifest import Manifest, Neighbour
+from rocky_engine.model.manifest import Manifest, Neighbour, ProjectFacts
 from rocky_engine.model.seed import Seed
 from rocky_engine.paths import label
 
@@ -70,7 +70,7 @@ def seeds_manifest(pipeline: Pipeline, folder: Path, seeds: list[Seed]) -> Manif
         models=tuple(as_models(pipeline, seeds, _readable(pipeline).models)),
         unused=tuple(project.unused_settings(pipeline.name)),
         no_models=None,
-        neighbours=neighbours,
+        project=replace(manifest.project, neighbours=neighbours),
         is_whole=False,
         owns_tables=folder == project.root / "seeds",
         stops_at_first_failure=False,
@@ -91,10 +91,6 @@ def bare_manifest(pipeline: Pipeline) -> Manifest:
     project, config, folder = pipeline.project, pipeline.config, pipeline.models_dir
     settings, concurrency = project.config, config.execution.concurrency
     location, given = project.models_location(pipeline.name), label(folder, project.root)
-    store = None
-    with suppress(RockyError):
-        store = locate_store(project).path
-    others = (name for name in project.runnable if name != pipeline.name)
     # Where pipelines write through different adapters, each has the seeds that it reads.
     adapters = {project.pipelines[name].target.adapter for name in project.transformations}
     return Manifest(
@@ -119,11 +115,20 @@ def bare_manifest(pipeline: Pipeline) -> Manifest:
         models_dir=folder,
         given_models_dir=None if location == (folder, pipeline.models_pattern) else given,
         other_models_dir=None if location[0].resolve() == folder.resolve() else given,
+        project=_project_facts(pipeline),
+    )
+
+
+def _project_facts(pipeline: Pipeline) -> ProjectFacts:
+    project, store = pipeline.project, None
+    with suppress(RockyError):
+        store = locate_store(project).path
+    others = (name for name in project.runnable if name != pipeline.name)
+    paths = (adapter.path for adapter in project.config.adapter.values())
+    return ProjectFacts(
         pipelines=tuple(project.pipelines),
         neighbours=tuple(_neighbours(pipeline, others)),
-        production_files=frozenset(
-            project.path(a.path) for a in settings.adapter.values() if a.path
-        ),
+        production_files=frozenset(project.path(path) for path in paths if path),
         default_store=store,
         seed_targets=lambda: {seed.target for seed in find_seeds(pipeline).valid},
         variables_in_use=partial(_variables_in_use, project),

@@ -38,6 +38,18 @@ class Neighbour:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProjectFacts:
+    """What a pipeline must know of the rest of its project. A costly fact is a function."""
+
+    pipelines: tuple[str, ...]  # all the names, this one's too
+    neighbours: tuple[Neighbour, ...]
+    production_files: frozenset[Path]  # of all the adapters
+    default_store: StoreAddress | None
+    seed_targets: Callable[[], Collection[TableName]]  # of every file in `seeds/`
+    variables_in_use: Callable[[], Iterator[str]]  # by any model of any pipeline
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     name: str  # the pipeline's
     type: str  # as results and records report it
@@ -73,13 +85,7 @@ class Manifest:
     given_models_dir: str | None  # what `--models` named, unless that is the pipeline's `models`
     other_models_dir: str | None  # the same, unless it is that folder under another glob or link
 
-    # The rest of the project. What is costly to find is a function.
-    pipelines: tuple[str, ...]  # all the names, this one's too
-    neighbours: tuple[Neighbour, ...]
-    production_files: frozenset[Path]  # of all its adapters
-    default_store: StoreAddress | None
-    seed_targets: Callable[[], Collection[TableName]]  # of every file in `seeds/`
-    variables_in_use: Callable[[], Iterator[str]]  # by any model of any pipeline
+    project: ProjectFacts
 
     @property
     def is_replication(self) -> bool:
@@ -88,10 +94,12 @@ class Manifest:
     @property
     def may_read_copies(self) -> bool:
         """Whether a name that it does not know could be a table that another pipeline copies."""
-        return not self.is_replication and any(other.is_replication for other in self.neighbours)
+        return not self.is_replication and any(
+            other.is_replication for other in self.project.neighbours
+        )
 
     def models_beside(self) -> Iterator[Model]:
         """The models of the other pipelines that have a table in the same warehouse."""
-        for other in self.neighbours:
+        for other in self.project.neighbours:
             models = other.manifest().models if other.shares_warehouse else ()
             yield from (model for model in models if not model.is_ephemeral)

@@ -148,7 +148,7 @@ def redirection_for(manifest: Manifest, name: str | None) -> Redirection:
                 hint="give the target a file of its own",
                 file=manifest.file,
             )
-        if path in manifest.production_files:
+        if path in manifest.project.production_files:
             raise RunRefused(
                 f"`targets.{name}.path` is the file of another adapter, and so production's",
                 hint="give the target a file of its own",

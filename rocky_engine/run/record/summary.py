@@ -356,6 +356,6 @@ def _how_to_see_all(plan: Plan, results: Sequence[CheckResult], run_id: str) -> 
     if not has_rows or plan.options.show_offending_rows:
         return None
     path = plan.options.state_path
-    store = [] if path == plan.graph.manifest.default_store else ["--state-path", str(path)]
+    store = [] if path == plan.graph.manifest.project.default_store else ["--state-path", str(path)]
     words = ["rocky", *store, "run", "--resume", run_id, "--show-offending-rows"]
     return f"`{shlex.join(words)}` tries again and prints every offending row"

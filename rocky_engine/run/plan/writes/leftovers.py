@@ -46,7 +46,10 @@ def _has_lost_its_file(run: RunContext, table: TableName, stamp: Stamp) -> bool:
     manifest = run.plan.graph.manifest
     if not stamp.seed or run.owners[table] in run.plan.graph.models:
         return False
-    return stamp.pipeline in manifest.pipelines and table not in manifest.seed_targets()
+    return (
+        stamp.pipeline in manifest.project.pipelines
+        and table not in manifest.project.seed_targets()
+    )
 
 
 def _is_removed(run: RunContext, stamp: Stamp) -> bool:
@@ -54,10 +57,10 @@ def _is_removed(run: RunContext, stamp: Stamp) -> bool:
     graph = run.plan.graph
     manifest = graph.manifest
     # A replication pipeline's tables are known only once this machine has discovered them.
-    unlisted = (other.manifest().unlisted_prefix for other in manifest.neighbours)
+    unlisted = (other.manifest().unlisted_prefix for other in manifest.project.neighbours)
     living = {fold(graph.models[name].spec.stamp_name) for name in graph.stored}
     return (
         fold(stamp.model) not in living | set(map(fold, graph.neighbours.values()))
-        and stamp.pipeline in ("", manifest.name, *manifest.pipelines)
+        and stamp.pipeline in ("", manifest.name, *manifest.project.pipelines)
         and not any(prefix is not None and stamp.model.startswith(prefix) for prefix in unlisted)
     )
