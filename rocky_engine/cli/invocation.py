@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,6 +25,10 @@ class Invocation(api.Workspace):
     def format(self) -> str:
         return self.output or ("table" if sys.stdout.isatty() else "json")
 
+    def run_options(self, pipeline: "api.Pipeline", **flags: Any) -> "api.RunOptions":
+        """Return the options of a run of this pipeline, with its state store."""
+        return api.RunOptions(state_path=self.store(pipeline.name), **flags)
+
 
 def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
     if value is not None:
@@ -33,7 +38,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: object) -> Non
 def global_options(command: F, *, lists_cache_ttl: bool = False) -> F:
     """Add the flags that may stand before or after a command's name.
 
-    Every command takes --cache-ttl, but its help is noise where it does nothing.
+    Every command takes --cache-ttl, but only those that use it list it in their help.
     """
     command = click.option(
         "-o",
@@ -64,5 +69,5 @@ def pass_invocation(
 
 
 def collect_garbage_often() -> None:
-    """Undo what `main` does for commands that soon end, which a server does not."""
+    """Lower the threshold that `main` raised for short commands, as a server runs for long."""
     gc.set_threshold(10_000)

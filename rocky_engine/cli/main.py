@@ -20,42 +20,9 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-# The summaries are here so that `rocky --help` imports no command.
 COMMANDS = {
-    "init": "Start a new project.",
-    "run": "Build the models.",
-    "discover": "List the tables that a replication pipeline would copy.",
-    "seed": "Load CSV files as tables.",
-    "test": "Run unit tests, or the checks on built tables.",
-    "plan": "Save what a run would do, to apply later.",
-    "apply": "Run a saved plan.",
-    "branch": "Create, list, show and delete branches.",
-    "preview": "Build and compare what differs from a git ref.",
-    "shell": "Run SQL on the warehouse.",
-    "emit-sql": "Print the SQL of the models.",
-    "compile": "Check the models and list them.",
-    "validate": "Check rocky.toml and every pipeline.",
-    "dag": "Show the graph of models and sources.",
-    "lineage": "Show where a model's columns come from.",
-    "compliance": "Check that every classified column has a mask.",
-    "retention-status": "Show each model's retention, and whether its table has it.",
-    "explain": "Say why a model was last built or skipped.",
-    "history": "List past runs.",
-    "trace": "Show a run as a timeline.",
-    "replay": "Show what a run recorded, or repeat and verify it.",
-    "cost": "Show what runs cost, and what skipping saved.",
-    "metrics": "Show a model's row counts, null rates and freshness.",
-    "optimize": "Recommend table or view for each model.",
-    "estimate": "Show the warehouse's plan, and the expected time and cost.",
-    "compact": "Merge small Delta or Iceberg files, or measure duplication.",
-    "archive": "Delete a Delta or Iceberg table's old rows.",
-    "profile-storage": "Recommend an encoding for each column of a table.",
-    "catalog": "Describe every model's columns and lineage.",
-    "tick": "Run the pipelines that are due, once.",
-    "serve": "Answer over HTTP, follow schedules and take webhooks.",
-    "mcp": "Answer an assistant's questions over MCP.",
-    "state": "Work with the state store.",
-    "doctor": "Check that the project, store and warehouse are healthy.",
+    file.stem.replace("_", "-"): file
+    for file in sorted(Path(__file__).with_name("commands").glob("[a-z]*.py"))
 }
 
 _COMPLETION = """\b
@@ -66,6 +33,12 @@ For completion, add to the shell's startup file:
 """
 
 
+def _summary(command: str) -> str:
+    """Return the docstring of a command's module. Importing every one would take a second."""
+    with COMMANDS[command].open(encoding="utf-8") as file:
+        return file.readline().strip('"\n')
+
+
 class _Rocky(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -73,7 +46,7 @@ class _Rocky(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"rocky_engine.cli.commands.{cmd_name.replace('-', '_')}")
+        module = import_module(f"rocky_engine.cli.commands.{COMMANDS[cmd_name].stem}")
         command: click.Command = module.command
         return command
 
@@ -96,11 +69,11 @@ class _Rocky(click.Group):
 
         names = (name for name in COMMANDS if name.startswith(incomplete))
         flags = click.Command.shell_complete(self, ctx, incomplete)
-        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *flags]
+        return [*(CompletionItem(name, help=_summary(name)) for name in names), *flags]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, _summary(name)) for name in COMMANDS])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -15,15 +15,18 @@ catalog_option = click.option(
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the SQL, and save no plan.")
 
 
-def plan_to_apply(words: tuple[str, ...]) -> str:
-    """The id in `apply ID`. A flag beside it, such as --dry-run, must not be passed over."""
+def apply_subcommand(
+    invocation: Invocation, words: tuple[str, ...], kind: type[api.CompactPlan | api.ArchivePlan]
+) -> None:
+    """Handle `apply ID`. A flag beside it, such as --dry-run, is refused rather than ignored."""
     if len(words) != 2:
         raise click.UsageError("apply takes one plan id")
     refuse_flags("is for making a plan, and does not go with apply")
-    return words[1]
+    apply_maintenance(invocation, api.read_plan(invocation.project, words[1], kind))
 
 
 def refuse_flags(why: str, among: Container[str] | None = None) -> None:
+    """Raise if the user gave any of the command's own flags, or any of those in `among`."""
     context = click.get_current_context()
     for option in context.command.params:
         name = str(option.name)
@@ -38,7 +41,7 @@ def show_plan(invocation: Invocation, report: api.MaintenancePlanReport) -> None
     show(invocation, report, _plan)
 
 
-def carry_out(invocation: Invocation, plan: api.CompactPlan | api.ArchivePlan) -> None:
+def apply_maintenance(invocation: Invocation, plan: api.CompactPlan | api.ArchivePlan) -> None:
     report = api.apply_plan(invocation.project, plan, say, invocation.store)
     show(invocation, report, _outcome)
     if not report.success:
@@ -47,7 +50,7 @@ def carry_out(invocation: Invocation, plan: api.CompactPlan | api.ArchivePlan) -
 
 
 def _plan(report: api.MaintenancePlanReport) -> Iterator[Block]:
-    """A script: the semicolon has a line of its own where the SQL ends in a comment."""
+    """Yield the plan as a script. After a final comment, the semicolon gets a line of its own."""
     for step in report.statements:
         end = "\n;" if step.sql.splitlines()[-1].lstrip().startswith("--") else ";"
         yield f"-- {step.purpose}\n{step.sql}{end}"

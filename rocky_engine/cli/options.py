@@ -46,14 +46,14 @@ def _warn_of_no_effect(ctx: click.Context, option: click.Parameter, value: objec
 
 
 def inert_option(name: str, **settings: Any) -> Callable[[F], F]:
-    """A tuning flag that Rocky's clients send and this engine has no use for."""
+    """Return a hidden flag that only warns, for tuning that Rocky's clients ask for."""
     return click.option(
         name, hidden=True, expose_value=False, callback=_warn_of_no_effect, **settings
     )
 
 
 def unbuilt_option(name: str, hint: str) -> Callable[[F], F]:
-    """A flag of Rocky's that guards data or says where it goes, and so cannot be ignored."""
+    """Return a hidden flag that is refused, as it guards data or says where data goes."""
 
     def refuse(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
         if "".join((value or "").split()) not in ("", "{}") and not ctx.resilient_parsing:

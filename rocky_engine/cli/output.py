@@ -32,13 +32,13 @@ class Table:
 Block = str | Table
 
 
-def inert(text: object) -> str:
-    """Text that cannot move the cursor or change the terminal."""
+def escape_controls(text: object) -> str:
+    """Return the text with control characters escaped, so that it cannot steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], "" if text is None else str(text))
 
 
 def say(message: str) -> None:
-    click.echo(inert(message), err=True)
+    click.echo(escape_controls(message), err=True)
 
 
 def warn(*messages: object) -> None:
@@ -58,7 +58,7 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    """A local build costs a fraction of a cent, which must not look free."""
+    """Return an amount with enough places that a fraction of a cent does not look free."""
     if amount is None:
         return "-"
     sign, size = "-" if amount < 0 else "", abs(amount)
@@ -76,7 +76,7 @@ def show(invocation: "Invocation", document: D, layout: Callable[[D], Iterable[B
         if invocation.format == "md":
             click.echo(_markdown(block) + "\n")
         elif isinstance(block, str):
-            click.echo(inert(block))
+            click.echo(escape_controls(block))
         else:
             _print_table(block)
 
@@ -102,8 +102,8 @@ def _print_table(table: Table) -> None:
 
 
 def _cell(value: object) -> str:
-    """A line break in a value could pass for another row."""
-    return f"{value:,}" if isinstance(value, int) else inert(value).replace("\n", "\\n")
+    """Return a value on one line, because a line break could pass for another row."""
+    return f"{value:,}" if isinstance(value, int) else escape_controls(value).replace("\n", "\\n")
 
 
 def _markdown(block: Block) -> str:

@@ -31,7 +31,7 @@ Piece = Line | Table
 def show_for_review(
     invocation: Invocation, document: D, layout: Callable[[D], Iterable[Piece]]
 ) -> None:
-    """As `show`, from which only `-o md` differs."""
+    """Print a result as `show` does, but for `-o md` as Markdown for a pull request."""
     if invocation.format == "md":
         click.echo("\n\n".join(map(_as_markdown, layout(document))))
     else:

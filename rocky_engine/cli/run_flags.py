@@ -103,7 +103,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
 
 
 def run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Besides `scope`, each arrives under the name of its `RunOptions` field."""
+    """Add the run flags. Each but the model flags has the name of its `RunOptions` field."""
     for flag in reversed(_FLAGS):
         command = flag(command)
     return model_flags(command)

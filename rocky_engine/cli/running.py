@@ -3,18 +3,19 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import NoReturn
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation
-from rocky_engine.cli.output import INTERRUPTED, duration, inert, say, show
+from rocky_engine.cli.output import INTERRUPTED, duration, escape_controls, say, show
 from rocky_engine.cli.run_layout import OUTCOMES, run_layout
 
 _EXIT_CODES = {api.RunStatus.FAILURE: 1, api.RunStatus.PARTIAL_FAILURE: 2}
 
 
-def carry_out(pipeline: api.Pipeline | api.Graph, options: api.RunOptions) -> api.RunResult:
+def follow_run(pipeline: api.Pipeline | api.Graph, options: api.RunOptions) -> api.RunResult:
+    """Return the result of a run, and show its progress meanwhile."""
     cancel = threading.Event()
     # A signal only asks the run to stop, so that it is still recorded.
     with api.cancelling_on(api.STOP_SIGNALS, cancel):
@@ -30,10 +31,10 @@ def carry_out(pipeline: api.Pipeline | api.Graph, options: api.RunOptions) -> ap
 def execute(
     invocation: Invocation, pipeline: api.Pipeline | api.Graph, options: api.RunOptions
 ) -> api.RunResult:
-    """Clients of `rocky run` read its errors of compilation from a run's JSON."""
+    """Run as `follow_run` does, and also print a compile error as JSON, where clients read it."""
     watch = api.Stopwatch()
     try:
-        return carry_out(pipeline, options)
+        return follow_run(pipeline, options)
     except api.CompileError as error:
         if invocation.format == "json":
             show(invocation, api.summarize_compile_error(error, watch.ms), run_layout)
@@ -56,7 +57,7 @@ def exit_after(result: api.RunResult) -> NoReturn:
 
 def _follow(events: Iterable[api.Event]) -> api.RunResult:
     """Show progress on standard error: a live display on a terminal, plain lines elsewhere."""
-    with _live_display() if sys.stderr.isatty() else _plain_display() as display:
+    with _live_display() if sys.stderr.isatty() else nullcontext(_print_event) as display:
         for event in events:
             if isinstance(event, api.RunFinished):
                 return event.result
@@ -73,22 +74,14 @@ def _message(event: api.Event) -> str | None:
     return None
 
 
-def _finished(execution: api.Execution) -> str:
-    skipped = execution.status is api.ModelStatus.SKIPPED
-    took = "" if skipped else f" in {duration(execution.duration_ms)}"
-    return f"{OUTCOMES[execution.status]} {execution.model_name}{took}"
-
-
-@contextmanager
-def _plain_display() -> Iterator[Callable[[api.Event], None]]:
-    def display(event: api.Event) -> None:
-        line = (
-            _finished(event.execution) if isinstance(event, api.ModelFinished) else _message(event)
-        )
-        if line:
-            say(line)
-
-    yield display
+def _print_event(event: api.Event) -> None:
+    if isinstance(event, api.ModelFinished):
+        execution = event.execution
+        skipped = execution.status is api.ModelStatus.SKIPPED
+        took = "" if skipped else f" in {duration(execution.duration_ms)}"
+        say(f"{OUTCOMES[execution.status]} {execution.model_name}{took}")
+    elif line := _message(event):
+        say(line)
 
 
 @contextmanager
@@ -105,7 +98,7 @@ def _live_display() -> Iterator[Callable[[api.Event], None]]:
         def display(event: api.Event) -> None:
             nonlocal done, total
             if line := _message(event):
-                progress.console.out(inert(line), highlight=False)
+                progress.console.out(escape_controls(line), highlight=False)
             match event:
                 case api.RunStarted(models=models):
                     total = len(models)

@@ -63,7 +63,7 @@ def estimate_report(
         _estimate(plan.graph.models[name], text, reason, past.get(name, ()), prices)
         for name, (text, reason) in plans.items()
     )
-    known = [ms for each in estimates if (ms := each.estimated_duration_ms) is not None]
+    known = [ms for model in estimates if (ms := model.estimated_duration_ms) is not None]
     return EstimateReport(
         estimates=estimates,
         total_models=len(estimates),
@@ -75,15 +75,15 @@ def estimate_report(
 
 
 def _explain(run: RunContext, name: str, session: Session) -> tuple[str, str | None]:
-    """The plan of a model's query, or why there is none."""
+    """Return the plan of a model's query, or why there is none."""
     plan, catalog = run.plan, run.catalog
     if name in plan.graph.seeds:
         return "", "it is a seed, and has no query"
     explain = plan.graph.manifest.adapter.explain
     if explain is None:
         return "", f"{session.dialect.name} has no EXPLAIN"
-    parents = [each for each in plan.graph.reads(name) if isinstance(each, str)]
-    if unbuilt := [each for each in parents if plan.locate(each) not in catalog.relations]:
+    parents = [read for read in plan.graph.reads(name) if isinstance(read, str)]
+    if unbuilt := [parent for parent in parents if plan.locate(parent) not in catalog.relations]:
         return "", (
             f"no table exists yet for upstream {', '.join(unbuilt)}; "
             f"run `rocky run --select +{name} --exclude {name}` first"

@@ -31,7 +31,7 @@ def inspect_tables(
     on_notice: Callable[[str], None],
     is_wanted: Callable[[str, str], bool],
 ) -> Iterator[Inspected]:
-    """`is_wanted` is given the names of a selected model and of one of its checks."""
+    """Yield the result of each check of a selected model for which `is_wanted(model, check)`."""
     plan = make_plan(graph, options)
     with (
         graph.manifest.adapter.open(read_only(plan.databases), on_notice) as warehouse,

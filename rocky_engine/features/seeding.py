@@ -54,7 +54,7 @@ def load_seeds(
     run: Callable[[Graph, RunOptions], RunResult],
     warn: Callable[[str], None],
 ) -> SeedResult:
-    """A seed's failure is in the result. Only a refusal, before any write, is raised.
+    """Load the seeds. A seed's failure is in the result; only a refusal is raised.
 
     `run` is `runs.run`, or a caller's way of following it.
     """
@@ -83,8 +83,10 @@ def load_seeds(
         graph = compile_manifest(manifest, options.variables)
         result = run(graph, replace(options, models=tuple(seeds)))
     executions, warnings = (result.executions, result.warnings or ()) if result else ((), ())
-    done = ((seeds[each.model_name], each) for each in executions)
-    by_path = {seed.path: _table(seed, each, warnings) for seed, each in done}
+    by_path = {}
+    for execution in executions:
+        loaded = seeds[execution.model_name]
+        by_path[loaded.path] = _table(loaded, execution, warnings)
     for seed in chosen:
         if isinstance(seed, BrokenSeed):
             by_path[seed.path] = SeedTable(name=seed.name, target="", error=str(seed.error))
@@ -103,7 +105,7 @@ def load_seeds(
 
 
 def _if_writable(seed: Seed | BrokenSeed, adapter: Adapter) -> Seed | BrokenSeed:
-    """A run is refused for another catalog as a whole, but `rocky seed` goes on with the rest."""
+    """Return a seed for another catalog as broken, or the run would be refused for them all."""
     catalog = adapter.namespace.catalog
     if isinstance(seed, BrokenSeed) or not adapter.databases or seed.target.key[0] == fold(catalog):
         return seed
@@ -127,7 +129,7 @@ def _named(seeds: list[Seed | BrokenSeed], name: str, folder: Path) -> list[Seed
 
 
 def _refuse_targets_of_models(manifest: Manifest, seeds: Sequence[Seed]) -> None:
-    """Compiling would find these, but this run has no model in its graph."""
+    """Refuse a seed whose table a model writes too. This graph has no models to show that."""
     by_target = {seed.target: seed for seed in seeds}
     for model in manifest.models_beside():
         if not model.follows and (seed := by_target.get(model.target)):

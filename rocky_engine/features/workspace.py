@@ -67,8 +67,10 @@ class Workspace:
 
     def prices(self) -> "Prices":
         """Return the rates that the project sets under [cost]."""
-
         return self.project_or_defaults().config.prices
+
+    def model_names(self) -> list[str]:
+        return self.project.model_names()
 
     def store(self, pipeline: str | None = None) -> StoreAddress:
         """Return the state store's address. Name the pipeline if each has a store of its own."""

@@ -100,6 +100,19 @@ class Project:
         names = self.transformations
         return self.models_location(self._only(names))[0] if names else self.root / "models"
 
+    @property
+    def default_pipelines(self) -> list[str]:
+        """Return what a client may mean by no name: the one in `models/`, or all with models."""
+        usual = self._pipeline_for((self.root / "models").resolve())
+        return [usual] if usual else self.transformations
+
+    def model_names(self) -> list[str]:
+        """Return the name of every model and seed, without compiling them."""
+        from rocky_engine.loaders.load import load_manifest
+
+        manifests = (load_manifest(self.pipeline(name)) for name in self.runnable)
+        return [model.name for manifest in manifests for model in manifest.models]
+
     def pipeline_to_run(self, name: str | None, models: Path | None = None) -> Pipeline:
         """Of several pipelines, none runs by default."""
         if name is None and models is None:

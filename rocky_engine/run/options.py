@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from itertools import combinations
 
 from rocky_engine.adapters.facts import Interval
@@ -13,7 +14,7 @@ from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
-from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.address import StoreAddress, parse_address
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import Wanted
 
@@ -119,6 +120,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     caller: Caller = Caller()
 
     def __post_init__(self) -> None:
+        self._convert_plain_values()
         self._check_combinations()
         check_env(self.env)
         for flag in ("defer_to", "shadow_suffix", "shadow_schema"):
@@ -144,6 +146,21 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     def defers(self) -> bool:
         """Whether `--defer` takes effect. It needs a selection, even one of every model."""
         return self.defer and bool(self.models or self.select or self.exclude)
+
+    def _convert_plain_values(self) -> None:
+        """Take a list or one name for a tuple, and text for a store or a kind of evidence."""
+        assign = partial(object.__setattr__, self)
+        for name in ("models", "select", "exclude"):
+            names = getattr(self, name)
+            assign(name, (names,) if isinstance(names, str) else tuple(names))
+        for name in ("state_path", "defer_to_state"):
+            if isinstance(address := getattr(self, name), str):
+                assign(name, parse_address(address))
+        try:
+            assign("skip_evidence", self.skip_evidence and Evidence(self.skip_evidence))
+        except ValueError:
+            hint = f"use {' or '.join(Evidence)}"
+            raise UsageError(f"unknown skip evidence {self.skip_evidence!r}", hint=hint) from None
 
     def _check_combinations(self) -> None:
         for first, second in _EXCLUSIVE:

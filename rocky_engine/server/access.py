@@ -1,4 +1,4 @@
-"""Who may ask."""
+"""Decides which requests the server answers: by token, by signature or by origin."""
 
 import hashlib
 import hmac
@@ -46,7 +46,7 @@ class Access:
             )
 
     def require_local(self, request: Request, remedy: str) -> None:
-        """A web page can reach a loopback port: under its own name, or by a form of its own."""
+        """Refuse a web page, which can reach loopback by DNS rebinding or by posting a form."""
         hint = f"call the server as localhost, or start it with {remedy}"
         if not self._is_ours(f"//{request.headers.get('host', '')}"):
             raise Refusal(403, "host_not_allowed", "the Host header names another machine", hint)
@@ -66,5 +66,5 @@ def raw_header(request: Request, name: str) -> bytes:
 
 
 def _same(given: bytes, expected: bytes) -> bool:
-    """In constant time. Hashed first, so that not even the length shows."""
+    """Compare in constant time. Both are hashed first, so that not even the length shows."""
     return hmac.compare_digest(hashlib.sha256(given).digest(), hashlib.sha256(expected).digest())

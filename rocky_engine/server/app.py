@@ -21,13 +21,13 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def build_app(
-    site: api.SchedulerScope, access: Access, ingress: Ingress, log: Callable[[str], None]
+    scope: api.SchedulerScope, access: Access, ingress: Ingress, log: Callable[[str], None]
 ) -> Starlette:
     def reading(read: _Reader, turn: asyncio.Lock) -> _Endpoint:
-        """On a thread, and in turn, so that readers never take all the threads from webhooks."""
+        """Return an endpoint that reads on a thread, one at a time, to leave webhooks threads."""
 
         def respond(request: Request) -> Response:
-            document = read(site, request)
+            document = read(scope, request)
             return answer(document.model_dump(mode="json", exclude_none=True, by_alias=True))
 
         async def endpoint(request: Request) -> Response:
@@ -45,8 +45,8 @@ def build_app(
 
     compiling = asyncio.Lock()
     paths: dict[str, tuple[_Reader, asyncio.Lock]] = {
-        "schedule": (lambda site, _: api.schedule_status(site), asyncio.Lock()),
-        "schedule/spool": (lambda site, _: site.spool.report(), asyncio.Lock()),
+        "schedule": (lambda scope, _: api.schedule_status(scope), asyncio.Lock()),
+        "schedule/spool": (lambda scope, _: scope.spool.report(), asyncio.Lock()),
         "compile": (_compiled, compiling),
         "models/{model}/lineage": (_lineage, compiling),
         "models/{model}/lineage/{column:path}": (_lineage, compiling),
@@ -87,12 +87,12 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal(500, "internal_error", "the server failed", "its log has the cause")
 
 
-def _compiled(site: api.SchedulerScope, request: Request) -> api.Document:
-    return api.compile_report(_pipeline(site, request), {})
+def _compiled(scope: api.SchedulerScope, request: Request) -> api.Document:
+    return api.compile_report(_pipeline(scope, request), {})
 
 
-def _lineage(site: api.SchedulerScope, request: Request) -> api.Document:
-    graph = api.compile(_pipeline(site, request), {}, require_values=False)
+def _lineage(scope: api.SchedulerScope, request: Request) -> api.Document:
+    graph = api.compile(_pipeline(scope, request), {}, require_values=False)
     model, column = request.path_params["model"], request.path_params.get("column")
     with _not_found("model"):
         graph.find(model)
@@ -102,33 +102,24 @@ def _lineage(site: api.SchedulerScope, request: Request) -> api.Document:
         return api.column_trace(graph, model, column)
 
 
-def _metrics(site: api.SchedulerScope, request: Request) -> api.Document:
-    project = site.reread()
-    # With one store for all, any pipeline's is the model's.
-    is_shared = len(set(map(site.store_of, site.project.pipelines))) == 1
-    owner = next(iter(site.project.pipelines)) if is_shared else _pipeline(site, request).name
+def _metrics(scope: api.SchedulerScope, request: Request) -> api.Document:
+    project = scope.reread()
+    store = scope.shared_store or scope.store_of(_pipeline(scope, request).name)
     with _not_found("model"):
-        return api.metrics_report(
-            site.store_of(owner), request.path_params["model"], lambda: project
-        )
+        return api.metrics_report(store, request.path_params["model"], project.model_names)
 
 
-def _pipeline(site: api.SchedulerScope, request: Request) -> api.Pipeline:
-    project = site.reread()
+def _pipeline(scope: api.SchedulerScope, request: Request) -> api.Pipeline:
+    """Return the pipeline that the request names, or else the default: rocky-sdk names none."""
+    project = scope.reread()
     if name := request.query_params.get("pipeline"):
         with _not_found("pipeline"):
             api.require_pipeline(project, name)
-    elif len(project.transformations) > 1:
-        # rocky-sdk names none. Without a server, it would ask for the one in models/.
-        names, usual = project.transformations, project.root / "models"
-        owners = [
-            candidate for candidate in names if project.models_location(candidate)[0] == usual
-        ]
-        if len(owners) != 1:
-            hint = f"add ?pipeline= with one of {', '.join(names)}"
-            raise Refusal(400, "pipeline_required", "the project has several pipelines", hint)
-        name = owners[0]
-    return project.pipeline(name or None)
+        return project.pipeline(name)
+    if len(choices := project.default_pipelines) > 1:
+        hint = f"add ?pipeline= with one of {', '.join(choices)}"
+        raise Refusal(400, "pipeline_required", "the project has several pipelines", hint)
+    return project.pipeline(next(iter(choices), None))
 
 
 @contextmanager

@@ -23,6 +23,6 @@ class Refusal(Exception):
 def answer(
     document: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """In ASCII, so that a sender's text can steer neither a terminal nor a browser."""
+    """Return JSON in ASCII, so that a sender's text can steer no terminal and no browser."""
     fixed = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     return Response(json.dumps(document), status, fixed | dict(headers or {}), "application/json")

@@ -36,8 +36,8 @@ class _HttpServer(uvicorn.Server):
         return await super().on_tick(counter) or self._stop.is_requested
 
 
-def serve(site: api.SchedulerScope, options: ServeOptions, log: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. The main thread has the signals and the ticks; another, HTTP."""
+def serve(scope: api.SchedulerScope, options: ServeOptions, log: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C. The main thread takes signals and ticks; another, HTTP."""
     family, address = _resolve(options.host, options.port)
     is_loopback = ip_address(address[0]).is_loopback
     if not is_loopback and not options.token:
@@ -47,13 +47,13 @@ def serve(site: api.SchedulerScope, options: ServeOptions, log: Callable[[str], 
         )
     interval = options.poll_interval_seconds
     if options.scheduler and interval is None:
-        interval = api.schedule_defaults(site.project).poll_interval_seconds
+        interval = api.schedule_defaults(scope.project).poll_interval_seconds
     secret = os.environ.get("ROCKY_WEBHOOK_SECRET")
     access = Access(options.host, is_loopback, options.token, secret)
-    ingress = Ingress(site, access, options.scheduler or options.webhooks, log)
+    ingress = Ingress(scope, access, options.scheduler or options.webhooks, log)
     shutdown = api.Shutdown(options.drain_timeout_seconds)
     config = uvicorn.Config(
-        build_app(site, access, ingress, log),
+        build_app(scope, access, ingress, log),
         # The same everywhere, whichever optional parsers are installed. h11 limits the headers.
         http="h11",
         loop="asyncio",
@@ -85,7 +85,7 @@ def serve(site: api.SchedulerScope, options: ServeOptions, log: Callable[[str], 
         thread.start()
         try:
             if options.scheduler and interval:
-                api.keep_ticking(site, interval, shutdown, log)
+                api.keep_ticking(scope, interval, shutdown, log)
             shutdown.sleep(math.inf)
         finally:
             server.should_exit = True
@@ -103,7 +103,7 @@ def _webhook_note(ingress: Ingress, secret: str | None) -> str:
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:
-    """Once, so that the address which is judged is the one that is bound."""
+    """Return the address. It is resolved once, so that the one checked is the one bound."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):

@@ -36,16 +36,19 @@ class TokenBucket:
 
 class Ingress:
     def __init__(
-        self, site: api.SchedulerScope, access: Access, is_wanted: bool, log: Callable[[str], None]
+        self, scope: api.SchedulerScope, access: Access, is_wanted: bool, log: Callable[[str], None]
     ) -> None:
-        self._site = site
+        self._scope = scope
         self._access = access
         self._log = log
         self._bucket = TokenBucket(_PER_SECOND)
         self.is_open = is_wanted and (access.is_loopback or bool(access.webhook_secret))
 
     async def trigger(self, request: Request) -> Response:
-        """The signature comes first, so a stranger can neither use up the rate nor learn names."""
+        """Queue a run of the pipeline.
+
+        The signature comes first, so a stranger can neither use up the rate nor learn names.
+        """
         if not self.is_open:
             raise Refusal(
                 404,
@@ -61,14 +64,14 @@ class Ingress:
         if not self._bucket.take():
             message = f"more than {_PER_SECOND} requests a second"
             raise Refusal(429, "rate_limited", message, "send it again", {"Retry-After": "1"})
-        pipeline, project = request.path_params["pipeline"], self._site.project
+        pipeline, project = request.path_params["pipeline"], self._scope.project
         if pipeline not in project.runnable:
             message = f"there is no pipeline {pipeline!r} to run"
             hint = f"name one of {project.file}; a new one needs a restart of the server"
             raise Refusal(404, "pipeline_not_found", message, hint)
 
         token = raw_header(request, "x-rocky-delivery").decode(errors="backslashreplace")
-        delivery = await run_in_threadpool(self._site.spool.accept, pipeline, token, body)
+        delivery = await run_in_threadpool(self._scope.spool.accept, pipeline, token, body)
         if delivery is None:
             return answer({"demand": "duplicate"}, 202)
         self._log(f"queued the webhook demand {delivery.demand_uid} for {pipeline}")

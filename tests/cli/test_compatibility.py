@@ -1,11 +1,13 @@
 """What Rocky's users and clients look for, and what they are told when it is not here."""
 
+import ast
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from rocky_sdk import types
 
-from rocky_engine.cli.main import COMMANDS
+from rocky_engine.cli.main import COMMANDS, rocky
 from rocky_engine.cli.not_built import NOT_BUILT
 from rocky_engine.settings import Settings
 from tests.features.maintenance.support import delta
@@ -41,6 +43,12 @@ def test_what_is_not_built_says_so(project, line, name):
 
 def test_a_value_is_not_taken_for_a_missing_command(project):
     assert project.command("branch", "create", "promote").code == 0
+
+
+def test_each_command_has_its_docstring_as_its_summary():
+    shown = " ".join(CliRunner().invoke(rocky, ["--help"]).stdout.split())
+    for name, file in COMMANDS.items():
+        assert f"{name} {ast.get_docstring(ast.parse(file.read_bytes()))}" in shown
 
 
 def test_the_page_names_all_that_is_not_built():

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from filelock import FileLock, Timeout
 
 from rocky_engine.cli.main import rocky
-from rocky_engine.features.shell.prompt import ROW_LIMIT, Terminal, interact
+from rocky_engine.features.shell import ROW_LIMIT, interact
 from rocky_engine.loaders.project import load_project
 from tests.harness import ROCKY, THIRD_ORDER, Answer
 
@@ -34,7 +34,7 @@ def typed(project, lines):
             raise EOFError
         return line
 
-    interact(load_project(project.root).pipeline(), Terminal(read, results.append, messages.append))
+    interact(load_project(project.root).pipeline(), read, results.append, messages.append)
     return results, "\n".join(messages)
 
 

@@ -1,8 +1,10 @@
 """The Python interface does what its page says."""
 
 import re
+import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -58,6 +60,16 @@ def test_each_function_can_be_called_as_listed(example):
         assert isinstance(eval(f"api.{function}({arguments})", values), getattr(api, returned))
 
 
+def test_options_take_plain_values(example):
+    options = api.RunOptions(state_path="other.db", select="orders", exclude=[])
+    [execution] = api.run(example["pipeline"], options).executions
+    assert execution.model_name == "orders"
+    assert api.history_report(options.state_path).count == 1
+    assert replace(options, skip_evidence="watermark").skip_evidence is api.Evidence.WATERMARK
+    with pytest.raises(api.UsageError, match="watermark or content"):
+        replace(options, skip_evidence="contents")
+
+
 def test_a_project_that_is_missing_is_an_error_at_once(tmp_path):
     with pytest.raises(api.ProjectError, match="does not exist"):
         api.load(tmp_path)
@@ -65,7 +77,9 @@ def test_a_project_that_is_missing_is_an_error_at_once(tmp_path):
 
 def test_every_name_leads_somewhere():
     assert {*api.__all__} < {*dir(api)}
-    assert [name for name in dir(api) if not hasattr(api, name)] == []
+    imported = runpy.run_path(str(ROOT / "rocky_engine" / "api" / "names.py"))
+    offered = {name: value for name, value in imported.items() if not name.startswith("__")}
+    assert {name: getattr(api, name) for name in dir(api)} == offered
     assert not hasattr(api, "open_store")
 
 

@@ -1,10 +1,10 @@
-"""`rocky apply`"""
+"""Run a saved plan."""
 
 import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.maintaining import carry_out
+from rocky_engine.cli.maintaining import apply_maintenance
 from rocky_engine.cli.options import unbuilt_option
 from rocky_engine.cli.output import warn
 from rocky_engine.cli.run_flags import idempotency_option
@@ -33,7 +33,7 @@ def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -
     if not isinstance(saved, api.SavedPlan):
         if idempotency_key:
             warn(f"an idempotency key has no effect on a plan of `rocky {saved.kind}`")
-        carry_out(invocation, saved)
+        apply_maintenance(invocation, saved)
         return
     store = invocation.store(saved.request.pipeline)
     run = api.prepare_apply(

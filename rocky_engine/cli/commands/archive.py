@@ -1,16 +1,10 @@
-"""`rocky archive`"""
+"""Delete a Delta or Iceberg table's old rows."""
 
 import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.maintaining import (
-    carry_out,
-    catalog_option,
-    dry_run_option,
-    plan_to_apply,
-    show_plan,
-)
+from rocky_engine.cli.maintaining import apply_subcommand, catalog_option, dry_run_option, show_plan
 
 
 @click.command("archive")
@@ -50,19 +44,13 @@ def command(
       rocky archive apply PLAN_ID
     """
     if words[:1] == ("apply",):
-        plan_id = plan_to_apply(words)
-        carry_out(invocation, api.read_plan(invocation.project, plan_id, api.ArchivePlan))
+        apply_subcommand(invocation, words, api.ArchivePlan)
         return
     if words:
         raise click.UsageError(f"unexpected argument {words[0]!r}; name a table with --model")
     if older_than is None:
         raise click.UsageError("--older-than is required, as in --older-than 90d")
     plan = api.plan_archive(
-        invocation.project,
-        older_than,
-        table=table,
-        catalog=catalog,
-        column=column,
-        dry_run=dry_run,
+        invocation.project, older_than, table=table, catalog=catalog, column=column, dry_run=dry_run
     )
     show_plan(invocation, plan)

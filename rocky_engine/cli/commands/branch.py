@@ -1,4 +1,4 @@
-"""`rocky branch`"""
+"""Create, list, show and delete branches."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`rocky catalog`"""
+"""Describe every model's columns and lineage."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""`rocky compact`"""
+"""Merge small Delta or Iceberg files, or measure duplication."""
 
 from __future__ import annotations  # so that only the report in use is imported
 
@@ -9,10 +9,9 @@ import click
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.maintaining import (
-    carry_out,
+    apply_subcommand,
     catalog_option,
     dry_run_option,
-    plan_to_apply,
     refuse_flags,
     show_plan,
 )
@@ -71,8 +70,7 @@ def command(
       rocky compact --measure-dedup
     """
     if words[:1] == ("apply",):
-        plan_id = plan_to_apply(words)
-        carry_out(invocation, api.read_plan(invocation.project, plan_id, api.CompactPlan))
+        apply_subcommand(invocation, words, api.CompactPlan)
         return
     if len(words) + (catalog is not None) + dedup != 1:
         raise click.UsageError("give exactly one of a table, --catalog and --measure-dedup")

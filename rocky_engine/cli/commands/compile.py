@@ -1,4 +1,4 @@
-"""`rocky compile`"""
+"""Check the models and list them."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`rocky compliance`"""
+"""Check that every classified column has a mask."""
 
 from collections.abc import Iterator
 

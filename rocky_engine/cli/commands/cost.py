@@ -1,4 +1,4 @@
-"""`rocky cost`"""
+"""Show what runs cost, and what skipping saved."""
 
 from collections.abc import Iterator
 from datetime import datetime

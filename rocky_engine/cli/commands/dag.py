@@ -1,4 +1,4 @@
-"""`rocky dag`"""
+"""Show the graph of models and sources."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`rocky discover`"""
+"""List the tables that a replication pipeline would copy."""
 
 from collections.abc import Iterator
 

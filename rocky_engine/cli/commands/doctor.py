@@ -1,4 +1,4 @@
-"""`rocky doctor`"""
+"""Check that the project, store and warehouse are healthy."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`rocky emit-sql`"""
+"""Print the SQL of the models."""
 
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,8 @@ def command(
       rocky emit-sql --select +revenue_by_customer > build.sql
     """
     chosen = scope.chosen(invocation)
-    store = invocation.store(chosen.name)
-    emitted = api.emit_sql(
-        chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags)
-    )
+    options = invocation.run_options(chosen, variables=scope.variables, **flags)
+    emitted = api.emit_sql(chosen, options)
     warn(*emitted.warnings)
     if out_dir:
         api.save_statements(chosen, emitted, out_dir)

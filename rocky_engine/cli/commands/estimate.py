@@ -1,4 +1,4 @@
-"""`rocky estimate`"""
+"""Show the warehouse's plan, and the expected time and cost."""
 
 from collections.abc import Iterator
 
@@ -22,8 +22,7 @@ def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) 
       rocky estimate --model revenue_by_customer
     """
     chosen = scope.chosen(invocation)
-    store = invocation.store(chosen.name)
-    options = api.RunOptions(state_path=store, models=models, variables=scope.variables)
+    options = invocation.run_options(chosen, models=models, variables=scope.variables)
     report = api.estimate_report(chosen, options, say)
     show(invocation, report, lambda report: _layout(report, with_plans=bool(models)))
 

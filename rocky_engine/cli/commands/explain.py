@@ -1,4 +1,4 @@
-"""`rocky explain`"""
+"""Say why a model was last built or skipped."""
 
 from collections.abc import Iterator
 
@@ -36,9 +36,8 @@ def command(
     """
     graph = scope.graph(invocation)
     store = invocation.store(graph.manifest.name)
-    show(
-        invocation, api.explain(graph, model, store, target=target, evidence=skip_evidence), _layout
-    )
+    explanation = api.explain(graph, model, store, target=target, evidence=skip_evidence)
+    show(invocation, explanation, _layout)
 
 
 def _layout(explanation: api.Explanation) -> Iterator[Block]:
@@ -48,11 +47,11 @@ def _layout(explanation: api.Explanation) -> Iterator[Block]:
     else:
         when = f"{last.decided_at:%Y-%m-%d %H:%M:%S} UTC"
         yield f"{explanation.model}: {OUTCOMES[last.status]} in {last.run_id} at {when}"
-        standing = {blocker.message for blocker in explanation.blockers}
+        listed_below = {blocker.message for blocker in explanation.blockers}
         for link in last.chain:
             indent = "  " * (link.depth + 1)
             earlier = f" [{link.run_id}]" if link.run_id != last.run_id else ""
-            if link.depth or link.message not in standing:
+            if link.depth or link.message not in listed_below:
                 yield f"{indent}because {link.message}{_place(link)}{earlier}"
                 if link.advice:
                     yield f"{indent}  to let it skip: {link.advice}"

@@ -1,4 +1,4 @@
-"""`rocky history`"""
+"""List past runs."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -74,7 +74,7 @@ def command(
     if model is not None:
         window = (window or api.DEFAULT_WINDOW) if rolling_stats else None
         report = api.model_history_report(
-            store, model, since=since, window=window, project=lambda: invocation.project
+            store, model, since=since, window=window, declared=invocation.model_names
         )
         show(invocation, report, _model)
     elif recipe is not None:

@@ -1,4 +1,4 @@
-"""`rocky init`"""
+"""Start a new project."""
 
 import shlex
 from collections.abc import Iterator

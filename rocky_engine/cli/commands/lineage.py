@@ -1,4 +1,4 @@
-"""`rocky lineage`"""
+"""Show where a model's columns come from."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""`rocky mcp`"""
+"""Answer an assistant's questions over MCP."""
 
 from importlib import import_module
 
@@ -26,8 +26,7 @@ def command(invocation: Invocation) -> None:
             "`rocky mcp` needs the package mcp, version 2",
             hint="install it with: pip install 'rocky-dagster[mcp]'",
         ) from None
-    from rocky_engine.server.mcp.server import serve
-    from rocky_engine.server.mcp.tools import Tools
+    from rocky_engine.server.mcp import serve
 
     collect_garbage_often()
-    serve(Tools(invocation))
+    serve(invocation)

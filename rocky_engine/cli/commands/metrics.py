@@ -1,4 +1,4 @@
-"""`rocky metrics`"""
+"""Show a model's row counts, null rates and freshness."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -24,11 +24,8 @@ def command(invocation: Invocation, /, model: str, **flags: Any) -> None:
     Example:
       rocky metrics orders --trend --alerts
     """
-    show(
-        invocation,
-        api.metrics_report(invocation.store(), model, lambda: invocation.project, **flags),
-        partial(_layout, with_alerts=flags["alerts"]),
-    )
+    report = api.metrics_report(invocation.store(), model, invocation.model_names, **flags)
+    show(invocation, report, partial(_layout, with_alerts=flags["alerts"]))
 
 
 def _layout(report: api.MetricsReport, with_alerts: bool) -> Iterator[Block]:

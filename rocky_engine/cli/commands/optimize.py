@@ -1,4 +1,4 @@
-"""`rocky optimize`"""
+"""Recommend table or view for each model."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`rocky plan`"""
+"""Save what a run would do, to apply later."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,8 +23,7 @@ def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
       rocky plan --select orders+
     """
     chosen = invocation.project.pipeline_to_run(scope.pipeline, scope.models_dir)
-    store = invocation.store(chosen.name)
-    report = api.plan(chosen, api.RunOptions(state_path=store, variables=scope.variables, **flags))
+    report = api.plan(chosen, invocation.run_options(chosen, variables=scope.variables, **flags))
     warn(*report.warnings or ())
     show(invocation, report, _layout)
 

@@ -1,4 +1,4 @@
-"""`rocky preview`"""
+"""Build and compare what differs from a git ref."""
 
 from collections.abc import Callable
 from functools import partial

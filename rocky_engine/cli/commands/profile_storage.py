@@ -1,4 +1,4 @@
-"""`rocky profile-storage`"""
+"""Recommend an encoding for each column of a table."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`rocky replay`"""
+"""Show what a run recorded, or repeat and verify it."""
 
 from __future__ import annotations  # so that only the report in use is imported
 

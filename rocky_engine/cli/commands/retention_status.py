@@ -1,4 +1,4 @@
-"""`rocky retention-status`"""
+"""Show each model's retention, and whether its table has it."""
 
 from collections.abc import Iterator
 

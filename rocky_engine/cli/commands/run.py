@@ -1,4 +1,4 @@
-"""`rocky run`"""
+"""Build the models."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""`rocky seed`"""
+"""Load CSV files as tables."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import PATH, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, tally, warn
-from rocky_engine.cli.running import carry_out
+from rocky_engine.cli.running import follow_run
 
 
 @click.command("seed")
@@ -47,8 +47,8 @@ def command(
       rocky seed --filter countries
     """
     chosen = invocation.pipeline(pipeline)
-    options = api.RunOptions(state_path=invocation.store(chosen.name), **flags)
-    result = api.load_seeds(chosen, options, seeds_dir, name, carry_out, warn)
+    options = invocation.run_options(chosen, **flags)
+    result = api.load_seeds(chosen, options, seeds_dir, name, follow_run, warn)
     show(invocation, result, _layout)
     for table in result.tables:
         if table.error:

@@ -1,4 +1,4 @@
-"""`rocky serve`"""
+"""Answer over HTTP, follow schedules and take webhooks."""
 
 from datetime import UTC, datetime
 from importlib.util import find_spec
@@ -7,11 +7,7 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import (
-    Invocation,
-    collect_garbage_often,
-    pass_invocation,
-)
+from rocky_engine.cli.invocation import Invocation, collect_garbage_often, pass_invocation
 from rocky_engine.cli.output import say
 
 _LONGEST_WAIT = 366 * 86_400

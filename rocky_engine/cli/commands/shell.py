@@ -1,4 +1,4 @@
-"""`rocky shell`"""
+"""Run SQL on the warehouse."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
 from rocky_engine.cli.options import pipeline_option
-from rocky_engine.cli.output import INTERRUPTED, Block, Table, inert, say, show
+from rocky_engine.cli.output import INTERRUPTED, Block, Table, escape_controls, say, show
 
 
 @click.command("shell")
@@ -41,7 +41,7 @@ def command(invocation: Invocation, pipeline: str | None) -> None:
 
         database = chosen.adapter.database or "A database in memory"
         say(f"{database}. End statements with ; or type .help")
-        api.interact(chosen, api.Terminal(input, show_one, say))
+        api.interact(chosen, input, show_one, say)
         return
     result = api.run_script(chosen, _read_script(), say)
     show(invocation, result, layout)
@@ -80,11 +80,11 @@ def _layout(document: api.ShellResult, *, markdown: bool) -> Iterator[Block]:
 def _text(value: api.Cell) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return "NULL" if value is None else inert(value).replace("\n", "\\n")
+    return "NULL" if value is None else escape_controls(value).replace("\n", "\\n")
 
 
 def _grid(headers: list[str], rows: list[list[str]], right: list[bool]) -> str:
-    """Not a rich table, which reads markup in headers and folds values to fit."""
+    """Return aligned columns. A rich table would read markup in headers, and fold values."""
     widths = [max(map(cell_len, column)) for column in zip(headers, *rows, strict=True)]
 
     def padded(text: str, width: int, to_right: bool) -> str:

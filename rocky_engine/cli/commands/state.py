@@ -1,4 +1,4 @@
-"""`rocky state`"""
+"""Work with the state store."""
 
 from __future__ import annotations  # so that only the report in use is imported
 

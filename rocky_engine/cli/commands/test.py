@@ -1,4 +1,4 @@
-"""`rocky test`"""
+"""Run unit tests, or the checks on built tables."""
 
 from __future__ import annotations  # so that only the report in use is imported
 
@@ -52,12 +52,8 @@ def command(
         )
     chosen = scope.chosen(invocation, contracts_dir)
     if declarative:
-        options = api.RunOptions(
-            state_path=invocation.store(chosen.name),
-            models=models,
-            variables=scope.variables,
-            target=target,
-            branch=branch,
+        options = invocation.run_options(
+            chosen, models=models, variables=scope.variables, target=target, branch=branch
         )
         checked = api.run_declarative(chosen, options, say)
         for result in filter(api.is_warning, checked.declarative.results):

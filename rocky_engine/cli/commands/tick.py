@@ -1,4 +1,4 @@
-"""`rocky tick`"""
+"""Run the pipelines that are due, once."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -32,9 +32,9 @@ def command(
     """
     if now and now.year not in _YEARS:
         raise api.UsageError("--now is out of range", hint="use a year from 1970 to 2999")
-    site, shutdown = api.SchedulerScope(invocation.project, invocation.store), api.Shutdown()
+    scope, shutdown = api.SchedulerScope(invocation.project, invocation.store), api.Shutdown()
     with shutdown.on_signals():
-        report = api.tick(site, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
+        report = api.tick(scope, shutdown, say, only=pipeline, now=now, dry_run=dry_run)
     show(invocation, report, _layout)
     for skip in report.skipped:
         if skip.reason in _FAULTS:

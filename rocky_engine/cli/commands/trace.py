@@ -1,4 +1,4 @@
-"""`rocky trace`"""
+"""Show a run as a timeline."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import click
 
 from rocky_engine import api
 from rocky_engine.cli.invocation import Invocation, pass_invocation
-from rocky_engine.cli.output import Block, inert, show
+from rocky_engine.cli.output import Block, escape_controls, show
 
 _BAR_WIDTH = 40
 _NAME_WIDTH = 28
@@ -39,21 +39,17 @@ def _layout(report: api.TraceReport) -> Iterator[Block]:
         yield f"critical path: {' -> '.join(path.models)} ({_seconds(path.duration_ms)})"
     else:
         yield "No model was executed."
-    if scanned := [
-        model.bytes_scanned for model in report.models if model.bytes_scanned is not None
-    ]:
-        written = [
-            model.bytes_written for model in report.models if model.bytes_written is not None
-        ]
-        yield f"bytes: {sum(scanned):,} scanned" + (
-            f", {sum(written):,} written" if written else ""
-        )
+    scanned = [model.bytes_scanned for model in report.models if model.bytes_scanned is not None]
+    written = [model.bytes_written for model in report.models if model.bytes_written is not None]
+    if scanned:
+        writes = f", {sum(written):,} written" if written else ""
+        yield f"bytes: {sum(scanned):,} scanned{writes}"
     if report.skipped_models:
         yield f"skipped: {', '.join(skip.model_name for skip in report.skipped_models)}"
 
 
 def _chart(report: api.TraceReport) -> Iterator[str]:
-    names = [inert(model.model_name) for model in report.models]
+    names = [escape_controls(model.model_name) for model in report.models]
     width = max(_NAME_WIDTH, *map(len, names))
     yield f"  {'model':<{width}}  {'timeline':<{_BAR_WIDTH + 2}}  duration  status"
     for name, model in zip(names, report.models, strict=True):
@@ -62,7 +58,7 @@ def _chart(report: api.TraceReport) -> Iterator[str]:
 
 
 def _bar(model: api.TracedModel, total_ms: int) -> str:
-    """Every cell that the model touches is filled, and at least one."""
+    """Return the model's bar, with every cell filled that its time touches, and at least one."""
     first = min(model.start_offset_ms * _BAR_WIDTH // total_ms, _BAR_WIDTH - 1)
     end = (model.start_offset_ms + model.duration_ms) * _BAR_WIDTH / total_ms
     return "".join(

@@ -1,4 +1,4 @@
-"""`rocky validate`"""
+"""Check rocky.toml and every pipeline."""
 
 from collections.abc import Iterator
 

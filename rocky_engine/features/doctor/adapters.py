@@ -14,8 +14,8 @@ from rocky_engine.sql.names import TableName
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One connection answers two checks."""
+class ServerHealth:
+    """What one connection shows: whether the server answers, and whether it lets us in."""
 
     reach: HealthFinding
     login: HealthFinding
@@ -36,7 +36,7 @@ def check_adapters(project: Project) -> Iterator[HealthFinding]:
         yield from project.bind(adapter).check_storage(name)
 
 
-def visit_servers(project: Project) -> Iterator[Visit]:
+def try_servers(project: Project) -> Iterator[ServerHealth]:
     built = (*project.replications, *project.transformations)
     users = {project.pipelines[name].target.adapter: name for name in built}
     for name, adapter in project.config.adapter.items():
@@ -44,22 +44,22 @@ def visit_servers(project: Project) -> Iterator[Visit]:
         if needs_no_server or adapter.type not in adapter_types():
             continue
         if name in users:
-            yield _visit(name, project.pipeline(users[name]))
+            yield _try_server(name, project.pipeline(users[name]))
         else:
             unused = HealthFinding(
                 Health.WARNING, f"adapter '{name}' was not tried: no pipeline uses it"
             )
-            yield Visit(unused, unused)
+            yield ServerHealth(unused, unused)
 
 
-def _visit(name: str, pipeline: Pipeline) -> Visit:
+def _try_server(name: str, pipeline: Pipeline) -> ServerHealth:
     def failed(error: RockyError) -> HealthFinding:
         return HealthFinding(Health.CRITICAL, f"adapter '{name}': {error.message}", error.hint)
 
     try:
         pipeline.adapter.require_login()
     except RockyError as error:
-        return Visit(failed(error), failed(error))
+        return ServerHealth(failed(error), failed(error))
     login = HealthFinding(Health.WARNING, f"the credentials of adapter '{name}' were not tried")
     default = TableName(pipeline.adapter.namespace.catalog, pipeline.adapter.namespace.schema, "")
     try:
@@ -70,5 +70,5 @@ def _visit(name: str, pipeline: Pipeline) -> Visit:
             warehouse.catalog([default] if default.catalog else [])
     except RockyError as error:
         is_refused = isinstance(error, WarehouseError) and error.kind is FailureKind.AUTH_FAILED
-        return Visit(failed(error), failed(error) if is_refused else login)
-    return Visit(HealthFinding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)
+        return ServerHealth(failed(error), failed(error) if is_refused else login)
+    return ServerHealth(HealthFinding(Health.HEALTHY, f"{pipeline.adapter.address} answers"), login)

@@ -8,16 +8,17 @@ from typing import Any
 from rocky_engine.adapters.adapter import adapter_types
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, UsageError, did_you_mean
-from rocky_engine.features.doctor.adapters import Visit, check_adapters, visit_servers
+from rocky_engine.features.doctor.adapters import ServerHealth, check_adapters, try_servers
 from rocky_engine.features.doctor.scheduler import check_scheduler
 from rocky_engine.features.doctor.store import check_store
 from rocky_engine.features.reports.validate import validate_report
 from rocky_engine.features.scheduling.stores import SchedulerScope
 from rocky_engine.features.workspace import Workspace
 from rocky_engine.health import Health, HealthFinding
-from rocky_engine.loaders.project import Project
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.unused import UnmetGuard
+
+CHECKS = ("config", "state", "adapters", "pipelines", "auth", "scheduler")
 
 _FINDINGS_SHOWN = 5
 
@@ -36,92 +37,69 @@ class DoctorReport(Document):
     suggestions: tuple[str, ...]
 
     def as_json(self) -> dict[str, Any]:
-        """The one document that Rocky's format gives no version."""
+        """Return the JSON without `version`, which Rocky's format leaves out of this report."""
         return self.model_dump(mode="json", exclude={"version"})
 
 
 @dataclass
-class _Subject:
-    """What the checks share. They load the project themselves, because it may not load."""
+class _Doctor:
+    """A method for each check. Each loads the project for itself, because that may fail."""
 
     workspace: Workspace
 
-    @property
-    def project(self) -> Project:
-        return self.workspace.project
-
     @cached_property
-    def visits(self) -> list[Visit]:
-        return list(visit_servers(self.project))
+    def _servers(self) -> list[ServerHealth]:
+        return list(try_servers(self.workspace.project))
 
+    def config(self) -> Iterator[HealthFinding]:
+        project = self.workspace.project
+        yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
+        for setting in project.unused_settings():
+            health = Health.CRITICAL if isinstance(setting, UnmetGuard) else Health.WARNING
+            hint = setting.hint or f"remove unused settings from {project.file}"
+            yield HealthFinding(health, setting.message, hint)
 
-def _config(subject: _Subject) -> Iterator[HealthFinding]:
-    project = subject.project
-    yield HealthFinding(Health.HEALTHY, f"{project.file} loads")
-    for setting in project.unused_settings():
-        health = Health.CRITICAL if isinstance(setting, UnmetGuard) else Health.WARNING
-        yield HealthFinding(
-            health, setting.message, setting.hint or f"remove unused settings from {project.file}"
-        )
+    def state(self) -> Iterator[HealthFinding]:
+        if self.workspace.state_path:  # it can be checked even if the project does not load
+            yield check_store(self.workspace.store())
+            return
+        project = self.workspace.project
+        locations = map(self.workspace.locate_store, project.transformations or project.pipelines)
+        for location in dict.fromkeys(locations):
+            if location.warning:
+                yield HealthFinding(Health.WARNING, location.warning)
+            yield check_store(location.path)
 
+    def adapters(self) -> Iterator[HealthFinding]:
+        yield from check_adapters(self.workspace.project)
+        yield from (server.reach for server in self._servers)
 
-def _state(subject: _Subject) -> Iterator[HealthFinding]:
-    if subject.workspace.state_path:  # it can be checked even if the project does not load
-        yield check_store(subject.workspace.store())
-        return
-    project = subject.project
-    locations = map(subject.workspace.locate_store, project.transformations or project.pipelines)
-    for location in dict.fromkeys(locations):
-        if location.warning:
-            yield HealthFinding(Health.WARNING, location.warning)
-        yield check_store(location.path)
+    def pipelines(self) -> Iterator[HealthFinding]:
+        # The config check reports these.
+        settings = [setting.message for setting in self.workspace.project.unused_settings()]
+        report = validate_report(self.workspace.config_path)
+        for problem in report.messages:
+            message, _, hint = problem.message.partition("\n  hint: ")
+            if problem.severity == "error":
+                hint = hint or "`rocky validate` lists every problem"
+                yield HealthFinding(Health.CRITICAL, message, hint)
+            elif not any(sentence in message for sentence in settings):
+                yield HealthFinding(Health.WARNING, message, hint or None)
+        names = ", ".join(pipeline.name for pipeline in report.pipelines)
+        yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
 
+    def auth(self) -> Iterator[HealthFinding]:
+        yield from (server.login for server in self._servers)
+        if not self._servers:
+            yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
+        for name, adapter in self.workspace.project.config.adapter.items():
+            if adapter.type not in adapter_types():
+                untried = f"the credentials of adapter '{name}' were not tried"
+                yield HealthFinding(Health.WARNING, f"{untried}: its type is not built")
 
-def _adapters(subject: _Subject) -> Iterator[HealthFinding]:
-    yield from check_adapters(subject.project)
-    yield from (visit.reach for visit in subject.visits)
-
-
-def _pipelines(subject: _Subject) -> Iterator[HealthFinding]:
-    # The config check reports these.
-    settings = [setting.message for setting in subject.project.unused_settings()]
-    report = validate_report(subject.workspace.config_path)
-    for problem in report.messages:
-        message, _, hint = problem.message.partition("\n  hint: ")
-        if problem.severity == "error":
-            yield HealthFinding(
-                Health.CRITICAL, message, hint or "`rocky validate` lists every problem"
-            )
-        elif not any(sentence in message for sentence in settings):
-            yield HealthFinding(Health.WARNING, message, hint or None)
-    names = ", ".join(pipeline.name for pipeline in report.pipelines)
-    yield HealthFinding(Health.HEALTHY, f"compiled {names} (models: {report.models.count:,})")
-
-
-def _auth(subject: _Subject) -> Iterator[HealthFinding]:
-    yield from (visit.login for visit in subject.visits)
-    if not subject.visits:
-        yield HealthFinding(Health.HEALTHY, "nothing to check: DuckDB takes no credentials")
-    for name, adapter in subject.project.config.adapter.items():
-        if adapter.type not in adapter_types():
-            message = f"the credentials of adapter '{name}' were not tried: its type is not built"
-            yield HealthFinding(Health.WARNING, message)
-
-
-def _scheduler(subject: _Subject) -> Iterator[HealthFinding]:
-    return check_scheduler(
-        SchedulerScope(subject.project, lambda name: subject.workspace.locate_store(name).path)
-    )
-
-
-CHECKS: dict[str, Callable[[_Subject], Iterator[HealthFinding]]] = {
-    "config": _config,
-    "state": _state,
-    "adapters": _adapters,
-    "pipelines": _pipelines,
-    "auth": _auth,
-    "scheduler": _scheduler,
-}
+    def scheduler(self) -> Iterator[HealthFinding]:
+        project, locate = self.workspace.project, self.workspace.locate_store
+        return check_scheduler(SchedulerScope(project, lambda name: locate(name).path))
 
 
 def doctor_report(workspace: Workspace, names: Sequence[str] = ()) -> DoctorReport:
@@ -130,19 +108,13 @@ def doctor_report(workspace: Workspace, names: Sequence[str] = ()) -> DoctorRepo
         if name not in CHECKS:
             hint = did_you_mean(name, CHECKS, f"the checks are {', '.join(CHECKS)}")
             raise UsageError(f"unknown check '{name}'", hint=hint)
-    subject, checks, suggestions = _Subject(workspace), [], []
+    doctor, checks, suggestions = _Doctor(workspace), [], []
     for name in dict.fromkeys(names or CHECKS):
         watch = Stopwatch()
-        findings = _findings(name, subject)
+        findings = _findings(getattr(doctor, name))
         suggestions += [finding.suggestion for finding in findings if finding.suggestion]
-        checks.append(
-            HealthCheck(
-                name=name,
-                status=_worst(finding.status for finding in findings),
-                message=_summary(findings),
-                duration_ms=watch.ms,
-            )
-        )
+        status, message = _worst(finding.status for finding in findings), _summary(findings)
+        checks.append(HealthCheck(name=name, status=status, message=message, duration_ms=watch.ms))
     return DoctorReport(
         overall=_worst(check.status for check in checks),
         checks=tuple(checks),
@@ -150,10 +122,10 @@ def doctor_report(workspace: Workspace, names: Sequence[str] = ()) -> DoctorRepo
     )
 
 
-def _findings(name: str, subject: _Subject) -> list[HealthFinding]:
-    """The problems, worst first; if there are none, what was found to be well."""
+def _findings(check: Callable[[], Iterator[HealthFinding]]) -> list[HealthFinding]:
+    """Return a check's problems, worst first, or else what it found to be healthy."""
     try:
-        findings = list(dict.fromkeys(CHECKS[name](subject)))
+        findings = list(dict.fromkeys(check()))
     except UsageError:
         raise
     except RockyError as error:

@@ -67,7 +67,7 @@ def _why_not_writable(store: Store) -> str | None:
 
 
 def _is_locked(path: Path) -> bool:
-    """Asked first, because opening a store waits much longer for a lock."""
+    """Return whether the file is locked, without the long wait of opening it as a store."""
     uri = f"{path.absolute().as_uri()}?mode=ro"
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_SECONDS)) as connection:
@@ -78,7 +78,7 @@ def _is_locked(path: Path) -> bool:
 
 
 def _scan(store: Store) -> str | None:
-    """`ok`, the first damage that SQLite finds, or None if time ran out."""
+    """Return `ok`, the first damage that SQLite finds, or None if time ran out."""
     deadline = time.monotonic() + _SCAN_SECONDS
     with store.transaction() as connection:
         driver = connection.connection.driver_connection

@@ -14,10 +14,16 @@ from rocky_engine.adapters.upkeep import MaintenanceStatement, Statements
 from rocky_engine.errors import RunRefused
 from rocky_engine.features.maintenance import rewrites
 from rocky_engine.features.maintenance.eligibility import TableNotBuilt
-from rocky_engine.features.maintenance.managed import Located, Notify, locate_all
+from rocky_engine.features.maintenance.managed import Located, Notify, locate
 from rocky_engine.features.maintenance.on_delta import apply_on_delta
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan
-from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
+from rocky_engine.features.maintenance.plans import (
+    ApplyReport,
+    ArchivePlan,
+    CompactPlan,
+    MaintenancePlan,
+    MaintenanceStep,
+    run_steps,
+)
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.names import TableName
@@ -27,11 +33,11 @@ from rocky_engine.state.leases import open_to_write
 
 def apply_plan(
     project: Project,
-    plan: CompactPlan | ArchivePlan,
+    plan: MaintenancePlan,
     notify: Notify,
     store_for: Callable[[str], StoreAddress],
 ) -> ApplyReport:
-    """Every table is checked before any is written. A failure after that is in the report.
+    """Apply a plan. Every table is checked first, and a failure after that is in the report.
 
     `store_for` gives a pipeline's state store, which holds the lock on a server.
     """
@@ -47,11 +53,9 @@ def apply_plan(
     return _apply_on_server(pipeline, plan, found, store_for(pipeline.name), notify)
 
 
-def _server_tables(
-    project: Project, plan: CompactPlan | ArchivePlan
-) -> tuple[Pipeline, list[Located]]:
-    """The project says where a table is, and what to run on it. The plan only has to agree."""
-    tables = locate_all(
+def _server_tables(project: Project, plan: MaintenancePlan) -> tuple[Pipeline, list[Located]]:
+    """Return the tables as the project locates them now, and refuse a plan that disagrees."""
+    tables = locate(
         project, [TableName(*planned.table) for planned in plan.tables if planned.table]
     )
     for planned, found in zip(plan.tables, tables, strict=True):
@@ -81,12 +85,12 @@ def _server_tables(
 
 def _apply_on_server(
     pipeline: Pipeline,
-    plan: CompactPlan | ArchivePlan,
+    plan: MaintenancePlan,
     tables: list[Located],
     store: StoreAddress,
     notify: Notify,
 ) -> ApplyReport:
-    """Planning saw no table. What refuses one only leaves it out, unless none is left."""
+    """Check the tables, which planning did not see, and apply the plan to those that pass."""
     names, cancel = [located.name for located in tables], Event()
     with (
         open_to_write(pipeline.adapter, [], names, store, notify, cancel) as warehouse,
@@ -106,18 +110,18 @@ def _apply_on_server(
             raise refusals[0]
         for refused in refusals:
             notify(f"warning: left out: {refused.message}")
-        return carry_out(plan, steps, warehouse, cancel)
+        return run_steps(plan, steps, warehouse, cancel)
 
 
-def _statements(plan: CompactPlan | ArchivePlan, found: Located) -> Statements:
-    """The plan's statements, made again from its fields. Text from its file is never run."""
+def _statements(plan: MaintenancePlan, found: Located) -> Statements:
+    """Return the statements, made again from the plan's fields. Its own text is never run."""
     if isinstance(plan, CompactPlan):
         return found.upkeep.compaction(found.name, plan.target_size_mb, found.retain_hours)
     return found.upkeep.archival(found.name, plan.column, plan.older_than_days, plan.cutoff)
 
 
 def _verify(
-    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation | None
+    session: Session, plan: MaintenancePlan, found: Located, relation: Relation | None
 ) -> Relation:
     if relation is None:
         hint = f"build it: rocky run --model {found.model.name}" if found.model else None
@@ -135,7 +139,7 @@ def _verify(
 
 
 def _steps(
-    session: Session, plan: CompactPlan | ArchivePlan, found: Located, relation: Relation
+    session: Session, plan: MaintenancePlan, found: Located, relation: Relation
 ) -> Iterator[MaintenanceStep]:
     name, (*changes, vacuum) = found.name, _statements(plan, found)
     size = plan.target_size_mb if isinstance(plan, CompactPlan) else None
@@ -163,7 +167,7 @@ def _optimize(
 
 
 def _execute(session: Session, statement: MaintenanceStatement, result: str) -> str:
-    """The rows stay, and so does the stamp."""
+    """Run a statement that changes no row, and so leaves the stamp as it is."""
     session.write(statement.sql)
     return result
 
@@ -175,7 +179,7 @@ def _delete(
     relation: Relation,
     delete: MaintenanceStatement,
 ) -> str:
-    """The stamp moves before any row goes, so a kill leaves no table that passes for its build."""
+    """Delete old rows. The stamp changes first, so a half-done table never passes as built."""
     is_old = found.upkeep.is_old(plan.column, plan.older_than_days, plan.cutoff)
     name, earlier = found.name, relation.stamp
     session.require_visible(name)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from itertools import combinations
+from itertools import combinations, filterfalse
 from typing import Literal
 
 from rocky_engine.adapters.capabilities import Capability
@@ -102,7 +102,7 @@ def measure_dedup(
     all_tables: bool,
     notify: Notify,
 ) -> DedupReport:
-    """Writes nothing."""
+    """Return how many tables and rows are copies of others. Nothing is written."""
     watch = Stopwatch()
     able = [
         pipeline for pipeline in pipelines(project) if pipeline.adapter.can(Capability.CHECKSUMS)
@@ -178,9 +178,7 @@ def _scan(
             continue
         try:
             columns = session.columns(name)
-            if odd := next(
-                (column for column in columns if not session.can_checksum(column)), None
-            ):
+            if odd := next(filterfalse(session.can_checksum, columns), None):
                 warn(f"{name} is left out: column {odd.name} has the type {odd.type}")
                 continue
             # With no column left, any two tables of one length would look the same.
@@ -244,7 +242,7 @@ def _calibrate(partitions: list[_Partition], notify: Notify) -> Calibration:
 
 
 def _shared_bytes(sample: list[_Partition], session: Session, _: CatalogSnapshot) -> float:
-    """The percentage of the rows' bytes, as text, that another of the tables holds too."""
+    """Return the percentage of the rows' bytes, as text, that another of the tables holds too."""
     rows = (", ".join(quote(column.name) for column in table.columns) for table in sample)
     texts = " UNION ALL ".join(
         f"SELECT {index} AS source, CAST(row({row}) AS VARCHAR) AS text FROM {table.name.sql}"

@@ -39,9 +39,12 @@ def each_table(
     add: Callable[[Located, DeltaVersion | None], None],
     warn: Callable[[str], None],
 ) -> None:
-    """What refuses one table only leaves it out of a catalog, unless none is left."""
+    """Call `add` for the table, or for each in the catalog.
+
+    A catalog's table that is not built, or has no time column, is left out, unless all are.
+    """
     if table is not None:
-        found = locate(project, arguments.parse_table(table))
+        [found] = locate(project, [arguments.parse_table(table)])
         add(found, _snapshot(project, command, found))
         return
     tables = in_catalog(project, arguments.parse_catalog(str(catalog)))
@@ -68,18 +71,17 @@ def each_table(
 
 
 def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | None:
-    """None on a server, to which planning does not connect."""
+    """Return our own Delta table's version, or None on a server: planning does not connect."""
     if found.adapter.upkeep is None:
         raise _other_dialect(command, found.adapter.type)
-    if not found.is_in_file:
-        if found.model and found.model.is_view:
-            raise RunRefused(f"{found.name} is a view, which stores no rows", hint="name a table")
-        return None
     folder = delta_folder(project, found)
+    if folder is None and found.model and found.model.is_view:
+        hint = _MAKE_IT_DELTA if found.is_in_file else "name a table"
+        raise RunRefused(f"{found.name} is a view, which stores no rows", hint=hint)
+    if not found.is_in_file:
+        return None
     if found.model is None or folder is None:
         what = "a plain DuckDB table" if found.model else "no model's table, and is in DuckDB"
-        if found.model and found.model.is_view:
-            raise RunRefused(f"{found.name} is a view, which stores no rows", hint=_MAKE_IT_DELTA)
         raise RunRefused(
             f"{command} works on Delta tables, and {found.name} is {what}: {_WHY_NOT[command]}",
             hint=_MAKE_IT_DELTA,
@@ -92,7 +94,7 @@ def _snapshot(project: Project, command: str, found: Located) -> DeltaVersion | 
 
 
 def wildcard_upkeep(project: Project) -> Upkeep:
-    """The upkeep in whose dialect an archive of no table in particular is written out."""
+    """Return the upkeep that writes the SQL of an archive plan that names no table."""
     adapters = written_adapters(project)
     local = next((one for one in adapters if one.can(Capability.DATABASE_FILES)), None)
     on_servers = [adapter.upkeep for adapter in adapters if adapter.upkeep and adapter is not local]

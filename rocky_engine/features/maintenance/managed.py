@@ -65,14 +65,14 @@ def pipelines(project: Project) -> list[Pipeline]:
 
 
 def managed_tables(project: Project) -> list[Located]:
-    """In the order of their names. Views and ephemeral models store nothing."""
+    """Return the models' tables, sorted by name. Views and ephemeral models have none."""
     tables = [table for pipeline in pipelines(project) for table in _targets(pipeline)]
     stored = (table for table in tables if table.model and not table.model.is_view)
     return sorted(stored, key=lambda table: table.name)
 
 
 def undiscovered(project: Project) -> list[str]:
-    """A sentence for each replication pipeline whose tables `managed_tables` cannot know."""
+    """Return a warning for each replication pipeline whose tables `managed_tables` cannot know."""
     return [
         f"the copies of the pipeline '{name}' are left out until a run or "
         f"`rocky discover --pipeline {name}` has listed them"
@@ -98,18 +98,13 @@ def in_catalog(project: Project, catalog: str) -> list[Located]:
 
 
 def delta_folder(project: Project, found: Located) -> Path | None:
-    """None unless this is one of our own Delta tables."""
-    return (
-        production_folder(project.root, found.model) if found.is_in_file and found.model else None
-    )
+    """Return the folder of one of our own Delta tables, and None for any other table."""
+    model = found.model if found.is_in_file else None
+    return production_folder(project.root, model) if model else None
 
 
-def locate(project: Project, name: TableName) -> Located:
-    return locate_all(project, [name])[0]
-
-
-def locate_all(project: Project, names: Sequence[TableName]) -> list[Located]:
-    """A table need not be a model's. A database file claims its catalogs, and a server the rest."""
+def locate(project: Project, names: Sequence[TableName]) -> list[Located]:
+    """Return where each table is: with its model, else in its catalog's file, else on a server."""
     adapters, catalogs = written_adapters(project), {fold(name.catalog) for name in names}
     reaching = [
         pipeline
@@ -161,13 +156,8 @@ def _locate(
         return Located(name, servers[0].adapter, servers[0])
     if others := [adapter for adapter in adapters if not _has_files(adapter)]:
         return Located(name, next((other for other in others if other.upkeep), others[0]))
-    known = sorted(
-        {
-            catalog
-            for pipeline in pipelines(project)
-            for catalog in pipeline.adapter.namespace.catalogs
-        }
-    )
+    namespaces = (pipeline.adapter.namespace for pipeline in pipelines(project))
+    known = sorted({catalog for namespace in namespaces for catalog in namespace.catalogs})
     raise RunRefused(
         f"no pipeline of this project has a catalog '{name.catalog}'",
         hint=f"the catalogs are {', '.join(known)}" if known else "declare a pipeline",
@@ -175,7 +165,7 @@ def _locate(
 
 
 def written_adapters(project: Project) -> list[Adapter]:
-    """One adapter of each type that the project writes to, in the order of the types' names."""
+    """Return one adapter of each type that the project writes to, sorted by type."""
     adapters = project.config.adapter
     if not adapters:
         raise ProjectError(
@@ -195,7 +185,7 @@ def written_adapters(project: Project) -> list[Adapter]:
 
 
 def read(pipeline: Pipeline, notify: Notify, work: Callable[[Session, CatalogSnapshot], T]) -> T:
-    """What `work` gives on the pipeline's warehouse, which is opened only to be read."""
+    """Return what `work` gives on the pipeline's warehouse, which is opened only to be read."""
     with (
         pipeline.adapter.open(read_only(pipeline.adapter.databases), notify) as warehouse,
         warehouse.session() as session,

@@ -17,8 +17,15 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RockyError, RunRefused
 from rocky_engine.features.maintenance import rewrites
 from rocky_engine.features.maintenance.managed import Notify, delta_folder, managed_tables
-from rocky_engine.features.maintenance.plans import ArchivePlan, CompactPlan, TablePlan
-from rocky_engine.features.maintenance.steps import ApplyReport, MaintenanceStep, carry_out
+from rocky_engine.features.maintenance.plans import (
+    ApplyReport,
+    ArchivePlan,
+    CompactPlan,
+    MaintenancePlan,
+    MaintenanceStep,
+    TablePlan,
+    run_steps,
+)
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.paths import label
@@ -44,9 +51,7 @@ class _Verified:
     snapshot: DeltaVersion
 
 
-def apply_on_delta(
-    project: Project, plan: CompactPlan | ArchivePlan, notify: Notify
-) -> ApplyReport:
+def apply_on_delta(project: Project, plan: MaintenancePlan, notify: Notify) -> ApplyReport:
     targets, cancel = _targets(project, plan), Event()
     pipeline = targets[0].pipeline
     with (
@@ -55,11 +60,11 @@ def apply_on_delta(
     ):
         catalog = warehouse.catalog()
         tables = [_verify(plan, target, catalog) for target in targets]
-        return carry_out(plan, list(_steps(session, plan, tables, cancel)), warehouse, cancel)
+        return run_steps(plan, list(_steps(session, plan, tables, cancel)), warehouse, cancel)
 
 
-def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]:
-    """The project says where a table is. The plan only has to agree."""
+def _targets(project: Project, plan: MaintenancePlan) -> list[_Target]:
+    """Return the tables as the project locates them now, and refuse a plan that disagrees."""
     folders = {
         (located.name, label(folder, project.root)): (located, folder)
         for located in managed_tables(project)
@@ -86,9 +91,7 @@ def _targets(project: Project, plan: CompactPlan | ArchivePlan) -> list[_Target]
     return targets
 
 
-def _verify(
-    plan: CompactPlan | ArchivePlan, target: _Target, catalog: CatalogSnapshot
-) -> _Verified:
+def _verify(plan: MaintenancePlan, target: _Target, catalog: CatalogSnapshot) -> _Verified:
     view, snapshot = catalog.relations.get(target.name), target.lake.snapshot()
     pin, rebuild = pin_of(view), f"run `rocky run --model {target.model}`, and make a new plan"
     if not (view and view.stamp and pin and pin.folder == target.lake.folder):
@@ -111,7 +114,7 @@ def _verify(
 
 
 def _steps(
-    session: Session, plan: CompactPlan | ArchivePlan, tables: list[_Verified], cancel: Event
+    session: Session, plan: MaintenancePlan, tables: list[_Verified], cancel: Event
 ) -> Iterator[MaintenanceStep]:
     for table in tables:
         steps: tuple[Callable[[], str], ...]
@@ -128,7 +131,7 @@ def _steps(
 
 
 def _compact(session: Session, plan: CompactPlan, table: _Verified, cancel: Event) -> str:
-    """The rows stay, and so does the stamp."""
+    """Merge small files. No row changes, so the stamp stays."""
     rewrite = rewrites.compaction(table.snapshot, plan.target_size_mb)
     if not rewrite.files:
         return "nothing to compact"
@@ -138,7 +141,7 @@ def _compact(session: Session, plan: CompactPlan, table: _Verified, cancel: Even
 
 
 def _delete(session: Session, plan: ArchivePlan, table: _Verified, cancel: Event) -> str:
-    """A new stamp tells the gate that this is no longer the build that anything read."""
+    """Delete old rows. A new stamp tells the gate that readers saw an earlier table."""
     assert plan.cutoff, "a plan for our own tables has one"
     column = rewrites.time_column(table.target.name, table.snapshot.layout.columns, plan.column)
     rewrite = rewrites.archival(session, table.snapshot, column, plan.cutoff)

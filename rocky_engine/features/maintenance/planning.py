@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.delta.snapshot import DeltaVersion
 from rocky_engine.adapters.scratch import scratch_session
-from rocky_engine.adapters.upkeep import MaintenanceStatement
+from rocky_engine.adapters.upkeep import Statements
 from rocky_engine.errors import UsageError
 from rocky_engine.features.maintenance import arguments, rewrites
 from rocky_engine.features.maintenance.eligibility import each_table, wildcard_upkeep
@@ -15,6 +16,7 @@ from rocky_engine.features.maintenance.plans import (
     ArchivePlan,
     CompactPlan,
     DeltaState,
+    MaintenancePlan,
     MaintenancePlanReport,
     MaintenanceTotals,
     TablePlan,
@@ -28,9 +30,42 @@ from rocky_engine.paths import label
 
 @dataclass
 class _Draft:
+    """A plan while its tables are being added."""
+
+    project: Project
     tables: list[TablePlan] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def add(self, found: Located, snapshot: DeltaVersion | None, sql: Statements) -> None:
+        delta = None
+        if snapshot:
+            folder = label(snapshot.folder, self.project.root)
+            delta = DeltaState(folder=folder, output_hash=snapshot.output_hash)
+        self.tables.append(
+            TablePlan(table=found.name.parts, statements=sql, delta=delta, server=found.server)
+        )
+
+    def save(
+        self, plan: MaintenancePlan, catalog: str | None, dry_run: bool, **fields: Any
+    ) -> MaintenancePlanReport:
+        """Return the plan's report, with these further fields. A dry run saves nothing."""
+        every = tuple(statement for planned in plan.tables for statement in planned.statements)
+        if catalog is not None:
+            totals = MaintenanceTotals(table_count=len(plan.tables), statement_count=len(every))
+            tables = {one.label: TableStatements(statements=one.statements) for one in plan.tables}
+            name = arguments.parse_catalog(catalog)
+            fields.update(catalog=name, scope="catalog", tables=tables, totals=totals)
+        return MaintenancePlanReport(
+            command=plan.kind,
+            dry_run=dry_run,
+            statements=every,
+            plan_id=None if dry_run else write_plan(self.project, plan),
+            effects=tuple(self.effects) or None,
+            warnings=tuple(self.warnings) or None,
+            can_apply=all(planned.delta or planned.server for planned in plan.tables),
+            **fields,
+        )
 
 
 def plan_compaction(
@@ -42,16 +77,14 @@ def plan_compaction(
     target_size: str = arguments.DEFAULT_TARGET_SIZE,
     dry_run: bool = False,
 ) -> MaintenancePlanReport:
-    """For one table, a catalog, or the catalogs that a pipeline writes. A dry run saves nothing."""
-    size, draft = arguments.parse_megabytes(target_size), _Draft()
+    """Save and report a plan for one table, a catalog, or the catalogs that a pipeline writes."""
+    size, draft = arguments.parse_megabytes(target_size), _Draft(project)
     if sum(given is not None for given in (table, catalog, pipeline)) != 1:
         raise UsageError("give exactly one of a table and a catalog")
 
     def add(found: Located, snapshot: DeltaVersion | None) -> None:
         hours = rewrites.retain_hours(snapshot) if snapshot else found.retain_hours
-        draft.tables.append(
-            _table_plan(project, found, snapshot, found.upkeep.compaction(found.name, size, hours))
-        )
+        draft.add(found, snapshot, found.upkeep.compaction(found.name, size, hours))
         if snapshot:
             files = len(rewrites.compaction(snapshot, size).files)
             draft.effects.append(f"{found.name}: rewrites {files} of {len(snapshot.files)} files")
@@ -59,10 +92,7 @@ def plan_compaction(
     for name in _catalogs(pipeline) if pipeline else [catalog]:
         each_table(project, "compact", table, name, add, draft.warnings.append)
     plan = CompactPlan(target_size_mb=size, tables=tuple(draft.tables))
-    head = MaintenancePlanReport(
-        command="compact", model=table, dry_run=dry_run, target_size_mb=size
-    )
-    return _conclude(project, plan, head, catalog, draft)
+    return draft.save(plan, catalog, dry_run, model=table, target_size_mb=size)
 
 
 def plan_archive(
@@ -74,8 +104,9 @@ def plan_archive(
     column: str = arguments.DEFAULT_TIME_COLUMN,
     dry_run: bool = False,
 ) -> MaintenancePlanReport:
-    """With neither a table nor a catalog, the plan is a pattern that cannot be applied."""
-    days, column, draft = arguments.parse_days(older_than), arguments.parse_column(column), _Draft()
+    """Save and report a plan. With no table or catalog, it is a pattern that cannot be applied."""
+    days, column = arguments.parse_days(older_than), arguments.parse_column(column)
+    draft = _Draft(project)
     if table is not None and catalog is not None:
         raise UsageError("--model and --catalog are mutually exclusive", hint="pass one of them")
     # Fixed now, so that applying the plan later deletes no row beyond those that it counted.
@@ -88,8 +119,7 @@ def plan_archive(
             with scratch_session() as private:
                 rows = rewrites.archival(private, snapshot, time, cutoff).deleted_rows
             draft.effects.append(f"{found.name}: deletes {rows:,} of {snapshot.rows:,} rows")
-        sql = found.upkeep.archival(found.name, column, days, cutoff)
-        draft.tables.append(_table_plan(project, found, snapshot, sql))
+        draft.add(found, snapshot, found.upkeep.archival(found.name, column, days, cutoff))
         archived.append(found)
 
     if table is None and catalog is None:
@@ -109,10 +139,9 @@ def plan_archive(
         cutoff=cutoff if dated else None,
         tables=tuple(draft.tables),
     )
-    head = MaintenancePlanReport(
-        command="archive", model=table, older_than=older_than, older_than_days=days, dry_run=dry_run
+    return draft.save(
+        plan, catalog, dry_run, model=table, older_than=older_than, older_than_days=days
     )
-    return _conclude(project, plan, head, catalog, draft)
 
 
 def _catalogs(pipeline: Pipeline) -> list[str]:
@@ -121,44 +150,3 @@ def _catalogs(pipeline: Pipeline) -> list[str]:
     )
     own = {located.name.key[0] for located in tables if located.pipeline == pipeline}
     return sorted(own) or [pipeline.adapter.namespace.catalog]
-
-
-def _table_plan(
-    project: Project,
-    found: Located,
-    snapshot: DeltaVersion | None,
-    sql: tuple[MaintenanceStatement, ...],
-) -> TablePlan:
-    delta = None
-    if snapshot:
-        folder = label(snapshot.folder, project.root)
-        delta = DeltaState(folder=folder, output_hash=snapshot.output_hash)
-    return TablePlan(table=found.name.parts, statements=sql, delta=delta, server=found.server)
-
-
-def _conclude(
-    project: Project,
-    plan: CompactPlan | ArchivePlan,
-    head: MaintenancePlanReport,
-    catalog: str | None,
-    draft: _Draft,
-) -> MaintenancePlanReport:
-    every = tuple(statement for planned in plan.tables for statement in planned.statements)
-    fields: dict[str, object] = {
-        "statements": every,
-        "plan_id": None if head.dry_run else write_plan(project, plan),
-        "effects": tuple(draft.effects) or None,
-        "warnings": tuple(draft.warnings) or None,
-        "can_apply": all(planned.delta or planned.server for planned in plan.tables),
-    }
-    if catalog is not None:
-        fields |= {
-            "catalog": arguments.parse_catalog(catalog),
-            "scope": "catalog",
-            "tables": {
-                planned.label: TableStatements(statements=planned.statements)
-                for planned in plan.tables
-            },
-            "totals": MaintenanceTotals(table_count=len(plan.tables), statement_count=len(every)),
-        }
-    return head.model_copy(update=fields)

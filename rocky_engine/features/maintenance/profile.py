@@ -45,8 +45,8 @@ class StorageProfile(Document):
 
 
 def profile_storage(project: Project, table: str, notify: Notify) -> StorageProfile:
-    """Reads no row. `profile_sql` gives the real cardinalities."""
-    found = locate(project, parse_table(table))
+    """Return the recommendations. No row is read: `profile_sql` gives the real cardinalities."""
+    [found] = locate(project, [parse_table(table)])
     upkeep = found.adapter.upkeep
     if upkeep and not upkeep.profiles_columns:
         return StorageProfile(
@@ -81,7 +81,7 @@ def profile_storage(project: Project, table: str, notify: Notify) -> StorageProf
 
 
 def _recommend(column: Column, dialect: Dialect) -> EncodingRecommendation:
-    cardinality, encoding, reasoning = _judge(column.name, dialect.canonical(column.type))
+    cardinality, encoding, reasoning = _choose_encoding(column.name, dialect.canonical(column.type))
     return EncodingRecommendation(
         column=column.name,
         data_type=column.type,
@@ -91,7 +91,7 @@ def _recommend(column: Column, dialect: Dialect) -> EncodingRecommendation:
     )
 
 
-def _judge(name: str, kind: str) -> tuple[Cardinality, str, str]:
+def _choose_encoding(name: str, kind: str) -> tuple[Cardinality, str, str]:
     few = _suggests_few_values(name)
     if kind == "BOOLEAN":
         return Cardinality.LOW, "bit-packed", "Two values need one bit a row."
@@ -121,7 +121,7 @@ def _judge(name: str, kind: str) -> tuple[Cardinality, str, str]:
 
 
 def _suggests_few_values(name: str) -> bool:
-    """`order_status`, `countryCode` and `is_open` do; `status_message` does not."""
+    """Return True for `order_status`, `countryCode` or `is_open`, but not `status_message`."""
     words = re.findall(r"[a-z]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)))
     if len(words) > 1 and words[-1] in ("code", "id", "name"):
         words.pop()

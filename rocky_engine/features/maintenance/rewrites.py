@@ -40,7 +40,7 @@ class Rewrite:
 
 
 def compaction(snapshot: DeltaVersion, target_size_mb: int) -> Rewrite:
-    """A compacted partition ends in one small file, so it is not written again."""
+    """Return the partitions with a huge file or several small ones. One small file is normal."""
     target = target_size_mb * MEGABYTE
     small = Counter(file.partition for file in snapshot.files if file.size < target)
     chosen = {partition for partition, count in small.items() if count > 1}
@@ -49,7 +49,7 @@ def compaction(snapshot: DeltaVersion, target_size_mb: int) -> Rewrite:
 
 
 def archival(session: Session, snapshot: DeltaVersion, column: Column, cutoff: datetime) -> Rewrite:
-    """A time with no zone counts as UTC. A row with no time has no age, and stays."""
+    """Return the partitions with old rows. A time with no zone is UTC; a NULL is never old."""
     kind = "TIMESTAMPTZ" if ZONED.fullmatch(column.type) else "TIMESTAMP"
     is_old = f"{quote(column.name)} < {kind} {literal(cutoff.astimezone(UTC).isoformat(' '))}"
     # As bytes, or a collation would take two partitions for one.
@@ -84,7 +84,7 @@ def time_column(table: TableName, columns: Sequence[Column], name: str) -> Colum
 
 
 def retain_hours(snapshot: DeltaVersion) -> int:
-    """Compaction never cuts short the history that the table's own retention promises."""
+    """Return how long compaction keeps old files: at least the table's own retention."""
     setting = snapshot.properties.get("delta.deletedFileRetentionDuration", "")
     spans = re.findall(rf"(\d+)\s+({'|'.join(_HOURS)})", setting.lower())
     return max(COMPACT_RETAIN_HOURS, math.ceil(sum(int(n) * _HOURS[unit] for n, unit in spans)))

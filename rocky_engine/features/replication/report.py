@@ -1,4 +1,4 @@
-"""`rocky discover`"""
+"""`rocky discover`: the tables that a replication pipeline would copy."""
 
 from collections.abc import Callable
 
@@ -54,7 +54,7 @@ class DiscoverReport(Document):
 def discover_report(
     pipeline: Pipeline, on_wait: Callable[[str], None], schemas_to: StoreAddress | None = None
 ) -> DiscoverReport:
-    """With `schemas_to`, each table's columns go into that store's schema cache."""
+    """Return the source's tables. With `schemas_to`, cache their columns in that store."""
     config = pipeline.require_replication("discovery")
     pipeline = discovered(pipeline, on_wait)
     schemas = pipeline.sources.schemas if pipeline.sources else ()
@@ -95,5 +95,5 @@ def _declared(pipeline: Pipeline, checks: InlineChecks) -> DeclaredChecks:
     rule = checks.freshness
     return DeclaredChecks(
         freshness=FreshnessThreshold(threshold_seconds=rule.threshold_seconds) if rule else None,
-        configured_checks={table: tuple(each.values()) for table, each in names.items()},
+        configured_checks={table: tuple(found.values()) for table, found in names.items()},
     )

@@ -41,10 +41,10 @@ def reconcile(
     *,
     dry_run: bool,
 ) -> ReconcileReport:
-    """Without `tables`: every incremental copy, and every table that has a watermark."""
+    """Set the watermarks of `tables`, or else of all that are incremental or have a watermark."""
     pipeline.require_replication("a watermark")
     pipeline = discovered(pipeline, on_wait, remember=not dry_run)
-    models = (each.model() for each in candidates(pipeline) if each.is_enabled)
+    models = (table.model() for table in candidates(pipeline) if table.is_enabled)
     copies = {str(model.target): model for model in models if model.strategy.appending}
     stored = {}
     with suppress(StoreAbsent), read_store(state_path) as store:
@@ -62,7 +62,7 @@ def reconcile(
     hidden = _classified(pipeline, copies)
     stored = {name: value for name, value in stored.items() if name not in hidden}
     with reading(pipeline, on_wait) as session:
-        for name in sorted({known[fold(each)] for each in tables or known}):
+        for name in sorted({known[fold(table)] for table in tables or known}):
             model = None if name in hidden else copies.get(name)
             exists = model is not None and session.find(model.target) is not None
             found[name] = newest(session, model, model.target) if model and exists else None
@@ -80,7 +80,7 @@ def reconcile(
 
 
 def _classified(pipeline: Pipeline, copies: Mapping[str, Model]) -> set[str]:
-    """The copies whose timestamp a model classifies. They have no watermark on record."""
+    """Return the tables whose timestamp is classified, and so is never stored as a watermark."""
     if not (copies and pipeline.project.config.mask_policy.tags):
         return set()
     tags = classifier_of(compile_pipeline(pipeline, {}, require_values=False)).with_inputs()

@@ -99,11 +99,12 @@ class CompileReport(Document):
 
 def compile_report(
     pipeline: Pipeline,
-    variables: Mapping[str, str],
+    variables: Mapping[str, str] | None = None,
     model: str | None = None,
     *,
     with_seed: bool = False,
 ) -> CompileReport:
+    """Return the models and their diagnostics. An error in a model is listed, not raised."""
     if with_seed:
         pipeline.adapter.require(Capability.LOCAL_ENGINE, "--with-seed")
     if with_seed and not has_seed_script(pipeline.project.root):
@@ -113,7 +114,7 @@ def compile_report(
         )
     watch, message = Stopwatch(), None
     try:
-        graph = compile_pipeline(pipeline, variables)
+        graph = compile_pipeline(pipeline, variables or {})
     except CompileError as error:
         diagnostics, models, layers = list(error.diagnostics), [], 0
         graph_ms = total_ms = watch.ms
@@ -122,10 +123,9 @@ def compile_report(
         layers = len(graph.layers)
         models = [graph.find(model)] if model else list(graph.models.values())
         diagnostics = [d for d in graph.warnings if not model or d.model in ("", models[0].name)]
-        diagnostics += check_contracts(
-            graph, [compiled.name for compiled in models], with_seed=with_seed
-        )
-        message = unchecked_contracts(graph, (compiled.name for compiled in models))
+        names = [compiled.name for compiled in models]
+        diagnostics += check_contracts(graph, names, with_seed=with_seed)
+        message = unchecked_contracts(graph, names)
         total_ms = watch.ms
     shared = {path.name.lower() for path in pipeline.contracts_dir.glob("*")}
     return CompileReport(

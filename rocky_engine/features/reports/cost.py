@@ -49,9 +49,8 @@ class Savings(Value):
 def _grouped(spent: Iterable[Spend], by: Dimension) -> list[tuple[str, list[Spend]]]:
     groups: dict[str, list[Spend]] = defaultdict(list)
     for spend in spent:
-        groups[spend.model_name if by is Dimension.MODEL else spend.tenant or _NO_TENANT].append(
-            spend
-        )
+        key = spend.model_name if by is Dimension.MODEL else spend.tenant or _NO_TENANT
+        groups[key].append(spend)
     return sorted(groups.items())
 
 

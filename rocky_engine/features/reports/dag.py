@@ -83,10 +83,8 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
     uses = Counter(name for graph in graphs for name in graph.models)
     replicated: dict[TableName, str] = {}
     for graph in sorted(graphs, key=lambda graph: not graph.manifest.is_replication):
-        scope, kind = (
-            f"{graph.manifest.name}.",
-            "load" if graph.manifest.is_replication else "transformation",
-        )
+        scope = f"{graph.manifest.name}."
+        kind = "load" if graph.manifest.is_replication else "transformation"
         kinds = dict.fromkeys(graph.models, kind) | dict.fromkeys(graph.seeds, "seed")
         ids = {n: f"{kinds[n]}:{scope if uses[n] > 1 else ''}{n}" for n in graph.models}
         for name, model in graph.models.items():

@@ -50,6 +50,7 @@ def explain(
     target: str | None = None,
     evidence: Evidence | None = None,
 ) -> Explanation:
+    """Return why a model was last built or skipped, and what keeps it from ever skipping."""
     model, entry, last = graph.find(name), None, None
     with suppress(StoreAbsent), read_store(state_path) as store:
         ledger = Ledger(store)

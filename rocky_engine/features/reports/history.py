@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean, pstdev
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import ProjectError, RockyError, did_you_mean
@@ -32,9 +32,6 @@ from rocky_engine.state.records import (
 )
 from rocky_engine.state.statements import storable
 from rocky_engine.state.store import Store, StoreAbsent, read_store
-
-if TYPE_CHECKING:
-    from rocky_engine.loaders.project import Project
 
 _RUNS_SHOWN = 50
 
@@ -183,9 +180,7 @@ class RollingStats(Value):
 def rolling_stats(successes: Sequence[Execution], window: int) -> RollingStats:
     """Return how far the latest build lies from the others. `successes` are newest first."""
     durations = _spread([execution.duration_ms for execution in successes])
-    rows = _spread(
-        [execution.rows_affected for execution in successes if execution.rows_affected is not None]
-    )
+    rows = _spread([build.rows_affected for build in successes if build.rows_affected is not None])
     worst = max(abs(spread.latest_z_score or 0) for spread in (durations, rows))
     penalty = (worst - _HEALTHY_Z) / (_UNHEALTHY_Z - _HEALTHY_Z)
     return RollingStats(
@@ -233,11 +228,11 @@ def model_history_report(
     *,
     since: datetime | None = None,
     window: int | None = None,
-    project: Callable[[], "Project"] | None = None,
+    declared: Callable[[], list[str]] | None = None,
 ) -> ModelHistoryReport:
     """Return a model's newest executions. `window` adds statistics, which ignore `since`.
 
-    `project` is called only if the store has never heard of the model.
+    `declared` names the project's models, to tell one that has not run yet from a typo.
     """
     model = storable(model)
     try:
@@ -245,13 +240,14 @@ def model_history_report(
             ledger = Ledger(store)
             entries = ledger.model_entries(model, _EXECUTED, _EXECUTIONS_SHOWN, since)
             if not entries and not ledger.has_model(model):
-                if project and _is_declared(project, model):
-                    return ModelHistoryReport(model=model, message=f"{model} has not run yet")
+                with suppress(ProjectError):  # a store can be read without its project
+                    if declared and fold(model) in map(fold, declared()):
+                        return ModelHistoryReport(model=model, message=f"{model} has not run yet")
                 raise _unknown(ledger, model)
             stats = None
             if window is not None:
                 successes = ledger.model_entries(model, [ModelStatus.SUCCESS], window)
-                stats = rolling_stats([execution.execution for execution in successes], window)
+                stats = rolling_stats([entry.execution for entry in successes], window)
     except StoreAbsent as absent:
         return ModelHistoryReport(model=model, message=absent.message)
     return ModelHistoryReport(
@@ -274,24 +270,10 @@ def recipe_history_report(
     )
 
 
-def _is_declared(project: Callable[[], "Project"], model: str) -> bool:
-    from rocky_engine.features.reports.model_names import (
-        model_names,  # slow to import, and rarely needed
-    )
-
-    # A store can be read without its project.
-    with suppress(ProjectError):
-        return fold(model) in map(fold, model_names(project()))
-    return False
-
-
 def _unknown(ledger: Ledger, model: str) -> RockyError:
     newest = ledger.newest_attempt()
-    names = (
-        [execution.model_name for execution in ledger.executions_of(newest.run_id)]
-        if newest
-        else []
-    )
+    executions = ledger.executions_of(newest.run_id) if newest else ()
+    names = [execution.model_name for execution in executions]
     return RockyError(
         f"no run has recorded a model named '{model}'",
         hint=did_you_mean(model, names, "check the name, or build it with `rocky run`"),

@@ -32,6 +32,7 @@ class ColumnTrace(Document):
 
 
 def model_lineage(graph: Graph, name: str) -> ModelLineage:
+    """Return where a model's columns come from, and which columns it reads."""
     model, lineage = graph.find(name), ColumnLineage(graph)
     reads = lineage.reads(model.name)
     return ModelLineage(
@@ -45,6 +46,7 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
 
 
 def column_trace(graph: Graph, name: str, column: str, *, downstream: bool = False) -> ColumnTrace:
+    """Return the edges from a column back to its sources, or on to its readers."""
     model, lineage = graph.find(name), ColumnLineage(graph)
     if not lineage.may_have(model.name, column):
         known = lineage.columns(model.name)

@@ -6,8 +6,6 @@ from datetime import datetime
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
 from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
-from rocky_engine.features.reports.model_names import model_names
-from rocky_engine.loaders.project import Project
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
@@ -47,13 +45,13 @@ class MetricsReport(Document):
 def metrics_report(
     state_path: StoreAddress,
     model: str,
-    project: Callable[[], Project] | None = None,
+    declared: Callable[[], list[str]] | None = None,
     *,
     trend: bool = False,
     column: str | None = None,
     alerts: bool = False,
 ) -> MetricsReport:
-    """Return a model's snapshots. `project` is called only if the store does not know the model."""
+    """Return a model's snapshots. `declared` names the project's models, to catch a typo."""
     shown = _TREND if trend or column else 1
     try:
         with read_store(state_path) as store:
@@ -65,7 +63,7 @@ def metrics_report(
         )
     except StoreAbsent as absent:
         history, is_known, absence = [], False, absent.message
-    if project and not is_known and fold(model) not in map(fold, names := model_names(project())):
+    if declared and not is_known and fold(model) not in map(fold, names := declared()):
         hint = did_you_mean(model, names, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
     if not history:

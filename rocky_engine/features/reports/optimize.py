@@ -178,12 +178,5 @@ def _pipelines(project: Project, models_dir: Path | None) -> Iterator[Pipeline]:
     for name, (folder, pattern) in places.items():
         config = project.pipelines[name]
         adapter = project.config.adapter.get(config.target.adapter) or AdapterConfig(type="duckdb")
-        yield Pipeline(
-            project,
-            name,
-            config,
-            project.bind(adapter),
-            folder,
-            pattern,
-            project.root / "contracts",
-        )
+        contracts = project.root / "contracts"
+        yield Pipeline(project, name, config, project.bind(adapter), folder, pattern, contracts)

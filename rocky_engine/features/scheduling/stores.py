@@ -34,6 +34,12 @@ class SchedulerScope:
             name for name, config in self.project.pipelines.items() if config.schedule is not None
         ]
 
+    @property
+    def shared_store(self) -> StoreAddress | None:
+        """Return the state store of every pipeline, or None if they have several."""
+        first, *others = set(map(self.store_of, self.project.pipelines))
+        return None if others else first
+
     def reread(self) -> Project:
         """Return the project as its file is now. `project` stays as it was at the start."""
         return load_project(self.project.root / self.project.file)

@@ -1,1 +1,0 @@
-"""Runs a user's own SQL on the warehouse, typed or piped."""
