@@ -93,8 +93,9 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     # Under a redirected `--all`: each replicated table's name in production, and its name here.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
-    # Whether the masked views of all that is not selected stay as they are, as it may be a draft.
-    keeps_other_masks: bool = False
+    # The caller has left the drafts out of this graph. So the masked views of all that is not
+    # selected stay as they are, and a seed whose file has changed since is not loaded.
+    publishes_no_drafts: bool = False
     # Drafts and their readers. Their masked views stay as they are, unless they are selected.
     unpublished: frozenset[str] = frozenset()
 

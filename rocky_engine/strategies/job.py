@@ -41,6 +41,7 @@ class Job:
     follows_source: bool = False  # a copy takes on its source's columns, where a model refuses
     # In place of `query`: the file to load, with the hooks that may run when it goes to a table.
     seed_for: Callable[[TableName], Seed] | None = None
+    refuses_edits: bool = False  # to that file, if they were saved after it was compiled
     warn: Callable[[str], None] = lambda message: None
     frozen_columns: tuple[str, ...] = ()  # folded; a merge leaves their stored values alone
     # Is given the whole table as it will be published, before any reader can see it. If it

@@ -26,7 +26,8 @@ def _write(job: Job, strategy: SeedLoad, seed: Seed, session: Session, stamp: St
     with session.writing(job.table, None, stamp.pending()):
         try:
             run_hooks(session, seed, "pre_hook")
-            loaded = load_file(session, seed, lambda text: job.warn(f"{seed.file}: {text}"))
+            wanted = strategy.contents if job.refuses_edits else None
+            loaded = load_file(session, seed, lambda text: job.warn(f"{seed.file}: {text}"), wanted)
             run_hooks(session, seed, "post_hook")
         except ProjectError as error:
             raise BuildError(error.message, hint=error.hint, line=error.line) from None

@@ -50,7 +50,7 @@ def without_drafts(
     options = replace(
         options,
         models=tuple(name for name in options.models if name not in left_out),
-        keeps_other_masks=True,
+        publishes_no_drafts=True,
         other_steps=options.other_steps.difference(left_out),
         # Otherwise the run would load a draft seed that a model reads through a user's view.
         built_elsewhere=options.built_elsewhere.union(set(graph.seeds).intersection(left_out)),

@@ -43,4 +43,5 @@ def job_for(
         follows_source=spec.follows is not None,
         asked=plan.options.wanted_partitions().interval,
         seed_for=seed_for if spec.seed else None,
+        refuses_edits=plan.options.publishes_no_drafts,
     )

@@ -70,7 +70,7 @@ def _may_be_draft(plan: Plan, table: TableName) -> bool:
     """Return whether a table's model may have unpublished edits, so that its view must stay."""
     options = plan.options
     return table not in plan.writes and (
-        options.keeps_other_masks or plan.graph.owners.get(table) in options.unpublished
+        options.publishes_no_drafts or plan.graph.owners.get(table) in options.unpublished
     )
 
 

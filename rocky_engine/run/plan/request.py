@@ -23,7 +23,7 @@ _OF_THE_CALLER = {
     "idempotency_key",
     "resumed_from",
     "count_view_rows",
-    "keeps_other_masks",
+    "publishes_no_drafts",
     "unpublished",
     "show_offending_rows",
 }

@@ -21,8 +21,13 @@ _STATEMENT_BYTES = 500_000
 _PAGE_ROWS = 10_000
 
 
-def load_file(session: Session, seed: Seed, warn: Callable[[str], None]) -> str:
-    """Replace the seed's table, and return the `file_digest` of the text that was loaded."""
+def load_file(
+    session: Session, seed: Seed, warn: Callable[[str], None], wanted: str | None = None
+) -> str:
+    """Replace the seed's table, and return the `file_digest` of the text that was loaded.
+
+    If a digest is `wanted`, any other text is refused before the table is touched.
+    """
     with (
         nullcontext(session)
         if session.can(Capability.LOCAL_FILES)
@@ -33,6 +38,9 @@ def load_file(session: Session, seed: Seed, warn: Callable[[str], None]) -> str:
             reader.execute("SET TimeZone = 'UTC'")
         copy = Path(folder, "seed.csv")
         digest = file_digest(seed, copy_to=copy)
+        if wanted not in (None, digest):
+            hint = "to publish the edit, materialize the seed yourself"
+            raise ProjectError("the file was edited as the run started", hint=hint, file=seed.file)
         with staged_sheet(reader, seed, copy, warn) as sheet:
             query = typed_query(reader, seed, sheet, warn)
             if reader is session:

@@ -220,6 +220,21 @@ def test_an_edit_saved_as_the_step_starts_is_not_published(shop, instance, monke
     assert shop.rows("report") == [(30,)]
 
 
+def test_a_seed_saved_after_the_step_has_compiled_is_not_published(shop, instance, monkeypatch):
+    shop.write("seeds/rates.csv", "rate\n1\n")
+    shop.model("rated", "FROM rates")
+    shop.run()
+
+    def save_an_edit(*_):
+        shop.write("seeds/rates.csv", "rate\n2\n")
+        return []
+
+    monkeypatch.setattr(drafts, "find_drafts", save_an_edit)
+    with pytest.raises(dg.Failure, match="edited as the run started"):
+        scheduled(shop, instance, force_rebuild=True)
+    assert shop.rows("seeds.rates") == shop.rows("rated") == [(1,)]
+
+
 RETRY = {"dagster/retry_number": "1"}
 
 
