@@ -16,7 +16,7 @@ from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.address import StoreAddress, parse_address
 from rocky_engine.state.records import Trigger
-from rocky_engine.strategies.partitioning import Wanted
+from rocky_engine.strategies.partitioning import WantedPartitions
 
 _Name = tuple[str, str, str]  # of a table
 
@@ -67,12 +67,12 @@ class PartitionOptions:
     # The keys to build for a model, whatever the flags above say.
     partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def wanted_partitions(self) -> Wanted:
+    def wanted_partitions(self) -> WantedPartitions:
         if self.time_window:
             start, end = self.time_window
             last_hour = Partition.at(end - timedelta(microseconds=1), Grain.HOUR)
             first_hour = Partition.at(start, Grain.HOUR)
-            return Wanted(first_hour, last_hour, lookback=self.lookback, catches_up=True)
+            return WantedPartitions(first_hour, last_hour, lookback=self.lookback, catches_up=True)
         keys = (self.partition, self.partition)
         keys = keys if self.partition is not None else (self.from_partition, self.to_partition)
         try:
@@ -81,7 +81,7 @@ class PartitionOptions:
             raise RunRefused(str(error)) from None
         if first and last and first.start >= last.end:
             raise RunRefused(f"--from {first.key} is after --to {last.key}", hint="swap them")
-        return Wanted(first, last, self.latest, self.missing, self.lookback)
+        return WantedPartitions(first, last, self.latest, self.missing, self.lookback)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ TRACE = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedPartitions:
     """What the flags ask for. With none of these, the current partition and those overdue."""
 
     first: Partition | None = None
@@ -35,7 +35,7 @@ class Wanted:
 
 def choose(
     strategy: TimeInterval,
-    wanted: Wanted,
+    wanted: WantedPartitions,
     existing: Relation | None,
     full_refresh: bool,
     now: datetime,

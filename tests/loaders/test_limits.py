@@ -11,7 +11,7 @@ from rocky_engine.loaders import files
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.nesting import LONG_SQL
-from rocky_engine.strategies.partitioning import MAX_PARTITIONS, Wanted, choose
+from rocky_engine.strategies.partitioning import MAX_PARTITIONS, WantedPartitions, choose
 from tests.strategies.seeds.support import write_seed
 
 NOW = datetime(2026, 1, 1)
@@ -132,17 +132,23 @@ def chosen(wanted, built=(), full_refresh=False):
 
 
 def test_as_many_partitions_as_the_limit():
-    assert len(chosen(Wanted(hours_ago(MAX_PARTITIONS - 1), hours_ago(0)))) == MAX_PARTITIONS
+    assert (
+        len(chosen(WantedPartitions(hours_ago(MAX_PARTITIONS - 1), hours_ago(0)))) == MAX_PARTITIONS
+    )
 
 
 @pytest.mark.parametrize(
     ("wanted", "full_refresh", "hint"),
     [
-        (Wanted(hours_ago(MAX_PARTITIONS), hours_ago(0)), False, "a shorter range"),
-        (Wanted(hours_ago(MAX_PARTITIONS - 1), hours_ago(0), lookback=1), False, "the lookback"),
-        (Wanted(missing=True), False, "move first_partition"),
-        (Wanted(), True, "move first_partition"),
-        (Wanted(latest=True), True, "leave out --full-refresh"),
+        (WantedPartitions(hours_ago(MAX_PARTITIONS), hours_ago(0)), False, "a shorter range"),
+        (
+            WantedPartitions(hours_ago(MAX_PARTITIONS - 1), hours_ago(0), lookback=1),
+            False,
+            "the lookback",
+        ),
+        (WantedPartitions(missing=True), False, "move first_partition"),
+        (WantedPartitions(), True, "move first_partition"),
+        (WantedPartitions(latest=True), True, "leave out --full-refresh"),
     ],
 )
 def test_more_partitions_than_the_limit(wanted, full_refresh, hint):
@@ -155,4 +161,4 @@ def test_more_partitions_than_the_limit(wanted, full_refresh, hint):
 def test_missing_counts_only_the_partitions_that_are_missing():
     gap = hours_ago(5)
     built = [Interval(datetime(2000, 1, 1), gap.start), Interval(gap.end, NOW)]
-    assert chosen(Wanted(missing=True), built) == [gap, hours_ago(0)]
+    assert chosen(WantedPartitions(missing=True), built) == [gap, hours_ago(0)]

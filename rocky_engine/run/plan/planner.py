@@ -23,7 +23,7 @@ from rocky_engine.placement.production import ProductionState, read_production
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import DeferredRead, RunScope
-from rocky_engine.strategies.partitioning import Wanted, choose
+from rocky_engine.strategies.partitioning import WantedPartitions, choose
 
 _DEFAULT_PARALLEL = 4
 
@@ -88,7 +88,9 @@ class Plan:
             )
         elif self.options.defer and not self.options.defers:
             found.append("--defer has no effect without --model, --select or --exclude")
-        asked = self.options.wanted_partitions() != Wanted() and not self.options.time_window
+        asked = (
+            self.options.wanted_partitions() != WantedPartitions() and not self.options.time_window
+        )
         if asked and not self.partitioned:
             found.append("no selected model has partitions, so the partition flags have no effect")
         if self.options.filter and not self.graph.manifest.filter_keys:
