@@ -1,11 +1,11 @@
 """Files in `.rocky/cache/`. One that is damaged, absent or cannot be written is done without."""
 
-import os
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
+
+from rocky_engine.paths import replace_file
 
 
 class CacheFile:
@@ -21,15 +21,9 @@ class CacheFile:
         return None
 
     def write(self, key: str, contents: bytes) -> None:
-        partial = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(self._path, _seal(key, contents) + b"\n" + contents)
             self._path.with_name(".gitignore").write_text("*\n")
-            try:
-                partial.write_bytes(_seal(key, contents) + b"\n" + contents)
-                partial.replace(self._path)
-            finally:
-                partial.unlink(missing_ok=True)
 
 
 def _seal(key: str, contents: bytes) -> bytes:

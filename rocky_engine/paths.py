@@ -1,4 +1,4 @@
-"""Paths as settings give them, and as messages show them."""
+"""Paths as settings give them and as messages show them, and the way to replace a file."""
 
 import os
 import unicodedata
@@ -20,6 +20,17 @@ def expand_home(path: str | Path) -> Path:
 def configured_path(root: Path, configured: str) -> Path:
     """The absolute path that a setting names. A relative one starts at the project's root."""
     return (root / expand_home(configured)).resolve()
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    """Write a file, and its folder if need be, so that a reader never sees a part of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        partial.write_bytes(contents)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def name_key(name: str) -> str:

@@ -38,12 +38,12 @@ class Project:
         return configured_path(self.root, configured)
 
     def variables_in(self, section: str, name: str, *key: str) -> set[str]:
-        """The environment variables in a key of an adapter or a pipeline, which may be unnamed."""
+        """Return the environment variables that a setting of an adapter or a pipeline uses."""
         unnamed = self.environment.at(section, *key) if name == DEFAULT else set()
         return self.environment.at(section, name, *key) | unnamed
 
     def unused_settings(self, pipeline: str | None = None) -> Iterator[Unused]:
-        """Those of `rocky.toml`. With `pipeline`, those of any other pipeline are left out."""
+        """Yield the settings without effect. With `pipeline`, other pipelines' are left out."""
         own: tuple[str, ...] = (f"pipeline.{pipeline}.",)
         if pipeline and pipeline.endswith(MODELS_OF):
             own += (f"pipeline.{pipeline.removesuffix(MODELS_OF)}.target.governance.",)
@@ -57,14 +57,14 @@ class Project:
                 yield found
 
     def require_guards(self) -> None:
-        """For a command that changes tables without planning a run."""
+        """Refuse an unmet guard. A run does so itself; other commands that write call this."""
         for found in self.unused_settings():
             if isinstance(found, UnmetGuard):
                 raise found
 
     @cached_property
     def pipelines(self) -> dict[str, PipelineConfig]:
-        """Where no pipeline is declared for them, the models in `models/` are one."""
+        """The declared pipelines, and one for the files in `models/` if none of them has those."""
         declared = self.config.pipeline
         if not declared:
             return {DEFAULT: PipelineConfig(type="transformation")}
@@ -88,7 +88,7 @@ class Project:
 
     @property
     def runnable(self) -> list[str]:
-        """The pipelines of a type that is built."""
+        """The names of the pipelines whose type has a loader."""
         return [*self.transformations, *self.replications]
 
     @property
@@ -114,7 +114,7 @@ class Project:
         return [model.name for manifest in manifests for model in manifest.models]
 
     def pipeline_to_run(self, name: str | None, models: Path | None = None) -> Pipeline:
-        """Of several pipelines, none runs by default."""
+        """Return the pipeline that `rocky run` means. Of several, the user must choose one."""
         if name is None and models is None:
             name = self._only(list(self.config.pipeline or self.pipelines))
         return self.pipeline(name, models)
@@ -122,9 +122,10 @@ class Project:
     def pipeline(
         self, name: str | None = None, models: Path | None = None, contracts: Path | None = None
     ) -> Pipeline:
-        """By default the one that has models. `models` and `contracts` replace those directories.
+        """Return the named pipeline, or by default the one that has models.
 
-        Models may also stand beside a replication pipeline, with none of their own.
+        `models` and `contracts` replace those directories. With `models`, the name of a replication
+        pipeline stands for the models that are built on its warehouse.
         """
         if name is None and models:
             name = self._pipeline_for(self._given_dir(models))
@@ -187,7 +188,7 @@ class Project:
         return folder, "" if rest == ("**",) else "/".join(rest)
 
     def _pipeline_for(self, models: Path) -> str | None:
-        """Clients name a models directory and no pipeline. It may leave only one choice."""
+        """Return the pipeline that a models directory belongs to, or None if that is unclear."""
         names = self.transformations
         owners = [name for name in names if self.models_location(name)[0].resolve() == models]
         choices = owners or names

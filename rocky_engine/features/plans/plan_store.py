@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -12,6 +11,7 @@ from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.project import Project
+from rocky_engine.paths import replace_file
 
 _PLAN_AGAIN = "make a new plan"
 
@@ -34,12 +34,9 @@ def write_plan(project: Project, plan: StoredPlan) -> str:
     """Write the plan's file, and return its id."""
     plan_id = plan.id
     path = _path(project, plan_id)
-    # The same plan may be there already, and someone may be reading it.
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(plan.model_dump_json(indent=2), encoding="utf-8")
-        draft.replace(path)
+        # The same plan may be there already, and someone may be reading it.
+        replace_file(path, plan.model_dump_json(indent=2).encode())
     except OSError as error:
         raise RunRefused(f"cannot write {path}: {error.strerror}") from None
     return plan_id

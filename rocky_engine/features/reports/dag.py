@@ -77,15 +77,20 @@ def graphs_to_show(
     ]
 
 
+def _kinds(graph: Graph) -> dict[str, str]:
+    return {
+        name: "seed" if model.spec.seed else "load" if model.spec.follows else "transformation"
+        for name, model in graph.models.items()
+    }
+
+
 def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagReport:
     nodes: dict[str, Node] = {}
     # A name is unique only within its pipeline.
     uses = Counter(name for graph in graphs for name in graph.models)
     replicated: dict[TableName, str] = {}
-    for graph in sorted(graphs, key=lambda graph: not graph.manifest.is_replication):
-        scope = f"{graph.manifest.name}."
-        kind = "load" if graph.manifest.is_replication else "transformation"
-        kinds = dict.fromkeys(graph.models, kind) | dict.fromkeys(graph.seeds, "seed")
+    for graph in sorted(graphs, key=lambda graph: "load" not in _kinds(graph).values()):
+        scope, kinds = f"{graph.manifest.name}.", _kinds(graph)
         ids = {n: f"{kinds[n]}:{scope if uses[n] > 1 else ''}{n}" for n in graph.models}
         for name, model in graph.models.items():
             read = graph.sources(name, own=True)

@@ -1,12 +1,11 @@
 """The source tables that a replication pipeline last found, kept so that it loads offline."""
 
-import os
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from rocky_engine.documents import Value
 from rocky_engine.hashing import digest
+from rocky_engine.paths import replace_file
 
 
 class SourceTable(Value):
@@ -33,12 +32,8 @@ def read_discovered(root: Path, pipeline: str, settings: str) -> Discovered | No
 
 def write_discovered(root: Path, pipeline: str, found: Discovered) -> None:
     """Save the list if the folder can be written. A run does not need it, and lists anew."""
-    path = _path(root, pipeline)
-    partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(found.model_dump_json(indent=1), encoding="utf-8")
-        partial.replace(path)
+        replace_file(_path(root, pipeline), found.model_dump_json(indent=1).encode())
 
 
 def _path(root: Path, pipeline: str) -> Path:
