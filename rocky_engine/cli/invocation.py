@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.options import F, inert_option
+from rocky_engine.cli.options import inert_option
 from rocky_engine.cli.output import warn
 
 
@@ -35,37 +35,46 @@ def _remember(ctx: click.Context, option: click.Parameter, value: object) -> Non
         setattr(ctx.ensure_object(Invocation), str(option.name), value)
 
 
-def global_options(command: F, *, lists_cache_ttl: bool = False) -> F:
-    """Add the flags that may stand before or after a command's name.
-
-    Every command takes --cache-ttl, but only those that use it list it in their help.
-    """
-    command = click.option(
-        "-o",
-        "--output",
-        type=click.Choice(["json", "table", "md"]),
-        expose_value=False,
-        callback=_remember,
-        help="The format. Default: a table on a terminal, JSON otherwise.",
-    )(command)
-    command = click.option(
-        "--cache-ttl",
+def _global_options(lists_cache_ttl: bool) -> list[click.Option]:
+    """Return the flags that may stand before or after a command's name."""
+    cache_ttl = click.Option(
+        ["--cache-ttl"],
         type=click.IntRange(min=0),
         metavar="SECS",
         expose_value=False,
         callback=_remember,
         hidden=not lists_cache_ttl,
         help="How old a cached column type may be in `catalog`. 0 bypasses the cache.",
-    )(command)
-    return inert_option("--principal", type=click.Choice(["human", "agent"]))(command)
+    )
+    output = click.Option(
+        ["-o", "--output"],
+        type=click.Choice(["json", "table", "md"]),
+        expose_value=False,
+        callback=_remember,
+        help="The format. Default: a table on a terminal, JSON otherwise.",
+    )
+    return [cache_ttl, output]
 
 
-def pass_invocation(
-    command: Callable[..., None], *, lists_cache_ttl: bool = False
-) -> Callable[..., None]:
-    """Add the global flags to a command, and give it the `Invocation` as its first argument."""
-    passing = click.make_pass_decorator(Invocation, ensure=True)
-    return global_options(passing(command), lists_cache_ttl=lists_cache_ttl)
+class Command(click.Command):
+    """Takes the global flags, and gives its function the `Invocation` as the first argument.
+
+    Every command takes --cache-ttl, but only those that use it list it in their help.
+    """
+
+    def __init__(self, *args: Any, lists_cache_ttl: bool = False, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        assert self.callback
+        self.callback = click.make_pass_decorator(Invocation, ensure=True)(self.callback)
+        self.params += _global_options(lists_cache_ttl)
+        inert_option("--principal", type=click.Choice(["human", "agent"]))(self)
+
+
+class Group(Command, click.Group):
+    """A `Command` with subcommands, which are `Command`s too."""
+
+    command_class = Command
+    group_class = type
 
 
 def collect_garbage_often() -> None:

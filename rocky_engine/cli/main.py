@@ -3,7 +3,6 @@
 import gc
 import io
 import sys
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, global_options
+from rocky_engine.cli.invocation import Group, Invocation
 from rocky_engine.cli.not_built import refuse_if_not_built
 from rocky_engine.cli.options import PATH, STORE
 from rocky_engine.cli.output import INTERRUPTED, say
@@ -39,7 +38,7 @@ def _summary(command: str) -> str:
         return file.readline().strip('"\n')
 
 
-class _Rocky(click.Group):
+class _Rocky(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -86,7 +85,10 @@ class _Rocky(click.Group):
 
 
 @click.group(
-    cls=_Rocky, epilog=_COMPLETION, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Rocky,
+    lists_cache_ttl=True,
+    epilog=_COMPLETION,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(
     api.PACKAGE_VERSION,
@@ -102,10 +104,8 @@ class _Rocky(click.Group):
 )
 @click.option("--state-path", type=STORE, help="The state store: a file or a postgresql:// URL.")
 @click.option("--state-namespace", metavar="KEY", help="Use a separate state store named KEY.")
-@partial(global_options, lists_cache_ttl=True)
-@click.pass_context
 def rocky(
-    ctx: click.Context,
+    invocation: Invocation,
     config: Path | None,
     state_path: api.StoreAddress | None,
     state_namespace: str | None,
@@ -118,7 +118,6 @@ def rocky(
     Example:
       rocky init analytics && cd analytics && rocky run
     """
-    invocation = ctx.ensure_object(Invocation)
     invocation.config = config
     invocation.state_path = api.with_parents_secrets(state_path)
     invocation.state_namespace = state_namespace

@@ -126,9 +126,8 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Add --pipeline, --models and --var, which reach the command as `scope`."""
 
     @wraps(command)
-    def with_scope(
-        pipeline: str | None, models_dir: Path | None, variables: dict[str, str], **flags: Any
-    ) -> None:
-        command(scope=ModelFlags(pipeline, models_dir, variables), **flags)
+    def with_scope(invocation: object, /, **flags: Any) -> None:
+        scope = ModelFlags(flags.pop("pipeline"), flags.pop("models_dir"), flags.pop("variables"))
+        command(invocation, scope=scope, **flags)
 
     return pipeline_option(models_option(variables_option(with_scope)))

@@ -3,7 +3,7 @@
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.maintaining import apply_maintenance
 from rocky_engine.cli.options import unbuilt_option
 from rocky_engine.cli.output import warn
@@ -17,11 +17,10 @@ _KINDS: list[type[api.SavedPlan | api.CompactPlan | api.ArchivePlan]] = [
 ]
 
 
-@click.command("apply")
+@click.command("apply", cls=Command)
 @click.argument("plan_id")
 @idempotency_option
 @unbuilt_option("--expect-spec-digest", "review the plan before you apply it")
-@pass_invocation
 def command(invocation: Invocation, plan_id: str, idempotency_key: str | None) -> None:
     """Carry out a plan of `plan`, `compact` or `archive`, unless it was edited or is out of date.
 

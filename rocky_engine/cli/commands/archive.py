@@ -3,11 +3,11 @@
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.maintaining import apply_subcommand, catalog_option, dry_run_option, show_plan
 
 
-@click.command("archive")
+@click.command("archive", cls=Command)
 @click.argument("words", nargs=-1, metavar="[apply PLAN_ID]")
 @click.option(
     "--older-than",
@@ -24,7 +24,6 @@ from rocky_engine.cli.maintaining import apply_subcommand, catalog_option, dry_r
     help="The date or timestamp that gives a row's age.",
 )
 @dry_run_option
-@pass_invocation
 def command(
     invocation: Invocation,
     words: tuple[str, ...],

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
+from rocky_engine.cli.invocation import Group, Invocation
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.group("branch")
-@global_options
-def command() -> None:
+@click.group("branch", cls=Group)
+def command(_: Invocation) -> None:
     """Create, list, show and delete branches: named schemas that `rocky run --branch` writes.
 
     \b
@@ -23,7 +22,6 @@ def command() -> None:
 @command.command("create")
 @click.argument("name")
 @click.option("--description", metavar="TEXT", help="What the branch is for.")
-@pass_invocation
 def create(invocation: Invocation, name: str, description: str | None) -> None:
     """Create the branch NAME. Its tables go to the schema branch__NAME.
 
@@ -35,7 +33,6 @@ def create(invocation: Invocation, name: str, description: str | None) -> None:
 
 
 @command.command("list")
-@pass_invocation
 def list_(invocation: Invocation) -> None:
     """List the branches. Opens no warehouse.
 
@@ -48,7 +45,6 @@ def list_(invocation: Invocation) -> None:
 
 @command.command("show")
 @click.argument("name")
-@pass_invocation
 def show_(invocation: Invocation, name: str) -> None:
     """Show a branch, its last run and its tables.
 
@@ -61,7 +57,6 @@ def show_(invocation: Invocation, name: str) -> None:
 
 @command.command("delete")
 @click.argument("name")
-@pass_invocation
 def delete(invocation: Invocation, name: str) -> None:
     """Drop a branch's schema with its tables, and forget the branch.
 

@@ -1,21 +1,19 @@
 """Describe every model's columns and lineage."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import PATH, ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.command("catalog")
+@click.command("catalog", cls=Command, lists_cache_ttl=True)
 @click.option("--out", type=PATH, metavar="DIR", help="Also write DIR/catalog.json.")
 @model_flags
-@partial(pass_invocation, lists_cache_ttl=True)
 def command(invocation: Invocation, scope: ModelFlags, out: Path | None) -> None:
     """Describe every model: its columns, lineage and last recipe. Opens no warehouse.
 

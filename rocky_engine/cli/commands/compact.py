@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.maintaining import (
     apply_subcommand,
     catalog_option,
@@ -20,7 +20,7 @@ from rocky_engine.cli.output import Block, Table, say, show, warn
 _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 
 
-@click.command("compact")
+@click.command("compact", cls=Command)
 @click.argument("words", nargs=-1, metavar="[TABLE | apply PLAN_ID]")
 @catalog_option
 @click.option(
@@ -47,7 +47,6 @@ _DEDUP_FLAGS = ("exclude_columns", "calibrate_bytes", "all_tables")
 @click.option(
     "--all-tables", is_flag=True, help="With --measure-dedup: also tables that no model writes."
 )
-@pass_invocation
 def command(
     invocation: Invocation,
     words: tuple[str, ...],

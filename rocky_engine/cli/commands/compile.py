@@ -6,17 +6,16 @@ from pathlib import Path
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, contracts_option, model_flags
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.command("compile")
+@click.command("compile", cls=Command)
 @model_flags
 @click.option("--model", metavar="NAME", help="Show only this model.")
 @contracts_option
 @click.option("--with-seed", is_flag=True, help="Take the sources' types from data/seed.sql.")
-@pass_invocation
 def command(
     invocation: Invocation,
     scope: ModelFlags,

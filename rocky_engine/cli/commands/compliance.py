@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, show, warn
 
 
-@click.command("compliance")
+@click.command("compliance", cls=Command)
 @click.option("--env", metavar="NAME", help="Only this environment. Default: all of them.")
 @click.option("--exceptions-only", is_flag=True, help="List only the columns with an exception.")
 @click.option(
@@ -18,7 +18,6 @@ from rocky_engine.cli.output import Block, Table, show, warn
 )
 @click.option("--lineage", is_flag=True, help="Say where each inherited tag comes from.")
 @model_flags
-@pass_invocation
 def command(
     invocation: Invocation,
     scope: ModelFlags,

@@ -6,12 +6,12 @@ from datetime import datetime
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import parse_moment
 from rocky_engine.cli.output import Block, Table, dollars, duration, show
 
 
-@click.command("cost")
+@click.command("cost", cls=Command)
 @click.argument("target", metavar="[RUN]", required=False)
 @click.option(
     "--since",
@@ -25,7 +25,6 @@ from rocky_engine.cli.output import Block, Table, dollars, duration, show
     type=click.Choice(api.Dimension, case_sensitive=False),
     help="Add a total for each tenant, or each model.",
 )
-@pass_invocation
 def command(
     invocation: Invocation,
     target: str | None,

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, inert_option, model_flags
 from rocky_engine.cli.output import Block, Table, show
 
 
-@click.command("dag")
+@click.command("dag", cls=Command)
 @model_flags
 @click.option("--column-lineage", is_flag=True, help="Add the edges between columns to the JSON.")
 @inert_option("--contracts")
-@pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, column_lineage: bool) -> None:
     """Show the models and their sources, layer by layer.
 

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import pipeline_option, unbuilt_option
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.command("discover")
+@click.command("discover", cls=Command)
 @pipeline_option
 @click.option("--with-schemas", is_flag=True, help="Also cache each table's columns in the store.")
 @unbuilt_option("--emit-fivetran-state-to", "ask Fivetran for its state")
-@pass_invocation
 def command(invocation: Invocation, pipeline: str | None, with_schemas: bool) -> None:
     """List the tables that a replication pipeline would copy, and remember them for Dagster.
 

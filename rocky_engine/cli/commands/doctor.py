@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, Table, show
 
 
-@click.command("doctor")
+@click.command("doctor", cls=Command)
 @click.option(
     "--check",
     "names",
@@ -18,7 +18,6 @@ from rocky_engine.cli.output import Block, Table, show
     shell_complete=lambda _, __, start: [name for name in api.CHECKS if name.startswith(start)],
     help=f"Only this check: {', '.join(api.CHECKS)}. Repeatable.",
 )
-@pass_invocation
 def command(invocation: Invocation, names: tuple[str, ...]) -> None:
     """Look for what would stop a run. Writes nothing; exits with 3 if a check is critical.
 

@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import PATH, ModelFlags
 from rocky_engine.cli.output import say, show, warn
 from rocky_engine.cli.run_flags import run_flags
 
 
-@click.command("emit-sql")
+@click.command("emit-sql", cls=Command)
 @run_flags
 @click.option("--out-dir", type=PATH, metavar="DIR", help="Write one file for each model instead.")
-@pass_invocation
 def command(
     invocation: Invocation, /, scope: ModelFlags, out_dir: Path | None, **flags: Any
 ) -> None:

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, dollars, duration, say, show
 
 
-@click.command("estimate")
+@click.command("estimate", cls=Command)
 @click.option("--model", "models", metavar="NAME", multiple=True, help="Only NAME. Repeatable.")
 @model_flags
-@pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, models: tuple[str, ...]) -> None:
     """Show each model's query plan, and the time and cost of its past builds. Writes nothing.
 

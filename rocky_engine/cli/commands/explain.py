@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, show
 from rocky_engine.cli.run_layout import OUTCOMES
 
 
-@click.command("explain")
+@click.command("explain", cls=Command)
 @click.argument("model")
 @click.option("--target", metavar="NAME", help="Explain the last run in this target.")
 @click.option(
@@ -20,7 +20,6 @@ from rocky_engine.cli.run_layout import OUTCOMES
     help="Say whether it could skip under this policy.",
 )
 @model_flags
-@pass_invocation
 def command(
     invocation: Invocation,
     scope: ModelFlags,

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import parse_moment
 from rocky_engine.cli.output import Block, Table, duration, show, warn
 
@@ -21,7 +21,7 @@ _COMMIT_WIDTH = 8
 _HOST_WIDTH = 11
 
 
-@click.command("history")
+@click.command("history", cls=Command)
 @click.option("--model", metavar="NAME", help="List this model's executions.")
 @click.option("--recipe", metavar="HASH", help="List every execution with this recipe hash.")
 @click.option(
@@ -39,7 +39,6 @@ _HOST_WIDTH = 11
     help=f"Successful builds that --rolling-stats covers. Default: {api.DEFAULT_WINDOW}.",
 )
 @click.option("--audit", is_flag=True, help="Add who started each run, where, and on what commit.")
-@pass_invocation
 def command(
     invocation: Invocation,
     model: str | None,

@@ -7,14 +7,13 @@ from pathlib import Path
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import PATH
 from rocky_engine.cli.output import Block, show
 
 
-@click.command("init")
+@click.command("init", cls=Command)
 @click.argument("folder", type=PATH, default=".")
-@pass_invocation
 def command(invocation: Invocation, folder: Path) -> None:
     """Start a new project in FOLDER, with two models that run as they are.
 

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, show
 
 
-@click.command("lineage")
+@click.command("lineage", cls=Command)
 @click.argument("model")
 @click.option("--column", metavar="NAME", help="Trace this column back to its sources.")
 @click.option("--downstream", is_flag=True, help="Trace the column to its readers instead.")
 @model_flags
-@pass_invocation
 def command(
     invocation: Invocation, scope: ModelFlags, model: str, column: str | None, downstream: bool
 ) -> None:

@@ -5,11 +5,10 @@ from importlib import import_module
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, collect_garbage_often, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation, collect_garbage_often
 
 
-@click.command("mcp")
-@pass_invocation
+@click.command("mcp", cls=Command)
 def command(invocation: Invocation) -> None:
     """Let an assistant read the reports and pause a schedule.
 

@@ -7,16 +7,15 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, Table, show
 
 
-@click.command("metrics")
+@click.command("metrics", cls=Command)
 @click.argument("model")
 @click.option("--trend", is_flag=True, help="Show the last 20 builds, not only the last.")
 @click.option("--column", metavar="NAME", help="Follow this column's null rate.")
 @click.option("--alerts", is_flag=True, help="Show crossed thresholds and anomalies.")
-@pass_invocation
 def command(invocation: Invocation, /, model: str, **flags: Any) -> None:
     """Show MODEL's row count, null rates and freshness. Opens no warehouse.
 

@@ -6,15 +6,14 @@ from pathlib import Path
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import models_option
 from rocky_engine.cli.output import Block, Table, dollars, show
 
 
-@click.command("optimize")
+@click.command("optimize", cls=Command)
 @click.option("--model", metavar="NAME", help="Only this model.")
 @models_option
-@pass_invocation
 def command(invocation: Invocation, model: str | None, models_dir: Path | None) -> None:
     """Recommend table or view for each model, from the last 100 runs. Opens no warehouse.
 

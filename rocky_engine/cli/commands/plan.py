@@ -6,15 +6,14 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags
 from rocky_engine.cli.output import Block, Table, show, warn
 from rocky_engine.cli.run_flags import run_flags
 
 
-@click.command("plan")
+@click.command("plan", cls=Command)
 @run_flags
-@pass_invocation
 def command(invocation: Invocation, /, scope: ModelFlags, **flags: Any) -> None:
     """Save what `rocky run` would do with these flags, in .rocky/plans. Writes no table.
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
+from rocky_engine.cli.invocation import Group, Invocation
 from rocky_engine.cli.options import STORE, pipeline_option, variables_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.preview_layout import cost_layout, created_layout, diff_layout
@@ -25,9 +25,8 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     )(command)
 
 
-@click.group("preview")
-@global_options
-def command() -> None:
+@click.group("preview", cls=Group)
+def command(_: Invocation) -> None:
     """Build what differs from a git ref into a branch, and compare it with production.
 
     \b
@@ -43,7 +42,6 @@ def command() -> None:
 @variables_option
 @defer_database_option
 @_shared_options
-@pass_invocation
 def create(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> None:
     """Build the models that differ from REF, and their children. The rest are deferred.
 
@@ -64,7 +62,6 @@ def create(invocation: Invocation, /, pipeline: str | None, **flags: Any) -> Non
 @pipeline_option
 @defer_database_option
 @_shared_options
-@pass_invocation
 def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: Any) -> None:
     """Compare the columns and rows of a branch's tables with production's.
 
@@ -84,7 +81,6 @@ def diff(invocation: Invocation, /, pipeline: str | None, name: str, **flags: An
 @command.command("cost", short_help="Compare a branch's time and cost with production's.")
 @pipeline_option
 @_shared_options
-@pass_invocation
 def cost(invocation: Invocation, /, pipeline: str | None, name: str, **flags: Any) -> None:
     """Compare the time and cost of a branch's builds with production's last builds.
 

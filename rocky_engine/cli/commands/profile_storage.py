@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.command("profile-storage")
+@click.command("profile-storage", cls=Command)
 @click.argument("table")
-@pass_invocation
 def command(invocation: Invocation, table: str) -> None:
     """Recommend an encoding for each column of TABLE, written catalog.schema.table.
 

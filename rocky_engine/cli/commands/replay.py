@@ -8,11 +8,11 @@ from threading import Event
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, Table, duration, say, show
 
 
-@click.command("replay")
+@click.command("replay", cls=Command)
 @click.argument("target", metavar="[RUN]", required=False)
 @click.option("--at", metavar="RUN_ID", help="The run to read. Wins over RUN.")
 @click.option("--model", metavar="NAME", help="Report on this model alone.")
@@ -21,7 +21,6 @@ from rocky_engine.cli.output import Block, Table, duration, say, show
 @click.option("--verify", is_flag=True, help="With --execute: compare with the recorded hashes.")
 @click.option("--warehouse", is_flag=True, help="With --execute: use a schema in the warehouse.")
 @click.option("--keep", is_flag=True, help="With --warehouse: do not drop that schema.")
-@pass_invocation
 def command(
     invocation: Invocation,
     /,

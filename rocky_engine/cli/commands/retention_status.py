@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, model_flags
 from rocky_engine.cli.output import Block, Table, say, show, warn
 
@@ -14,11 +14,10 @@ _LINE = "{:<40} {:<16} {:<16} {}"
 _RULE = "-" * 82
 
 
-@click.command("retention-status")
+@click.command("retention-status", cls=Command)
 @click.option("--model", metavar="NAME", help="Show only this model.")
 @click.option("--drift", is_flag=True, help="Only models with a policy, and what their tables say.")
 @model_flags
-@pass_invocation
 def command(invocation: Invocation, scope: ModelFlags, model: str | None, drift: bool) -> None:
     """Show each model's retention, and whether its table has it.
 

@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, inert_option, unbuilt_option
 from rocky_engine.cli.output import say
 from rocky_engine.cli.run_flags import idempotency_option, run_flags
 from rocky_engine.cli.running import conclude, execute
 
 
-@click.command("run")
+@click.command("run", cls=Command)
 @run_flags
 @click.option("--dry-run", is_flag=True, help="Say what would build, and why. Writes nothing.")
 @click.option("--dag", is_flag=True, help="Run every pipeline, in dependency order.")
@@ -29,7 +29,6 @@ from rocky_engine.cli.running import conclude, execute
     "--show-offending-rows", is_flag=True, help="Print every row that fails a check, not five."
 )
 @idempotency_option
-@pass_invocation
 def command(
     invocation: Invocation,
     /,

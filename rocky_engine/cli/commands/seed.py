@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import PATH, pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, duration, say, show, tally, warn
 from rocky_engine.cli.running import follow_run
 
 
-@click.command("seed")
+@click.command("seed", cls=Command)
 @pipeline_option
 @click.option(
     "--seeds",
@@ -30,7 +30,6 @@ from rocky_engine.cli.running import follow_run
 )
 @click.option("--force-rebuild", is_flag=True, help="Load even what could be skipped.")
 @click.option("--adopt", is_flag=True, help="Take over tables that exist and that no seed loaded.")
-@pass_invocation
 def command(
     invocation: Invocation,
     /,

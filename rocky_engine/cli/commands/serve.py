@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, collect_garbage_often, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation, collect_garbage_often
 from rocky_engine.cli.output import say
 
 _LONGEST_WAIT = 366 * 86_400
 
 
-@click.command("serve")
+@click.command("serve", cls=Command)
 @click.option(
     "--host",
     metavar="HOST",
@@ -50,7 +50,6 @@ _LONGEST_WAIT = 366 * 86_400
     metavar="N",
     help="How long a run may go on after SIGTERM.",
 )
-@pass_invocation
 def command(invocation: Invocation, /, **flags: Any) -> None:
     """Answer over HTTP and, with --scheduler, run pipelines on schedules and webhooks.
 

@@ -10,14 +10,13 @@ import click
 from rich.cells import cell_len
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import pipeline_option
 from rocky_engine.cli.output import INTERRUPTED, Block, Table, escape_controls, say, show
 
 
-@click.command("shell")
+@click.command("shell", cls=Command)
 @pipeline_option
-@pass_invocation
 def command(invocation: Invocation, pipeline: str | None) -> None:
     """Run SQL on a DuckDB warehouse: typed at a prompt, or read from standard input.
 

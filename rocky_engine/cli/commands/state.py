@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, global_options, pass_invocation
+from rocky_engine.cli.invocation import Group, Invocation
 from rocky_engine.cli.options import STORE
 from rocky_engine.cli.output import Block, Table, say, show
 
@@ -28,22 +28,20 @@ def _a_file(_: click.Context, __: click.Parameter, address: api.StoreAddress) ->
 _file_argument = click.argument("file", type=STORE, callback=_a_file)
 
 
-@click.group("state", invoke_without_command=True)
-@global_options
-@click.pass_context
-def command(ctx: click.Context) -> None:
+@click.group("state", cls=Group, invoke_without_command=True)
+def command(_: Invocation) -> None:
     """Work with the state store. Alone, it is `state show`.
 
     \b
     Example:
       rocky state
     """
+    ctx = click.get_current_context()
     if ctx.invoked_subcommand is None:
         ctx.invoke(show_store)
 
 
 @command.command("show")
-@pass_invocation
 def show_store(invocation: Invocation) -> None:
     """Show where the state store is and what it holds.
 
@@ -56,7 +54,6 @@ def show_store(invocation: Invocation) -> None:
 
 @command.command("export")
 @_file_argument
-@pass_invocation
 def export(invocation: Invocation, file: Path) -> None:
     """Copy the state store to the SQLite file FILE. Safe while a run is writing to it.
 
@@ -71,7 +68,6 @@ def export(invocation: Invocation, file: Path) -> None:
 @command.command("import")
 @_file_argument
 @click.option("--replace", is_flag=True, help="Discard what the state store holds now.")
-@pass_invocation
 def import_file(invocation: Invocation, file: Path, replace: bool) -> None:
     """Fill the state store from the SQLite file FILE. The next run skips as it would have.
 
@@ -85,7 +81,6 @@ def import_file(invocation: Invocation, file: Path, replace: bool) -> None:
 
 @command.command("clear-schema-cache")
 @_dry_run_option
-@pass_invocation
 def clear_cache(invocation: Invocation, dry_run: bool) -> None:
     """Forget the column types that runs have cached.
 
@@ -97,8 +92,7 @@ def clear_cache(invocation: Invocation, dry_run: bool) -> None:
 
 
 @command.group("retention")
-@global_options
-def retention() -> None:
+def retention(_: Invocation) -> None:
     """Delete old history, as [state.retention] says.
 
     \b
@@ -109,7 +103,6 @@ def retention() -> None:
 
 @retention.command("sweep", short_help="Delete old history.")
 @_dry_run_option
-@pass_invocation
 def sweep(invocation: Invocation, dry_run: bool) -> None:
     """Delete old history, except what skipping, deferring and idempotency keys need.
 
@@ -122,8 +115,7 @@ def sweep(invocation: Invocation, dry_run: bool) -> None:
 
 
 @command.group("schedule", short_help="Pause or resume a schedule; list webhooks.")
-@global_options
-def schedule() -> None:
+def schedule(_: Invocation) -> None:
     """Pause or resume a pipeline's schedule, or list the webhooks that wait.
 
     \b
@@ -134,7 +126,6 @@ def schedule() -> None:
 
 @schedule.command("pause")
 @click.argument("pipeline")
-@pass_invocation
 def pause(invocation: Invocation, pipeline: str) -> None:
     """Start no more scheduled runs of PIPELINE. A run that is going on continues.
 
@@ -148,7 +139,6 @@ def pause(invocation: Invocation, pipeline: str) -> None:
 
 @schedule.command("resume")
 @click.argument("pipeline")
-@pass_invocation
 def resume(invocation: Invocation, pipeline: str) -> None:
     """Let the schedule of PIPELINE start runs again.
 
@@ -161,7 +151,6 @@ def resume(invocation: Invocation, pipeline: str) -> None:
 
 
 @schedule.command("spool", short_help="List the webhooks that wait for their run.")
-@pass_invocation
 def spool(invocation: Invocation) -> None:
     """List the webhook demands that were accepted and have not had their run.
 
@@ -182,7 +171,6 @@ def spool(invocation: Invocation) -> None:
     help="Only this copy, as catalog.schema.table. Repeatable.",
 )
 @click.option("--dry-run", is_flag=True, help="Show the values, and save none.")
-@pass_invocation
 def reconcile(
     invocation: Invocation, pipeline: str, tables: tuple[str, ...], dry_run: bool
 ) -> None:

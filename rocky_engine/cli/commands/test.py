@@ -10,14 +10,14 @@ from typing import NoReturn, TypeVar
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, contracts_option, model_flags
 from rocky_engine.cli.output import Block, Table, say, show, warn
 
 T = TypeVar("T", bound=api.ResultTotals)
 
 
-@click.command("test")
+@click.command("test", cls=Command)
 @model_flags
 @click.option(
     "--model", "models", metavar="NAME", multiple=True, help="Test only this model. Repeatable."
@@ -26,7 +26,6 @@ T = TypeVar("T", bound=api.ResultTotals)
 @click.option("--declarative", is_flag=True, help="Run the [[tests]] on the built tables instead.")
 @click.option("--target", metavar="NAME", help="With --declarative: check [targets.NAME].")
 @click.option("--branch", metavar="NAME", help="With --declarative: check this branch.")
-@pass_invocation
 def command(
     invocation: Invocation,
     scope: ModelFlags,

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import parse_moment
 from rocky_engine.cli.output import Block, Table, duration, say, show, tally
 
@@ -15,11 +15,10 @@ _FAILURES = (api.Blocker.SPOOL_UNREADABLE, api.Blocker.STATE_UNUSABLE)
 _FAULTS = (api.Blocker.CONFIG_ERROR, *_FAILURES)
 
 
-@click.command("tick")
+@click.command("tick", cls=Command)
 @click.option("--dry-run", is_flag=True, help="Say what is due. Runs and writes nothing.")
 @click.option("--pipeline", metavar="NAME", help="Only this pipeline.")
 @click.option("--now", metavar="TIME", callback=parse_moment, help="Decide as of this moment.")
-@pass_invocation
 def command(
     invocation: Invocation, dry_run: bool, pipeline: str | None, now: datetime | None
 ) -> None:

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, escape_controls, show
 
 _BAR_WIDTH = 40
 _NAME_WIDTH = 28
 
 
-@click.command("trace")
+@click.command("trace", cls=Command)
 @click.argument("run")
 @click.option("--model", metavar="NAME", help="Show this model alone.")
-@pass_invocation
 def command(invocation: Invocation, run: str, model: str | None) -> None:
     """Show RUN (an id, or `latest`) as a timeline. Opens no warehouse.
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import click
 
 from rocky_engine import api
-from rocky_engine.cli.invocation import Invocation, pass_invocation
+from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.output import Block, Table, say, show
 
 
-@click.command("validate")
-@pass_invocation
+@click.command("validate", cls=Command)
 def command(invocation: Invocation) -> None:
     """Check rocky.toml and the models of every pipeline. Opens no warehouse.
 

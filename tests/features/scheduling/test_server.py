@@ -76,6 +76,22 @@ def test_the_routes_give_the_documents_of_the_commands(server):
     assert "five fields" in server.get("schedule")[1]["pipelines"][0]["config_error"]
 
 
+def test_of_several_pipelines_the_one_in_models_is_the_default(project):
+    project.model("orders", "SELECT 1 AS id")
+    (project.root / "marts").mkdir()
+    (project.root / "marts" / "totals.sql").write_text("SELECT 2 AS id")
+    config = project.root / "rocky.toml"
+    second = '\n[pipeline.marts]\ntype = "transformation"\nmodels = "{}/**"\n'
+    first = config.read_text()
+    config.write_text(first + second.format("marts"))
+    with serving(project) as server:
+        assert server.get("models/orders/lineage")[0] == 200
+        assert server.get("models/totals/lineage?pipeline=marts")[0] == 200
+        assert code(server.get("compile?pipeline=nope")) == (404, "pipeline_not_found")
+        config.write_text(first + second.format("models"))
+        assert code(server.get("compile")) == (400, "pipeline_required")
+
+
 @pytest.mark.parametrize("given", ["", "Bearer", f"Basic {TOKEN}", b"Bearer \xff\xe9", TOKEN])
 def test_only_health_needs_no_token_or_signature(server, given):
     headers = {"Authorization": given, "X-Rocky-Signature": given}
