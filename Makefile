@@ -3,26 +3,20 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 EXTRAS := ui,lake,serve,mcp,postgres,trino,databricks,snowflake,bigquery,example,dev
-THOROUGH := $(addprefix tests/,test_sdk.py manual server test_example.py governance test_tpch.py \
-	dagster_integration/sensors adapters/cloud adapters/delta gate/machine/test_bites.py \
-	$(addprefix features/,scheduling replication branches replay maintenance))
 WORKSPACES := -w workspace.yaml
 
 # Packages are installed without bytecode, which is quick. Each process must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-thorough test-integration test-install test-browser dev dev-partitioned screenshots lint test-gate-long benchmark
+.PHONY: run test test-integration test-install test-browser dev dev-partitioned screenshots lint test-gate-long benchmark
 
 ## Take the example through Dagster, step by step.
 run: $(INSTALLED)
 	@$(BIN)/python -m example_project.tour
 
+## Every test that needs no server or browser.
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist worksteal $(addprefix --ignore=,$(THOROUGH))
-
-## The other tests that need no server. They take as long again as `make test`.
-test-thorough: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxschedchunk 8 $(THOROUGH)
+	$(BIN)/pytest -n auto --dist worksteal
 
 ## Trino, PostgreSQL and fakesnow, started and stopped here. It needs micromamba and PostgreSQL.
 test-integration: $(INSTALLED) .servers/trino .servers/fakesnow

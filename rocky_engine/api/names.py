@@ -216,6 +216,7 @@ from rocky_engine.run.events import (
 from rocky_engine.run.options import Caller, RunOptions
 from rocky_engine.run.record.summary import summarize_compile_error
 from rocky_engine.run.result import RunResult
+from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.address import (
     PostgresUrl,
@@ -225,11 +226,9 @@ from rocky_engine.state.address import (
 )
 from rocky_engine.state.ledger import LATEST, LedgerEntry
 from rocky_engine.state.records import (
-    FRESHNESS,
     Audit,
     Cause,
     CheckResult,
-    CheckSeverity,
     Decision,
     Execution,
     ModelStatus,

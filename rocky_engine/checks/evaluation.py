@@ -11,10 +11,11 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.checks import measures
 from rocky_engine.errors import HIDDEN, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, Graph
+from rocky_engine.severity import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Hazard
 from rocky_engine.sql.rewrite import redirect, subquery
-from rocky_engine.state.records import CheckResult, CheckSeverity
+from rocky_engine.state.records import CheckResult
 
 if TYPE_CHECKING:
     from rocky_engine.governance.privacy import Privacy

@@ -7,8 +7,9 @@ from rocky_engine.adapters.facts import Column
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RockyError
 from rocky_engine.model.graph import Graph
+from rocky_engine.severity import FRESHNESS
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.state.records import FRESHNESS, CheckResult
+from rocky_engine.state.records import CheckResult
 
 
 def lag_seconds(nanoseconds: int) -> int:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from rocky_engine.model.model import Model
 from rocky_engine.model.tests import CheckText, DataTest
+from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.rewrite import subquery as bracketed
-from rocky_engine.state.records import FRESHNESS, CheckSeverity
 
 _OPERATORS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "==": "=", "ne": "!="}
 

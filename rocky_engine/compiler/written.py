@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
+from rocky_engine.severity import CheckSeverity
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.placeholders import find_variables
-from rocky_engine.state.records import CheckSeverity
 
 
 def settings_keys(graph: Graph, names: Iterable[str]) -> dict[str, str]:

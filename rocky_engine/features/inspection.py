@@ -13,8 +13,9 @@ from rocky_engine.run.plan.context import read_context
 from rocky_engine.run.plan.delta_tables import behind_models, refuse_drift
 from rocky_engine.run.plan.file_paths import check_file_paths
 from rocky_engine.run.plan.planner import make_plan
+from rocky_engine.severity import FRESHNESS
 from rocky_engine.sql.names import TableName
-from rocky_engine.state.records import FRESHNESS, CheckResult
+from rocky_engine.state.records import CheckResult
 
 
 @dataclass(frozen=True)

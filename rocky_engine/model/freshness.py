@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from rocky_engine.moments import UNIT_SECONDS
 from rocky_engine.settings import Identifier, Settings
-from rocky_engine.state.records import CheckSeverity
+from rocky_engine.severity import CheckSeverity
 
 
 def _seconds(text: object) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from rocky_engine.errors import did_you_mean
 from rocky_engine.model.contract import Promise
 from rocky_engine.settings import Identifier, Settings
-from rocky_engine.state.records import CheckSeverity
+from rocky_engine.severity import CheckSeverity
 
 Comparison = Literal["lt", "lte", "gt", "gte", "eq", "ne", "<", "<=", ">", ">=", "==", "!="]
 

@@ -8,16 +8,9 @@ from pydantic import Field
 
 from rocky_engine.documents import Value
 from rocky_engine.moments import spelled
+from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence
-
-# The name and the kind of the check on a table's lag.
-FRESHNESS = "freshness"
-
-
-class CheckSeverity(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
 
 
 class RunStatus(StrEnum):

@@ -14,9 +14,9 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph, RelationRef
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
-from rocky_engine.state.records import FRESHNESS, CheckSeverity
 
 
 @dataclass(frozen=True, kw_only=True)

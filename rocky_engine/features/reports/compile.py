@@ -15,8 +15,8 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.diagnostics import CompileError, Diagnostic, Severity
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.graph import CompiledModel
+from rocky_engine.severity import CheckSeverity
 from rocky_engine.sql.names import TableName
-from rocky_engine.state.records import CheckSeverity
 from rocky_engine.stopwatch import Stopwatch
 
 

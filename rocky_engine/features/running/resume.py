@@ -14,10 +14,10 @@ from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
 from rocky_engine.run.plan.request import OPTIONS, pinned, warehouse_of
+from rocky_engine.severity import FRESHNESS
 from rocky_engine.state.address import StoreAddress, parse_address, with_password
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import (
-    FRESHNESS,
     Cause,
     Decision,
     Execution,

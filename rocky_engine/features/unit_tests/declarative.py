@@ -10,7 +10,7 @@ from rocky_engine.features.running.planning import compile_for
 from rocky_engine.features.unit_tests.report import Failure, ResultTotals
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
-from rocky_engine.state.records import FRESHNESS, CheckSeverity
+from rocky_engine.severity import FRESHNESS, CheckSeverity
 
 Status = Literal["pass", "fail", "error"]
 

@@ -18,7 +18,7 @@ from rocky_engine.model.config import DEFAULT
 from rocky_engine.model.strategy import ColumnList
 from rocky_engine.model.tests import DataTest
 from rocky_engine.settings import CatalogName, Identifier, Settings
-from rocky_engine.state.records import CheckSeverity
+from rocky_engine.severity import CheckSeverity
 from rocky_engine.unused import UnmetGuard, Unused
 
 CopyStrategy = Literal["full_refresh", "incremental", "merge", "view", "materialized_view"]

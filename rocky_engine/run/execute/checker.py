@@ -10,9 +10,10 @@ from rocky_engine.errors import WarehouseError
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Check
 from rocky_engine.run.plan.context import RunContext
+from rocky_engine.severity import CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
-from rocky_engine.state.records import CheckResult, CheckSeverity
+from rocky_engine.state.records import CheckResult
 
 
 class Checker(Evaluator):
