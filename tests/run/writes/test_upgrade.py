@@ -10,7 +10,7 @@ import pytest
 from rocky_engine.features.scheduling.drafts import find_drafts
 from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.project import load_project
-from tests.run.writes.support import FOURTH, INCREMENTAL, PURGE, SNAPSHOT, column
+from tests.run.writes.support import FOURTH, INCREMENTAL, PURGE, SNAPSHOT, VIEW, column
 
 ALL = "SELECT id, amount, ts FROM raw.t"
 
@@ -134,17 +134,27 @@ def test_other_keys_are_no_edit(project):
     assert project.run("--var", "tag=second").built == set()
 
 
-def test_a_snapshots_reader_is_not_taken_for_one_once_its_run_is_swept(project):
-    project.model("reader", "SELECT * FROM s")
+def test_a_model_with_a_snapshots_columns_is_not_taken_for_one_without_the_store(project):
+    project.model("live", "SELECT * FROM s WHERE is_current", VIEW)
+    project.model("reader", "SELECT * FROM live")
+    project.model(
+        "by_hand",
+        "SELECT ts AS valid_from, ts AS valid_to, true AS is_current, md5(id::TEXT) AS snapshot_id "
+        "FROM raw.t",
+    )
     project.run()
-    with_other_keys(project)
-    for table in ("reader", "s"):
-        [(stamp,)] = project.sql(
-            f"SELECT comment FROM duckdb_tables() WHERE table_name = '{table}'"
-        )
-        project.sql(f"COMMENT ON TABLE {table} IS '{re.sub('logic=[0-9a-f]+', 'logic=0', stamp)}'")
-    with closing(sqlite3.connect(project.state)) as store, store:
-        store.execute("DELETE FROM executions")
-    assert "reader" in project.run("--model", "reader").built
-    project.write("models/s.toml", "")
-    assert "snapshot's history" in project.refused("run")
+    project.sql("UPDATE raw.t SET amount = 21 WHERE id = 2; DELETE FROM raw.t WHERE id = 3")
+    project.run("--model", "s")
+    as_released(project)
+    for table, stamp in project.sql("SELECT table_name, comment FROM duckdb_tables()"):
+        if stamp:
+            project.sql(f"COMMENT ON TABLE {table} IS '{re.sub('logic=', 'logic=0', stamp)}'")
+    project.state.unlink()
+
+    # Its query has the columns too, but not the versions that the table holds.
+    project.model("s", "SELECT * FROM by_hand", "")
+    assert "main.s holds a snapshot's history" in project.refused("run", "--model", "s")
+    project.model("s", ALL, SNAPSHOT)
+    assert {"reader", "by_hand"} <= project.run().built
+    assert column(project, "reader") == [10, 21, 30]
+    assert column(project, "s") == [10, 20, 21, 30]

@@ -5,13 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rocky_engine.adapters.facts import Stamp, store_of
-from rocky_engine.errors import RunRefused
+from rocky_engine.errors import RunRefused, WarehouseError
+from rocky_engine.model.graph import reachable
 from rocky_engine.model.model import Model
+from rocky_engine.model.render import Renderer, standalone_sql
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.placement.destination import SHADOW_SUFFIX
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.stamps import place_of
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunScope
 from rocky_engine.state.store import StoreAbsent, read_store
@@ -109,6 +112,44 @@ def refusal(found: Sequence[ForeignTable]) -> RunRefused:
         file=first.model.file,
         model=first.model.name,
     )
+
+
+def has_own_versions(run: RunContext, model: Model, table: TableName) -> bool:
+    """Return whether a table with a snapshot's columns may be the only record of some version.
+
+    A stamp of version 0.1 does not tell a snapshot from a model that selects those columns. Such
+    a model's ids are all in a table upstream of it, or else its query makes them.
+    """
+    graph, dialect = run.plan.graph, model.dialect
+
+    def located(parent: str) -> TableName:
+        return run.plan.locate(parent) or graph.models[parent].spec.target
+
+    above = sorted(reachable([model.name], graph.parents))
+    reads = dict.fromkeys(read for name in above for read in graph.reads(name))
+    tables = (located(read) if isinstance(read, str) else read for read in reads)
+    query = standalone_sql(model, Renderer(graph, located).sql(model.name, table))
+    column = dialect.quote("snapshot_id")
+
+    def compare(source: str) -> tuple[int, int] | None:
+        """Return how many ids the table has, and how many of them the source has too."""
+        with suppress(WarehouseError), run.warehouse.session() as session:
+            [(held, shared)] = session.execute(
+                f"SELECT count(DISTINCT own.{column}), count(DISTINCT other.{column}) "
+                f"FROM {dialect.quote(*table.parts)} AS own "
+                f"LEFT JOIN {source} AS other ON own.{column} = other.{column}"
+            )
+            return held, shared
+        return None  # the source has no such column
+
+    upstream = [compare(dialect.quote(*other.parts)) for other in tables if other != table]
+    if any(held == shared for held, shared in filter(None, upstream)):
+        return False
+    if not (counts := compare(subquery(query))):
+        return True
+    held, shared = counts
+    # Where the query makes the ids itself, one match shows that it made the table's too.
+    return shared < held and (shared == 0 or any(upstream))
 
 
 def protect_snapshot(model: Model, table: TableName, stamp: Stamp) -> None:

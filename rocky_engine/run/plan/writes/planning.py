@@ -25,7 +25,6 @@ from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
 from rocky_engine.run.plan.writes.stamps import Stamps, place_of
 from rocky_engine.run.plan.writes.write import Write
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.state.evidence import TableEvidence
 from rocky_engine.state.records import Cause, Reason, Recipe
 
 
@@ -159,21 +158,12 @@ class _WritePlanner:
             return stamp
         with self._run.warehouse.session() as session:
             columns = {fold(column.name) for column in session.columns(table)}
-        if columns >= _SNAPSHOT_COLUMNS and not self._copies_a_snapshot(model, table):
+        if columns >= _SNAPSHOT_COLUMNS and (
+            model.strategy.keeps_history or ownership.has_own_versions(self._run, model, table)
+        ):
             return replace(stamp, strategy="snapshot")
         is_converted = stamp.partitions and not model.strategy.partitioning
         return replace(stamp, strategy="time_interval") if is_converted else stamp
-
-    def _copies_a_snapshot(self, model: Model, table: TableName) -> bool:
-        """Whether the table's last build read a snapshot's columns, and the model still does."""
-        baseline = self._run.history(table).baseline
-        return any(
-            isinstance(read, TableEvidence)
-            and read.model in self._graph.stored_parents(model.name)
-            and {fold(column.name) for column in read.columns} >= _SNAPSHOT_COLUMNS
-            and (read.read is None or {*read.read} >= _SNAPSHOT_COLUMNS)
-            for read in (baseline and baseline.inputs) or ()
-        )
 
     def _over_existing(
         self, model: Model, table: TableName, existing: Relation, known: Stamp | None, write: Write
