@@ -6,7 +6,7 @@ combines rows.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rocky_engine.sql import tree
@@ -77,10 +77,11 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
     reads_twice, picks_rows = rows.reads_a_cte_twice(), any(map(_picks_rows, rows.downstream))
     # `coalesce(ts, now())` is an input's time. DuckDB takes `current_date` for a column.
     is_load_time = is_constant or (rows.reads_clock(column) and sources <= _CLOCKS)
+    inputs = len(query.tables) + len(query.files)
     commutes = (
         not (groups or reads_twice or picks_rows)
         and all(w.deduplicates and w.order == (filtered, True) for w in windows)
-        and rows.filters_the_tables_of(origins, len(query.tables) + len(query.files))
+        and rows.filter_the_tables_of(rows.filters, origins, inputs)
     )
     ahead = [w for w in windows if not (w.deduplicates or w.looks_only_back(times))]
     tables = [tuple(map(fold, table.parts)) for table in query.tables]
@@ -102,7 +103,9 @@ def timing(query: Query, dialect: Dialect, column: str, filter_column: str | Non
         changes_older_rows=bool(rows.filters and (ahead or (joins_totals and is_copied))),
         drops_older_rows=any(window.chooses_rows for window in ahead),
         splits_by_time=not (aggregates or is_load_time or windows or picks_rows or reads_twice)
-        and rows.bounds_only({column, *sources}),
+        and not rows.has_grouping_sets
+        and rows.bounds_only({column, *sources})
+        and (not rows.bounds or rows.filter_the_tables_of(rows.bounds, origins, inputs)),
     )
 
 
@@ -127,7 +130,14 @@ class _Rows:
         self._aggregates = parsed.vocabulary.aggregates
         self.nodes = list(self._scopes.of)
         self._selects = [node for node in self.nodes if isinstance(node, tree.Select)]
+        self._conditions = [part for s in self._selects for part in (s.where, s.qualify)]
         self.filters = [node for node in self.nodes if _name(node) == INCREMENTAL_BOUND]
+        self.bounds = [
+            node
+            for node in self.nodes
+            if isinstance(node, tree.Constant) and f"'{node.text}'" in (START_DATE, END_DATE)
+        ]
+        self.has_grouping_sets = any(select.has_grouping_sets for select in self._selects)
         first = min((node.at or 0 for node in self.filters), default=0)
         self._blocks: dict[tree.Node, tree.Node] = {}  # the innermost subquery around each node
         before: set[tree.Node] = set()
@@ -163,11 +173,13 @@ class _Rows:
         items = (n for n in self.nodes if isinstance(n, tree.Item) and fold(n.alias) == column)
         return any(_name(node) in _CLOCKS for node in tree.walk(*(item.value for item in items)))
 
-    def filters_the_tables_of(self, origins: frozenset[Origin], inputs: int) -> bool:
+    def filter_the_tables_of(
+        self, filters: Sequence[tree.Node], origins: frozenset[Origin], inputs: int
+    ) -> bool:
         """Whether each filter is in a WHERE clause over the tables that the time comes from."""
         conditions = tree.walk(*(select.where for select in self._selects), into_subqueries=False)
-        blocks = {self._blocks.get(node) for node in self.filters}
-        return {*self.filters} <= {*conditions} and (
+        blocks = {self._blocks.get(node) for node in filters}
+        return {*filters} <= {*conditions} and (
             inputs == 1
             or blocks == {None}
             or blocks == {self._blocks.get(self._scopes.tables[o.table]) for o in origins}
@@ -180,8 +192,9 @@ class _Rows:
         """
         operations = (node for node in self.nodes if isinstance(node, tree.SetOperation))
         branches = 1 + sum(len(operation.branches) - 1 for operation in operations)
-        texts = [f"'{node.text}'" for node in self.nodes if isinstance(node, tree.Constant)]
-        plain = Counter(test[1:] for test in comparisons(self.nodes) if test[0] in times)
+        texts = [f"'{bound.text}'" for bound in self.bounds]
+        required = _conjuncts(*(select.where for select in self._selects))
+        plain = Counter(test[1:] for test in comparisons(required) if test[0] in times)
         tests = ((">=", START_DATE), ("<", END_DATE))
         return all(plain[test] == texts.count(test[1]) <= branches for test in tests)
 
@@ -198,16 +211,24 @@ class _Rows:
                 looks_ahead=window.has_following or call.name in _LOOKS_AHEAD,
                 chooses_rows=bool(uses),
                 deduplicates=call.name in _RANKS
-                and any(_keeps_first(node, uses[:1]) for node in self.nodes),
+                and any(_keeps_first(test, uses[:1]) for test in _conjuncts(*self._conditions)),
             )
 
     def _uses(self, call: tree.Call) -> list[tree.Node]:
         """The places where a window's value, or its alias, chooses rows."""
         items = (item for select in self._selects for item in select.items)
         aliases = {fold(item.alias) for item in items if item.value is call and item.alias}
-        conditions = (part for select in self._selects for part in (select.where, select.qualify))
-        nodes = tree.walk(*conditions, into_subqueries=False)
+        nodes = tree.walk(*self._conditions, into_subqueries=False)
         return [node for node in nodes if node is call or _column(node) in aliases]
+
+
+def _conjuncts(*conditions: tree.Node | None) -> Iterator[tree.Node]:
+    """Yield the tests that every row must pass. One under an OR or a NOT is not among them."""
+    for condition in filter(None, conditions):
+        if isinstance(condition, tree.Operation) and condition.operator == "and":
+            yield from _conjuncts(*condition.operands)
+        else:
+            yield condition
 
 
 def _keeps_first(node: tree.Node, ranks: list[tree.Node]) -> bool:
