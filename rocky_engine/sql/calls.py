@@ -43,7 +43,7 @@ def dotted_names(sql: str, dialect: Dialect, last: str) -> Iterator[tuple[str, .
         while start > 1 and tokens[start - 1].text == ".":
             start -= 2
         if start < end and _word(token) == last:
-            yield tuple(_word(each) for each in tokens[start:end:2])
+            yield tuple(_word(part) for part in tokens[start:end:2])
 
 
 def with_arguments(sql: str, arguments: Mapping[str, str], dialect: Dialect) -> str:

@@ -107,6 +107,11 @@ ORDERED_AGGREGATES = _names("""
     arg_min_nulls_last argmax argmin array_agg first group_concat last list listagg max_by min_by
     mode string_agg
 """)
+
+# These sample their input, so they are not pure.
+SAMPLING_AGGREGATES = _names("approx_quantile approx_top_k reservoir_quantile")
+EVERY_AGGREGATE = AGGREGATES | ORDERED_AGGREGATES | SAMPLING_AGGREGATES
+
 ORDERED_WINDOWS = _names("""
     cume_dist dense_rank fill first_value lag last_value lead nth_value ntile percent_rank rank
     rank_dense row_number

@@ -141,7 +141,7 @@ class Lineage:
             case tree.Subquery():
                 return through("expression", all_origins(self.outputs(node.query)))
             case tree.Position() | tree.Unknown():
-                row = all_origins(self._of_sources(self._scopes.of[node].sources))
+                row = all_origins(self._of_sources(self._scopes.of[node].visible()))
                 return through("expression", row | self._of_all(tree.children(node)))
         origins = self._of_all(tree.children(node))
         return through(_transform(node), origins) if isinstance(node, tree.Expression) else origins

@@ -16,6 +16,8 @@ from rocky_engine.sql.tokens import Span, Token, line_at
 from rocky_engine.sql.tree import Constant, Expression, Item, Operation, Ordering, QueryNode
 
 _DATA_FILE = re.compile(r"\.(csv|tsv|parquet|json|jsonl|ndjson)(\.gz|\.zst)?$", re.IGNORECASE)
+# What DuckDB calls a subquery in FROM that has no alias.
+_MADE_UP_ALIAS = re.compile(r"unnamed_subquery\d*", re.IGNORECASE)
 _LOCATION = frozenset({"query_location", "query_location_length"})
 # These repeat the parts of `qualified_name`.
 _IGNORED = _LOCATION | {"catalog", "schema", "catalog_name", "schema_name", "table_name"}
@@ -23,6 +25,7 @@ _IGNORED = _LOCATION | {"catalog", "schema", "catalog_name", "schema_name", "tab
 _NEAREST_DEFAULTS = {"nearest_count": 1, "nearest_order_type": "ASCENDING"}
 _JOIN_KINDS = {kind.upper(): kind for kind in ("inner", "left", "right", "full", "semi", "anti")}
 _JOIN_METHODS = {"REGULAR": ""} | {m.upper(): m for m in ("natural", "cross", "asof", "positional")}
+_GROUPINGS = {"STANDARD_HANDLING": "", "FORCE_AGGREGATES": "all"}
 _CALL_FLAGS = ("distinct", "is_operator", "export_state", "ignore_nulls", "has_ignore_nulls")
 _OPERATORS = {
     "COMPARE_EQUAL": "=",
@@ -71,6 +74,10 @@ class _Lowering:
         self._opened.append(node := parsed.copy())
         return node
 
+    def _unwrap(self, node: Json, key: str, inner: str) -> Any:
+        """Take out a field that is a node with one field of its own, and return that."""
+        return self._open(node.pop(key)).pop(inner)
+
     def leftovers(self) -> tuple[Expression, ...]:
         # Lowering what is left opens more nodes, and this loop reaches those too.
         return tuple(
@@ -103,7 +110,7 @@ class _Lowering:
 
     def query(self, parsed: Json) -> QueryNode:
         node = self._open(parsed)
-        ctes = tuple(map(self._cte, node.pop("cte_map")["map"]))
+        ctes = tuple(map(self._cte, self._unwrap(node, "cte_map", "map")))
         query: QueryNode
         match node.pop("type"):
             case "SELECT_NODE":
@@ -127,25 +134,28 @@ class _Lowering:
             self._modify(query, self._open(modifier))
         return query
 
-    def _cte(self, entry: Json) -> tree.Cte:
-        node = self._open(entry["value"])
+    def _cte(self, parsed: Json) -> tree.Cte:
+        entry = self._open(parsed)
+        node = self._open(entry.pop("value"))
         is_recursive = node["query_node"]["type"] == "RECURSIVE_CTE_NODE"
         query = self.query(node.pop("query_node"))
         if keys := self._expressions(node.pop("key_targets")):
             query.clauses += (Operation("using key", keys),)
         columns, options = tuple(node.pop("aliases")), (node.pop("materialized"),)
-        return tree.Cte(entry["key"], columns, query, is_recursive, options=options)
+        return tree.Cte(entry.pop("key"), columns, query, is_recursive, options=options)
 
     def _select(self, node: Json) -> tree.Select:
         source, sets = node.pop("from_table"), node.pop("group_sets")
+        if is_empty := source["type"] == "EMPTY":
+            del self._open(source)["type"]
         group = self._expressions(node.pop("group_expressions"))
         has_sets = bool(sets) and (not group or sets != [[*range(len(group))]])
         return tree.Select(
             tuple(map(self._item, node.pop("select_list"))),
-            None if source["type"] == "EMPTY" else self._relation(source),
+            None if is_empty else self._relation(source),
             self._optional(node.pop("where_clause")),
             group,
-            node.pop("aggregate_handling") != "STANDARD_HANDLING",
+            bool(_known(node, "aggregate_handling", _GROUPINGS)),
             has_sets,
             self._optional(node.pop("having")),
             self._optional(node.pop("qualify")),
@@ -160,6 +170,14 @@ class _Lowering:
                 query.is_distinct = not query.distinct_on
             case "ORDER_MODIFIER" if not (query.order or query.limit):
                 query.order = self._order(node.pop("orders"))
+                for key in query.order:
+                    # Here ALL means the select list. In a call it means the columns of the tables.
+                    value = key.value
+                    if isinstance(value, tree.Star) and value.at is None and not value.pattern:
+                        key.value = Operation("all")
+            case "ORDER_MODIFIER" if query.limit:
+                # It sorts the rows that a LIMIT in brackets has kept, so it chooses none.
+                query.clauses += (Operation("order", (self._any(node.pop("orders")),)),)
             case "LIMIT_MODIFIER" if not query.limit:
                 unit = (node.pop("limit_type"),)
                 query.limit = tuple(
@@ -176,8 +194,6 @@ class _Lowering:
         for node in map(self._open, orders):
             options = (node.pop("type"), node.pop("null_order"))
             value = self._expression(node.pop("expression"))
-            if isinstance(value, tree.Star) and value.at is None and not value.pattern:
-                value = Operation("all")
             found.append(Ordering(value, options[0] == "DESCENDING", options=options))
         return tuple(found)
 
@@ -198,7 +214,7 @@ class _Lowering:
             case "JOIN":
                 relation = self._join(node)
             case "SUBQUERY":
-                relation = tree.Derived(self.query(node.pop("subquery")["node"]))
+                relation = tree.Derived(self.query(self._unwrap(node, "subquery", "node")))
             case "TABLE_FUNCTION":
                 call = self._expression(node.pop("function"))
                 rows = call if isinstance(call, tree.Call) else tree.not_understood("FROM", (call,))
@@ -222,7 +238,7 @@ class _Lowering:
         return relation
 
     def _table(self, node: Json, alias: str) -> tree.Table:
-        parts, at = tuple(node.pop("qualified_name")["path"]), _at(node)
+        parts, at = tuple(self._unwrap(node, "qualified_name", "path")), _at(node)
         index = self._after_keyword(parts) if at is None else bisect_left(self._starts, at)
         if index is None:
             return tree.Table(parts, None)
@@ -309,6 +325,9 @@ class _Lowering:
         node = self._open(parsed)
         kind, operator, _ = node.pop("class"), node.pop("type"), node.pop("alias")
         found = self._of_kind(kind, operator, node)
+        if any(map(_MADE_UP_ALIAS.fullmatch, _dotted_name(found))):
+            construct = "the name that DuckDB makes up for a subquery"
+            found = tree.Unknown(construct, "give the subquery an alias", (found,))
         found.at = _at(parsed)
         return found
 
@@ -331,7 +350,7 @@ class _Lowering:
                 value, target = self._expressions([node.pop("child"), node.pop("type_expr")])
                 return tree.Cast(value, target, node.pop("try_cast"))
             case "TYPE":
-                *schema, _ = node.pop("qualified_name")["path"]
+                *schema, _ = self._unwrap(node, "qualified_name", "path")
                 words = [Constant("word", word) for word in (node.pop("type_name"), *schema)]
                 return Operation("type", (*words, *self._expressions(node.pop("children"))))
             case "CASE":
@@ -341,7 +360,8 @@ class _Lowering:
             case "STAR":
                 return self._star(node)
             case "SUBQUERY":
-                form, query = node.pop("subquery_type"), self.query(node.pop("subquery")["node"])
+                form = node.pop("subquery_type")
+                query = self.query(self._unwrap(node, "subquery", "node"))
                 subquery = tree.Subquery(query, form == "EXISTS", at=_at(node))
                 test = node.pop("comparison_type")
                 if form in ("SCALAR", "EXISTS"):
@@ -373,19 +393,22 @@ class _Lowering:
         def name(entry: Json) -> tuple[str, ...]:
             return tuple(filter(None, entry.values()))
 
-        relation, replaced = node.pop("relation_name"), node.pop("replace_list")
+        def pairs(key: str) -> list[tuple[Any, Any]]:
+            return [(pair.pop("key"), pair.pop("value")) for pair in map(self._open, node.pop(key))]
+
+        relation, replaced = node.pop("relation_name"), pairs("replace_list")
         excluded = [(column,) for column in node.pop("exclude_list")]
         return tree.Star(
             (relation,) if relation else (),
             (*excluded, *map(name, node.pop("qualified_exclude_list"))),
-            tuple(Item(self._expression(e["value"]), e["key"], e["value"]) for e in replaced),
-            tuple((name(entry["key"]), entry["value"]) for entry in node.pop("rename_list")),
+            tuple(Item(self._expression(value), column, value) for column, value in replaced),
+            tuple((name(old), new) for old, new in pairs("rename_list")),
             node.pop("columns"),
             self._optional(node.pop("expr")),
         )
 
     def _call(self, node: Json, is_window: bool) -> tree.Call:
-        *receiver, _ = node.pop("qualified_name")["path"]
+        *receiver, _ = self._unwrap(node, "qualified_name", "path")
         written = node.pop("function_name")
         arguments = [
             _named(self._expression(argument.pop("expression")), argument.pop("name"))
@@ -394,13 +417,15 @@ class _Lowering:
         call = tree.Call(fold(written), tuple(arguments))
         call.receiver = tree.Column(tuple(receiver), at=_at(node)) if receiver else None
         call.filter = self._optional(node.pop("filter_expr" if is_window else "filter"))
-        orders = node.pop("arg_orders") if is_window else node.pop("order_bys")["orders"]
+        ordering = node if is_window else self._open(node.pop("order_bys"))
+        ordering.pop("type", None)
+        orders = ordering.pop("arg_orders" if is_window else "orders")
         call.order, call.options = self._order(orders), _flags(node, *_CALL_FLAGS)
         if written != call.name:
             call.options += (written,)
         if is_window:
             call.window = self._window(node)
-        elif call.name in functions.AGGREGATES or call.name in functions.ORDERED_AGGREGATES:
+        elif call.name in functions.EVERY_AGGREGATE:
             call.role = "aggregate"
         elif call.name in functions.ROW_MULTIPLIERS:
             call.role = "generator"
@@ -424,6 +449,13 @@ class _Lowering:
 def _at(node: Json) -> int | None:
     location: int = node.get("query_location", NO_LOCATION)
     return None if location == NO_LOCATION else location
+
+
+def _dotted_name(value: Expression) -> tuple[str, ...]:
+    match value:
+        case tree.Column(parts) | tree.Star(parts) | tree.Call(receiver=tree.Column(parts)):
+            return parts
+    return ()
 
 
 def _named(value: Expression, name: str) -> Expression:

@@ -9,8 +9,9 @@ import pytest
 from rocky_engine.adapters.adapter import dialect_named
 from rocky_engine.sql import analysis, tree
 from rocky_engine.sql.dialects import DUCKDB
-from rocky_engine.sql.parser import serialize_all
+from rocky_engine.sql.parser import children, serialize_all
 from rocky_engine.sql.portable.parser import parse
+from rocky_engine.sql.pruning import prune
 from rocky_engine.sql.query import Hazard
 
 ROOT = Path(__file__).parents[2]
@@ -79,6 +80,8 @@ def test_the_example_reads_alike_through_both_parsers():
         ("snowflake", "SELECT hash(*) FROM t", None),
         ("snowflake", "SELECT $1 FROM t", None),
         ("snowflake", "SELECT identifier('a') FROM t", None),
+        ("snowflake", "SELECT count(* ILIKE 'a%') FROM t", None),
+        ("databricks", "SELECT count(DISTINCT *) FROM t", None),
         ("bigquery", "SELECT to_json_string(t) FROM t", None),
         ("databricks", "SELECT a FROM t NATURAL JOIN u", None),
     ],
@@ -109,6 +112,7 @@ def test_syntax_that_sqlglots_lowering_does_not_know_may_read_anything():
         ('"class":"COMPARISON"', '"class": "NEW"'),
         ('"ORDER_MODIFIER"', '"NEW_MODIFIER"'),
         ('"type":"JOIN"', '"type": "NEW"'),
+        ('"STANDARD_HANDLING"', '"NEW_HANDLING"'),
     ],
 )
 def test_what_a_newer_duckdb_adds_may_read_anything(known, new):
@@ -118,6 +122,47 @@ def test_what_a_newer_duckdb_adds_may_read_anything(known, new):
     query = analysis.query_of(analysis.parse(sql, serialized.replace(known, new)))
     assert is_unknown(query) and sorted(table.parts[0] for table in query.tables) == [*"tuv"]
     assert query.shape != DUCKDB.analyze(sql).shape
+
+
+def test_no_node_can_gain_a_field_unnoticed():
+    sql = """WITH c AS (SELECT 1::INT AS a)
+        SELECT * REPLACE (list(a ORDER BY b) AS a) RENAME (b AS d), (FROM c) FROM (FROM s.t)"""
+    parsed, shape = json.loads(serialize_all([sql])[0]), DUCKDB.analyze(sql).shape
+    nodes = [parsed["statements"][0]["node"]]
+    for node in nodes:
+        nodes += children(node)
+        node["new"] = "x"
+        assert analysis.query_of(analysis.parse(sql, json.dumps(parsed))).shape != shape, node
+        del node["new"]
+
+
+def test_order_by_all_in_a_call_reads_every_column():
+    assert DUCKDB.analyze("SELECT list(a ORDER BY ALL) FROM t").tables[0].columns_read(None) is None
+    assert DUCKDB.analyze("SELECT a FROM t ORDER BY ALL").tables[0].columns_read(None) == {"a"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["unnamed_subquery", "unnamed_subquery.a", "unnamed_subquery.*", "unnamed_subquery.to_json()"],
+)
+def test_a_subquery_is_followed_under_the_name_that_duckdb_makes_up(value):
+    sql = f"SELECT {value} FROM (SELECT secret AS a FROM t)"
+    [output] = DUCKDB.analyze(sql).outputs
+    assert "secret" in {origin.column for origin in output.reveals or output.origins}
+    assert prune(sql, frozenset("x"), DUCKDB).sql == sql
+
+
+def test_pruning_keeps_the_single_row_of_an_aggregate_that_is_not_pure():
+    pruned = prune("SELECT 1 AS a, approx_quantile(b, 0.5) AS q FROM t", frozenset("a"), DUCKDB)
+    assert pruned.sql == "SELECT 1 AS a, count(*) FROM t"
+
+
+def test_the_rows_that_a_limit_keeps_can_be_sorted_again():
+    query = DUCKDB.analyze("(SELECT a FROM t ORDER BY b LIMIT 3) ORDER BY c")
+    assert not query.findings and query.tables[0].columns_read(None) == {*"abc"}
+    assert query.shape != DUCKDB.analyze("(SELECT a FROM t ORDER BY b LIMIT 3) ORDER BY a").shape
+    [finding] = DUCKDB.analyze("(SELECT a FROM t LIMIT 3) ORDER BY a").findings
+    assert finding.hazard is Hazard.IMPURE
 
 
 def test_a_field_that_a_newer_duckdb_adds_and_leaves_empty_changes_no_key():

@@ -83,7 +83,7 @@ class ExpressionTypes:
             case dict():
                 return {key: self._closed(each, column_type) for key, each in value.items()}
             case list():
-                return [self._closed(each, column_type) for each in value]
+                return [self._closed(item, column_type) for item in value]
         return value
 
 

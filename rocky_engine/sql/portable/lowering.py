@@ -384,6 +384,8 @@ class _Lowering:
 
     def _call(self, node: exp.Expr, call: Call) -> Expression:
         pending, arguments = list(node.iter_expressions(reverse=True)), []
+        # count(DISTINCT *) and count(* EXCLUDE a) read columns, and count(*) does not.
+        counts_rows = isinstance(node, exp.Count) and node.this == exp.Star()
         while pending:
             part = pending.pop()
             if isinstance(part, exp.Order):
@@ -391,7 +393,7 @@ class _Lowering:
                 pending += filter(None, [part.this])
             elif isinstance(part, _IN_A_CALL):
                 pending += part.iter_expressions(reverse=True)
-            elif not (isinstance(node, exp.Count) and isinstance(part, exp.Star)):
+            elif not (counts_rows and isinstance(part, exp.Star)):
                 arguments.append(self._expression(part))
         call.arguments, words = tuple(arguments), self._vocabulary
         if (
