@@ -133,7 +133,7 @@ def main() -> int:
         print(f"| Look-up | {SMALL} runs | {LARGE:,} runs | Ratio |\n|---|---:|---:|---:|")
         for name, look_up in LOOK_UPS.items():
             # In turns, and the best of each, so that other load on the machine favours neither.
-            turns = [[milliseconds(look_up, each) for each in configs] for _ in range(REPEATS)]
+            turns = [[milliseconds(look_up, config) for config in configs] for _ in range(REPEATS)]
             small, large = map(min, zip(*turns, strict=True))
             ratios.append(large / small)
             print(f"| {name} | {small:.1f} ms | {large:.1f} ms | {ratios[-1]:.2f} |", flush=True)

@@ -158,8 +158,8 @@ def dagster(bench: Bench) -> Round:
     other = Bench(bench.folder / "dbt", bench.peers, bench.timings)
     work.write_rocky(bench.folder)
     work.write_dbt(other.folder)
-    for each in (bench, other):
-        each.prepare(work)
+    for tool in (bench, other):
+        tool.prepare(work)
     write(bench.folder, {"graph.json": json.dumps(work.graph())})
 
     def round_() -> None:

@@ -38,9 +38,9 @@ TARGETS = (
 
 def report(timings: Timings) -> Iterator[str]:
     yield "| Process | Runs | Median, s | Range, s | Peak, MB |\n|---|---:|---:|---|---:|"
-    for name, each in timings.seconds.items():
-        middle, span = timings.median([name]), f"{min(each):.2f} to {max(each):.2f}"
-        yield f"| {name} | {len(each)} | {middle:.3f} | {span} | {timings.megabytes[name]:.0f} |"
+    for name, times in timings.seconds.items():
+        middle, span = timings.median([name]), f"{min(times):.2f} to {max(times):.2f}"
+        yield f"| {name} | {len(times)} | {middle:.3f} | {span} | {timings.megabytes[name]:.0f} |"
     yield "\n| Process | Against | Measured | Target | Met |\n|---|---|---|---|---|"
     for target in TARGETS:
         if all(name in timings.seconds for name in (target.ours, *target.others)):

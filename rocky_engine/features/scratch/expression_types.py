@@ -81,7 +81,7 @@ class ExpressionTypes:
             case {"class": "STAR" | "LAMBDA" | "POSITIONAL_REFERENCE"}:
                 raise _Unknown
             case dict():
-                return {key: self._closed(each, column_type) for key, each in value.items()}
+                return {key: self._closed(part, column_type) for key, part in value.items()}
             case list():
                 return [self._closed(item, column_type) for item in value]
         return value
