@@ -10,7 +10,7 @@ from rocky_engine.errors import SqlError
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.render import Renderer
 from rocky_engine.model.strategy import strategy_from
-from rocky_engine.sql.names import fold
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.placeholders import find_variables
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.rewrite import redirect
@@ -41,9 +41,10 @@ def is_as_recorded(
         then, now = _anchored(graph, recipe.sql), model.spec.dialect.analyze(sql)
     except SqlError:
         return False
-    # The shape leaves out schemas. Catalogs differ between production and a developer's copy.
-    before, after = ([fold(".".join(t.parts[-2:])) for t in q.tables] for q in (then, now))
-    is_same = (then.shape, before) == (now.shape, after)
+    is_same = then.shape == now.shape and all(
+        _is_same_table(graph, old.parts, new.parts)
+        for old, new in zip(then.tables, now.tables, strict=True)
+    )
     return is_same or (any_values and _differs_only_in_values(graph, name, then.text, sql))
 
 
@@ -52,6 +53,12 @@ def is_same_logic(graph: Graph, name: str, recorded: str, sql: str) -> bool:
     then = _anchored(graph, recorded)
     is_same = then.shape == graph.models[name].spec.dialect.analyze(sql).shape
     return is_same or _differs_only_in_values(graph, name, then.text, sql)
+
+
+def _is_same_table(graph: Graph, then: tuple[str, ...], now: tuple[str, ...]) -> bool:
+    """A model's catalog differs between production and a developer's copy. A source's must not."""
+    start = -2 if len(now) == 3 and TableName(*now) in graph.owners else 0
+    return [*map(fold, then[start:])] == [*map(fold, now[start:])]
 
 
 def _anchored(graph: Graph, sql: str) -> Query:

@@ -155,6 +155,12 @@ def test_state_modified_selects_what_differs_from_production(prod, laptop):
     assert laptop.rows("fresh") == [(20,)]
 
 
+def test_a_source_in_another_catalog_is_a_modification(prod):
+    prod.model("orders", "SELECT id, amount FROM archive.raw.orders")
+    modified = ("--select", "state:modified", "--defer", "--defer-to-state", prod.state)
+    assert "archive.raw.orders" in prod.command("emit-sql", *modified).stdout
+
+
 def test_production_in_another_file_is_read_there_and_left_alone(prod, laptop):
     before = prod.database.read_bytes()
     [read] = laptop.run(*deferring(prod.state)).json["deferred"]
