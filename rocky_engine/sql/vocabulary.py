@@ -23,6 +23,8 @@ class Vocabulary:
     # Columns that tell how a row is stored, and how the names of others begin.
     storage_columns: frozenset[str] = frozenset()
     storage_prefixes: tuple[str, ...] = ()
+    recurs_without_keyword: bool = False  # a CTE with UNION ALL may read itself
+    quotes_keep_case: bool = False  # "orders" is not ORDERS, which is what orders means
 
     def extended(self, **more: str) -> "Vocabulary":
         """Each argument is named after a field, and lists further words for it."""

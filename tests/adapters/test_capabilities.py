@@ -30,7 +30,7 @@ def test_every_capability_is_read():
 def test_nothing_outside_the_adapters_names_an_engine_to_decide():
     names = "|".join(adapter_types())
     asks = re.compile(rf"adapters\.({names}|remote)\b|(==|!=| in \(?) ?\"({names})\"")
-    outside = (path for path in SHARED if not {"adapters", "sql"} & set(path.parts[-4:]))
+    outside = (path for path in SHARED if "adapters" not in path.parts[-4:])
     assert [path.name for path in outside if asks.search(SHARED[path])] == []
 
 

@@ -1,6 +1,7 @@
 """Snowflake's SQL."""
 
 import re
+from dataclasses import replace
 
 from rocky_engine.sql import names
 from rocky_engine.sql.dialects.escapes import escaped
@@ -36,7 +37,7 @@ class Snowflake(PortableDialect):
     backslash_quotes = "'"
     builtin_tables = frozenset(["dual"])
     timestamp_type = "TIMESTAMP_NTZ"
-    vocabulary = STANDARD.extended(
+    vocabulary = replace(STANDARD, recurs_without_keyword=True, quotes_keep_case=True).extended(
         scalars=_SCALARS,
         aggregates=_AGGREGATES,
         ordered_aggregates="listagg max_by min_by",

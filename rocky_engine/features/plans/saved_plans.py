@@ -71,8 +71,8 @@ def prepare_apply(project: Project, saved: SavedPlan, **own: Any) -> tuple[Graph
     plan = make_plan(graph, options)
     now = _model_hashes(plan)
     changed = {n for n in now.keys() | saved.models.keys() if now.get(n) != saved.models.get(n)}
-    # A plan of version 0.1 names no warehouse, and hashed DuckDB's SQL in another way.
-    if saved.request.warehouse is None and graph.manifest.adapter.dialect is DUCKDB:
+    # A plan of version 0.1 names no warehouse, and hashed the trees of DuckDB's parser.
+    if saved.request.warehouse is None and graph.manifest.adapter.dialect.parser == DUCKDB.parser:
         changed -= {shown.model for shown in saved.statements if _still_runs(plan, shown)}
     if changed:
         raise RunRefused(

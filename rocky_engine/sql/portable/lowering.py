@@ -36,10 +36,10 @@ _ABOUT_A_CALL = (exp.Window, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.R
 _IN_A_CALL = (exp.Order, exp.Distinct, exp.Limit, exp.IgnoreNulls, exp.RespectNulls)
 
 
-def lower(text: TokenizedText, parsed: exp.Expr, vocabulary: Vocabulary, dialect: str) -> tree.Tree:
+def lower(text: TokenizedText, parsed: exp.Expr, vocabulary: Vocabulary) -> tree.Tree:
     if parsed.find(exp.Placeholder):
         raise tree.has_parameter(None)
-    lowering = _Lowering(text, vocabulary, dialect)
+    lowering = _Lowering(text, vocabulary)
     root = lowering.query(parsed)
     selects = sum(token.token_type is TokenType.SELECT for token in text.raw)
     if lowering.selects < selects:
@@ -60,10 +60,9 @@ def _spelled(text: TokenizedText, index: int, is_name: bool) -> str:
 
 
 class _Lowering:
-    def __init__(self, text: TokenizedText, vocabulary: Vocabulary, dialect: str) -> None:
+    def __init__(self, text: TokenizedText, vocabulary: Vocabulary) -> None:
         self._text = text
         self._vocabulary = vocabulary
-        self._is_snowflake = dialect == "snowflake"
         self._placed: set[int | None] = set()  # the indexes of the tokens that have a node
         self.selects = 0
 
@@ -171,9 +170,8 @@ class _Lowering:
             construct = f"the name {name}, as it is written"
             query.clauses += (Unknown(construct, "leave its quotes out", at=tree.offset(query)),)
         cte = tree.Cte(name, columns, query, at=self._text.at(node.args["alias"].this))
-        # Snowflake does without the keyword.
         if isinstance(query, tree.SetOperation) and (
-            may_recur or (self._is_snowflake and query.is_all)
+            may_recur or (self._vocabulary.recurs_without_keyword and query.is_all)
         ):
             tables = (
                 part for part in tree.walk(*query.branches[1:]) if isinstance(part, tree.Table)
@@ -272,9 +270,9 @@ class _Lowering:
         return tree.Table(parts, span, takes_alias, clauses=clauses, at=at)
 
     def _needs_its_quotes(self, parts: list[exp.Expr]) -> bool:
-        """On Snowflake, "orders" is not the ORDERS that the engine would look at."""
+        """Return whether quotes name another table than the one that the engine would look at."""
         quoted = (part.name for part in parts if part.args.get("quoted"))
-        return self._is_snowflake and any(name != name.upper() for name in quoted)
+        return self._vocabulary.quotes_keep_case and any(name != name.upper() for name in quoted)
 
     def _rows(self, node: exp.Expr, parts: tuple[Expression, ...]) -> Call | Unknown:
         if isinstance(node, exp.Unnest):

@@ -30,7 +30,7 @@ def parse(sql: str, dialect: str, vocabulary: Vocabulary) -> Tree:
     refuse_deep(text.tokens, MAX_ARRAY_NESTING, _ARRAY_NESTS)
     allow_deep_trees()
     try:
-        return lower(text, _parse(text, dialect), vocabulary, dialect)
+        return lower(text, _parse(text, dialect), vocabulary)
     except RecursionError:
         raise too_deep() from None
 
