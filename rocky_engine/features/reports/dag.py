@@ -31,7 +31,7 @@ class PartitionShape(Value):
         return cls(granularity=granularity, first_partition=partitioning.first_partition)
 
 
-class Node(Value):
+class DagNode(Value):
     id: str
     kind: str
     label: str
@@ -58,7 +58,7 @@ class DagSummary(Value):
 
 class DagReport(Document):
     command: str = "dag"
-    nodes: tuple[Node, ...]
+    nodes: tuple[DagNode, ...]
     edges: tuple[Dependency, ...]
     execution_layers: list[list[str]]
     summary: DagSummary
@@ -85,7 +85,7 @@ def _kinds(graph: Graph) -> dict[str, str]:
 
 
 def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagReport:
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, DagNode] = {}
     # A name is unique only within its pipeline.
     uses = Counter(name for graph in graphs for name in graph.models)
     replicated: dict[TableName, str] = {}
@@ -98,12 +98,12 @@ def dag_report(graphs: Sequence[Graph], *, column_lineage: bool = False) -> DagR
             if model.spec.follows:
                 replicated[model.spec.target] = ids[name]
             for key, table in sources.items():
-                source = Node(
+                source = DagNode(
                     id=key, kind="source", label=str(table), target=TableLocation.of(table)
                 )
                 nodes.setdefault(key, source)
             detail = ModelDetail.of(model)
-            nodes[ids[name]] = Node(
+            nodes[ids[name]] = DagNode(
                 id=ids[name],
                 kind=kinds[name],
                 label=name,

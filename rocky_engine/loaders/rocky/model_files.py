@@ -12,7 +12,7 @@ from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.loaders import files
 from rocky_engine.loaders.environment import EnvironmentUse, environment_digest
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.rocky.sidecar import Defaults, Group, Sidecar, assemble
+from rocky_engine.loaders.rocky.sidecar import Defaults, ModelGroup, Sidecar, assemble
 from rocky_engine.loaders.rocky.stray_files import (
     CONTRACT,
     DEFAULTS,
@@ -31,7 +31,7 @@ from rocky_engine.unused import UnmetGuard, Unused
 _FRONTMATTER_START = re.compile(r"(?im)\s*--- ?toml[^\S\n]*$")
 _LATE_FRONTMATTER = re.compile(r"(?im)^---toml[^\S\n]*$")
 _FRONTMATTER_END = re.compile(r"(?m)^---[^\S\n]*$")
-_NO_SIDECAR, _NO_GROUP = Sidecar.model_construct(), Group.model_construct()
+_NO_SIDECAR, _NO_GROUP = Sidecar.model_construct(), ModelGroup.model_construct()
 _NO_VARIABLES = EnvironmentUse()
 
 
@@ -78,7 +78,7 @@ class _Loader:
         self._defaults: dict[Path, _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
         self._definitions: dict[Path, dict[str, Any]] = {}
-        self._groups: dict[str, tuple[Group, EnvironmentUse]] = {}
+        self._groups: dict[str, tuple[ModelGroup, EnvironmentUse]] = {}
 
     def load(self, manifest: Manifest) -> Manifest:
         paths = set(self.matching_files())
@@ -187,7 +187,7 @@ class _Loader:
         self,
         sidecar: Sidecar,
         in_sidecar: EnvironmentUse,
-        group: Group,
+        group: ModelGroup,
         in_group: EnvironmentUse,
         defaults: _FolderDefaults,
     ) -> set[str]:
@@ -260,7 +260,7 @@ class _Loader:
         self._defaults[folder] = found
         return found
 
-    def _group(self, name: str | None) -> tuple[Group, EnvironmentUse]:
+    def _group(self, name: str | None) -> tuple[ModelGroup, EnvironmentUse]:
         if name is None:
             return _NO_GROUP, _NO_VARIABLES
         if name not in self._groups:
@@ -273,7 +273,7 @@ class _Loader:
                 raise ProjectError(
                     f"unknown group '{name}'", hint=did_you_mean(name, known, create)
                 )
-            self._groups[name] = self._settings(Group, path), self._environment[path]
+            self._groups[name] = self._settings(ModelGroup, path), self._environment[path]
         return self._groups[name]
 
     def _settings(

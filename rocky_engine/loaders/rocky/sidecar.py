@@ -83,7 +83,7 @@ class Sidecar(Settings):
         return {"intent" if key == "description" else key: value for key, value in table.items()}
 
 
-class Group(Settings):
+class ModelGroup(Settings):
     schema_template: str | None = None
     strategy: Strategy | None = None
     tags: dict[str, str] = Field(default_factory=dict)
@@ -119,7 +119,7 @@ def assemble(
     file: str,
     sql: str,
     sidecar: Sidecar,
-    group: Group,
+    group: ModelGroup,
     defaults: Defaults,
     namespace: Namespace,
     dialect: Dialect,
@@ -162,7 +162,7 @@ def assemble(
     )
 
 
-def _check_group(sidecar: Sidecar, group: Group) -> None:
+def _check_group(sidecar: Sidecar, group: ModelGroup) -> None:
     own_schema = sidecar.target.schema_name
     if sidecar.args and own_schema:
         raise ProjectError(
@@ -181,7 +181,7 @@ def _check_group(sidecar: Sidecar, group: Group) -> None:
             )
 
 
-def _group_schema(sidecar: Sidecar, group: Group) -> str | None:
+def _group_schema(sidecar: Sidecar, group: ModelGroup) -> str | None:
     def fill(placeholder: re.Match[str]) -> str:
         if placeholder[1] not in sidecar.args:
             raise ProjectError(

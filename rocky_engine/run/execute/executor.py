@@ -28,7 +28,7 @@ _GATHER_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Executed:
+class ExecutedSteps:
     """What came of a run's steps."""
 
     outcomes: Mapping[str, Outcome]  # of the models that were attempted
@@ -50,7 +50,7 @@ def execute(
     record: Callable[[list[Outcome]], None],
     emit: Emit,
     cancel: Event,
-) -> Executed:
+) -> ExecutedSteps:
     """Skip or build each selected model. `record` gets the outcomes as they come, parents first."""
     schemas = missing_schemas(run)
     with run.warehouse.session() as session:
@@ -78,7 +78,7 @@ def execute(
             emit(notice)
     late = run.interruptibly(lambda session: checker.late(session, finished), cancel)
     waits_for = {name: {*above, *checker.upstreams[name]} for name, above in run.waits_for.items()}
-    return Executed(outcomes, failing, late, waits_for, len(schemas), cancel.is_set())
+    return ExecutedSteps(outcomes, failing, late, waits_for, len(schemas), cancel.is_set())
 
 
 def _finished(outcomes: Mapping[str, Outcome]) -> set[str]:

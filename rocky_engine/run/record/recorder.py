@@ -12,7 +12,7 @@ from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.governance.tags import Tags
 from rocky_engine.model.config import Budget
 from rocky_engine.run.events import Emit, ModelFinished, Notice, RunStarted
-from rocky_engine.run.execute.executor import Executed
+from rocky_engine.run.execute.executor import ExecutedSteps
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
@@ -72,7 +72,7 @@ class Recorder:
             self._emit(ModelFinished(execution, outcome.quality, outcome.columns, tags))
         journal.flush_if_due()
 
-    def end_steps(self, executed: Executed) -> RunResult:
+    def end_steps(self, executed: ExecutedSteps) -> RunResult:
         """Record what is known only after the last step, and return the result so far."""
         for name, results in executed.late_checks.items():
             self._warn_of_checks(name, results)

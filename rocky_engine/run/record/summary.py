@@ -12,7 +12,7 @@ from rocky_engine.model.diagnostics import CompileError
 from rocky_engine.model.graph import reachable
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.selection import label_filter
-from rocky_engine.run.execute.executor import Executed
+from rocky_engine.run.execute.executor import ExecutedSteps
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
@@ -39,7 +39,7 @@ from rocky_engine.run.result import (
 from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
 
 
-def summarize(run: RunContext, executed: Executed, run_id: str, duration_ms: int) -> RunResult:
+def summarize(run: RunContext, executed: ExecutedSteps, run_id: str, duration_ms: int) -> RunResult:
     plan, outcomes = run.plan, executed.outcomes
     done = [outcomes[name] for name in plan.selected if name in outcomes]
     executions = [outcome.execution for outcome in done]

@@ -39,7 +39,7 @@ _IN_A_CALL = (exp.Order, exp.Distinct, exp.Limit, exp.IgnoreNulls, exp.RespectNu
 def lower(text: TokenizedText, parsed: exp.Expr, vocabulary: Vocabulary) -> tree.Tree:
     if parsed.find(exp.Placeholder):
         raise tree.has_parameter(None)
-    lowering = _Lowering(text, vocabulary)
+    lowering = _SqlglotLowering(text, vocabulary)
     root = lowering.query(parsed)
     selects = sum(token.token_type is TokenType.SELECT for token in text.raw)
     if lowering.selects < selects:
@@ -59,7 +59,7 @@ def _spelled(text: TokenizedText, index: int, is_name: bool) -> str:
     )
 
 
-class _Lowering:
+class _SqlglotLowering:
     def __init__(self, text: TokenizedText, vocabulary: Vocabulary) -> None:
         self._text = text
         self._vocabulary = vocabulary
