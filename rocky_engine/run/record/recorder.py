@@ -45,10 +45,7 @@ class Recorder:
         self._plan = plan = run.plan
         self._watch = Stopwatch()
         graph = plan.graph
-        keys = {name: tuple(p.key for p in chosen) for name, chosen in run.partitions.items()}
-        request = capture(graph.manifest, pinned(plan.options, plan.selected, keys))
-        if run.privacy:
-            request = request.model_copy(update={"hidden": tuple(sorted(run.privacy.hidden))})
+        request = _request(run) if graph.manifest.is_whole else None  # `rocky seed` is not resumed
         if plan.destination.scope is RunScope.PRODUCTION and graph.manifest.is_whole:
             parents = {name: sorted(graph.stored_parents(name)) for name in graph.stored}
             record_graph(store, graph.manifest.name, parents)
@@ -143,6 +140,25 @@ def record_repeat(plan: Plan, status: RunStatus) -> str:
         return Journal(store, ended).run_id
 
 
+def _request(run: RunContext) -> Request:
+    """Return what the run was asked to do, and what later runs compare their own settings with."""
+    plan, graph = run.plan, run.plan.graph
+    keys = {name: tuple(p.key for p in chosen) for name, chosen in run.partitions.items()}
+    request = capture(graph.manifest, pinned(plan.options, plan.selected, keys))
+    specs = (graph.models[name].spec for name in plan.selected)
+    checks = ((name, blocking_checks(graph, name)) for name in plan.selected)
+    facts: dict[str, object] = {
+        "target_environments": {
+            m.name: m.target_environment for m in specs if m.target_environment
+        },
+        "settings": settings_keys(graph, plan.selected),
+        "blocking_checks": {name: blocking for name, blocking in checks if blocking},
+    }
+    if run.privacy:
+        facts["hidden"] = tuple(sorted(run.privacy.hidden))
+    return request.model_copy(update=facts)
+
+
 def _start_record(plan: Plan, request: Request | None) -> RunRecord:
     """Return the record that a run starts with: what it is, who started it and from where."""
     manifest, caller, now = plan.graph.manifest, plan.options.caller, datetime.now(UTC)
@@ -150,18 +166,6 @@ def _start_record(plan: Plan, request: Request | None) -> RunRecord:
     detected = "dagster" if "DAGSTER_PIPES_CONTEXT" in os.environ else "cli"
     triggers = {trigger.lower(): trigger for trigger in Trigger}
     trigger = triggers.get(os.environ.get("ROCKY_RUN_TRIGGER", "").lower(), Trigger.MANUAL)
-    if request:
-        graph = plan.graph
-        specs = (graph.models[name].spec for name in plan.selected)
-        environments = {m.name: m.target_environment for m in specs if m.target_environment}
-        checks = {name: keys for name in plan.selected if (keys := blocking_checks(graph, name))}
-        request = request.model_copy(
-            update={
-                "target_environments": environments,
-                "settings": settings_keys(graph, plan.selected),
-                "blocking_checks": checks,
-            }
-        )
     return RunRecord(
         run_id=run_id_at(now),
         started_at=now,
@@ -180,7 +184,7 @@ def _start_record(plan: Plan, request: Request | None) -> RunRecord:
         git_commit=commit,
         git_branch=branch,
         idempotency_key=plan.options.idempotency_key,
-        request=request if manifest.is_whole else None,  # `rocky seed` is not resumed
+        request=request,
         resumed_from=plan.options.resumed_from,
         target_catalog=next(
             (database.catalog for database in plan.destination.databases if database.writable),
