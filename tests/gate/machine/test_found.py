@@ -105,3 +105,13 @@ def test_the_first_row_of_a_due_day_is_not_at_stake_while_the_source_has_older_d
         )
         machine.world.write_model("m0", replace(graph[0], shape="shifted"))
         assert machine.oracle.run(kept.Run()) is None  # it is not refused
+
+
+def test_a_row_that_a_seed_drops_in_the_run_of_an_edit_stays_in_its_reader():
+    graph = (kept.Model("without_k", kept.SEED, kind="append"),)
+    with history(*graph, machine=PromiseMachine) as machine:
+        before = machine.world.project.rows("m0")
+        machine.edit_seed(3, drops_oldest=True)
+        machine.edit("m0", "copy")
+        machine.full_run()
+        assert machine.world.project.rows("m0") == before

@@ -273,10 +273,11 @@ class _Walk:
         if model.is_checked and any(map(offends, reachable)):
             allowed.may_fail = True
         allowed.refusal = allowed.refusal or self._doubt(name, logic)
-        # What a parent keeps is known only once it is built, so the refusal can come as a failure.
+        # What a parent keeps, or a seed holds, is known only once it is built. So the refusal can
+        # come as a failure.
         above = self._ancestors(name).intersection(self._selected)
         if allowed.refusal and any(
-            self._models[ancestor].strategy.keeps_rows for ancestor in above
+            ancestor == SEED or self._models[ancestor].strategy.keeps_rows for ancestor in above
         ):
             allowed.may_fail = True
         stored = self._stored(name)[1]
