@@ -23,7 +23,7 @@ from rocky_engine.strategies.job import Job, LateSearch, Written
 from rocky_engine.strategies.statements import ReplaceRows, Stager, Statement
 
 _ROW, _SURPLUS, _RANK, _FATE = "rocky_row__", "rocky_surplus__", "rocky_rank__", "rocky_fate__"
-_KEY, _CORRECTS = "rocky_key__", "rocky_corrects__"
+_KEY, _CORRECTS, _TIME = "rocky_key__", "rocky_corrects__", "rocky_time__"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ def catch_up(
 def audit(
     session: Session, job: Job, query: str, where: str, key: Sequence[str]
 ) -> tuple[set[Slice], Counter[Slice]]:
-    """Return the slices with a row that the query does not give, and how many rows each lacks."""
+    """Return the slices with a row that the query does not give, and how many rows each lacks.
+
+    A row that it has only in an outdated version counts as lacking.
+    """
     assert job.late is not None
     search, dialect, columns = job.late, session.dialect, _compared(session, job)
     table, result = (
@@ -78,15 +81,19 @@ def audit(
     sides = " UNION ALL ".join(
         f"SELECT {_RANK}, {session.row_hash(rounded)} AS {_ROW}, {sign} AS {_SURPLUS}, "
         f"{session.row_hash([c for c in rounded if fold(c.name) in map(fold, key)]) if key else 0} "
-        f"AS {_KEY} FROM (SELECT {search.number(dialect)} AS {_RANK}, {values} "
-        f"FROM {side} WHERE {where}) AS side"
+        f"AS {_KEY}, {_TIME} FROM (SELECT {search.number(dialect)} AS {_RANK}, {values}, "
+        f"{dialect.quote(search.column)} AS {_TIME} FROM {side} WHERE {where}) AS side"
         for sign, side in ((1, table), (-1, result))
     )
     total, most = dialect.builtin("sum"), dialect.builtin("max")
-    # The source may hold older versions of a key, which the table does not lack.
-    is_stored = f"{most}({most}({_SURPLUS})) OVER (PARTITION BY {_KEY}) > 0" if key else "false"
+    # Beside the stored version of a key, the source may hold older ones, which the table does not
+    # lack.
+    is_given = f"{most}({_SURPLUS}) > 0 AND {total}({_SURPLUS}) <= 0"
+    given = f"{most}(CASE WHEN {is_given} THEN {most}({_TIME}) END) OVER (PARTITION BY {_KEY})"
+    is_stored = f"coalesce({most}({_TIME}), {given}) <= {given}" if key else "false"
     found = session.execute(
-        f"SELECT {_RANK}, {most}(net), {total}(CASE WHEN is_stored THEN 0 ELSE -net END) FROM ("
+        f"SELECT {_RANK}, {most}(net), "
+        f"{total}(CASE WHEN is_stored OR net > 0 THEN 0 ELSE -net END) FROM ("
         f"SELECT {_RANK}, {total}({_SURPLUS}) AS net, {is_stored} AS is_stored "
         f"FROM ({sides}) AS sides GROUP BY {_RANK}, {_ROW}, {_KEY}) AS nets GROUP BY {_RANK}"
     )
@@ -282,12 +289,10 @@ class Difference:
 
     def _identifies(self, name: str) -> bool:
         """Return whether a new row and a gone one share a value of a column that never repeats."""
-        column, count = self._dialect.quote(name), self._dialect.builtin("count")
+        column = self._dialect.quote(name)
         shared = f"{self._new} WHERE {column} IN (SELECT {column} FROM {self._gone})"
-        return rows.exist(self._session, shared) and bool(
-            self._session.execute(
-                f"SELECT {count}(DISTINCT {column}) = {count}({column}) FROM {self._table}"
-            )[0][0]
+        return rows.exist(self._session, shared) and rows.are_unique(
+            self._session, self._table, name
         )
 
     def _outside(self, table: str, slices: Collection[Slice]) -> str:

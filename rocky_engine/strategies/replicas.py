@@ -8,19 +8,20 @@ from datetime import UTC, datetime, timedelta
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
-from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.interface import FRESH, KEPT, Session
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
 from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
-from rocky_engine.strategies import staging
+from rocky_engine.strategies import rows, staging
 from rocky_engine.strategies.at_stake import StoredRows
 from rocky_engine.strategies.job import DriftAction, Job, Written
 from rocky_engine.strategies.statements import AddColumn, Statement
 
 _WHERE = "on the pipeline or in a [[table_overrides]]"
+_ROW, _PLACE = "rocky_row__", "rocky_place__"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LADDERS = (("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), ("FLOAT", "DOUBLE"))
 _SIZED = re.compile(r"(\w+)\((\d+)(?:, ?(\d+))?\)")
@@ -47,9 +48,15 @@ def follow_source(
 
     yield WidenColumns([new for _, new in retyped])
     actions = [DriftAction("alter_column_type", _changed(old, new)) for old, new in retyped]
-    for column in (new for key, new in wanted.items() if key not in stored):
+    added = [new for key, new in wanted.items() if key not in stored]
+    for column in added:
         yield AddColumn(column)
         actions.append(DriftAction("add_column", f"column {column.name} is new in the source"))
+    if added and strategy.appending:
+        # A metadata column tells of the load that brought a row, so it is neither of these.
+        copied = rows.from_input(dialect.analyze(job.query), [c.name for c in wanted.values()])
+        shared = [name for name in copied if fold(name) in stored]
+        yield FillColumns([name for name in copied if name not in shared], shared)
     # Its values may exist nowhere else, so a column that the source has lost stays.
     lost = [old for key, old in stored.items() if key not in wanted]
     if lost:
@@ -58,6 +65,39 @@ def follow_source(
         job = replace(job, query=query, frozen_columns=tuple(fold(c.name) for c in lost))
     actions += (DriftAction("keep_column", f"the source has no column {c.name}") for c in lost)
     return job, tuple(actions)
+
+
+@dataclass(frozen=True)
+class FillColumns:
+    """Gives the stored rows that the source still has their values in the new columns."""
+
+    added: list[str]
+    shared: list[str]  # the other columns that the copy and its source both have
+
+    def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
+        dialect, quote = session.dialect, session.dialect.quote
+        source = f"{subquery(job.query)} AS source_rows"
+        has_value = " OR ".join(f"{quote(name)} IS NOT NULL" for name in self.added)
+        if not (self.added and rows.exist(session, f"{source} WHERE {has_value}")):
+            return Written()
+        row = dialect.md5(dialect.row_as_text([*map(quote, self.shared)]))
+        # Equal rows may repeat, so they are paired one by one.
+        place = f"{dialect.builtin('row_number')}() OVER (PARTITION BY {row} ORDER BY {row})"
+        kept, fresh = (
+            f"(SELECT *, {row} AS {_ROW}, {place} AS {_PLACE} FROM {side})"
+            for side in (dialect.table(job.table), source)
+        )
+        added = {*map(fold, self.added)}
+        values = ", ".join(
+            quote(FRESH if fold(name) in added else KEPT, name)
+            for name in staging.column_names(session, job.table)
+        )
+        filled = (
+            f"SELECT {values} FROM {kept} AS {KEPT} LEFT JOIN {fresh} AS {FRESH} "
+            f"ON {KEPT}.{_ROW} = {FRESH}.{_ROW} AND {KEPT}.{_PLACE} = {FRESH}.{_PLACE}"
+        )
+        session.replace_rows(job.table, scope.enter_context(session.staged(filled)), where="true")
+        return Written()
 
 
 @dataclass(frozen=True)
@@ -96,10 +136,10 @@ def _require_every_row(
 ) -> None:
     """A copy is made again only if the source still has each of its rows and columns."""
     key = [strategy.dated_by] if strategy.dated_by else strategy.key
-    rows = StoredRows(session, job.table, None, ignored=stored - set(map(fold, key)), as_text=True)
+    copy = StoredRows(session, job.table, None, ignored=stored - set(map(fold, key)), as_text=True)
     if gone := stored - wanted:
         lost = f"the column {min(gone)}"
-    elif count := _missing(rows, job.query):
+    elif count := _missing(copy, job.query):
         lost = f"{count:,} of its rows"
     else:
         return
@@ -110,11 +150,11 @@ def _require_every_row(
     )
 
 
-def _missing(rows: StoredRows, query: str) -> int:
+def _missing(copy: StoredRows, query: str) -> int:
     """Return how many rows the query lacks both as text and as values, since 1 equals 1.00."""
-    count = rows.missing_from(query)
+    count = copy.missing_from(query)
     with suppress(WarehouseError):  # the warehouse cannot compare the two types
-        return count and min(count, replace(rows, as_text=False).missing_from(query))
+        return count and min(count, replace(copy, as_text=False).missing_from(query))
     return count
 
 

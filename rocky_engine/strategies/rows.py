@@ -17,6 +17,15 @@ def count(session: Session, rows: str) -> int:
     return int(session.execute(f"SELECT {session.dialect.builtin('count')}(*) FROM {rows}")[0][0])
 
 
+def are_unique(session: Session, rows: str, column: str) -> bool:
+    """Whether no two of them have the same value in a column, NULL aside."""
+    name, total = session.dialect.quote(column), session.dialect.builtin("count")
+    [(is_unique,)] = session.execute(
+        f"SELECT {total}(DISTINCT {name}) = {total}({name}) FROM {rows}"
+    )
+    return bool(is_unique)
+
+
 def extreme(session: Session, function: str, column: str, kind: str, rows: str) -> str | None:
     """The `min` or `max` of a column as a typed literal, or None if it has no value."""
     dialect = session.dialect

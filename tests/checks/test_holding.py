@@ -194,6 +194,32 @@ def test_an_unselected_parent_is_checked_against_what_this_run_builds(shop):
     )
 
 
+def test_a_fact_that_its_dimension_has_left_behind_is_read_by_no_later_run(shop):
+    shop.configure(GATE)
+    shop.model("known", "SELECT id FROM raw.orders")
+    shop.model("facts", "SELECT id FROM raw.orders", relationship("known", "id"))
+    shop.model("child", "FROM facts")
+    shop.run()
+    shop.model("known", "SELECT 1 AS id")
+    shop.run("--model", "known")
+    shop.model("child", "SELECT -id AS id FROM facts")
+    for flags in (["--model", "child"], []):
+        answer = shop.command("run", *flags)
+        assert answer.code and "model facts: check" in answer.stderr
+        assert shop.rows("child") == [(1,), (2,)]
+
+
+def test_a_run_names_the_failing_view_above_what_it_publishes(shop):
+    shop.model("base", "SELECT id, amount FROM raw.orders")
+    shop.model("live", "FROM base", VIEW)
+    shop.sql(SPOIL)
+    shop.run()
+    shop.model("live", "FROM base", VIEW + POSITIVE)
+    shop.sql(THIRD_ORDER)
+    assert "model live: check in_range_amount fails" in shop.run("--model", "base").stderr
+    assert shop.rows("live", "id") == [(1,), (2,), (3,)]
+
+
 def test_a_reader_in_another_pipeline_is_held(guarded):
     guarded.configure('[pipeline.two]\ntype = "transformation"\nmodels = "two"')
     guarded.write("two/copied.sql", "SELECT amount FROM main.orders")

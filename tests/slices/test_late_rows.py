@@ -165,6 +165,45 @@ def test_late_rows_do_not_hide_a_purge_in_their_day(events, purged, day):
     assert events.rows("grouped") == events.rows("grouped_keyed") == totals
 
 
+@pytest.mark.parametrize("late", [2, 3, 9])
+def test_late_rows_of_the_same_group_do_not_hide_a_purge_from_its_total(events, late):
+    windowed = DAILY.replace(
+        "GROUP", "WHERE events.ts >= @start_date AND events.ts < @end_date GROUP"
+    )
+    events.model("days", windowed, BY_DAY + 'first_partition = "2026-01-01"\nbatch_size = 9999\n')
+    built(events, "grouped", "grouped_keyed")
+    events.sql("DELETE FROM raw.events WHERE id = 10")
+    add(events, *((100 + n, f"03 22:{10 + n}") for n in range(late)))
+    add(events, *((200 + n, f"02 22:{10 + n}") for n in range(late)))
+    assert warned(events.run()) == {"grouped", "grouped_keyed", "days"}
+    for name in ("grouped", "grouped_keyed", "days"):
+        totals = events.rows(f"{name} WHERE kind = 0", "ts, amount")
+        assert [amount for _, amount in totals] == [20, 20 + 10 * late, 20, 20, 20], name
+
+
+def test_a_late_file_that_hides_no_purge_reaches_the_totals(events):
+    def export(name, where):
+        events.sql(f"COPY (FROM raw.events WHERE {where}) TO '{events.root / name}.parquet'")
+
+    export("a", "id <> 9")
+    built(events, totals=(DAILY.replace("raw.events", "read_parquet('*.parquet')"), KEYLESS))
+    export("b", "id = 9")
+    assert not warned(events.run())
+    assert events.rows("totals") == events.rows(f"({DAILY})")
+
+
+@pytest.mark.parametrize("moved", [0, 10])
+def test_a_row_above_the_bound_is_new_and_the_run_says_if_it_repeats_an_id(events, moved):
+    """The source is the same as after a purge of one row and the arrival of another."""
+    built(events, "rows", "keyed")
+    events.sql(f"UPDATE raw.events SET ts = '2026-01-09' WHERE id = {moved}")
+    answer = events.run()
+    assert "model rows: a new row repeats the id of a stored one" in answer.stderr
+    assert [left["model"] for left in answer.json["unapplied"]] == ["rows"]
+    assert ids(events, "rows") == sorted([*range(20), moved])
+    assert_right(events, "keyed")
+
+
 def test_a_purge_of_a_keys_newest_version_does_not_bring_back_an_older_one(events):
     add(events, (1, "03 02:00"))
     built(events, "latest")
@@ -216,6 +255,25 @@ def test_without_evidence_nothing_is_replaced_and_missing_rows_are_reported(even
     for name in WITH_IDS:
         assert {*range(20), 101, 102} <= {*ids(events, name)}, name
     assert events.sql("SELECT sum(amount) FROM grouped") == [(210,)]
+
+
+def test_without_evidence_a_correction_is_listed_until_its_day_is_searched(events):
+    add(events, (1, "03 02:00"))  # the older version of this key is no gap
+    built(events, "latest")
+    events.state.unlink()
+    assert "unapplied" not in events.run().json
+    events.sql("UPDATE raw.events SET amount = 99 WHERE id = 5")
+    events.state.unlink()
+    assert warned(events.run()) == {"latest"}
+    for number in (98, 99):
+        answer = events.run()
+        assert "lacks 1 older row" in answer.json["unapplied"][0]["message"]
+        assert not warned(answer)
+        add(events, (number, f"07 03:{number - 50}"))
+    assert events.rows("latest WHERE id = 5", "amount") == [(10,)]
+    add(events, (101, "02 03:00"))
+    assert "unapplied" not in events.run().json
+    assert_right(events, "latest")
 
 
 def test_a_build_that_the_store_never_heard_of_loses_nothing(events):

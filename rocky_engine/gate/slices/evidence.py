@@ -2,9 +2,10 @@
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations, pairwise
+from math import comb
 from typing import Literal, NamedTuple
 
 from pydantic import Field, ValidationError
@@ -23,6 +24,8 @@ Reach = Literal["same", "later", "all"]
 Source = TableName | FileRead
 
 _MODULUS = 2**64
+_MAX_SUMS = 100_000  # that `has_only_grown` may try for one input
+_MAX_NEW_ROWS = 20  # more of them never take so few
 
 
 class Totals(NamedTuple):
@@ -100,7 +103,8 @@ class SliceEvidence(Value):
     frozen: frozenset[Slice] = frozenset()  # or of a value, so none is overwritten either
     unapplied: tuple[tuple[Slice, int], ...] = ()  # how many rows differ from the query's, and stay
     waiting: frozenset[Slice] = frozenset()  # changed, but the run had named other partitions
-    problems: str = ""  # those two in words, for the runs that skip the model
+    gaps: tuple[tuple[Slice, int], ...] = ()  # how many differed when there was no evidence yet
+    problems: str = ""  # those three in words, for the runs that skip the model
     grown: frozenset[Slice] = frozenset()  # the waiting ones whose new rows may hide a loss
     superseded: frozenset[Slice] = frozenset()  # may hold the old version of an unapplied row
     floor: str = ""  # SQL for a time before which an archive that left no cutoff may have been
@@ -145,6 +149,34 @@ def change_of(old: InputSlices, now: InputSlices) -> Change:
         if has_other_rows and totals.rows <= then.rows:
             lost.add(number)
     return Change(now, frozenset(changed), frozenset(lost), is_same)
+
+
+def barely_grown(then: Mapping[Slice, Totals], now: Mapping[Slice, Totals]) -> set[Slice]:
+    """Return those of the slices in `now` that have so few new rows that all can be examined.
+
+    No summary that is smaller than a slice can prove that any number of new rows hide no loss.
+    """
+    costs = []
+    for number in now.keys() & then.keys():
+        rows, fewer = now[number].rows, min(then[number].rows, now[number].rows - then[number].rows)
+        if 0 < fewer <= _MAX_NEW_ROWS:
+            costs.append((comb(rows, (fewer + 1) // 2), number))
+    costs.sort(key=lambda pair: pair[0])
+    spent = accumulate(cost for cost, _ in costs)
+    return {number for (_, number), sums in zip(costs, spent, strict=True) if sums <= _MAX_SUMS}
+
+
+def has_only_grown(then: Totals, identities: Sequence[int]) -> bool:
+    """Return whether a slice, given by its rows' shares of `identity`, has all its earlier rows.
+
+    If so, the shares of that many of its rows add up to the earlier total, and those of the others
+    to the rest. The smaller of the two sets is looked for, as two halves.
+    """
+    new = (len(identities) - then.rows, sum(identities) - then.identity)
+    size, total = min(new, (then.rows, then.identity))
+    halves = {sum(rows) % _MODULUS for rows in combinations(identities, size // 2)}
+    others = combinations(identities, size - size // 2)
+    return any((total - sum(rows)) % _MODULUS in halves for rows in others)
 
 
 def changes(old: SliceEvidence, now: Iterable[InputSlices]) -> list[Change] | None:

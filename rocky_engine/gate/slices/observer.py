@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
@@ -16,6 +17,7 @@ from rocky_engine.model.slices import Scale, Slice
 from rocky_engine.sql.names import TableName, fold
 
 MAX_SLICES = 2000  # with more, days become months and then years, and ranges grow tenfold
+_PLACE = "rocky_place__"
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,24 @@ class SliceObserver:
         rows = f"{self.rows(track.source)} WHERE {where}"
         sums = self._session.checksums_by(rows, number, self._column_sets(track, True))
         return added((scale.of(number), Totals(*totals)) for number, totals in sums.items())
+
+    def identities(
+        self, track: Track, seen: InputSlices, slices: Collection[Slice]
+    ) -> dict[Slice, list[int]]:
+        """Return each row's share of its slice's `identity`. Empty if the counts have moved."""
+        dialect, key = self._session.dialect, self._column_sets(track, True)[1]
+        where = seen.scale.condition(dialect, track.value, slices)
+        order = f"ORDER BY {seen.scale.number(dialect, track.value)} NULLS LAST"
+        numbered = (
+            f"(SELECT {dialect.quote(key[0].name)}, {dialect.builtin('row_number')}() "
+            f"OVER ({order}) AS {_PLACE} FROM {self.rows(track.source)} WHERE {where}) AS numbered"
+        )
+        found = self._session.checksums_by(numbered, _PLACE, [key])
+        counts = {n: totals.rows for n, totals in seen.slices.items() if n in slices}
+        if len(found) != sum(counts.values()):
+            return {}
+        shares = (found[place][1] for place in sorted(found))
+        return {number: [*islice(shares, count)] for number, count in counts.items()}
 
     def oldest(self, track: Track, known: str | None) -> tuple[str | None, bool]:
         """Return the least value of the key's column, and whether it has moved past `known`."""

@@ -174,6 +174,12 @@ class Gate:
             return if_unedited
         return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
 
+    def looks_for_edits(self, name: str) -> bool:
+        """With the gate off, any build but one that keeps rows undoes an edit by hand anyway."""
+        plan = self._run.plan
+        policy, strategy = plan.policy_of(name), plan.graph.models[name].spec.strategy
+        return policy.evidence is Evidence.CONTENT and (policy.enabled or strategy.keeps_rows)
+
     def was_edited(self, session: Session, name: str) -> bool | None:
         """Return whether a table has the stamp and columns of its last build, but other rows.
 
@@ -181,8 +187,7 @@ class Gate:
         """
         table = self._run.plan.destination.tables[name]
         baseline = self._run.history(table).baseline
-        policy = self._run.plan.policy_of(name)
-        if not (policy.enabled and policy.evidence is Evidence.CONTENT and baseline):
+        if not (baseline and self.looks_for_edits(name)):
             return False
         seen = self._observer.table(table)
         if seen.build_id != baseline.build_id:

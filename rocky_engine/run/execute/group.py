@@ -17,6 +17,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.checks.evaluation import Drafts, Results
 from rocky_engine.errors import BuildError, FailureKind, WarehouseError
 from rocky_engine.model.graph import reachable
+from rocky_engine.run.events import Notice
 from rocky_engine.run.execute.builder import ChecksFailed, StepContext
 from rocky_engine.run.execute.shared_checks import DraftLost
 from rocky_engine.run.execute.step import Outcome, Step
@@ -72,6 +73,9 @@ class Group:
                 error = WarehouseError(f"publishing it with {self._name} was cut short", failure)
                 cut_short = (step for step in others if step.builds and self._is_publishing)
                 return [*outcomes, *(step.run(partial(_raise, error)) for step in cut_short)]
+            for owner, check in sorted(self._excused):
+                if owner not in run.waits_for:  # a selected model's own step reports it
+                    context.emit(Notice(f"model {owner}: check {check} fails, as it did before"))
             for step in others if first.builds else ():
                 if not has_hooks:
                     step.observe_again()

@@ -16,7 +16,6 @@ from rocky_engine.checks.measures import anomaly
 from rocky_engine.errors import BuildError, FailureKind, RowError, WarehouseError, located
 from rocky_engine.gate.comparison import input_fields
 from rocky_engine.gate.tables import ObservedTable, Unfingerprintable
-from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.run import events
 from rocky_engine.run.execute.builder import BeforePublishing, Builder, ChecksFailed, StepContext
@@ -258,7 +257,7 @@ class Step:
         rows = self._view_rows() if built.rows is None else built.rows
         baseline, is_gated = None, self._plan.policy_of(self._model.name).enabled
         # The version also shows a rollback of kept rows, which the stamp would still claim.
-        needs_version = is_gated or self._model.spec.strategy.tracks_logic
+        needs_version = is_gated or self._model.spec.strategy.keeps_rows
         duration_ms, saved_ms = _milliseconds(self._builder.seconds), 0
         slices = self._partial.finish(table, duration_ms) if self._partial else None
         slicing = self._partial.report if self._partial else None
@@ -319,8 +318,7 @@ class Step:
 
     def _content_version(self, table: ObservedTable) -> str | None:
         """Return the output's fingerprint. The same scan takes those that its readers need."""
-        policy = self._plan.policy_of(self._model.name)
-        by_content = policy.enabled and policy.evidence is Evidence.CONTENT
+        by_content = self._context.gate.looks_for_edits(self.name)
         if not by_content or self._model.spec.is_view or not self._plan.keeps_baselines:
             return None
         try:

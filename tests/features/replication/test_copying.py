@@ -27,6 +27,19 @@ def test_rows_arrive_once_with_their_metadata_also_without_the_store(bronze):
     assert watermarks(bronze) == {f"shop.{COPY}": "2026-01-03"}
 
 
+def test_a_new_column_reaches_equal_rows_and_leaves_their_metadata(bronze):
+    bronze.configure(
+        keys="metadata_columns = [{name = '_at', type = 'TIME', value = 'now()::TIMESTAMP'}]"
+    )
+    bronze.sql(f"INSERT INTO {SOURCE} FROM {SOURCE} WHERE id = 1")
+    bronze.run(*ZED)
+    before = bronze.rows(COPY)
+    bronze.sql(f"ALTER TABLE {SOURCE} ADD COLUMN note INT; UPDATE {SOURCE} SET note = rowid")
+    assert "unapplied" not in bronze.run(*ZED).json
+    assert bronze.rows(COPY, "* EXCLUDE (note)") == before
+    assert bronze.rows(COPY, "id, note") == [(1, 0), (1, 2), (2, 1)]
+
+
 def test_cost_is_grouped_by_tenant(bronze):
     bronze.run()
     groups = bronze.command("cost", "latest", "--by", "tenant").json["groups"]
@@ -37,7 +50,7 @@ def test_cost_is_grouped_by_tenant(bronze):
     ("change", "action", "rows"),
     [
         ("ALTER amount TYPE BIGINT", "alter_column_type", [(1, 10), (2, 20), (3, 30)]),
-        ("ADD COLUMN note INT DEFAULT 5", "add_column", [(1, 10, None), (2, 20, None), (3, 30, 5)]),
+        ("ADD COLUMN note INT DEFAULT 5", "add_column", [(1, 10, None), (2, 20, 5), (3, 30, 5)]),
         ("DROP COLUMN amount", "keep_column", [(1, 10), (2, 20), (3, None)]),
     ],
 )

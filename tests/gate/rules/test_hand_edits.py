@@ -94,6 +94,16 @@ def test_an_incremental_table_is_restored_where_its_rows_can_be_computed(content
     assert content.run().skipped == {"m"}
 
 
+@pytest.mark.parametrize("edit", [EDIT, "DELETE FROM m WHERE id = 1"])
+def test_an_incremental_table_is_restored_with_the_gate_off_too(shop, edit):
+    shop.model("m", ORDERS, INCREMENTAL)
+    shop.run()
+    assert "by hand" not in shop.run().stderr
+    shop.sql(f"{edit}; {THIRD_ORDER}")
+    assert "put back" in shop.run().stderr
+    assert shop.rows("m") == shop.rows(f"({ORDERS})")
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -51,14 +51,18 @@ class CatchUp:
         self._lost: set[Slice] = set()
         self._frozen: set[Slice] = set()
         self._unapplied: dict[Slice, int] = {}
+        self._gaps: dict[Slice, int] = {}
         self._waiting: set[Slice] = set()
         self._grown: set[Slice] = set()
         self._superseded: set[Slice] = set()
         self._floor = self._old.floor if self._old else ""
+        self._archived: set[Slice] = set()  # the gaps that lie before a new floor
         self._current: set[Partition] = set()
         self._trimmed: set[Slice] = set()  # these differ after any purge, so that is no news
         self._partitions = self._table.write.partitions
         self._changed_inputs: list[str] = []  # those that make older slices suspect
+        self._unique: set[str] = set()  # without a key: the identifiers that no two rows share yet
+        self._repeated: set[str] = set()  # those of them that this build has repeated
         self._search: LateSearch | None = None
         self._job: Job | None = None
         self._is_planned = self._knows_losses = False
@@ -121,19 +125,19 @@ class CatchUp:
         before, gaps = dict(self._unapplied), Counter[Slice]()
         if search := self._search:
             self._note_findings(search)
+        self._close_gaps({self._inputs.scale.at(p.start) for p in self._partitions})
         if not self._knows_losses and self._inputs.seen is not None:
             gaps = self._audit(self._job)
+        has_gaps = bool(gaps) and self._reports_gaps and not self._strategy.keeps_rows_of_old_logic
+        self._gaps |= gaps if has_gaps else {}
+        self._repeated = self._unique - self._table.unique_among(self._unique)
         if self._strategy.grain:
             self._note_current_partitions(self._job.asked)
         worse = {number for number, rows in self._unapplied.items() if rows > before.get(number, 0)}
-        problems = [*self._problems(shows_slices=True)] * bool(
-            self._waiting or worse - self._trimmed
-        )
-        if gaps and self._reports_gaps and not self._strategy.keeps_rows_of_old_logic:
-            problems.append(self._described(gaps))
-        if problems:
-            self.warning = f"model {self._name}: {'; '.join(problems)}"
+        if self._waiting or worse - self._trimmed or has_gaps or self._repeated:
+            self.warning = f"model {self._name}: {'; '.join(self._problems(shows_slices=True))}"
         self.report = self._report(search.found.applied if search else set())
+        self._close_gaps(self._archived)
         return SliceEvidence(
             column=self._table.column,
             scale=self._inputs.scale,
@@ -143,6 +147,7 @@ class CatchUp:
             lost=frozenset(self._lost),
             frozen=frozenset(self._frozen),
             unapplied=tuple(self._unapplied.items()),
+            gaps=tuple(self._gaps.items()),
             waiting=frozenset(self._waiting),
             grown=frozenset(self._grown & self._waiting),
             floor=self._floor,
@@ -160,6 +165,7 @@ class CatchUp:
                 {scale.of(number, old.scale) for number in slices} for slices in kinds
             )
             self._unapplied = {scale.of(n, old.scale): rows for n, rows in old.unapplied}
+            self._gaps = {scale.of(n, old.scale): rows for n, rows in old.gaps}
             effects = self._inputs.effects()
         has_old_rows = (
             self._strategy.keeps_rows_of_old_logic and old.logic != table.write.stamp.kept
@@ -193,8 +199,16 @@ class CatchUp:
             suspects = None
         if self._strategy.grain:
             self._choose_partitions(suspects, effects, gated)
-        elif suspects is None or suspects:
+            return
+        if suspects is None or suspects:
             self._search_in(suspects and self._with_old_versions(suspects, effects))
+        is_append = self._search is None and all(e.lost == frozenset() for e in effects)
+        if not (is_append or self._strategy.key or self._inputs.proof.groups):
+            # A row whose time has moved above the bound cannot be told from a new one.
+            self._unique = table.unique_among(table.identifiers)
+
+    def _close_gaps(self, slices: Collection[Slice]) -> None:
+        self._gaps = {number: rows for number, rows in self._gaps.items() if number not in slices}
 
     def _with_old_versions(self, slices: Iterable[Slice], effects: list[Effect]) -> set[Slice]:
         """A row that has gone from one slice may be the old version of a new one in another."""
@@ -259,6 +273,7 @@ class CatchUp:
         table, held = self._table, (n for n in self._held if n is not None)
         first = min(held, default=None)
         if first is not None and any(n is not None and n <= first for n in gaps):
+            self._archived = {n for n in gaps if n is not None and n < first}
             kind, stored = (
                 table.outputs[fold(table.column)].type,
                 self._session.dialect.table(table.name),
@@ -270,7 +285,8 @@ class CatchUp:
         if self._strategy.grain:
             searched = frozenset(search.scale.at(p.start) for p in search.partitions)
         elif searched is None:
-            searched = frozenset(self._lost.union(self._unapplied, self._superseded))
+            searched = frozenset(self._lost.union(self._unapplied, self._superseded, self._gaps))
+        self._close_gaps(searched)
         unsearched = {n: rows for n, rows in self._unapplied.items() if n not in searched}
         self._unapplied, self._superseded = unsearched | found.unapplied, found.superseded
         if self._strategy.grain in (None, search.scale.grain):
@@ -302,15 +318,6 @@ class CatchUp:
         freezes = self._strategy.keeps_rows_of_old_logic or not self._inputs.survives_losses
         self._lose(gone, freezes=freezes)
         return gaps
-
-    def _described(self, gaps: Counter[Slice]) -> str:
-        count, names = gaps.total(), self._names(gaps)
-        remedy = "--partition" if self._strategy.grain else "--full-refresh"
-        return (
-            f"its table lacks {count:,} older row{'s' * (count > 1)} of its query"
-            f"{f' ({names})' if names else ''}, and no record shows whether they came late or were "
-            f"removed on purpose; {remedy} adds them, but use it only if the sources have every row"
-        )
 
     def _note_current_partitions(self, asked: Interval | None) -> None:
         at, search = self._inputs.scale.at, self._search
@@ -359,6 +366,19 @@ class CatchUp:
                 f"{count:,} changed row{' is' if count == 1 else 's are'} not applied"
                 f"{where(self._unapplied)}, because the stored version may be the only copy; "
                 f"{remedy}"
+            )
+        if count := sum(self._gaps.values()):
+            remedy = "--partition" if self._strategy.grain else "--full-refresh"
+            yield (
+                f"its table lacks {count:,} older row{'s' * (count > 1)} of its query"
+                f"{where(self._gaps)}, and no record shows whether they came late, were corrected "
+                f"or were removed on purpose; {remedy} takes them, but use it only if the sources "
+                "have every row"
+            )
+        if self._repeated:
+            yield (
+                f"a new row repeats the {min(self._repeated)} of a stored one, and may be its next "
+                "version; with a `unique_key`, it would replace that row"
             )
         if self._strategy.grain and self._inputs.seen is None and not self._table.is_new:
             yield (

@@ -15,8 +15,10 @@ from rocky_engine.gate.slices.evidence import (
     InputSlices,
     SliceEvidence,
     Source,
+    barely_grown,
     change_of,
     changes,
+    has_only_grown,
 )
 from rocky_engine.gate.slices.observer import SliceObserver, Track
 from rocky_engine.gate.slices.queries import prove_model
@@ -186,6 +188,7 @@ class KeptInputs:
                 # A late row lies before the cut, which is in the oldest slice that was there.
                 standing = sorted(n for n in then if n is not None and n in left)
                 lost |= suspects.intersection(standing[:1])
+            lost |= self._masked_losses(track, change, (suspects & grown) - lost)
         # Each row of the result then comes from one row of this input, and goes with it.
         drives_alone = [t for t in self.tracks if t.reach == "same"] == [track]
         return Effect(
@@ -196,6 +199,18 @@ class KeptInputs:
             oldest - grown if track.reach == "same" else frozenset(),
             not (self.survives_losses or (drives_alone and not self.proof.combines)),
         )
+
+    def _masked_losses(self, track: Track, change: Change, grown: frozenset[Slice]) -> set[Slice]:
+        """Return the slices whose count hides that rows have gone, because more have come.
+
+        Only totals and windows need this: any other table shows such a loss in its own rows.
+        """
+        now, then = change.now.slices, next(self._earlier(change.now)).on(change.now.scale).slices
+        slices = barely_grown(then, {number: now[number] for number in grown})
+        if not (slices and self.proof.combines and track.column and change.has_same_columns):
+            return set()
+        found = self._observer.identities(track, change.now, slices)
+        return {n for n, shares in found.items() if not has_only_grown(then[n], shares)}
 
     def _is_restated(self, track: Track) -> bool:
         """A time_interval parent purges only its oldest rows. Others go by a correction."""

@@ -1,5 +1,6 @@
 """What is known of a table that keeps rows and of its query. Each fact is found when needed."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
+from rocky_engine.gate.slices.choice import IDENTIFIER
 from rocky_engine.hashing import digest
 from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.model import Model
@@ -94,6 +96,15 @@ class KeptTable:
             impure |= comparison.impure_columns(self._queries, names)
         impure -= {*map(fold, self.spec.strategy.key)}
         return frozenset({*names} - impure or names)
+
+    @property
+    def identifiers(self) -> set[str]:
+        """Its columns that are named like an id or a key."""
+        return {c.name for c in self.session.columns(self.name) if IDENTIFIER.search(c.name)}
+
+    def unique_among(self, names: Iterable[str]) -> set[str]:
+        table = self.session.dialect.table(self.name)
+        return {name for name in names if rows.are_unique(self.session, table, name)}
 
     @cached_property
     def has_impure_rows(self) -> bool:
