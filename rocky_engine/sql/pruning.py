@@ -97,8 +97,12 @@ def is_one_value(sql: str, dialect: Dialect) -> bool:
     return not any(_role(node) != "scalar" or _picks_columns(node) for node in nodes)
 
 
-def derived_from(sql: str, names: Collection[str], dialect: Dialect) -> set[str]:
+def derived_from(
+    sql: str, names: Collection[str], dialect: Dialect, *, alone: bool = False
+) -> set[str]:
     """Return the columns, at any depth, that are computed from these columns or functions.
+
+    With `alone`, leave out those that also read another column.
 
     >>> from rocky_engine.sql.dialects import DUCKDB
     >>> sorted(derived_from("SELECT a, b AS c FROM (SELECT a, now() AS b FROM t)", ["now"], DUCKDB))
@@ -106,15 +110,29 @@ def derived_from(sql: str, names: Collection[str], dialect: Dialect) -> set[str]
     """
     queries = (n for n in tree.walk(dialect.parse(sql).root) if isinstance(n, tree.QueryNode))
     columns = [
-        (fold(column[0].name), _names(*tree.walk(*column)))
+        (fold(column[0].name), [*tree.walk(*column)])
         for query in queries
-        for column in zip(*(select.items for select in _selects(query)), strict=False)
+        for column in zip(*(select.items for select in _giving_values(query)), strict=False)
         if column[0].name
     ]
+
+    def is_derived(nodes: list[tree.Node], known: set[str]) -> bool:
+        read = {fold(node.parts[-1]) for node in nodes if isinstance(node, tree.Column)}
+        return bool(_names(*nodes) & known) and not (alone and read - known)
+
     found = set[str]()
-    while more := {name for name, reads in columns if reads & {*names, *found}} - found:
+    while more := {n for n, nodes in columns if is_derived(nodes, {*names, *found})} - found:
         found |= more
     return found
+
+
+def _giving_values(query: tree.QueryNode) -> Iterator[tree.Select]:
+    """The later branches of an EXCEPT or an INTERSECT only choose among the first one's rows."""
+    if isinstance(query, tree.Select):
+        yield query
+    elif isinstance(query, tree.SetOperation):
+        for branch in query.branches if query.operator == "union" else query.branches[:1]:
+            yield from _giving_values(branch)
 
 
 def _selects(query: tree.QueryNode) -> list[tree.Select]:

@@ -72,6 +72,8 @@ class LateSearch:
     # The folded columns by which rows are compared. One that differs from build to build is not
     # among them, nor one that this build adds, which may stay empty in the stored rows.
     compared: frozenset[str] = frozenset()
+    mixed: frozenset[str] = frozenset()  # may differ between builds, and through a correction too
+    corrected: frozenset[Slice] = frozenset()  # their input has changed, and has no new row
     unarchived: str = ""  # the condition on the rows that may be added, if some may not
     # Looks at the inputs again, and gives the slices that have lost rows since the build began.
     lost_since: Callable[[], Collection[Slice]] = frozenset

@@ -9,7 +9,7 @@ one that has its key. Without a key, it is added if it cannot be a correction of
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rocky_engine.adapters.capabilities import Capability
@@ -47,6 +47,8 @@ def catch_up(
     can_replace = search.groups or (search.combines and not key)
     replaced = difference.replaceable(checks_all=not search.groups) if can_replace else set()
     yield from difference.outside(replaced)
+    if search.mixed and not difference.compares_mixed:
+        _count_mixed_changes(session, job, session.dialect.table(difference.fresh), where)
     if replaced:
         fresh = f"{dialect.table(difference.fresh)} WHERE {search.among(dialect, replaced)}"
         stage = staged(f"SELECT * FROM {fresh}")
@@ -54,6 +56,21 @@ def catch_up(
             staging.require_unique(session, stage, key)
         yield Amend(ReplaceRows(stage, where=search.among(dialect, replaced, KEPT)))
         search.found.applied.update(replaced)
+
+
+def _count_mixed_changes(session: Session, job: Job, fresh: str, where: str) -> None:
+    """Count as unapplied the corrections to keyless rows that show only in a mixed column.
+
+    If most rows differ in it, and their input was not just corrected, the clock is the cause.
+    """
+    assert job.late is not None
+    search, found = job.late, job.late.found
+    job = replace(job, late=replace(search, compared=search.compared | search.mixed))
+    lacking = audit(session, job, f"SELECT * FROM {fresh}", where, ())[1]
+    are_few = 2 * lacking.total() <= rows.count(session, fresh)
+    found.unapplied |= Counter(
+        {n: k for n, k in lacking.items() if are_few or n in search.corrected}
+    )
 
 
 def audit(
@@ -103,9 +120,9 @@ def audit(
     return {search.scale.of(number) for number, surplus, _ in found if surplus > 0}, +lacking
 
 
-def _compared(session: Session, job: Job) -> list[TypedColumn]:
+def _compared(session: Session, job: Job, also: Iterable[str] = ()) -> list[TypedColumn]:
     assert job.late is not None
-    names = job.late.compared.difference(job.frozen_columns)
+    names = job.late.compared.union(also).difference(job.frozen_columns)
     return [column for column in session.columns(job.table) if fold(column.name) in names]
 
 
@@ -126,7 +143,9 @@ class Difference:
         query = job.late.without_archived(query)
         self.fresh = staged(f"SELECT * FROM {subquery(query)} AS result WHERE {where}")
         staging.align_columns(session, job.table, self.fresh)
-        self._columns = _compared(session, job)
+        # Where no row can be replaced, a column that follows the clock would hold back late rows.
+        self.compares_mixed = bool(key or job.late.combines or job.late.partitions)
+        self._columns = _compared(session, job, job.late.mixed if self.compares_mixed else ())
         self._all = ", ".join(_quoted(session, session.columns(job.table)))
         row, total = session.row_hash(self._columns), dialect.builtin("sum")
         sides = {1: dialect.table(self.fresh), -1: f"{self._table} WHERE {where}"}

@@ -119,6 +119,24 @@ def test_a_correction_replaces_its_row_or_is_reported(events):
     assert events.rows("rows") == before
 
 
+def test_a_correction_shows_through_a_column_that_also_reads_the_clock(events):
+    mixed = "SELECT id, ts, coalesce(amount, epoch_us(now())) AS amount, seen FROM base"
+    aged = "SELECT id, ts::DATE::TIMESTAMP AS ts, epoch_us(now()) - id AS age FROM raw.events"
+    events.model("base", "SELECT *, now()::TIMESTAMP AS seen FROM raw.events")
+    built(events, keyed=(mixed, KEYED), keyless=(mixed, KEYLESS))
+    others = events.rows("keyed WHERE id <> 5")
+    events.sql("UPDATE raw.events SET amount = 99 WHERE id = 5")
+    answer = events.run()
+    assert warned(answer) == {"keyless"} and "1 changed row is not" in answer.stderr
+    assert events.rows("keyed WHERE id = 5", "amount") == [(99,)]
+    assert events.rows("keyed WHERE id <> 5") == others
+
+    built(events, aged=(f"{aged} WHERE @incremental_filter", KEYLESS))
+    add(events, (100, "02 03:00"))
+    assert "aged" not in warned(events.run())
+    assert ids(events, "aged") == ids(events, "keyless") == [*range(20), 100]
+
+
 def test_a_row_whose_time_is_corrected_is_never_there_twice(events):
     built(events, *WITH_IDS)
     events.sql("UPDATE raw.events SET ts = '2026-01-02 02:00' WHERE id = 10")

@@ -115,3 +115,12 @@ def test_a_row_that_a_seed_drops_in_the_run_of_an_edit_stays_in_its_reader():
         machine.edit("m0", "copy")
         machine.full_run()
         assert machine.world.project.rows("m0") == before
+
+
+@pytest.mark.parametrize("column", ["k", "v"])
+def test_a_correction_is_not_overlooked_because_an_impure_column_is_near(column):
+    graph = Model("impure", kind="late_upsert"), Model("except", "raw.a", "m0", "late_upsert")
+    with history(*graph) as machine:
+        machine.update("raw.a", 1, (column, 2))
+        machine.full_run()
+        assert machine.world.project.rows("m0 WHERE id = 1", column) == [(2,)]

@@ -59,6 +59,7 @@ class CatchUp:
         self._archived: set[Slice] = set()  # the gaps that lie before a new floor
         self._current: set[Partition] = set()
         self._trimmed: set[Slice] = set()  # these differ after any purge, so that is no news
+        self._corrected: set[Slice] = set()
         self._partitions = self._table.write.partitions
         self._changed_inputs: list[str] = []  # those that make older slices suspect
         self._unique: set[str] = set()  # without a key: the identifiers that no two rows share yet
@@ -187,6 +188,7 @@ class CatchUp:
             self._lose(effect.lost, freezes=effect.spoils_values)
             self._grown |= effect.grown
             self._trimmed |= effect.trimmed
+            self._corrected |= effect.touched.difference(effect.grown, effect.lost or ())
         suspects = _union(effect.suspects for effect in effects)
         pairs = zip(self._inputs.seen or (), effects, strict=True)
         changed = (seen.label for seen, effect in pairs if effect.suspects != frozenset())
@@ -260,6 +262,8 @@ class CatchUp:
             grown=frozenset(self._grown),
             lost_since=self._lost_since,
             compared=self._table.pure_columns,
+            mixed=self._table.mixed_columns,
+            corrected=frozenset(self._corrected),
         )
 
     def _lost_since(self) -> Collection[Slice]:

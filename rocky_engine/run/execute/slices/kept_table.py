@@ -97,6 +97,15 @@ class KeptTable:
         impure -= {*map(fold, self.spec.strategy.key)}
         return frozenset({*names} - impure or names)
 
+    @cached_property
+    def mixed_columns(self) -> frozenset[str]:
+        """The others that a correction can reach, such as `coalesce(closed_at, now())`."""
+        names = [fold(column.name) for column in self.session.columns(self.name)]
+        impure = frozenset(rows.from_input(self._query, names)) - self.pure_columns
+        if not (impure and self._queries):
+            return frozenset()
+        return impure - comparison.impure_names(self._queries, alone=True)
+
     @property
     def identifiers(self) -> set[str]:
         """Its columns that are named like an id or a key."""

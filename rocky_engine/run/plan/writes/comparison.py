@@ -50,7 +50,7 @@ def impure_columns(queries: Queries, columns: Collection[str]) -> set[str]:
     of_rows = count(frozenset())
     found = {column for column in columns if count(frozenset([column])) > of_rows}
     # Pruning cannot take a column out of a DISTINCT, for one, so it is followed by its name too.
-    return found | (_impure_names(queries) & {*columns} if of_rows else set())
+    return found | (impure_names(queries) & {*columns} if of_rows else set())
 
 
 def has_impure_rows(queries: Queries) -> bool:
@@ -58,15 +58,19 @@ def has_impure_rows(queries: Queries) -> bool:
     return any(part.impurities for part in _parts(queries, frozenset(), ()))
 
 
-def _impure_names(queries: Queries) -> set[str]:
-    """The impure functions in the logic, and the columns that are computed from them."""
+def impure_names(queries: Queries, *, alone: bool = False) -> set[str]:
+    """The impure functions in the logic, and the columns that are computed from them.
+
+    With `alone`, only the columns that no stored value goes into, and any macro counts as impure.
+    """
     names = set(SESSION_WORDS)
     for definition in (node for node in queries.logic.definitions.values() if node.sql):
         sql, macros = queries.text(definition), {fold(m.name) for m in definition.macros}
         for call in queries.analyze(sql).calls:
             if call.name not in macros and call.finding and call.finding.hazard is Hazard.IMPURE:
                 names.add(call.name)
-        names |= derived_from(sql, names, queries.dialect)
+        names |= macros if alone else set()
+        names |= derived_from(sql, names, queries.dialect, alone=alone)
     return names
 
 
