@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-EXTRAS := ui,lake,serve,mcp,postgres,trino,databricks,snowflake,bigquery,example,dev
+EXTRAS := ui,lake,serve,mcp,postgres,trino,databricks,snowflake,bigquery,dbt,example,dev
 WORKSPACES := -w workspace.yaml
 
 # Packages are installed without bytecode, which is quick. Each process must then keep what it compiles.
@@ -70,5 +70,6 @@ benchmark: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet 'pip>=25'  # it resolves these in a third of the time
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt \
+		--only-binary dbt-core-experimental-parser --editable '.[$(EXTRAS)]'
 	@touch $@

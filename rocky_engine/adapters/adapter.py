@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 from pydantic import SecretStr, create_model
 
+from rocky_engine.adapters.borrowed import BorrowedWarehouse
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database
@@ -47,6 +48,7 @@ class Adapter:
     minds_case: ClassVar[bool] = False  # whether `Orders` and `orders` can be two tables
     explain: ClassVar[str | None] = "EXPLAIN"  # put before a query, it gives the plan
     upkeep: ClassVar[Upkeep | None] = None  # None where the warehouse manages its own files
+    reads_profiles: ClassVar[bool] = False  # whether it has `from_profile` and `borrow`
 
     @property
     def type(self) -> str:
@@ -209,6 +211,17 @@ class Adapter:
         self.require_login()
         with closing(RemoteWarehouse(self, module.SESSION, before_write)) as warehouse:
             yield warehouse
+
+    @classmethod
+    def from_profile(cls, output: Mapping[str, Any], root: Path) -> dict[str, Any] | None:
+        """Return the `[adapter]` table for an output of a dbt profile. It must hold no secret."""
+        return None
+
+    def borrow(
+        self, cursor: Callable[[], AbstractContextManager[Any]], databases: list[Database]
+    ) -> BorrowedWarehouse:
+        """Return the warehouse that another tool has open. `cursor` opens one like the tool's."""
+        raise AssertionError("only an adapter that reads profiles is asked")
 
     def console(self, on_wait: Callable[[str], None]) -> AbstractContextManager[Console]:
         """A connection for `rocky shell`."""

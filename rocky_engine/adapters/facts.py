@@ -13,7 +13,8 @@ from rocky_engine.hashing import digest
 from rocky_engine.sql.names import TableName
 
 SEED_PREFIX = "seed:"  # before the name of a seed, where a model's name would stand
-TIME_ZONE = "time zone"  # its key in a catalog's environment
+# Keys in a catalog's environment. With a search path, a short name may mean any table.
+TIME_ZONE, SEARCH_PATH = "time zone", "search path"
 
 _PENDING = "-pending"
 # The fields of a stamp that may be absent, in the order in which they are written.

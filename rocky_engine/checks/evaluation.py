@@ -13,7 +13,7 @@ from rocky_engine.errors import HIDDEN, RockyError, WarehouseError
 from rocky_engine.model.graph import Check, Graph, RelationRef
 from rocky_engine.severity import CheckSeverity
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import Hazard
+from rocky_engine.sql.query import Hazard, Query
 from rocky_engine.sql.rewrite import redirect, subquery
 from rocky_engine.state.records import CheckResult
 
@@ -154,15 +154,20 @@ class Evaluator:
 
     def _is_self_contained(self, name: str, check: Check) -> bool:
         """Return whether the check is pure and reads nothing but the model's stored rows."""
-        query, catalog = check.query, self._catalog
-        return not (
-            self._graph.models[name].spec.is_view
-            or set(check.relations) != {name}
-            or query.files
-            or any(type_name in fold(query.text) for type_name in catalog.types)
-            or any(call.finding or call.name in catalog.macros for call in query.calls)
-            or any(finding.hazard is not Hazard.NOT_PLAIN for finding in query.findings)
+        is_view = self._graph.models[name].spec.is_view
+        return (
+            not is_view and set(check.relations) == {name} and is_pure(check.query, self._catalog)
         )
+
+
+def is_pure(query: Query, catalog: CatalogSnapshot) -> bool:
+    """Return whether a check's result follows from the tables that it names."""
+    return not (
+        query.files
+        or any(type_name in fold(query.text) for type_name in catalog.types)
+        or any(call.finding or call.name in catalog.macros for call in query.calls)
+        or any(finding.hazard is not Hazard.NOT_PLAIN for finding in query.findings)
+    )
 
 
 def is_blocking(check: Check) -> bool:

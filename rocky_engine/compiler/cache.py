@@ -4,7 +4,7 @@ An entry depends on its text and on the code that analyzed it, and on nothing el
 So no entry can go stale: a file that is damaged, or that other code wrote, is simply not used.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -45,11 +45,15 @@ class Analyses:
         self._used[text] = self._known[text]
         return self._used[text]
 
-    def save(self) -> None:
-        """Keep what this compilation used, if it had to analyze anything."""
+    def save(
+        self, also: Iterable[str] = (), unless: Callable[[str], bool] = lambda text: False
+    ) -> None:
+        """Keep what was used and `also` these texts, if anything had to be analyzed."""
         if len(self._known) == self._stored:
             return
-        self._file.write(_analyzer(self._dialect), _codec().dump_json(self._used))
+        texts = (text for text in (*self._used, *also) if text in self._known and not unless(text))
+        kept = {text: self._known[text] for text in texts}
+        self._file.write(_analyzer(self._dialect), _codec().dump_json(kept))
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -72,9 +73,11 @@ class _Compiler:
     def compile(self, given: Mapping[str, str], require_values: bool, refuse_unused: bool) -> Graph:
         variables = {**self._manifest.settings.vars, **given}
         self._load()
-        written = [model for model in self._by_name.values() if not model.seed]
-        self._analyses.prepare(model.sql for model in written if "@" not in model.sql)
-        bindings = {model.name: _SEED for model in self._by_name.values() if model.seed}
+        models = self._by_name.values()
+        written = [model for model in models if not (model.seed or model.is_external)]
+        self._analyses.prepare(model.sql for model in models if model.sql and "@" not in model.sql)
+        bindings = {model.name: _SEED for model in models if model.seed}
+        bindings |= {model.name: self._external(model) for model in models if model.is_external}
         unbound: list[Diagnostic] = []
         for model in written:
             try:
@@ -122,6 +125,12 @@ class _Compiler:
         if unmet and require_values:
             raise CompileError(self._diagnostics)
         return Graph(self._manifest, self._compiled, warnings, variables, unmet, tuple(unbound))
+
+    def _external(self, model: Model) -> Binding:
+        """Its SQL is only what another tool last made of it, so no key is taken from that."""
+        with suppress(SqlError):
+            return Binding(self._analyses.of(model.sql) if model.sql else _SEED_QUERY, "external")
+        return Binding(_SEED_QUERY, "external")
 
     def with_salted_seeds(self, graph: Graph) -> Graph:
         """Salt the hash of each classified seed's file, from which all the seed's keys are made."""
@@ -195,7 +204,8 @@ class _Compiler:
 
     def _parents(self, name: str, query: Query) -> tuple[str, ...]:
         model = self._by_name[fold(name)]
-        parents = [relation for relation in self._relations(query) if isinstance(relation, str)]
+        read = () if model.is_external else self._relations(query)
+        parents = [relation for relation in read if isinstance(relation, str)]
         for declared in model.depends_on:
             if fold(declared) in self._by_name:
                 parents.append(self._by_name[fold(declared)].name)
@@ -214,6 +224,12 @@ class _Compiler:
             self._compiled[p] for p in sorted(parents) if self._compiled[p].spec.is_ephemeral
         ]
         logic, relations = self._logic(binding.bound), self._relations(binding.bound)
+        if model.is_external:
+            # Its SQL may name a model that is none of its parents, itself included.
+            relations = tuple(
+                self._by_name[fold(r)].target if isinstance(r, str) and r not in parents else r
+                for r in relations
+            )
         # The inlined parents' keys are hashed without their names. That is unambiguous only if
         # the SQL names the same parents, so the names are added where `depends_on` has others.
         names = [fold(parent.name) for parent in inlined]

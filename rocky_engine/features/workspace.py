@@ -53,10 +53,10 @@ class Workspace:
     def project_or_defaults(self) -> "Project":
         """Return the project, or an empty one if it has no file: a store can be read without."""
         from rocky_engine.loaders.config import Config
-        from rocky_engine.loaders.project import CONFIG_NAME, Project
+        from rocky_engine.loaders.project import CONFIG_NAME, Project, is_project
 
         path = self.config_path / CONFIG_NAME if self.config_path.is_dir() else self.config_path
-        if not os.path.lexists(path):
+        if not is_project(path):
             self.on_warning(f"{path} does not exist, so no adapter or rate is configured")
             self.project = Project(path.absolute().parent.resolve(), path.name, Config(), "")
         return self.project

@@ -37,6 +37,7 @@ class ModelFacts:
     is_seed: bool = False
     tracks_partitions: bool = False  # whether `content` evidence can tell which are up to date
     due_partitions: int = 0  # how many of those to build are not
+    always_runs: str | None = None  # why a build may change something although no input has
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,9 @@ class FingerprintCache:
     def put(self, name: str, text: str, key: str = "") -> None:
         self._texts[name] = (key, text)
 
+    def drop(self, name: TableName) -> None:
+        self._known.get(fold(name.catalog), _NOTHING).tables.pop(_key(name), None)
+
     def abandon(self) -> None:
         """Use and save nothing more, because the run may write a table and not move its stamp."""
         self._known = {}

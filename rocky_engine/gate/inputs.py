@@ -102,10 +102,13 @@ class Resolver:
         walk.table(table, None, _Location(None, None))
         return walk.inputs
 
-    def of_query(self, query: Query) -> Inputs:
-        """Return the inputs of a query whose names all mean tables, and never models."""
+    def of_query(self, *queries: Query, whole: Iterable[TableName] = ()) -> Inputs:
+        """Return the inputs of queries whose names all mean tables, and of all of `whole`."""
         walk = _InputWalk(self)
-        walk.foreign(query, None, _Location(None, None))
+        for query in queries:
+            walk.foreign(query, None, _Location(None, None))
+        for table in whole:
+            walk.table(table, None, _Location(None, None))
         return walk.inputs
 
     def exists(self, table: TableName) -> bool:

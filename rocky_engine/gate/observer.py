@@ -1,9 +1,9 @@
 """Gathers the evidence about a model's inputs and its own table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 
@@ -12,24 +12,26 @@ from rocky_engine.adapters.delta.view import drift, pin_of
 from rocky_engine.adapters.facts import CatalogSnapshot, Stamp, Watermark
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import WarehouseError
-from rocky_engine.gate.facts import Observation, TargetFacts, Unobserved
+from rocky_engine.gate.facts import GateFacts, Observation, TargetFacts, Unobserved
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.gate.fingerprint_cache import CachedTable, FingerprintCache
 from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.salt import Salt
 from rocky_engine.gate.tables import ObservedTable, ScanRequest, Unfingerprintable
+from rocky_engine.gate.verdict import Verdict, decide
 from rocky_engine.hashing import digest
 from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import Columns
+from rocky_engine.sql.query import Columns, Hazard
 from rocky_engine.state.evidence import (
     Baseline,
     DefinitionEvidence,
     FilesEvidence,
+    InputEvidence,
     TableEvidence,
     TableHistory,
 )
-from rocky_engine.state.records import Cause, Reason
+from rocky_engine.state.records import Cause, Decision, Reason
 
 _COUNTS_PER_STATEMENT = 100
 
@@ -63,6 +65,7 @@ class Observer:
         self._histories = histories
         self._requests: defaultdict[TableName, ScanRequest] = defaultdict(ScanRequest)
         self._tables: dict[TableName, ObservedTable] = {}
+        self._lost: set[TableName] = set()
         self._counts: dict[TableName, int] = {}
         self._filtered: dict[TableName, bool] = {}  # whether each view has a policy
         self.files = FileObserver(salt, cache)
@@ -133,8 +136,46 @@ class Observer:
                 if table.build_id in self.fresh_builds
             }
 
+    def lose(self, name: TableName) -> None:
+        """Keep nothing of one table for later runs, because it is written without a stamp."""
+        self._lost.add(name)
+        if self._cache:
+            self._cache.drop(name)
+
     def observed_tables(self) -> list[ObservedTable]:
-        return list(self._tables.values())
+        return [table for name, table in self._tables.items() if name not in self._lost]
+
+    def decide(self, session: Session, table: TableName, facts: GateFacts) -> Verdict:
+        """Return the verdict. The model's own table is scanned only if that can change it."""
+        target, baseline = facts.target, facts.history.baseline
+        by_content = facts.policy.evidence is Evidence.CONTENT
+        if not (by_content and target and target.needs_fingerprint and baseline):
+            return decide(facts)
+        if_unedited = decide(
+            replace(facts, target=replace(target, fingerprint=baseline.data_version))
+        )
+        if if_unedited.decision is Decision.BUILD:
+            return if_unedited
+        fingerprint = self.content_version(session, table, baseline)
+        if fingerprint == baseline.data_version:
+            return if_unedited
+        return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
+
+    def consumed(
+        self, session: Session, probe: Probe, observed: Sequence[Observation]
+    ) -> tuple[InputEvidence, ...] | None:
+        """Return the evidence on what a finished build read, or None if that is not all known."""
+        evidence = [seen for seen in observed if not isinstance(seen, Unobserved)]
+        files = [seen for seen in evidence if isinstance(seen, FilesEvidence)]
+        tables = [seen for seen in evidence if isinstance(seen, TableEvidence)]
+        if (
+            len(evidence) < len(observed)
+            or any(obstacle.hazard is Hazard.OPAQUE for obstacle in probe.inputs.obstacles)
+            or not self.files_are_unchanged(session, probe, files)
+            or not self.sources_are_unchanged(session, probe, tables)
+        ):
+            return None
+        return tuple(evidence)
 
     def target(self, session: Session, name: TableName, folder: Path | None = None) -> TargetFacts:
         """Return the facts on a model's own table. `folder` holds it, if it is a Delta table."""

@@ -176,6 +176,9 @@ def blockers(subject: ModelFacts, evidence: Evidence) -> list[Cause]:
 
 
 def _settings(subject: ModelFacts, evidence: Evidence) -> Iterator[Cause]:
+    if subject.always_runs:
+        message = f"not eligible: {subject.always_runs}"
+        yield Cause(reason=Reason.NOT_ELIGIBLE, message=message, file=subject.file)
     if subject.is_partitioned and not (subject.tracks_partitions and evidence is Evidence.CONTENT):
         yield Cause(
             reason=Reason.NOT_ELIGIBLE,

@@ -14,11 +14,12 @@ from rocky_engine.model.config import DEFAULT, IN_THE_WAREHOUSE, DeclaredSource,
 from rocky_engine.settings import FilePath, Settings
 from rocky_engine.sql.placeholders import VARIABLE_NAME
 
-REPLICATION = "replication"
+REPLICATION, DBT = "replication", "dbt"
 # For each `type` of pipeline, the module whose `load(pipeline, manifest)` adds its models.
 LOADERS = {
     "transformation": "rocky_engine.loaders.rocky.model_files",
     REPLICATION: "rocky_engine.loaders.replication.models",
+    DBT: "rocky_engine.loaders.dbt.loader",
 }
 _UNBUILT_TYPES = ("quality", "snapshot", "load")
 
@@ -83,6 +84,10 @@ def _by_type(table: Any) -> Any:
         from rocky_engine.loaders.replication.config import ReplicationConfig
 
         return ReplicationConfig.model_validate(table)
+    if is_table and table.get("type") == DBT:
+        from rocky_engine.loaders.dbt.config import DbtConfig
+
+        return DbtConfig.model_validate(table)
     return table
 
 

@@ -46,7 +46,7 @@ def load_manifest(pipeline: Pipeline) -> Manifest:
     errors = (*broken, *manifest.errors)
     unused = [*project.unused_settings(pipeline.name), *files.unused, *manifest.unused]
     # A model that did not load would make its contract look misnamed.
-    if not (errors or pipeline.replication):
+    if not (errors or pipeline.replication or pipeline.is_dbt):
         # `--models` may name only a part of this pipeline, so all of it is among these.
         owners = _neighbours(pipeline, project.transformations)
         every = (model for owner in owners for model in owner.manifest().models)

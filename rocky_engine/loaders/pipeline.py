@@ -9,10 +9,11 @@ from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.config import PipelineConfig
+from rocky_engine.loaders.config import DBT, PipelineConfig
 from rocky_engine.loaders.replication.discovered import Discovered, read_discovered
 
 if TYPE_CHECKING:
+    from rocky_engine.loaders.dbt.nodes import DbtProject
     from rocky_engine.loaders.project import Project
     from rocky_engine.loaders.replication.config import ReplicationConfig
 
@@ -22,11 +23,31 @@ class Pipeline:
     project: "Project"
     name: str
     config: PipelineConfig
-    adapter: Adapter
+    declared_adapter: Adapter | None  # None where dbt's profile says which it is
     models_dir: Path
     models_pattern: str
     contracts_dir: Path
     discovered: Discovered | None = None  # its sources, if this process has just looked
+    tool_arguments: tuple[str, ...] = ()  # the flags that dbt parses it with
+    parsed: "DbtProject | None" = None  # if this process has just had dbt parse it
+
+    @property
+    def is_dbt(self) -> bool:
+        return self.config.type == DBT
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        if self.declared_adapter:
+            return self.declared_adapter
+        from rocky_engine.loaders.dbt.loader import adapter_of
+
+        return adapter_of(self)
+
+    @cached_property
+    def dbt_project(self) -> "DbtProject":
+        from rocky_engine.loaders.dbt.loader import parse
+
+        return self.parsed or parse(self)
 
     @property
     def replication(self) -> "ReplicationConfig | None":

@@ -13,7 +13,7 @@ from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.loaders import files
-from rocky_engine.loaders.config import Config, PipelineConfig, PipelineTarget, has_model_files
+from rocky_engine.loaders.config import DBT, Config, PipelineConfig, PipelineTarget, has_model_files
 from rocky_engine.loaders.environment import EnvironmentUse
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.config import DEFAULT
@@ -21,7 +21,7 @@ from rocky_engine.paths import configured_path
 from rocky_engine.settings import validate
 from rocky_engine.unused import UnmetGuard, Unused
 
-CONFIG_NAME = "rocky.toml"
+CONFIG_NAME, DBT_PROJECT = "rocky.toml", "dbt_project.yml"
 # After the name of a replication pipeline: the models that are built on its warehouse.
 MODELS_OF = ".models"
 
@@ -66,6 +66,8 @@ class Project:
     def pipelines(self) -> dict[str, PipelineConfig]:
         """The declared pipelines, and one for the files in `models/` if none of them has those."""
         declared = self.config.pipeline
+        if not declared and not self.config.adapter and (self.root / DBT_PROJECT).is_file():
+            return Config.model_validate({"pipeline": {"type": DBT}}).pipeline
         if not declared:
             return {DEFAULT: PipelineConfig(type="transformation")}
         is_owned = any(has_model_files(table.type) for table in declared.values())
@@ -85,6 +87,11 @@ class Project:
     @property
     def replications(self) -> list[str]:
         return [name for name, table in self.config.pipeline.items() if hasattr(table, "source")]
+
+    @property
+    def dbt_folders(self) -> list[Path]:
+        folders = (getattr(table, "project_dir", None) for table in self.pipelines.values())
+        return [self.path(folder) for folder in folders if folder]
 
     @property
     def runnable(self) -> list[str]:
@@ -146,7 +153,8 @@ class Project:
             raise ProjectError(
                 f"the contracts directory {contracts} does not exist", hint="correct --contracts"
             )
-        return Pipeline(self, name, config, self._adapter(name), folder, pattern, contracts_dir)
+        adapter = None if config.type == DBT else self._adapter(name)
+        return Pipeline(self, name, config, adapter, folder, pattern, contracts_dir)
 
     def _only(self, names: list[str]) -> str:
         if len(names) > 1:
@@ -235,27 +243,41 @@ def _models_beside(replication: PipelineConfig) -> PipelineConfig:
 
 
 def find_config(start: Path) -> Path:
-    """The nearest `rocky.toml` in `start` or above it; else where one would go."""
-    candidates = [folder / CONFIG_NAME for folder in (start, *start.parents)]
-    for path in candidates:
+    """The nearest `rocky.toml` in `start` or above it; else where one would go.
+
+    A dbt project on the way is a project by itself, unless that file has it as a pipeline.
+    """
+    dbt = None
+    for folder in (start, *start.parents):
+        path = folder / CONFIG_NAME
         if path.is_file():
-            return path
+            is_apart = dbt and dbt.resolve() not in load_project(path).dbt_folders
+            return dbt / CONFIG_NAME if dbt and is_apart else path
         # Or the project above would be run in place of this one.
         files.refuse_other_case(path)
-    return candidates[0]
+        dbt = dbt or (folder if (folder / DBT_PROJECT).is_file() else None)
+    return (dbt or start) / CONFIG_NAME
+
+
+def is_project(path: Path) -> bool:
+    """Return whether there is this `rocky.toml`, or a dbt project where it would be."""
+    is_dbt = path.name == CONFIG_NAME and path.with_name(DBT_PROJECT).is_file()
+    return os.path.lexists(path) or is_dbt
 
 
 def load_project(path: Path) -> Project:
-    """Load `rocky.toml`, given the file or its folder."""
+    """Load `rocky.toml`, given the file or its folder. A dbt project needs none."""
     if path.is_dir():
         path /= CONFIG_NAME
+    elif path.name == DBT_PROJECT:
+        path = path.with_name(CONFIG_NAME)
     files.refuse_other_case(path)
-    if not path.exists():
+    if not is_project(path):
         raise ProjectError(
             f"{path} does not exist",
             hint="pass --config, or start a project with `rocky init`",
         )
-    text = files.read_text(path, path.name)
+    text = files.read_text(path, path.name) if os.path.lexists(path) else ""
     config = validate(Config, files.parse_toml(text, path.name), path.name)
     root = path.absolute().parent.resolve()
     return Project(root, path.name, config, digest(text)[:16], EnvironmentUse.of(text))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocky_engine.errors import ProjectError, UsageError
+from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import (
     NAMESPACE,
@@ -82,5 +83,7 @@ def configured_url(project: Project) -> PostgresUrl | None:
 
 def _home(project: Project) -> Path:
     names = project.transformations
+    if names and project.pipelines[names[0]].type == DBT:
+        return project.root
     folder = project.models_location(names[0])[0] if names else project.root / "models"
     return folder if folder.is_dir() else project.root

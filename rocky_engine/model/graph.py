@@ -153,6 +153,8 @@ class Graph:
 
     def reads(self, name: str) -> list[RelationRef]:
         """The stored models and the sources in a model's SQL, through ephemeral models."""
+        if self.models[name].spec.is_external:
+            return [*self.parents[name]]
         relations = (relation for part in self.inlined(name) for relation in part.relations)
         return [read for read in dict.fromkeys(relations) if not self._is_ephemeral(read)]
 

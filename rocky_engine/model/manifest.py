@@ -25,6 +25,18 @@ class DisabledTable(NamedTuple):
     labels: Labels
 
 
+class ToolTargets(NamedTuple):
+    """The targets of another tool, which has already placed each model's table for one."""
+
+    current: str
+    production: str | None
+
+    def recorded(self, name: str | None) -> str | None:
+        """Return a target as the ledger has it: None for production. None asks for `current`."""
+        name = name or self.current
+        return None if name == self.production else name
+
+
 @dataclass(frozen=True)
 class Neighbour:
     """Another pipeline of the project. It is read when it is first asked for, and only once."""
@@ -60,6 +72,7 @@ class Manifest:
     models: tuple[Model, ...] = ()
     sources: tuple[DeclaredSource, ...]
     disabled: tuple[DisabledTable, ...] = ()
+    targets: ToolTargets | None = None  # in place of those in `settings`
     filter_keys: tuple[str, ...] = ()  # those of the models' `labels`
     # How the names start of the models that it may have, if they have not been listed yet.
     unlisted_prefix: str | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from pydantic import Field
 
@@ -11,7 +12,7 @@ from rocky_engine.model.config import Budget, DeclaredSource
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.seed import Seed
-from rocky_engine.model.strategy import Strategy
+from rocky_engine.model.strategy import External, Strategy
 from rocky_engine.model.tests import CheckText, DataTest, UnitTest
 from rocky_engine.settings import Identifier, Settings
 from rocky_engine.sql.dialects import DUCKDB, Dialect
@@ -83,7 +84,13 @@ class Model:
     @property
     def stamp_name(self) -> str:
         """The owner that the stamp on its table names."""
+        if isinstance(self.strategy, External):
+            return f"{self.strategy.tool}:{quote(self.name)}"
         return SEED_PREFIX + self.seed.name if self.seed else self.name
+
+    @property
+    def is_external(self) -> bool:
+        return self.strategy.is_external
 
     @property
     def is_ephemeral(self) -> bool:
@@ -92,12 +99,13 @@ class Model:
     @property
     def is_data(self) -> bool:
         """Whether its readers take its rows as they take a source's, whatever logic made them."""
-        return bool(self.seed or self.follows or self.strategy.keeps_history)
+        return bool(self.seed or self.follows or self.is_external or self.strategy.keeps_history)
 
     @property
     def is_rebuilt_from_query(self) -> bool:
         """Whether each build replaces its table with the query's whole result."""
-        return self.strategy.relation == "table" and not (self.strategy.keeps_rows or self.seed)
+        is_other = self.strategy.keeps_rows or self.seed or self.is_external
+        return self.strategy.relation == "table" and not is_other
 
     @property
     def is_governed(self) -> bool:

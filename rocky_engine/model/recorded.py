@@ -30,8 +30,8 @@ def is_as_recorded(
     if execution.definition_key == model.definition_key:
         return True
     recipe = ledger.recipe(execution.recipe_hash)
-    # A seed's SQL does not show what is in its file.
-    if recipe is None or model.spec.seed:
+    # Neither a seed's SQL nor what another tool rendered shows what is in the file.
+    if recipe is None or model.spec.seed or model.spec.is_external:
         return False
     if strategy_from(recipe.strategy).model_dump() != model.spec.strategy.model_dump():
         return False

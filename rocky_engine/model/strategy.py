@@ -69,6 +69,8 @@ class BaseStrategy(Settings):
     is_partitioned: ClassVar[bool] = False
     # Whether its rows come from a file in the project, and from no query.
     loads_file: ClassVar[bool] = False
+    # Whether another tool renders and builds it.
+    is_external: ClassVar[bool] = False
     # Whether a build may replace only the slices whose inputs changed.
     is_sliceable: ClassVar[bool] = False
     needs: ClassVar[Capability | None] = None
@@ -432,6 +434,17 @@ class SeedLoad(BaseStrategy):
     loads_file = True
 
 
+class External(BaseStrategy):
+    """The strategy of every model that another tool builds. No sidecar can choose it."""
+
+    type: Literal["external"] = "external"
+    tool: str
+    materialization: str  # in the tool's own words
+    definition: str  # a hash of all that the tool makes its SQL from
+
+    is_external = True
+
+
 _Built = (
     FullRefresh
     | View
@@ -465,7 +478,7 @@ def _known_type(table: Any) -> Any:
 
 
 Strategy = Annotated[
-    _Built | SeedLoad,
+    _Built | SeedLoad | External,
     Field(discriminator="type"),
     BeforeValidator(_known_type),
 ]
@@ -479,4 +492,6 @@ def traits_of(recorded_type: str) -> type[BaseStrategy]:
 def strategy_from(recorded: Mapping[str, object]) -> Strategy:
     """The strategy that a recipe holds with every default written out."""
     given = {key: value for key, value in recorded.items() if value not in (None, [])}
-    return TypeAdapter(Strategy).validate_python(given)
+    kind = External if given.get("type") == "external" else Strategy
+    strategy: Strategy = TypeAdapter(kind).validate_python(given)
+    return strategy

@@ -24,7 +24,7 @@ def deferred_destination(
 ) -> Destination:
     """Return the destination asked for, or the target `dev` if that would write production."""
     destination = choose_destination(graph, options)
-    schemas = _production_schemas(graph, destination, options, state)
+    schemas = production_schemas(graph, destination, options, state)
     if options.defer_to:
         # Production's seeds are not in that schema, but where they are configured.
         schemas |= {graph.models[n].spec.target.key[:2] for n in graph.seeds if n in selected}
@@ -52,7 +52,7 @@ def _first_in(
     return next((table for table in written if table.key[:2] in schemas), None)
 
 
-def _production_schemas(
+def production_schemas(
     graph: Graph, destination: Destination, options: PlacementOptions, state: ProductionState | None
 ) -> frozenset[Schema]:
     if options.defer_to:

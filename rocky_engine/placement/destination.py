@@ -63,21 +63,22 @@ def choose_destination(
     """
     redirection = redirection_for(graph.manifest, options.target)
     scope = RunScope.TARGET if options.target else RunScope.PRODUCTION
+    is_redirected = bool(options.target) and not graph.manifest.targets
     if options.shadow:
-        scope = RunScope.SHADOW
+        scope, is_redirected = RunScope.SHADOW, True
         redirection = replace(
             redirection, redirect=_renaming(options.shadow_schema, options.shadow_suffix)
         )
     elif options.branch is not None:
-        scope = RunScope.BRANCH
+        scope, is_redirected = RunScope.BRANCH, True
         redirection = replace(redirection, redirect=_renaming(branch_schema(options.branch), None))
     tables = {name: redirection.redirect(graph.models[name].spec.target) for name in graph.stored}
-    if scope is not RunScope.PRODUCTION:
+    if is_redirected:
         tables = _kept_apart(graph, tables)
     root, specs = graph.manifest.root, (model.spec for model in graph.models.values())
     folders = {m.name: f for m in specs if (f := production_folder(root, m))}
     views = configured = _configured_views(graph, classified)
-    if scope is not RunScope.PRODUCTION:
+    if is_redirected:
         file = next(
             (database.path for database in redirection.databases if database.writable), None
         )
@@ -131,7 +132,7 @@ def _redirect_view(view: TableName, table: TableName, redirection: Redirection) 
 def redirection_for(manifest: Manifest, name: str | None) -> Redirection:
     """Return the redirection of a development target. For None, nothing is redirected."""
     databases = manifest.adapter.databases
-    if name is None:
+    if name is None or manifest.targets:
         return Redirection(tuple(databases), lambda table: table)
     targets = _DEFAULT_TARGETS | manifest.settings.targets
     if name not in targets:

@@ -1,7 +1,7 @@
 """What a caller can ask of a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import combinations
@@ -14,7 +14,7 @@ from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
-from rocky_engine.state.address import StoreAddress, parse_address
+from rocky_engine.state.address import StoreAddress, anchored, parse_address
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import WantedPartitions
 
@@ -93,6 +93,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     # Under a redirected `--all`: each replicated table's name in production, and its name here.
     copies: tuple[tuple[_Name, _Name], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    tool_arguments: tuple[str, ...] = ()  # flags for dbt, in a dbt project
     # The caller has left the drafts out of this graph. So the masked views of all that is not
     # selected stay as they are, and a seed whose file has changed since is not loaded.
     publishes_no_drafts: bool = False
@@ -148,10 +149,19 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
         """Whether `--defer` takes effect. It needs a selection, even one of every model."""
         return self.defer and bool(self.models or self.select or self.exclude)
 
+    def with_absolute_paths(self) -> "RunOptions":
+        """Return the same options for a process that has another working directory."""
+        return replace(
+            self,
+            state_path=anchored(self.state_path),
+            defer_to_state=self.defer_to_state and anchored(self.defer_to_state),
+            defer_database=self.defer_database and self.defer_database.absolute(),
+        )
+
     def _convert_plain_values(self) -> None:
         """Take a list or one name for a tuple, and text for a store or a kind of evidence."""
         assign = partial(object.__setattr__, self)
-        for name in ("models", "select", "exclude"):
+        for name in ("models", "select", "exclude", "tool_arguments"):
             names = getattr(self, name)
             assign(name, (names,) if isinstance(names, str) else tuple(names))
         for name in ("state_path", "defer_to_state"):

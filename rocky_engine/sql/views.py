@@ -1,5 +1,6 @@
 """Reads a view's definition from a catalog: a CREATE VIEW statement, or only its query."""
 
+from functools import lru_cache
 from itertools import dropwhile
 
 from rocky_engine.errors import SqlError
@@ -10,7 +11,11 @@ from rocky_engine.sql.tokens import Token
 
 
 def analyze_view(definition: str, dialect: Dialect) -> Query:
-    return dialect.analyze(_body(definition, _header(definition, dialect)))
+    return dialect.analyze(view_body(definition, dialect))
+
+
+def view_body(definition: str, dialect: Dialect) -> str:
+    return _body(definition, _header(definition, dialect))
 
 
 def view_as_query(definition: str, dialect: Dialect) -> str:
@@ -30,6 +35,7 @@ def renames_columns(definition: str, dialect: Dialect) -> bool:
     return any(token.text == "(" for token in _header(definition, dialect))
 
 
+@lru_cache(maxsize=1024)
 def _header(definition: str, dialect: Dialect) -> list[Token]:
     tokens = [token for token in dialect.tokenize(definition) if token.kind != "comment"]
     if not tokens or not tokens[0].is_word("CREATE"):

@@ -70,7 +70,10 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
             f"the state store {path} is a folder", hint="name a file, such as state.db, inside it"
         )
     uri = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+    # A run of dbt records from whichever thread has a result, one at a time.
+    return sqlite3.connect(
+        uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
 
 
 def _engine(path: Path, mode: str) -> Engine:

@@ -1,5 +1,6 @@
 """What DuckDB can do, and which files an adapter's settings name."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 from pydantic import Field
 
 from rocky_engine.adapters.adapter import Adapter
+from rocky_engine.adapters.borrowed import BorrowedWarehouse
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database, catalog_of
@@ -19,8 +21,9 @@ from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Console, Warehouse
 from rocky_engine.errors import ProjectError
 from rocky_engine.health import HealthFinding
+from rocky_engine.paths import configured_path
 from rocky_engine.settings import FilePath, Identifier
-from rocky_engine.sql.names import Namespace, TableName, fold, literal, quote
+from rocky_engine.sql.names import IDENTIFIER, Namespace, TableName, fold, literal, quote
 
 
 class DuckDBConfig(AdapterConfig):
@@ -51,6 +54,7 @@ class DuckDBAdapter(Adapter):
 
     settings = DuckDBConfig
     upkeep = DuckDBUpkeep()
+    reads_profiles = True
     capabilities = frozenset(
         {
             Capability.TRANSACTIONS,
@@ -140,6 +144,28 @@ class DuckDBAdapter(Adapter):
 
         with connect(self, databases, on_wait, cancel) as connection:
             yield DuckDBWarehouse(connection, databases, self)
+
+    @classmethod
+    def from_profile(cls, output: Mapping[str, Any], root: Path) -> dict[str, Any]:
+        """Only local files are named. Nothing elsewhere, as in MotherDuck, is ever skipped."""
+
+        def local(path: str) -> str | None:
+            return None if re.match(r"\w{2,}:|:memory:", path) else str(configured_path(root, path))
+
+        attach = {
+            entry.get("alias") or catalog_of(Path(path)): path
+            for entry in output.get("attach", ())
+            if (path := local(entry["path"])) and entry.get("type", "duckdb").lower() == "duckdb"
+        }
+        attach = {name: path for name, path in attach.items() if IDENTIFIER.fullmatch(name)}
+        return {"type": "duckdb", "path": local(output["path"]) or ":memory:", "attach": attach}
+
+    def borrow(
+        self, cursor: Callable[[], AbstractContextManager[Any]], databases: list[Database]
+    ) -> BorrowedWarehouse:
+        from rocky_engine.adapters.duckdb.borrowed import BorrowedDuckDB
+
+        return BorrowedDuckDB(cursor, databases, self)
 
     def console(self, on_wait: Callable[[str], None]) -> AbstractContextManager[Console]:
         from rocky_engine.adapters.duckdb.console import open_console

@@ -34,7 +34,7 @@ def pipelines_to_report(project: Project, name: str | None, models: Path | None)
     names: list[str | None] = [name] if name or models else list(project.pipelines)
     found = (project.pipeline(key, models) for key in names)
     return [
-        replace(pipeline, adapter=project.bind(declared[pipeline.config.target.adapter]))
+        replace(pipeline, declared_adapter=project.bind(declared[pipeline.config.target.adapter]))
         for pipeline in found
     ]
 

@@ -54,6 +54,8 @@ def explain(
 ) -> Explanation:
     """Return why a model was last built or skipped, and what keeps it from ever skipping."""
     model, entry, last = graph.find(name), None, None
+    if graph.manifest.targets:
+        target = graph.manifest.targets.recorded(target)
     with suppress(StoreAbsent), read_store(state_path) as store:
         ledger = Ledger(store)
         if entry := ledger.last_execution(model.name, target):
@@ -112,6 +114,8 @@ def _blockers(
         causes = entry.execution.causes
         if causes[0].reason not in (Reason.GATE_OFF, Reason.FORCED):
             return tuple(cause for cause in causes if cause.reason in _BLOCKING_REASONS)
+    if model.spec.is_external:
+        return ()  # that is known only once it is rendered
     sources = {
         table: CatalogRelation("table", None)
         for name in graph.models

@@ -5,7 +5,9 @@ from collections.abc import Generator
 from queue import SimpleQueue
 
 from rocky_engine.features.running.planning import compile_for
+from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.loaders.project import load_project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.model.graph import Graph
 from rocky_engine.run import runner
@@ -25,6 +27,13 @@ def run(
     def notify(message: str) -> None:
         emit(Notice(message, is_warning=False))
 
+    if isinstance(pipeline, Graph) and pipeline.manifest.type == DBT:
+        manifest = pipeline.manifest
+        pipeline = load_project(manifest.root / manifest.file).pipeline(manifest.name)
+    if isinstance(pipeline, Pipeline) and pipeline.is_dbt:
+        from rocky_engine.features.dbt.launching import run_dbt
+
+        return run_dbt(pipeline, options, emit, cancel)
     if isinstance(pipeline, Pipeline):
         found = discovered(pipeline, notify, cancel, remember=not options.dry_run)
         pipeline = compile_for(found, options)

@@ -61,6 +61,8 @@ def find_seeds(pipeline: Pipeline, folder: Path | None = None) -> SeedFiles:
     """Those in `folder` and below it. By default that is `seeds/`, which need not exist."""
     root, found = pipeline.project.root, SeedFiles()
     start = folder or root / "seeds"
+    if not folder and (pipeline.is_dbt or root in pipeline.project.dbt_folders):
+        return found  # those are dbt's
     files.refuse_other_case(start)
 
     def unreadable(error: OSError) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.gate.comparison import with_rows_of
-from rocky_engine.gate.facts import GateFacts, ModelFacts, Observation, Unobserved
+from rocky_engine.gate.facts import GateFacts, ModelFacts, Observation
 from rocky_engine.gate.inputs import timestamp_inputs
 from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.slices.evidence import Source
@@ -17,8 +17,8 @@ from rocky_engine.model.partitions import Partition
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.partitions import covering
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import FileRead, Hazard
-from rocky_engine.state.evidence import FilesEvidence, InputEvidence, TableEvidence
+from rocky_engine.sql.query import FileRead
+from rocky_engine.state.evidence import InputEvidence
 from rocky_engine.state.records import Cause, Decision
 from rocky_engine.strategies.partitioning import is_built
 
@@ -110,7 +110,7 @@ class Gate:
             inputs=tuple(self._observer.inputs(session, probe, unbuilt)),
             fresh_builds=self._observer.fresh_builds,
         )
-        verdict = self._decide(session, table, facts, probe)
+        verdict = self._observer.decide(session, table, facts)
         seed = run.plan.graph.models[name].spec.seed
         has_hooks = seed and (seed.settings.pre_hook or seed.settings.post_hook)
         if has_hooks and verdict.decision is Decision.BUILD:
@@ -147,32 +147,11 @@ class Gate:
             inputs=tuple(with_rows_of(now, recorded.get(now.key)) for now in facts.inputs),
         )
         if is_verified:
-            verdict = self._decide(
-                session, run.plan.destination.tables[name], facts, self._probes[name]
-            )
+            verdict = self._observer.decide(session, run.plan.destination.tables[name], facts)
         else:
             unedited = target and baseline and replace(target, fingerprint=baseline.data_version)
             verdict = decide(replace(facts, target=unedited or target))
         return () if verdict.decision is Decision.SKIP else verdict.causes
-
-    def _decide(
-        self, session: Session, table: TableName, facts: GateFacts, probe: Probe
-    ) -> Verdict:
-        """Return the verdict. The model's own table is scanned only if that can change it."""
-        target, baseline = facts.target, facts.history.baseline
-        if not (
-            probe.evidence is Evidence.CONTENT and target and target.needs_fingerprint and baseline
-        ):
-            return decide(facts)
-        if_unedited = decide(
-            replace(facts, target=replace(target, fingerprint=baseline.data_version))
-        )
-        if if_unedited.decision is Decision.BUILD:
-            return if_unedited
-        fingerprint = self._observer.content_version(session, table, baseline)
-        if fingerprint == baseline.data_version:
-            return if_unedited
-        return decide(replace(facts, target=replace(target, fingerprint=fingerprint)))
 
     def looks_for_edits(self, name: str) -> bool:
         """With the gate off, any build but one that keeps rows undoes an edit by hand anyway."""
@@ -204,14 +183,4 @@ class Gate:
         self, session: Session, name: str, gated: GateResult
     ) -> tuple[InputEvidence, ...] | None:
         """Return the evidence on what a finished build read, or None if that is not all known."""
-        evidence = [seen for seen in gated.observed if not isinstance(seen, Unobserved)]
-        files = [seen for seen in evidence if isinstance(seen, FilesEvidence)]
-        tables = [seen for seen in evidence if isinstance(seen, TableEvidence)]
-        if (
-            len(evidence) < len(gated.observed)
-            or any(obstacle.hazard is Hazard.OPAQUE for obstacle in gated.subject.obstacles)
-            or not self._observer.files_are_unchanged(session, self._probes[name], files)
-            or not self._observer.sources_are_unchanged(session, self._probes[name], tables)
-        ):
-            return None
-        return tuple(evidence)
+        return self._observer.consumed(session, self._probes[name], gated.observed)

@@ -30,12 +30,12 @@ def predict(run: RunContext, session: Session) -> dict[str, Prediction]:
             if build := partial_build(run, gate, session, name, ()):
                 is_pending = not unbuilt.keys().isdisjoint(run.inputs[name].tables)
                 slicing = build.predicted(None if is_pending else gated)
-            unbuilt[plan.destination.tables[name]] = _effect(name, plan.policy.evidence)
+            unbuilt[plan.destination.tables[name]] = effect_of_build(name, plan.policy.evidence)
         found[name] = Prediction(verdict, slicing or still_unapplied(run, name))
     return found
 
 
-def _effect(name: str, evidence: Evidence) -> Cause:
+def effect_of_build(name: str, evidence: Evidence) -> Cause:
     """Return the cause that a build of this model would give its readers."""
     if evidence is Evidence.WATERMARK:
         message = f"upstream {name}: it would be rebuilt"

@@ -9,14 +9,14 @@ from functools import cache, cached_property
 from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import CatalogRelation
 from rocky_engine.compiler.sources import with_sources_at
-from rocky_engine.errors import RunRefused
+from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.gate.facts import GatePolicy
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.partitions import Partition
 from rocky_engine.model.render import Renderer
 from rocky_engine.model.selection import IsModified, label_filter, select_models
-from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.model.strategy import External, TimeInterval
 from rocky_engine.placement.defer import Deferral, deferred_destination, plan_deferral
 from rocky_engine.placement.destination import DEV, Destination, choose_destination
 from rocky_engine.placement.production import ProductionState, read_production
@@ -220,6 +220,7 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
         )
         takes = label_filter(options.filter, graph.manifest.filter_keys)
         selected = tuple(name for name in selected if takes(graph.models[name].spec.labels))
+        _refuse_external(graph, selected, options)
         loadable = _loadable_seeds(graph, selected, options, is_modified)
         if options.defers:
             destination = deferred_destination(graph, selected, options, production())
@@ -231,6 +232,23 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
     plan = plan.with_seeds(graph.seeds_read_by(selected))
     _check_partitions(plan)
     return plan
+
+
+def _refuse_external(graph: Graph, selected: tuple[str, ...], options: RunOptions) -> None:
+    """Refuse to plan a model whose SQL only another tool can give."""
+    for spec in (graph.models[name].spec for name in selected):
+        if isinstance(spec.strategy, External):
+            raise RunRefused(
+                f"{spec.strategy.tool} renders and builds it, so this command does not apply",
+                hint="use `rocky run`, with --dry-run to see what it would do",
+                file=spec.file,
+                model=spec.name,
+            )
+    if options.tool_arguments and not graph.manifest.targets:
+        raise UsageError(
+            f"{options.tool_arguments[0]} is for dbt, and this is no dbt project",
+            hint="`rocky run --help` lists the flags; a variable is set with --var NAME=VALUE",
+        )
 
 
 def _replicated(options: RunOptions) -> dict[TableName, TableName]:

@@ -25,10 +25,11 @@ class Identity:
     env_hash: str
 
 
-def identify(plan: Plan, name: str, dialect: str) -> Identity:
+def identify(plan: Plan, name: str, dialect: str, sql: str | None = None) -> Identity:
+    """`sql` is for a model that another tool has rendered."""
     recipe = Recipe(
         model=name,
-        sql=plan.sql(name),
+        sql=plan.sql(name) if sql is None else sql,
         strategy=plan.graph.models[name].spec.strategy.model_dump(mode="json"),
         target=plan.destination.tables[name].parts,
         dialect=dialect,

@@ -109,7 +109,11 @@ def with_governance(
     result: RunResult, governed: Governed | None, failures: Sequence[tuple[AssetKey, str]]
 ) -> RunResult:
     """Return the result with what governance changed. Any failure of it fails the run."""
-    result = result.model_copy(update={"governance": governed})
+    return with_errors(result.model_copy(update={"governance": governed}), failures)
+
+
+def with_errors(result: RunResult, failures: Sequence[tuple[AssetKey, str]]) -> RunResult:
+    """Return the result with failures that are no model's build."""
     if not failures:
         return result
     errors = (

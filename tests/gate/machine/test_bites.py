@@ -10,7 +10,7 @@ import pytest
 
 from rocky_engine.adapters.duckdb import session
 from rocky_engine.adapters.facts import Watermark
-from rocky_engine.gate import comparison, inputs, verdict
+from rocky_engine.gate import comparison, inputs, observer, verdict
 from rocky_engine.gate.files import FileObserver
 from rocky_engine.model.graph import CompiledModel
 from rocky_engine.run.execute import gating
@@ -54,7 +54,8 @@ def nothing(*arguments):
 
 def misinform(patch, change):
     """Give the gate other facts than the true ones."""
-    patch.setattr(gating, "decide", lambda facts: verdict.decide(change(facts)))
+    for module in (gating, observer):
+        patch.setattr(module, "decide", lambda facts: verdict.decide(change(facts)))
 
 
 def unforced(facts):

@@ -1,0 +1,267 @@
+"""One of dbt's models, seeds or snapshots: has it skipped or run, and says what to record."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from rocky_engine.adapters.facts import CatalogRelation, Stamp, new_build_id
+from rocky_engine.adapters.interface import Session
+from rocky_engine.adapters.pricing import Prices
+from rocky_engine.errors import FailureKind, WarehouseError, located
+from rocky_engine.features.dbt import eligibility
+from rocky_engine.features.dbt.judging import Judgement, Rendering, custom_macro, judge
+from rocky_engine.features.dbt.knowledge import DbtContext, Knowledge
+from rocky_engine.features.dbt.watchers import Macros
+from rocky_engine.gate.comparison import input_fields
+from rocky_engine.gate.tables import Unfingerprintable
+from rocky_engine.gate.verdict import Verdict
+from rocky_engine.hashing import digest, file_hash
+from rocky_engine.loaders.dbt.internals import Build, Step
+from rocky_engine.loaders.dbt.nodes import DbtNode
+from rocky_engine.loaders.dbt.profiles import without_secrets
+from rocky_engine.run.events import Emit, ModelStarted
+from rocky_engine.run.execute.step import Outcome
+from rocky_engine.run.record.execution import identify, measure, request_measures
+from rocky_engine.state.evidence import Baseline, InputEvidence, TableHistory
+from rocky_engine.state.records import Cause, Decision, Execution, ModelStatus, Reason, Recipe
+
+_UNRENDERED = Verdict(
+    Decision.BUILD, (Cause(reason=Reason.LINEAGE_UNPROVEN, message="it could not be rendered"),)
+)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the nodes of a run share."""
+
+    build: Build
+    knowledge: Knowledge
+    store_id: str
+    emit: Emit
+
+
+class NodeBuild:
+    def __init__(self, shared: Shared, node: DbtNode) -> None:
+        self._shared, self._knowledge, self._node = shared, shared.knowledge, node
+        self._plan = shared.knowledge.first.plan
+        self._model = self._plan.graph.models[node.name]
+        self._started_at = datetime.now(UTC)
+        self._judged: Judgement | None = None
+        self._build_seconds = self._probe_seconds = 0.0
+        self.rendering = Rendering(())
+        self.outcome: Outcome | None = None
+
+    def run(self, step: Step) -> None:
+        """Skip the node or have dbt run it. Its own failure is raised."""
+        knowledge, node = self._knowledge, self._node
+        is_unknown = self.rendering.has_written or eligibility.may_write_anything(node)
+        with knowledge.turns.turn(alone=False) as be_alone:
+            counts, run, clock = knowledge.write_counts(), knowledge.now, time.perf_counter()
+            seed_hash = node.kind == "seed" and file_hash(node.path)
+            with run.warehouse.session() as session:
+                self._judged = judged = self._judge(run, session)
+            self._probe_seconds = time.perf_counter() - clock
+            if judged.verdict.decision is Decision.SKIP:
+                step.skip("unchanged")
+                self.outcome = self._skipped(run)
+                return
+            if is_unknown:
+                be_alone()
+            self._shared.emit(ModelStarted(node.name))
+            macros = Macros(be_alone)
+
+            def consumed(session: Session) -> tuple[InputEvidence, ...] | None:
+                inputs = judged.probe.inputs
+                read = {*inputs.tables, *inputs.views} - {node.table}
+                if macros.custom and not node.skip.eligible:
+                    return (custom_macro(macros.custom),)
+                is_settled = (
+                    judged.probe.evidence
+                    and not knowledge.has_forgotten(run)
+                    and knowledge.are_unwritten(read, counts)
+                    and seed_hash == (node.kind == "seed" and file_hash(node.path))
+                )
+                observer = run.observer
+                return (
+                    observer.consumed(session, judged.probe, judged.facts.inputs)
+                    if is_settled
+                    else None
+                )
+
+            with knowledge.writing(node.table):
+                if self._has_built(step, macros, be_alone):
+                    clock = time.perf_counter()
+                    with run.warehouse.session() as session:
+                        is_followed = not (is_unknown or macros.custom)
+                        self.outcome = self._built(run, session, consumed, is_followed, clock)
+
+    def _judge(self, run: DbtContext, session: Session) -> Judgement:
+        build = self._shared.build
+        return judge(
+            run, session, build.project, self._node, self.rendering, {}, build.is_full_refresh
+        )
+
+    def _has_built(self, step: Step, macros: Macros, be_alone: Callable[[], None]) -> bool:
+        clock, succeeded = time.perf_counter(), False
+        try:
+            succeeded = step.run(macros)
+            return succeeded
+        finally:
+            self._build_seconds = time.perf_counter() - clock
+            if not succeeded:
+                be_alone()  # it may have left the table in any state, under its old stamp
+
+    def failed(self, message: str) -> Outcome:
+        run, spec = self._knowledge.first, self._model.spec
+        message = without_secrets(message, self._shared.build.secrets)
+        error = located(message, None, spec.file, None, spec.name)
+        history = run.history(self._node.table).model_copy(update={"last_attempt_failed": True})
+        execution, recipe = self._execution(ModelStatus.FAILED, error=error)
+        return Outcome(execution, recipe, history, FailureKind.QUERY_REJECTED)
+
+    def _skipped(self, run: DbtContext) -> Outcome:
+        table = self._node.table
+        baseline, relation = run.history(table).baseline, run.relations[table]
+        assert baseline
+        self._knowledge.intact[table] = baseline.build_id
+        if self._is_plain_view:
+            run.relations[table] = replace(relation, definition=self.rendering.code[0])
+        execution, _ = self._execution(
+            ModelStatus.SKIPPED,
+            build_id=baseline.build_id,
+            data_version=baseline.data_version,
+            row_count=baseline.rows,
+            column_count=len(baseline.columns),
+            saved_ms=baseline.duration_ms,
+        )
+        return Outcome(execution, columns=baseline.columns)
+
+    @property
+    def _is_plain_view(self) -> bool:
+        node = self._node
+        return node.materialization == "view" and not eligibility.may_write_anything(node)
+
+    def _built(
+        self,
+        run: DbtContext,
+        session: Session,
+        consumed: Callable[[Session], tuple[InputEvidence, ...] | None],
+        is_followed: bool,
+        clock: float,
+    ) -> Outcome:
+        """Stamp what dbt has left, and take the baseline. Without either, it will run again."""
+        assert self._judged
+        node, subject = self._node, self._judged.facts.subject
+        build_id = new_build_id(self._shared.store_id)
+        baseline, quality, rows = None, None, None
+        try:
+            stamp = self._stamp(run, session, build_id, is_followed)
+        except WarehouseError:
+            stamp = None
+        if stamp is None:
+            run.lose(node.table)
+        else:
+            table = run.observer.built(node.table, stamp, None)
+            is_table = run.relations[node.table].kind == "table"
+            if is_table:
+                request_measures(run, self._model.spec, table)
+            with suppress(WarehouseError):
+                version = None
+                if is_table and run.plan.policy.enabled:
+                    with suppress(Unfingerprintable):
+                        version = table.content_version(session)
+                quality = measure(session, table)
+                rows = table.rows(session) if is_table else None
+                baseline = Baseline(
+                    build_id=build_id,
+                    built_at=self._started_at,
+                    duration_ms=round(self._build_seconds * 1000),
+                    definition_key=subject.definition_key,
+                    logic_key=subject.logic_key,
+                    environment=dict(run.catalog.environment),
+                    inputs=consumed(session),
+                    rows=rows,
+                    columns=table.columns(session),
+                    data_version=version or build_id,
+                    stamp=str(replace(stamp, note="")),
+                    fingerprints=table.fingerprints,
+                )
+                self._knowledge.intact[node.table] = build_id
+        self._probe_seconds += time.perf_counter() - clock
+        execution, recipe = self._execution(
+            ModelStatus.SUCCESS,
+            build_id=build_id,
+            data_version=baseline.data_version if baseline else build_id,
+            row_count=rows,
+            column_count=len(baseline.columns) if baseline else None,
+            **input_fields(subject.logic_key, baseline.inputs if baseline else None),
+        )
+        columns = baseline.columns if baseline else ()
+        history = TableHistory(baseline=baseline)
+        return Outcome(execution, recipe, history, quality=quality, columns=columns)
+
+    def _stamp(
+        self, run: DbtContext, session: Session, build_id: str, is_followed: bool
+    ) -> Stamp | None:
+        """Stamp the node's relation, beside any comment of dbt's. Return None if it has none."""
+        assert self._judged
+        table, logic = self._node.table, self._judged.facts.subject.logic_key
+        found = run.warehouse.relation(session, table, with_definition=not is_followed)
+        if found is None:
+            return None
+        if found.kind == "view":
+            definition = self.rendering.code[0] if is_followed else found.definition
+            # A view's readers take the logic in its stamp for its query.
+            logic = logic if is_followed else digest(logic, definition)
+            found = replace(found, definition=definition)
+        stamp = Stamp(
+            build_id,
+            self._model.spec.stamp_name,
+            logic,
+            strategy=self._node.materialization,
+            pipeline=run.plan.graph.manifest.name,
+            note=found.note,
+        )
+        session.stamp(table, found.kind, stamp)
+        run.relations[table] = CatalogRelation(found.kind, stamp, found.definition, note=found.note)
+        return stamp
+
+    def _execution(
+        self, status: ModelStatus, saved_ms: int = 0, **details: Any
+    ) -> tuple[Execution, Recipe]:
+        plan, node, judged = self._plan, self._node, self._judged
+        manifest, warehouse = plan.graph.manifest, self._knowledge.first.warehouse
+        sql = without_secrets(";\n".join(self.rendering.code), self._shared.build.secrets)
+        identity = identify(plan, node.name, warehouse.dialect, sql)
+        prices = Prices(manifest.adapter.type, manifest.settings.cost)
+        duration_ms = round(self._build_seconds * 1000)
+        verdict = judged.verdict if judged else _UNRENDERED
+        execution = Execution(
+            model_name=node.name,
+            status=status,
+            decision=verdict.decision,
+            causes=verdict.causes,
+            started_at=self._started_at,
+            finished_at=datetime.now(UTC),
+            duration_ms=duration_ms,
+            probe_ms=round(self._probe_seconds * 1000),
+            saved_ms=saved_ms,
+            cost_usd=prices.cost(duration_ms) or 0,
+            saved_usd=prices.cost(saved_ms) or 0,
+            warehouse=warehouse.identity(node.catalog),
+            table_catalog=node.catalog,
+            table_schema=node.schema_name,
+            table_name=node.identifier,
+            strategy=node.materialization,
+            definition_key=self._model.definition_key,
+            logic_key=judged.facts.subject.logic_key if judged else "",
+            sql_hash=identity.sql_hash,
+            recipe_hash=identity.recipe_hash,
+            env_hash=identity.env_hash,
+            deferred=plan.deferred_reads(node.name),
+            **details,
+        )
+        return execution, identity.recipe

@@ -1,0 +1,1 @@
+"""Reads a dbt project, through dbt itself."""

@@ -1,0 +1,446 @@
+"""All contact with dbt. It runs only in the process that `process.py` starts.
+
+`dbtRunner` is dbt's one supported entry, and it offers no way to look at a node between rendering
+and running it. So a few private methods are wrapped, for as long as one command lasts.
+`tests/dbt/test_contract.py` names each, and fails when a release of dbt moves one.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+from unittest.mock import patch
+
+import yaml
+from dbt.adapters.factory import get_adapter, get_adapter_package_names
+from dbt.adapters.sql import SQLConnectionManager
+from dbt.artifacts.resources import DeferRelation
+from dbt.artifacts.schemas.results import NodeStatus, RunStatus, TestStatus
+from dbt.artifacts.schemas.run import RunResult
+from dbt.cli.main import dbtRunner
+from dbt.clients.jinja import MacroGenerator
+from dbt.config.profile import read_profile
+from dbt.events.types import MainStackTrace
+from dbt.flags import get_flags
+from dbt.graph.selector_methods import StateSelectorMethod
+from dbt.task.base import BaseRunner
+from dbt.task.build import BuildTask
+from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner
+from dbt_common.events.base_types import EventLevel
+from dbt_common.events.contextvars import task_contextvars
+from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
+
+from rocky_engine.errors import ProjectError, RockyError
+from rocky_engine.hashing import digest
+from rocky_engine.loaders.dbt import profiles
+from rocky_engine.loaders.dbt.nodes import DbtProject
+from rocky_engine.loaders.dbt.reading import ManifestReader
+from rocky_engine.sql.names import TableName, literal
+
+T = TypeVar("T")
+
+_MOST_BATCHES = 100
+_TELEMETRY = "SEND_ANONYMOUS_USAGE_STATS"
+_FAILED = (NodeStatus.Error, NodeStatus.RuntimeErr, NodeStatus.PartialSuccess)
+
+
+@dataclass(frozen=True)
+class Report:
+    """What dbt says of one node."""
+
+    id: str
+    error: str | None  # why it could not be run
+    was_run: bool = True  # False if a failure above held it back
+    failures: int = 0  # of a test: what it counted
+    is_failure: bool = False
+    is_warning: bool = False
+    message: str = ""
+    rows_affected: int | None = None
+
+
+class Watcher(Protocol):
+    """Hears what dbt does on one thread. Either method may wait, or raise to prevent it."""
+
+    def statement(self, sql: str | None) -> AbstractContextManager[object]:
+        """Enclose a statement. None stands for a write by one of the adapter's plugins."""
+
+    def custom_macro(self, name: str) -> None:
+        """Hear that a macro which is not dbt's own is about to run."""
+
+
+class Supervisor(Protocol):
+    def started(self) -> None:
+        """Hear that the schemas exist and the `on-run-start` hooks have run."""
+
+    def render(self, step: "Step") -> None:
+        """Have a node rendered. This and `run` are called on several threads."""
+
+    def run(self, step: "Step") -> None:
+        """Have a rendered node run or skipped."""
+
+    def report(self, report: Report) -> None: ...
+
+    def ending(self) -> Watcher:
+        """Hear that the nodes are done, and return what watches the `on-run-end` hooks."""
+
+
+class _Thread(threading.local):
+    watcher: Watcher | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def _watched(watcher: Watcher | None) -> Iterator[None]:
+    before, _thread.watcher = _thread.watcher, watcher
+    try:
+        yield
+    finally:
+        _thread.watcher = before
+
+
+class Step:
+    """One node, on the thread and the connection that dbt gives it."""
+
+    def __init__(self, runner: Any, manifest: Any) -> None:
+        self._runner, self._manifest = runner, manifest
+        self._compile, self._run = runner.compile, runner.run
+        self.node: Any = runner.node
+        self.id: str = runner.node.unique_id
+        self.has_batches = isinstance(runner, MicrobatchModelRunner)
+        self.result: Any = None
+
+    def render(self, watcher: Watcher) -> str:
+        """Return the node's code as dbt will run it. A seed or a unit test has none."""
+        with _watched(watcher):
+            self.node = self._compile(self._manifest)
+        return getattr(self.node, "compiled_code", None) or ""
+
+    def render_batches(self, watcher: Watcher) -> list[str]:
+        """Return the SQL of each batch of a microbatch model, and then a query of their bounds.
+
+        dbt renders them again to run. A first build may have thousands, and then none is returned.
+        """
+        runner = self._runner
+        batches = runner.get_batches(self.node)
+        if len(batches) > _MOST_BATCHES:
+            return [""]
+        bounds = f"SELECT {literal(' '.join(str(t) for span in batches.values() for t in span))}"
+        of_batch = partial(MicrobatchBatchRunner, runner.config, runner.adapter)
+        with _watched(watcher):
+            queries = [
+                of_batch(deepcopy(self.node), 0, 0, index, batches, True, True)
+                .compile(self._manifest)
+                .compiled_code
+                for index in batches
+            ]
+        return [*queries, bounds]
+
+    def run(self, watcher: Watcher) -> bool:
+        """Run it, and return whether that succeeded. Most failures are raised instead."""
+        with _watched(watcher):
+            self.result = self._run(self.node, self._manifest)
+        return self.result.status not in _FAILED
+
+    def skip(self, message: str) -> None:
+        """Leave it out. To dbt it has succeeded, so its tests and its children go on."""
+        is_test = self.node.resource_type in ("test", "unit_test")
+        self.result = RunResult(
+            node=self.node,
+            status=TestStatus.Pass if is_test else RunStatus.Success,
+            timing=[],
+            thread_id=threading.current_thread().name,
+            execution_time=0,
+            message=message,
+            adapter_response={"_message": message},
+            failures=0 if is_test else None,
+            batch_results=None,
+        )
+
+
+class Build:
+    """A `dbt build` that has parsed the project, and has not yet touched the warehouse."""
+
+    def __init__(self, task: Any, run: Callable[[Any], Any]) -> None:
+        self._task, self._run = task, run
+        self._manifest = task.manifest
+        self.is_full_refresh = bool(get_flags().FULL_REFRESH)
+        self.stores_failures = bool(get_flags().STORE_FAILURES)
+        self.threads: int = task.config.threads
+        self.result: Any = None
+        self._errors: list[Report] = []
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return profiles.secrets_in(self._output)
+
+    @cached_property
+    def _output(self) -> dict[str, Any]:
+        return dict(self._task.config.credentials.to_dict(omit_none=True))
+
+    @cached_property
+    def _builtin_packages(self) -> frozenset[str]:
+        return frozenset(get_adapter_package_names(self._task.config.credentials.type))
+
+    @cached_property
+    def project(self) -> DbtProject:
+        config, manifest, flags = self._task.config, self._manifest, get_flags()
+        kind, root = config.credentials.type, Path(config.project_root).resolve()
+        packages = {
+            name: package
+            for name, package in config.load_dependencies().items()
+            if name not in self._builtin_packages
+        }
+        roots = {name: root / package.project_root for name, package in packages.items()}
+        entries = {**manifest.nodes, **manifest.unit_tests, **manifest.sources}
+        reader = ManifestReader(
+            {key: entry.to_dict(omit_none=False) for key, entry in entries.items()},
+            {key: macro.to_dict(omit_none=False) for key, macro in manifest.macros.items()},
+            self._builtin_packages,
+            roots,
+            root,
+            bool(getattr(flags, "latest_version_pointer_enabled_by_default", False)),
+        )
+        folders = (
+            roots[name] / folder
+            for name, package in packages.items()
+            for folder in {*package.all_source_paths, *package.docs_paths, "dbt_project.yml"}
+        )
+        variables = {**config.profile_env_vars, **config.project_env_vars, **manifest.env_vars}
+        outputs = read_profile(flags.PROFILES_DIR)[config.profile_name]["outputs"]
+        return DbtProject(
+            name=config.project_name,
+            root=root,
+            profile=profiles.profile_of(kind, config.target_name, outputs, self._output, root),
+            nodes=reader.nodes(),
+            sources=reader.sources(),
+            tests=reader.tests(),
+            model_folders=tuple(root / folder for folder in config.model_paths),
+            watched=(*sorted(folders), Path(flags.PROFILES_DIR, "profiles.yml").absolute()),
+            variables=tuple(sorted(n for n, v in variables.items() if v not in self.secrets)),
+            versions=digest(version("dbt-core"), version("dbt-adapters"), version(f"dbt-{kind}")),
+            overrides=reader.overrides(),
+        )
+
+    def select(self, states: Mapping[str, Callable[[], Collection[str]]]) -> set[str]:
+        """Return the ids that dbt's selectors choose.
+
+        `states` gives the ids for each `state:NAME` that we answer, where dbt has no `--state`.
+        """
+        task = self._task
+
+        def search(original: Any, method: Any, included: Any, name: str) -> Any:
+            is_ours = name in states and (name == CHOSEN or method.previous_state is None)
+            return included & {*states[name]()} if is_ours else original(method, included, name)
+
+        with (
+            task_contextvars(project_root=task.config.project_root),
+            _wrapped(StateSelectorMethod, "search", search),
+        ):
+            task._runtime_initialize()
+        task._runtime_initialize = lambda: None
+        return {*task.job_queue.get_selected_nodes(), *task.selected_unit_tests}
+
+    def defer(self, tables: Mapping[str, TableName]) -> None:
+        """Have `ref` give these tables for the nodes of these ids."""
+        for key, table in tables.items():
+            node = self._manifest.nodes[key]
+            node.defer_relation = DeferRelation(
+                database=table.catalog,
+                schema=table.schema,
+                alias=table.table,
+                relation_name=table.sql,
+                resource_type=node.resource_type,
+                name=node.name,
+                description=node.description,
+                compiled_code=None,
+                meta=node.meta,
+                tags=node.tags,
+                config=node.config,
+            )
+        self._task.defer_to_manifest = lambda: None
+        for flag in ("defer", "favor_state"):
+            object.__setattr__(self._task.config.args, flag, True)
+
+    def failures_table(self, test: str) -> TableName:
+        node = self._manifest.nodes[test]
+        return TableName(node.database, node.schema, node.alias)
+
+    @contextmanager
+    def connected(self) -> Iterator[Callable[[], AbstractContextManager[Any]]]:
+        """Yield what opens a cursor like those of dbt's nodes, and hold the database open."""
+        connections = get_adapter(self._task.config).connections
+
+        @contextmanager
+        def cursor() -> Iterator[Any]:
+            with closing(connections.env().handle()) as handle:
+                yield handle.cursor()
+
+        with ExitStack() as stack:
+            try:
+                with get_adapter(self._task.config).connection_named("rocky"):
+                    connections.get_thread_connection().handle.cursor()
+                    stack.enter_context(cursor())
+            except Exception as error:
+                raise ProjectError(
+                    f"dbt cannot connect: {error}",
+                    hint="close any program that has the database open, or correct profiles.yml",
+                ) from None
+            if hasattr(environment := connections.env(), "load_source"):
+                stack.enter_context(_wrapped(type(environment), "load_source", _plugin_write))
+            yield cursor
+
+    def run(self, supervisor: Supervisor, *, writes: bool = True) -> bool:
+        """Run the selected nodes, and return False if that was interrupted.
+
+        Without `writes`, no schema is created and no hook runs.
+        """
+        task, builtin = self._task, self._builtin_packages
+
+        def before_run(original: Any, *args: Any) -> Any:
+            status = original(*args)
+            supervisor.started()
+            return status
+
+        def after_run(original: Any, *args: Any) -> None:
+            with _watched(supervisor.ending()):
+                original(*args)
+
+        def handle_result(original: Any, result: Any) -> None:
+            supervisor.report(_report(result))
+            original(result)
+
+        def call_macro(original: Any, generator: Any, *args: Any, **named: Any) -> Any:
+            if _thread.watcher and generator.macro.package_name not in builtin:
+                _thread.watcher.custom_macro(generator.macro.name)
+            return original(generator, *args, **named)
+
+        with ExitStack() as stack:
+            wrap = stack.enter_context
+            wrap(_wrapped(BaseRunner, "compile_and_execute", partial(_supervised, supervisor)))
+            wrap(_wrapped(SQLConnectionManager, "add_query", _statement))
+            wrap(_wrapped(MacroGenerator, "__call__", call_macro))
+            # Batches stay on their model's thread, where they are watched.
+            wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
+            task.before_run = partial(before_run, task.before_run)
+            task.after_run = partial(after_run, task.after_run)
+            task._handle_result = partial(handle_result, task._handle_result)
+            if not writes:
+                task.create_schemas = lambda *args: None
+                task.get_hooks_by_type = lambda kind: []
+            try:
+                self.result = self._run(task)
+            except KeyboardInterrupt:
+                return False
+            except DbtBaseException as error:  # such as a hook that cannot be rendered
+                self._errors.append(Report("dbt", str(error)))
+        return True
+
+    @property
+    def other_errors(self) -> list[Report]:
+        """The failures that are no node's, such as those of hooks."""
+        hooks = (r for r in self._task.node_results if r.node.resource_type == "operation")
+        return [*self._errors, *(report for report in map(_report, hooks) if report.error)]
+
+
+CHOSEN = "chosen"  # `state:chosen` selects exactly the nodes that the caller names
+
+
+def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
+    """Start `dbt build` in the working directory, and return what `use` makes of it."""
+    _keep_telemetry_off()
+    outcome: list[T] = []
+    refusals: list[RockyError] = []
+
+    def run(original: Any, task: Any) -> Any:
+        started = Build(task, original)
+        try:
+            outcome.append(use(started))
+        except RockyError as error:
+            refusals.append(error)
+        return started.result or []
+
+    with (
+        _wrapped(BuildTask, "run", run),
+        patch.object(MainStackTrace, "level_tag", lambda _: EventLevel.DEBUG),
+    ):
+        result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
+    if refusals:
+        raise refusals[0]
+    if not outcome:
+        error = result.exception
+        # The runner swallows all, but only dbt's own errors are the user's to mend.
+        if isinstance(error, BaseException) and not type(error).__module__.startswith("dbt"):
+            raise error
+        message = str(error or "dbt did not start").strip()
+        raise ProjectError(f"dbt: {message}", hint=profiles.hint_for(message))
+    return outcome[0]
+
+
+def _keep_telemetry_off() -> None:
+    """dbt reports its use unless told not to. Here it does so only if it is told to."""
+    try:
+        flags = yaml.safe_load(Path("dbt_project.yml").read_bytes())["flags"]
+        is_asked = flags[_TELEMETRY.lower()] is True
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        is_asked = False
+    if not is_asked and f"DBT_ENGINE_{_TELEMETRY}" not in os.environ:
+        os.environ.setdefault(f"DBT_{_TELEMETRY}", "false")
+
+
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
+    """Replace a method with `wrapper`, which gets the original before its own arguments."""
+    original = getattr(owner, name)
+    return patch.object(owner, name, lambda *args, **named: wrapper(original, *args, **named))
+
+
+def _statement(original: Any, manager: Any, sql: str, *args: Any, **named: Any) -> Any:
+    with _thread.watcher.statement(sql) if _thread.watcher else nullcontext():
+        return original(manager, sql, *args, **named)
+
+
+def _plugin_write(original: Any, *args: Any) -> Any:
+    with _thread.watcher.statement(None) if _thread.watcher else nullcontext():
+        return original(*args)
+
+
+def _supervised(supervisor: Supervisor, original: Any, runner: Any, manifest: Any, ctx: Any) -> Any:
+    """Give a node's two phases to the supervisor, inside dbt's own timing and logging."""
+    if isinstance(runner, MicrobatchBatchRunner):
+        return original(runner, manifest, ctx)
+    step = Step(runner, manifest)
+
+    def compile(_: Any) -> Any:
+        supervisor.render(step)
+        return step.node
+
+    def run(*_: Any) -> Any:
+        supervisor.run(step)
+        return step.result
+
+    runner.compile, runner.run = compile, run
+    try:
+        return original(runner, manifest, ctx)
+    except RockyError as error:
+        raise DbtRuntimeError(str(error)) from None
+
+
+def _report(result: Any) -> Report:
+    message = str(result.message or "").strip()
+    return Report(
+        id=result.node.unique_id,
+        error=(message or "it failed") if result.status in _FAILED else None,
+        was_run=result.status != NodeStatus.Skipped,
+        failures=result.failures or 0,
+        is_failure=result.status == NodeStatus.Fail,
+        is_warning=result.status == NodeStatus.Warn,
+        message=message,
+        rows_affected=result.adapter_response.get("rows_affected"),
+    )

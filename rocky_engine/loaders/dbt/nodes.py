@@ -1,0 +1,106 @@
+"""What dbt's parse says of a project, as typed values that need no dbt to read."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import JsonValue
+
+from rocky_engine.documents import Value
+from rocky_engine.model.model import Skip
+from rocky_engine.sql.names import TableName
+
+Json = Mapping[str, JsonValue]
+
+
+class DbtColumn(Value):
+    name: str
+    description: str = ""
+    data_type: str | None = None
+
+
+class DbtRelation(Value):
+    """A node that has a table or a view, or a source."""
+
+    id: str  # dbt's `unique_id`
+    name: str  # unique in the project, which dbt's own names need not be
+    catalog: str
+    schema_name: str
+    identifier: str
+    path: Path
+    description: str
+    columns: tuple[DbtColumn, ...]
+    tags: tuple[str, ...]
+    meta: Json
+
+    @property
+    def table(self) -> TableName:
+        return TableName(self.catalog, self.schema_name, self.identifier)
+
+
+class DbtSource(DbtRelation):
+    source_name: str
+    table_name: str
+
+
+class DbtNode(DbtRelation):
+    """A model, a seed or a snapshot. An ephemeral model is none: its readers take its parents."""
+
+    kind: Literal["model", "seed", "snapshot"]
+    materialization: str
+    is_python: bool
+    template: str  # the file's text, before dbt renders it
+    parents: tuple[str, ...]  # the ids of nodes and sources
+    # A hash of its text, its settings as written and the macros that it calls. No target is in it.
+    definition: str
+    skip: Skip  # from `meta.rocky.skip`
+    config: Json  # without the keys that only describe it
+    # Column types, constraints and descriptions, where a build writes them to the warehouse.
+    persisted: JsonValue = None
+    has_hooks: bool = False
+    touches_other_tables: bool = False  # through a foreign key, or a view of its latest version
+
+
+class DbtTest(Value):
+    id: str
+    name: str
+    kind: str  # the generic test's name, or "singular" or "unit"
+    owner: str  # the name of the node or source that its result is reported under
+    column: str | None
+    is_warning: bool
+    parents: tuple[str, ...]
+    path: Path
+    description: str
+    config: Json
+
+
+class DbtProfile(Value):
+    """The output of the profile that dbt chose. It holds no secret."""
+
+    target: str
+    targets: tuple[str, ...]  # the names of all the profile's outputs
+    type: str
+    schema_name: str
+    adapter: Json | None  # the `[adapter]` table for the same warehouse, if there can be one
+
+
+class DbtProject(Value):
+    name: str
+    root: Path
+    profile: DbtProfile
+    nodes: tuple[DbtNode, ...]
+    sources: tuple[DbtSource, ...]
+    tests: tuple[DbtTest, ...]
+    model_folders: tuple[Path, ...]
+    # What the parse depends on: files and folders, and the names of environment variables.
+    watched: tuple[Path, ...]
+    variables: tuple[str, ...]
+    # A hash of the versions of dbt and its adapter, which stands for their own macros.
+    versions: str
+    # A hash of the project's macros that a materialization may call.
+    overrides: str
+
+    @cached_property
+    def by_id(self) -> dict[str, DbtNode]:
+        return {node.id: node for node in self.nodes}

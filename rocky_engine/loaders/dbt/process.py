@@ -1,0 +1,150 @@
+"""Calls a function in a process of its own, in a dbt project's folder.
+
+dbt changes the working directory and the environment, keeps global state, prints to standard
+output and allows one command at a time. None of that may reach a terminal's result or Dagster.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from rocky_engine.errors import ProjectError, RockyError
+
+T = TypeVar("T")
+Send = Callable[[Any], None]
+
+_POLL_SECONDS = 0.1
+# These name paths, which the user meant from where the command was typed.
+_PATH_VARIABLES = ("PROFILES_DIR", "STATE", "DEFER_STATE")
+
+
+def call(
+    work: Callable[[Send], T],
+    folder: Path,
+    receive: Send = lambda message: None,
+    cancel: threading.Event | None = None,
+) -> T:
+    """Return what `work` gives there. `receive` gets what it sends, and its log goes to ours.
+
+    `cancel`, or the end of this process, interrupts it as Ctrl-C would.
+    """
+    if not (find_spec("dbt") and find_spec("dbt.cli")):
+        raise ProjectError(
+            f"{folder} is a dbt project, and dbt is not installed beside Rocky",
+            hint="run: pip install 'rocky-dagster[dbt]'",
+        )
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        cwd=folder,
+        env=_environment(),
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        start_new_session=True,  # or a terminal's Ctrl-C would reach it twice
+    ) as child:
+        assert child.stdin and child.stdout and child.stderr
+        done = threading.Event()
+        threads = [
+            threading.Thread(target=_relay_log, args=[child.stderr]),
+            threading.Thread(target=_close_on, args=[child.stdin, cancel or done, done]),
+        ]
+        pickle.dump(work, child.stdin)
+        child.stdin.flush()
+        for thread in threads:
+            thread.start()
+        try:
+            result: T = _answer(child.stdout, receive)
+            return result
+        finally:
+            done.set()
+            child.stdout.read()  # it must not be left waiting to send
+            for thread in threads:
+                thread.join()
+
+
+def _environment() -> dict[str, str]:
+    names = (prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _PATH_VARIABLES)
+    paths = {name: str(Path(os.environ[name]).absolute()) for name in names if os.environ.get(name)}
+    colors = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
+    python = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
+    return {**colors, **os.environ, **paths, **python}
+
+
+def _answer(stream: IO[bytes], receive: Send) -> Any:
+    while True:
+        try:
+            kind, value = pickle.load(stream)
+        except (EOFError, pickle.UnpicklingError):
+            raise RockyError(
+                "the process that runs dbt ended without a result",
+                hint="it may have been killed for lack of memory; run again",
+            ) from None
+        if kind == "result":
+            return value
+        if kind == "message":
+            receive(value)
+        elif kind == "fault":
+            raise RuntimeError(f"the process that runs dbt failed:\n{value}")
+        else:
+            # Errors take differing arguments, so one is put together from its fields.
+            error = value[0].__new__(value[0], *value[1])
+            vars(error).update(value[2])
+            raise error
+
+
+def _relay_log(stream: IO[bytes]) -> None:
+    for line in stream:
+        with suppress(OSError, ValueError):
+            sys.stderr.write(line.decode(errors="replace"))
+
+
+def _close_on(stream: IO[bytes], cancel: threading.Event, done: threading.Event) -> None:
+    while not (done.wait(_POLL_SECONDS) or cancel.is_set()):
+        pass
+    with suppress(OSError):
+        stream.close()
+
+
+def _serve() -> None:
+    answers, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+    os.dup2(2, 1)
+    work = pickle.load(sys.stdin.buffer)
+
+    def send(kind: str, value: Any) -> None:
+        with lock, suppress(OSError):
+            answers.write(pickle.dumps((kind, value)))
+            answers.flush()
+
+    def interrupt_at_end_of_input() -> None:
+        os.read(0, 1)
+        if not finished.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
+
+    finished = threading.Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt_at_end_of_input, daemon=True).start()
+    answer: tuple[str, Any]
+    try:
+        answer = ("result", work(lambda message: send("message", message)))
+    except KeyboardInterrupt:
+        answer = ("error", (RockyError, (), vars(RockyError("dbt was interrupted"))))
+    except RockyError as error:
+        answer = ("error", (type(error), error.args, vars(error)))
+    except Exception:
+        answer = ("fault", traceback.format_exc())
+    finished.set()
+    send(*answer)
+
+
+if __name__ == "__main__":
+    _serve()
