@@ -492,6 +492,6 @@ def traits_of(recorded_type: str) -> type[BaseStrategy]:
 def strategy_from(recorded: Mapping[str, object]) -> Strategy:
     """The strategy that a recipe holds with every default written out."""
     given = {key: value for key, value in recorded.items() if value not in (None, [])}
-    kind = External if given.get("type") == "external" else Strategy
-    strategy: Strategy = TypeAdapter(kind).validate_python(given)
-    return strategy
+    if given.get("type") == "external":
+        return External.model_validate(given)
+    return TypeAdapter(Strategy).validate_python(given)

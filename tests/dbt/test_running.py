@@ -14,7 +14,11 @@ models:
 
 
 def chain(shop):
-    shop.model("staged", "select * from {{ source('raw', 'orders') }}", materialized="view")
+    shop.model(
+        "staged",
+        "select id, customer, amount from {{ source('raw', 'orders') }}",
+        materialized="view",
+    )
     shop.model(
         "totals", "select customer, sum(amount) as total from {{ ref('staged') }} group by 1"
     )

@@ -8,6 +8,7 @@ from functools import cache
 from rocky_engine.errors import UsageError
 from rocky_engine.features.dbt.deferring import defer
 from rocky_engine.loaders.dbt.internals import CHOSEN, Build
+from rocky_engine.loaders.dbt.nodes import DbtNode, DbtTest
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.defer import Deferral
 from rocky_engine.placement.destination import choose_destination
@@ -65,12 +66,12 @@ def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, s
         selected = tuple(name for name in graph.stored if ids.get(name) in chosen)
         destination, deferral = choose_destination(graph, options), Deferral()
         if options.defers:
-            readers = (reader for reader in (*project.nodes, *project.tests) if reader.id in chosen)
+            readers: list[DbtNode | DbtTest] = [*project.nodes, *project.tests]
             read = [
                 (project.by_id[key].name, reader.name)
                 for reader in readers
                 for key in reader.parents
-                if key in project.by_id
+                if reader.id in chosen and key in project.by_id
             ]
             state = None if options.defer_to else production()
             deferral = defer(graph, selected, read, destination, options, state)

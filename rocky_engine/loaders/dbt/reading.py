@@ -152,7 +152,7 @@ class ManifestReader:
     def _test(self, entry: Entry) -> DbtTest:
         is_unit, config = entry["resource_type"] == "unit_test", entry["config"]
         named = [key for key in _depends_on(entry) if key in self.entries]
-        owner = entry.get("attached_node") or next(iter(named), None)
+        owner = entry.get("attached_node") or next(iter(named), "")
         return DbtTest(
             id=entry["unique_id"],
             name=entry["name"] + (f"_v{entry['version']}" if entry.get("version") else ""),
