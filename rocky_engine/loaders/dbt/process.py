@@ -4,6 +4,7 @@ dbt changes the working directory and the environment, keeps global state, print
 output and allows one command at a time. None of that may reach a terminal's result or Dagster.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -118,6 +119,7 @@ def _close_on(stream: IO[bytes], cancel: threading.Event, done: threading.Event)
 def _serve() -> None:
     answers, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)
+    gc.set_threshold(500_000)  # at the default, a fifth of dbt's time goes into finding garbage
     work = pickle.load(sys.stdin.buffer)
 
     def send(kind: str, value: Any) -> None:
@@ -144,6 +146,7 @@ def _serve() -> None:
         answer = ("fault", traceback.format_exc())
     finished.set()
     send(*answer)
+    gc.freeze()  # or the interpreter looks once more as it exits
 
 
 if __name__ == "__main__":
