@@ -8,7 +8,6 @@ build* is the same run with `slices = "off"`. It exits with 1 if a table of Rock
 
 import argparse
 import json
-import os
 import resource
 import shutil
 import subprocess
@@ -21,6 +20,8 @@ from pathlib import Path
 from statistics import median
 
 import duckdb
+
+from benchmarks.speed.timing import ENVIRONMENT
 
 ROCKY = Path(sys.executable).with_name("rocky")
 SOURCES = """
@@ -86,9 +87,8 @@ class Project:
     def run(self) -> tuple[float, float]:
         """Return the wall time and the CPU time of one run."""
         started, before = time.perf_counter(), _cpu_seconds()
-        environment = {**os.environ, "DO_NOT_TRACK": "1"}
         subprocess.run(
-            self.command, cwd=self.root, env=environment, capture_output=True, check=True
+            self.command, cwd=self.root, env=ENVIRONMENT, capture_output=True, check=True
         )
         return time.perf_counter() - started, _cpu_seconds() - before
 

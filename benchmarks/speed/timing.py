@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     # An installed package has its bytecode, so every tool may keep its own.
     **{name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"},
     "DO_NOT_TRACK": "1",
@@ -34,12 +34,12 @@ class Timings:
     def run(self, name: str | None, folder: Path, *command: object) -> str:
         """Gives what the command printed. Without a name, it is not recorded."""
         arguments = [str(part) for part in command]
-        path = f"{Path(arguments[0]).parent}{os.pathsep}{_ENVIRONMENT['PATH']}"
+        path = f"{Path(arguments[0]).parent}{os.pathsep}{ENVIRONMENT['PATH']}"
         figures = folder / "figures"
         done = subprocess.run(
             [sys.executable, "-S", "-c", _STOPWATCH, figures, *arguments],
             cwd=folder,
-            env=_ENVIRONMENT | {"PATH": path},
+            env=ENVIRONMENT | {"PATH": path},
             capture_output=True,
             text=True,
         )
