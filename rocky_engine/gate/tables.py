@@ -1,10 +1,11 @@
 """Looks at tables for the gate. Each is scanned once a run, however many models read it."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from threading import Lock
 
 from rocky_engine.adapters.facts import Scan, Stamp, TypedColumn, Watermark
@@ -12,11 +13,14 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.documents import Value
 from rocky_engine.errors import WarehouseError
 from rocky_engine.hashing import digest
+from rocky_engine.model.slices import Scale, Slice
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Columns
 from rocky_engine.state.evidence import Baseline
 
 Sums = dict[int | None, tuple[int, ...]]
+
+_NAME, _NAME_AND_TYPE = attrgetter("name"), attrgetter("name", "type")
 
 
 class Unfingerprintable(Exception):
@@ -124,8 +128,8 @@ class ObservedTable:
         return self._columns
 
     def columns_among(self, session: Session, names: Columns) -> list[TypedColumn]:
-        chosen = (c for c in self.columns(session) if names is None or fold(c.name) in names)
-        return sorted(chosen, key=lambda column: column.name)
+        chosen = [c for c in self.columns(session) if names is None or fold(c.name) in names]
+        return sorted(chosen, key=_NAME)
 
     def rows(self, session: Session) -> int:
         if self._rows is None:
@@ -163,7 +167,7 @@ class ObservedTable:
     def content_version(self, session: Session, *, alone: bool = False) -> str:
         """Return a hash of the table's columns and of its rows, in any order."""
         fingerprint = self.fingerprint(session, None, alone=alone)
-        return digest(fingerprint, [column.model_dump() for column in self.columns(session)])[:32]
+        return digest(fingerprint, [*map(vars, self.columns(session))])[:32]
 
     def fingerprint(self, session: Session, names: Columns, *, alone: bool = False) -> str:
         """Return a hash of these columns' values.
@@ -200,9 +204,23 @@ class ObservedTable:
             first, *others = (self.slice_sums[key].sums for key in keys)
         return {n: (*totals, *(sums[n][1] for sums in others)) for n, totals in first.items()}
 
-    def without(self, session: Session, where: str) -> Remainder:
-        """Return what stays known once the rows that meet a condition are replaced."""
-        return Remainder(where, list(self._adding(session, [*self.slice_sums.values()], where, -1)))
+    def without(
+        self, session: Session, column: str, scale: Scale, slices: Collection[Slice]
+    ) -> Remainder:
+        """Return what stays known once these slices of a column are replaced.
+
+        Sums by that column just lose those slices. For any others, the rows have to be read.
+        """
+        dialect, key = session.dialect, session.dialect.quote(column)
+        own, where = scale.number(dialect, key), scale.condition(dialect, key, slices)
+        known, others = [], []
+        for old in self.slice_sums.values():
+            if old.number == own:
+                kept = {n: totals for n, totals in old.sums.items() if scale.of(n) not in slices}
+                known.append(SliceSums.of(own, old.columns, kept))
+            else:
+                others.append(old)
+        return Remainder(where, [*known, *self._adding(session, others, where, -1)])
 
     def complete(self, session: Session, remainder: Remainder) -> None:
         """Take over what was known of the slices that a build left alone, and scan only its own."""
@@ -272,11 +290,11 @@ class ObservedTable:
 
 
 def _names(columns: list[TypedColumn]) -> tuple[str, ...]:
-    return tuple(column.name for column in columns)
+    return tuple(map(_NAME, columns))
 
 
 def _key(columns: list[TypedColumn]) -> str:
-    return _digest_of(tuple((column.name, column.type) for column in columns))
+    return _digest_of(tuple(map(_NAME_AND_TYPE, columns)))
 
 
 @lru_cache(maxsize=4096)

@@ -52,6 +52,20 @@ def test_a_correction_and_a_late_row_rebuild_two_days_and_their_months(chain):
     assert chain.run().built == set()
 
 
+def test_the_fingerprints_that_sliced_builds_work_out_are_those_of_a_scan(chain):
+    chain.sql("UPDATE raw.events SET ts = NULL WHERE id = 9")
+    for change in (
+        "UPDATE raw.events SET ts = ts + INTERVAL 40 DAY WHERE id IN (5, 100)",
+        "DELETE FROM raw.events WHERE ts::DATE = '2026-01-10' OR ts IS NULL",
+    ):
+        chain.sql(change)
+        assert all(sliced(chain.run()).values())
+        # Any write to the file has the next run scan every table.
+        chain.sql("CREATE OR REPLACE TABLE raw.other AS SELECT 1 AS n")
+        assert chain.run().built == set()
+        assert_right(chain)
+
+
 def test_a_change_to_a_lookup_rebuilds_every_slice(chain):
     chain.sql("UPDATE raw.kinds SET label = 'new' WHERE kind = 1")
     assert sliced(chain.run()) == {"labelled": None, "ranked": (60, 60)}

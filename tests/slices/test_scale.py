@@ -1,13 +1,17 @@
 """The filter of a sliced build picks exactly the rows that the evidence puts into its slices."""
 
 import random
+from datetime import datetime
 
 import duckdb
 import pytest
 
+from rocky_engine.adapters.duckdb.session import DuckDBSession
+from rocky_engine.gate.tables import ObservedTable, ScanRequest
 from rocky_engine.model.partitions import Grain
 from rocky_engine.model.slices import Scale
 from rocky_engine.sql.dialects import DUCKDB
+from rocky_engine.sql.names import TableName
 from tests.slices.random_queries import TIMES, ZONE
 
 MOMENTS = [
@@ -48,3 +52,25 @@ def test_the_filter_and_the_evidence_agree(database, scale):
         for n, passes in database.execute(f"SELECT {number}, {condition} FROM {rows}").fetchall():
             assert bool(passes) == (scale.of(n) in chosen), (n, condition)
         assert bool(scale.names(chosen)) == bool(chosen)
+
+
+def test_sums_by_any_key_outlast_a_build_that_replaces_a_month(database):
+    session, name = DuckDBSession(database), TableName("memory", "main", "t")
+    session.execute(
+        "CREATE TABLE t AS SELECT i AS id, DATE '2026-01-01' + i::INT AS day FROM range(90) AS r(i)"
+    )
+    months, tens = Scale("DATE", Grain.MONTH), Scale("BIGINT", width=10)
+
+    def scanned():
+        table = ObservedTable(name, None, ScanRequest())
+        for number in (months.number(DUCKDB, '"day"'), tens.number(DUCKDB, '"id"')):
+            table.sums(session, number, [table.columns_among(session, None)])
+        return table
+
+    remainder = scanned().without(session, "day", months, {months.at(datetime(2026, 2, 1))})
+    session.execute("UPDATE t SET id = id + 20, day = '2026-02-03' WHERE month(day) = 2")
+    built, expected = ObservedTable(name, None, ScanRequest()), scanned()
+    built.complete(session, remainder)
+    assert built.fingerprints == expected.fingerprints
+    assert len(built.slice_sums) == 2
+    assert all(built.slice_sums[key].sums == s.sums for key, s in expected.slice_sums.items())

@@ -106,11 +106,10 @@ class SlicedBuild:
         return self.report
 
     def adapted(self, job: Job) -> Job:
-        if self._chosen:
+        if chosen := self._chosen:
             with suppress(WarehouseError):
-                where = self._chosen.condition(self._session.dialect)
                 self._remainder = self._run.observer.table(self._table).without(
-                    self._session, where
+                    self._session, chosen.column, chosen.scale, chosen.slices
                 )
         return replace(job, slices=self._chosen)
 
