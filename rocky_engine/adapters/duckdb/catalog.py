@@ -34,9 +34,11 @@ _RELATIONS = rf"""
 """
 _MACROS = f"""
     SELECT database_name, schema_name, function_name, function_type, parameters, parameter_types,
-           macro_definition,
-           {BUILTIN}.bool_or(internal) OVER (PARTITION BY {BUILTIN}.lower(function_name))
-    FROM {BUILTIN}.duckdb_functions() QUALIFY NOT internal ORDER BY ALL
+           macro_definition, {BUILTIN}.lower(function_name)
+    FROM {BUILTIN}.duckdb_functions() WHERE NOT internal ORDER BY ALL
+"""
+_BUILT_IN = f"""
+    SELECT DISTINCT {BUILTIN}.lower(function_name) FROM {BUILTIN}.duckdb_functions() WHERE internal
 """
 # The shortcut to "no macros" costs 14 kB and some time for each table, so it pays only this far.
 _FEW_RELATIONS = 500
@@ -83,7 +85,7 @@ def _columns(text: str) -> tuple[TypedColumn, ...]:
 
 
 def _may_have_macros(session: Session) -> bool:
-    """`duckdb_functions()` describes thousands of built-ins first, which takes a tenth of a second.
+    """`duckdb_functions()` describes thousands of built-ins first, which a small run notices.
 
     The plan of a copy lists only a database's own objects. It is never run.
     """
@@ -97,8 +99,11 @@ def _may_have_macros(session: Session) -> bool:
 
 def _macros(session: Session) -> dict[str, tuple[Macro, ...]]:
     macros: defaultdict[str, tuple[Macro, ...]] = defaultdict(tuple)
-    for catalog, schema, name, kind, names, types, body, shadows in session.execute(_MACROS):
+    found = session.execute(_MACROS)
+    built_in = {name for (name,) in session.execute(_BUILT_IN)} if found else set()
+    for catalog, schema, name, kind, names, types, body, lowered in found:
         is_table, parameters = kind == "table_macro", tuple(map(fold, names))
+        shadows = lowered in built_in
         query = body if is_table else f"SELECT {body} AS result"
         signature = repr(list(zip(names, types, strict=False)))
         macro = Macro(catalog, schema, name, parameters, signature, query, shadows, is_table)
