@@ -1,10 +1,20 @@
 """Base classes of the values that use cases return."""
 
+import json
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
 from rocky_engine.version import CONTRACT_VERSION
+
+
+def dump_json(value: object, indent: int | None = None) -> str:
+    """Return JSON in ASCII, several times as fast as `json.dumps`."""
+    try:
+        return to_json(value, indent=indent, ensure_ascii=True).decode()
+    except ValueError:  # half a surrogate pair, as in a file name that is not UTF-8
+        return json.dumps(value, indent=indent)
 
 
 class Value(BaseModel):
@@ -21,3 +31,6 @@ class Document(Value):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True, by_alias=True)
+
+    def as_text(self) -> str:
+        return dump_json(self.as_json(), indent=2)

@@ -1,6 +1,5 @@
 """Prints results. Standard output carries the result alone; all else goes to standard error."""
 
-import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -70,7 +69,7 @@ def dollars(amount: float | None) -> str:
 
 def show(invocation: "Invocation", document: D, layout: Callable[[D], Iterable[Block]]) -> None:
     if invocation.format == "json":
-        click.echo(json.dumps(document.as_json(), indent=2))
+        click.echo(document.as_text())
         return
     for block in layout(document):
         if invocation.format == "md":

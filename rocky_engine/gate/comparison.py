@@ -87,7 +87,7 @@ def input_fields(logic_key: str, inputs: tuple[InputEvidence, ...] | None) -> di
 
 def describe_columns(then: Sequence[TypedColumn], now: Sequence[TypedColumn]) -> str | None:
     """Return the first difference between two lists of columns, or None."""
-    if then == now:
+    if [*map(vars, then)] == [*map(vars, now)]:  # pydantic's own `==` is ten times as slow
         return None
     before, after = {c.name: c for c in then}, {c.name: c for c in now}
     for name, column in after.items():

@@ -452,10 +452,10 @@ def _at(node: Json) -> int | None:
 
 
 def _dotted_name(value: Expression) -> tuple[str, ...]:
-    match value:
-        case tree.Column(parts) | tree.Star(parts) | tree.Call(receiver=tree.Column(parts)):
-            return parts
-    return ()
+    named = value.receiver if isinstance(value, tree.Call) else value
+    if isinstance(named, tree.Column):
+        return named.parts
+    return named.relation if isinstance(named, tree.Star) else ()
 
 
 def _named(value: Expression, name: str) -> Expression:

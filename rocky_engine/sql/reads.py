@@ -13,7 +13,21 @@ from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import EVERY_COLUMN, Columns, Mention, Output, TableRef
 from rocky_engine.sql.scope import Scope, Scopes, Source
 from rocky_engine.sql.tokens import Span
-from rocky_engine.sql.tree import Column, Join, Pivot, Position, Select, Star, Table, Tree, Unknown
+from rocky_engine.sql.tree import (
+    Call,
+    Column,
+    Constant,
+    Item,
+    Join,
+    Operation,
+    Pivot,
+    Position,
+    Select,
+    Star,
+    Table,
+    Tree,
+    Unknown,
+)
 
 
 class Reads:
@@ -29,6 +43,8 @@ class Reads:
                 case Column():
                     self._reference(node.parts, scope)
                     self._qualifier(node, scope)
+                case Item() | Call() | Operation() | Constant():
+                    pass  # most nodes, which would otherwise be tried against every case
                 case Star(relation=()):
                     self._read(scope.sources, None, scope.output)
                 case Star():

@@ -17,11 +17,7 @@ def remember(store: Store, columns: Mapping[str, Sequence[TypedColumn]]) -> None
     """Replace the entries of these tables, which are named by their physical keys."""
     now = datetime.now(UTC)
     rows = [
-        {
-            "table_key": key,
-            "cached_at": now,
-            "columns": [column.model_dump() for column in described],
-        }
+        {"table_key": key, "cached_at": now, "columns": [*map(vars, described)]}
         for key, described in columns.items()
     ]
     if rows:
