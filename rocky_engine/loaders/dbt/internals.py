@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from unittest.mock import patch
 
+import dbt.compilation
+import dbt.parser.manifest
 import yaml
 from dbt.adapters.factory import get_adapter, get_adapter_package_names
 from dbt.adapters.sql import SQLConnectionManager
@@ -32,6 +34,7 @@ from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.task.base import BaseRunner
 from dbt.task.build import BuildTask
 from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner
+from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.events.base_types import EventLevel
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
@@ -39,6 +42,7 @@ from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt import profiles
+from rocky_engine.loaders.dbt.memo import Memo
 from rocky_engine.loaders.dbt.nodes import DbtProject
 from rocky_engine.loaders.dbt.reading import ManifestReader
 from rocky_engine.sql.names import TableName, literal
@@ -327,6 +331,7 @@ class Build:
             wrap(_wrapped(BaseRunner, "compile_and_execute", partial(_supervised, supervisor)))
             wrap(_wrapped(SQLConnectionManager, "add_query", _statement))
             wrap(_wrapped(MacroGenerator, "__call__", call_macro))
+            wrap(self._remembering())
             # Batches stay on their model's thread, where they are watched.
             wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
             task.before_run = partial(before_run, task.before_run)
@@ -343,6 +348,28 @@ class Build:
                 self._errors.append(Report("dbt", str(error)))
         return True
 
+    @contextmanager
+    def _remembering(self) -> Iterator[None]:
+        versions = digest(
+            self.project.versions, *map(version, ("dbt-common", "jinja2", "sqlparse"))
+        )
+        memo = Memo(self.project.root, versions, self.secrets)
+
+        def compile(original: Any, environment: Any, source: Any, *args: Any, **named: Any) -> Any:
+            compute = partial(original, environment, source, *args, **named)
+            is_plain = isinstance(source, str) and not (args or named)
+            return memo.of([type(environment).__name__, source], compute) if is_plain else compute()
+
+        def inject(original: Any, sql: str, ctes: list[Any]) -> Any:
+            return memo.of(["", sql, *(cte.sql for cte in ctes)], partial(original, sql, ctes))
+
+        with (
+            _wrapped(MacroFuzzEnvironment, "compile", compile),
+            _wrapped(dbt.compilation, "inject_ctes_into_sql", inject),
+        ):
+            yield
+        memo.save()
+
     @property
     def other_errors(self) -> list[Report]:
         """The failures that are no node's, such as those of hooks."""
@@ -358,6 +385,8 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     _keep_telemetry_off()
     outcome: list[T] = []
     refusals: list[RockyError] = []
+    # dbt writes its manifest after parsing, and again at the end. It is large, and once will do.
+    manifests: list[Callable[[], None]] = []
 
     def run(original: Any, task: Any) -> Any:
         started = Build(task, original)
@@ -365,10 +394,14 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
             outcome.append(use(started))
         except RockyError as error:
             refusals.append(error)
+        finally:
+            for write in manifests if started.result is None else ():
+                write()
         return started.result or []
 
     with (
         _wrapped(BuildTask, "run", run),
+        _wrapped(dbt.parser.manifest, "write_manifest", lambda *a: manifests.append(partial(*a))),
         patch.object(MainStackTrace, "level_tag", lambda _: EventLevel.DEBUG),
     ):
         result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
