@@ -199,6 +199,7 @@ def unknown_variables(manifest: Manifest, given: Mapping[str, str]) -> Iterator[
 
     A misspelt name would otherwise build with the default, in silence.
     """
+    given = {} if manifest.targets else given  # the other tool's models may use any
     names = given.keys() | manifest.settings.vars.keys()
     own = [model for model in manifest.models if model.is_template] if names else []
     used = {name for model in own for name in variable_names(model.sql, model.dialect)}

@@ -21,7 +21,9 @@ def settings_keys(graph: Graph, names: Iterable[str]) -> dict[str, str]:
 
 def blocking_checks(graph: Graph, name: str) -> tuple[str, ...]:
     checks = graph.models[name].checks
-    return tuple(check.key[:8] for check in checks if check.severity is CheckSeverity.ERROR)
+    own = (check.key for check in checks if check.severity is CheckSeverity.ERROR)
+    tools = (t.definition for t in graph.manifest.tool_checks.get(name, ()) if t.is_blocking)
+    return tuple(key[:8] for key in (*own, *tools))
 
 
 def written_keys(graph: Graph) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +36,19 @@ class ToolTargets(NamedTuple):
         """Return a target as the ledger has it: None for production. None asks for `current`."""
         name = name or self.current
         return None if name == self.production else name
+
+
+class ToolTest(NamedTuple):
+    """A test that another tool runs."""
+
+    id: str
+    name: str
+    model: str | None  # the model that it is a check of, if it is one
+    reads: tuple[str, ...]  # the models that it reads, and for a unit test the one that it tests
+    sources: tuple[TableName, ...]
+    is_blocking: bool
+    description: str
+    definition: str  # a hash of its text and settings
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class Manifest:
     sources: tuple[DeclaredSource, ...]
     disabled: tuple[DisabledTable, ...] = ()
     targets: ToolTargets | None = None  # in place of those in `settings`
+    tool_tests: tuple[ToolTest, ...] = ()
     filter_keys: tuple[str, ...] = ()  # those of the models' `labels`
     # How the names start of the models that it may have, if they have not been listed yet.
     unlisted_prefix: str | None = None
@@ -105,6 +120,15 @@ class Manifest:
     other_models_dir: str | None  # the same, unless it is that folder under another glob or link
 
     project: ProjectFacts
+
+    @cached_property
+    def tool_checks(self) -> dict[str, list[ToolTest]]:
+        """The other tool's tests, by the model that they are checks of."""
+        found: dict[str, list[ToolTest]] = {}
+        for test in self.tool_tests:
+            if test.model:
+                found.setdefault(test.model, []).append(test)
+        return found
 
     def models_beside(self) -> Iterator[Model]:
         """The models of the other pipelines that have a table in the same warehouse."""

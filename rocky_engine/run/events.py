@@ -27,6 +27,7 @@ class RunStarted:
 @dataclass(frozen=True)
 class ModelStarted:
     model: str
+    rendered: str = ""  # its SQL, if another tool has only now rendered it
 
 
 @dataclass(frozen=True)

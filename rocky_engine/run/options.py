@@ -50,6 +50,8 @@ class SelectionOptions:
     models: tuple[str, ...] = ()
     select: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # The ids of exactly the dbt tests to run beside `models`. None leaves them to dbt's own rule.
+    tests: tuple[str, ...] | None = None
     filter: str | None = None  # of a replication pipeline's tables
 
 
@@ -97,6 +99,8 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     # The caller has left the drafts out of this graph. So the masked views of all that is not
     # selected stay as they are, and a seed whose file has changed since is not loaded.
     publishes_no_drafts: bool = False
+    # The definition keys that the caller has seen. dbt reads the files again, and must find these.
+    expected_definitions: Mapping[str, str] = field(default_factory=dict)
     # Drafts and their readers. Their masked views stay as they are, unless they are selected.
     unpublished: frozenset[str] = frozenset()
 
@@ -147,7 +151,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     @property
     def defers(self) -> bool:
         """Whether `--defer` takes effect. It needs a selection, even one of every model."""
-        return self.defer and bool(self.models or self.select or self.exclude)
+        return self.defer and bool(self.models or self.select or self.exclude or self.tests)
 
     def with_absolute_paths(self) -> "RunOptions":
         """Return the same options for a process that has another working directory."""

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 
-from rocky_engine.errors import UsageError
+from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.features.dbt.deferring import defer
 from rocky_engine.loaders.dbt.internals import CHOSEN, Build
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtTest
@@ -18,14 +18,28 @@ from rocky_engine.run.plan.planner import Plan
 
 
 def selection_arguments(options: RunOptions) -> list[str]:
-    chosen = [f"state:{CHOSEN}"] if options.models else []
-    flags = {"--select": [*options.select, *chosen], "--exclude": options.exclude}
+    is_exact, window = options.tests is not None, options.time_window
+    chosen = [f"state:{CHOSEN}"] if options.models or is_exact else []
+    flags = {
+        "--select": [*options.select, *chosen],
+        "--exclude": options.exclude,
+        "--indirect-selection": ["empty"] if is_exact else [],
+        "--event-time-start": [f"{window.start:%Y-%m-%d %H:%M:%S}"] if window else [],
+        "--event-time-end": [f"{window.end:%Y-%m-%d %H:%M:%S}"] if window else [],
+    }
     return [word for flag, given in flags.items() for one in given for word in (flag, one)]
 
 
 def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, set[str]]:
     """Return the plan, and the ids of all that dbt has selected, tests included."""
     graph.require_runnable()
+    for name, key in options.expected_definitions.items():
+        if graph.find(name).definition_key != key:
+            raise RunRefused(
+                "it was edited as this run started, and the edit may be a draft",
+                hint="run again",
+                model=name,
+            )
     project, targets = build.project, graph.manifest.targets
     assert targets
     options = replace(
@@ -56,7 +70,7 @@ def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, s
         named = {graph.find(name).name for name in options.models}
         chosen = build.select(
             {
-                CHOSEN: where(named.__contains__),
+                CHOSEN: lambda: [*where(named.__contains__)(), *(options.tests or ())],
                 "modified": where(is_modified),
                 "unmodified": where(lambda name: not is_modified(name)),
                 "new": where(lambda name: not production().entry(name)),

@@ -11,6 +11,8 @@ from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import configured_url
 from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.placement.defer import Deferral
+from rocky_engine.placement.destination import choose_destination
 from rocky_engine.run.execute.slices.builds import unapplied_only
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan, make_plan
@@ -97,7 +99,12 @@ def finished_earlier(
 
     `attempts` are the ids of Dagster runs, newest first.
     """
-    plan = make_plan(graph, options)
+    if any(graph.models[name].spec.is_external for name in options.models):
+        # Only the other tool can plan their builds, but where they are written is known.
+        selected = tuple(filter({*options.models}.__contains__, graph.stored))
+        plan = Plan(graph, options, selected, choose_destination(graph, options), Deferral())
+    else:
+        plan = make_plan(graph, options)
     newest: dict[str, LedgerEntry] = {}
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         ledger = Ledger(store)
@@ -160,12 +167,17 @@ def _require_the_same_place(
 def _is_current(store: Store, plan: Plan, execution: Execution) -> bool:
     """Whether the model is unedited since, and no later run has built it or a parent again."""
     model = plan.graph.models.get(execution.model_name)
-    if model is None or execution.logic_key != model.logic_key(
-        execution.table, plan.graph.manifest.adapter.dialect.name
-    ):
+    if model is None:
         return False
-    return not Ledger(store).was_rebuilt_after(execution) and not _has_newer_parent(
-        store, plan, execution
+    if model.spec.is_external:  # its logic is known only once it is rendered
+        is_unedited = execution.definition_key == model.definition_key
+    else:
+        dialect = plan.graph.manifest.adapter.dialect.name
+        is_unedited = execution.logic_key == model.logic_key(execution.table, dialect)
+    return (
+        is_unedited
+        and not Ledger(store).was_rebuilt_after(execution)
+        and not _has_newer_parent(store, plan, execution)
     )
 
 
@@ -187,13 +199,18 @@ def _succeeded(plan: Plan, execution: Execution | None) -> bool:
 
     A check that waited for the end of the run is not in the execution, and may have failed.
     """
-    return (
-        execution is not None
-        and execution.status is not ModelStatus.FAILED
-        and not any(check.blocks for check in execution.checks)
-        and sum(check.kind != FRESHNESS for check in execution.checks)
-        == len(plan.graph.models[execution.model_name].checks)
-    )
+    if execution is None or execution.status is ModelStatus.FAILED:
+        return False
+    model, checks = plan.graph.models[execution.model_name], execution.checks
+    if model.spec.is_external:
+        # A caller that names the tests has them run again, whichever models are left.
+        tests = plan.graph.manifest.tool_checks.get(model.name, ())
+        are_done = plan.options.tests is not None or {t.name for t in tests} <= {
+            check.name for check in checks
+        }
+    else:
+        are_done = sum(check.kind != FRESHNESS for check in checks) == len(model.checks)
+    return are_done and not any(check.blocks for check in checks)
 
 
 def _partitions_left(

@@ -11,11 +11,11 @@ from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.loaders.dbt import process
 from rocky_engine.loaders.dbt.cache import DbtCache, Rendered
 from rocky_engine.loaders.dbt.config import DbtConfig
-from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject, DbtSource
+from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject, DbtSource, DbtTest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import DBT_PROJECT
 from rocky_engine.model.config import DeclaredSource
-from rocky_engine.model.manifest import Manifest, ToolTargets
+from rocky_engine.model.manifest import Manifest, ToolTargets, ToolTest
 from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import External
 from rocky_engine.paths import label
@@ -39,6 +39,7 @@ def with_nodes(
         manifest,
         models=tuple(models),
         targets=ToolTargets(project.profile.target, production_target(pipeline)),
+        tool_tests=tuple(_test(project, test, sources) for test in project.tests),
         creates_schemas=True,
         stops_at_first_failure=False,
         no_models=ProjectError(f"the dbt project {project.name} has no model, seed or snapshot"),
@@ -66,6 +67,20 @@ def _model(
         description=node.description or None,
         column_descriptions={c.name: c.description for c in node.columns if c.description},
         tags=dict.fromkeys(node.tags, ""),
+    )
+
+
+def _test(project: DbtProject, test: DbtTest, sources: Mapping[str, DbtSource]) -> ToolTest:
+    reads = tuple(project.by_id[key].name for key in test.parents if key in project.by_id)
+    return ToolTest(
+        id=test.id,
+        name=test.name,
+        model=test.owner if test.is_attached and test.owner in reads else None,
+        reads=reads,
+        sources=tuple(sources[key].table for key in test.parents if key in sources),
+        is_blocking=not test.is_warning,
+        description=test.description,
+        definition=test.definition,
     )
 
 

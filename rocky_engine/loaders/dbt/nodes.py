@@ -18,6 +18,7 @@ class DbtColumn(Value):
     name: str
     description: str = ""
     data_type: str | None = None
+    tags: tuple[str, ...] = ()
 
 
 class DbtRelation(Value):
@@ -48,11 +49,15 @@ class DbtNode(DbtRelation):
     """A model, a seed or a snapshot. An ephemeral model is none: its readers take its parents."""
 
     kind: Literal["model", "seed", "snapshot"]
+    dbt_name: str = ""  # as `ref` takes it
+    version: str | None = None
+    group_emails: tuple[str, ...] = ()  # of its group's owner
     materialization: str
     is_python: bool
     template: str  # the file's text, before dbt renders it
     parents: tuple[str, ...]  # the ids of nodes and sources
-    # A hash of its text, its settings as written and the macros that it calls. No target is in it.
+    # A hash of its text, its settings as written, the macros that it calls and the project's
+    # variables that those name. No target is in it.
     definition: str
     skip: Skip  # from `meta.rocky.skip`
     config: Json  # without the keys that only describe it
@@ -64,9 +69,12 @@ class DbtNode(DbtRelation):
 
 class DbtTest(Value):
     id: str
-    name: str
+    name: str  # unique among its owner's tests
     kind: str  # the generic test's name, or "singular" or "unit"
     owner: str  # the name of the node or source that its result is reported under
+    # False for a unit test, and for one that could as well have another owner.
+    is_attached: bool = False
+    definition: str = ""  # a hash of its text, its arguments and its settings as written
     column: str | None
     is_warning: bool
     parents: tuple[str, ...]
@@ -80,6 +88,7 @@ class DbtProfile(Value):
 
     target: str
     targets: tuple[str, ...]  # the names of all the profile's outputs
+    same_file: tuple[str, ...] = ()  # those of them that name this one's database file
     type: str
     schema_name: str
     adapter: Json | None  # the `[adapter]` table for the same warehouse, if there can be one

@@ -24,6 +24,7 @@ _OF_THE_CALLER = {
     "resumed_from",
     "count_view_rows",
     "publishes_no_drafts",
+    "expected_definitions",
     "unpublished",
     "show_offending_rows",
 }
