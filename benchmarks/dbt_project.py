@@ -44,7 +44,7 @@ def generate(root, models, rows):
     for n in range(models):
         parent = f"ref('m{n - 1}')" if n % CHAIN else "source('raw', 'events')"
         (root / f"models/m{n}.sql").write_text(
-            f"select id, kind, label, (amount * 31 + {n}) % 100000 as amount from {{{{ {parent} }}}}"
+            f"select id, kind, label, (amount * 3 + {n}) % 99991 as amount from {{{{ {parent} }}}}"
         )
     with duckdb.connect(root / "db.duckdb") as connection:
         connection.execute(
