@@ -144,11 +144,10 @@ def _table(
     then: TableEvidence, now: TableEvidence, policy: GatePolicy, subject: ModelFacts
 ) -> Difference:
     by_content = policy.evidence is Evidence.CONTENT
+    columns = describe_columns(then.columns, now.columns)
     # Under content evidence only the columns read count, unless either side read them all.
-    if by_content and then.read is not None and now.read is not None:
+    if by_content and None not in (then.read, now.read) and (columns or then.read != now.read):
         columns = describe_columns(_needed_columns(then, subject), _needed_columns(now, subject))
-    else:
-        columns = describe_columns(then.columns, now.columns)
     if columns:
         return _changed(columns)
     if then.version or now.version:

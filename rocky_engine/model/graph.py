@@ -52,6 +52,8 @@ class CompiledModel:
     @property
     def compared_with(self) -> list[str]:
         """The other models that its checks read."""
+        if not self.checks:
+            return []
         relations = dict.fromkeys(read for check in self.checks for read in check.relations)
         return [read for read in relations if isinstance(read, str) and read != self.name]
 

@@ -36,7 +36,7 @@ _RUNS_TEXT = ("query", "query_table", "json_execute_serialized_sql")
 _EXTENSION = r"\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|avro|duckdb|ddb|db)(\.gz|\.zst)?"
 _DATA_FILE = re.compile(f"(?is).*{_EXTENSION}")
 _MAY_HAVE_PATHS = re.compile(
-    rf"(?i)read|parquet|glob|sniff|_scan|iceberg|query|_sql|copy|attach|database|{_EXTENSION}"
+    rf"read|parquet|glob|sniff|_scan|iceberg|query|_sql|copy|attach|database|{_EXTENSION}"
 )
 _BEFORE_A_TABLE = ("JOIN", "DESCRIBE", "SUMMARIZE", "CALL", "LATERAL", "PIVOT", "UNPIVOT")
 _AFTER_FROM = (
@@ -88,7 +88,7 @@ def with_project_paths(sql: str, root: Path) -> str:
 
 
 def relative_paths(sql: str) -> list[FilePath]:
-    if not _MAY_HAVE_PATHS.search(sql):
+    if not _MAY_HAVE_PATHS.search(fold(sql)):  # much faster than a pattern that ignores case
         return []
     found = _paths(code_tokens(sql))
     return [path for path in found if path.text is None or _is_relative(path.text)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rocky_engine.sql.tokens import Span
 
@@ -48,11 +48,12 @@ class TableRef:
 
     def columns_read(self, outputs_wanted: Columns) -> Columns:
         """A superset of the columns that the wanted outputs of the query depend on."""
-        return union(
-            None if column is None else frozenset([column])
+        read = {
+            column
             for column, only_for in self.mentions
             if only_for is None or outputs_wanted is None or only_for in outputs_wanted
-        )
+        }
+        return None if None in read else cast(Columns, frozenset(read))
 
 
 @dataclass(frozen=True)

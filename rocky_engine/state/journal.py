@@ -76,7 +76,7 @@ class Journal:
             if self._executions:
                 connection.execute(tables.executions.insert(), [*map(self._row, self._executions)])
             recipes = [
-                {"recipe_hash": key, "recipe": recipe.model_dump(mode="json")}
+                {"recipe_hash": key, "recipe": vars(recipe)}
                 for key, recipe in self._recipes.items()
             ]
             put_rows(connection, tables.recipes, recipes)

@@ -17,6 +17,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from rocky_engine.documents import dump_json
 from rocky_engine.errors import StateError
 from rocky_engine.state.errors import StoreAbsent, StoreBusy, corrupt
 from rocky_engine.state.statements import Transact
@@ -86,7 +87,7 @@ def _engine(path: Path, mode: str) -> Engine:
 
 @cache
 def _template() -> Engine:
-    engine = create_engine("sqlite://", poolclass=NullPool)
+    engine = create_engine("sqlite://", poolclass=NullPool, json_serializer=dump_json)
     engine.connect().close()  # the first connection, here to memory, sets the dialect up
     return engine
 

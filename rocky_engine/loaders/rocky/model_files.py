@@ -74,8 +74,9 @@ class _Loader:
         self._models: list[Model] = []
         self._errors: list[ProjectError] = []
         self._unused: list[Unused] = []
-        self._listings: dict[Path, files.FolderListing] = {}
-        self._defaults: dict[Path, _FolderDefaults] = {}
+        # By a folder's parts, which compare several times as fast as paths do.
+        self._listings: dict[tuple[str, ...], files.FolderListing] = {}
+        self._defaults: dict[tuple[str, ...], _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
         self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, tuple[ModelGroup, EnvironmentUse]] = {}
@@ -244,8 +245,8 @@ class _Loader:
 
         They are read up to the project's root, so `--models` changes no model's target.
         """
-        if folder in self._defaults:
-            return self._defaults[folder]
+        if folder.parts in self._defaults:
+            return self._defaults[folder.parts]
         tops = (self._pipeline.project.root, self._pipeline.models_dir)
         has_parent = any(top in folder.parents for top in tops)
         found = self._folder_defaults(folder.parent) if has_parent else _FolderDefaults()
@@ -257,7 +258,7 @@ class _Loader:
                 variables("target", "catalog") if sets_catalog else found.catalog_variables,
                 variables("target", "schema") if sets_schema else found.schema_variables,
             )
-        self._defaults[folder] = found
+        self._defaults[folder.parts] = found
         return found
 
     def _group(self, name: str | None) -> tuple[ModelGroup, EnvironmentUse]:
@@ -295,9 +296,9 @@ class _Loader:
         return self._listing(folder).find(name)
 
     def _listing(self, folder: Path) -> files.FolderListing:
-        if folder not in self._listings:
-            self._listings[folder] = files.FolderListing(folder)
-        return self._listings[folder]
+        if folder.parts not in self._listings:
+            self._listings[folder.parts] = files.FolderListing(folder)
+        return self._listings[folder.parts]
 
     def _note(self, problem: Unused, path: Path) -> None:
         problem.file = self._label(path)

@@ -36,7 +36,7 @@ def identify(plan: Plan, name: str, dialect: str, sql: str | None = None) -> Ide
     )
     return Identity(
         recipe=recipe,
-        recipe_hash=digest(recipe.model_dump(mode="json")),
+        recipe_hash=digest(vars(recipe)),
         sql_hash=digest(recipe.sql)[:16],
         env_hash=digest(CONTRACT_VERSION, PACKAGE_VERSION, dialect),
     )

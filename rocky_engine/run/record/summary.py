@@ -256,6 +256,8 @@ def _partitions(
 def _materializations(plan: Plan, outcome: Outcome) -> list[Materialization]:
     """Return one for a build, or one for each batch of partitions."""
     execution = outcome.execution
+    if execution.status is not ModelStatus.SUCCESS and execution.model_name not in plan.partitioned:
+        return []
     whole = Materialization(
         asset_key=_key(plan, execution.model_name),
         started_at=execution.started_at,
@@ -279,7 +281,7 @@ def _materializations(plan: Plan, outcome: Outcome) -> list[Materialization]:
                 column=sliced.column, rebuilt=sliced.rebuilt or 0, total=sliced.total or 0
             )
             whole = whole.model_copy(update={"slices": counts})
-        return [whole] if execution.status is ModelStatus.SUCCESS else []
+        return [whole]
     return [
         whole.model_copy(
             update={
