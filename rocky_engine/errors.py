@@ -87,6 +87,12 @@ class WarehouseError(RockyError):
         # With any values that `message` hides. Only for a statement that read nothing classified.
         self.unredacted: str | None = None
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the warehouse could not be asked, so that this says nothing of the statement."""
+        kinds = (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED, FailureKind.TRANSIENT)
+        return self.kind in kinds
+
 
 def located(
     message: str, hint: str | None, file: str | None, line: int | None, model: str | None

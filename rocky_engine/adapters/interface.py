@@ -187,6 +187,9 @@ class Session(ABC):
 
     # Writing
 
+    def prepare_staging(self, table: TableName, place: str) -> None:  # noqa: B027
+        """Raise `BuildError` if a table's stages have nowhere safe to go. `place` is its stamp's."""
+
     def create_schema(self, name: TableName) -> None:
         """Create the table's schema, unless it exists."""
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.quote(name.catalog, name.schema)}")

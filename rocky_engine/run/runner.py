@@ -11,7 +11,7 @@ from rocky_engine.run.events import Emit, Event, Notice
 from rocky_engine.run.execute.executor import execute
 from rocky_engine.run.execute.prediction import predict
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan import delta_tables, governing, preflight
+from rocky_engine.run.plan import delta_tables, exposure, governing, preflight
 from rocky_engine.run.plan.context import RunContext, read_context
 from rocky_engine.run.plan.idempotency import earlier_run
 from rocky_engine.run.plan.planner import Plan, make_plan
@@ -71,6 +71,7 @@ class _Run:
         if run.plan.options.dry_run:
             return self._dry_run(run)
 
+        exposure.prepare_staging(run)
         with open_store(run.plan.options.state_path) as store, in_use(store):
             if run.scrubber:
                 run.scrubber.scrub(store)

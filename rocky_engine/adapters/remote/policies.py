@@ -77,12 +77,12 @@ def copy_would_lack(
     )
 
 
-def stage_would_show(table: TableName, stage: TableName) -> BuildError:
+def stage_would_show(table: TableName, schema: str) -> BuildError:
     return BuildError(
         f"{table.short} has classified columns, and the access rules for it do not cover its "
-        f"staging table in the schema {stage.schema}",
+        f"staging table in the schema {schema}",
         hint="once only those who may see every value can read that schema, say so under "
-        f'[adapter]: private_schemas = ["{stage.schema}"]',
+        f'[adapter]: private_schemas = ["{schema}"]',
     )
 
 

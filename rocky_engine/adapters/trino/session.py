@@ -23,7 +23,6 @@ from rocky_engine.sql.rewrite import subquery
 
 _INQUIRY_SECONDS = 5
 _ENDED = ("FINISHED", "FAILED")
-_OUTAGES = (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED, FailureKind.TRANSIENT)
 _MARK = re.compile(r"/\* rocky writes (\w+) \*/")
 
 
@@ -164,32 +163,37 @@ class TrinoSession(RemoteSession):
         shown, asked = (self.execute(f"EXPLAIN (FORMAT JSON) {query}")[0][0] for query in queries)
         return steps(shown) != steps(asked)
 
-    def _new_stage(self, *, is_view: bool) -> TableName:
-        """Rules go by name, and those for other logins cannot be seen.
+    def prepare_staging(self, table: TableName, place: str) -> None:
+        self._schema_for_stages(table, place)
 
-        So production's stages go to a schema that no right to read the table's own extends to. If
-        this login cannot have that schema, only a classified table has to do without a stage.
+    def _new_stage(self, *, is_view: bool) -> TableName:
+        table, place = self._current.stages_of, self._current.stamp.place
+        return new_stage(table, self._schema_for_stages(table, place), is_view=is_view)
+
+    def _schema_for_stages(self, table: TableName, place: str) -> str:
+        """Rules go by name, and those for other logins cannot be seen, so any table may have one.
+
+        So production's stages go to a schema that no right to read the table's own extends to.
         """
-        table, shared = self._current.stages_of, self._shared
-        is_copy = self._current.stamp.place not in ("", "production")
-        apart = new_stage(table, staging_schema(table), is_view=is_view)
-        if is_copy or shared.adapter.is_private(table.schema):
-            return super()._new_stage(is_view=is_view)
-        if table in shared.classified and not shared.adapter.is_private(apart.schema):
+        shared, apart = self._shared, staging_schema(table)
+        if place not in ("", "production") or shared.adapter.is_private(table.schema):
+            return table.schema
+        if table in shared.classified and not shared.adapter.is_private(apart):
             raise stage_would_show(table, apart)
-        if not (obstacle := self._staging_obstacle(table)):
-            return apart
-        if table not in shared.classified:
-            return super()._new_stage(is_view=is_view)
-        raise BuildError(
-            f"its classified columns cannot be staged in {apart.schema}: {obstacle}",
-            hint="have that schema created, and let this login create tables in it",
-        )
+        if obstacle := self._staging_obstacle(table):
+            raise BuildError(
+                f"its rows cannot be staged in the schema {apart} ({obstacle}), and beside "
+                f"{table.short} no access rule for that table would cover them",
+                hint=f"have the schema {apart} created, and let this login create tables in it; or, "
+                f"if all who can read {table.schema} may see every row and value, say so under "
+                f'[adapter]: private_schemas = ["{table.schema}"]',
+            )
+        return apart
 
     def _create_stage(self, stage: TableName, query: str, table: TableName | None = None) -> None:
         shared, table = self._shared, table or self._current.table
         if table in shared.classified and not shared.adapter.is_private(stage.schema):
-            raise stage_would_show(table, stage)
+            raise stage_would_show(table, stage.schema)
         super()._create_stage(stage, query, table)
 
     def _staging_obstacle(self, table: TableName) -> str | None:
@@ -206,7 +210,7 @@ class TrinoSession(RemoteSession):
                     self.execute(f"SELECT n FROM {stage.sql}")
                     known[stage.key[:2]] = None
                 except WarehouseError as error:
-                    if error.kind in _OUTAGES:
+                    if error.is_outage:
                         raise
                     known[stage.key[:2]] = error.message
                 finally:

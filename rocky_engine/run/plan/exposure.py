@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.interface import Session
+from rocky_engine.checks.evaluation import is_blocking
 from rocky_engine.errors import RunRefused
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
-from rocky_engine.run.plan.writes.policies import refuse_bare_copy
+from rocky_engine.run.plan.writes.policies import refuse_bare_copy, refuse_exposed_stages
 from rocky_engine.sql.names import TableName
 
 if TYPE_CHECKING:
@@ -27,6 +28,20 @@ def check_exposure(run: RunContext, session: Session) -> None:
         is_among_production = table != model.target and table.key[:2] in production
         if is_among_production and not adapter.is_private(table.schema):
             refuse_bare_copy(run, model, table)
+
+
+def prepare_staging(run: RunContext) -> None:
+    """Refuse the run if a build that may stage rows has nowhere safe to do so.
+
+    Finding out can create a schema and a scratch table, so a dry run does not ask.
+    """
+    if run.plan.graph.manifest.adapter.can(Capability.DATABASE_FILES):
+        return
+    for table, name in run.plan.writes.items():
+        model = run.plan.graph.models[name]
+        strategy = model.spec.strategy
+        if strategy.keeps_rows or strategy.loads_file or any(map(is_blocking, model.checks)):
+            refuse_exposed_stages(run, model.spec, table)
 
 
 def refuse_unmasked_copies(plan: Plan, tags: "Classifier") -> None:

@@ -170,13 +170,18 @@ def test_no_stage_lies_where_the_tables_readers_can_read(site):
 
 
 @pytest.mark.parametrize("login", ["makes_no_schema", "writes_no_stage"])
-def test_without_a_staging_schema_only_a_classified_model_fails(site, login):
-    site.configure('[mask]\npii = "none"', username=login, private_schemas=["rocky_stage__*"])
-    site.model("m", ALL, POSITIVE)
-    site.model("secret", ALL, '[classification]\ncustomer = "pii"\n' + POSITIVE)
+def test_without_a_staging_schema_nothing_is_staged_beside_a_table_unless_private(site, login):
+    site.configure(username=login)
+    site.model("plain", ALL)
+    site.model("m", "SELECT * FROM plain", POSITIVE)
 
-    assert "cannot be staged" in " ".join(site.command("run").stderr.split())
-    assert site.tables() == {"raw.orders", "main.m"}
+    message = site.refused("run")
+    assert "rocky_stage__main" in message and 'private_schemas = ["main"]' in message
+    assert site.tables() == {"raw.orders"}
+    site.run("--model", "plain")  # it needs no stage
+
+    site.configure(username=login, private_schemas=["main"])
+    site.run()
     assert site.rows("m", "id") == [(1,), (2,)]
 
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from rocky_engine.adapters.facts import CatalogRelation
-from rocky_engine.errors import BuildError, FailureKind, RunRefused, SqlError, WarehouseError
+from rocky_engine.errors import BuildError, RunRefused, SqlError, WarehouseError
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.render import standalone_sql
@@ -129,7 +129,7 @@ class KeptRows:
             try:
                 lost = min(lost, self._missing(queries, trusts_parents))
             except (SqlError, BuildError, WarehouseError) as error:
-                if isinstance(error, WarehouseError) and error.kind in _OUTAGES:
+                if isinstance(error, WarehouseError) and error.is_outage:
                     raise
                 problem = problem or (error.message if queries.logic is self.old else None)
             if not lost:
@@ -148,7 +148,7 @@ class KeptRows:
         try:
             return not self._missing(self._old_queries, trusts_parents=True, looks_ahead=True)
         except (SqlError, BuildError, WarehouseError) as error:
-            if isinstance(error, WarehouseError) and error.kind in _OUTAGES:
+            if isinstance(error, WarehouseError) and error.is_outage:
                 raise
             return False
 
@@ -260,6 +260,3 @@ class KeptRows:
     @cached_property
     def _new_queries(self) -> Queries:
         return Queries(self.run.plan.graph, self.model, self.new)
-
-
-_OUTAGES = (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED, FailureKind.TRANSIENT)

@@ -25,6 +25,12 @@ def refuse_bare_copy(run: RunContext, model: Model, copy: TableName) -> None:
             session.require_copyable(model.target, relation.kind, copy)
 
 
+def refuse_exposed_stages(run: RunContext, model: Model, table: TableName) -> None:
+    """Refuse a build whose stages would be open to readers whom the table's rules restrict."""
+    with _refusing(run, model) as session:
+        session.prepare_staging(table, run.writes[model.name].stamp.place)
+
+
 def refuse_protected_move(
     run: RunContext, model: Model, former: Iterable[FormerTable], source: FormerTable | None
 ) -> None:
