@@ -154,10 +154,18 @@ class Session(ABC):
         """
         return []
 
-    def was_rolled_back_past_rebuild(self, name: TableName, version: str | None) -> bool:
-        """Whether a rollback has undone the table's last replacement while the stamp stayed.
+    def has_replaced_versions(self, name: TableName) -> bool:
+        """Whether a rollback could bring back replaced rows, while the stamp stays."""
+        return False
 
-        It no longer counts once a build has carried on from it. `version` is the last build's.
+    def was_rolled_back_past_rebuild(
+        self, name: TableName, version: str | None, was_possible: bool
+    ) -> bool:
+        """Whether a rollback may have undone the table's last replacement while the stamp stayed.
+
+        It no longer counts once a build has carried on from it. `version` is the last build's, and
+        `was_possible` is whether the table had replaced versions then. That decides if the
+        table's history no longer shows what became of that version.
         """
         return False
 
@@ -188,7 +196,7 @@ class Session(ABC):
     # Writing
 
     def prepare_staging(self, table: TableName, place: str) -> None:  # noqa: B027
-        """Raise `BuildError` if a table's stages have nowhere safe to go. `place` is its stamp's."""
+        """Raise `BuildError` if a table's stages have no safe schema. `place` is its stamp's."""
 
     def create_schema(self, name: TableName) -> None:
         """Create the table's schema, unless it exists."""

@@ -63,6 +63,7 @@ class Baseline(Value):
     columns: tuple[TypedColumn, ...]
     data_version: str
     version: str | None = None  # the warehouse's own
+    has_replaced_versions: bool = False  # so a rollback could bring back rows of earlier logic
     stamp: str = ""  # in full, for when the table's comment is overwritten or holds only a part
     # Fingerprints of this build's output, by column set, so that its readers need not scan it.
     fingerprints: dict[str, str] = Field(default_factory=dict)
@@ -88,3 +89,11 @@ class TableHistory(Value):
     baseline: Baseline | None = None
     last_attempt_failed: bool = False
     checks: CheckMemory | None = None
+
+    def version_under(self, build_id: str) -> tuple[str | None, bool]:
+        """Return the `version` and `has_replaced_versions` of a table that has this stamp."""
+        baseline = self.baseline
+        # An archive moves the stamp, and expires the earlier versions on purpose.
+        if baseline and (build_id == baseline.build_id or self.last_attempt_failed):
+            return baseline.version, baseline.has_replaced_versions
+        return None, False

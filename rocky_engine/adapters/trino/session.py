@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
@@ -23,6 +23,7 @@ from rocky_engine.sql.rewrite import subquery
 
 _INQUIRY_SECONDS = 5
 _ENDED = ("FINISHED", "FAILED")
+_SNAPSHOT = re.compile(r"snapshot (-?\d+)")
 _MARK = re.compile(r"/\* rocky writes (\w+) \*/")
 
 
@@ -184,8 +185,8 @@ class TrinoSession(RemoteSession):
             raise BuildError(
                 f"its rows cannot be staged in the schema {apart} ({obstacle}), and beside "
                 f"{table.short} no access rule for that table would cover them",
-                hint=f"have the schema {apart} created, and let this login create tables in it; or, "
-                f"if all who can read {table.schema} may see every row and value, say so under "
+                hint=f"have the schema {apart} created, and let this login create tables in it; "
+                f"or, if all who can read {table.schema} may see every row and value, say so under "
                 f'[adapter]: private_schemas = ["{table.schema}"]',
             )
         return apart
@@ -224,7 +225,7 @@ class TrinoSession(RemoteSession):
 
         So does replacing the table, but those are older than the build that replaced it.
         """
-        if left := re.match(r"snapshot (-?\d+)", version or ""):
+        if left := _SNAPSHOT.match(version or ""):
             # Expiry removes a snapshot, but its successor still names it as its parent.
             snapshots = _about(name, "snapshots")
             known = f"SELECT 1 FROM {snapshots} WHERE {left[1]} IN (snapshot_id, parent_id)"
@@ -250,19 +251,39 @@ class TrinoSession(RemoteSession):
         earlier = (by_hour(f" FOR VERSION AS OF {snapshot}") for (snapshot,) in undone)
         return sorted({hour for then in earlier for hour, *_ in then ^ now if hour})
 
-    def was_rolled_back_past_rebuild(self, name: TableName, version: str | None) -> bool:
+    def has_replaced_versions(self, name: TableName) -> bool:
+        parents, current = self._snapshots(name)
+        return not parents.keys() <= {*_line(parents, current)}
+
+    def was_rolled_back_past_rebuild(
+        self, name: TableName, version: str | None, was_possible: bool
+    ) -> bool:
         """Replacing a table starts a new line of snapshots, whose first one has no parent."""
-        left = re.match(r"snapshot (-?\d+)", version or "")
+        parents, current = self._snapshots(name)
+        line, named = {*_line(parents, current)}, _SNAPSHOT.match(version or "")
+        left = int(named[1]) if named else None
+        if line.intersection(_line(parents, left)):
+            return False
+        order = [*parents]
+        roots = [snapshot for snapshot in order if parents[snapshot] is None]
+        if roots and roots[-1] not in line:
+            return True
+        # A rebuild that failed after its commit has left a line that is newer than the record.
+        if roots and left in parents and order.index(left) < order.index(roots[-1]):
+            return False
+        # Expiry has removed whatever joined the two lines, if anything did.
+        return left is not None and was_possible
+
+    def _snapshots(self, name: TableName) -> tuple[dict[int, int | None], int | None]:
+        """Return each unexpired snapshot's parent, oldest first, and the current snapshot."""
+        rows = []
         with ignoring(FailureKind.NOT_FOUND, FailureKind.QUERY_REJECTED):
-            [(is_on_latest_line, was_built_on)] = self.execute(f"""
-                SELECT
-                    max_by(is_current_ancestor, committed_at) FILTER (WHERE s.parent_id IS NULL),
-                    bool_or(is_current_ancestor AND snapshot_id = {left[1] if left else "NULL"})
-                FROM {_about(name, "history")} JOIN {_about(name, "snapshots")} AS s
-                USING (snapshot_id)
+            rows = self.execute(f"""
+                SELECT snapshot_id, parent_id,
+                    (SELECT max(snapshot_id) FROM {_about(name, "refs")} WHERE name = 'main')
+                FROM {_about(name, "snapshots")} ORDER BY committed_at
             """)
-            return is_on_latest_line is False and not was_built_on
-        return False
+        return {snapshot: parent for snapshot, parent, _ in rows}, rows[0][2] if rows else None
 
     def _clauses(self, kind: str, name: str, comment: str, query: str) -> list[str]:
         return [f"COMMENT {comment}"]
@@ -275,6 +296,13 @@ class TrinoSession(RemoteSession):
 def _about(name: TableName, part: str) -> str:
     """Return one of an Iceberg table's metadata tables."""
     return quote(name.catalog, name.schema, f"{name.table}${part}")
+
+
+def _line(parents: Mapping[int, int | None], snapshot: int | None) -> Iterator[int]:
+    """Yield a snapshot and its ancestors. The last may have expired: its child still names it."""
+    while snapshot is not None:
+        yield snapshot
+        snapshot = parents.get(snapshot)
 
 
 def _end(client: TrinoClient, query_id: str, timeout: float) -> str | None:

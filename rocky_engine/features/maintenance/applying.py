@@ -4,6 +4,7 @@ A server does it by its own statements. Our own Delta tables are left to `on_del
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -29,7 +30,11 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.address import StoreAddress
+from rocky_engine.state.baselines import load_histories
+from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.leases import open_to_write
+from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.state.table_keys import table_key
 
 
 def apply_plan(
@@ -99,10 +104,15 @@ def _apply_on_server(
     ):
         relations = warehouse.catalog(names).relations
         steps: list[MaintenanceStep] = []
-        refusals = []
+        refusals, histories = [], {}
+        with suppress(StoreAbsent), read_store(store) as opened:
+            histories = load_histories(opened)
         for found in tables:
             try:
                 relation = _verify(session, plan, found, relations.get(found.name))
+                if isinstance(plan, ArchivePlan):
+                    history = histories.get(table_key(found.adapter, found.name), TableHistory())
+                    _refuse_rolled_back(session, plan, found, relation, history)
             except RunRefused as refusal:
                 refusals.append(refusal)
             else:
@@ -137,6 +147,30 @@ def _verify(
         ]
         rewrites.time_column(found.name, columns, plan.column)
     return relation
+
+
+def _refuse_rolled_back(
+    session: Session,
+    plan: ArchivePlan,
+    found: Located,
+    relation: CatalogRelation,
+    history: TableHistory,
+) -> None:
+    """An archive moves the stamp and expires old versions, after which no run sees a rollback."""
+    name, stamp = found.name, relation.stamp
+    if not (stamp and stamp.kept and found.model) or found.model.follows:
+        return
+    version, was_possible = history.version_under(stamp.build_id)
+    if stamp.partitions:
+        since = history.baseline.built_at if history.baseline else None
+        is_undone = session.rolled_back_hours(name, plan.column, since, version) != []
+    else:
+        is_undone = session.was_rolled_back_past_rebuild(name, version, was_possible)
+    if is_undone:
+        raise RunRefused(
+            f"{name} may have been rolled back since its last build",
+            hint=f"build it first: rocky run --model {found.model.name}",
+        )
 
 
 def _steps(

@@ -283,6 +283,8 @@ class Step:
                 columns=table.columns(self._session),
                 data_version=self._content_version(table) or built.stamp.build_id,
                 version=self._version(table) if needs_version else None,
+                has_replaced_versions=self._model.spec.strategy.tracks_logic
+                and self._session.has_replaced_versions(self._table),
                 stamp=self._write.recorded(built.stamp),
                 fingerprints=table.fingerprints,
                 slices=slices.packed() if slices else "",

@@ -10,6 +10,7 @@ from tests.adapters.suite.test_publishing import POSITIVE
 from tests.adapters.suite.test_strategies import ALL, DAILY, WINDOW, strategy
 from tests.harness import INCREMENTAL, VIEW
 from tests.integration.trino.killing import killed_after
+from tests.integration.trino.test_maintenance import archive
 from tests.integration.trino_server import LIMITS
 
 
@@ -77,6 +78,7 @@ def test_the_partitions_that_a_rollback_undid_are_built_again(site):
     site.sql(f"CALL system.rollback_to_snapshot('main', 'daily', {first})")
     site.sql("UPDATE raw.orders SET amount = 0")
 
+    assert "rolled back" in archive(site, "--model", f"{site.catalog}.main.daily").stderr
     site.run("--partition", "2026-01-05")
     assert site.rows("daily", "id, amount") == [(1, 10), (2, 0)]
     site.sql("UPDATE raw.orders SET amount = 1")
@@ -131,6 +133,44 @@ def test_a_rollback_past_a_rebuild_leaves_no_old_logic_unasked(site):
     roll_back(new)  # today's logic gives all those rows, so nothing is at stake
     site.run()
     assert site.rows("m", "amount") == [(20,), (40,), (60,)]
+
+
+def erase_history(site, compactions):
+    for _ in range(compactions):
+        site.sql("ALTER TABLE m EXECUTE optimize")
+    site.sql("ALTER TABLE m EXECUTE expire_snapshots(retention_threshold => '0s')")
+
+
+def test_a_rollback_past_a_rebuild_is_noticed_after_its_snapshots_expire(site):
+    def rebuild_and_roll_back(factor):
+        [(old,)] = site.sql('SELECT snapshot_id FROM "m$refs"')
+        site.model("m", times.format(factor), INCREMENTAL)
+        site.run()
+        site.sql(f"CALL system.rollback_to_snapshot('main', 'm', {old})")
+
+    times = "SELECT id, amount * {} AS amount, updated_at FROM raw.orders"
+    site.model("m", times.format(1), INCREMENTAL)
+    site.run()
+    for factor, compactions in [(2, 0), (3, 1)]:
+        rebuild_and_roll_back(factor)
+        assert "rolled back" in archive(site, "--model", f"{site.catalog}.main.m").stderr
+        erase_history(site, compactions)
+
+        assert "rolled back" in site.refused("run")
+        site.run("--full-refresh")
+        assert site.rows("m", "amount") == [(10 * factor,), (20 * factor,)]
+
+
+def test_upkeep_that_erases_the_last_build_is_not_taken_for_a_rollback(site):
+    site.model("m", "SELECT id, amount, updated_at FROM raw.orders", INCREMENTAL)
+    site.run()
+    [(built,)] = site.sql('SELECT snapshot_id FROM "m$refs"')
+    site.sql("DELETE FROM raw.orders WHERE id = 1")  # a purge: the table has the only copy
+    erase_history(site, compactions=2)
+    assert not site.sql(f'SELECT 1 FROM "m$snapshots" WHERE {built} IN (snapshot_id, parent_id)')
+
+    site.run()
+    assert site.rows("m", "amount") == [(10,), (20,)]
 
 
 @pytest.mark.parametrize("login", LIMITS)

@@ -76,7 +76,7 @@ class KeptRows:
         if not strategy.tracks_logic:
             return f"its strategy is now {strategy.type}"
         if self.is_rolled_back:
-            return "its table was rolled back to before a rebuild"
+            return "its table may have been rolled back to before a rebuild"
         if self.old is None:
             return "its logic, or logic above it, changed"
         if not self._has_same_strategy:

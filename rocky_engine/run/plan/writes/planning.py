@@ -112,8 +112,9 @@ class _WritePlanner:
         if stamp and held and not afresh:
             table = self._plan.destination.tables[name]
             table = write.moves_from.table if write.moves_from else table
-            baseline, version = self._run.history(table).baseline, self._version(table, stamp)
-            since = baseline.built_at if baseline else None
+            history = self._run.history(table)
+            version, _ = history.version_under(stamp.build_id)
+            since = history.baseline.built_at if history.baseline else None
             with self._run.warehouse.session() as session:
                 # The stamp still claims the time whose rows a rollback by hand has changed.
                 hours = session.rolled_back_hours(table, strategy.time_column, since, version)
@@ -124,15 +125,6 @@ class _WritePlanner:
                 held = [Interval(hour, hour + timedelta(hours=1)) for hour in hours]
         partitions = sorted({*chosen, *covering(held, strategy.granularity)})
         return replace(write, partitions=tuple(partitions))
-
-    def _version(self, table: TableName, stamp: Stamp) -> str | None:
-        """Return the version that the table's last build left, if that is on record."""
-        history = self._run.history(table)
-        baseline = history.baseline
-        # An archive moves the stamp, and expires the earlier versions on purpose.
-        if baseline and (stamp.build_id == baseline.build_id or history.last_attempt_failed):
-            return baseline.version
-        return None
 
     def _new_stamp(
         self, model: Model, existing: CatalogRelation | None, known: Stamp | None
@@ -224,8 +216,9 @@ class _WritePlanner:
     ) -> Write:
         is_undone = False  # a rollback brings back the rows of earlier logic, but not its stamp
         if known.kept and not (model.follows or model.strategy.partitioning):
+            left = self._run.history(table).version_under(known.build_id)
             with self._run.warehouse.session() as session:
-                is_undone = session.was_rolled_back_past_rebuild(table, self._version(table, known))
+                is_undone = session.was_rolled_back_past_rebuild(table, *left)
         is_same = model.follows or known.kept == write.stamp.kept
         if model.strategy.tracks_logic and is_same and not is_undone:
             return _keeping_old_logic(write, known)
