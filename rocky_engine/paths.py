@@ -22,6 +22,13 @@ def configured_path(root: Path, configured: str) -> Path:
     return (root / expand_home(configured)).resolve()
 
 
+def is_same_file(one: Path, other: Path | None) -> bool:
+    """Resolved paths still differ with a hard link, a second mount, or ignored letter case."""
+    if one == other:
+        return True
+    return other is not None and one.exists() and other.exists() and one.samefile(other)
+
+
 def replace_file(path: Path, contents: bytes) -> None:
     """Write a file, and its folder if need be, so that a reader never sees a part of it."""
     path.parent.mkdir(parents=True, exist_ok=True)

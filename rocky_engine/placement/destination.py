@@ -13,7 +13,7 @@ from rocky_engine.model.config import DevelopmentTarget
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model
-from rocky_engine.paths import configured_path
+from rocky_engine.paths import configured_path, is_same_file
 from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.branches import branch_schema
@@ -141,15 +141,15 @@ def redirection_for(manifest: Manifest, name: str | None) -> Redirection:
         raise RunRefused(f"unknown target '{name}'", hint=hint, file=manifest.file)
     target = targets[name]
     catalog, path = target.catalog, manifest.adapter.path(target.path) if target.path else None
-    if path and path != manifest.adapter.database:
+    if path and not is_same_file(path, manifest.adapter.database):
         manifest.adapter.require(Capability.DATABASE_FILES, f"`targets.{name}.path`")
-        if any(path == database.path for database in databases):
+        if any(is_same_file(path, database.path) for database in databases):
             raise RunRefused(
                 f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",
                 hint="give the target a file of its own",
                 file=manifest.file,
             )
-        if path in manifest.project.production_files:
+        if any(is_same_file(path, file) for file in manifest.project.production_files):
             raise RunRefused(
                 f"`targets.{name}.path` is the file of another adapter, and so production's",
                 hint="give the target a file of its own",

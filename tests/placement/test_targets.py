@@ -119,3 +119,9 @@ def test_a_target_cannot_have_another_adapters_file(prod):
 
 def test_an_empty_target_is_not_production(prod):
     assert "--target is empty" in prod.refused("run", "--target", "", code=2)
+
+
+def test_productions_file_under_another_name_is_still_productions(prod):
+    (prod.root / "alias.duckdb").hardlink_to(prod.root / "shop.duckdb")
+    prod.configure('[targets.dev]\npath = "alias.duckdb"')
+    assert "is the configured target" in prod.refused("run", "--target", "dev")
