@@ -33,6 +33,8 @@ def test_reading_productions_copy_of_a_model_that_is_built_is_refused(prod):
         "FROM query_table(['raw.orders', 'prod.orders'], true)",
         "FROM query('FROM prod.' || 'orders')",
         "FROM rows_of(prod.orders)",
+        "FROM histogram(prod.orders, amount)",
+        "FROM json_execute_serialized_sql(json_serialize_sql('FROM prod.orders'))",
         "FROM in_prod(name := 'orders')",
     ):
         prod.model("other", sql)

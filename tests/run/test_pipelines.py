@@ -65,3 +65,18 @@ def test_a_resume_says_that_it_covers_one_pipeline(three):
     three.command("run", "--dag")
     three.write("base/counted.sql", "SELECT 1 AS n")
     assert "only the pipeline base is resumed" in three.run("--resume-latest").stderr
+
+
+@pytest.mark.parametrize("sql", ["FROM query_table('z')", "FROM raw.shown", "FROM rows_of('z')"])
+def test_a_model_that_is_named_in_a_string_is_built_first(shop, sql):
+    shop.model("base", "SELECT 1 AS n")
+    shop.model("z", "FROM base")
+    shop.run()
+    shop.sql("CREATE VIEW raw.shown AS FROM query('FROM main.z')")
+    shop.sql("CREATE MACRO rows_of(name) AS TABLE FROM query_table(name)")
+    shop.model("base", "SELECT 2 AS n")
+    shop.model("reader", sql)
+    shop.model("below", "FROM reader")
+    shop.model("last", "FROM below")  # the longest path starts first
+    shop.run("--parallel", "1")
+    assert shop.rows("last") == [(2,)]

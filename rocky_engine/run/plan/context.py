@@ -1,5 +1,6 @@
 """What a run learns from the warehouse's catalog and the state store before its first write."""
 
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +23,8 @@ from rocky_engine.model.graph import Check, RelationRef, reachable
 from rocky_engine.model.partitions import Partition
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.writes.write import Write
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.query import Hazard
 from rocky_engine.state.baselines import load_histories
 from rocky_engine.state.branches import Branch, find_branch, list_branches
 from rocky_engine.state.evidence import TableHistory
@@ -92,10 +94,10 @@ class RunContext:
     def waits_for(self) -> dict[str, set[str]]:
         """For each selected model, the selected ones that must finish before it starts.
 
-        Besides its parents, those are the models that it reaches through a view or a macro, the
-        ancestors that it reaches through an unselected model, and those that its checks read. A
-        view shows a parent's rows at once, so that parent also waits for what the view's checks
-        read.
+        Besides its parents, those are the models that it reaches through a view, a macro or a
+        string, the ancestors that it reaches through an unselected model, and those that its checks
+        read. A view shows a parent's rows at once, so that parent also waits for what the view's
+        checks read.
         """
         plan, selected = self.plan, set(self.plan.selected)
         nearest: dict[str, set[str]] = {}
@@ -106,6 +108,10 @@ class RunContext:
             | {plan.writes[t] for t in (*inputs.tables, *inputs.views) if t in plan.writes}
             for name, inputs in self.inputs.items()
         }
+        for name in plan.selected:
+            for other in self._named_in_text(name):
+                if name not in reachable([other], waits):
+                    waits[name].add(other)
         for name in plan.selected:
             for other in selected.intersection(plan.graph.models[name].compared_with):
                 if name not in reachable([other], waits):
@@ -119,6 +125,20 @@ class RunContext:
                 if can_wait and name not in reachable([other], waits):
                     waits[name].add(other)
         return waits
+
+    def _named_in_text(self, name: str) -> list[str]:
+        """Return the selected models that a model may read as `query_table('orders')` does."""
+        inputs, catalog = self.inputs[name], self.catalog
+        if not any(obstacle.hazard is Hazard.OPAQUE for obstacle in inputs.obstacles):
+            return []
+        views = (catalog.relations[view] for view in inputs.views if view in catalog.relations)
+        texts = [
+            *(model.query.text for model in self.plan.graph.inlined(name)),
+            *(view.definition or "" for view in views),
+            *(macro.query for key in inputs.macros for macro in catalog.macros.get(key, ())),
+        ]
+        words = set(re.findall(r"\w+", fold(" ".join(texts))))
+        return [other for table, other in self.plan.writes.items() if fold(table.table) in words]
 
     def late_checks(self, name: str) -> list[Check]:
         """Return the checks of a model that read a model which is built only after it."""

@@ -24,7 +24,9 @@ from rocky_engine.strategies.seeds.hooks import confined
 # Functions whose first argument names a sequence, names tables, or is a query.
 _MOVE_A_SEQUENCE = ("nextval", "setval", "getnextval")
 _READ_A_TABLE = ("query_table", "identifier")
-_RUN_A_QUERY = ("query",)
+_SERIALIZED = "json_execute_serialized_sql"
+_RUN_A_QUERY = ("query", _SERIALIZED)
+_CHART_A_TABLE = ("histogram", "histogram_values")  # unless it is the aggregate of that name
 _TAKE_TEXT = (*_MOVE_A_SEQUENCE, *_READ_A_TABLE, *_RUN_A_QUERY)
 _TAKE_ONLY_STRINGS = ("identifier", "table", "getnextval")  # on servers, a bare name is a variable
 # Snowflake's forms that analysis does not list as calls.
@@ -134,7 +136,11 @@ class _IsolationWalk:
     def _query_calls(self, query: Query, path: _Path) -> None:
         macros = self._run.catalog.macros
         names = {
-            call.name for call in query.calls if call.name in _TAKE_TEXT or call.name in macros
+            call.name
+            for call in query.calls
+            if call.name in _TAKE_TEXT
+            or call.name in macros
+            or (call.name in _CHART_A_TABLE and call.finding)
         }
         # Most queries have no such call, and need not be tokenized again.
         if names or _ON_A_SERVER.search(query.text):
@@ -187,6 +193,8 @@ class _IsolationWalk:
         if not call.positional:
             return None
         sql = with_arguments(call.positional[0], path.arguments, self._dialect)
+        if call.name == _SERIALIZED:
+            sql = f"{self._session.dialect.builtin('json_deserialize_sql')}({sql}\n)"
         with suppress(SqlError, WarehouseError):
             query = self._dialect.analyze(f"SELECT {sql}\n AS result")
             if query.loose_names and not query.calls and call.name not in _TAKE_ONLY_STRINGS:
