@@ -72,23 +72,28 @@ class Evaluator:
         sample = None
         if count:
             with suppress(WarehouseError):
-                sample = self._sample(session, check, query, count)
+                sample = self._sample(session, self._masked(session, check, drafts), count)
         return result_of(check, failing_rows=count, sample=sample)
 
-    def _sample(self, session: Session, check: Check, query: str, count: int) -> tuple[str, ...]:
+    def _sample(self, session: Session, query: str, count: int) -> tuple[str, ...]:
         """Return some of the `count` offending rows, or all. They are printed, and never stored."""
         size = (count, _WHOLE_ROW) if self._shows_all_rows else (_SAMPLE_ROWS, _SAMPLE_CHARACTERS)
-        return tuple(session.sample(self._masked(session, check, query), *size))
+        return tuple(session.sample(query, *size))
 
-    def _masked(self, session: Session, check: Check, query: str) -> str:
+    def _masked(self, session: Session, check: Check, drafts: Drafts) -> str:
         """Return a check's query with *** in each classified column.
 
         Its rows end up in logs and in Dagster, where no environment's masks apply.
         """
+        query = self.sql(check, drafts)
         if not self._privacy:
             return query
         names, dialect = session.output_names(query), session.dialect
         hidden = self._privacy.hidden_outputs(check.query, check.relations, names)
+        for name in (read for read in check.relations if isinstance(read, str)):
+            if self._graph.models[name].spec.classification and (at := self._locate(name, drafts)):
+                stored = [column.name for column in session.columns(at)]
+                hidden = {*names} if self._privacy.has_stray_tag(name, stored) else hidden
         columns = ", ".join(
             f"{dialect.literal(HIDDEN)} AS {dialect.quote(n)}" if n in hidden else dialect.quote(n)
             for n in names
@@ -113,7 +118,7 @@ class Evaluator:
         added = list(spec.added_columns if spec else ())
         query = self.sql(check, drafts)
         if check.kind == "cross_source_overlap":
-            query = self._masked(session, check, query)
+            query = self._masked(session, check, drafts)
         found = measures.measure(session, check, query, compared, added)
         if (privacy := self._privacy) and privacy.hides_result(check):
             found.pop("result_value", None)  # such as max(salary); a count is not classified

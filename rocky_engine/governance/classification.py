@@ -247,6 +247,10 @@ class Classifier:
         more = self._project.more.get(_key(spec), Tags()).named
         added = {column: tags.of(column) | more[column] for column in more if column not in own}
         tags = tags.overridden(added)
+        for tagged in own if self._project.more and not spec.strategy.added_columns else ():
+            if not self._lineage.may_have(spec.name, tagged):
+                # The name may be misspelt, so no message may show any column that could be meant.
+                tags |= Tags(others=own[tagged])
         # A hash without a salt lets a guess be checked.
         hashes = [(key.name, key.columns) for key in spec.surrogate_keys]
         for column in spec.strategy.added_columns:

@@ -16,13 +16,15 @@ from rocky_engine.governance.classification import (
     KeptTag,
     StoredDefinition,
     WarehouseDefinitions,
+    own_tags,
 )
+from rocky_engine.governance.rules import tagged_but_absent
 from rocky_engine.governance.tags import TagSet
 from rocky_engine.model.graph import Check, Graph, RelationRef
 from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import SeedLoad
 from rocky_engine.sql.analysis import analyze
-from rocky_engine.sql.names import TableName
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN, Hazard, Query
 from rocky_engine.sql.views import renames_columns
 from rocky_engine.state.evidence import TableHistory
@@ -106,6 +108,12 @@ class Privacy:
     ) -> set[str]:
         tags = self._hidden.of_query(query, relations)
         return {name for name in names if self._hides(tags.of(name))}
+
+    def has_stray_tag(self, name: str, columns: Sequence[str]) -> bool:
+        """Return whether a model tags a name that is none of these, and so may mean any."""
+        model = self.graph.models[name].spec
+        own = own_tags(model)
+        return any(self._hides(own[fold(c)]) for c in tagged_but_absent(model, columns))
 
     def hides_result(self, check: Check) -> bool:
         return self._hides(self._hidden.of_query(check.query, check.relations).every)

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from rocky_engine.adapters.interface import Session
-from rocky_engine.errors import BuildError
+from rocky_engine.errors import RowError
 
 # A form is a value with each digit made a zero.
 _ISO = re.compile(r"0000(-00(-00)?|/00/00)([T ]00(:00(:00(\.0+)?)?)?)?( ?(Z|UTC|[+-]00(:?00)?))?")
@@ -40,9 +40,12 @@ def require_ordered(session: Session, rows: str, column: str, remedy: str) -> No
         stems = (form[: -len(offset)] or form for form in forms for offset in offsets)
         if len(offsets) <= 1 and all(b.startswith(a) for a, b in pairwise(stems)):
             return
-    raise BuildError(
-        f"{column} is text that does not sort by time, such as {_shown(forms)}, "
-        "so new rows cannot be told from old ones",
+    raise RowError(
+        lambda row: (
+            f"{column} is text that does not sort by time, such as {row[column]}, "
+            "so new rows cannot be told from old ones"
+        ),
+        {column: _shown(forms)},
         hint=remedy,
     )
 
@@ -52,9 +55,12 @@ def require_year_first(session: Session, rows: str, column: str) -> None:
     if others := [
         form for form, *_ in _forms(session, rows, column) if not _YEAR_FIRST.match(form)
     ]:
-        raise BuildError(
-            f"{column} is text that does not start with year, month and day, "
-            f"such as {_shown(others)}",
+        raise RowError(
+            lambda row: (
+                f"{column} is text that does not start with year, month and day, "
+                f"such as {row[column]}"
+            ),
+            {column: _shown(others)},
             hint="parse it into a TIMESTAMP in the query",
         )
 
@@ -72,6 +78,6 @@ def _forms(session: Session, rows: str, column: str) -> list[tuple[str, ...]]:
 
 
 def _shown(forms: list[str]) -> str:
-    """Letters are hidden like digits, since the column may be classified."""
+    """Return two of the forms, with an x for each letter that no ISO time has."""
     hidden = (re.sub(r"[^\W\dTZ]", "x", form[:40]) for form in forms[:2])
     return " and ".join(map(repr, hidden))

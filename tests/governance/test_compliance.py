@@ -96,6 +96,16 @@ def test_a_misspelt_column_is_named_and_broken_sql_is_an_exception(users):
     assert users.command("compliance", "--fail-on", "exception").code == 1
 
 
+@pytest.mark.parametrize("columns", ["id, email", "*"])
+def test_a_tag_on_no_column_is_an_exception(people, columns):
+    people.model("users", f"SELECT {columns} FROM raw.people")
+    people.run()
+    assert people.command("compliance", "--fail-on", "exception").code == 0
+    people.write("models/users.toml", tagged(emial="pii"))
+    answer = people.command("compliance", "--fail-on", "exception")
+    assert (answer.code, answer.json["exceptions"][0]["column"]) == (1, "emial")
+
+
 def test_w004_is_for_a_tag_that_no_environment_masks(users):
     users.write("models/users.toml", tagged(ssn="secret", note="internal", city="where"))
     [warning] = users.command("compile").json["diagnostics"]

@@ -1,5 +1,7 @@
 """Messages hide what is classified, and no more than that."""
 
+import pytest
+
 from tests.dagster_integration.assets.support import definitions, events, materialize
 from tests.governance.support import PUBLISHING, tagged
 from tests.harness import VIEW
@@ -20,6 +22,32 @@ def test_an_error_keeps_what_is_not_classified(people):
     assert "Could not convert string 'likes tea'" in errors
     assert "2 rows for the unique key id = 1, email = ***" in errors
     assert "ada@" not in errors
+
+
+@pytest.mark.parametrize(
+    ("columns", "checked"), [("id, email", "users"), ("*", "users"), ("id, email", "reader")]
+)
+def test_a_misspelt_tag_hides_every_column_that_it_may_mean(people, columns, checked):
+    failing = '[[tests]]\ntype = "expression"\nexpression = "id > 1"\n'
+    checks = {"users": "", "reader": "", checked: failing}
+    tags = tagged(emial="pii") + checks["users"]
+    people.model("users", f"SELECT {columns} FROM raw.people", tags)
+    people.model("reader", "SELECT id, email FROM users", checks["reader"])
+    errors = people.command("run").stderr
+    assert "'email': ***" in errors and "ada@" not in errors
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        'type = "incremental"\ntimestamp_column = "{}"',
+        'type = "snapshot"\nunique_key = "id"\nupdated_at = "{}"',
+    ],
+)
+def test_text_that_is_no_time_shows_its_form_only_if_it_is_not_classified(people, strategy):
+    for column, form in [("email", "***"), ("note", "'xxxxx xxx'")]:
+        people.model("dated", "FROM users", f"[strategy]\n{strategy.format(column)}")
+        assert f"such as {form}" in " ".join(people.command("run").stderr.split())
 
 
 def test_a_unit_test_shows_given_values_and_hides_those_of_a_seed(project):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.databases import read_only
@@ -11,6 +12,7 @@ from rocky_engine.errors import WarehouseError, located
 from rocky_engine.features.governance.models import read_models
 from rocky_engine.governance.classification import Classifier, own_tags
 from rocky_engine.governance.privacy import in_production
+from rocky_engine.governance.rules import tagged_but_absent
 from rocky_engine.governance.tags import Tags
 from rocky_engine.loaders.load import bare_manifest, compile_pipeline, has_classified_columns
 from rocky_engine.loaders.pipeline import Pipeline
@@ -182,9 +184,6 @@ def compliance_by_model(graph: Graph, env: str | None) -> dict[str, ComplianceSt
         found[violation.model].errors.append(
             f"{violation.column} in {violation.env}: {violation.reason}"
         )
-    for warning in graph.warnings:
-        if warning.code is Code.UNKNOWN_CLASSIFIED_COLUMN:
-            found[warning.model].errors.append(warning.message)
     if env and (doubt := policy.doubt_about(env)):
         for status in found.values():
             status.warnings.append(": ".join(doubt))
@@ -232,10 +231,23 @@ def _examine_graph(graph: Graph, found: _Findings) -> None:
             fold(spelling): spelling for spelling in reversed(listed) if tags.of(spelling)
         }.values():
             found.add(graph.manifest, model, column, tags, classifier.on_no_table(name))
+        for column, env in product(_stray_tags(model, lineage, real.get(name)), found.envs):
+            reason = f"[classification] names the column '{column}', which is not selected"
+            found.fault(model, column, env, reason)
+
+
+def _stray_tags(model: Model, lineage: ColumnLineage, built: list[str] | None) -> Iterator[str]:
+    """Yield the tagged names that are no column. A typo leaves the real one unmasked."""
+    named, added = lineage.named_columns(model.name), model.strategy.added_columns
+    known = [*named, *(column.name for column in added), *(built or ())]
+    for column in tagged_but_absent(model, known):
+        # A seed's file may be ahead of its table, and a snapshot keeps columns that its query lost.
+        if (built and not model.seed) or not (added or lineage.may_have(model.name, column)):
+            yield column
 
 
 def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[str, list[str]]]:
-    """Return the tags, and the columns of tables that lineage cannot name. No server is asked."""
+    """Return the tags, and the columns of the classified tables. No server is asked."""
     adapter = graph.manifest.adapter
     if not (adapter.database and adapter.database.exists()):
         return Classifier(graph), {}
@@ -247,7 +259,7 @@ def _in_warehouse(graph: Graph, warnings: list[str]) -> tuple[Classifier, dict[s
                 return classifier, {
                     name: [column.name for column in session.columns(table)]
                     for table, name in graph.owners.items()
-                    if classifier.of(name).others and table in catalog.relations
+                    if classifier.of(name) and table in catalog.relations
                 }
     except WarehouseError as error:
         warnings.append(f"the tags of kept rows and of the warehouse's views are left out: {error}")
