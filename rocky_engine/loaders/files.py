@@ -74,7 +74,9 @@ def refuse_other_case(path: Path) -> None:
 
 
 def hidden_extension(path: Path, *suffixes: str) -> str | None:
-    """Return the problem with a name like `a.sql.txt`, which Explorer shows as `a.sql`."""
+    """Return the problem with `a.tml`, or with `a.sql.txt`, which Explorer shows as `a.sql`."""
+    if path.suffix.lower() in (".tml", ".tom", ".tol", ".tmol", ".tolm"):
+        return f"its name ends in {path.suffix}; rename it to {path.stem}.toml"
     if path.name.lower().endswith(tuple(f"{suffix}.txt" for suffix in suffixes)):
         return f"its name ends in .txt; rename it to {path.stem}"
     return None

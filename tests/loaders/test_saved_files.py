@@ -75,10 +75,11 @@ def test_litter_is_passed_over_and_a_hidden_extension_is_named(project):
         project.write(f"models/{name}", "\0")
     assert "warning" not in project.run().stderr
     project.write("models/a.toml.txt", VIEW)
+    project.write("models/c.tml", VIEW)
     project.write("seeds/b.csv.txt", "id\n1\n")
     (project.root / "models" / "shared").symlink_to("gone")
     errors = project.refused("run")
-    assert "rename it to a.toml" in errors
+    assert "rename it to a.toml" in errors and "rename it to c.toml" in errors
     assert "models/shared: the link leads nowhere" in errors
     assert "rename it to b.csv" in project.refused("seed")
 

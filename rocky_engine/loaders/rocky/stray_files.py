@@ -33,7 +33,7 @@ def stray(path: Path, listing: files.FolderListing, pipeline: Pipeline) -> Unuse
                 hint="move the file out of the models directory; for a table that Python "
                 "computes, write a Dagster asset",
             )
-        case ".txt" if reason := files.hidden_extension(path, ".sql", ".toml"):
+        case _ if reason := files.hidden_extension(path, ".sql", ".toml"):
             return UnmetGuard(f"the file is not read, because {reason}")
         case ".yml" | ".yaml":
             return Unused("YAML is not read; a model's settings and checks go in NAME.toml")
