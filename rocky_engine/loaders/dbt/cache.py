@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -15,6 +16,7 @@ from rocky_engine.cache_files import CACHE_FOLDER, CacheFile
 from rocky_engine.documents import Value
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt.nodes import DbtProject
+from rocky_engine.loaders.dbt.process import environment
 from rocky_engine.version import PACKAGE_VERSION
 
 _READ_BY_DBT = (".sql", ".yml", ".yaml", ".md", ".csv", ".py", ".js", ".j2", ".jinja", ".jinja2")
@@ -36,11 +38,15 @@ class Rendered(Value):
 class DbtCache:
     def __init__(self, root: Path, folder: Path, arguments: Sequence[str]) -> None:
         """Make it before dbt starts, which adds the variables of `.env` to the environment."""
-        self._started, self._environment = time.time_ns(), dict(os.environ)
+        self._started, self._environment = time.time_ns(), environment()
         self._folder = root / CACHE_FOLDER
         self._name = digest(str(folder), list(arguments))[:16]
         # An edit to the code that reads the manifest, as in a checkout, counts as a new version.
-        self._key = digest(PACKAGE_VERSION, _signature([*Path(__file__).parent.glob("*.py")]))
+        code = [*Path(__file__).parent.glob("*.py")]
+        # So does an upgrade of dbt, which writes this file again.
+        installed = spec.submodule_search_locations if (spec := find_spec("dbt")) else None
+        code += [Path(package, "version.py") for package in installed or ()]
+        self._key = digest(PACKAGE_VERSION, _signature(code))
 
     def parse(self) -> DbtProject | None:
         with suppress(ValueError):
@@ -53,8 +59,9 @@ class DbtCache:
     def keep_parse(self, project: DbtProject) -> None:
         files = [*_files(project)]
         signature = self._signature(project, files)
-        # A file that was saved meanwhile may have been read before that.
-        if all(status[-1] < self._started - _TICK_NS for status in _signature(files)):
+        # A file that was saved or removed meanwhile may have been read before that.
+        folders = [Path(parent) for start in project.watched for parent, _, _ in os.walk(start)]
+        if all(seen[-1] < self._started - _TICK_NS for seen in _signature([*files, *folders])):
             known = _Parse(project=project, signature=signature)
             self._file("parse").write(self._key, known.model_dump_json().encode())
 
@@ -74,8 +81,8 @@ class DbtCache:
 
     def _signature(self, project: DbtProject, files: Sequence[Path]) -> str:
         flags = (name for name in self._environment if name.startswith("DBT_"))
-        names = {name for name in (*project.variables, *flags) if "SECRET" not in name}
-        names -= {"DBT_USE_COLORS"}
+        # The files' times salt this hash, which may cover a variable with a secret.
+        names = {*project.variables, *flags, "HOME"} - {"DBT_USE_COLORS"}
         return digest(_signature(files), {name: self._environment.get(name) for name in names})
 
 

@@ -18,12 +18,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from rocky_engine.adapters.interruption import STOP_SIGNALS
 from rocky_engine.errors import ProjectError, RockyError
 
 T = TypeVar("T")
 Send = Callable[[Any], None]
 
 _POLL_SECONDS = 0.1
+_SECONDS_TO_STOP = 20  # dbt can cancel SQL, but not a Python model
 # These name paths, which the user meant from where the command was typed.
 _PATH_VARIABLES = ("PROFILES_DIR", "STATE", "DEFER_STATE")
 
@@ -47,7 +49,7 @@ def call(
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         cwd=folder,
-        env=_environment(),
+        env=environment(),
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
@@ -73,7 +75,8 @@ def call(
                 thread.join()
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
+    """Return the variables that dbt's process starts with."""
     names = (prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _PATH_VARIABLES)
     paths = {name: str(Path(os.environ[name]).absolute()) for name in names if os.environ.get(name)}
     colors = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
@@ -116,6 +119,10 @@ def _close_on(stream: IO[bytes], cancel: threading.Event, done: threading.Event)
         stream.close()
 
 
+def _error(error: RockyError) -> tuple[str, Any]:
+    return "error", (type(error), error.args, vars(error))
+
+
 def _serve() -> None:
     answers, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)
@@ -131,17 +138,28 @@ def _serve() -> None:
         os.read(0, 1)
         if not finished.is_set():
             os.kill(os.getpid(), signal.SIGINT)
+        if not finished.wait(_SECONDS_TO_STOP):
+            send(*_error(RockyError("dbt was interrupted, did not stop in time, and was ended")))
+            os._exit(1)
+
+    def interrupt_once(*_: object) -> None:
+        """A second would cut short the recording of what was built."""
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        if not finished.is_set():
+            raise KeyboardInterrupt
 
     finished = threading.Event()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt_once)
     threading.Thread(target=interrupt_at_end_of_input, daemon=True).start()
     answer: tuple[str, Any]
     try:
         answer = ("result", work(lambda message: send("message", message)))
     except KeyboardInterrupt:
-        answer = ("error", (RockyError, (), vars(RockyError("dbt was interrupted"))))
+        answer = _error(RockyError("dbt was interrupted"))
     except RockyError as error:
-        answer = ("error", (type(error), error.args, vars(error)))
+        answer = _error(error)
     except Exception:
         answer = ("fault", traceback.format_exc())
     finished.set()

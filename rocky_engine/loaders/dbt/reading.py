@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rocky_engine.errors import HIDDEN
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt.nodes import DbtColumn, DbtNode, DbtSource, DbtTest
 from rocky_engine.model.model import Skip
@@ -33,6 +34,7 @@ class ManifestReader:
     package_roots: Mapping[str, Path]
     root: Path
     latest_version_views: bool  # whether a versioned model gets one unless it says otherwise
+    secrets: Collection[str] = ()
 
     def nodes(self) -> tuple[DbtNode, ...]:
         return tuple(self._node(self.entries[key]) for key in self._names)
@@ -125,6 +127,8 @@ class ManifestReader:
         is_enforced = (config.get("contract") or {}).get("enforced")
         pointer = (config.get("latest_version_pointer") or {}).get("enabled")
         has_pointer = self.latest_version_views if pointer is None else pointer
+        version = entry.get("version")
+        is_latest = version is not None and str(version) == str(entry["latest_version"])
         parts = (entry, *inlined)
         return DbtNode(
             **self._relation(entry, self._names[entry["unique_id"]], entry["alias"]),
@@ -138,14 +142,14 @@ class ManifestReader:
                 self._macros_key(key for part in parts for key in part["depends_on"]["macros"]),
             ),
             skip=skip,
-            config={key: value for key, value in config.items() if key not in _DESCRIPTIVE},
+            config=self._config(entry),
             persisted=[entry["description"], columns, constraints]
             if is_enforced or config.get("persist_docs")
             else None,
             has_hooks=any(map(config.get, _HOOKS)),
             touches_other_tables=bool(
                 (is_enforced and any(c["type"] == "foreign_key" for c in constraints))
-                or (entry.get("version") and has_pointer)
+                or (has_pointer and is_latest)
             ),
         )
 
@@ -163,8 +167,18 @@ class ManifestReader:
             parents=self._parents(entry),
             path=self._path(entry),
             description=entry["description"],
-            config={key: value for key, value in config.items() if key not in _DESCRIPTIVE},
+            config=self._config(entry),
         )
+
+    def _config(self, entry: Entry) -> dict[str, Any]:
+        """Return the settings that count. One with a secret in it becomes a hash that is no SQL."""
+        return {
+            key: f"{HIDDEN} {digest(value)[:8]}"
+            if any(secret in str(value) for secret in self.secrets)
+            else value
+            for key, value in entry["config"].items()
+            if key not in _DESCRIPTIVE
+        }
 
     def _skip(self, entry: Entry) -> Skip:
         ours, file = _meta(entry).get("rocky", {}), label(self._path(entry), self.root)
