@@ -87,7 +87,9 @@ def read_text(path: Path, file: str) -> str:
         if path.stat().st_size > MAX_FILE_BYTES:
             limit = f"the file is larger than {MAX_FILE_BYTES // 1_000_000} MB"
             raise ProjectError(limit, hint="keep data in tables, not in project files", file=file)
-        return path.read_text(encoding="utf-8-sig")
+        # As `Path.read_text` would give it, in half the time.
+        text = path.read_bytes().decode().removeprefix("\ufeff")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
         raise ProjectError(

@@ -11,7 +11,6 @@ from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import TableName
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
 from rocky_engine.strategies.partitioning import extended
-from rocky_engine.strategies.replicas import follow_source
 from rocky_engine.strategies.statements import Changes, Load, Statement, module_of
 
 
@@ -123,6 +122,8 @@ class _Executor:
     def _changes(self, scope: ExitStack) -> Changes:
         session, strategy, module = self.session, self.strategy, module_of(self.strategy)
         if self.job.follows_source and strategy.keeps_rows:
+            from rocky_engine.strategies.replicas import follow_source
+
             self.job, self.drift = yield from follow_source(session, self.job, strategy)
         if not _updates(self.job, strategy):
             statement = module.create(self.job, strategy, session.dialect)

@@ -23,7 +23,6 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import CheckMemory
 from rocky_engine.strategies.build import build
 from rocky_engine.strategies.job import BatchDone, Built, Job
-from rocky_engine.strategies.replicas import require_copyable
 from rocky_engine.strategies.staging import require_free_names
 
 # Called with the drafts once the latest has passed its own checks. It raises to discard them.
@@ -86,6 +85,8 @@ class Builder:
             verify=partial(self._verify, drafts, then) if is_checked else None,
         )
         if spec.follows:
+            from rocky_engine.strategies.replicas import require_copyable
+
             require_copyable(self._session, job, spec, spec.follows)
         build_id = new_build_id(self._context.store_id)
         stamp = self._write.stamp_of(build_id, logic_key)

@@ -38,7 +38,6 @@ from rocky_engine.state.records import (
     Recipe,
 )
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction
-from rocky_engine.strategies.replicas import newest
 
 
 @dataclass(frozen=True)
@@ -81,15 +80,19 @@ class Step:
         self._started_at = datetime.now(UTC)
         self._clock = time.perf_counter()
         self._builder = Builder(context, session, name)
-        self._partial = partial_build(context.run, context.gate, session, name, unbuilt)
         self._is_planned = False
-        if self._partial and not (unbuilt or context.run.history(self._table).baseline):
+        is_new = not (unbuilt or context.run.history(self._table).baseline)
+        arguments = (context.run, context.gate, session, name, unbuilt)
+        self._partial = partial_build(*arguments) if is_new else None
+        if self._partial:
             self._partial.prepare()
         gated = context.gate.evaluate(session, name, unbuilt)
         self._gated = replace(gated, verdict=self._write.explained(gated.verdict))
         self._identity = identify(plan, name, context.run.warehouse.dialect)
-        self._probe_seconds = time.perf_counter() - self._clock
         self.builds = self._gated.verdict.decision is not Decision.SKIP
+        if self.builds and not is_new:  # a run that only skips need not even import it
+            self._partial = partial_build(*arguments)
+        self._probe_seconds = time.perf_counter() - self._clock
         self.verification = self._builder.verification
 
     def build(
@@ -213,6 +216,8 @@ class Step:
         return error.message
 
     def _with_replication(self, outcome: Outcome, built: Built, before: TableHistory) -> Outcome:
+        from rocky_engine.strategies.replicas import newest
+
         spec, watermark = self._model.spec, None
         if jump := anomaly(spec, before.baseline.rows if before.baseline else None, built.rows):
             self._context.emit(events.Notice(jump))

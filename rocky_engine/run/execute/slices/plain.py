@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import SqlError, WarehouseError
+from rocky_engine.gate.slices import choice
+from rocky_engine.gate.slices.choice import LARGE, Layout
 from rocky_engine.gate.slices.evidence import Change, SliceEvidence, Source, changes
 from rocky_engine.gate.slices.observer import SliceObserver
+from rocky_engine.gate.slices.queries import prove_model
 from rocky_engine.gate.tables import ObservedTable, Remainder, Unfingerprintable
 from rocky_engine.model.slices import Scale, Slice
 from rocky_engine.run.execute.gating import Gate, GateResult
@@ -18,13 +20,10 @@ from rocky_engine.run.plan.context import RunContext
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import FileRead
 from rocky_engine.sql.rewrite import subquery
+from rocky_engine.sql.slicing.proof import Proof
+from rocky_engine.sql.slicing.relations import NoKey
 from rocky_engine.state.records import Reason, Slicing
 from rocky_engine.strategies.job import Job, SliceChoice
-
-if TYPE_CHECKING:
-    from rocky_engine.gate.slices.choice import Layout
-    from rocky_engine.sql.slicing.proof import Proof
-    from rocky_engine.sql.slicing.relations import NoKey
 
 # With more of the input's rows than this in changed slices, a whole build is as quick.
 _MAX_SHARE = 0.4
@@ -41,7 +40,7 @@ class _Whole(Exception):
         self,
         why: str,
         advice: str | None = None,
-        place: "NoKey | None" = None,
+        place: NoKey | None = None,
         *,
         is_small: bool | None = None,
     ) -> None:
@@ -137,14 +136,12 @@ class SlicedBuild:
             left = _WHOLE_BUILDS
         return self._evidence.model_copy(update={"whole_builds": left})
 
-    def _choose(self) -> "Layout":
-        from rocky_engine.gate.slices import choice, queries  # a run that only skips needs neither
-
+    def _choose(self) -> Layout:
         session, pinned = self._session, self._spec.slices_by
         sizes, in_files = self._table_sizes(), choice.size_of_files(session, [*self._inputs.files])
-        if sum(sizes.values()) + in_files < choice.LARGE and not (self._is_forced or pinned):
-            raise _Whole(f"it reads fewer than {choice.LARGE:,} rows", _ALWAYS, is_small=True)
-        proof = queries.prove_model(self._run.resolver, self._name, self._observer.columns)
+        if sum(sizes.values()) + in_files < LARGE and not (self._is_forced or pinned):
+            raise _Whole(f"it reads fewer than {LARGE:,} rows", _ALWAYS, is_small=True)
+        proof = prove_model(self._run.resolver, self._name, self._observer.columns)
         outputs = session.output_columns(
             f"SELECT * FROM {subquery(self._run.plan.sql(self._name))}"
         )
@@ -185,7 +182,7 @@ class SlicedBuild:
         model = self._run.plan.graph.models[self._name]
         return baseline is not None and baseline.definition_key == model.definition_key
 
-    def _sliced(self, layout: "Layout", gated: GateResult) -> Slicing:
+    def _sliced(self, layout: Layout, gated: GateResult) -> Slicing:
         scale, inputs = self._observer.observe(layout.tracks, layout.scale)
         self._evidence = SliceEvidence(column=layout.column, scale=scale, inputs=tuple(inputs))
         sources = [track.source for track in layout.tracks]
@@ -205,7 +202,7 @@ class SlicedBuild:
         return sliced_report(layout, scale, dirty, found, self._observer.hides_key)
 
     def _require_only_new_rows(
-        self, layout: "Layout", gated: GateResult, sources: list[Source], *, is_verified: bool
+        self, layout: Layout, gated: GateResult, sources: list[Source], *, is_verified: bool
     ) -> None:
         causes = self._gate.but_for_rows(
             self._session, self._name, gated, sources, is_verified=is_verified
@@ -235,7 +232,7 @@ class SlicedBuild:
 
 
 def sliced_report(
-    layout: "Layout", scale: Scale, dirty: set[Slice], found: list[Change], is_hidden: bool
+    layout: Layout, scale: Scale, dirty: set[Slice], found: list[Change], is_hidden: bool
 ) -> Slicing:
     names = ", ".join(dict.fromkeys(change.now.label for change in found if change.changed))
     return Slicing(
@@ -248,6 +245,6 @@ def sliced_report(
     )
 
 
-def _no_key(proof: "Proof", pinned: str | None) -> _Whole:
+def _no_key(proof: Proof, pinned: str | None) -> _Whole:
     why = proof.why_not(pinned) if pinned else proof.why
     return _Whole(why.construct, why.advice, why)
