@@ -36,6 +36,17 @@ def test_another_zone_is_refused_where_it_would_repeat_rows(project, sql, sideca
     assert project.rows("m") == project.rows("staged") == [(1, datetime(2026, 1, 1, 12))]
 
 
+def test_another_zone_is_refused_where_it_moves_rows_between_the_same_days(project):
+    events(project)
+    project.sql("INSERT INTO events VALUES (2, '2026-01-01 20:00+00'), (4, '2026-01-02 01:00+00')")
+    days = "SELECT happened::DATE AS updated_at, sum(id * 0.1::DOUBLE) AS n FROM events GROUP BY 1"
+    project.model("m", f"WITH days AS ({days}) FROM days", INCREMENTAL)
+    assert run_in(project, "UTC").code == 0
+    before = project.rows("m")
+    assert "run with TZ=UTC" in run_in(project, "Asia/Tokyo").stderr
+    assert project.rows("m") == before
+
+
 def test_another_zone_is_fine_where_it_changes_no_time_or_key(project):
     events(project, "TIMESTAMPTZ_NS", "2026-01-01 12:00:00.123456789+00")
     project.model("m", "SELECT id, happened AS updated_at FROM events", INCREMENTAL)

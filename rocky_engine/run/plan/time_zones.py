@@ -12,6 +12,8 @@ from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.model.lineage import ColumnLineage, ColumnRef
 from rocky_engine.model.render import standalone_sql
 from rocky_engine.run.plan.context import RunContext
+from rocky_engine.sql.names import fold
+from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.sql.rewrite import subquery
 
 
@@ -56,17 +58,36 @@ def _zone_of_rows(run: RunContext, name: str) -> str | None:
 
 
 def _differs(run: RunContext, session: Session, column: ColumnRef, before: str, now: str) -> bool:
-    sql = standalone_sql(run.plan.graph.models[column.model].spec, run.plan.sql(column.model))
-    query = f"SELECT {session.dialect.quote(column.column)} FROM {subquery(sql)} AS result"
+    """Totals count too: both zones may give the same days, and put other rows into each."""
+    model, quote = run.plan.graph.models[column.model], session.dialect.quote
+    rows = f"{subquery(standalone_sql(model.spec, run.plan.sql(column.model)))} AS result"
+    names = [column.column]
+    for output in model.query.outputs:
+        transforms = (output.transform, *(origin.transform for origin in output.origins))
+        if output.name and any(transform.startswith("aggregation") for transform in transforms):
+            names += [output.name] * (output.name != EVERY_COLUMN)
+    query = f"SELECT {', '.join(map(quote, dict.fromkeys(map(fold, names))))} FROM {rows}"
 
-    def checksum(zone: str) -> tuple[str, ...]:
+    def checksums(zone: str) -> tuple[str, ...]:
         with session.in_zone(zone), session.transaction(), session.staged(query) as stage:
-            return session.scan(stage, checksums=[session.columns(stage)]).checksums
+            # A sum of floats differs in its last bits from one time to the next.
+            values = (
+                f"TRY_CAST({quote(c.name)} AS REAL) AS {quote(c.name)}"
+                if fold(c.type) == "double" and fold(c.name) != fold(column.column)
+                else quote(c.name)
+                for c in session.columns(stage)
+            )
+            rounded = f"SELECT {', '.join(values)} FROM {session.dialect.table(stage)}"
+            with session.staged(rounded) as final:
+                return session.scan(
+                    final, checksums=[[c] for c in session.columns(final)]
+                ).checksums
 
     try:
-        earlier = checksum(before)
+        earlier, later = checksums(before), checksums(now)
         # A column of random values or of the clock differs in any one zone too.
-        return earlier != checksum(now) and earlier == checksum(before)
+        again = checksums(before) if earlier != later else earlier
+        return any(a == c != b for a, b, c in zip(earlier, later, again, strict=True))
     except WarehouseError:
         # It reads something that this run has yet to build, or its build will say what is wrong.
         return False
