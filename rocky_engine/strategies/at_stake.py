@@ -59,6 +59,8 @@ class StoredRows:
     # Of a time_interval table: the partitions that it holds, and those that this run builds anyway.
     held: Sequence[Partition] = ()
     due: Collection[Partition] = ()
+    # The condition on the rows that the search for late rows would replace by their successors.
+    corrected: str | None = None
 
     def missing_from(self, query: str) -> int:
         """Return how many stored rows the query lacks. Raises if it fails or lacks a column."""
@@ -113,6 +115,13 @@ class StoredRows:
             return f"{newest} {is_new} OR {newest} > {time}"
         return f"{time} {is_new} AND {time} >= {self._in_query(time, [], 'min')}"
 
+    def _has_successor(self) -> str:
+        """Return the condition that the query has a row in a stored one's place."""
+        assert self.strategy, "only a table of a known strategy has evidence"
+        dialect = self.session.dialect
+        same = ", ".join(map(dialect.quote, (*self.strategy.key, str(self.strategy.dated_by))))
+        return f"{dialect.builtin('sum')}({_SIDE}) OVER (PARTITION BY {same}) <= 0"
+
     def _in_query(self, value: str, same: Sequence[str], pick: str = "max") -> str:
         """The largest or smallest value among the query's rows that share these columns."""
         dialect = self.session.dialect
@@ -139,6 +148,8 @@ class StoredRows:
             f"SELECT 1 AS {_SIDE}, {names} FROM {dialect.table(self.table)} AS {quote('side')} "
             f"WHERE {among} UNION ALL SELECT -1, {names} FROM {subquery(query)} AS {quote('side')}"
         )
+        if self.corrected:
+            replaced = f"({replaced}) OR ({self.corrected} AND {self._has_successor()})"
         marked = f"SELECT *, coalesce({replaced}, false) AS {_REPLACED} FROM ({both}) AS sides"
         values = ", ".join(value for column in columns for value in self._compared(column))
         [(lost, rows)] = self.session.execute(

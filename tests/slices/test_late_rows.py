@@ -262,6 +262,18 @@ def test_an_edited_seed_reaches_old_rows_and_a_shortened_one_takes_no_value_away
         assert events.rows(older, "DISTINCT label") == [("b",), ("z",)]
 
 
+def test_an_update_that_moves_a_dimensions_own_time_is_no_purge(events):
+    events.sql("ALTER TABLE raw.kinds ADD COLUMN ts TIMESTAMP DEFAULT '2025-01-01'")
+    built(events, keyed=(JOINED.replace("id, ts,", "id, events.ts,"), KEYED))
+    events.sql("UPDATE raw.kinds SET label = 'new', ts = '2026-02-01' WHERE kind_id = 0")
+    assert not warned(events.run())
+    assert_right(events, "keyed")
+    events.sql("DELETE FROM raw.kinds WHERE kind_id = 1")
+    add(events, (100, "02 03:00"))
+    events.run()
+    assert events.rows("keyed", "DISTINCT label") == [("k1",), ("new",)]
+
+
 def test_without_evidence_nothing_is_replaced_and_missing_rows_are_reported(events):
     built(events, *SHAPES)
     events.sql("DELETE FROM raw.events WHERE id < 6")

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, ValidationError
 
-from rocky_engine.adapters.facts import Interval
+from rocky_engine.adapters.facts import Interval, TypedColumn
 from rocky_engine.documents import Value
 from rocky_engine.gate.salt import Salt
 from rocky_engine.model.slices import Scale, Slice
@@ -45,14 +45,26 @@ class InputSlices(Value):
     scale: Scale
     columns: str  # a hash of the names and types of those that are read
     oldest: str | None = None  # the least value in `column`; a purge moves it
+    # For a table that keeps rows: the columns that are read, and whether the loss of any row would
+    # keep a build from correcting the stored ones.
+    read: tuple[TypedColumn, ...] = ()
+    is_fragile: bool = True
     # Stored a column at a time, and the slices by their distances, so that they compress well.
     steps: tuple[int, ...] = ()
     totals: tuple[tuple[int, ...], ...] = ()  # the NULL slice's come last
 
     @property
+    def is_files(self) -> bool:
+        return "'" in self.name
+
+    @property
     def label(self) -> str:
         """Its name in a message."""
-        return "its files" if "'" in self.name else self.name
+        return "its files" if self.is_files else self.name
+
+    @property
+    def key(self) -> TypedColumn | None:
+        return next((column for column in self.read if column.name == self.column), None)
 
     def holding(self, slices: Mapping[Slice, Totals]) -> "InputSlices":
         numbers = sorted(number for number in slices if number is not None)
@@ -107,6 +119,7 @@ class SliceEvidence(Value):
     problems: str = ""  # those three in words, for the runs that skip the model
     grown: frozenset[Slice] = frozenset()  # the waiting ones whose new rows may hide a loss
     superseded: frozenset[Slice] = frozenset()  # may hold the old version of an unapplied row
+    corrects: bool = False  # whether a build would replace the rows whose input has changed
     floor: str = ""  # SQL for a time before which an archive that left no cutoff may have been
     current: tuple[Interval, ...] = Field(default=())  # partitions that hold what these inputs give
 

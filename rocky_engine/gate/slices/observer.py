@@ -9,7 +9,15 @@ from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
 from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.observer import Observer
-from rocky_engine.gate.slices.evidence import InputSlices, Reach, Source, Totals, added
+from rocky_engine.gate.slices.evidence import (
+    InputSlices,
+    Reach,
+    Source,
+    Totals,
+    added,
+    barely_grown,
+    has_only_grown,
+)
 from rocky_engine.gate.slices.files import sums_of_files
 from rocky_engine.gate.tables import Unfingerprintable
 from rocky_engine.hashing import digest
@@ -115,36 +123,6 @@ class SliceObserver:
         sums = self._session.checksums_by(rows, number, self._column_sets(track, True))
         return added((scale.of(number), Totals(*totals)) for number, totals in sums.items())
 
-    def identities(
-        self, track: Track, seen: InputSlices, slices: Collection[Slice]
-    ) -> dict[Slice, list[int]]:
-        """Return each row's share of its slice's `identity`. Empty if the counts have moved."""
-        dialect, key = self._session.dialect, self._column_sets(track, True)[1]
-        where = seen.scale.condition(dialect, track.value, slices)
-        order = f"ORDER BY {seen.scale.number(dialect, track.value)} NULLS LAST"
-        numbered = (
-            f"(SELECT {dialect.quote(key[0].name)}, {dialect.builtin('row_number')}() "
-            f"OVER ({order}) AS {_PLACE} FROM {self.rows(track.source)} WHERE {where}) AS numbered"
-        )
-        found = self._session.checksums_by(numbered, _PLACE, [key])
-        counts = {n: totals.rows for n, totals in seen.slices.items() if n in slices}
-        if len(found) != sum(counts.values()):
-            return {}
-        shares = (found[place][1] for place in sorted(found))
-        return {number: [*islice(shares, count)] for number, count in counts.items()}
-
-    def oldest(self, track: Track, known: str | None) -> tuple[str | None, bool]:
-        """Return the least value of the key's column, and whether it has moved past `known`."""
-        dialect = self._session.dialect
-        [column] = self._column_sets(track, True)[1]
-        least = f"{dialect.builtin('min')}({dialect.quote(column.name)})"
-        earlier = "NULL" if known is None else dialect.literal(known)
-        earlier = dialect.or_null(f"CAST({earlier} AS {column.type})")
-        [(text, has_moved)] = self._session.execute(
-            f"SELECT {dialect.as_text(least)}, {least} > {earlier} FROM {self.rows(track.source)}"
-        )
-        return text, bool(has_moved)
-
     def _observe(self, track: Track, scale: Scale, finds_losses: bool) -> InputSlices:
         session, source = self._session, track.source
         number, sets = (
@@ -175,6 +153,7 @@ class SliceObserver:
             column=track.column if finds_losses else None,
             value=track.value,
             scale=scale,
+            read=tuple(sets[0]) if finds_losses else (),
             columns=digest([(column.name, column.type) for column in sets[0]])[:16],
         )
         return seen.holding(added((scale.of(n), Totals(*totals)) for n, totals in sums.items()))
@@ -182,3 +161,40 @@ class SliceObserver:
     def _column_sets(self, track: Track, finds_losses: bool) -> list[list[TypedColumn]]:
         key = [column for column in self.columns(track.source) if column.name == track.column]
         return [self.read(track.source), *([key] if finds_losses and key else [])]
+
+
+def oldest(
+    session: Session, rows: str, key: TypedColumn | None, known: str | None
+) -> tuple[str | None, bool]:
+    """Return the least value of the key's column, and whether it has moved past `known`."""
+    if key is None:
+        return None, False
+    dialect = session.dialect
+    least = f"{dialect.builtin('min')}({dialect.quote(key.name)})"
+    earlier = "NULL" if known is None else dialect.literal(known)
+    earlier = dialect.or_null(f"CAST({earlier} AS {key.type})")
+    [(text, has_moved)] = session.execute(
+        f"SELECT {dialect.as_text(least)}, {least} > {earlier} FROM {rows}"
+    )
+    return text, bool(has_moved)
+
+
+def masked_losses(
+    session: Session, rows: str, old: InputSlices, now: InputSlices, among: Collection[Slice]
+) -> set[Slice]:
+    """Return the slices whose count hides that rows have gone, because a few more have come."""
+    dialect, scale, then = session.dialect, now.scale, old.on(now.scale).slices
+    slices = barely_grown(then, {n: totals for n, totals in now.slices.items() if n in among})
+    if not (slices and now.key and old.columns == now.columns):
+        return set()
+    order = f"ORDER BY {scale.number(dialect, now.value)} NULLS LAST"
+    numbered = (
+        f"(SELECT {dialect.quote(now.key.name)}, {dialect.builtin('row_number')}() OVER ({order}) "
+        f"AS {_PLACE} FROM {rows} WHERE {scale.condition(dialect, now.value, slices)}) AS numbered"
+    )
+    found = session.checksums_by(numbered, _PLACE, [[now.key]])
+    counts = {n: totals.rows for n, totals in now.slices.items() if n in slices}
+    if len(found) != sum(counts.values()):
+        return set()  # it has been written since it was counted
+    shares = (found[place][1] for place in sorted(found))
+    return {n for n, size in counts.items() if not has_only_grown(then[n], [*islice(shares, size)])}

@@ -122,6 +122,17 @@ def test_rows_that_only_an_edited_incremental_table_holds_are_kept(content, chan
     assert content.rows("total") == content.rows("m", "sum(amount)")
 
 
+def test_an_edit_that_is_kept_is_listed_until_it_is_taken_back(content):
+    content.model("m", ORDERS, INCREMENTAL)
+    content.run()
+    content.sql("DELETE FROM raw.orders WHERE id = 1; UPDATE m SET amount = 99 WHERE id = 2")
+    for _ in range(2):
+        assert "lacks 1 older row" in content.run().json["unapplied"][0]["message"]
+    content.sql("UPDATE m SET amount = 20 WHERE id = 2")
+    assert "unapplied" not in content.run().json
+    assert content.rows("m", "amount") == AS_BUILT
+
+
 @pytest.mark.parametrize(
     ("change", "warning", "amounts"),
     [

@@ -229,6 +229,66 @@ def test_a_row_that_the_next_build_would_replace_is_not_at_stake(project, sideca
     assert column(project, "a") == [21, 31, 51]
 
 
+CORRECTED = {
+    "keyed": (rows("base"), strategy("incremental", TIMESTAMP, KEY)),
+    "totals": ("SELECT ts, sum(amount) AS amount FROM base GROUP BY ts", INCREMENTAL),
+    "days": (rows("base") + WINDOW, DAILY),
+}
+LATE = "INSERT INTO raw.t VALUES (4, 5, 'n4', '2026-01-03')"
+
+
+@pytest.mark.parametrize("base", ["", VIEW], ids=["table", "view"])
+def test_a_correction_or_a_late_row_on_the_day_of_an_edit_puts_nothing_at_stake(project, base):
+    project.model("base", staging(), base)
+    for name, model in CORRECTED.items():
+        project.model(name, *model)
+    project.run(*DAYS)
+    project.sql(f"UPDATE raw.t SET amount = 11 WHERE id = 1; {LATE}")
+    project.model("base", staging("amount * 2"))
+    project.run()
+    assert column(project, "keyed") == column(project, "days") == [10, 22, 40, 60]
+    assert column(project, "totals") == [22, 50, 60]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DELETE FROM raw.t WHERE id = 3",
+        "DELETE FROM raw.t WHERE id = 3; INSERT INTO raw.t FROM raw.late",
+        "UPDATE a SET amount = 1 WHERE amount = 10; UPDATE raw.t SET amount = 1 WHERE id = 3",
+    ],
+    ids=["purged", "hidden by late rows", "edited by hand"],
+)
+def test_a_total_that_no_correction_explains_is_at_stake(project, change):
+    project.sql("""
+        UPDATE raw.t SET ts = '2026-01-03 01:00' WHERE id = 3;
+        INSERT INTO raw.t VALUES (4, 40, '', '2026-01-09');
+        CREATE TABLE raw.late AS SELECT i, 1, '', '2026-01-03 02:00' FROM range(5, 7) AS r(i)
+    """)
+    project.model("base", staging())
+    totals = "SELECT ts::DATE AS ts, sum(amount) AS amount FROM base GROUP BY 1"
+    project.model("a", totals, INCREMENTAL)
+    project.run()
+    project.sql(change)
+    project.model("base", staging("amount * 2"))
+    assert "lose 1 of" in project.refused("run")
+
+
+def test_a_corrected_dimension_puts_nothing_at_stake_and_a_shortened_one_does(project):
+    project.sql("CREATE TABLE raw.d AS SELECT id AS d_id, note AS label FROM raw.t")
+    joined = "SELECT id, amount, ts, label FROM base LEFT JOIN raw.d ON id = d_id"
+    project.model("base", staging())
+    project.model("a", joined, strategy("incremental", TIMESTAMP, KEY))
+    project.run()
+    project.sql("UPDATE raw.d SET label = 'x' WHERE d_id = 2")
+    project.model("base", staging("amount * 2"))
+    project.run()
+    assert project.rows("a", "amount, label") == [(20, "n1"), (40, "x"), (60, "n3")]
+    project.sql("DELETE FROM raw.d WHERE d_id = 2")
+    project.model("base", staging())
+    assert "lose 1 of" in project.refused("run")
+
+
 def test_a_value_that_a_merge_never_updates_is_at_stake(project):
     project.model("a", rows(), MERGE + 'update_columns = ["ts"]')
     project.run()

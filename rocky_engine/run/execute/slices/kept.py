@@ -83,6 +83,9 @@ class CatchUp:
                 self._knows_losses = table.is_new
                 if self._old:
                     self._find_changes(self._old, gated)
+                if self._old and self._gate.was_edited(self._session, self._name):
+                    # If the build cannot undo the edit, the rows that it left wrong are gaps.
+                    self._knows_losses, self._reports_gaps, self._gaps = False, True, {}
                 self._is_planned = True
 
     @contextmanager
@@ -128,7 +131,7 @@ class CatchUp:
             self._note_findings(search)
         self._close_gaps({self._inputs.scale.at(p.start) for p in self._partitions})
         if not self._knows_losses and self._inputs.seen is not None:
-            gaps = self._audit(self._job)
+            gaps = self._audit(self._job) - Counter(self._unapplied)
         has_gaps = bool(gaps) and self._reports_gaps and not self._strategy.keeps_rows_of_old_logic
         self._gaps |= gaps if has_gaps else {}
         self._repeated = self._unique - self._table.unique_among(self._unique)
@@ -151,11 +154,20 @@ class CatchUp:
             gaps=tuple(self._gaps.items()),
             waiting=frozenset(self._waiting),
             grown=frozenset(self._grown & self._waiting),
+            corrects=self._corrects,
             floor=self._floor,
             superseded=frozenset(self._superseded if self._unapplied else ()),
             problems=(self.report and self.report.unapplied) or "",
             current=joined(Interval(partition.start, partition.end) for partition in self._current),
         )
+
+    @property
+    def _corrects(self) -> bool:
+        """Whether the next build would bring every slice whose input changes into line."""
+        table, inputs = self._table, self._inputs
+        by_slice = bool(self._strategy.grain or inputs.proof.combines) and not self._lost
+        is_held = self._frozen or self._gaps or table.has_impure_rows
+        return (inputs.replaces_by_key or by_slice) and not is_held
 
     def _find_changes(self, old: SliceEvidence, gated: GateResult) -> None:
         table, scale, combines = self._table, self._inputs.scale, self._inputs.proof.combines

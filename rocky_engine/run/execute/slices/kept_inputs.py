@@ -15,12 +15,10 @@ from rocky_engine.gate.slices.evidence import (
     InputSlices,
     SliceEvidence,
     Source,
-    barely_grown,
     change_of,
     changes,
-    has_only_grown,
 )
-from rocky_engine.gate.slices.observer import SliceObserver, Track
+from rocky_engine.gate.slices.observer import SliceObserver, Track, masked_losses, oldest
 from rocky_engine.gate.slices.queries import prove_model
 from rocky_engine.gate.tables import Unfingerprintable
 from rocky_engine.model.partitions import Grain
@@ -30,6 +28,7 @@ from rocky_engine.run.execute.slices.kept_table import KeptTable
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import FileRead, Hazard
 from rocky_engine.sql.slicing.keys import Key
+from rocky_engine.strategies import rows
 from rocky_engine.strategies.incremental import read_bound
 
 # Some of the table's slices. None stands for all of them.
@@ -75,6 +74,11 @@ class KeptInputs:
         """Whether a row that the query still gives has the values that it had before any purge."""
         takes_latest = self._table.timing.filter_commutes and len(self.tracks) == 1
         return self.proof.only_grows or (takes_latest and not self.proof.groups)
+
+    @property
+    def replaces_by_key(self) -> bool:
+        """Whether a correction replaces one row, whatever else its slice has lost."""
+        return bool(self._table.spec.strategy.key) and not self.proof.groups
 
     def effects(self) -> list[Effect] | None:
         """Return what has changed since the last build. None if the evidence cannot tell."""
@@ -136,7 +140,7 @@ class KeptInputs:
             track, scale = self._watched(source)
             self.tracks.append(track)
             seen += observer.observe([track], scale, finds_losses=True)[1]
-        self.seen = list(map(self._with_oldest, self.tracks, seen))
+        self.seen = list(map(self._completed, self.tracks, seen))
 
     def _watched(self, source: Source) -> tuple[Track, Scale]:
         """Return slices for an input that is read whole. They only show whether it loses rows."""
@@ -145,7 +149,12 @@ class KeptInputs:
         read = self._observer.read(source)
         names = (table.filter_column, fold(table.column), *times)
         found = [column for name in names for column in read if fold(column.name) == name]
-        found += (c for c in read if IDENTIFIER.search(c.name) and self._finest(c).width)
+        ids = [c for c in read if IDENTIFIER.search(c.name) and self._finest(c).width]
+        if found and any(track.reach != "all" for track in self.tracks):
+            # An update may move the time of a dimension's row, which by its id is still there.
+            stored = self._observer.rows(source)
+            found[:0] = (c for c in ids if rows.are_unique(table.session, stored, c.name))
+        found += ids
         # A time in text has no slices. It still shows an append, but not every loss.
         found = [c for c in found if self._finest(c).divides or not self.proof.groups]
         if not found:
@@ -156,14 +165,15 @@ class KeptInputs:
                 scale = old.scale if old.scale.covers(scale) else scale
         return Track(source, "all", found[0].name, value, value), scale
 
-    def _with_oldest(self, track: Track, seen: InputSlices) -> InputSlices:
-        if track.column is None:
-            return seen
-        then = next(self._earlier(seen), None)
-        oldest, has_moved = self._observer.oldest(track, then.oldest if then else None)
+    def _completed(self, track: Track, seen: InputSlices) -> InputSlices:
+        then, stored = next(self._earlier(seen), None), self._observer.rows(track.source)
+        least, has_moved = oldest(
+            self._table.session, stored, seen.key, then.oldest if then else None
+        )
         if has_moved:
             self._purged.add(track)
-        return seen.model_copy(update={"oldest": oldest})
+        is_fragile = not self.replaces_by_key or self._spoils_values(track)
+        return seen.model_copy(update={"oldest": least, "is_fragile": is_fragile})
 
     def _earlier(self, seen: InputSlices) -> Iterator[InputSlices]:
         return filter(seen.continues, self._old.inputs if self._old else ())
@@ -172,7 +182,7 @@ class KeptInputs:
         left = change.now.slices.keys()
         first = min((number for number in left if number is not None), default=None)
         # Late rows may make up for the count that a purge takes from the oldest slice.
-        oldest = change.changed & {first} if track in self._purged else frozenset()
+        cut = change.changed & {first} if track in self._purged else frozenset()
         then = next(self._earlier(change.now)).on(change.now.scale).slices
         grown = frozenset(
             n
@@ -181,36 +191,30 @@ class KeptInputs:
         )
         if self._is_restated(track):
             before = (n for n in change.lost if n is not None and (first is None or n < first))
-            suspects, lost, grown = change.changed, oldest.union(before), frozenset()
+            suspects, lost, grown = change.changed, cut.union(before), frozenset()
         else:
-            suspects, lost = self._below_bound(track, change), oldest | change.lost
-            if oldest and first not in then:
+            suspects, lost = self._below_bound(track, change), cut | change.lost
+            if cut and first not in then:
                 # A late row lies before the cut, which is in the oldest slice that was there.
                 standing = sorted(n for n in then if n is not None and n in left)
                 lost |= suspects.intersection(standing[:1])
-            lost |= self._masked_losses(track, change, (suspects & grown) - lost)
-        # Each row of the result then comes from one row of this input, and goes with it.
-        drives_alone = [t for t in self.tracks if t.reach == "same"] == [track]
+            if self.proof.combines:  # any other table shows such a loss in its own rows
+                session, stored = self._table.session, self._observer.rows(track.source)
+                old = next(self._earlier(change.now))
+                lost |= masked_losses(session, stored, old, change.now, (suspects & grown) - lost)
         return Effect(
             self._reached(track, suspects),
             change.changed if track.reach == "same" else frozenset(),
             self._reached(track, lost),
             grown if change.now.scale == self.scale else frozenset(),
-            oldest - grown if track.reach == "same" else frozenset(),
-            not (self.survives_losses or (drives_alone and not self.proof.combines)),
+            cut - grown if track.reach == "same" else frozenset(),
+            self._spoils_values(track),
         )
 
-    def _masked_losses(self, track: Track, change: Change, grown: frozenset[Slice]) -> set[Slice]:
-        """Return the slices whose count hides that rows have gone, because more have come.
-
-        Only totals and windows need this: any other table shows such a loss in its own rows.
-        """
-        now, then = change.now.slices, next(self._earlier(change.now)).on(change.now.scale).slices
-        slices = barely_grown(then, {number: now[number] for number in grown})
-        if not (slices and self.proof.combines and track.column and change.has_same_columns):
-            return set()
-        found = self._observer.identities(track, change.now, slices)
-        return {n for n, shares in found.items() if not has_only_grown(then[n], shares)}
+    def _spoils_values(self, track: Track) -> bool:
+        # Each row of the result then comes from one row of this input, and goes with it.
+        drives_alone = [t for t in self.tracks if t.reach == "same"] == [track]
+        return not (self.survives_losses or (drives_alone and not self.proof.combines))
 
     def _is_restated(self, track: Track) -> bool:
         """A time_interval parent purges only its oldest rows. Others go by a correction."""

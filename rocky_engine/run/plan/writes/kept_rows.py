@@ -8,16 +8,19 @@ from functools import cached_property
 
 from rocky_engine.adapters.facts import CatalogRelation
 from rocky_engine.errors import BuildError, RunRefused, SqlError, WarehouseError
+from rocky_engine.gate.slices.evidence import SliceEvidence
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.render import standalone_sql
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes import comparison
+from rocky_engine.run.plan.writes.corrections import corrected_rows
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.run.plan.writes.partitions import covering
 from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
 from rocky_engine.run.plan.writes.queries import Queries
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.at_stake import StoredRows, with_rows_of
 
 
@@ -204,7 +207,28 @@ class KeptRows:
                 query = standalone_sql(spec, plan.sql(spec.name))
                 return with_rows_of(session, table, spec.strategy, query)
 
-            return stored.missing_from(queries.inlined(read, self._partitions_of))
+            def rows_of(key: str) -> str:
+                found = read(key, queries.logic.definitions[key])
+                if isinstance(found, TableName):
+                    return session.dialect.table(found)
+                query = found or queries.inlined(read, self._partitions_of, key)
+                return f"{subquery(query)} AS input_rows"
+
+            query = queries.inlined(read, self._partitions_of)
+            missing = stored.missing_from(query)
+            if missing and queries.logic is self.old and (evidence := self._evidence):
+                with session.in_utc() if stored.held else nullcontext():
+                    corrected = corrected_rows(session, evidence, queries.logic, rows_of)
+                if corrected:
+                    return replace(stored, corrected=corrected).missing_from(query)
+            return missing
+
+    @property
+    def _evidence(self) -> SliceEvidence | None:
+        """What the table's last build recorded of its inputs."""
+        baseline, stamp = self.run.history(self.table).baseline, self.existing.stamp
+        is_recorded = baseline and stamp and baseline.build_id == stamp.build_id
+        return SliceEvidence.of(baseline, self.run.salt) if is_recorded else None
 
     def _has_other_macros(self, logic: Logic) -> bool:
         today = {m.identity for overloads in self.run.catalog.macros.values() for m in overloads}

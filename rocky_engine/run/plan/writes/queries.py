@@ -53,12 +53,14 @@ class Queries:
         self,
         stored: Callable[[str, LogicNode], TableName | str | None],
         held: Callable[[LogicNode, Grain], Sequence[Partition]],
+        of: str | None = None,
     ) -> str:
         """The table's own query, with each parent as a CTE unless `stored` gives a table for it.
 
-        `stored` may give a query instead. `held` gives a time_interval parent's partitions.
+        `stored` may give a query instead. `held` gives a time_interval parent's partitions. With
+        `of`, it is the query of that parent.
         """
-        definitions, own = self.logic.definitions, self.logic.own_id
+        definitions, own = self.logic.definitions, of or self.logic.own_id
         names: dict[str, tuple[str, ...]] = {}
         computed = {own}
         given: dict[str, str] = {}
@@ -96,9 +98,8 @@ class Queries:
             for key in definitions
             if (key in computed or key in given) and key != own
         ]
-        if not ctes:
-            return render(own)
-        return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(render(own))} AS own"
+        sql = whole(own) if of else render(own)
+        return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(sql)} AS own" if ctes else sql
 
     def temporary_macros(self) -> Iterator[str]:
         """Statements that put the recorded macros before today's, for one session."""

@@ -363,7 +363,7 @@ class _Walk:
 
         The two differ where a table between the model and the sources is out of date.
         """
-        lacking, stale = [], set()
+        lacking, stale, corrected = [], set(), set()
         for through_tables in (True, False):
             try:
                 old = evaluate(
@@ -375,9 +375,11 @@ class _Walk:
                 stale |= set(build.stored) - set(old)  # no partition is due under another strategy
             next_build = replace(build, query=old)
             lacking.append(set(build.stored) - set(old) - made.model.strategy.replaces(next_build))
+            corrected |= _corrected(made, lacking[-1], old)
+        surely = (lacking[0] & lacking[1]) - corrected
         if any(ancestor.is_lost for ancestor in made.logic.above()):
-            return lacking[0] & lacking[1], set(build.stored)
-        return lacking[0] & lacking[1], lacking[0] | lacking[1] | stale
+            return surely, set(build.stored)
+        return surely, lacking[0] | lacking[1] | stale
 
     def _recompute(self, old, through_tables):
         """The rows that an input would have today, had nothing been edited."""
@@ -446,6 +448,14 @@ class _Walk:
         if logic.table not in self._tables:
             raise Missing(logic.table)
         return self._tables[logic.table].rows
+
+
+def _corrected(made, rows, query):
+    """Those of the rows that a search for late rows may replace by their corrected versions."""
+    if not (made.recorded and made.model.catches_up and made.model.kind != "append"):
+        return set()
+    versions = {(row.id, row.ts) for row in query}
+    return {row for row in rows if (row.id, row.ts) in versions}
 
 
 def _changed_kind_above(old, new):
