@@ -33,15 +33,21 @@ _HINTS = {
 
 
 def profile_of(
-    kind: str, target: str, targets: Iterable[str], output: Mapping[str, Any], root: Path
+    kind: str, target: str, outputs: Mapping[str, Any], output: Mapping[str, Any], root: Path
 ) -> DbtProfile:
     return DbtProfile(
         target=target,
-        targets=tuple(map(str, targets)),
+        targets=tuple(map(str, outputs)),
+        same_file=tuple(str(n) for n in outputs if _file(outputs[n]) == _file(outputs[target])),
         type=kind,
         schema_name=output["schema"],
         adapter=adapter_class(kind).from_profile(output, root),
     )
+
+
+def _file(written: Any) -> str:
+    """Return an output's `path` as it is written. Only the chosen output has been rendered."""
+    return os.path.normpath(str(written.get("path") if isinstance(written, Mapping) else None))
 
 
 def secrets_in(output: Mapping[str, Any]) -> list[str]:

@@ -1,11 +1,14 @@
 """Turns dbt's manifest, in the form of `manifest.json`, into our own values."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from rocky_engine.errors import HIDDEN
 from rocky_engine.hashing import digest
@@ -20,6 +23,8 @@ Entry = Mapping[str, Any]  # of one node, source or macro
 _STORED = ("model", "seed", "snapshot")
 _DESCRIPTIVE = {"tags", "meta", "docs", "group", "access", "enabled", "freshness", "on_error"}
 _HOOKS = ("pre-hook", "post-hook", "sql_header")
+# A call of `var`, with the variable's name unless that is computed.
+_VARIABLE = re.compile(r"""\bvar\(\s*(?:['"]([^'"]+)['"]\s*[,)])?""")
 
 
 class _RockyMeta(Settings):
@@ -28,12 +33,13 @@ class _RockyMeta(Settings):
 
 @dataclass(frozen=True)
 class ManifestReader:
-    entries: Mapping[str, Entry]  # nodes, unit tests and sources, by id
+    entries: Mapping[str, Entry]  # nodes, unit tests, sources and groups, by id
     macros: Mapping[str, Entry]
     builtin_packages: Collection[str]
     package_roots: Mapping[str, Path]
     root: Path
     latest_version_views: bool  # whether a versioned model gets one unless it says otherwise
+    variables: Sequence[Mapping[str, Any]] = ()  # the `vars` of each package
     secrets: Collection[str] = ()
 
     def nodes(self) -> tuple[DbtNode, ...]:
@@ -50,7 +56,15 @@ class ManifestReader:
         )
 
     def tests(self) -> tuple[DbtTest, ...]:
-        return tuple(map(self._test, self._of_kind("test", "unit_test").values()))
+        """Of one owner's tests of one name, all but the first get dbt's hash after that."""
+        entries = self._of_kind("test", "unit_test")
+        tests: dict[tuple[str, str], DbtTest] = {}
+        for test in (self._test(entries[key]) for key in sorted(entries)):
+            if (test.owner, test.name) in tests:
+                suffix = test.id.split(".")[-1] if test.id.count(".") > 2 else digest(test.id)[:10]
+                test = test.model_copy(update={"name": f"{test.name}_{suffix}"})
+            tests[test.owner, test.name] = test
+        return tuple(tests.values())
 
     def overrides(self) -> str:
         """Return a hash of the project's macros that can take part in a materialization.
@@ -64,11 +78,12 @@ class ManifestReader:
             if macro["package_name"] in self.builtin_packages
         }
         added = ("materialization_", "get_incremental_", "snapshot_")
-        return self._macros_key(
+        keys = (
             key
             for key, macro in self.macros.items()
             if _plain(macro["name"]) in builtin or _plain(macro["name"]).startswith(added)
         )
+        return digest(self._macros(keys))
 
     def _of_kind(self, *kinds: str) -> dict[str, Entry]:
         return {key: e for key, e in self.entries.items() if e["resource_type"] in kinds}
@@ -109,7 +124,7 @@ class ManifestReader:
             "description": entry["description"],
             "columns": tuple(map(DbtColumn.model_validate, entry["columns"].values())),
             "tags": tuple(entry["tags"]),
-            "meta": _meta(entry),
+            "meta": _as_json(_meta(entry)),
         }
 
     def _node(self, entry: Entry) -> DbtNode:
@@ -129,18 +144,19 @@ class ManifestReader:
         has_pointer = self.latest_version_views if pointer is None else pointer
         version = entry.get("version")
         is_latest = version is not None and str(version) == str(entry["latest_version"])
-        parts = (entry, *inlined)
+        group = self._groups.get(config.get("group"), {})
+        emails = (group.get("owner") or {}).get("email") or ()
         return DbtNode(
             **self._relation(entry, self._names[entry["unique_id"]], entry["alias"]),
             kind=entry["resource_type"],
+            dbt_name=entry["name"],
+            version=str(entry["version"]) if entry.get("version") else None,
+            group_emails=(emails,) if isinstance(emails, str) else tuple(emails),
             materialization=config["materialized"],
             is_python=entry.get("language") == "python",
             template=entry["raw_code"],
             parents=self._parents(entry),
-            definition=digest(
-                [(part["raw_code"], part["checksum"], _settings(part)) for part in parts],
-                self._macros_key(key for part in parts for key in part["depends_on"]["macros"]),
-            ),
+            definition=self._definition([entry, *inlined]),
             skip=skip,
             config=self._config(entry),
             persisted=[entry["description"], columns, constraints]
@@ -156,17 +172,20 @@ class ManifestReader:
     def _test(self, entry: Entry) -> DbtTest:
         is_unit, config = entry["resource_type"] == "unit_test", entry["config"]
         named = [key for key in _depends_on(entry) if key in self.entries]
-        owner = entry.get("attached_node") or next(iter(named), "")
+        attached = None if is_unit else self._attached(entry, named)
+        owner = attached or next(iter(named), "")
         return DbtTest(
             id=entry["unique_id"],
             name=entry["name"] + (f"_v{entry['version']}" if entry.get("version") else ""),
             kind="unit" if is_unit else (entry.get("test_metadata") or {}).get("name", "singular"),
             owner=self._name(owner) if owner in self.entries else entry["package_name"],
+            is_attached=attached in self._names and attached in named,
+            definition="" if is_unit else digest(entry["unique_id"], self._definition([entry])),
             column=entry.get("column_name"),
             is_warning=str(config.get("severity")).lower() == "warn",
             parents=self._parents(entry),
             path=self._path(entry),
-            description=entry["description"],
+            description=str(_meta(entry).get("description") or entry["description"]),
             config=self._config(entry),
         )
 
@@ -175,10 +194,51 @@ class ManifestReader:
         return {
             key: f"{HIDDEN} {digest(value)[:8]}"
             if any(secret in str(value) for secret in self.secrets)
-            else value
+            else _as_json(value)
             for key, value in entry["config"].items()
             if key not in _DESCRIPTIVE
         }
+
+    def _attached(self, test: Entry, named: Sequence[str]) -> str | None:
+        """Return the id of what a test is a test of. `meta.dagster.ref` says, where dbt cannot."""
+        match _meta(test):
+            case {"dagster": {"ref": {"name": name} as ref}}:
+                meant = (
+                    node["unique_id"]
+                    for node in (self.entries[key] for key in named)
+                    if node["name"] == name
+                    and ref.get("package") in (None, node["package_name"])
+                    and str(ref.get("version")) == str(node.get("version"))
+                )
+                return next(meant, None)
+        return named[0] if len({*named}) == 1 else test.get("attached_node")
+
+    @cached_property
+    def _groups(self) -> dict[str, Entry]:
+        return {group["name"]: group for group in self._of_kind("group").values()}
+
+    def _definition(self, parts: Sequence[Entry]) -> str:
+        macros = self._macros(key for part in parts for key in part["depends_on"]["macros"])
+        texts = (*(part["raw_code"] + _settings(part) for part in parts), *macros.values())
+        names = {name for text in texts for name in _VARIABLE.findall(text)}
+        return digest(
+            [(part["raw_code"], part["checksum"], _settings(part)) for part in parts],
+            macros,
+            # A computed name could be any.
+            sorted(pair for pair in self._variables if pair[0] in names or "" in names),
+        )
+
+    @cached_property
+    def _variables(self) -> list[tuple[str, str]]:
+        """The name and value of each variable, also of those that are set for one package."""
+
+        def pairs(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+            for name, value in values.items():
+                yield str(name), repr(value)
+                if name in self.package_roots and isinstance(value, Mapping):
+                    yield from pairs(value)
+
+        return [pair for values in self.variables for pair in pairs(values)]
 
     def _skip(self, entry: Entry) -> Skip:
         ours, file = _meta(entry).get("rocky", {}), label(self._path(entry), self.root)
@@ -200,8 +260,8 @@ class ManifestReader:
             key for key in dict.fromkeys(named) if key in self._names or key.startswith("source.")
         )
 
-    def _macros_key(self, start: Iterable[str]) -> str:
-        """Return a hash of these macros and of all that they call, without dbt's own."""
+    def _macros(self, start: Iterable[str]) -> dict[str, str]:
+        """Return the text of these macros and of all that they call, without dbt's own."""
         found: dict[str, str] = {}
         pending = list(start)
         for key in pending:
@@ -209,7 +269,12 @@ class ManifestReader:
             if macro and key not in found and macro["package_name"] not in self.builtin_packages:
                 found[key] = macro["macro_sql"]
                 pending += macro["depends_on"]["macros"]
-        return digest(found)
+        return found
+
+
+def _as_json(value: Any) -> Any:
+    """YAML also has dates and keys that are no text, and dbt makes a time of a batch's `begin`."""
+    return to_jsonable_python(value, fallback=str)
 
 
 def _depends_on(entry: Entry) -> list[str]:
