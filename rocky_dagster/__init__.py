@@ -26,10 +26,11 @@ from rocky_dagster.sensors.source import rocky_source_sensor
 from rocky_dagster.sensors.spool import rocky_spool_sensor
 from rocky_dagster.standard_assets import rocky_seeds
 from rocky_dagster.translator import RockyTranslator
+from rocky_engine.api import DbtProperties, RockyColumn, RockyModel, RockySeed, RockySource
 from rocky_engine.api import Incident as RockyIncident
-from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
 
 __all__ = [
+    "DbtProperties",
     "RockyColumn",
     "RockyComponent",
     "RockyIncident",

@@ -1,11 +1,12 @@
 """The `rocky_assets` decorator, and a condition for the assets below its models."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import dagster as dg
 
+from rocky_dagster.checks import DBT_ID
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.partitions import require_time_windows
 from rocky_dagster.project import RockyProject
@@ -15,6 +16,8 @@ from rocky_dagster.translator import RockyTranslator
 PROJECT_TAG = "rocky/project"
 OUTLINE_TAG = "rocky/outline"
 USERS_SEEDS_TAG = "rocky/users_seeds"  # a JSON list of the seeds that the user's own assets load
+# JSON lists of dbt's tests: those that selectors left out, and those that run without a check.
+EXCLUDED_TESTS_TAG, DETACHED_TESTS_TAG = "rocky/excluded_tests", "rocky/detached_tests"
 
 Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
 
@@ -31,7 +34,7 @@ def rocky_assets(
     """Define one asset for each selected model, in a multi-asset that can run any subset.
 
     `select` and `exclude` take what `rocky run --select` takes. Loading opens no warehouse.
-    Seeds are left to `rocky_seeds`.
+    Seeds are left to `rocky_seeds`, unless they are dbt's.
 
     Example::
 
@@ -39,7 +42,8 @@ def rocky_assets(
         def core(context: AssetExecutionContext, rocky: RockyResource):
             yield from rocky.run(context)
     """
-    names = [name for name in project._select(select, exclude) if name not in project._graph.seeds]
+    selection = project._select(select, exclude)
+    names = [name for name in selection.models if name not in project._graph.seeds]
     if not names:
         raise dg.DagsterInvalidDefinitionError(f"no model of {project!r} is selected")
     with as_definition_error():
@@ -47,7 +51,7 @@ def rocky_assets(
         models = specs.models(names)
     if partitions_def:
         models = [spec.replace_attributes(partitions_def=partitions_def) for spec in models]
-    return multi_asset(project, specs, models, name)
+    return multi_asset(project, specs, models, name, selection.excluded_tests)
 
 
 def eager_on_change() -> dg.AutomationCondition[Any]:
@@ -64,21 +68,31 @@ def eager_on_change() -> dg.AutomationCondition[Any]:
 
 
 def multi_asset(
-    project: RockyProject, specs: Specs, chosen: Sequence[dg.AssetSpec], name: str | None
+    project: RockyProject,
+    specs: Specs,
+    chosen: Sequence[dg.AssetSpec],
+    name: str | None,
+    excluded_tests: Set[str] = frozenset(),
+    detached_tests: Set[str] = frozenset(),
 ) -> Decorator:
-    models = (spec.metadata[MODEL] for spec in chosen)
+    checks = (check for spec in chosen for check in specs.checks(spec.metadata[MODEL]).values())
+    tests = project._graph.manifest.tool_tests
+    unattached = [test.id for test in tests if test.id in excluded_tests and not test.model]
+    lists = {EXCLUDED_TESTS_TAG: unattached, DETACHED_TESTS_TAG: sorted(detached_tests)}
+    no_checks = excluded_tests | detached_tests
     for spec in chosen:
         require_time_windows(project._outline, spec.metadata[MODEL], spec.partitions_def)
     by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
     return dg.multi_asset(
         name=name,
         specs=chosen,
-        check_specs=[check for model in models for check in specs.checks(model).values()],
+        check_specs=[check for check in checks if check.metadata.get(DBT_ID) not in no_checks],
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run() if by_time else None,
         op_tags={
             PROJECT_TAG: project._identity,
             OUTLINE_TAG: project._outline.key,
             USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),
+            **{tag: json.dumps(ids) for tag, ids in lists.items() if ids},
         },
     )

@@ -1,7 +1,7 @@
 """Tests, contracts, freshness and quality alerts as asset checks."""
 
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -12,6 +12,8 @@ from rocky_engine import api
 
 # On a check's spec: the engine's name for it.
 CHECK = "rocky/check"
+# On the spec of a check or an asset that is dbt's.
+DBT_ID = "rocky/dbt_unique_id"
 
 # The space before a clause, or text in which there are no clauses.
 _CLAUSE = re.compile(
@@ -34,30 +36,32 @@ def check_specs(
     key: dg.AssetKey,
     quality: bool | None,
     outputs: Set[str],
+    key_of: Callable[[str | api.SourceRef], dg.AssetKey],
 ) -> dict[str, dg.AssetCheckSpec]:
     """Return a model's checks by the engine's names for them.
 
-    `quality` says whether to add the quality check; None adds it only beside others. `outputs` are
-    Dagster's names for the models' outputs. It would give the check `quality` of `orders` the same
-    one as a model `orders_quality`, and refuse both.
+    `quality` says whether to add the quality check; None adds it only beside others of our own.
+    `outputs` are Dagster's names for the models' outputs. It would give the check `quality` of
+    `orders` the same one as a model `orders_quality`, and refuse both.
     """
     checks = list(declared)
-    if len(checks) if quality is None else quality:
+    if any(not check.dbt_id for check in checks) if quality is None else quality:
         about = "Null rates, lag and row count, against thresholds and earlier builds."
         checks.append(api.DeclaredCheck(api.QUALITY, about))
     specs: dict[str, dg.AssetCheckSpec] = {}
-    for check, about, sql, blocking in checks:
+    for check, about, sql, blocking, dbt_id, also_reads in checks:
         query = f"\n\n{as_code(_in_lines(sql), 'sql')}" if sql else ""
-        label = check or "quality"
+        label = re.sub(r"[^A-Za-z0-9_.]", "_", check) if dbt_id else check or "quality"
         taken = {spec.name for spec in specs.values()}
         while label in taken or f"{key.to_python_identifier()}_{label}" in outputs:
             label += "_"
         specs[check] = dg.AssetCheckSpec(
             label,
             asset=key,
-            description=as_text(about) + query,
+            description=(about or None) if dbt_id else as_text(about) + query,
+            additional_deps=sorted({*map(key_of, also_reads)} - {key}),
             blocking=blocking,
-            metadata={CHECK: check} if check else None,
+            metadata={name: text for name, text in {CHECK: check, DBT_ID: dbt_id}.items() if text},
         )
     return specs
 

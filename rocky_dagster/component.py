@@ -23,11 +23,11 @@ class RockyComponent(dg.Component, dg.Model, dg.Resolvable):
             skip_unchanged: true
     """
 
-    project: str = Field(description="The folder with rocky.toml, relative to this file.")
-    target: str | None = Field(None, description="A [targets.NAME] to write to.")
+    project: str = Field(description="The Rocky or dbt project's folder, relative to this file.")
+    target: str | None = Field(None, description="A [targets.NAME] or dbt target to write to.")
     state_path: str | None = Field(None, description="A file relative to the project, or a URL.")
     pipeline: str | None = Field(None, description="Needed when the project has several.")
-    vars: dict[str, str] | None = Field(None, description="Values for @var(...).")
+    vars: dict[str, str] | None = Field(None, description="Values for @var(...) or var(...).")
     options: dict[str, Any] | None = Field(None, description="The options of RockyResource.")
     quality_checks: bool | None = Field(
         None, description="A quality check on every table, or none."

@@ -1,7 +1,7 @@
 """What the engine needs to know about the Dagster run that it is part of."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from datetime import UTC
 from itertools import takewhile
 
@@ -140,6 +140,16 @@ def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
         for asset in map(layer.get, filter(layer.has, others))
         if MODEL in asset.metadata and asset.assets_def.op.tags.get(PROJECT_TAG) == project
     )
+
+
+def models_below(context: dg.AssetExecutionContext, among: Set[str]) -> frozenset[str]:
+    """Return those of these models that lie below an asset of this step."""
+    if not among:
+        return frozenset()
+    nodes = {node.key: node for node in context.job_def.asset_layer.asset_graph.asset_nodes}
+    children = {key: node.child_keys for key, node in nodes.items()}
+    below = api.reachable(context.selected_asset_keys, children)
+    return frozenset(among & {nodes[key].metadata.get(MODEL) for key in below})
 
 
 def assets_with_event(

@@ -8,7 +8,7 @@ import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.governance import rocky_governance_checks
-from rocky_dagster.preview import rocky_preview_job
+from rocky_dagster.preview import can_preview, rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.schedules.maintenance import rocky_sweep_schedule
@@ -113,7 +113,7 @@ def _standard_sensors(project: RockyProject, translator: RockyTranslator | None)
     if not graph.stored:
         return dg.Definitions()
     jobs, sensors = [], []
-    if graph.manifest.has_user_sql:
+    if can_preview(project):
         jobs.append(rocky_preview_job(project, translator=translator))
         # By name, so that a job which replaces this one is the one that runs.
         job = None if project.target else jobs[0].name
@@ -139,6 +139,12 @@ def _standard_schedules(
     schedules = [rocky_sweep_schedule(project)]
     sensors = []
     asked = api.schedule_of(project._deployed.project, project.pipeline)
+    targets = project._deployed.dbt_targets
+    if asked and asked.enabled and targets and not targets.production:
+        dg.get_dagster_logger().warning(
+            f"the schedule of {project.pipeline} is left out, because no output of the dbt profile "
+            "is known to be production: set `production_target` on the pipeline in rocky.toml"
+        )
     if asked and asked.enabled and project._graph.stored and not project.target:
         if asked.cron:
             on = dg.DefaultScheduleStatus.RUNNING

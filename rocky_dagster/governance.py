@@ -40,7 +40,7 @@ def rocky_governance_checks(
     subjects: dict[dg.AssetCheckKey, tuple[str, str]] = {}
     with as_definition_error():
         specs = project._specs(translator)
-        for model in project._select(select):
+        for model in project._select(select).models:
             for kind, asked in (
                 (_COMPLIANCE, project._outline.is_classified(model)),
                 (_RETENTION, project._outline.has_retention(model)),

@@ -5,8 +5,9 @@ from typing import Any
 
 import dagster as dg
 
-from rocky_dagster.translator import COLUMN_SCHEMA
 from rocky_engine import api
+
+COLUMN_SCHEMA = "dagster/column_schema"
 
 Cell = str | int | float | None
 
@@ -97,6 +98,17 @@ def built_schema(
         return dg.TableColumn(column.name, column.type or "", note.description, tags=labels)
 
     return {COLUMN_SCHEMA: dg.TableSchema([*map(described, columns)])} if columns else {}
+
+
+def column_lineage(
+    origins: Iterable[tuple[str, dg.AssetKey, str]],
+) -> dict[str, dg.TableColumnLineage]:
+    """`origins` has each column with an asset that it comes from, and the column there."""
+    deps: dict[str, dict[dg.TableColumnDep, None]] = {}
+    for column, key, origin in origins:
+        deps.setdefault(column, {})[dg.TableColumnDep(key, origin)] = None
+    lineage = dg.TableColumnLineage({column: [*found] for column, found in deps.items()})
+    return {"dagster/column_lineage": lineage} if deps else {}
 
 
 def _dollars(amount: float) -> float:

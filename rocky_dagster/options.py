@@ -45,7 +45,7 @@ def run_options(
         flags["defer_database"] = project.root / Path(flags["defer_database"]).expanduser()
     return api.RunOptions(
         state_path=project.state_path,
-        target=project.target,
+        target=project._deployed.given_target,
         models=models,
         variables=resolved(project.vars) | given["vars"],
         count_view_rows=True,

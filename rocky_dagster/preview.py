@@ -16,6 +16,7 @@ from rocky_engine import api
 
 STEP = "preview"
 _DEFAULT_BRANCH = "preview"
+_DBT_TARGET = "dev"
 
 
 class PreviewConfig(dg.Config):
@@ -40,7 +41,8 @@ def rocky_preview_job(
 
     It selects no assets and logs only observations, so no asset or check changes its status. A
     run's config names the `models`, and may name another `target` or `branch`. With neither here
-    nor there, it writes to the project's target, or else to the branch `preview`.
+    nor there, it writes to the project's target, or else to the branch `preview`. A dbt project
+    has no branches, and uses its profile's output `dev` instead.
 
     Example::
 
@@ -49,9 +51,10 @@ def rocky_preview_job(
     if target is not None and branch is not None:
         raise dg.DagsterInvalidDefinitionError("give a preview a target or a branch, not both")
     if target is None and branch is None:
-        target, branch = project.target, None if project.target else _DEFAULT_BRANCH
+        target = project.target or (_DBT_TARGET if project._deployed.dbt_targets else None)
+        branch = None if target else _DEFAULT_BRANCH
     with as_definition_error():
-        api.check_preview_destination(project._deployed.pipeline, target=target, branch=branch)
+        project._deployed.check_preview_destination(target, branch)
     name = name or named(project, "preview")
 
     @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
@@ -59,6 +62,8 @@ def rocky_preview_job(
         rocky = getattr(context.resources, resource_key)
         is_chosen = config.target is not None or config.branch is not None
         with as_failure():
+            if is_chosen and project._deployed.dbt_targets:
+                project._deployed.check_preview_destination(config.target, config.branch)
             pipeline = project._deployed.reload()
             options = deferring_options(project, rocky, caller(context))
             graph, options = api.prepare_deferred_build(
@@ -77,6 +82,14 @@ def rocky_preview_job(
         build.alias(STEP)()
 
     return job
+
+
+def can_preview(project: RockyProject) -> bool:
+    """Return whether a preview that names no place has one to write to."""
+    deployed = project._deployed
+    if not deployed.dbt_targets:
+        return project._graph.manifest.has_user_sql
+    return bool(project.target) or _DBT_TARGET in deployed.development_outputs
 
 
 def deferring_options(

@@ -22,15 +22,16 @@ Selectors = str | Sequence[str] | None
 
 
 class RockyProject:
-    """A folder with a `rocky.toml`, and where its assets write.
+    """A folder with a `rocky.toml` or a `dbt_project.yml`, and where its assets write.
 
     Args:
         path: The folder, or the `rocky.toml` in it.
         target: A `[targets.NAME]` to write to. Without one, the assets are production's.
+            In a dbt project it is an output of the profile, and the default is the profile's own.
         state_path: The state store: a file relative to the project, or a `postgresql://` URL.
             Default: where `rocky.toml` puts it.
         pipeline: Needed when several have models.
-        vars: Values for `@var(...)`. The resource's `vars` go on top of these.
+        vars: Values for `@var(...)` or dbt's `var(...)`. The resource's `vars` go on top of these.
 
     Example::
 
@@ -46,14 +47,15 @@ class RockyProject:
         pipeline: str | None = None,
         vars: Mapping[str, str] | None = None,
     ) -> None:
+        self.vars = dict(vars or {})
         with as_definition_error():
             store = _address(state_path) if state_path else None
-            self._deployed = api.DeployedPipeline(Path(path), pipeline, target, store)
+            values = resolved(self.vars)
+            self._deployed = api.DeployedPipeline(Path(path), pipeline, target, store, values)
         self.root = self._deployed.project.root
-        self.target = target
+        self.target = self._deployed.target  # None in production, whatever dbt calls that
         self.pipeline = self._deployed.pipeline.name
         self.state_path = self._deployed.state_path
-        self.vars = dict(vars or {})
         self._own_keys: frozenset[dg.AssetKey] = frozenset()
         self._translated: list[tuple[RockyTranslator | None, Specs]] = []
 
@@ -101,13 +103,12 @@ class RockyProject:
     @cached_property
     def _outline(self) -> api.Outline:
         with as_definition_error():
-            return api.Outline(self._graph)
+            return api.Outline(self._graph, self._deployed.pipeline)
 
-    def _select(self, select: Selectors, exclude: Selectors = None) -> tuple[str, ...]:
-        """Return the stored models that these selectors choose, in build order."""
+    def _select(self, select: Selectors, exclude: Selectors = None) -> api.Selection:
         chosen, dropped = ([s] if isinstance(s, str) else s or [] for s in (select, exclude))
         with as_definition_error():
-            return api.select_models(self._graph, select=chosen, exclude=dropped)
+            return api.selection_of(self._deployed.pipeline, self._graph, chosen, dropped)
 
     def _compile(self, pipeline: api.Pipeline) -> api.Graph:
         """Return the graph with the project's variables alone, as the definitions see it."""

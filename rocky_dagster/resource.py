@@ -149,7 +149,11 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                 f"these assets are defined for {defined_for or 'no Rocky project'}, but the "
                 f"resource runs {self.project._identity}; give both the same RockyProject"
             )
-        if self.expected_target not in (None, self.project.target):
+        if self.expected_target not in (
+            None,
+            self.project.target,
+            self.project._deployed.given_target,
+        ):
             raise dg.Failure(
                 f"this run is meant for the target {self.expected_target}, but these assets write "
                 f"to {self.project.target or 'production'}; a run's config cannot change that"

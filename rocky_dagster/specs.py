@@ -1,7 +1,6 @@
 """Lays a compiled graph out as asset specs."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Any
@@ -9,12 +8,15 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.checks import check_specs
+from rocky_dagster.metadata import column_lineage
 from rocky_dagster.partitions import partitions_of
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
 # On a spec: the model that it stands for. On a dependency: the model that it points at.
 MODEL = "rocky/model"
+# On the spec of a node of dbt's: the key of each source, by its table. A run's lineage needs it.
+SOURCE_KEYS = "rocky/source_keys"
 
 # A child's window may begin before its parent's first partition, or end after its newest.
 with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
@@ -38,14 +40,12 @@ class Specs:
         self._is_production = is_production
         self._known = {_folded(key): key for key in known_keys}
         self._model = cache(lambda name: self._translate(outline.node(name)))
-        self._source = cache(lambda table: self._translate(outline.source(table)))
+        self._source = cache(lambda ref: self._translate(outline.source(ref)))
         self.checks = cache(self._checks)
 
-    def key(self, model: str) -> dg.AssetKey:
-        return self._model(model).key
-
-    def source_key(self, table: api.TableName) -> dg.AssetKey:
-        return self._source(table).key
+    def key(self, node: str | api.SourceRef) -> dg.AssetKey:
+        """Return the key of a model, given by its name, or of a source."""
+        return (self._model(node) if isinstance(node, str) else self._source(node)).key
 
     def check_key(self, model: str, check: str) -> dg.AssetCheckKey | None:
         spec = self.checks(model).get(check)
@@ -66,7 +66,7 @@ class Specs:
         return [self._completed(name) for name in owners.values()]
 
     def sources(self, names: Iterable[str]) -> list[dg.AssetSpec]:
-        specs = (self._source(table) for name in names for table in self._graph.sources(name))
+        specs = (self._source(ref) for name in names for ref in self._outline.sources(name))
         return list({spec.key: spec for spec in specs}.values())
 
     @cached_property
@@ -88,13 +88,14 @@ class Specs:
     def _completed(self, name: str) -> dg.AssetSpec:
         spec, partitions = self._model(name), self.partitions_def(name)
         deps = {dep.asset_key: dep for dep in spec.deps}
-        for table in self._graph.sources(name):
-            if other := self._model_keys.get(self.source_key(table)):
+        sources = [(ref.table, self.key(ref)) for ref in self._outline.sources(name)]
+        for table, key in sources:
+            if other := self._model_keys.get(key):
                 raise dg.DagsterInvalidDefinitionError(
                     f"model {other} and source {table.short} both have the asset key "
                     f"{self.key(other).to_user_string()}; make the translator tell them apart"
                 )
-            deps.setdefault(self.source_key(table), dg.AssetDep(self.source_key(table)))
+            deps.setdefault(key, dg.AssetDep(key))
         for parent in self._graph.stored_parents(name):
             key, both = self.key(parent), (partitions, self.partitions_def(parent))
             timed = all(isinstance(side, dg.TimeWindowPartitionsDefinition) for side in both)
@@ -102,24 +103,22 @@ class Specs:
             given = deps[key].partition_mapping if key in deps else None
             metadata = {} if self._is_users_seed(parent) else {MODEL: parent}
             deps[key] = dg.AssetDep(key, partition_mapping=given or mapping, metadata=metadata)
+        origins = self._outline.column_origins(name)
+        lineage = column_lineage((c, self.key(parent), origin) for c, parent, origin in origins)
+        ours: dict[str, Any] = {MODEL: name}
+        if sources and self._graph.models[name].spec.is_external:
+            ours[SOURCE_KEYS] = {api.fold(str(table)): [*key.path] for table, key in sources}
         return spec.replace_attributes(
             deps=deps.values(),
             partitions_def=partitions,
-            metadata={**self._column_lineage(name), **spec.metadata, MODEL: name},
+            metadata={**lineage, **spec.metadata, **ours},
         )
-
-    def _column_lineage(self, name: str) -> dict[str, Any]:
-        deps: dict[str, list[dg.TableColumnDep]] = defaultdict(list)
-        for column, parent, origin in self._outline.column_origins(name):
-            key = self.key(parent) if isinstance(parent, str) else self.source_key(parent)
-            deps[column].append(dg.TableColumnDep(key, origin))
-        unique = {column: list(dict.fromkeys(origins)) for column, origins in deps.items()}
-        return {"dagster/column_lineage": dg.TableColumnLineage(unique)} if deps else {}
 
     def _checks(self, name: str) -> dict[str, dg.AssetCheckSpec]:
         is_measured = self._is_production and self._outline.is_measured(name)
         quality = is_measured and self._translator.quality_checks
-        return check_specs(self._outline.checks(name), self.key(name), quality, self._outputs)
+        declared = self._outline.checks(name)
+        return check_specs(declared, self.key(name), quality, self._outputs, self.key)
 
     def _translate(self, node: api.RockyModel | api.RockySource) -> dg.AssetSpec:
         spec = self._translator.get_asset_spec(node)

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import dagster as dg
 
 from rocky_dagster.assets import multi_asset
+from rocky_dagster.checks import DBT_ID
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.specs import Specs
 from rocky_dagster.step import Result
 from rocky_dagster.translator import RockyTranslator
+from rocky_engine import api
 
 
 def rocky_seeds(
@@ -36,10 +38,18 @@ def staged_models(
             f"the replication pipeline {project.pipeline} has no assets yet: run `rocky discover "
             f"--pipeline {project.pipeline}`, and reload the code location"
         )
-    stages = _in_stages(specs.models(specs.ours), others, gated)
+    checks = [c for name in specs.ours for c in specs.checks(name).values() if c.additional_deps]
+    stages = _in_stages(specs.models(specs.ours), others, gated, checks)
+    levels = {spec.key: stage.level for stage in stages for spec in stages[stage]}
+    # A test that reads a model of a later step cannot be a check of this one.
+    detached = {
+        check.metadata[DBT_ID]
+        for check in checks
+        if any(levels.get(d.asset_key, 0) > levels[check.asset_key] for d in check.additional_deps)
+    }
     for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
         name = named(project) if number == 1 else named(project, str(number))
-        yield multi_asset(project, specs, stages[stage], name)(_build)
+        yield multi_asset(project, specs, stages[stage], name, detached_tests=detached)(_build)
 
 
 def _build(context: dg.AssetExecutionContext, rocky: RockyResource) -> Iterator[Result]:
@@ -52,12 +62,16 @@ class Stage(NamedTuple):
 
 
 def _in_stages(
-    models: Iterable[dg.AssetSpec], others: Iterable[dg.AssetSpec], gated: Set[dg.AssetKey]
+    models: Iterable[dg.AssetSpec],
+    others: Iterable[dg.AssetSpec],
+    gated: Set[dg.AssetKey],
+    checks: Iterable[dg.AssetCheckSpec],
 ) -> dict[Stage, list[dg.AssetSpec]]:
     """Return the models in groups that can each be one step.
 
     A step has one partitioning, and cannot both feed a Python asset and wait for it. Nor can it
-    wait for a blocking check of the user's, which the `gated` assets have.
+    wait for a blocking check of the user's, which the `gated` assets have. Where it can, a model
+    also waits for the other assets that its `checks` read.
     """
     ours = {spec.key: spec for spec in models}
     every = {spec.key: spec for spec in others} | ours
@@ -65,6 +79,9 @@ def _in_stages(
         key: [d.asset_key for d in spec.deps if d.asset_key in every and d.asset_key != key]
         for key, spec in every.items()
     }
+    for key, read in ((c.asset_key, d.asset_key) for c in checks for d in c.additional_deps):
+        if read in every and key not in api.reachable([read], parents):
+            parents[key].append(read)
     levels = _levels(parents, ours, gated)
     stages: dict[Stage, list[dg.AssetSpec]] = defaultdict(list)
     for key, spec in ours.items():

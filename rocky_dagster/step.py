@@ -1,16 +1,24 @@
 """One Dagster step: has the engine build and check its models, and reports them as they finish."""
 
-from collections.abc import Generator, Mapping, Set
+import json
+from collections.abc import Generator, Iterator, Mapping, Set
 from contextlib import closing
 from typing import Any
 
 import dagster as dg
 
 from rocky_dagster import context as dagster_run
+from rocky_dagster.assets import DETACHED_TESTS_TAG, EXCLUDED_TESTS_TAG
 from rocky_dagster.checks import check_outcome, quality_outcome
-from rocky_dagster.metadata import brief, built_schema, materialization_metadata, skipped_partitions
+from rocky_dagster.metadata import (
+    brief,
+    built_schema,
+    column_lineage,
+    materialization_metadata,
+    skipped_partitions,
+)
 from rocky_dagster.partitions import covered_keys
-from rocky_dagster.specs import MODEL
+from rocky_dagster.specs import MODEL, SOURCE_KEYS
 from rocky_engine import api
 
 Result = dg.MaterializeResult[None] | dg.AssetCheckResult
@@ -31,8 +39,13 @@ class DagsterStep:
         keys, checks = dagster_run.selected_models(context), dagster_run.selected_checks(context)
         self._keys = {name: keys[name] for name in keys if name not in left_out}
         self._checks = {name: checks[name] for name in checks if name not in left_out}
+        limits = api.TestLimits(
+            excluded=frozenset(json.loads(context.op_def.tags.get(EXCLUDED_TESTS_TAG, "[]"))),
+            detached=frozenset(json.loads(context.op_def.tags.get(DETACHED_TESTS_TAG, "[]"))),
+            pending=dagster_run.models_below(context, options.other_steps) | left_out,
+        )
         self._step = api.OrchestratedStep(
-            graph, options, self._checks, self._parents, context.log.info
+            graph, options, self._checks, self._parents, context.log.info, limits
         )
 
     def run(self) -> Generator[Result, None, None]:
@@ -77,10 +90,21 @@ class DagsterStep:
         execution = ready.digest.execution
         spec = self._context.assets_def.specs_by_key[self._keys[execution.model_name]]
         metadata = materialization_metadata(ready.digest) | built_schema(spec, ready.columns)
+        metadata |= column_lineage(self._origins(spec, ready))
         if not ready.is_carried_over:
             self._report_partitions(spec, ready.digest, brief(metadata))
         version = dg.DataVersion(str(self._data_version(ready.digest)))
         return dg.MaterializeResult(asset_key=spec.key, metadata=metadata, data_version=version)
+
+    def _origins(
+        self, spec: dg.AssetSpec, ready: api.ModelReady
+    ) -> Iterator[tuple[str, dg.AssetKey, str]]:
+        sources = spec.metadata.get(SOURCE_KEYS, {})
+        for column, read, origin in ready.lineage:
+            if isinstance(read, str):
+                yield column, self._parents[read], origin
+            elif path := sources.get(api.fold(str(read))):
+                yield column, dg.AssetKey(path), origin
 
     def _report_partitions(
         self, spec: dg.AssetSpec, digest: api.ModelDigest, metadata: Mapping[str, Any]

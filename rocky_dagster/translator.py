@@ -2,16 +2,18 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from rocky_dagster.checks import DBT_ID
+from rocky_dagster.dbt import dbt_spec
 from rocky_dagster.markdown import as_code, as_text
+from rocky_dagster.metadata import COLUMN_SCHEMA
 from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
-
-COLUMN_SCHEMA = "dagster/column_schema"
 
 _VALID_TAG = re.compile(r"[A-Za-z0-9_.-]{0,63}")
 _EMAIL = re.compile(r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
@@ -23,7 +25,8 @@ class RockyTranslator:
 
     Args:
         quality_checks: Whether every table, or none, gets the `quality` asset check. By default
-            those do that have another check: each one adds to the time that Dagster takes.
+            those do that have another check, not counting dbt's tests: each one adds to the time
+            that Dagster takes.
 
     Example::
 
@@ -44,6 +47,16 @@ class RockyTranslator:
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in parts])
         metadata: dict[str, Any] = {"dagster/table_name": ".".join(parts)}
         group = re.sub(r"[^A-Za-z0-9_]", "_", node.schema)
+        if node.columns:
+            # dbt's descriptions are Markdown, and ours are plain text.
+            columns = [_column(column, str if node.dbt else as_text) for column in node.columns]
+            metadata[COLUMN_SCHEMA] = dg.TableSchema(columns)
+        if isinstance(node, RockyModel):
+            metadata["rocky/strategy"] = node.strategy
+        if node.dbt:
+            return dbt_spec(node, node.dbt).replace_attributes(
+                metadata=metadata | {DBT_ID: node.dbt.unique_id} | _link(node.dbt.path)
+            )
         if isinstance(node, RockySeed):
             return dg.AssetSpec(
                 key,
@@ -55,9 +68,6 @@ class RockyTranslator:
             )
         if isinstance(node, RockySource):
             return dg.AssetSpec(key, group_name=group, kinds={node.warehouse}, metadata=metadata)
-        metadata["rocky/strategy"] = node.strategy
-        if node.columns:
-            metadata[COLUMN_SCHEMA] = dg.TableSchema([_column(column) for column in node.columns])
         summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
         return dg.AssetSpec(
             key,
@@ -84,12 +94,13 @@ def _link(path: Path) -> dict[str, Any]:
     return {"dagster/code_references": links}
 
 
-def _column(column: RockyColumn) -> dg.TableColumn:
+def _column(column: RockyColumn, as_markdown: Callable[[str], str]) -> dg.TableColumn:
+    label = {"classification": column.classification} if column.classification else {}
     return dg.TableColumn(
         column.name,
         column.type or "",
-        description=column.description and as_text(column.description),
-        tags={"classification": column.classification} if column.classification else None,
+        description=column.description and as_markdown(column.description),
+        tags=dict.fromkeys(column.tags, "") | label,
     )
 
 

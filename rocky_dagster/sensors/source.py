@@ -129,16 +129,18 @@ class _SensorTick:
             run_requests=[request] if request else [],
             skip_reason=None if request else reason,
             cursor=cursor.model_dump_json(),
-            asset_events=[self._event(source) for source in changed],
+            asset_events=[self._event(s, key) for s in changed for key in self._sources[s.table]],
         )
 
-    def _event(self, source: api.SourceVersion) -> dg.AssetMaterialization | dg.AssetObservation:
+    def _event(
+        self, source: api.SourceVersion, key: dg.AssetKey
+    ) -> dg.AssetMaterialization | dg.AssetObservation:
         """Return the event that records a source's new version.
 
         Dagster takes an asset's version from one kind of event, which depends on the asset. A
         version on the other kind would leave its readers looking stale for good.
         """
-        node, version = self._assets.get(self._sources[source.table]), str(source.version)
+        node, version = self._assets.get(key), str(source.version)
         metadata: dict[str, Any] = {"rocky/source_version": dg.MetadataValue.text(version)}
         if source.rows is not None:
             metadata["dagster/row_count"] = source.rows
@@ -155,7 +157,8 @@ class _SensorTick:
 
         `runs` are the finished runs of this change, newest first.
         """
-        roots = [key for table, key in self._sources.items() if _short(table.key) in change.sources]
+        changed = (table for table in self._sources if _short(table.key) in change.sources)
+        roots = [key for table in changed for key in self._sources[table]]
         instance = self._context.instance
         succeeded: dict[dg.AssetKey, bool] = {}
         left_out: dict[dg.AssetKey, LeftOut] = {}
@@ -191,13 +194,18 @@ class _SensorTick:
             tags={CHANGE_TAG: change.id},
         )
 
-    def _raw_sources(self, translator: RockyTranslator | None) -> dict[api.TableName, dg.AssetKey]:
+    def _raw_sources(
+        self, translator: RockyTranslator | None
+    ) -> dict[api.TableName, set[dg.AssetKey]]:
         """Return the sources to watch, without those that Python assets make from our models."""
         graph, specs = self._project._graph, self._project._specs(translator)
         ours = self._below(map(specs.key, specs.ours))
         watched = api.reachable(self._allowed, self._parents) - ours
-        keys = {table: specs.source_key(table) for table in api.sources_of(graph)}
-        return {table: key for table, key in keys.items() if key in watched}
+        raw, found = {*api.sources_of(graph)}, dict[api.TableName, set[dg.AssetKey]]()
+        for source in (s for name in graph.stored for s in self._project._outline.sources(name)):
+            if source.table in raw and specs.key(source) in watched:
+                found.setdefault(source.table, set()).add(specs.key(source))
+        return found
 
     def _below(self, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
         children = {child for key in keys for child in self._children.get(key, ())}

@@ -18,10 +18,7 @@ from rocky_engine.errors import (
 )
 from rocky_engine.features.branches.comparison import RowDiff
 from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost, cost_preview
-from rocky_engine.features.branches.deferred_build import (
-    check_preview_destination,
-    prepare_deferred_build,
-)
+from rocky_engine.features.branches.deferred_build import prepare_deferred_build
 from rocky_engine.features.branches.diff import DiffStatus, ModelDiff, PreviewDiff, diff_preview
 from rocky_engine.features.branches.manage import (
     BranchCreated,
@@ -78,14 +75,15 @@ from rocky_engine.features.maintenance.store import (
 )
 from rocky_engine.features.orchestration.audit import GovernanceAudit
 from rocky_engine.features.orchestration.deployment import DeployedPipeline
-from rocky_engine.features.orchestration.outline import (
-    DeclaredCheck,
-    Outline,
+from rocky_engine.features.orchestration.nodes import (
+    DbtProperties,
     RockyColumn,
     RockyModel,
     RockySeed,
     RockySource,
 )
+from rocky_engine.features.orchestration.outline import DeclaredCheck, Outline, SourceRef
+from rocky_engine.features.orchestration.selection import Selection, selection_of
 from rocky_engine.features.orchestration.step import (
     QUALITY,
     AlertsRead,
@@ -93,6 +91,7 @@ from rocky_engine.features.orchestration.step import (
     ModelReady,
     OrchestratedStep,
 )
+from rocky_engine.features.orchestration.tool_tests import TestLimits
 from rocky_engine.features.plans.emitting import emit_sql, save_statements
 from rocky_engine.features.plans.plan_store import read_plan
 from rocky_engine.features.plans.saved_plans import PlanReport, SavedPlan, prepare_apply
@@ -204,7 +203,6 @@ from rocky_engine.model.diagnostics import CompileError, Severity
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.model.lineage import LineageEdge
 from rocky_engine.model.partitions import Grain, Partition
-from rocky_engine.model.selection import select_models
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.moments import parse_moment
 from rocky_engine.run.events import (

@@ -1,6 +1,6 @@
 """A pipeline as an orchestrator loaded it, with the place that it writes and its state store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +9,18 @@ import duckdb
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RockyError
+from rocky_engine.features.branches.deferred_build import check_preview_destination
+from rocky_engine.features.dbt.launching import tool_arguments
+from rocky_engine.loaders.dbt.loader import production_target
 from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import MODELS_OF, load_project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import locate_store
 from rocky_engine.model.graph import Graph
-from rocky_engine.placement.destination import redirection_for
+from rocky_engine.model.manifest import ToolTargets
+from rocky_engine.placement.destination import DEV, Redirection, redirection_for
+from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.address import PostgresUrl, StoreAddress, anchored, with_password
 
@@ -24,16 +29,27 @@ class DeployedPipeline:
     """Its paths are relative to the project. The working directory is never consulted."""
 
     def __init__(
-        self, path: Path, name: str | None, target: str | None, state_path: StoreAddress | None
+        self,
+        path: Path,
+        name: str | None,
+        target: str | None,
+        state_path: StoreAddress | None,
+        variables: Mapping[str, str],
     ) -> None:
         self.project = load_project(path)
         if not (name or self.project.transformations):
             name = next(iter(self.project.replications), None)
         self.pipeline = self.project.pipeline(name)
         self.config_path = self.project.root / self.project.file
-        self.target = target
-        self._layout = redirection_for(bare_manifest(self.pipeline), target)
         default_store = locate_store(self.project, pipeline=self.pipeline.name).path
+        if self.pipeline.is_dbt:
+            asked = RunOptions(state_path=default_store, target=target, variables=variables)
+            self.pipeline = replace(self.pipeline, tool_arguments=tool_arguments(asked))
+        self.dbt_targets = _dbt_targets(self.pipeline)
+        # What its runs ask for, and what they are recorded under. That is None in production.
+        self.given_target = target
+        self.target = self.dbt_targets.recorded(target) if self.dbt_targets else target
+        self._layout = self._redirection(self.pipeline)
         if isinstance(state_path, Path):
             state_path = self.project.path(str(state_path))
         self.state_path = state_path or default_store
@@ -60,11 +76,46 @@ class DeployedPipeline:
 
     def reload(self) -> Pipeline:
         """Return the pipeline as its files are now."""
-        return load_project(self.config_path).pipeline(self.pipeline.name)
+        pipeline = load_project(self.config_path).pipeline(self.pipeline.name)
+        return replace(pipeline, tool_arguments=self.pipeline.tool_arguments)
 
     def rediscover(self, on_notice: Callable[[str], None]) -> Pipeline:
         """Return the reloaded pipeline. A replication pipeline lists its sources again."""
-        return discovered(self.reload(), on_notice)
+        return discovered(self._reload_to_write(), on_notice)
+
+    def _reload_to_write(self) -> Pipeline:
+        pipeline = self.reload()
+        if _dbt_targets(pipeline) != self.dbt_targets:
+            raise RockyError(
+                "the dbt profile has another default target, or another output for production, "
+                "than when the definitions loaded",
+                hint="reload the code location",
+            )
+        return pipeline
+
+    def _redirection(self, pipeline: Pipeline) -> Redirection:
+        """dbt has placed its tables already."""
+        return redirection_for(bare_manifest(pipeline), None if self.dbt_targets else self.target)
+
+    @property
+    def development_outputs(self) -> list[str]:
+        """The outputs of the dbt profile that are not production."""
+        targets = self.dbt_targets
+        outputs = self.pipeline.dbt_project.profile.targets if targets else ()
+        return [name for name in outputs if targets and name != targets.production]
+
+    def check_preview_destination(self, target: str | None, branch: str | None) -> None:
+        outputs = self.development_outputs
+        if not self.dbt_targets:
+            check_preview_destination(self.pipeline, target=target, branch=branch)
+        elif branch is not None or target not in outputs:
+            raise RockyError(
+                "a preview of a dbt project writes to an output of its profile that is not "
+                f"production, and {f'the branch {branch}' if branch else target} is none",
+                hint=f"name the target {' or '.join(outputs)}"
+                if outputs
+                else f"give the profile the outputs `prod` and `{DEV}`",
+            )
 
     def table_of(self, graph: Graph, model: str) -> TableName:
         return self._layout.redirect(graph.find(model).spec.target)
@@ -90,11 +141,13 @@ class DeployedPipeline:
         self, on_wait: Callable[[str], None], *, write_production: bool
     ) -> Iterator[duckdb.DuckDBPyConnection]:
         """Yield a connection for the user's own SQL, under the lock that runs take."""
-        pipeline, target = self.reload(), self.target
+        pipeline, target, targets = self._reload_to_write(), self.target, self.dbt_targets
         pipeline.adapter.require(Capability.LOCAL_ENGINE, "RockyResource.connect()")
-        production, *others = redirection_for(bare_manifest(pipeline), target).databases
-        pipeline.adapter.require_storage([production, *others])
-        databases = [replace(production, writable=write_production or not target), *others]
+        first, *others = self._redirection(pipeline).databases
+        pipeline.adapter.require_storage([first, *others])
+        is_productions = not targets or targets.production in pipeline.dbt_project.profile.same_file
+        is_guarded = target and is_productions and not write_production
+        databases = [replace(first, writable=not is_guarded), *others]
         with pipeline.adapter.connection(databases, on_wait) as connection:
             # Users' own SQL may name their DataFrames, as on any DuckDB connection.
             connection.execute("SET python_enable_replacements = true")
@@ -108,3 +161,9 @@ class DeployedPipeline:
                     hint="give the target a `path` of its own and write there, or call "
                     "connect(write_production=True)",
                 ) from error
+
+
+def _dbt_targets(pipeline: Pipeline) -> ToolTargets | None:
+    if not pipeline.is_dbt:
+        return None
+    return ToolTargets(pipeline.dbt_project.profile.target, production_target(pipeline))

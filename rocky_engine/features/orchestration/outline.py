@@ -1,73 +1,35 @@
 """What loaded definitions show of a graph, and so which edits need a reload."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import RockyError
+from rocky_engine.features.orchestration.dbt_nodes import as_dbt_model, as_dbt_source
+from rocky_engine.features.orchestration.nodes import (
+    RockyColumn,
+    RockyModel,
+    RockySeed,
+    RockySource,
+)
 from rocky_engine.governance.classification import classifier_of
 from rocky_engine.hashing import digest
-from rocky_engine.model.graph import Graph, RelationRef
+from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import EVERY_COLUMN
 
-
-@dataclass(frozen=True, kw_only=True)
-class RockySource:
-    """A table that models read and no model writes."""
-
-    catalog: str
-    schema: str
-    table: str
-    warehouse: str  # the adapter's type
-
-    @property
-    def name(self) -> str:
-        return self.table
+_DBT_VIEWS = ("view", "materialized_view", "external", "table_function")
 
 
-@dataclass(frozen=True, kw_only=True)
-class RockySeed(RockySource):
-    """A source that is loaded from a file of the project."""
-
-    path: Path
-    definition_key: str  # changes with the file's text and with its sidecar
-
-
-@dataclass(frozen=True, kw_only=True)
-class RockyColumn:
-    name: str
-    type: str | None  # only a contract gives one before the model is built
-    description: str | None
-    classification: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class RockyModel:
-    """A model. Its table is the configured one, whatever target the project writes to."""
-
-    name: str
-    catalog: str
-    schema: str
-    table: str
-    warehouse: str  # the adapter's type
-    path: Path
-    sql: str
-    strategy: str
-    description: str | None
-    group: str | None
-    tags: Mapping[str, str]
-    definition_key: str
-    columns: tuple[RockyColumn, ...]
-    warn_after: timedelta | None
-    error_after: timedelta | None
+class SourceRef(NamedTuple):
+    table: TableName
+    dbt_id: str | None = None  # several of dbt's sources may name one table
 
 
 class DeclaredCheck(NamedTuple):
@@ -75,13 +37,19 @@ class DeclaredCheck(NamedTuple):
     description: str
     sql: str | None = None  # selects the rows that break it
     is_blocking: bool = False
+    dbt_id: str | None = None
+    also_reads: tuple[str | SourceRef, ...] = ()  # set only for a test of dbt's
 
 
 class Outline:
     """Describes the models of a graph. It opens neither a warehouse nor a store."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, pipeline: Pipeline) -> None:
         self._graph = graph
+        dbt = pipeline.dbt_project if pipeline.is_dbt else None
+        self._dbt_nodes = {node.name: node for node in dbt.nodes} if dbt else {}
+        self._dbt_sources = {source.id: source for source in dbt.sources} if dbt else {}
+        self._dbt_ids = {source.table: key for key, source in reversed(self._dbt_sources.items())}
         self._lineage = ColumnLineage(graph)
         self._tags = classifier_of(graph)
         self._warehouse = graph.manifest.adapter.type
@@ -89,12 +57,12 @@ class Outline:
     def node(self, name: str) -> RockyModel | RockySeed:
         compiled, freshness = self._graph.models[name], self._graph.freshness(name)
         model, limits = compiled.spec, freshness.limits if freshness else {}
+        table = self._table(model.target)
         if name in self._graph.seeds:
-            table = vars(self.source(model.target))
             return RockySeed(**table, path=model.path, definition_key=compiled.definition_key)
         after = {severity: timedelta(seconds=seconds) for severity, seconds in limits.items()}
-        return RockyModel(
-            **vars(self.source(model.target)),
+        node = RockyModel(
+            **table,
             name=name,
             path=model.path,
             sql=model.sql.strip(),
@@ -107,14 +75,36 @@ class Outline:
             warn_after=after.get(CheckSeverity.WARNING),
             error_after=after.get(CheckSeverity.ERROR),
         )
+        return as_dbt_model(node, self._dbt_nodes[name]) if model.is_external else node
 
-    def source(self, table: TableName) -> RockySource:
-        return RockySource(
-            catalog=table.catalog, schema=table.schema, table=table.table, warehouse=self._warehouse
-        )
+    def source(self, ref: SourceRef) -> RockySource:
+        source = RockySource(**self._table(ref.table))
+        return as_dbt_source(source, self._dbt_sources[ref.dbt_id]) if ref.dbt_id else source
+
+    def sources(self, name: str) -> list[SourceRef]:
+        graph = self._graph
+        if not graph.models[name].spec.is_external:
+            return [self._ref(table) for table in graph.sources(name)]
+        declared = filter(None, map(self._dbt_sources.get, self._dbt_nodes[name].parents))
+        parents = {graph.models[parent].spec.target for parent in graph.parents[name]}
+        return [SourceRef(s.table, s.id) for s in declared if s.table not in parents]
+
+    def _ref(self, table: TableName) -> SourceRef:
+        return SourceRef(table, self._dbt_ids.get(table))
+
+    def _table(self, table: TableName) -> dict[str, Any]:
+        parts = {"catalog": table.catalog, "schema": table.schema, "table": table.table}
+        return parts | {"warehouse": self._warehouse}
 
     def checks(self, name: str) -> Iterator[DeclaredCheck]:
         model, freshness = self._graph.models[name], self._graph.freshness(name)
+        for test in self._graph.manifest.tool_checks.get(name, ()):
+            others = tuple(n for n in test.reads if n != name) + tuple(map(self._ref, test.sources))
+            yield DeclaredCheck(
+                test.name, test.description, None, test.is_blocking, test.id, others
+            )
+        if model.spec.is_external:
+            return
         for check in model.checks:
             subject = f" on {check.column}" if check.column else ""
             about = f"The {check.kind} check{subject}. It fails if this finds a row:"
@@ -124,11 +114,14 @@ class Outline:
         if column and (model.spec.freshness or self._lineage.may_have(name, column)):
             yield DeclaredCheck(FRESHNESS, f"The age of the newest {column}, also on a skip.")
 
-    def column_origins(self, name: str) -> Iterator[tuple[str, RelationRef, str]]:
+    def column_origins(self, name: str) -> Iterator[tuple[str, str | SourceRef, str]]:
         """Yield each column of a model with a table that it comes from, and the column there."""
+        # What dbt rendered may also name tables that are none of the model's dependencies.
+        sources = {source.table: source for source in self.sources(name)}
         for column in self._lineage.named_columns(name):
-            for parent, origin in self._lineage.stored_origins(name, column):
-                if origin != EVERY_COLUMN:
+            for read, origin in self._lineage.stored_origins(name, column):
+                parent = read if isinstance(read, str) else sources.get(read)
+                if parent and origin != EVERY_COLUMN:
                     yield column, parent, origin
 
     def time_interval(self, name: str) -> TimeInterval | None:
@@ -139,6 +132,8 @@ class Outline:
         """Return whether a production build records its null rates, lag and row count."""
         graph = self._graph
         is_table = not graph.models[name].spec.is_view and name not in graph.seeds
+        if graph.models[name].spec.is_external:
+            is_table = self._dbt_nodes[name].materialization not in _DBT_VIEWS
         return is_table and graph.manifest.settings.run.metrics
 
     def is_classified(self, name: str) -> bool:
@@ -234,5 +229,6 @@ def _place(graph: Graph, name: str) -> object:
         sorted(graph.stored_parents(name)),
         sorted(table.key for table in graph.sources(name)),
         sorted((check.name, check.severity) for check in model.checks),
+        sorted((test.name, test.is_blocking) for test in graph.manifest.tool_checks.get(name, ())),
         strategy is not None and (strategy.granularity, strategy.first_partition),
     )

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 
 from rocky_engine.errors import RockyError, StateError
 from rocky_engine.features.inspection import inspect_tables
-from rocky_engine.features.orchestration.outline import RockyColumn
+from rocky_engine.features.orchestration.nodes import RockyColumn
+from rocky_engine.features.orchestration.rendered_lineage import ColumnOrigin, RenderedLineage
+from rocky_engine.features.orchestration.tool_tests import TestLimits, tests_of_step
 from rocky_engine.features.reports.alerts import Alert, alerts_after, latest_alerts
 from rocky_engine.features.reports.history import ModelDigest, digest_of
 from rocky_engine.features.running.resume import carried_over, finished_earlier
 from rocky_engine.features.running.runs import stream
 from rocky_engine.model.graph import Graph
-from rocky_engine.run.events import ModelFinished, Notice, RunFinished, RunStarted
+from rocky_engine.run.events import ModelFinished, ModelStarted, Notice, RunFinished, RunStarted
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
 from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunRecord
@@ -29,6 +31,7 @@ class ModelReady:
     digest: ModelDigest
     columns: tuple[RockyColumn, ...] = ()
     is_carried_over: bool = False  # from an earlier attempt at the step
+    lineage: tuple[ColumnOrigin, ...] = ()  # only for a model that dbt renders
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class OrchestratedStep:
         checks: Mapping[str, Iterable[str]],
         parents: Collection[str],
         on_wait: Callable[[str], None],
+        limits: TestLimits,
     ) -> None:
         """`checks` are named by model. `parents` are those that the engine's own assets build."""
         self._graph = graph
@@ -63,7 +67,14 @@ class OrchestratedStep:
         known = filter(graph.models.__contains__, options.models)
         read = {parent for name in known for parent in graph.stored_parents(name)}
         foreign = read.intersection(graph.seeds).difference(parents)
-        self._options = replace(options, exclude=tuple(sorted(foreign)))
+        options = replace(options, exclude=tuple(sorted(foreign)))
+        if graph.manifest.targets:
+            # A check of a model that nothing here builds or reads is of the deployment's own table.
+            elsewhere = options.built_elsewhere.union(self._unreported.keys() - read)
+            tests = tests_of_step(graph, options, self._unreported, limits)
+            options = replace(options, tests=tests, built_elsewhere=elsewhere)
+        self._options = options
+        self._lineage = RenderedLineage(graph)
 
     def stream(
         self, attempts: Sequence[str], has_newer_source: Callable[[Execution], bool]
@@ -73,19 +84,21 @@ class OrchestratedStep:
         gone = {*options.models, *self._unreported} - self._graph.models.keys()
         options = replace(options, models=tuple(n for n in options.models if n not in gone))
         finished = (
-            finished_earlier(self._graph, options, attempts, has_newer_source)
+            finished_earlier(self._graph, self._as_recorded(options), attempts, has_newer_source)
             if attempts and options.models
             else {}
         )
         for entry in (entry for name, entry in finished.items() if name in options.models):
             yield ModelReady(ModelDigest(entry.run, carried_over(entry)), is_carried_over=True)
-        if left := tuple(name for name in options.models if name not in finished):
+        left = tuple(name for name in options.models if name not in finished)
+        if left or options.tests:
             elsewhere = options.built_elsewhere.union(finished)
             result = yield from self._build(
                 replace(options, models=left, built_elsewhere=elsewhere)
             )
         if not (result and result.interrupted):
             yield from self._inspect(self._unreported.keys() - {*left, *gone})
+            yield from self._tests_not_run()
         if result:
             yield RunFinished(result)
         if gone:
@@ -93,6 +106,17 @@ class OrchestratedStep:
             raise RockyError(
                 f"these copies no longer have a source: {names}; reload the code location"
             )
+
+    def _as_recorded(self, options: RunOptions) -> RunOptions:
+        """Return the options with dbt's target as the ledger has it: None in production."""
+        targets = self._graph.manifest.targets
+        return replace(options, target=targets.recorded(options.target)) if targets else options
+
+    def _tests_not_run(self) -> Iterator[Notice]:
+        """A test that dbt holds back has neither passed nor failed, so its check gets no result."""
+        tests = self._graph.manifest.tool_tests
+        if names := [t.name for t in tests if t.name in self._unreported.get(t.model or "", ())]:
+            yield Notice(f"dbt did not run these tests, so they have no result: {', '.join(names)}")
 
     def _build(self, options: RunOptions) -> Generator[StepEvent, None, RunResult]:
         with closing(stream(self._graph, options)) as events, ExitStack() as stack:
@@ -104,6 +128,8 @@ class OrchestratedStep:
                         message = f"Rocky run {event.run_id}, state in {event.state_path}"
                         yield Notice(message, is_warning=False)
                         run, store = event.record, stack.enter_context(read_store(event.state_path))
+                    case ModelStarted(model, rendered):
+                        self._lineage.rendered[model] = rendered
                     case ModelFinished() if event.execution.status is not ModelStatus.FAILED:
                         yield from self._finished(event, store, run)
                     case RunFinished(result):
@@ -130,7 +156,8 @@ class OrchestratedStep:
             )
             for column in event.columns
         )
-        yield ModelReady(digest, tuple(columns))
+        lineage = self._lineage.finished(execution, [column.name for column in event.columns])
+        yield ModelReady(digest, tuple(columns), lineage=lineage)
         if name in self._options.models:
             yield from self._checked(name, execution.checks)
             if self._take(name, QUALITY):
@@ -149,11 +176,15 @@ class OrchestratedStep:
     def _inspect(self, models: set[str]) -> Iterator[StepEvent]:
         """Yield the checks that were selected without their model."""
         wanted = self._unreported
-        if queried := tuple(name for name in models if wanted[name] - {QUALITY}):
+        own = (name for name in models if not self._graph.models[name].spec.is_external)
+        if queried := tuple(name for name in own if wanted[name] - {QUALITY}):
             elsewhere = self._options.built_elsewhere.union(self._options.models)
             options = replace(self._options, models=queried, built_elsewhere=elsewhere)
             found = inspect_tables(
-                self._graph, options, self._on_wait, lambda m, check: check in wanted[m]
+                self._graph,
+                self._as_recorded(options),
+                self._on_wait,
+                lambda model, check: check in wanted[model],
             )
             for inspected in list(found):
                 yield from self._checked(inspected.model, [inspected.result])

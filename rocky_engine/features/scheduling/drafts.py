@@ -53,9 +53,12 @@ def without_drafts(
         unchosen = _with_readers(graph, [name for name in drafts if name not in options.models])
         return replace(options, unpublished=frozenset(unchosen)), {}
     left_out = _with_readers(graph, drafts)
+    kept = tuple(name for name in options.models if name not in left_out)
+    external = (m for m in map(graph.models.get, kept) if m and m.spec.is_external)
     options = replace(
         options,
-        models=tuple(name for name in options.models if name not in left_out),
+        models=kept,
+        expected_definitions={model.name: model.definition_key for model in external},
         publishes_no_drafts=True,
         other_steps=options.other_steps.difference(left_out),
         # Otherwise the run would load a draft seed that a model reads through a user's view.
@@ -116,7 +119,8 @@ def _with_readers(graph: Graph, drafts: Collection[str]) -> dict[str, Drafts]:
     """Map the drafts, and the models whose SQL or checks depend on them, to those drafts."""
     readers = {name: [*children] for name, children in graph.children.items()}
     for name, model in graph.models.items():
-        for other in model.compared_with:
+        tested = (n for test in graph.manifest.tool_checks.get(name, ()) for n in test.reads)
+        for other in (*model.compared_with, *tested):
             readers[other].append(name)
     written = written_keys(graph) if drafts else {}
     found: dict[str, Drafts] = {}

@@ -8,6 +8,7 @@ from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.selection import select_models
+from rocky_engine.model.strategy import External, Strategy
 from rocky_engine.placement.production import ProductionState
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.leases import is_being_written
@@ -67,11 +68,17 @@ def find_edits(
     for name, model in graph.models.items():
         above = sorted(marks[parent] for parent in model.parents)
         marks[name] = digest(name, model.definition_key, above)[:12]
-    # A partition that is built is replaced whole, and refreshing would build all the others.
     strategies = (graph.models[name].spec.strategy for name in models)
     return Edits(
         models,
-        any(strategy.keeps_rows and not strategy.partitioning for strategy in strategies),
+        any(map(_needs_refresh, strategies)),
         tuple(sorted(marks[name] for name in models)),
         newest.dagster_run_id,
     )
+
+
+def _needs_refresh(strategy: Strategy) -> bool:
+    if isinstance(strategy, External):
+        return strategy.materialization == "incremental"
+    # A partition that is built is replaced whole, and refreshing would build all the others.
+    return strategy.keeps_rows and not strategy.partitioning
