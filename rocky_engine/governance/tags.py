@@ -6,8 +6,8 @@ from threading import RLock
 from typing import NamedTuple
 
 from rocky_engine.sql.names import fold
-from rocky_engine.sql.origins import origins_of, stems
-from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Flow, Origin, Output, Query
+from rocky_engine.sql.origins import origins_of
+from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Flow, Origin, Output, Query, stems
 
 _COPIES = ("direct", "cast", "try_cast")
 _ANY_OTHER = "\0"  # the name of no column

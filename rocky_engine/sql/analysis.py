@@ -15,6 +15,7 @@ from rocky_engine.sql.query import Query
 from rocky_engine.sql.reads import Reads
 from rocky_engine.sql.scope import Scopes
 from rocky_engine.sql.shape import tree_shape
+from rocky_engine.sql.stars import through_stars
 from rocky_engine.sql.tokens import Token, code_tokens, line_at
 from rocky_engine.sql.tree import Tree
 
@@ -32,10 +33,11 @@ def query_of(tree: Tree) -> Query:
         raise too_deep() from None
     # Such a call may change the rows, so no output can be left out of account.
     is_whole = hazards.multiplies_rows or any(call.finding for call in hazards.calls)
+    tables = reads.tables(set() if is_whole else reads.separable(outputs))
     return Query(
         text=tree.text,
         shape=shape,
-        tables=reads.tables(set() if is_whole else reads.separable(outputs)),
+        tables=through_stars(tree, scopes, tables, is_whole=is_whole),
         files=tuple(dict.fromkeys(hazards.files)),
         calls=tuple(dict.fromkeys(hazards.calls)),
         findings=tuple(dict.fromkeys(hazards.findings)),

@@ -16,11 +16,10 @@ from rocky_engine.sql.origins import (
     counted,
     doubted,
     origins_of,
-    stems,
     stronger,
     through,
 )
-from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Flow, Origin, Output
+from rocky_engine.sql.query import EVERY_COLUMN, NO_TABLE, Flow, Origin, Output, stems
 from rocky_engine.sql.scope import Scope, Scopes, Source
 
 

@@ -1,7 +1,6 @@
 """Sets of the columns that a value comes from, and how they change on its way to an output."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rocky_engine.sql.names import fold
@@ -10,8 +9,6 @@ from rocky_engine.sql.query import EVERY_COLUMN, Flow, Origin, Output
 Origins = frozenset[Origin]
 
 _STRENGTH = {"direct": 0, "cast": 1, "try_cast": 2, "expression": 3}
-# What DuckDB adds to the name of a column that is selected twice.
-_REPEAT = re.compile(r"(.+)[_:][0-9]+", re.DOTALL)
 
 
 def stronger(outer: str, inner: str) -> str:
@@ -53,13 +50,6 @@ def settled(outputs: Iterable[Output]) -> tuple[Output, ...]:
         return replace(output, origins=known, reveals=reveals)
 
     return tuple(map(split, outputs))
-
-
-def stems(name: str) -> Iterator[str]:
-    """The names that DuckDB may have made this one from: `email` for `email_1`."""
-    while repeat := _REPEAT.fullmatch(name):
-        name = repeat[1]
-        yield name
 
 
 def origins_of(name: str, outputs: Iterable[Output], *, by_star: bool) -> Origins | None:

@@ -1,6 +1,7 @@
 """What analysis knows about one query. Nothing here depends on a project or a warehouse."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, cast
@@ -11,6 +12,8 @@ from rocky_engine.sql.tokens import Span
 Columns = frozenset[str] | None
 
 EVERY_COLUMN = "*"
+# What DuckDB adds to the name of a column that is selected twice.
+_REPEAT = re.compile(r"(.+)[_:][0-9]+", re.DOTALL)
 
 
 def union(column_sets: Iterable[Columns]) -> Columns:
@@ -22,11 +25,22 @@ def union(column_sets: Iterable[Columns]) -> Columns:
     return frozenset(merged)
 
 
+def stems(name: str) -> Iterator[str]:
+    """The names that DuckDB may have made this one from: `email` for `email_1`."""
+    while repeat := _REPEAT.fullmatch(name):
+        name = repeat[1]
+        yield name
+
+
 class Mention(NamedTuple):
     """A name that may be a column of some table."""
 
     column: str | None  # None: every column
     only_for: str | None  # the one output that needs it; None: the query as a whole does
+
+
+# Each column of the table is an output under its own name, and counts only if that is wanted.
+HANDED_ON = Mention(None, EVERY_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -48,11 +62,15 @@ class TableRef:
 
     def columns_read(self, outputs_wanted: Columns) -> Columns:
         """A superset of the columns that the wanted outputs of the query depend on."""
+        if outputs_wanted:
+            outputs_wanted = outputs_wanted.union(*map(stems, outputs_wanted))
         read = {
             column
             for column, only_for in self.mentions
             if only_for is None or outputs_wanted is None or only_for in outputs_wanted
         }
+        if outputs_wanted and HANDED_ON in self.mentions:
+            read |= outputs_wanted
         return None if None in read else cast(Columns, frozenset(read))
 
 

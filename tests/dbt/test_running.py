@@ -16,7 +16,7 @@ models:
 def chain(shop):
     shop.model(
         "staged",
-        "select id, customer, amount from {{ source('raw', 'orders') }}",
+        "select * from {{ source('raw', 'orders') }}",
         materialized="view",
     )
     shop.model(
