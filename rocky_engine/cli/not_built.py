@@ -22,6 +22,8 @@ NOT_BUILT = {
     "freshness": "`rocky metrics MODEL` shows the lag at the model's last build",
     "fulfill": _OTHERWISE,
     "hooks": "act on the exit code of `rocky run`, or use a Dagster sensor",
+    "import-dbt": "no import is needed: run `rocky run --skip-unchanged` in the dbt project's "
+    "folder. See docs/dbt.md",
     "lineage-diff": _PREVIEW,
     "package": _OTHERWISE,
     "plan promote": _PROMOTE,

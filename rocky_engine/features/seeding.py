@@ -58,6 +58,7 @@ def load_seeds(
 
     `run` is `runs.run`, or a caller's way of following it.
     """
+    pipeline.refuse_dbt("`rocky seed`", "run `rocky run --select resource_type:seed`")
     watch, project = Stopwatch(), pipeline.project
     folder = project.root / expand_home(seeds_dir or "seeds")
     if seeds_dir and not folder.is_dir():

@@ -67,7 +67,7 @@ class Workspace:
 
     def prices(self) -> "Prices":
         """Return the rates that the project sets under [cost]."""
-        return self.project_or_defaults().config.prices
+        return self.project_or_defaults().prices
 
     def model_names(self) -> list[str]:
         return self.project.model_names()

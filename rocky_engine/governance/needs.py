@@ -1,5 +1,7 @@
 """Tells whether a project needs governance at all. One that does not never imports the rest."""
 
+from collections.abc import Iterable
+
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.documents import Value
 from rocky_engine.model.graph import Graph
@@ -13,6 +15,15 @@ class Governed(Value):
     views_published: tuple[str, ...]
     views_dropped: tuple[str, ...]
     retention_set: tuple[str, ...]  # models
+
+    @staticmethod
+    def joined(passes: "Iterable[Governed | None]") -> "Governed | None":
+        made = [one for one in passes if one]
+        changes = {
+            field: tuple(dict.fromkeys(item for one in made for item in getattr(one, field)))
+            for field in Governed.model_fields.keys() - {"env"}
+        }
+        return Governed(env=made[0].env, **changes) if made else None
 
 
 def has_tags(graph: Graph, catalog: CatalogSnapshot) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import ProjectError, RockyError
-from rocky_engine.loaders.config import LOADERS
+from rocky_engine.loaders.config import DBT, LOADERS
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.rocky import model_files
@@ -158,7 +158,7 @@ def _neighbours(pipeline: Pipeline, names: Iterable[str]) -> Iterator[Neighbour]
     for name in names:
         # A pipeline whose settings are wrong cannot run, and says so itself.
         with suppress(ProjectError):
-            other = pipeline.project.pipeline(name)
+            other = pipeline.project.pipeline(name).in_production
             yield Neighbour(
                 name,
                 shares_warehouse=other.adapter.storage == pipeline.adapter.storage,
@@ -192,6 +192,9 @@ def _graph_for_reading(pipeline: Pipeline) -> Callable[[Mapping[str, str]], Grap
 
 def _variables_in_use(project: Project) -> Iterator[str]:
     for name in project.transformations:
+        if project.pipelines[name].type == DBT:
+            yield from project.config.vars  # only dbt can tell
+            continue
         # What cannot be read cannot run, and says so when it is its turn.
         with suppress(RockyError):
             yield from model_files.variables_in_use(project.pipeline(name))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.config import AdapterConfig
-from rocky_engine.errors import ProjectError
+from rocky_engine.errors import ProjectError, RunRefused
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.config import DBT, PipelineConfig
 from rocky_engine.loaders.replication.discovered import Discovered, read_discovered
@@ -48,6 +48,19 @@ class Pipeline:
         from rocky_engine.loaders.dbt.loader import parse
 
         return self.parsed or parse(self)
+
+    @property
+    def in_production(self) -> "Pipeline":
+        """The same pipeline, but for a dbt profile whose default output is not production."""
+        if not self.is_dbt:
+            return self
+        from rocky_engine.loaders.dbt.loader import in_production
+
+        return in_production(self)
+
+    def refuse_dbt(self, what: str, hint: str) -> None:
+        if self.is_dbt:
+            raise RunRefused(f"{what} does not apply to a dbt project", hint=hint)
 
     @property
     def replication(self) -> "ReplicationConfig | None":

@@ -3,13 +3,15 @@
 import glob
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 from rocky_engine.adapters.adapter import Adapter, adapter_types, bind_adapter
 from rocky_engine.adapters.config import AdapterConfig
+from rocky_engine.adapters.pricing import Prices
 from rocky_engine.errors import ProjectError, did_you_mean
 from rocky_engine.hashing import digest
 from rocky_engine.loaders import files
@@ -92,6 +94,19 @@ class Project:
     def dbt_folders(self) -> list[Path]:
         folders = (getattr(table, "project_dir", None) for table in self.pipelines.values())
         return [self.path(folder) for folder in folders if folder]
+
+    def dbt_adapters(self) -> dict[str, Adapter]:
+        """Return the warehouse of each dbt pipeline, which its profile declares."""
+        names = (name for name, table in self.pipelines.items() if table.type == DBT)
+        return {name: self.pipeline(name).adapter for name in names}
+
+    @property
+    def prices(self) -> Prices:
+        prices = self.config.prices
+        with suppress(ProjectError):  # the history can be read without dbt
+            for adapter in () if self.config.adapter else self.dbt_adapters().values():
+                return replace(prices, adapter_type=adapter.type)
+        return prices
 
     @property
     def runnable(self) -> list[str]:

@@ -78,6 +78,11 @@ class BaseStrategy(Settings):
     module: ClassVar[str | None] = None
 
     @property
+    def label(self) -> str:
+        """What a report calls it."""
+        return str(vars(self).get("materialization") or vars(self)["type"])
+
+    @property
     def dated_by(self) -> str | None:
         """The column that holds the time of each row."""
         if appending := self.appending:

@@ -78,7 +78,8 @@ def choose_destination(
     root, specs = graph.manifest.root, (model.spec for model in graph.models.values())
     folders = {m.name: f for m in specs if (f := production_folder(root, m))}
     views = configured = _configured_views(graph, classified)
-    if is_redirected:
+    # A tool has placed the tables for its target, but knows nothing of these.
+    if scope is not RunScope.PRODUCTION:
         file = next(
             (database.path for database in redirection.databases if database.writable), None
         )
@@ -87,7 +88,8 @@ def choose_destination(
         views = {
             name: _redirect_view(v, tables[name], redirection) for name, v in configured.items()
         }
-        _refuse_collisions(graph, [*tables.items(), *views.items()], flag, configured)
+        written = [*tables.items(), *views.items()] if is_redirected else [*views.items()]
+        _refuse_collisions(graph, written, flag, configured)
     return Destination(scope, tables, redirection.databases, folders, views)
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Warehouse
@@ -19,9 +20,12 @@ from rocky_engine.run.record.recorder import Recorder, record_repeat
 from rocky_engine.run.record.summary import summarize_dry_run, summarize_repeat, with_governance
 from rocky_engine.run.result import RunResult
 from rocky_engine.state.leases import open_to_write
-from rocky_engine.state.store import open_store
+from rocky_engine.state.store import Store, open_store
 from rocky_engine.state.transfer import in_use
 from rocky_engine.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from rocky_engine.governance.enforcement import Enforcement
 
 
 def run(
@@ -36,6 +40,33 @@ def run(
     the state store gave way under it. `emit` is called from several threads.
     """
     return _Run(emit, cancel or threading.Event()).run(graph, options)
+
+
+def prepare(
+    run: RunContext, emit: Emit, cancel: threading.Event
+) -> "tuple[RunContext, Enforcement | None]":
+    """Refuse the builds, or return their context and what will apply their masks."""
+    run = delta_tables.prepare(governing.with_scrubbed_history(run))
+    try:
+        # It may run the models' queries, so Ctrl-C must stop it.
+        warnings = run.interruptibly(lambda session: preflight.check(run, session), cancel)
+    finally:
+        if cancel.is_set():
+            raise RunRefused("the run was interrupted before it wrote anything") from None
+    for warning in warnings:
+        emit(Notice(warning))
+    enforcement = governing.plan_enforcement(run, emit)
+    if not run.plan.options.dry_run:
+        exposure.prepare_staging(run)
+    return run, enforcement
+
+
+def before_builds(run: RunContext, store: Store, enforcement: "Enforcement | None") -> None:
+    if run.scrubber:
+        run.scrubber.scrub(store)
+    if enforcement:
+        with run.warehouse.session() as session:
+            enforcement.before_builds(session)
 
 
 class _Run:
@@ -64,20 +95,12 @@ class _Run:
                     return result.model_copy(update={"warnings": tuple(self._warnings) or None})
 
     def _run_in_warehouse(self, run: RunContext) -> RunResult:
-        run = delta_tables.prepare(governing.with_scrubbed_history(run))
-        for warning in self._preflight(run):
-            self._emit(Notice(warning))
-        enforcement = governing.plan_enforcement(run, self._emit)
+        run, enforcement = prepare(run, self._emit, self._cancel)
         if run.plan.options.dry_run:
             return self._dry_run(run)
 
-        exposure.prepare_staging(run)
         with open_store(run.plan.options.state_path) as store, in_use(store):
-            if run.scrubber:
-                run.scrubber.scrub(store)
-            if enforcement:
-                with run.warehouse.session() as session:
-                    enforcement.before_builds(session)
+            before_builds(run, store, enforcement)
             recorder = Recorder(run, store, self._emit)
             executed = execute(run, store, recorder.add, self._emit, self._cancel)
             result = recorder.end_steps(executed)
@@ -108,14 +131,6 @@ class _Run:
         status, earlier_id = earlier
         run_id = record_repeat(plan, status)
         return summarize_repeat(plan, status, run_id, earlier_id, self._watch.ms)
-
-    def _preflight(self, run: RunContext) -> list[str]:
-        """Return its warnings. It may run the models' queries, so Ctrl-C must stop it."""
-        try:
-            return run.interruptibly(lambda session: preflight.check(run, session), self._cancel)
-        finally:
-            if self._cancel.is_set():
-                raise RunRefused("the run was interrupted before it wrote anything") from None
 
     def _dry_run(self, run: RunContext) -> RunResult:
         verdicts = run.interruptibly(lambda session: predict(run, session), self._cancel)

@@ -141,6 +141,12 @@ class _History:
         end = self._quote(meta.valid_to)
         is_open = f"({end} IS NULL OR {end} IS NOT DISTINCT FROM {self._open_end})"
         yield from self._fill_flag(meta.is_current, is_open, fold(meta.is_current) in stored)
+        if fold(meta.snapshot_id) == "dbt_scd_id":
+            # dbt may have had it back meanwhile, and ends a version without touching the flag.
+            flag = self._quote(meta.is_current)
+            ended = f"WHERE {flag} AND NOT {is_open} AND {end} <= {self._now}"
+            if rows.exist(session, f"{self._table} {ended}"):
+                yield ChangeRows(f"UPDATE {self._table} SET {flag} = false {ended}")
         self._check_key(stored)
         # A table that once marked deletions goes on being read that way. A column of the query
         # that has the marker's name stands before the snapshot's own, or is still selected.

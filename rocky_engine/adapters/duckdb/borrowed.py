@@ -87,7 +87,13 @@ class BorrowedDuckDB(DuckDBWarehouse, BorrowedWarehouse):
     @contextmanager
     def session(self) -> Iterator[Session]:
         with self._open() as cursor:
-            yield DuckDBSession(cursor, self._adapter)
+            with self._lock:
+                self._cursors.add(cursor)
+            try:
+                yield DuckDBSession(cursor, self._adapter)
+            finally:
+                with self._lock:
+                    self._cursors.remove(cursor)
 
 
 def _own_catalogs(connection: Any) -> dict[str, Path | None]:

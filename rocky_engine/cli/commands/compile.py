@@ -42,7 +42,7 @@ def _layout(report: api.CompileReport) -> Iterator[Block]:
     rows = [
         (
             model.name,
-            model.strategy["type"],
+            model.strategy.get("materialization", model.strategy["type"]),
             f"{model.target.schema_name}.{model.target.table}",
             ", ".join(model.depends_on),
         )

@@ -33,7 +33,9 @@ def _layout(report: api.DagReport) -> Iterator[Block]:
         (
             depth,
             nodes[key].label,
-            (nodes[key].strategy or {"type": "source"})["type"],
+            (kind := nodes[key].strategy or {"type": "source"}).get(
+                "materialization", kind["type"]
+            ),
             ", ".join(nodes[parent].label for parent in nodes[key].depends_on),
         )
         for depth, layer in enumerate(report.execution_layers)

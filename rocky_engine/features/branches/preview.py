@@ -130,6 +130,9 @@ def create_preview(
     on_wait: OnWait,
 ) -> PreviewCreated:
     """Build the changed models into the branch with `run`, which can report its progress."""
+    pipeline.refuse_dbt(
+        "`rocky preview`", "run `rocky run --target dev --defer --select state:modified+`"
+    )
     schema = branch_schema(options.name)
     repository = Repository(pipeline.project.root)
     commit = repository.commit(options.base)

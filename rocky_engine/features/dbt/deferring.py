@@ -43,7 +43,14 @@ def defer(
             if file
             else DeferredTable(table, None, entry)
         )
-    schemas = production_schemas(graph, destination, options, production)
+    # The configured schemas are this target's own, so only a record says which are production's.
+    store = options.defer_to_state or options.state_path
+    known = replace(options, defer_to_state=store) if production and production.schemas() else None
+    schemas = (
+        production_schemas(graph, destination, known or options, production)
+        if known or options.defer_to
+        else frozenset()
+    )
     for table in (destination.tables[name] for name in selected):
         if table.key[:2] in schemas:
             raise RunRefused(

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from rocky_engine.errors import UsageError
 from rocky_engine.loaders.dbt import process
-from rocky_engine.loaders.dbt.loader import folder_of
+from rocky_engine.loaders.dbt.loader import config_of, folder_of
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.events import Emit
 from rocky_engine.run.options import RunOptions, flag_of
 from rocky_engine.run.result import RunResult
 
 _OF_PARTITIONS = "pass dbt's own flags after `--`, as in `-- --event-time-start 2027-02-01`"
-_OF_PLACES = "add an output to the dbt profile, and pass --target"
-_NOT_FOR_DBT = {
-    **dict.fromkeys(("branch", "shadow"), _OF_PLACES),
+_OF_PLACES = dict.fromkeys(
+    ("branch", "shadow"), "add an output to the dbt profile, and pass --target"
+)
+_ONLY_FOR_ROCKYS = {
     **dict.fromkeys(("partition", "from_partition", "latest", "missing"), _OF_PARTITIONS),
     "lookback": "set `lookback` in the model's config",
 }
@@ -25,9 +26,18 @@ _NOT_FOR_DBT = {
 def run_dbt(
     pipeline: Pipeline, options: RunOptions, emit: Emit, cancel: threading.Event | None
 ) -> RunResult:
-    for name, hint in _NOT_FOR_DBT.items():
-        if getattr(options, name) not in (None, False):
-            raise UsageError(f"{flag_of(name)} does not apply to a dbt project", hint=hint)
+    hints = _OF_PLACES if config_of(pipeline).models else _OF_PLACES | _ONLY_FOR_ROCKYS
+    refused = {
+        flag_of(name): hint
+        for name, hint in hints.items()
+        if getattr(options, name) is not None and getattr(options, name) is not False
+    }
+    if any(word.startswith("--project-dir") for word in options.tool_arguments):
+        refused["--project-dir"] = "run in that folder, or set `project_dir` on the pipeline"
+    if pipeline.models_dir != pipeline.project.models_location(pipeline.name)[0]:
+        refused["--models"] = "select dbt's models with --select path:DIR"
+    for flag, hint in refused.items():
+        raise UsageError(f"{flag} does not apply to a dbt project", hint=hint)
     config = pipeline.project.root / pipeline.project.file
     work = partial(_run, config, pipeline.name, options.with_absolute_paths())
     return process.call(work, folder_of(pipeline), emit, cancel)

@@ -7,6 +7,7 @@ from functools import cache
 
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.features.dbt.deferring import defer
+from rocky_engine.loaders.dbt import externals
 from rocky_engine.loaders.dbt.internals import CHOSEN, Build
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtTest
 from rocky_engine.model.graph import Graph
@@ -14,7 +15,7 @@ from rocky_engine.placement.defer import Deferral
 from rocky_engine.placement.destination import choose_destination
 from rocky_engine.placement.production import ProductionState, read_production
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan.planner import Plan
+from rocky_engine.run.plan.planner import Plan, check_partitions
 
 
 def selection_arguments(options: RunOptions) -> list[str]:
@@ -47,8 +48,12 @@ def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, s
         target=targets.recorded(targets.current),
         full_refresh=build.is_full_refresh,
         parallel=build.threads,
+        # Production is recorded as no target, which to a resumed run would mean the default.
+        tool_arguments=_with_target(options.tool_arguments, targets.current),
     )
-    ids = {node.name: node.id for node in project.nodes}
+    ids = project.ids
+    if project.rocky_models:
+        externals.link(build, graph)
     with ExitStack() as stack:
 
         @cache
@@ -82,12 +87,23 @@ def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, s
         if options.defers:
             readers: list[DbtNode | DbtTest] = [*project.nodes, *project.tests]
             read = [
-                (project.by_id[key].name, reader.name)
+                (parent, reader.name)
                 for reader in readers
-                for key in reader.parents
-                if reader.id in chosen and key in project.by_id
+                if reader.id in chosen
+                for parent in project.models_read_by(reader)
             ]
+            for name in (model.name for model in project.rocky_models if model.id in chosen):
+                parents = (*graph.stored_parents(name), *graph.models[name].compared_with)
+                read += ((parent, name) for parent in parents)
             state = None if options.defer_to else production()
             deferral = defer(graph, selected, read, destination, options, state)
-            build.defer({ids[name]: read.table for name, read in deferral.tables.items() if read})
-    return Plan(graph, options, selected, destination, deferral), chosen
+            tables = {name: read.table for name, read in deferral.tables.items() if read}
+            build.defer({ids[name]: table for name, table in tables.items()})
+            externals.defer_sources(build, tables)
+    plan = Plan(graph, options, selected, destination, deferral)
+    check_partitions(plan)
+    return plan, chosen
+
+
+def _with_target(arguments: tuple[str, ...], target: str) -> tuple[str, ...]:
+    return arguments if arguments[-2:] == ("--target", target) else (*arguments, "--target", target)

@@ -10,12 +10,14 @@ from rocky_engine.adapters.locks import locked
 from rocky_engine.compiler.cache import Analyses
 from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import RunRefused
+from rocky_engine.features.dbt.handover import check_handover
 from rocky_engine.features.dbt.knowledge import Knowledge
 from rocky_engine.features.dbt.launching import tool_arguments
 from rocky_engine.features.dbt.planning import plan_build, selection_arguments
 from rocky_engine.features.dbt.predicting import DryRunSupervisor, never_built
+from rocky_engine.features.dbt.stages import MixedDryRun, MixedSupervisor
 from rocky_engine.features.dbt.supervising import RunSupervisor
-from rocky_engine.loaders.dbt import internals, loader
+from rocky_engine.loaders.dbt import loader
 from rocky_engine.loaders.dbt.cache import DbtCache, Rendered
 from rocky_engine.loaders.dbt.internals import Build
 from rocky_engine.loaders.dbt.profiles import without_secrets
@@ -65,20 +67,20 @@ class _Run:
         """Return the result, or None if it must be run again for the target `dev`."""
         options = self._options
         arguments = [
-            *loader.arguments_of(self._pipeline),
             *selection_arguments(options),
             *(["--full-refresh"] if options.full_refresh else []),
             *(["--threads", str(options.parallel)] if options.parallel else []),
             # Its log would say that it has built each node.
             *(["--log-level", "warn", "--no-write-json"] if options.dry_run else []),
         ]
-        return internals.build(arguments, self._with_parse)
+        return loader.start(self._pipeline, arguments, self._with_parse)
 
     def _with_parse(self, build: Build) -> RunResult | None:
         pipeline = replace(self._pipeline, parsed=build.project)
         self._cache.keep_parse(build.project)
         manifest = loader.with_nodes(pipeline, bare_manifest(pipeline), {})
-        manifest = replace(manifest, unused=tuple(pipeline.project.unused_settings(pipeline.name)))
+        unused = (*pipeline.project.unused_settings(pipeline.name), *manifest.unused)
+        manifest = replace(manifest, unused=unused)
         targets = manifest.targets
         if self._options.defers and targets and targets.current == targets.production:
             can_move = DEV in build.project.profile.targets and targets.current != DEV
@@ -89,7 +91,8 @@ class _Run:
                 hint="pass --target with another output of the dbt profile",
             )
         manifest = replace(manifest, no_models=None) if manifest.models else manifest
-        graph = compile_manifest(manifest, {}, refuse_unused=False, write_cache=False)
+        variables = self._options.variables
+        graph = compile_manifest(manifest, variables, refuse_unused=False, write_cache=False)
         plan, chosen = plan_build(build, graph, self._options)
         for warning in plan.warnings:
             self._emit(Notice(warning))
@@ -107,7 +110,11 @@ class _Run:
                 in_use(store),
                 self._connected(build, plan) as (learn, rendered),
             ):
-                supervisor = RunSupervisor(build, chosen, learn, store, self._emit)
+                supervisor = (
+                    MixedSupervisor(build, plan, chosen, learn, store, self._emit)
+                    if build.project.rocky_models
+                    else RunSupervisor(build, chosen, learn, store, self._emit)
+                )
                 interrupted = not build.run(supervisor)
                 rendered |= supervisor.rendered
                 return supervisor.finish(interrupted=interrupted)
@@ -116,11 +123,16 @@ class _Run:
         database = plan.graph.manifest.adapter.database
         predictions = dict.fromkeys(plan.selected, Prediction(never_built()))
         if database is None or database.exists():  # or dbt would create it
-            with self._connected(build, plan) as (learn, _):
-                supervisor = DryRunSupervisor(build, learn)
+            with self._connected(build, plan) as (learn, rendered):
+                supervisor = (
+                    MixedDryRun(build, plan, learn, self._emit)
+                    if build.project.rocky_models
+                    else DryRunSupervisor(build, learn)
+                )
                 if not build.run(supervisor, writes=False):
                     raise RunRefused("the dry run was interrupted")
                 predictions |= supervisor.predictions
+                rendered |= supervisor.rendered
         return summarize_dry_run(plan, predictions, self._watch.ms)
 
     @contextmanager
@@ -136,7 +148,13 @@ class _Run:
         with build.connected() as cursor:
             connect = partial(manifest.adapter.borrow, cursor, plan.databases)
             connect()  # production's file must be attached before a hook or a node names it
-            yield partial(Knowledge, plan, connect, histories, analyses), rendered
+
+            def learn() -> Knowledge:
+                knowledge = Knowledge(plan, connect, histories, analyses)
+                check_handover(knowledge.first)
+                return knowledge
+
+            yield learn, rendered
         if rendered:
             self._keep(build, analyses, rendered)
 

@@ -22,7 +22,9 @@ class ServerHealth:
 
 
 def check_adapters(project: Project) -> Iterator[HealthFinding]:
-    if not project.config.adapter:
+    for name, profiled in project.dbt_adapters().items():
+        yield from profiled.check_storage(name)
+    if not (project.config.adapter or project.dbt_folders):
         hint = 'add [adapter] with type = "duckdb" and path = "warehouse.duckdb"'
         yield HealthFinding(Health.CRITICAL, "no adapter is declared", hint)
     used = {project.pipelines[name].target.adapter for name in project.transformations}

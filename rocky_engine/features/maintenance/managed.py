@@ -167,6 +167,8 @@ def _locate(
 def written_adapters(project: Project) -> list[Adapter]:
     """Return one adapter of each type that the project writes to, sorted by type."""
     adapters = project.config.adapter
+    if not adapters and project.dbt_folders:
+        return [*project.dbt_adapters().values()]
     if not adapters:
         raise ProjectError(
             "the project declares no adapter, so the warehouse's dialect is unknown",

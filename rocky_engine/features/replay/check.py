@@ -98,6 +98,9 @@ def _obstacles(build: RecordedBuild) -> Iterator[str]:
     if traits_of(execution.strategy).loads_file:
         yield "it is a seed, and the store does not keep its file"
         return
+    if build.recipe and (tool := build.recipe.strategy.get("tool")):
+        yield f"{tool} built it, and only {tool} can build it again"
+        return
     if execution.status is ModelStatus.SKIPPED:
         yield "it was skipped, and the store no longer holds the build that it vouched for"
         return

@@ -200,7 +200,7 @@ def _model(graph: Graph, name: str, lineage: ColumnLineage, recorded: _Recorded)
         model_name=name,
         fqn=name if spec.is_ephemeral else str(spec.target),
         kind="View" if spec.is_view else "Model",
-        strategy=spec.strategy.type,
+        strategy=spec.strategy.label,
         intent=spec.description,
         columns=_typed(lineage.columns(name), cached),
         upstream_models=(*graph.parents[name], *sources),

@@ -1,5 +1,6 @@
 """`rocky lineage`: where a model's columns come from, and where they go."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from rocky_engine.documents import Document, Value
@@ -34,6 +35,7 @@ class ColumnTrace(Document):
 def model_lineage(graph: Graph, name: str) -> ModelLineage:
     """Return where a model's columns come from, and which columns it reads."""
     model, lineage = graph.find(name), ColumnLineage(graph)
+    _require_rendered(graph, [model.name])
     reads = lineage.reads(model.name)
     return ModelLineage(
         model=model.name,
@@ -48,6 +50,8 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
 def column_trace(graph: Graph, name: str, column: str, *, downstream: bool = False) -> ColumnTrace:
     """Return the edges from a column back to its sources, or on to its readers."""
     model, lineage = graph.find(name), ColumnLineage(graph)
+    edges = graph.children if downstream else graph.parents
+    _require_rendered(graph, reachable([model.name], edges))
     if not lineage.may_have(model.name, column):
         known = lineage.columns(model.name)
         raise ProjectError(
@@ -64,3 +68,15 @@ def column_trace(graph: Graph, name: str, column: str, *, downstream: bool = Fal
         trace = lineage.upstream(start)
     direction: Literal["upstream", "downstream"] = "downstream" if downstream else "upstream"
     return ColumnTrace(model=model.name, column=column, direction=direction, trace=tuple(trace))
+
+
+def _require_rendered(graph: Graph, names: Collection[str]) -> None:
+    for spec in (model.spec for name, model in graph.models.items() if name in names):
+        if spec.is_external and not spec.sql and spec.path.suffix != ".csv":
+            raise ProjectError(
+                "its SQL is not known, as no run has rendered it since its last edit",
+                hint="`rocky run` renders it, and so does `rocky run --dry-run` once the database "
+                "exists",
+                file=spec.file,
+                model=spec.name,
+            )

@@ -8,6 +8,7 @@ from rocky_engine.adapters.config import AdapterConfig
 from rocky_engine.adapters.pricing import Prices
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
+from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.load import compile_pipeline
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -72,7 +73,7 @@ def optimize_report(
         known = [*declarations, *(usage.model_name for usage in recent.models)]
         hint = did_you_mean(model, known, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
-    prices = project.config.prices
+    prices = project.prices
     recommendations = tuple(
         _recommend(usage, declarations.get(fold(usage.model_name), _Declared()), recent, prices)
         for usage in sorted(recent.models, key=lambda usage: usage.model_name)
@@ -158,7 +159,7 @@ def _declared_models(project: Project, models_dir: Path | None) -> dict[str, _De
                 continue
             raise
         for name, model in graph.models.items():
-            kind = model.spec.strategy.type
+            kind = model.spec.strategy.label
             strategy = _TABLE if kind == "full_refresh" else kind
             declarations[fold(name)] = _Declared(strategy, len(graph.children[name]))
     return declarations
@@ -178,6 +179,9 @@ def _pipelines(project: Project, models_dir: Path | None) -> Iterator[Pipeline]:
         places = owners or {next(iter(project.pipelines)): (folder, "")}
     for name, (folder, pattern) in places.items():
         config = project.pipelines[name]
+        if config.type == DBT:
+            yield project.pipeline(name)
+            continue
         adapter = project.config.adapter.get(config.target.adapter) or AdapterConfig(type="duckdb")
         contracts = project.root / "contracts"
         yield Pipeline(project, name, config, project.bind(adapter), folder, pattern, contracts)

@@ -1,7 +1,7 @@
 """What `rocky run` means: one pipeline, all of them, copies and then models, or a resumed run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,12 @@ def dispatch(
             own["skip_unchanged"] = False
         if of_several and not chosen.replication:
             own["filter"] = None
+        if of_several and chosen.is_dbt:
+            # The other pipelines are production's, whatever the profile's default is.
+            given = replace(chosen, tool_arguments=tuple(own.get("tool_arguments", ())))
+            own["tool_arguments"] = given.in_production.tool_arguments
+        elif of_several and project.dbt_folders:
+            own["tool_arguments"] = ()
         return RunOptions(state_path=store_of(chosen.name), dag=of_several, **own)
 
     options_for_each = partial(options_for, of_several=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rocky_engine.adapters.databases import read_only
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, WarehouseError, did_you_mean
-from rocky_engine.features.running.planning import plan_for
+from rocky_engine.features.running.planning import compile_for, outline_of
 from rocky_engine.governance.needs import Governed
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
@@ -39,7 +39,7 @@ def run_all(
 ) -> RunResult:
     """Run every pipeline, as `--dag` does. One that fails holds back only its dependents."""
     pipelines = {name: discovered(project.pipeline(name), on_wait) for name in project.pipelines}
-    plans = {name: plan_for(one, options_for(one)) for name, one in pipelines.items()}
+    plans = {name: _plan(one, options_for(one)) for name, one in pipelines.items()}
     writers = _writers(plans)
     parents = {}
     for name, plan in plans.items():
@@ -80,10 +80,11 @@ def run_then_models(
     on_notice: Callable[[str], None],
 ) -> RunResult:
     """Replicate and then, unless a table failed, build the models, as `--all` does."""
+    models.refuse_dbt("--all", "`rocky run --dag` runs the copies and then dbt")
     options = options_for(models)
     # A model that does not compile should stop the run before it has copied anything.
     replication = discovered(replication, on_notice, remember=not options.dry_run)
-    plans = {one.name: plan_for(one, options_for(one)) for one in (replication, models)}
+    plans = {one.name: _plan(one, options_for(one)) for one in (replication, models)}
     _writers(plans)
     copying, building = plans[replication.name], plans[models.name]
     if options.dry_run:
@@ -96,6 +97,10 @@ def run_then_models(
         return _combined([copied, execute(building.graph, options)], [], [])
     except RockyError as error:
         return _combined([copied], [_refusal(models.name, error)], [])
+
+
+def _plan(pipeline: Pipeline, options: RunOptions) -> Plan:
+    return outline_of(compile_for(pipeline, options), options)
 
 
 def _reading_own_copies(copying: Plan, building: Plan) -> RunOptions:
@@ -188,14 +193,9 @@ def _combined(results: list[RunResult], errors: list[RunError], held: list[Conta
         status = RunStatus.PARTIAL_FAILURE if joined("materializations") else RunStatus.FAILURE
     drifts = [result.drift for result in results]
     savings = [result.savings for result in results if result.savings]
-    governed = [result.governance for result in results if result.governance]
-    changes = {
-        field: tuple(item for done in governed for item in getattr(done, field))
-        for field in Governed.model_fields.keys() - {"env"}
-    }
     return RunResult(
         status=status,
-        governance=Governed(env=governed[0].env, **changes) if governed else None,
+        governance=Governed.joined(result.governance for result in results),
         dry_run=results[0].dry_run,
         idempotency_key=results[0].idempotency_key,
         duration_ms=total("duration_ms"),

@@ -6,16 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from rocky_engine.errors import RunRefused
-from rocky_engine.features.running.planning import compile_for
+from rocky_engine.features.running.planning import compile_for, outline_of, parsed_for
 from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import configured_url
 from rocky_engine.model.graph import Graph, reachable
-from rocky_engine.placement.defer import Deferral
-from rocky_engine.placement.destination import choose_destination
 from rocky_engine.run.execute.slices.builds import unapplied_only
 from rocky_engine.run.options import RunOptions
-from rocky_engine.run.plan.planner import Plan, make_plan
+from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.request import OPTIONS, pinned, warehouse_of
 from rocky_engine.severity import FRESHNESS
 from rocky_engine.state.address import StoreAddress, parse_address, with_password
@@ -33,6 +31,7 @@ from rocky_engine.state.records import (
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
 _LATER_EXECUTIONS = 1000
+_NAMED = "--selector"
 
 
 def resume(
@@ -46,7 +45,9 @@ def resume(
         graph, options = restore(
             project, run.request, state_path=state_path, resumed_from=run.run_id, **own
         )
-        plan = make_plan(graph, options)
+        plan = outline_of(graph, options)
+        if graph.manifest.targets:
+            plan = replace(plan, options=(options := _with_tests(plan, run)))
         executions = {e.model_name: e for e in ledger.executions_of(run.run_id)}
         _require_the_same_place(plan, run.request, executions)
         current = {name: e for name, e in executions.items() if _is_current(store, plan, e)}
@@ -62,7 +63,30 @@ def resume(
         if name in left
     }
     options = replace(options, built_elsewhere=options.built_elsewhere | {*plan.selected} - redone)
-    return graph, pinned(options, left, partitions)
+    options = pinned(options, left, partitions)
+    return graph, options if options.tests is None else replace(options, exclude=())
+
+
+def _with_tests(plan: Plan, run: RunRecord) -> RunOptions:
+    """Return options that run dbt's tests again: the ledger does not show that all have passed."""
+    graph, options = plan.graph, plan.options
+    sources = {table for name in plan.selected for table in graph.sources(name)}
+    tests = (
+        test.id
+        for test in graph.manifest.tool_tests
+        if run.whole_pipeline
+        or not {*test.reads}.isdisjoint(plan.selected)
+        or (not test.reads and not sources.isdisjoint(test.sources))
+    )
+    # A named selector would take the place of what is left.
+    words = options.tool_arguments
+    kept = (
+        w for at, w in enumerate(words) if not (w.startswith(_NAMED) or words[at - 1] == _NAMED)
+    )
+    again = tuple(tests) if options.tests is None else options.tests
+    return replace(
+        options, tests=() if run.status is RunStatus.SUCCESS else again, tool_arguments=tuple(kept)
+    )
 
 
 def restore(project: Project, request: Request, **own: Any) -> tuple[Graph, RunOptions]:
@@ -75,7 +99,7 @@ def restore(project: Project, request: Request, **own: Any) -> tuple[Graph, RunO
         known = [own["state_path"], configured_url(project)]
         own = {"defer_to_state": with_password(parse_address(saved), known), **own}
     options = OPTIONS.validate_python(request.options | own)
-    pipeline = project.pipeline(request.pipeline, models_dir)
+    pipeline = parsed_for(project.pipeline(request.pipeline, models_dir), options)
     if request.warehouse not in (None, warehouse_of(pipeline.adapter)):
         raise elsewhere(f"on {request.warehouse}", f"on {warehouse_of(pipeline.adapter)}")
     return compile_for(discovered(pipeline), options), options
@@ -99,12 +123,7 @@ def finished_earlier(
 
     `attempts` are the ids of Dagster runs, newest first.
     """
-    if any(graph.models[name].spec.is_external for name in options.models):
-        # Only the other tool can plan their builds, but where they are written is known.
-        selected = tuple(filter({*options.models}.__contains__, graph.stored))
-        plan = Plan(graph, options, selected, choose_destination(graph, options), Deferral())
-    else:
-        plan = make_plan(graph, options)
+    plan = outline_of(graph, options)
     newest: dict[str, LedgerEntry] = {}
     with suppress(StoreAbsent), read_store(options.state_path) as store:
         ledger = Ledger(store)

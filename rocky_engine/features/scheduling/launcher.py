@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from rocky_engine.errors import StateError
+from rocky_engine.errors import ProjectError, StateError
 from rocky_engine.features.scheduling import claiming
 from rocky_engine.features.scheduling.config import ScheduleRules
 from rocky_engine.features.scheduling.demand import AttemptOutcome, DemandSource
@@ -154,7 +154,11 @@ def command_line(project: Project, store: StoreAddress, pipeline: str) -> list[s
     # -P: a Python file in the working directory must not stand in for a library.
     rocky = [sys.executable, "-P", "-m", "rocky_engine.cli.main"]
     where = ["-c", str(project.root / project.file), "--state-path", str(store)]
-    return [*rocky, *where, "run", "--pipeline", pipeline, "--output", "json"]
+    # A schedule is production's, whatever the default of a dbt profile is.
+    target: tuple[str, ...] = ()
+    with suppress(ProjectError):  # the run reports it
+        target = project.pipeline(pipeline).in_production.tool_arguments
+    return [*rocky, *where, "run", "--pipeline", pipeline, "--output", "json", *target]
 
 
 def environment(store: StoreAddress, claim: Claim) -> dict[str, str]:

@@ -89,6 +89,8 @@ class ScratchBuilder:
         model = self.graph.models[name]
         if model.spec.seed:
             return self._load(replace(model.spec.seed, hides=partial(self.hides, name)))
+        if model.spec.is_external:
+            return ScratchOutcome(missing=(model.spec.target.short,))
         if missing := tuple(dict.fromkeys(self._missing(model))):
             return ScratchOutcome(missing=missing)
         if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):

@@ -32,7 +32,7 @@ class Inference:
         bound = None
         if self._builder.outcomes[model.name].error is None:
             bound = self._builder.scratch.columns(self._builder.table(model.name).parts)
-        if model.spec.seed:
+        if model.spec.seed or model.spec.is_external:
             return InferredColumns() if bound is None else InferredColumns.of(bound)
         tables = [self.shape(relation) for relation in model.relations]
         # DuckDB knows the types of a table that it built, but not where NULL comes from.

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 from rocky_engine.documents import Value
 from rocky_engine.features.inspection import Inspected, inspect_tables
 from rocky_engine.features.running.planning import compile_for
 from rocky_engine.features.unit_tests.report import Failure, ResultTotals
+from rocky_engine.features.unit_tests.suite import testable
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.run.options import RunOptions
 from rocky_engine.severity import FRESHNESS, CheckSeverity
@@ -46,6 +48,7 @@ def run_declarative(
     pipeline: Pipeline, options: RunOptions, on_notice: Callable[[str], None]
 ) -> DeclarativeReport:
     graph = compile_for(pipeline, options)
+    options = replace(options, models=tuple(testable(graph, options.models)))
     tests = inspect_tables(graph, options, on_notice, lambda model, check: check != FRESHNESS)
     results = tuple(map(_describe, tests))
     tally = Counter("warn" if is_warning(result) else result.status for result in results)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.errors import RockyError, located
+from rocky_engine.errors import RockyError, RunRefused, located
 from rocky_engine.features.reports.contracts import contract_diagnostics
 from rocky_engine.features.scratch.builder import ScratchBuilder
 from rocky_engine.features.scratch.database import Scratch, in_scratch
@@ -34,9 +34,23 @@ def run_suite(
         graph = compile_pipeline(pipeline, variables)
     except CompileError as error:
         return _not_compiled(error)
-    names = list(dict.fromkeys(graph.find(name).name for name in models) or graph.models)
+    names = testable(graph, models) or [*graph.models]
     with_seed = has_seed_script(pipeline.project.root)
     return in_scratch(graph, lambda scratch: _test(scratch, graph, names), with_seed=with_seed)
+
+
+def testable(graph: Graph, models: Sequence[str]) -> list[str]:
+    """Return the named models. With none named, in a dbt project, return Rocky's own."""
+    names = [*dict.fromkeys(graph.find(name).name for name in models)]
+    if not graph.manifest.targets:
+        return names
+    own = [name for name in names or graph.stored if not graph.models[name].spec.is_external]
+    if not own or len(own) < len(names):
+        raise RunRefused(
+            "`rocky test` tests Rocky's models, and not dbt's",
+            hint="run `rocky run --select resource_type:test`; a unit test runs with its model",
+        )
+    return own
 
 
 def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:

@@ -1,4 +1,4 @@
-"""All contact with dbt. It runs only in the process that `process.py` starts.
+"""All contact with dbt but `externals.py`. It runs only in the process that `process.py` starts.
 
 `dbtRunner` is dbt's one supported entry, and it offers no way to look at a node between rendering
 and running it. So a few private methods are wrapped, for as long as one command lasts.
@@ -173,7 +173,7 @@ class Build:
     """A `dbt build` that has parsed the project, and has not yet touched the warehouse."""
 
     def __init__(self, task: Any, run: Callable[[Any], Any]) -> None:
-        self._task, self._run = task, run
+        self.task, self._run = task, run
         self._manifest = task.manifest
         self.is_full_refresh = bool(get_flags().FULL_REFRESH)
         self.stores_failures = bool(get_flags().STORE_FAILURES)
@@ -187,15 +187,15 @@ class Build:
 
     @cached_property
     def _output(self) -> dict[str, Any]:
-        return dict(self._task.config.credentials.to_dict(omit_none=True))
+        return dict(self.task.config.credentials.to_dict(omit_none=True))
 
     @cached_property
     def _builtin_packages(self) -> frozenset[str]:
-        return frozenset(get_adapter_package_names(self._task.config.credentials.type))
+        return frozenset(get_adapter_package_names(self.task.config.credentials.type))
 
     @cached_property
     def project(self) -> DbtProject:
-        config, manifest, flags = self._task.config, self._manifest, get_flags()
+        config, manifest, flags = self.task.config, self._manifest, get_flags()
         kind, root = config.credentials.type, Path(config.project_root).resolve()
         packages = {
             name: package
@@ -238,7 +238,7 @@ class Build:
 
         `states` gives the ids for each `state:NAME` that we answer, where dbt has no `--state`.
         """
-        task = self._task
+        task = self.task
 
         def search(original: Any, method: Any, included: Any, name: str) -> Any:
             is_ours = name in states and (name == CHOSEN or method.previous_state is None)
@@ -246,7 +246,7 @@ class Build:
 
         with (
             task_contextvars(project_root=task.config.project_root),
-            _wrapped(StateSelectorMethod, "search", search),
+            wrapped(StateSelectorMethod, "search", search),
         ):
             task._runtime_initialize()
         task._runtime_initialize = lambda: None
@@ -269,9 +269,9 @@ class Build:
                 tags=node.tags,
                 config=node.config,
             )
-        self._task.defer_to_manifest = lambda: None
+        self.task.defer_to_manifest = lambda: None
         for flag in ("defer", "favor_state"):
-            object.__setattr__(self._task.config.args, flag, True)
+            object.__setattr__(self.task.config.args, flag, True)
 
     def failures_table(self, test: str) -> TableName:
         node = self._manifest.nodes[test]
@@ -280,7 +280,7 @@ class Build:
     @contextmanager
     def connected(self) -> Iterator[Callable[[], AbstractContextManager[Any]]]:
         """Yield what opens a cursor like those of dbt's nodes, and hold the database open."""
-        connections = get_adapter(self._task.config).connections
+        connections = get_adapter(self.task.config).connections
 
         @contextmanager
         def cursor() -> Iterator[Any]:
@@ -289,7 +289,7 @@ class Build:
 
         with ExitStack() as stack:
             try:
-                with get_adapter(self._task.config).connection_named("rocky"):
+                with get_adapter(self.task.config).connection_named("rocky"):
                     connections.get_thread_connection().handle.cursor()
                     stack.enter_context(cursor())
             except Exception as error:
@@ -298,7 +298,7 @@ class Build:
                     hint="close any program that has the database open, or correct profiles.yml",
                 ) from None
             if hasattr(environment := connections.env(), "load_source"):
-                stack.enter_context(_wrapped(type(environment), "load_source", _plugin_write))
+                stack.enter_context(wrapped(type(environment), "load_source", _plugin_write))
             yield cursor
 
     def run(self, supervisor: Supervisor, *, writes: bool = True) -> bool:
@@ -306,7 +306,7 @@ class Build:
 
         Without `writes`, no schema is created and no hook runs.
         """
-        task, builtin = self._task, self._builtin_packages
+        task, builtin = self.task, self._builtin_packages
 
         def before_run(original: Any, *args: Any) -> Any:
             status = original(*args)
@@ -328,9 +328,9 @@ class Build:
 
         with ExitStack() as stack:
             wrap = stack.enter_context
-            wrap(_wrapped(BaseRunner, "compile_and_execute", partial(_supervised, supervisor)))
-            wrap(_wrapped(SQLConnectionManager, "add_query", _statement))
-            wrap(_wrapped(MacroGenerator, "__call__", call_macro))
+            wrap(wrapped(BaseRunner, "compile_and_execute", partial(_supervised, supervisor)))
+            wrap(wrapped(SQLConnectionManager, "add_query", _statement))
+            wrap(wrapped(MacroGenerator, "__call__", call_macro))
             wrap(self._remembering())
             # Batches stay on their model's thread, where they are watched.
             wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
@@ -364,8 +364,8 @@ class Build:
             return memo.of(["", sql, *(cte.sql for cte in ctes)], partial(original, sql, ctes))
 
         with (
-            _wrapped(MacroFuzzEnvironment, "compile", compile),
-            _wrapped(dbt.compilation, "inject_ctes_into_sql", inject),
+            wrapped(MacroFuzzEnvironment, "compile", compile),
+            wrapped(dbt.compilation, "inject_ctes_into_sql", inject),
         ):
             yield
         memo.save()
@@ -373,7 +373,7 @@ class Build:
     @property
     def other_errors(self) -> list[Report]:
         """The failures that are no node's, such as those of hooks."""
-        hooks = (r for r in self._task.node_results if r.node.resource_type == "operation")
+        hooks = (r for r in self.task.node_results if r.node.resource_type == "operation")
         return [*self._errors, *(report for report in map(_report, hooks) if report.error)]
 
 
@@ -388,6 +388,9 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     # dbt writes its manifest after parsing, and again at the end. It is large, and once will do.
     manifests: list[Callable[[], None]] = []
 
+    def write_later(original: Any, *args: Any) -> None:
+        manifests.append(partial(original, *args))
+
     def run(original: Any, task: Any) -> Any:
         started = Build(task, original)
         try:
@@ -400,8 +403,8 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         return started.result or []
 
     with (
-        _wrapped(BuildTask, "run", run),
-        _wrapped(dbt.parser.manifest, "write_manifest", lambda *a: manifests.append(partial(*a))),
+        wrapped(BuildTask, "run", run),
+        wrapped(dbt.parser.manifest, "write_manifest", write_later),
         patch.object(MainStackTrace, "level_tag", lambda _: EventLevel.DEBUG),
     ):
         result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
@@ -428,7 +431,7 @@ def _keep_telemetry_off() -> None:
         os.environ.setdefault(f"DBT_{_TELEMETRY}", "false")
 
 
-def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Replace a method with `wrapper`, which gets the original before its own arguments."""
     original = getattr(owner, name)
     return patch.object(owner, name, lambda *args, **named: wrapper(original, *args, **named))

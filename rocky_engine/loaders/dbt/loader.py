@@ -1,10 +1,11 @@
-"""Makes a dbt project's nodes the models of a manifest. They give only the graph."""
+"""Makes a manifest of a dbt project's nodes, which give only the graph, and of Rocky's models."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from rocky_engine.adapters.adapter import Adapter, adapter_class, adapter_types, parse_adapter
 from rocky_engine.errors import ProjectError, did_you_mean
@@ -13,13 +14,21 @@ from rocky_engine.loaders.dbt.cache import DbtCache, Rendered
 from rocky_engine.loaders.dbt.config import DbtConfig
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject, DbtSource, DbtTest
 from rocky_engine.loaders.pipeline import Pipeline
-from rocky_engine.loaders.project import DBT_PROJECT
+from rocky_engine.loaders.project import DBT_PROJECT, load_project
+from rocky_engine.loaders.rocky.model_files import ModelFiles, read_models
 from rocky_engine.model.config import DeclaredSource
 from rocky_engine.model.manifest import Manifest, ToolTargets, ToolTest
 from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import External
 from rocky_engine.paths import label
+from rocky_engine.sql.names import Namespace, TableName
 
+if TYPE_CHECKING:
+    from rocky_engine.loaders.dbt.internals import Build
+
+T = TypeVar("T")
+
+_UNPLACED = Namespace("", "", frozenset())
 _PRODUCTION_NAMES = ("prod", "production")
 
 
@@ -35,9 +44,17 @@ def with_nodes(
     project = pipeline.dbt_project
     sources = {source.id: source for source in project.sources}
     models = (_model(pipeline, node, sources, rendered.get(node.id)) for node in project.nodes)
+    _refuse_overlap(pipeline, project.model_folders)
+    own, tables = _own_files(pipeline), {model.name: model.table for model in project.rocky_models}
+    if any(not (model.is_ephemeral or model.name in tables) for model in own.models):
+        raise ProjectError("a model was added while dbt read the project", hint="try again")
+    usual = partial(TableName, pipeline.adapter.namespace.catalog, project.profile.schema_name)
+    placed = (replace(m, target=tables.get(m.name) or usual(m.name)) for m in own.models)
     return replace(
         manifest,
-        models=tuple(models),
+        models=(*models, *placed),
+        errors=own.errors,
+        unused=own.unused,
         targets=ToolTargets(project.profile.target, production_target(pipeline)),
         tool_tests=tuple(_test(project, test, sources) for test in project.tests),
         creates_schemas=True,
@@ -46,10 +63,49 @@ def with_nodes(
     )
 
 
+def _own_files(pipeline: Pipeline) -> ModelFiles:
+    """Return Rocky's models. A target has only the parts that their settings give."""
+    return read_models(pipeline, _UNPLACED) if config_of(pipeline).models else ModelFiles()
+
+
+def _announced(pipeline: Pipeline) -> tuple[Model, ...]:
+    """Return the Rocky models that dbt must know of. Its profile is not known yet."""
+    if not config_of(pipeline).models:
+        return ()
+    _refuse_overlap(pipeline, _model_paths(folder_of(pipeline)))
+    anywhere = pipeline.project.bind(parse_adapter({"type": "duckdb"}))
+    files = _own_files(replace(pipeline, declared_adapter=anywhere))
+    if files.errors:  # dbt would only say that it misses the model
+        raise files.errors[0]
+    return tuple(model for model in files.models if not model.is_ephemeral)
+
+
+def _model_paths(folder: Path) -> list[Path]:
+    """Return dbt's folders of models, as far as they can be told without dbt."""
+    with suppress(ImportError):
+        import yaml
+
+        with suppress(OSError, yaml.YAMLError, AttributeError, TypeError):
+            paths = yaml.safe_load((folder / DBT_PROJECT).read_bytes()).get("model-paths")
+            return [folder / path for path in paths or ["models"]]
+    return []
+
+
+def _refuse_overlap(pipeline: Pipeline, folders: Sequence[Path]) -> None:
+    ours, root = pipeline.models_dir.resolve(), pipeline.project.root
+    for theirs in map(Path.resolve, folders) if config_of(pipeline).models else ():
+        if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
+            raise ProjectError(
+                f"`pipeline.{pipeline.name}.models` overlaps {label(theirs, root)}, where dbt's "
+                "models are",
+                hint='give Rocky\'s models a folder of their own, as "rocky_models/**" does',
+                file=pipeline.project.file,
+            )
+
+
 def _model(
     pipeline: Pipeline, node: DbtNode, sources: Mapping[str, DbtSource], rendered: Rendered | None
 ) -> Model:
-    nodes = pipeline.dbt_project.by_id
     return Model(
         name=node.name,
         path=node.path,
@@ -61,7 +117,7 @@ def _model(
         ),
         dialect=pipeline.adapter.dialect,
         is_template=False,
-        depends_on=tuple(nodes[key].name for key in node.parents if key in nodes),
+        depends_on=pipeline.dbt_project.models_read_by(node),
         sources=tuple(_declared(sources[key]) for key in node.parents if key in sources),
         skip=node.skip,
         description=node.description or None,
@@ -71,7 +127,7 @@ def _model(
 
 
 def _test(project: DbtProject, test: DbtTest, sources: Mapping[str, DbtSource]) -> ToolTest:
-    reads = tuple(project.by_id[key].name for key in test.parents if key in project.by_id)
+    reads = project.models_read_by(test)
     return ToolTest(
         id=test.id,
         name=test.name,
@@ -127,7 +183,9 @@ def arguments_of(pipeline: Pipeline) -> list[str]:
 
 
 def cache_of(pipeline: Pipeline) -> DbtCache:
-    return DbtCache(pipeline.project.root, folder_of(pipeline), arguments_of(pipeline))
+    # A macro that names a table may look at a model's path and tags too.
+    own = (repr((m.name, m.target.parts, m.file, m.tags)) for m in _announced(pipeline))
+    return DbtCache(pipeline.project.root, folder_of(pipeline), [*arguments_of(pipeline), *own])
 
 
 def parse(pipeline: Pipeline) -> DbtProject:
@@ -135,17 +193,42 @@ def parse(pipeline: Pipeline) -> DbtProject:
     cache = cache_of(pipeline)
     if known := cache.parse():
         return known
-    project = process.call(partial(_parse, arguments_of(pipeline)), folder_of(pipeline))
+    config = pipeline.project.root / pipeline.project.file
+    work = partial(_parse, config, pipeline.name, pipeline.tool_arguments)
+    project = process.call(work, folder_of(pipeline))
     cache.keep_parse(project)
     return project
 
 
-def _parse(arguments: list[str], send: process.Send) -> DbtProject:
-    from rocky_engine.loaders.dbt import internals
-
+def _parse(config: Path, name: str, arguments: tuple[str, ...], send: process.Send) -> DbtProject:
+    pipeline = replace(load_project(config).pipeline(name), tool_arguments=arguments)
     # The files that a run of dbt has left, such as its manifest, stay as they are.
     quiet = ["--log-level", "none", "--no-write-json"]
-    return internals.build([*arguments, *quiet], lambda build: build.project)
+    return start(pipeline, quiet, lambda build: build.project)
+
+
+def start(pipeline: Pipeline, arguments: Sequence[str], use: "Callable[[Build], T]") -> T:
+    """Start `dbt build` in this process, with the pipeline's Rocky models in its graph."""
+    from rocky_engine.loaders.dbt import externals, internals
+
+    arguments, models = [*arguments_of(pipeline), *arguments], _announced(pipeline)
+    if not models:
+        return internals.build(arguments, use)
+
+    def with_models(build: "Build") -> T:
+        build.project = externals.placed(build, models)
+        return use(build)
+
+    with externals.announced(models):
+        return internals.build(arguments, with_models)
+
+
+def in_production(pipeline: Pipeline) -> Pipeline:
+    """Return the pipeline for the output that is production, if one is."""
+    target = production_target(pipeline)
+    if target in (None, pipeline.dbt_project.profile.target):
+        return pipeline
+    return replace(pipeline, tool_arguments=(*pipeline.tool_arguments, "--target", str(target)))
 
 
 def adapter_of(pipeline: Pipeline) -> Adapter:

@@ -83,6 +83,19 @@ class DbtTest(Value):
     config: Json
 
 
+class RockyModel(Value):
+    """One of the pipeline's own models, as dbt's graph has it."""
+
+    id: str
+    name: str
+    table_parts: tuple[str, str, str]
+    readers: tuple[str, ...]  # the ids of the nodes and tests that read it, by `ref` or `source`
+
+    @property
+    def table(self) -> TableName:
+        return TableName(*self.table_parts)
+
+
 class DbtProfile(Value):
     """The output of the profile that dbt chose. It holds no secret."""
 
@@ -101,6 +114,7 @@ class DbtProject(Value):
     nodes: tuple[DbtNode, ...]
     sources: tuple[DbtSource, ...]
     tests: tuple[DbtTest, ...]
+    rocky_models: tuple[RockyModel, ...] = ()
     model_folders: tuple[Path, ...]
     # What the parse depends on: files and folders, and the names of environment variables.
     watched: tuple[Path, ...]
@@ -113,3 +127,13 @@ class DbtProject(Value):
     @cached_property
     def by_id(self) -> dict[str, DbtNode]:
         return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def ids(self) -> dict[str, str]:
+        """The id of each model of either kind, by its name."""
+        return {n.name: n.id for n in self.nodes} | {m.name: m.id for m in self.rocky_models}
+
+    def models_read_by(self, reader: DbtNode | DbtTest) -> tuple[str, ...]:
+        """Return the names of a node's or a test's parents, of either kind."""
+        dbts = (self.by_id[key].name for key in reader.parents if key in self.by_id)
+        return (*dbts, *(model.name for model in self.rocky_models if reader.id in model.readers))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rocky_engine.compiler.rules import variable_names
 from rocky_engine.errors import ProjectError, did_you_mean
@@ -26,6 +26,7 @@ from rocky_engine.model.model import Model
 from rocky_engine.model.tests import DataTest, UseTest
 from rocky_engine.paths import label
 from rocky_engine.settings import S, validate
+from rocky_engine.sql.names import Namespace
 from rocky_engine.unused import UnmetGuard, Unused
 
 _FRONTMATTER_START = re.compile(r"(?im)\s*--- ?toml[^\S\n]*$")
@@ -44,8 +45,22 @@ class _FolderDefaults:
     schema_variables: set[str] = field(default_factory=set)
 
 
+class ModelFiles(NamedTuple):
+    models: tuple[Model, ...] = ()
+    errors: tuple[ProjectError, ...] = ()
+    unused: tuple[Unused, ...] = ()
+
+
 def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
-    """Read every model. One broken file does not hide the problems of the others."""
+    models, errors, unused = read_models(pipeline, pipeline.adapter.namespace)
+    return replace(manifest, models=models, errors=errors, unused=unused)
+
+
+def read_models(pipeline: Pipeline, namespace: Namespace) -> ModelFiles:
+    """Read every model. One broken file does not hide the problems of the others.
+
+    `namespace` has the catalog and the schema of a model whose settings name none.
+    """
     files.refuse_other_case(pipeline.models_dir)
     files.refuse_other_case(pipeline.contracts_dir)
     if not pipeline.models_dir.is_dir():
@@ -53,7 +68,7 @@ def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
             f"the models directory {pipeline.models_dir} does not exist",
             hint="create it, or correct `models` in the pipeline",
         )
-    return _Loader(pipeline).load(manifest)
+    return _Loader(pipeline).load(namespace)
 
 
 def variables_in_use(pipeline: Pipeline) -> Iterator[str]:
@@ -81,7 +96,7 @@ class _Loader:
         self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, tuple[ModelGroup, EnvironmentUse]] = {}
 
-    def load(self, manifest: Manifest) -> Manifest:
+    def load(self, namespace: Namespace) -> ModelFiles:
         paths = set(self.matching_files())
         if self._pipeline.models_pattern:
             # A glob such as *.sql leaves out the sidecars, and so a misnamed one.
@@ -90,17 +105,12 @@ class _Loader:
             paths.update(path for path in beside if not files.is_hidden(path.name))
         for path in sorted(paths, key=lambda path: path.parts):
             try:
-                self._visit(path)
+                self._visit(path, namespace)
             except ProjectError as error:
                 error.file = error.file or self._label(path)
                 if str(error) not in map(str, self._errors):
                     self._errors.append(error)
-        return replace(
-            manifest,
-            models=tuple(self._models),
-            errors=tuple(self._errors),
-            unused=tuple(self._unused),
-        )
+        return ModelFiles(tuple(self._models), tuple(self._errors), tuple(self._unused))
 
     def matching_files(self) -> Iterator[Path]:
         base = self._pipeline.models_dir
@@ -119,10 +129,10 @@ class _Loader:
         message, folder = f"cannot read the folder: {error.strerror}", Path(error.filename)
         self._errors.append(ProjectError(message, file=self._label(folder)))
 
-    def _visit(self, path: Path) -> None:
+    def _visit(self, path: Path, namespace: Namespace) -> None:
         match path.suffix.lower():
             case ".sql":
-                self._models.append(self._model(path))
+                self._models.append(self._model(path, namespace))
             case ".rocky":
                 raise ProjectError(
                     "models in the .rocky language are not supported",
@@ -131,7 +141,7 @@ class _Loader:
             case _ if problem := stray(path, self._listing(path.parent), self._pipeline):
                 self._note(problem, path)
 
-    def _model(self, path: Path) -> Model:
+    def _model(self, path: Path, namespace: Namespace) -> Model:
         file, folder = self._label(path), path.parent
         try:
             frontmatter, sql = _split_frontmatter(files.read_text(path, file))
@@ -166,7 +176,7 @@ class _Loader:
                 sidecar,
                 group,
                 defaults.settings,
-                self._pipeline.adapter.namespace,
+                namespace,
                 self._pipeline.adapter.dialect,
             )
             in_sidecar = self._environment.get(sidecar_path or path, _NO_VARIABLES)

@@ -18,6 +18,11 @@ class ProjectCreated(Document):
 
 def create_project(folder: Path) -> ProjectCreated:
     """Write a small working project. Nothing is written if any of its files is in the way."""
+    if (folder / "dbt_project.yml").exists():
+        raise ProjectError(
+            f"{folder.absolute()} is a dbt project, which runs as it is",
+            hint="run `rocky run --skip-unchanged` there, or choose another folder",
+        )
     contents = _templates(files(__package__) / "starter", Path())
     for name in list(contents):
         if not (folder / name).exists():

@@ -1,5 +1,6 @@
 """What a run would do with each model, found without building any."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rocky_engine.adapters.interface import Session
@@ -19,10 +20,13 @@ class Prediction:
     slicing: Slicing | None = None
 
 
-def predict(run: RunContext, session: Session) -> dict[str, Prediction]:
+def predict(
+    run: RunContext, session: Session, earlier: Mapping[TableName, Cause] | None = None
+) -> dict[str, Prediction]:
+    """`earlier` are the tables that something else would rebuild first."""
     gate, plan = Gate(run), run.plan
     found: dict[str, Prediction] = {}
-    unbuilt: dict[TableName, Cause] = {}
+    unbuilt = dict(earlier or {})
     for name in build_order(run.waits_for):
         gated = gate.evaluate(session, name, unbuilt)
         verdict, slicing = run.writes[name].explained(gated.verdict), None

@@ -14,10 +14,11 @@ from rocky_engine.state.store import StoreAbsent, read_store
 _DESTINATION = ("target", "branch", "shadow", "shadow_schema", "shadow_suffix")
 # Beside the selection, the options that decide what a run leaves in its tables.
 _WORK = (
-    *("variables", "full_refresh", "env"),
+    *("variables", "full_refresh", "env", "tool_arguments"),
     *("partition", "from_partition", "to_partition", "latest", "missing", "lookback"),
     *("defer", "defer_to", "defer_run_id"),
 )
+_FLAGS = {"tool_arguments": "flag for dbt"}
 
 
 def earlier_run(plan: Plan, *, holding_lock: bool) -> tuple[RunStatus, str] | None:
@@ -70,7 +71,10 @@ def _require_the_same_work(run: RunRecord, plan: Plan) -> None:
     differences = {
         "selection": set(then.options.get("models", ())) != set(plan.selected),
         "[vars]": then.vars_hash != now.vars_hash,
-        **{flag_of(name): then.options.get(name) != now.options.get(name) for name in _WORK},
+        **{
+            _FLAGS.get(name) or flag_of(name): then.options.get(name) != now.options.get(name)
+            for name in _WORK
+        },
     }
     if different := [what for what, differs in differences.items() if differs]:
         raise RunRefused(

@@ -230,7 +230,7 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
             destination, deferral = choose_destination(graph, options), Deferral()
     plan = Plan(graph, options, selected, destination, deferral, loadable)
     plan = plan.with_seeds(graph.seeds_read_by(selected))
-    _check_partitions(plan)
+    check_partitions(plan)
     return plan
 
 
@@ -272,7 +272,7 @@ def _loadable_seeds(
     return seeds
 
 
-def _check_partitions(plan: Plan) -> None:
+def check_partitions(plan: Plan) -> None:
     """Refuse partition keys that are in the grain of none of the selected models."""
     wanted = plan.options.wanted_partitions()
     grains = {strategy.granularity for strategy in plan.partitioned.values()}

@@ -54,9 +54,9 @@ class Recorder:
         record = record.model_copy(update={"run_id": self._journal.run_id})
         emit(RunStarted(record.run_id, plan.selected, store.address, record))
 
-    def add(self, outcomes: Sequence[Outcome]) -> None:
-        """Record and announce the steps that have just ended."""
-        run, journal = self._run, self._journal
+    def add(self, outcomes: Sequence[Outcome], stage: RunContext | None = None) -> None:
+        """Record and announce the steps that have just ended, in the run or in a stage of it."""
+        run, journal = stage or self._run, self._journal
         for outcome in outcomes:
             execution = outcome.execution
             journal.add(execution, outcome.recipe, outcome.quality)

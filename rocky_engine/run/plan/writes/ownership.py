@@ -42,6 +42,11 @@ def foreign(
     plan = run.plan
     scope = plan.destination.scope
     is_beside_production = scope is not RunScope.PRODUCTION and not plan.destination.has_own_file
+    if is_beside_production and plan.graph.manifest.targets:
+        # The tool has placed it, so only the record of production's own build speaks against that.
+        baseline = run.history(table).baseline
+        is_recorded = stamp and baseline and baseline.build_id == stamp.build_id
+        is_beside_production = bool(stamp and is_recorded and stamp.place == RunScope.PRODUCTION)
     if is_beside_production:
         _require_development_table(run, model, table, stamp)
     if stamp is None:

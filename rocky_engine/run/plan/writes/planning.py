@@ -13,7 +13,7 @@ from rocky_engine.model.model import Model
 from rocky_engine.model.recorded import is_same_logic
 from rocky_engine.model.strategy import SnapshotColumns, TimeInterval, strategy_from
 from rocky_engine.run.plan.context import RunContext
-from rocky_engine.run.plan.writes import ownership
+from rocky_engine.run.plan.writes import adoption, ownership
 from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
 from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
 from rocky_engine.run.plan.writes.lineage import LogicLineage
@@ -161,6 +161,9 @@ class _WritePlanner:
     ) -> Stamp | None:
         """The table's stamp. Where it names no strategy, the table's shape may show one."""
         stamp = self._stamps.of(table)
+        is_dbts = adoption.is_dbts(stamp) if stamp else self._graph.manifest.targets
+        if is_dbts and existing and existing.kind == "table":
+            return adoption.in_our_terms(self._run, model, table, stamp)
         if stamp is None or existing is None or stamp.strategy or existing.kind != "table":
             return stamp
         logic_key = self._graph.models[model.name].logic_key(table, self._run.warehouse.dialect)
