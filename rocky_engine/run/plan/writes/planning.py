@@ -14,7 +14,6 @@ from rocky_engine.model.recorded import is_same_logic
 from rocky_engine.model.strategy import SnapshotColumns, TimeInterval, strategy_from
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes import adoption, ownership
-from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows
 from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
 from rocky_engine.run.plan.writes.lineage import LogicLineage
 from rocky_engine.run.plan.writes.logic import Logic
@@ -217,6 +216,8 @@ class _WritePlanner:
     def _over_kept_rows(
         self, model: Model, table: TableName, existing: CatalogRelation, known: Stamp, write: Write
     ) -> Write:
+        from rocky_engine.run.plan.writes.kept_rows import Fate, KeptRows  # most runs need neither
+
         is_undone = False  # a rollback brings back the rows of earlier logic, but not its stamp
         if known.kept and not (model.follows or model.strategy.partitioning):
             left = self._run.history(table).version_under(known.build_id)
