@@ -70,9 +70,9 @@ class RockyTranslator:
             return dg.AssetSpec(key, group_name=group, kinds={node.warehouse}, metadata=metadata)
         summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
         return dg.AssetSpec(
-            key,
+            [*node.dbt_key] or key,
             description=f"{as_text(summary)}\n\n{as_code(node.sql, 'sql')}",
-            group_name=node.group or group,
+            group_name=node.group or (None if node.dbt_key else group),
             kinds={"sql", node.warehouse},
             code_version=node.definition_key,
             metadata=metadata | _link(node.path),

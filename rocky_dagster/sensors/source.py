@@ -100,7 +100,8 @@ class _SensorTick:
                 stalled.append(change)
         self._cursor = _SourceCursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
         try:
-            versions = api.source_versions(self._project._graph, self._sources)
+            graph, queries = self._project._graph, self._project._outline.source_queries
+            versions = api.source_versions(graph, self._sources, queries)
         except api.RockyError as error:
             reason = f"The sources are observed on a later tick: {error.message}"
             return dg.SensorResult(skip_reason=reason, cursor=self._cursor.model_dump_json())

@@ -28,6 +28,7 @@ def as_dbt_model(model: RockyModel, node: DbtNode) -> RockyModel:
         model,
         sql=node.template,
         strategy=node.materialization,
+        group=node.group,
         columns=tuple(columns.values()),
         dbt=properties,
     )

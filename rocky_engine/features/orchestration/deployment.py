@@ -10,7 +10,7 @@ import duckdb
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import RockyError
 from rocky_engine.features.branches.deferred_build import check_preview_destination
-from rocky_engine.features.dbt.launching import tool_arguments
+from rocky_engine.features.running.planning import parsed_for
 from rocky_engine.loaders.dbt.loader import production_target
 from rocky_engine.loaders.load import bare_manifest
 from rocky_engine.loaders.pipeline import Pipeline
@@ -44,7 +44,7 @@ class DeployedPipeline:
         default_store = locate_store(self.project, pipeline=self.pipeline.name).path
         if self.pipeline.is_dbt:
             asked = RunOptions(state_path=default_store, target=target, variables=variables)
-            self.pipeline = replace(self.pipeline, tool_arguments=tool_arguments(asked))
+            self.pipeline = parsed_for(self.pipeline, asked)
         self.dbt_targets = _dbt_targets(self.pipeline)
         # What its runs ask for, and what they are recorded under. That is None in production.
         self.given_target = target

@@ -1,12 +1,13 @@
 """What loaded definitions show of a graph, and so which edits need a reload."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from rocky_engine.compiler.compiler import compile_manifest
-from rocky_engine.errors import RockyError
+from rocky_engine.errors import RockyError, SqlError
 from rocky_engine.features.orchestration.dbt_nodes import as_dbt_model, as_dbt_source
 from rocky_engine.features.orchestration.nodes import (
     RockyColumn,
@@ -22,7 +23,8 @@ from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine.sql.query import EVERY_COLUMN, Query
+from rocky_engine.sql.rewrite import redirect
 
 _DBT_VIEWS = ("view", "materialized_view", "external", "table_function")
 
@@ -47,7 +49,12 @@ class Outline:
     def __init__(self, graph: Graph, pipeline: Pipeline) -> None:
         self._graph = graph
         dbt = pipeline.dbt_project if pipeline.is_dbt else None
+        self._dbt_root = dbt.root if dbt else graph.manifest.root
         self._dbt_nodes = {node.name: node for node in dbt.nodes} if dbt else {}
+        self._dbt_keys = {
+            model.name: (*filter(None, [model.custom_schema]), model.name)
+            for model in (dbt.rocky_models if dbt else ())
+        }
         self._dbt_sources = {source.id: source for source in dbt.sources} if dbt else {}
         self._dbt_ids = {source.table: key for key, source in reversed(self._dbt_sources.items())}
         self._lineage = ColumnLineage(graph)
@@ -74,6 +81,7 @@ class Outline:
             columns=self._columns(name),
             warn_after=after.get(CheckSeverity.WARNING),
             error_after=after.get(CheckSeverity.ERROR),
+            dbt_key=self._dbt_keys.get(name, ()),
         )
         return as_dbt_model(node, self._dbt_nodes[name]) if model.is_external else node
 
@@ -89,6 +97,18 @@ class Outline:
         parents = {graph.models[parent].spec.target for parent in graph.parents[name]}
         return [SourceRef(s.table, s.id) for s in declared if s.table not in parents]
 
+    @cached_property
+    def source_queries(self) -> dict[TableName, Query]:
+        """A query of each source that dbt reads from files. Its paths are absolute."""
+        dialect, found = self._graph.manifest.adapter.dialect, {}
+        for source in self._dbt_sources.values():
+            with suppress(SqlError):
+                if source.location:
+                    query = dialect.analyze(f"SELECT * FROM {source.location}")
+                    sql = redirect(query, [None] * len(query.tables), self._dbt_root, dialect)
+                    found[source.table] = dialect.analyze(sql)
+        return found
+
     def _ref(self, table: TableName) -> SourceRef:
         return SourceRef(table, self._dbt_ids.get(table))
 
@@ -99,7 +119,8 @@ class Outline:
     def checks(self, name: str) -> Iterator[DeclaredCheck]:
         model, freshness = self._graph.models[name], self._graph.freshness(name)
         for test in self._graph.manifest.tool_checks.get(name, ()):
-            others = tuple(n for n in test.reads if n != name) + tuple(map(self._ref, test.sources))
+            raw = (table for table in test.sources if table not in self._graph.owners)
+            others = tuple(n for n in test.reads if n != name) + tuple(map(self._ref, raw))
             yield DeclaredCheck(
                 test.name, test.description, None, test.is_blocking, test.id, others
             )

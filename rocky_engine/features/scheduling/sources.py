@@ -1,6 +1,6 @@
 """Gives each raw source a version that changes when its contents do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from threading import Event
 
@@ -19,7 +19,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import Graph
 from rocky_engine.sql.names import TableName, fold
-from rocky_engine.sql.query import Hazard
+from rocky_engine.sql.query import Hazard, Query
 from rocky_engine.state.evidence import TableEvidence
 
 
@@ -35,11 +35,14 @@ def sources_of(graph: Graph) -> list[TableName]:
     return list(dict.fromkeys(table for name in graph.stored for table in graph.sources(name)))
 
 
-def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVersion]:
+def source_versions(
+    graph: Graph, tables: Iterable[TableName], queries: Mapping[TableName, Query] | None = None
+) -> list[SourceVersion]:
     """Return each source's version. If a run holds the warehouse, it raises and does not wait.
 
     It goes by content whatever the gate does: a count or a maximum would miss an update. On a
-    server that is the table's own version, and no row is read.
+    server that is the table's own version, and no row is read. `queries` stand for the sources that
+    are no tables.
     """
     databases = read_only(graph.manifest.adapter.databases)
     for database in databases:
@@ -59,15 +62,15 @@ def source_versions(graph: Graph, tables: Iterable[TableName]) -> list[SourceVer
             hidden = in_production(graph, catalog).with_inputs().hidden_anywhere
         salt = Salt(graph.manifest.adapter, (lambda c: bool(hidden.of(c))) if hidden else None)
         observer = Observer(catalog, {}, str, {}, salt)
-        return [_version(table, resolver, observer, session) for table in tables]
+        return [_version(t, (queries or {}).get(t), resolver, observer, session) for t in tables]
 
 
 def _version(
-    table: TableName, resolver: Resolver, observer: Observer, session: Session
+    table: TableName, query: Query | None, resolver: Resolver, observer: Observer, session: Session
 ) -> SourceVersion:
-    if not resolver.exists(table):
+    if not (query or resolver.exists(table)):
         return SourceVersion(table, None, problems=("it does not exist",))
-    inputs = resolver.behind(table)
+    inputs = resolver.of_query(query) if query else resolver.behind(table)
     opaque = (
         obstacle.construct for obstacle in inputs.obstacles if obstacle.hazard is Hazard.OPAQUE
     )
@@ -88,6 +91,6 @@ def _version(
             return SourceVersion(table, None, problems=(seen.cause.message,))
         # Writing the same rows again, or moving the project, is no change.
         facts.append(seen.model_dump(mode="json", exclude={"build_id", "key"}))
-        if isinstance(seen, TableEvidence) and not inputs.views:
+        if isinstance(seen, TableEvidence) and not (inputs.views or query):
             rows = seen.rows
     return SourceVersion(table, digest(facts)[:32], rows, tuple(problems))

@@ -82,7 +82,13 @@ def placed(build: Build, models: Sequence[Model]) -> DbtProject:
             reader.depends_on.add_node(node.unique_id)
         readers = tuple(reader.unique_id for reader in _readers(manifest, [node.unique_id]))
         found.append(
-            RockyModel(id=node.unique_id, name=model.name, table_parts=table.parts, readers=readers)
+            RockyModel(
+                id=node.unique_id,
+                name=model.name,
+                table_parts=table.parts,
+                custom_schema=wanted.schema or None,
+                readers=readers,
+            )
         )
     return project.model_copy(update={"rocky_models": tuple(found)})
 

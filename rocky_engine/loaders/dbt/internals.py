@@ -203,7 +203,7 @@ class Build:
             if name not in self._builtin_packages
         }
         roots = {name: root / package.project_root for name, package in packages.items()}
-        entries = {**manifest.nodes, **manifest.unit_tests, **manifest.sources}
+        entries = {**manifest.nodes, **manifest.unit_tests, **manifest.sources, **manifest.groups}
         reader = ManifestReader(
             {key: entry.to_dict(omit_none=False) for key, entry in entries.items()},
             {key: macro.to_dict(omit_none=False) for key, macro in manifest.macros.items()},
@@ -211,6 +211,7 @@ class Build:
             roots,
             root,
             bool(getattr(flags, "latest_version_pointer_enabled_by_default", False)),
+            variables=[package.vars.to_dict() for package in packages.values()],
         )
         folders = (
             roots[name] / folder
@@ -241,7 +242,9 @@ class Build:
         task = self.task
 
         def search(original: Any, method: Any, included: Any, name: str) -> Any:
-            is_ours = name in states and (name == CHOSEN or method.previous_state is None)
+            if name == CHOSEN and name in states:
+                return included & self._with_functions(states[name]())
+            is_ours = name in states and method.previous_state is None
             return included & {*states[name]()} if is_ours else original(method, included, name)
 
         with (
@@ -251,6 +254,14 @@ class Build:
             task._runtime_initialize()
         task._runtime_initialize = lambda: None
         return {*task.job_queue.get_selected_nodes(), *task.selected_unit_tests}
+
+    def _with_functions(self, ids: Collection[str]) -> set[str]:
+        """Add the functions that these nodes call, which no caller can name."""
+        nodes, found = {**self._manifest.nodes, **self._manifest.functions}, [*ids]
+        for node in (nodes[key] for key in found if key in nodes):
+            called = (key for key in node.depends_on_nodes if key in self._manifest.functions)
+            found += [key for key in called if key not in found]
+        return {*found}
 
     def defer(self, tables: Mapping[str, TableName]) -> None:
         """Have `ref` give these tables for the nodes of these ids."""

@@ -43,15 +43,17 @@ class DbtRelation(Value):
 class DbtSource(DbtRelation):
     source_name: str
     table_name: str
+    location: str | None  # what dbt-duckdb puts after FROM, if that is not its table
 
 
 class DbtNode(DbtRelation):
     """A model, a seed or a snapshot. An ephemeral model is none: its readers take its parents."""
 
     kind: Literal["model", "seed", "snapshot"]
-    dbt_name: str = ""  # as `ref` takes it
-    version: str | None = None
-    group_emails: tuple[str, ...] = ()  # of its group's owner
+    dbt_name: str  # as `ref` takes it
+    version: str | None
+    group: str | None
+    group_emails: tuple[str, ...]  # of its group's owner
     materialization: str
     is_python: bool
     template: str  # the file's text, before dbt renders it
@@ -73,8 +75,8 @@ class DbtTest(Value):
     kind: str  # the generic test's name, or "singular" or "unit"
     owner: str  # the name of the node or source that its result is reported under
     # False for a unit test, and for one that could as well have another owner.
-    is_attached: bool = False
-    definition: str = ""  # a hash of its text, its arguments and its settings as written
+    is_attached: bool
+    definition: str  # a hash of its text, its arguments and its settings as written
     column: str | None
     is_warning: bool
     parents: tuple[str, ...]
@@ -89,6 +91,7 @@ class RockyModel(Value):
     id: str
     name: str
     table_parts: tuple[str, str, str]
+    custom_schema: str | None  # as its settings give it
     readers: tuple[str, ...]  # the ids of the nodes and tests that read it, by `ref` or `source`
 
     @property
@@ -101,7 +104,7 @@ class DbtProfile(Value):
 
     target: str
     targets: tuple[str, ...]  # the names of all the profile's outputs
-    same_file: tuple[str, ...] = ()  # those of them that name this one's database file
+    same_file: tuple[str, ...]  # those of them that name this one's database file
     type: str
     schema_name: str
     adapter: Json | None  # the `[adapter]` table for the same warehouse, if there can be one

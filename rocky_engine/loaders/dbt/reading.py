@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -16,7 +17,7 @@ from rocky_engine.loaders.dbt.nodes import DbtColumn, DbtNode, DbtSource, DbtTes
 from rocky_engine.model.model import Skip
 from rocky_engine.paths import label
 from rocky_engine.settings import Settings, validate
-from rocky_engine.sql.names import fold
+from rocky_engine.sql.names import fold, literal
 
 Entry = Mapping[str, Any]  # of one node, source or macro
 
@@ -39,8 +40,8 @@ class ManifestReader:
     package_roots: Mapping[str, Path]
     root: Path
     latest_version_views: bool  # whether a versioned model gets one unless it says otherwise
-    variables: Sequence[Mapping[str, Any]] = ()  # the `vars` of each package
     secrets: Collection[str] = ()
+    variables: Sequence[Mapping[str, Any]] = ()  # the `vars` of each package
 
     def nodes(self) -> tuple[DbtNode, ...]:
         return tuple(self._node(self.entries[key]) for key in self._names)
@@ -51,6 +52,7 @@ class ManifestReader:
                 **self._relation(entry, self._name(key), entry["identifier"]),
                 source_name=entry["source_name"],
                 table_name=entry["name"],
+                location=_location(entry),
             )
             for key, entry in self._of_kind("source").items()
         )
@@ -151,6 +153,7 @@ class ManifestReader:
             kind=entry["resource_type"],
             dbt_name=entry["name"],
             version=str(entry["version"]) if entry.get("version") else None,
+            group=config.get("group"),
             group_emails=(emails,) if isinstance(emails, str) else tuple(emails),
             materialization=config["materialized"],
             is_python=entry.get("language") == "python",
@@ -179,7 +182,7 @@ class ManifestReader:
             name=entry["name"] + (f"_v{entry['version']}" if entry.get("version") else ""),
             kind="unit" if is_unit else (entry.get("test_metadata") or {}).get("name", "singular"),
             owner=self._name(owner) if owner in self.entries else entry["package_name"],
-            is_attached=attached in self._names and attached in named,
+            is_attached=attached in named,
             definition="" if is_unit else digest(entry["unique_id"], self._definition([entry])),
             column=entry.get("column_name"),
             is_warning=str(config.get("severity")).lower() == "warn",
@@ -287,6 +290,23 @@ def _is_ephemeral(entry: Entry) -> bool:
 
 def _meta(entry: Entry) -> dict[str, Any]:
     return {**entry.get("meta", {}), **(entry["config"].get("meta") or {})}
+
+
+def _location(source: Entry) -> str | None:
+    """Return a source's `external_location` as SQL, with its placeholders filled in."""
+    names = {key: source[key] for key in ("name", "identifier", "schema", "database")}
+    values = names | _meta(source) | dict(source["config"])
+    written, style = values.get("external_location"), values.get("formatter")
+    if not isinstance(written, str) or "plugin" in values:
+        return None
+    try:
+        if style == "template":
+            text = Template(written).substitute(values)
+        else:
+            text = written % values if style == "oldstyle" else written.format_map(values)
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return None  # dbt reports it, where a model reads the source
+    return text if "(" in text or text.startswith("'") else literal(text)
 
 
 def _settings(entry: Entry) -> str:
