@@ -124,3 +124,12 @@ def test_a_correction_is_not_overlooked_because_an_impure_column_is_near(column)
         machine.update("raw.a", 1, (column, 2))
         machine.full_run()
         assert machine.world.project.rows("m0 WHERE id = 1", column) == [(2,)]
+
+
+@pytest.mark.parametrize("shape", ["lookup", "filtered"], ids=["no edit", "edit"])
+def test_a_keyless_row_with_an_aggregate_is_corrected_and_so_is_not_at_stake(shape):
+    with history(kept.Model("lookup", kind="append"), machine=PromiseMachine) as machine:
+        machine.correct("raw.a", 2, "k", 3)
+        machine.edit("m0", shape)
+        machine.full_run()
+        assert machine.world.project.rows("m0 WHERE id = 2", "k") == [(3,)]

@@ -452,7 +452,9 @@ class _Walk:
 
 def _corrected(made, rows, query):
     """Those of the rows that a search for late rows may replace by their corrected versions."""
-    if not (made.recorded and made.model.catches_up and made.model.kind != "append"):
+    # Without a key, a day is computed again only if its query has an aggregate.
+    totals = any(logic.shape is SHAPES["lookup"] for logic in (made.logic, *made.logic.above()))
+    if not (made.recorded and made.model.catches_up and (made.model.kind != "append" or totals)):
         return set()
     versions = {(row.id, row.ts) for row in query}
     return {row for row in rows if (row.id, row.ts) in versions}
