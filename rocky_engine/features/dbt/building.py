@@ -28,6 +28,7 @@ from rocky_engine.run.record.execution import identify, measure, request_measure
 from rocky_engine.state.evidence import Baseline, InputEvidence, TableHistory
 from rocky_engine.state.records import Cause, Decision, Execution, ModelStatus, Reason, Recipe
 
+_RELOADING_MACROS = ("reset_csv_table", "truncate_relation")
 _UNRENDERED = Verdict(
     Decision.BUILD, (Cause(reason=Reason.LINEAGE_UNPROVEN, message="it could not be rendered"),)
 )
@@ -49,6 +50,8 @@ class NodeBuild:
         self._plan = shared.knowledge.first.plan
         self._model = self._plan.graph.models[node.name]
         self._started_at = datetime.now(UTC)
+        self._since = shared.knowledge.clock  # its build may miss any later write
+        self._seed_hash: str | None = None
         self._judged: Judgement | None = None
         self._build_seconds = self._probe_seconds = 0.0
         self.rendering = Rendering(())
@@ -56,53 +59,64 @@ class NodeBuild:
 
     def run(self, step: Step) -> None:
         """Skip the node or have dbt run it. Its own failure is raised."""
-        knowledge, node = self._knowledge, self._node
+        knowledge, node, build = self._knowledge, self._node, self._shared.build
         is_unknown = self.rendering.has_written or eligibility.may_write_anything(node)
         with knowledge.turns.turn(alone=False) as be_alone:
-            counts, run, clock = knowledge.write_counts(), knowledge.now, time.perf_counter()
-            seed_hash = node.kind == "seed" and file_hash(node.path)
-            with run.warehouse.session() as session:
-                self._judged = judged = self._judge(run, session)
-            self._probe_seconds = time.perf_counter() - clock
-            if judged.verdict.decision is Decision.SKIP:
+            run, self._judged = self._judge()
+            verdict = self._judged.verdict
+            if verdict.decision is Decision.SKIP:
                 step.skip("unchanged")
                 self.outcome = self._skipped(run)
                 return
-            if is_unknown:
+            if is_unknown or (node.skip.eligible and not eligibility.appends(node)):
                 be_alone()
+                # Another may have had its turn first, and then the evidence is out of date.
+                if node.skip.eligible and not knowledge.are_unwritten((), self._since):
+                    run, judged = self._judge()
+                    self._judged = replace(judged, verdict=verdict)
+            knowledge.require_go_ahead()
             self._shared.emit(ModelStarted(node.name))
-            macros = Macros(be_alone)
-
-            def consumed(session: Session) -> tuple[InputEvidence, ...] | None:
-                inputs = judged.probe.inputs
-                read = {*inputs.tables, *inputs.views} - {node.table}
-                if macros.custom and not node.skip.eligible:
-                    return (custom_macro(macros.custom),)
-                is_settled = (
-                    judged.probe.evidence
-                    and not knowledge.has_forgotten(run)
-                    and knowledge.are_unwritten(read, counts)
-                    and seed_hash == (node.kind == "seed" and file_hash(node.path))
-                )
-                observer = run.observer
-                return (
-                    observer.consumed(session, judged.probe, judged.facts.inputs)
-                    if is_settled
-                    else None
-                )
-
+            macros = Macros(knowledge.dialect, be_alone)
+            # A first load does not call these, and the next would.
+            if node.kind == "seed" and (name := build.overriding(*_RELOADING_MACROS)):
+                macros.custom_macro(name)
             with knowledge.writing(node.table):
                 if self._has_built(step, macros, be_alone):
                     clock = time.perf_counter()
                     with run.warehouse.session() as session:
                         is_followed = not (is_unknown or macros.custom)
-                        self.outcome = self._built(run, session, consumed, is_followed, clock)
+                        self.outcome = self._built(run, session, macros, is_followed, clock)
 
-    def _judge(self, run: DbtContext, session: Session) -> Judgement:
-        build = self._shared.build
-        return judge(
-            run, session, build.project, self._node, self.rendering, {}, build.is_full_refresh
+    def _judge(self) -> tuple[DbtContext, Judgement]:
+        knowledge, node, clock = self._knowledge, self._node, time.perf_counter()
+        knowledge.require_go_ahead()
+        if not self.rendering.has_begun:
+            self._since = knowledge.clock
+        run, self._seed_hash = knowledge.now, self._hash_of_seed()
+        with run.warehouse.session() as session:
+            judged = judge(run, session, self._shared.build, node, self.rendering, {})
+        self._probe_seconds += time.perf_counter() - clock
+        return run, judged
+
+    def _hash_of_seed(self) -> str | None:
+        return file_hash(self._node.path) if self._node.kind == "seed" else None
+
+    def _consumed(
+        self, run: DbtContext, session: Session, macros: Macros
+    ) -> tuple[InputEvidence, ...] | None:
+        """Return the evidence on what the build has read, or None if that is not all known."""
+        assert self._judged
+        probe, node = self._judged.probe, self._node
+        if macros.custom and not node.skip.eligible:
+            return (custom_macro(macros.custom),)
+        read = {*probe.inputs.tables, *probe.inputs.views} - {node.table}
+        is_settled = (
+            probe.evidence
+            and self._knowledge.are_unwritten(read, self._since)
+            and self._seed_hash == self._hash_of_seed()
         )
+        observed = self._judged.facts.inputs
+        return run.observer.consumed(session, probe, observed) if is_settled else None
 
     def _has_built(self, step: Step, macros: Macros, be_alone: Callable[[], None]) -> bool:
         clock, succeeded = time.perf_counter(), False
@@ -127,7 +141,9 @@ class NodeBuild:
         baseline, relation = run.history(table).baseline, run.relations[table]
         assert baseline
         self._knowledge.intact[table] = baseline.build_id
-        if self._is_plain_view:
+        # Of the views, only one that is just its rendered SQL has the bare key in its stamp.
+        has_bare_key = relation.stamp and relation.stamp.logic == baseline.logic_key
+        if relation.kind == "view" and has_bare_key:
             run.relations[table] = replace(relation, definition=self.rendering.code[0])
         execution, _ = self._execution(
             ModelStatus.SKIPPED,
@@ -139,16 +155,11 @@ class NodeBuild:
         )
         return Outcome(execution, columns=baseline.columns)
 
-    @property
-    def _is_plain_view(self) -> bool:
-        node = self._node
-        return node.materialization == "view" and not eligibility.may_write_anything(node)
-
     def _built(
         self,
         run: DbtContext,
         session: Session,
-        consumed: Callable[[Session], tuple[InputEvidence, ...] | None],
+        macros: Macros,
         is_followed: bool,
         clock: float,
     ) -> Outcome:
@@ -182,7 +193,7 @@ class NodeBuild:
                     definition_key=subject.definition_key,
                     logic_key=subject.logic_key,
                     environment=dict(run.catalog.environment),
-                    inputs=consumed(session),
+                    inputs=self._consumed(run, session, macros),
                     rows=rows,
                     columns=table.columns(session),
                     data_version=version or build_id,

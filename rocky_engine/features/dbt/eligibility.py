@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import JsonValue
 
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject
+from rocky_engine.loaders.dbt.internals import Build
+from rocky_engine.loaders.dbt.nodes import DbtNode
 from rocky_engine.model.graph import KEY_SCHEME
 from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import Query
 
 OPT_IN = "if it is safe to leave out, set `meta: {rocky: {skip: {eligible: true}}}`"
+# No opt-in lifts this: a build of the table that a foreign key names takes that key away.
+TIED = "it has a foreign key, or a view of its latest version"
 
 _KNOWN = ("table", "view", "incremental", "snapshot", "seed")
 _KEYED_STRATEGIES = (None, "default", "merge", "delete+insert")
@@ -37,7 +40,7 @@ def may_write_anything(node: DbtNode) -> str | None:
     if node.has_hooks:
         return "it has a hook or an SQL header"
     if node.touches_other_tables:
-        return "its build also changes other tables or views"
+        return TIED
     return None
 
 
@@ -46,7 +49,8 @@ def appends(node: DbtNode) -> bool:
     strategy = node.config.get("incremental_strategy")
     if node.materialization != "incremental" or strategy == "microbatch":
         return False
-    return strategy == "append" or (strategy in _KEYED_STRATEGIES and not node.config["unique_key"])
+    has_key = bool(node.config.get("unique_key"))
+    return strategy == "append" or (strategy in _KEYED_STRATEGIES and not has_key)
 
 
 def reads_own_table(node: DbtNode) -> bool:
@@ -86,24 +90,19 @@ def shapes(code: Sequence[Query | str]) -> list[object]:
     ]
 
 
-def logic_key(
-    project: DbtProject, node: DbtNode, code: Sequence[Query | str], is_full_refresh: bool
-) -> str:
-    """Return a hash of the rendered code, the settings and the macros that build the table.
-
-    A project's own macros count only for a node that has opted in: any other that meets one in its
-    materialization leaves no baseline.
-    """
-    is_recreated = node.materialization == "incremental" and is_full_refresh
+def logic_key(build: Build, node: DbtNode, code: Sequence[Query | str]) -> str:
+    """Return a hash of the rendered code, the settings and the macros that build the table."""
+    is_recreated = node.materialization == "incremental" and build.is_full_refresh
     return digest(
         KEY_SCHEME,
         shapes(code),
         node.config,
         node.persisted,
-        node.table.key,
+        node.table.parts,
         is_recreated and node.config.get("full_refresh") is None,
-        project.versions,
-        project.overrides,
-        # A hook's macros are in its definition, and in no rendered code.
-        node.definition if node.has_hooks else None,
+        build.is_empty,  # which a seed's file does not show
+        build.project.versions,
+        build.project.overrides,
+        # Its hooks and its materialization are in no rendered code, and may use any of these.
+        [node.definition, node.meta, build.variables] if node.skip.eligible else None,
     )

@@ -12,6 +12,7 @@ from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.verdict import Verdict, blockers, decide
 from rocky_engine.hashing import file_hash
+from rocky_engine.loaders.dbt.internals import Build
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject
 from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import TableName
@@ -30,7 +31,8 @@ _REWORDED = {
 class Rendering:
     code: Sequence[str]  # its query, or that of each batch
     has_read: bool = False  # whether its Jinja queried the warehouse
-    has_written: bool = False
+    has_written: bool = False  # or whether its SQL will
+    has_begun: bool = False  # the transaction that its build goes on in
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,13 @@ def custom_macro(name: str) -> DefinitionEvidence:
 
 def always_runs(node: DbtNode, rendering: Rendering) -> str | None:
     """Return why running the node may change something although its inputs are as they were."""
+    if node.touches_other_tables:
+        return eligibility.TIED
     if node.skip.eligible:
         return None
-    if rendering.has_written:
-        return "its Jinja writes to the warehouse"
+    writes = "its Jinja or its SQL writes to the warehouse" if rendering.has_written else None
     appends = "it appends rows, and has no key" if eligibility.appends(node) else None
-    return eligibility.may_write_anything(node) or appends
+    return eligibility.may_write_anything(node) or writes or appends
 
 
 def code_of(run: DbtContext, node: DbtNode, rendering: Rendering) -> list[Query | str]:
@@ -76,14 +79,13 @@ def analyzed(run: DbtContext, sql: str) -> Query | str:
 def judge(
     run: DbtContext,
     session: Session,
-    project: DbtProject,
+    build: Build,
     node: DbtNode,
     rendering: Rendering,
     unbuilt: Mapping[TableName, Cause],
-    is_full_refresh: bool,
 ) -> Judgement:
     """Return the verdict on a node. `unbuilt` are the tables that a dry run would rebuild."""
-    model, table = run.plan.graph.models[node.name], node.table
+    model, table, project = run.plan.graph.models[node.name], node.table, build.project
     policy = replace(run.plan.policy, evidence=Evidence.CONTENT)
     is_watched = policy.enabled or any(r.stamp and r.stamp.tags for r in [*run.relations.values()])
     code = code_of(run, node, rendering) if is_watched else [*rendering.code]
@@ -92,7 +94,7 @@ def judge(
     subject = ModelFacts(
         file=model.spec.file,
         definition_key=model.definition_key,
-        logic_key=eligibility.logic_key(project, node, code, is_full_refresh),
+        logic_key=eligibility.logic_key(build, node, code),
         skip=node.skip,
         obstacles=tuple(
             replace(o, file=None if o.via else model.spec.file) for o in inputs.obstacles
@@ -186,6 +188,7 @@ def _reworded(cause: Cause, node: DbtNode) -> Cause:
     if cause.reason is Reason.INPUT_CHANGED and cause.message.startswith(f"upstream {node.name}:"):
         message = "its last build changed its table, so another might too"
         return Cause(reason=Reason.INPUT_UNPROVEN, message=message)
-    if cause.reason is Reason.NOT_ELIGIBLE and cause.advice is None:
+    if cause.reason is Reason.NOT_ELIGIBLE and not (cause.advice or node.touches_other_tables):
         return cause.model_copy(update={"advice": eligibility.OPT_IN})
-    return cause.model_copy(update={"message": _REWORDED.get(cause.message, cause.message)})
+    message = _REWORDED.get(cause.message, cause.message)
+    return cause.model_copy(update={"message": message.replace("[skip] ", "meta.rocky.skip.")})

@@ -1,15 +1,16 @@
 """What a run of dbt knows of the warehouse, kept up to date as dbt writes to it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from threading import Lock
 
 from rocky_engine.adapters.borrowed import BorrowedWarehouse
 from rocky_engine.adapters.facts import SEARCH_PATH, CatalogRelation
 from rocky_engine.compiler.cache import Analyses
+from rocky_engine.errors import RunRefused
 from rocky_engine.features.dbt.turns import Turns
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.run.plan.context import RunContext
@@ -74,8 +75,11 @@ class Knowledge:
         self._plan, self._connect = plan, connect
         self._histories, self._analyses = histories, analyses
         self._lock = Lock()
-        self._started: Counter[TableName] = Counter()  # writes to each table
-        self._under_way: set[TableName] = set()
+        self.dialect = plan.graph.manifest.adapter.dialect
+        self.clock = 0  # how many writes have ended
+        # When the last write to each table ended, and under None the last that we could not follow.
+        self._written: dict[TableName | None, float] = {}
+        self._is_cancelled = False
         self.turns = Turns(self.forget)
         # The tables that this run has found or left as their builds made them, with the build's id.
         self.intact: dict[TableName, str] = {}
@@ -97,35 +101,38 @@ class Knowledge:
         self.first.fingerprints.abandon()
         self._now = None
         self.intact.clear()
+        self._note_write(None)
 
-    def has_forgotten(self, context: DbtContext) -> bool:
-        return self._now is not context
+    def cancel(self) -> None:
+        """Stop the probes, and have `require_go_ahead` stop the nodes that dbt cannot."""
+        self._is_cancelled = True
+        (self._now or self.first).warehouse.interrupt()
+
+    def require_go_ahead(self) -> None:
+        if self._is_cancelled:
+            raise RunRefused("the run was stopped")
 
     @contextmanager
     def writing(self, table: TableName) -> Iterator[None]:
         """Enclose a write to one table, and the telling of the observer."""
-        with self._lock:
-            self._started[table] += 1
-            self._under_way.add(table)
-            self.intact.pop(table, None)
+        self._written[table] = inf
+        self.intact.pop(table, None)
         try:
             yield
         finally:
-            with self._lock:
-                self._under_way.discard(table)
+            self._note_write(table)
 
-    def write_counts(self) -> Counter[TableName]:
-        """Return how many writes to each table have ended."""
-        with self._lock:
-            return self._started - Counter(self._under_way)
-
-    def are_unwritten(self, tables: Iterable[TableName], since: Counter[TableName]) -> bool:
-        """Return whether no write to these tables has gone on since those counts were taken.
+    def are_unwritten(self, tables: Iterable[TableName], since: int) -> bool:
+        """Return whether no write to these tables can have gone on since that `clock`.
 
         dbt runs a node beside one whose table it reads, if it names that as a source.
         """
+        return all(self._written.get(table, 0) <= since for table in (None, *tables))
+
+    def _note_write(self, table: TableName | None) -> None:
         with self._lock:
-            return all(self._started[table] == since[table] for table in tables)
+            self.clock += 1
+            self._written[table] = self.clock
 
     def _read(self) -> DbtContext:
         warehouse = self._connect()

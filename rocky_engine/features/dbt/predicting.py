@@ -38,7 +38,7 @@ class DryRunSupervisor:
                     self._unbuilt[node.table] = effect_of_build(node.name, Evidence.CONTENT)
 
     def _verdict(self, step: Step, node: DbtNode) -> Verdict:
-        run, project = self._run, self._build.project
+        run = self._run
         watcher = Statements(self._dialect, refuse_write)
         try:
             rendering = render(step, watcher, run.plan.policy.enabled)
@@ -52,10 +52,7 @@ class DryRunSupervisor:
             return Verdict(Decision.BUILD, (cause,))
         self.rendered[step.id] = next(iter(rendering.code), "")
         with run.warehouse.session() as session:
-            refreshes = self._build.is_full_refresh
-            verdict = judge(
-                run, session, project, node, rendering, self._unbuilt, refreshes
-            ).verdict
+            verdict = judge(run, session, self._build, node, rendering, self._unbuilt).verdict
         # That its parents do not exist either would be no help.
         return verdict if node.table in run.relations else never_built()
 
@@ -64,6 +61,9 @@ class DryRunSupervisor:
 
     def report(self, report: Report) -> None:
         """Nothing is recorded."""
+
+    def cancel(self) -> None:
+        self._run.warehouse.interrupt()
 
     def ending(self) -> Watcher:
         return Statements(self._dialect, refuse_write)

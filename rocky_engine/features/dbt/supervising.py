@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
 
@@ -10,7 +11,12 @@ from rocky_engine.features.dbt.building import NodeBuild, Shared
 from rocky_engine.features.dbt.judging import Rendering
 from rocky_engine.features.dbt.knowledge import Knowledge
 from rocky_engine.features.dbt.testing import NodeTest
-from rocky_engine.features.dbt.watchers import Macros, Statements, WouldWrite, refuse_write
+from rocky_engine.features.dbt.watchers import (
+    Macros,
+    Statements,
+    is_more_than_a_query,
+    refuse_write,
+)
 from rocky_engine.loaders.dbt.internals import Build, Report, Step, Watcher
 from rocky_engine.loaders.dbt.profiles import without_secrets
 from rocky_engine.run.events import Emit
@@ -19,7 +25,6 @@ from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.record.recorder import Recorder
 from rocky_engine.run.record.summary import with_errors
 from rocky_engine.run.result import RunResult
-from rocky_engine.sql.dialects import Dialect
 from rocky_engine.state.evidence import CheckMemory
 from rocky_engine.state.records import CheckResult
 from rocky_engine.state.store import Store
@@ -30,12 +35,10 @@ def render(step: Step, watcher: Statements, with_batches: bool) -> Rendering:
     code = [step.render(watcher)]
     if step.has_batches and with_batches:
         watcher = Statements(watcher.dialect, refuse_write)
-        try:
+        with suppress(Exception):  # dbt reports a failure, when it renders the batch itself
             code = step.render_batches(watcher)
-        except Exception as error:
-            # Any other failure is dbt's to report, when it renders the batch itself.
-            return Rendering(code, has_written=isinstance(error, WouldWrite) or watcher.has_written)
-    return Rendering(code, watcher.has_read, watcher.has_written)
+    writes = watcher.has_written or any(is_more_than_a_query(sql, watcher.dialect) for sql in code)
+    return Rendering(code, watcher.has_read, writes, watcher.has_begun)
 
 
 class RunSupervisor:
@@ -69,14 +72,13 @@ class RunSupervisor:
 
     def started(self) -> None:
         self._knowledge = self._learn()
-        self._dialect: Dialect = self._knowledge.first.plan.graph.manifest.adapter.dialect
         self._recorder = Recorder(self._knowledge.first, self._store, self._emit)
         self._shared = Shared(self._build, self._knowledge, self._store.store_id(), self._emit)
 
     def render(self, step: Step) -> None:
         assert self._shared
         turns, policy = self._knowledge.turns, self._knowledge.first.plan.policy
-        watcher = Statements(self._dialect, lambda: turns.turn(alone=True))
+        watcher = Statements(self._knowledge.dialect, lambda: turns.turn(alone=True))
         work: NodeBuild | NodeTest | None = None
         if node := self._project.by_id.get(step.id):
             work = self._steps[step.id] = NodeBuild(self._shared, node)
@@ -93,7 +95,7 @@ class RunSupervisor:
         else:
             # Such as a function, which changes what a name means. An exposure does nothing.
             with self._knowledge.turns.turn(alone=step.id.startswith("function.")) as be_alone:
-                step.run(Macros(be_alone))
+                step.run(Macros(self._knowledge.dialect, be_alone))
 
     def report(self, report: Report) -> None:
         """dbt would hang on an error from here, so that is kept for `finish`."""
@@ -144,8 +146,11 @@ class RunSupervisor:
         execution = execution.model_copy(update={"checks": checks})
         return replace(outcome, execution=execution, history=history)
 
+    def cancel(self) -> None:
+        self._knowledge.cancel()
+
     def ending(self) -> Watcher:
-        return Statements(self._dialect, lambda: self._knowledge.turns.turn(alone=True))
+        return Statements(self._knowledge.dialect, lambda: self._knowledge.turns.turn(alone=True))
 
     def finish(self, *, interrupted: bool) -> RunResult:
         if self._fault:
@@ -154,6 +159,11 @@ class RunSupervisor:
             self.started()
         if interrupted:
             self._knowledge.forget()
+        for work in self._steps.values():  # dbt reports none that ends after it has stopped early
+            if isinstance(work, NodeBuild) and work.outcome:
+                name = work.outcome.execution.model_name
+                if name not in self._outcomes:
+                    self._waiting.setdefault(name, work.outcome)
         self._record([*self._waiting])
         plan = self._knowledge.first.plan
         late: dict[str, Results] = {name: tuple(found) for name, found in self._checks.items()}

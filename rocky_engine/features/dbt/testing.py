@@ -1,5 +1,7 @@
 """One of dbt's tests: has it run, unless a pass on the same build of its table still holds."""
 
+from functools import partial
+
 from rocky_engine.checks.evaluation import is_pure
 from rocky_engine.features.dbt import eligibility
 from rocky_engine.features.dbt.building import Shared
@@ -29,14 +31,15 @@ class NodeTest:
         knowledge, config = self._knowledge, self.test.config
         if self.test.kind == "unit":
             # dbt renders the model only now, with all of the user's macros.
-            dialect = knowledge.first.plan.graph.manifest.adapter.dialect
-            step.run(Statements(dialect, lambda: knowledge.turns.turn(alone=True), _SCRATCH))
+            alone = partial(knowledge.turns.turn, alone=True)
+            step.run(Statements(knowledge.dialect, alone, _SCRATCH))
             return
         stores = config.get("store_failures")
         stores = self._shared.build.stores_failures if stores is None else stores
         is_unknown = bool(self.rendering.has_written or config.get("sql_header"))
         with knowledge.turns.turn(alone=is_unknown) as be_alone:
-            macros = Macros(be_alone)
+            knowledge.require_go_ahead()
+            macros = Macros(knowledge.dialect, be_alone)
             if stores:
                 failures = self._shared.build.failures_table(self.test.id)
                 with knowledge.writing(failures):
@@ -78,6 +81,7 @@ class NodeTest:
         passed = not (report.error or report.is_failure or report.is_warning)
         is_warning = report.is_warning or (passed and test.is_warning)
         has_diff = test.kind == "unit" and report.is_failure
+        lines = without_secrets(report.message, secrets).splitlines()
         return CheckResult(
             name=test.name,
             kind=test.kind,
@@ -85,7 +89,7 @@ class NodeTest:
             severity=CheckSeverity.WARNING if is_warning else CheckSeverity.ERROR,
             passed=passed,
             failing_rows=report.failures,
-            sample=tuple(filter(None, report.message.splitlines())) if has_diff else None,
+            sample=tuple(filter(None, lines)) if has_diff else None,
             error=report.error and without_secrets(report.error, secrets),
             reused=self._is_reused,
         )

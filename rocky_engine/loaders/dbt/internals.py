@@ -6,6 +6,7 @@ and running it. So a few private methods are wrapped, for as long as one command
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
@@ -28,7 +29,12 @@ from dbt.artifacts.schemas.run import RunResult
 from dbt.cli.main import dbtRunner
 from dbt.clients.jinja import MacroGenerator
 from dbt.config.profile import read_profile
-from dbt.events.types import MainStackTrace
+from dbt.events.types import (
+    GenericExceptionOnRun,
+    MainEncounteredError,
+    MainStackTrace,
+    RunResultError,
+)
 from dbt.flags import get_flags
 from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.task.base import BaseRunner
@@ -77,6 +83,9 @@ class Watcher(Protocol):
     def custom_macro(self, name: str) -> None:
         """Hear that a macro which is not dbt's own is about to run."""
 
+    def of_rendering(self) -> "Watcher":
+        """Return what watches a batch of a microbatch model, while that is rendered."""
+
 
 class Supervisor(Protocol):
     def started(self) -> None:
@@ -90,12 +99,16 @@ class Supervisor(Protocol):
 
     def report(self, report: Report) -> None: ...
 
+    def cancel(self) -> None:
+        """Hear that dbt stops early. It waits for the nodes under way, and reports none of them."""
+
     def ending(self) -> Watcher:
         """Hear that the nodes are done, and return what watches the `on-run-end` hooks."""
 
 
 class _Thread(threading.local):
     watcher: Watcher | None = None
+    batch_error: BaseException | None = None
 
 
 _thread = _Thread()
@@ -149,8 +162,11 @@ class Step:
 
     def run(self, watcher: Watcher) -> bool:
         """Run it, and return whether that succeeded. Most failures are raised instead."""
+        _thread.batch_error = None
         with _watched(watcher):
             self.result = self._run(self.node, self._manifest)
+        if _thread.batch_error:  # dbt's own message only counts the batches
+            self.result.message += f": {_thread.batch_error}"
         return self.result.status not in _FAILED
 
     def skip(self, message: str) -> None:
@@ -176,6 +192,7 @@ class Build:
         self.task, self._run = task, run
         self._manifest = task.manifest
         self.is_full_refresh = bool(get_flags().FULL_REFRESH)
+        self.is_empty = bool(get_flags().EMPTY)
         self.stores_failures = bool(get_flags().STORE_FAILURES)
         self.threads: int = task.config.threads
         self.result: Any = None
@@ -184,6 +201,23 @@ class Build:
     @cached_property
     def secrets(self) -> list[str]:
         return profiles.secrets_in(self._output)
+
+    @cached_property
+    def variables(self) -> str:
+        """A hash of the project's variables, and of those of the environment that it reads."""
+        config = self.task.config
+        return digest(repr([config.vars.to_dict(), config.cli_vars]), dict(self._manifest.env_vars))
+
+    def overriding(self, *names: str) -> str | None:
+        """Return a macro of the project or its packages that can replace one of these of dbt's."""
+        prefixes = ("", "default__", f"{self.task.config.credentials.type}__")
+        own = (prefix + name for name in names for prefix in prefixes)
+        return next((name for name in own if name in self._custom_macros), None)
+
+    @cached_property
+    def _custom_macros(self) -> set[str]:
+        macros = self._manifest.macros.values()
+        return {macro.name for macro in macros if macro.package_name not in self._builtin_packages}
 
     @cached_property
     def _output(self) -> dict[str, Any]:
@@ -211,6 +245,7 @@ class Build:
             roots,
             root,
             bool(getattr(flags, "latest_version_pointer_enabled_by_default", False)),
+            secrets=self.secrets,
             variables=[package.vars.to_dict() for package in packages.values()],
         )
         folders = (
@@ -231,7 +266,8 @@ class Build:
             watched=(*sorted(folders), Path(flags.PROFILES_DIR, "profiles.yml").absolute()),
             variables=tuple(sorted(n for n, v in variables.items() if v not in self.secrets)),
             versions=digest(version("dbt-core"), version("dbt-adapters"), version(f"dbt-{kind}")),
-            overrides=reader.overrides(),
+            # These settings choose among macros, or change what dbt's own do.
+            overrides=digest(reader.overrides(), repr([config.dispatch, config.flags])),
         )
 
     def select(self, states: Mapping[str, Callable[[], Collection[str]]]) -> set[str]:
@@ -299,13 +335,15 @@ class Build:
                 yield handle.cursor()
 
         with ExitStack() as stack:
+            # dbt-duckdb would keep the file until the process ends, when the next run has begun.
+            stack.callback(getattr(connections, "close_all_connections", lambda: None))
             try:
                 with get_adapter(self.task.config).connection_named("rocky"):
                     connections.get_thread_connection().handle.cursor()
                     stack.enter_context(cursor())
             except Exception as error:
                 raise ProjectError(
-                    f"dbt cannot connect: {error}",
+                    profiles.without_secrets(f"dbt cannot connect: {error}", self.secrets),
                     hint="close any program that has the database open, or correct profiles.yml",
                 ) from None
             if hasattr(environment := connections.env(), "load_source"):
@@ -318,6 +356,7 @@ class Build:
         Without `writes`, no schema is created and no hook runs.
         """
         task, builtin = self.task, self._builtin_packages
+        reported: set[str | None] = set()
 
         def before_run(original: Any, *args: Any) -> Any:
             status = original(*args)
@@ -329,8 +368,17 @@ class Build:
                 original(*args)
 
         def handle_result(original: Any, result: Any) -> None:
-            supervisor.report(_report(result))
+            supervisor.report(report := _report(result))
+            reported.add(report.error)
             original(result)
+
+        def cancel(original: Any, pool: Any) -> None:
+            supervisor.cancel()
+            original(pool)
+
+        def level_of_error(event: Any) -> Any:
+            is_reported = event.msg.strip() in {*reported, *(r.error for r in self.other_errors)}
+            return EventLevel.DEBUG if is_reported else EventLevel.ERROR
 
         def call_macro(original: Any, generator: Any, *args: Any, **named: Any) -> Any:
             if _thread.watcher and generator.macro.package_name not in builtin:
@@ -345,6 +393,8 @@ class Build:
             wrap(self._remembering())
             # Batches stay on their model's thread, where they are watched.
             wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
+            wrap(patch.object(RunResultError, "level_tag", level_of_error))
+            task._cancel_connections = partial(cancel, task._cancel_connections)
             task.before_run = partial(before_run, task.before_run)
             task.after_run = partial(after_run, task.after_run)
             task._handle_result = partial(handle_result, task._handle_result)
@@ -394,6 +444,7 @@ CHOSEN = "chosen"  # `state:chosen` selects exactly the nodes that the caller na
 def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     """Start `dbt build` in the working directory, and return what `use` makes of it."""
     _keep_telemetry_off()
+    secrets = profiles.secrets_as_written(arguments)
     outcome: list[T] = []
     refusals: list[RockyError] = []
     # dbt writes its manifest after parsing, and again at the end. It is large, and once will do.
@@ -404,6 +455,7 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
 
     def run(original: Any, task: Any) -> Any:
         started = Build(task, original)
+        secrets[:] = started.secrets
         try:
             outcome.append(use(started))
         except RockyError as error:
@@ -416,7 +468,11 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     with (
         wrapped(BuildTask, "run", run),
         wrapped(dbt.parser.manifest, "write_manifest", write_later),
-        patch.object(MainStackTrace, "level_tag", lambda _: EventLevel.DEBUG),
+        # The caller shows each error, so these go only to dbt's log file.
+        _quiet(MainStackTrace),
+        _quiet(MainEncounteredError),
+        _quiet(GenericExceptionOnRun),
+        profiles.printing_without(secrets),
     ):
         result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
     if refusals:
@@ -427,7 +483,8 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         if isinstance(error, BaseException) and not type(error).__module__.startswith("dbt"):
             raise error
         message = str(error or "dbt did not start").strip()
-        raise ProjectError(f"dbt: {message}", hint=profiles.hint_for(message))
+        shown = profiles.without_secrets(message, secrets)
+        raise ProjectError(f"dbt: {shown}", hint=profiles.hint_for(message))
     return outcome[0]
 
 
@@ -448,6 +505,10 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractConte
     return patch.object(owner, name, lambda *args, **named: wrapper(original, *args, **named))
 
 
+def _quiet(event: Any) -> AbstractContextManager[Any]:
+    return patch.object(event, "level_tag", lambda _: EventLevel.DEBUG)
+
+
 def _statement(original: Any, manager: Any, sql: str, *args: Any, **named: Any) -> Any:
     with _thread.watcher.statement(sql) if _thread.watcher else nullcontext():
         return original(manager, sql, *args, **named)
@@ -461,7 +522,7 @@ def _plugin_write(original: Any, *args: Any) -> Any:
 def _supervised(supervisor: Supervisor, original: Any, runner: Any, manifest: Any, ctx: Any) -> Any:
     """Give a node's two phases to the supervisor, inside dbt's own timing and logging."""
     if isinstance(runner, MicrobatchBatchRunner):
-        return original(runner, manifest, ctx)
+        return _batch(partial(original, runner, manifest, ctx), runner)
     step = Step(runner, manifest)
 
     def compile(_: Any) -> Any:
@@ -477,6 +538,27 @@ def _supervised(supervisor: Supervisor, original: Any, runner: Any, manifest: An
         return original(runner, manifest, ctx)
     except RockyError as error:
         raise DbtRuntimeError(str(error)) from None
+
+
+def _batch(render_and_run: Callable[[], Any], runner: Any) -> Any:
+    """Run one batch inside its model's step, and note the first failure."""
+    watcher, run, failed = _thread.watcher, runner.run, runner._build_failed_run_batch_result
+
+    def watched_run(*args: Any) -> Any:
+        with _watched(watcher):
+            return run(*args)
+
+    def note_failure(*args: Any) -> Any:
+        _thread.batch_error = _thread.batch_error or sys.exception()
+        return failed(*args)
+
+    runner.run, runner._build_failed_run_batch_result = watched_run, note_failure
+    try:
+        with _watched(watcher and watcher.of_rendering()):
+            return render_and_run()
+    except Exception as error:
+        _thread.batch_error = _thread.batch_error or error
+        raise
 
 
 def _report(result: Any) -> Report:

@@ -162,7 +162,7 @@ class ManifestReader:
             definition=self._definition([entry, *inlined]),
             skip=skip,
             config=self._config(entry),
-            persisted=[entry["description"], columns, constraints]
+            persisted=_as_json([entry["description"], columns, constraints])
             if is_enforced or config.get("persist_docs")
             else None,
             has_hooks=any(map(config.get, _HOOKS)),
