@@ -2,6 +2,7 @@ import pytest
 
 from rocky_engine.loaders.dbt import process
 from tests.dbt.harness import DbtSandbox, call_here
+from tests.dbt.twins import Twins
 from tests.harness import ORDERS
 
 
@@ -18,3 +19,20 @@ def shop(apart, monkeypatch):
     """The same, with dbt in the tests' process."""
     monkeypatch.setattr(process, "call", call_here)
     return apart
+
+
+@pytest.fixture
+def twins(tmp_path, monkeypatch):
+    """Two copies of `shop`, of which plain dbt builds the second."""
+    monkeypatch.setattr(process, "call", call_here)
+    copies = Twins(tmp_path)
+    copies.sql(ORDERS)
+    return copies
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _macros_are_parsed_once():
+    """dbt's own switch for its tests. It saves a second for each project."""
+    from dbt_common.tests import enable_test_caching
+
+    enable_test_caching()
