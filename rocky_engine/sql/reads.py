@@ -42,7 +42,8 @@ class Reads:
             match node:
                 case Column():
                     self._reference(node.parts, scope)
-                    self._qualifier(node, scope)
+                    if node.qualifiers:
+                        self._qualifier(node, scope)
                 case Item() | Call() | Operation() | Constant():
                     pass  # most nodes, which would otherwise be tried against every case
                 case Star(relation=()):

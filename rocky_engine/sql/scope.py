@@ -58,7 +58,11 @@ class Scope(NamedTuple):
             scope = scope.parent
 
     def visible(self) -> list[Source]:
-        return [source for scope in self.outwards() for source in scope.sources]
+        found, scope = [*self.sources], self
+        while scope.parent:
+            scope = scope.parent
+            found += scope.sources
+        return found
 
 
 class Scopes:
@@ -142,7 +146,7 @@ class Scopes:
             self.of[node] = scope
             if isinstance(node, Subquery):
                 self._query(node.query, scope, in_exists=node.is_exists)
-            elif not isinstance(node, Column | Constant):
+            elif not isinstance(node, (Column, Constant)):
                 self._visit(scope, *children(node))
 
 

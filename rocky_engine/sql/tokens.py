@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import duckdb
 
@@ -59,13 +59,13 @@ def tokenize(sql: str) -> list[Token]:
 
 def _tokenize(sql: str) -> list[Token]:
     data = sql.encode()
-    starts = duckdb.tokenize(sql)
-    ends = [start for start, _ in starts[1:]] + [len(data)]
-    tokens = []
-    for (start, kind), end in zip(starts, ends, strict=False):
-        text = data[start:end].rstrip()
-        tokens.append(Token(cast(TokenKind, kind.name), text.decode(), start, start + len(text)))
-    return tokens
+    tokens, end = [], len(data)
+    for start, kind in reversed(duckdb.tokenize(sql)):
+        text, end = data[start:end].rstrip(), start
+        # `Token(...)` and `kind.name` would take half of the time.
+        fields = (kind._name_, text.decode(), start, start + len(text))
+        tokens.append(tuple.__new__(Token, fields))
+    return tokens[::-1]
 
 
 def code_tokens(sql: str) -> list[Token]:

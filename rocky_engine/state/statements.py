@@ -28,7 +28,8 @@ def of_model(model: str, table: Table = executions) -> ColumnElement[bool]:
 
 def put_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Write the rows in place of those with the same primary key."""
-    if rows:
+    if rows and connection.dialect.name != "sqlite":
         same = (column == bindparam(column.name) for column in table.primary_key)
         connection.execute(table.delete().where(*same), rows)
-        connection.execute(table.insert(), rows)
+    if rows:
+        connection.execute(table.insert().prefix_with("OR REPLACE", dialect="sqlite"), rows)
