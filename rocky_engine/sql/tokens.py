@@ -63,8 +63,8 @@ def _tokenize(sql: str) -> list[Token]:
     for start, kind in reversed(duckdb.tokenize(sql)):
         text, end = data[start:end].rstrip(), start
         # `Token(...)` and `kind.name` would take half of the time.
-        fields = (kind._name_, text.decode(), start, start + len(text))
-        tokens.append(tuple.__new__(Token, fields))
+        name = kind._name_  # type: ignore[attr-defined]
+        tokens.append(tuple.__new__(Token, (name, text.decode(), start, start + len(text))))
     return tokens[::-1]
 
 
