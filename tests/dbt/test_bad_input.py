@@ -19,6 +19,8 @@ BROKEN = {
     "project": ("dbt_project.yml", "name: [", "Syntax error near line 2"),
     "empty project": ("dbt_project.yml", "", "dbt_project.yml"),
     "profile": ("dbt_project.yml", "name: shop\nprofile: other", "or run `dbt init` to write one"),
+    "no mapping": ("profiles.yml", "- shop", "`dbt parse` shows where"),
+    "encoding": ("models/a.sql", "select 'é'", "models/a.sql as UTF-8"),
     "adapter": ("profiles.yml", PROFILE.replace("duckdb,", "exasol,"), "pip install dbt-exasol"),
     "package": ("packages.yml", "packages: [{local: ../utils}]", "hint: run: dbt deps"),
     "database": ("profiles.yml", PROFILE.replace("shop.duckdb", "profiles.yml"), "not a valid"),
@@ -34,7 +36,7 @@ BROKEN = {
 def test_a_project_that_cannot_start_says_why_once_and_writes_no_table(shop, case):
     name, text, expected = BROKEN[case]
     shop.model("a", "select 1 as one")
-    shop.write(name, text)
+    (shop.root / name).write_text(text, encoding="latin-1")
     answer = shop.command("run", "--skip-unchanged")
     assert (answer.code, answer.stderr.count(expected)) == (1, 1), answer.stderr
     assert "Traceback" not in answer.stderr
@@ -124,6 +126,8 @@ def test_a_secret_of_the_profile_reaches_no_output_cache_or_store(shop, monkeypa
     assert any("dbt-parse" in path.name for path in ours)
     assert not [path for path in ours if SECRET.encode() in path.read_bytes()]
 
+    monkeypatch.delenv("PASSWORD")
+    shop.write(".env", f"PASSWORD={SECRET}")
     # dbt's errors quote the lines of a profile that is no YAML, and the values of a wrong one.
     for wrong in (f"password: {SECRET}, : [", f'attach: {{password: "{secret}"}}'):
         shop.write("profiles.yml", PROFILE.replace("threads: 2", wrong))

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from rocky_engine.adapters.locks import locked
 from rocky_engine.features.dbt.supervising import RunSupervisor
-from tests.dbt.harness import PROFILE
+from tests.dbt.harness import PROFILE, PROJECT
 from tests.harness import THIRD_ORDER
 
 # It notes dbt's process, and then lasts until it is interrupted unless there is a file `go`.
@@ -62,6 +62,19 @@ def test_a_stopped_run_frees_the_database_and_leaves_nothing_stale(shop, fault):
     answer = shop.gated()  # it waits for the lock, which an orphaned dbt must give up
     assert shop.rows("last") == [(60,)]
     assert "first" in answer.skipped or victim == dbt
+
+
+def test_ctrl_c_during_a_starting_hook_runs_no_model(apart):
+    hook = "copy (select 1) to 'begun'; select count(*) from range(10000000000000)"
+    apart.write("dbt_project.yml", f"{PROJECT}on-run-start: {hook}\n")
+    apart.write("profiles.yml", PROFILE.replace("threads: 2", "settings: {threads: 1}"))
+    apart.model("one", "select 1 as one")
+    with apart.start("run") as rocky:
+        wait_for(apart.root / "begun")
+        rocky.send_signal(signal.SIGINT)
+        output, errors = rocky.communicate(timeout=120)
+    assert '"interrupted": true' in output, errors
+    assert apart.tables() == {"raw.orders"}
 
 
 def test_a_second_run_waits_for_the_first_and_then_skips_what_that_built(apart):

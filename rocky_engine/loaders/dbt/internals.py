@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, Protocol, TypeVar
 from unittest.mock import patch
 
@@ -47,7 +48,7 @@ from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
 
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.dbt import profiles
+from rocky_engine.loaders.dbt import process, profiles
 from rocky_engine.loaders.dbt.memo import Memo
 from rocky_engine.loaders.dbt.nodes import DbtProject
 from rocky_engine.loaders.dbt.reading import ManifestReader
@@ -360,6 +361,8 @@ class Build:
 
         def before_run(original: Any, *args: Any) -> Any:
             status = original(*args)
+            if process.interrupted.is_set():  # and dbt took that for the failure of a hook
+                raise KeyboardInterrupt
             supervisor.started()
             return status
 
@@ -446,7 +449,7 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     _keep_telemetry_off()
     secrets = profiles.secrets_as_written(arguments)
     outcome: list[T] = []
-    refusals: list[RockyError] = []
+    raised: list[BaseException] = []  # by our own code, and the runner would swallow it
     # dbt writes its manifest after parsing, and again at the end. It is large, and once will do.
     manifests: list[Callable[[], None]] = []
 
@@ -458,8 +461,10 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         secrets[:] = started.secrets
         try:
             outcome.append(use(started))
-        except RockyError as error:
-            refusals.append(error)
+        except BaseException as error:
+            if type(error).__module__.startswith("dbt"):
+                raise
+            raised.append(error)
         finally:
             for write in manifests if started.result is None else ():
                 write()
@@ -475,17 +480,26 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         profiles.printing_without(secrets),
     ):
         result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
-    if refusals:
-        raise refusals[0]
+    if raised:
+        raise raised[0]
     if not outcome:
-        error = result.exception
-        # The runner swallows all, but only dbt's own errors are the user's to mend.
-        if isinstance(error, BaseException) and not type(error).__module__.startswith("dbt"):
-            raise error
-        message = str(error or "dbt did not start").strip()
-        shown = profiles.without_secrets(message, secrets)
-        raise ProjectError(f"dbt: {shown}", hint=profiles.hint_for(message))
+        # By now dbt has added the variables of `.env`.
+        raise _failure(result.exception, [*secrets, *profiles.secrets_as_written(arguments)])
     return outcome[0]
+
+
+def _failure(error: BaseException | None, secrets: Sequence[str]) -> BaseException:
+    """Return what to raise for an error of dbt's. On some bad files it has only Python's."""
+    if isinstance(error, KeyboardInterrupt | RockyError):
+        return error
+    message = str(error or "dbt did not start").strip()
+    hint = profiles.hint_for(message)
+    if isinstance(error, UnicodeDecodeError):
+        paths = [frame.f_locals.get("path") for frame, _ in walk_tb(error.__traceback__)]
+        hint = f"save {paths[-1] or 'each file of the project'} as UTF-8"
+    elif error and not type(error).__module__.startswith("dbt"):
+        hint = "dbt failed as it read the project or the profile; `dbt parse` shows where"
+    return ProjectError(f"dbt: {profiles.without_secrets(message, secrets)}", hint=hint)
 
 
 def _keep_telemetry_off() -> None:

@@ -29,6 +29,9 @@ _SECONDS_TO_STOP = 20  # dbt can cancel SQL, but not a Python model
 # These name paths, which the user meant from where the command was typed.
 _PATH_VARIABLES = ("PROFILES_DIR", "STATE", "DEFER_STATE")
 
+# Set in dbt's process. A database's driver may turn the `KeyboardInterrupt` into its own error.
+interrupted = threading.Event()
+
 
 def call(
     work: Callable[[Send], T],
@@ -47,7 +50,7 @@ def call(
         )
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
         cwd=folder,
         env=environment(),
         stdin=pipe,
@@ -147,6 +150,7 @@ def _serve() -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         if not finished.is_set():
+            interrupted.set()
             raise KeyboardInterrupt
 
     finished = threading.Event()
@@ -156,16 +160,13 @@ def _serve() -> None:
     answer: tuple[str, Any]
     try:
         answer = ("result", work(lambda message: send("message", message)))
-    except KeyboardInterrupt:
-        answer = _error(RockyError("dbt was interrupted"))
-    except RockyError as error:
-        answer = _error(error)
-    except Exception:
-        answer = ("fault", traceback.format_exc())
+    except (Exception, KeyboardInterrupt) as error:
+        if interrupted.is_set():
+            answer = _error(RockyError("dbt was interrupted"))
+        elif isinstance(error, RockyError):
+            answer = _error(error)
+        else:
+            answer = ("fault", traceback.format_exc())
     finished.set()
     send(*answer)
     gc.freeze()  # or the interpreter looks once more as it exits
-
-
-if __name__ == "__main__":
-    _serve()
