@@ -107,12 +107,15 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
                     "`defer_to_state` for previews alone, set `defer=False`",
                 )
             options = for_step(asked, project, context)
-            pipeline = project._deployed.rediscover(context.log.info)
+            pipeline = project._deployed.rediscover(options, context.log.info)
             graph = api.compile(pipeline, options.variables, require_values=False)
             options, left_out = leave_out_drafts(context, project, graph, options)
             selected = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
             concerned = [name for name in selected if name not in left_out]
-            for warning in project._outline.check_edits(graph, concerned, resolved(project.vars)):
+            # That dbt parses the files otherwise with the run's own variables is no edit.
+            is_as_loaded = pipeline.tool_arguments == project._deployed.pipeline.tool_arguments
+            now = graph if is_as_loaded else project._compile(project._deployed.reload())
+            for warning in project._outline.check_edits(now, concerned, resolved(project.vars)):
                 context.log.warning(warning)
             step = DagsterStep(context, graph, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))

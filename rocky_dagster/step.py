@@ -101,7 +101,7 @@ class DagsterStep:
     ) -> Iterator[tuple[str, dg.AssetKey, str]]:
         sources = spec.metadata.get(SOURCE_KEYS, {})
         for column, read, origin in ready.lineage:
-            if isinstance(read, str):
+            if isinstance(read, str) and read in self._parents:
                 yield column, self._parents[read], origin
             elif path := sources.get(api.fold(str(read))):
                 yield column, dg.AssetKey(path), origin

@@ -79,9 +79,9 @@ class DeployedPipeline:
         pipeline = load_project(self.config_path).pipeline(self.pipeline.name)
         return replace(pipeline, tool_arguments=self.pipeline.tool_arguments)
 
-    def rediscover(self, on_notice: Callable[[str], None]) -> Pipeline:
-        """Return the reloaded pipeline. A replication pipeline lists its sources again."""
-        return discovered(self._reload_to_write(), on_notice)
+    def rediscover(self, options: RunOptions, on_notice: Callable[[str], None]) -> Pipeline:
+        """Return the pipeline as this run will find it. Replication lists its sources again."""
+        return discovered(parsed_for(self._reload_to_write(), options), on_notice)
 
     def _reload_to_write(self) -> Pipeline:
         pipeline = self.reload()
