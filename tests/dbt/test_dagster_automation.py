@@ -18,10 +18,10 @@ from tests.dagster_integration.sensors.support import (
     values,
 )
 from tests.dbt.harness import PROJECT, call_here
-from tests.dbt.test_dagster_runs import TOTALS, UNIQUE, add_models, failure
+from tests.dbt.test_dagster_runs import TOTALS, UNIQUE, add_models, failure, keeps_every_parse
 from tests.harness import THIRD_ORDER
 
-__all__ = ["instance", "stored_instance"]
+__all__ = ["instance", "keeps_every_parse", "stored_instance"]
 
 PROFILE = """
 shop:
@@ -128,7 +128,11 @@ def test_under_dagster_dev_only_a_person_publishes_an_edit(shop, instance, monke
     monkeypatch.setenv("DAGSTER_IS_DEV_CLI", "1")
     shop.write("dbt_project.yml", PROJECT + "vars: {rate: 1}")
     shop.model("totals", DOUBLED.replace("2", "{{ var('rate') }} * {{ var('unit', 1) }}"))
-    defs = rocky_definitions(RockyProject(shop.root, vars={"unit": "10"}))
+    kind = "{{ config(materialized=var('kind', 'table')) }}"
+    shop.write("models/staged.sql", kind + "from {{ source('raw', 'orders') }}")
+    project = RockyProject(shop.root, vars={"unit": "10"})
+    rocky = RockyResource(project=project, vars={"kind": "view"})
+    defs = rocky_definitions(project, resources={"rocky": rocky})
     materialize(defs, instance, tags=SCHEDULED)
     assert shop.rows("totals") == [("a", 100), ("b", 200)]
 

@@ -7,6 +7,7 @@ import sys
 import time
 
 import dagster as dg
+import pytest
 
 from rocky_dagster import RockyProject, RockyResource, rocky_assets, rocky_definitions
 from rocky_engine.adapters.locks import is_locked
@@ -22,7 +23,7 @@ from tests.dagster_integration.assets.test_lifecycle import CANCELLED
 from tests.harness import THIRD_ORDER
 from tests.interrupting import ENDLESS
 
-__all__ = ["instance", "stored_instance"]
+__all__ = ["instance", "keeps_every_parse", "stored_instance"]
 
 TESTS = """
 sources:
@@ -41,6 +42,12 @@ models:
 """
 STAGED, TOTALS = dg.AssetKey("staged"), dg.AssetKey("totals")
 UNIQUE, KNOWN = dg.AssetCheckKey(STAGED, "unique_staged_id"), dg.AssetCheckKey(TOTALS, "known")
+
+
+@pytest.fixture(autouse=True)
+def keeps_every_parse(monkeypatch):
+    """Even that of files which were written a moment before, as they are here."""
+    monkeypatch.setattr("rocky_engine.loaders.dbt.cache._TICK_NS", 0)
 
 
 def add_models(shop):
@@ -111,24 +118,29 @@ def test_exactly_the_selected_checks_run(shop, instance):
     assert "main.totals" not in shop.tables()
 
 
-def test_a_failed_test_of_a_source_holds_back_its_readers(shop, instance):
+def test_source_tests_and_functions_go_with_a_model_and_namesakes_are_two_checks(shop, instance):
     add_models(shop)
     shop.sql("UPDATE raw.orders SET customer = NULL")
-    result = materialize(definitions(shop), instance, STAGED, raise_on_error=False)
-    assert "source_not_null_raw_orders_customer failed" in failure(result)
-    assert "main.staged" not in shop.tables()
-
-
-def test_two_tests_of_one_name_are_two_checks(shop, instance):
-    shop.model("a", "select 1 as n")
+    shop.write("functions/one.sql", "1")
+    shop.write("functions/one.yml", "functions: [{name: one, returns: {data_type: int}}]")
+    shop.write(
+        "macros/functions.sql",
+        "{% macro duckdb__scalar_function_sql(name) %}"
+        "create macro {{ name }}() as {{ model.compiled_code }} {% endmacro %}",
+    )
+    shop.model("a", "select {{ function('one') }}() as n")
     shop.write(
         "tests/generic/holds.sql",
         "{% test holds(model, c) %} from {{ model }} where not {{ c }} {% endtest %}",
     )
     tests = "[{holds: {arguments: {c: n > 0}}}, {holds: {arguments: {c: n < 0}}}]"
     shop.write("models/a.yml", f"models: [{{name: a, data_tests: {tests}}}]")
-    result = materialize(definitions(shop), instance, raise_on_error=False)
+    result = materialize(
+        definitions(shop), instance, dg.AssetKey("a"), STAGED, raise_on_error=False
+    )
     assert sorted(checks(result).values()) == [False, True]
+    assert "source_not_null_raw_orders_customer failed" in failure(result)
+    assert shop.rows("a") == [(1,)] and "main.staged" not in shop.tables()
 
 
 def shop_job(root):
@@ -153,22 +165,23 @@ def test_a_failure_has_dbts_words_and_reexecution_builds_only_the_rest(shop, sto
     assert shop.rows("totals") == [("a", 20), ("b", 40)]  # a second append would double them
 
 
-def test_cancelling_a_run_stops_dbt_which_has_held_the_lock(apart, stored_instance):
-    apart.model("staged", "from {{ source('raw', 'orders') }}")
-    apart.model("totals", f"select 1 from {{{{ ref('staged') }}}}, ({ENDLESS}) e where e.id > 0")
+def test_cancelling_a_run_stops_dbt_which_has_held_the_lock(shop, stored_instance):
+    shop.model("staged", "from {{ source('raw', 'orders') }}")
+    shop.model("totals", f"select 1 from {{{{ ref('staged') }}}}, ({ENDLESS}) e where e.id > 0")
+    rocky = RockyResource(project=shop.root)
     home = {"DAGSTER_HOME": stored_instance.root_directory}
-    command = [sys.executable, "-c", CANCELLED, __name__, apart.root]
+    command = [sys.executable, "-c", CANCELLED, __name__, shop.root]
     with subprocess.Popen(command, env=os.environ | home) as process:
         try:
             while not stored_instance.get_latest_materialization_event(STAGED):
                 assert process.poll() is None
                 time.sleep(0.1)
-            assert is_locked(apart.database)
+            assert is_locked(shop.database)
             process.send_signal(signal.SIGINT)
             process.wait(120)
         finally:
             process.kill()
-    with RockyResource(project=apart.root).connect() as connection:
+    with rocky.connect() as connection:
         assert connection.execute("SHOW TABLES").fetchall() == [("staged",)]
 
 
