@@ -203,6 +203,12 @@ CHANGES = (
     "CREATE OR REPLACE VIEW raw.ranked AS SELECT name, rank + {n} AS rank FROM raw.customers",
     "CREATE OR REPLACE MACRO doubled(x) AS x * {n}",
 )
+REPAIR = """
+    DELETE FROM raw.orders WHERE id IS NULL OR amount = 5;
+    UPDATE raw.orders SET amount = 10 WHERE amount > 60;
+    DROP TABLE IF EXISTS replaced;
+    DROP TABLE IF EXISTS merged;
+"""
 BY_HAND = {
     "countries": "UPDATE countries SET label = '{name}'",
     "labelled": "UPDATE labelled SET label = '{name}' WHERE customer = 'a'",

@@ -42,6 +42,14 @@ class History:
         answer = self.twins.run(*flags, ours=ours, fails=None)
         self.counts.update(runs=1, built=len(answer.built), failed=answer.code != 0)
         self.counts.update(skipped=len(answer.skipped) if ours else 0, reused=len(reused(answer)))
+        if answer.code and self.random.random() < 0.5:
+            self.repair()
+
+    def repair(self):
+        """A failure holds back all below it, so most must not last."""
+        while self.edited:
+            self.undo()
+        self._sql(project.REPAIR)
 
     def data(self):
         self._sql(self.random.choice(project.CHANGES))
