@@ -142,7 +142,11 @@ def _serve() -> None:
         if not finished.is_set():
             os.kill(os.getpid(), signal.SIGINT)
         if not finished.wait(_SECONDS_TO_STOP):
-            send(*_error(RockyError("dbt was interrupted, did not stop in time, and was ended")))
+            with suppress(OSError):
+                os.write(
+                    2, f"dbt has not stopped in {_SECONDS_TO_STOP} s, so it is ended\n".encode()
+                )
+            send(*_error(RockyError("dbt was interrupted")))
             os._exit(1)
 
     def interrupt_once(*_: object) -> None:
