@@ -18,7 +18,14 @@ from tests.dagster_integration.sensors.support import (
     values,
 )
 from tests.dbt.harness import PROJECT, call_here
-from tests.dbt.test_dagster_runs import TOTALS, UNIQUE, add_models, failure, keeps_every_parse
+from tests.dbt.test_dagster_runs import (
+    TOTALS,
+    UNIQUE,
+    add_models,
+    failure,
+    keeps_every_parse,
+    origins,
+)
 from tests.harness import THIRD_ORDER
 
 __all__ = ["instance", "keeps_every_parse", "stored_instance"]
@@ -67,6 +74,7 @@ def test_production_is_scheduled_and_the_default_target_defers_to_it(shop, store
     assert shop.rows("main.totals") == [("a", 10), ("b", 20)]
     deferred = materializations(instance, TOTALS)[-1].metadata
     assert deferred["rocky/deferred"].value == {"staged": "shop.main.staged"}
+    assert origins(deferred["dagster/column_lineage"].value, "total") == [("staged", "amount")]
     assert values(observations(instance, TOTALS), "rocky/preview_place") == ["target dev"]
 
     with (

@@ -86,6 +86,8 @@ def test_a_skip_keeps_the_version_and_lineage_comes_with_the_first_run(shop, ins
     assert decisions(first) == {"staged": "build", "totals": "build"}
     assert checks(first) == {"unique_staged_id": True, "known": True}
     staged, totals = events(first)["staged"], events(first)["totals"]
+    assert origins(staged["dagster/column_lineage"], "id") == [("raw/orders", "id")]
+    assert origins(totals["dagster/column_lineage"], "total") == [("staged", "amount")]
     assert [c.name for c in totals["dagster/column_schema"].columns] == ["customer", "total"]
     loaded = definitions(shop).resolve_asset_graph().get(TOTALS).metadata
     assert origins(loaded["dagster/column_lineage"], "total") == [("staged", "amount")]
@@ -94,7 +96,7 @@ def test_a_skip_keeps_the_version_and_lineage_comes_with_the_first_run(shop, ins
     second = materialize(defs, instance)
     assert decisions(second) == {"staged": "build", "totals": "skip"}
     assert checks(second) == checks(first)
-    for name in ("dagster/data_version", "dagster/row_count"):
+    for name in ("dagster/data_version", "dagster/column_lineage", "dagster/row_count"):
         assert events(second)["totals"][name] == totals[name]
     assert events(second)["staged"]["dagster/data_version"] != staged["dagster/data_version"]
     assert shop.rows("totals") == [("a", 10), ("b", 20)]

@@ -75,7 +75,8 @@ class NodeBuild:
                     run, judged = self._judge()
                     self._judged = replace(judged, verdict=verdict)
             knowledge.require_go_ahead()
-            self._shared.emit(ModelStarted(node.name))
+            sql = without_secrets(next(iter(self.rendering.code), ""), self._shared.build.secrets)
+            self._shared.emit(ModelStarted(node.name, sql))
             macros = Macros(knowledge.dialect, be_alone)
             # A first load does not call these, and the next would.
             if node.kind == "seed" and (name := build.overriding(*_RELOADING_MACROS)):
