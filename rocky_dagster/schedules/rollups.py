@@ -34,7 +34,7 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
     """
 
     def figures(since: datetime) -> _Figures:
-        prices = project._deployed.reload().project.config.prices
+        prices = project._deployed.reload().project.prices
         report = api.cost_rollup(project.state_path, prices, project.pipeline, since)
         groups = {"day": report.by_day, "model": report.by_model, "tenant": report.by_tenant}
         tables = {by: _cost_table(by, lines) for by, lines in groups.items()}

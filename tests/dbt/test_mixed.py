@@ -72,6 +72,22 @@ def test_both_kinds_alternate_in_one_run_and_skip(shop):
     ]
 
 
+def test_skip_settings_and_opted_in_code_see_across_both_kinds(shop):
+    shop.model("staged", ORDERS, materialized="view", meta={"rocky": {"skip": {"eligible": False}}})
+    ours(shop, "totals", TOTALS)
+    shop.write(
+        "models/counted.py",
+        "def model(dbt, session):\n"
+        "    dbt.config(materialized='table', meta={'rocky': {'skip': {'eligible': True}}})\n"
+        "    return dbt.ref('totals').sum('total')\n",
+    )
+    shop.gated()
+    assert shop.gated().built == {"staged", "totals"}
+    shop.sql(THIRD_ORDER)
+    shop.gated()
+    assert shop.rows("counted") == [(60,)]
+
+
 def test_selectors_cross_both_kinds(shop):
     chain(shop, '[tags]\ntier = "heavy"\n')
     assert shop.run("-s", "+report").built == {"staged", "totals", "report"}

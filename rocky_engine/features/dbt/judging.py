@@ -13,7 +13,7 @@ from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.verdict import Verdict, blockers, decide
 from rocky_engine.hashing import file_hash
 from rocky_engine.loaders.dbt.internals import Build
-from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject
+from rocky_engine.loaders.dbt.nodes import DbtNode
 from rocky_engine.model.config import Evidence
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Hazard, Query
@@ -85,11 +85,11 @@ def judge(
     unbuilt: Mapping[TableName, Cause],
 ) -> Judgement:
     """Return the verdict on a node. `unbuilt` are the tables that a dry run would rebuild."""
-    model, table, project = run.plan.graph.models[node.name], node.table, build.project
+    model, table = run.plan.graph.models[node.name], node.table
     policy = replace(run.plan.policy, evidence=Evidence.CONTENT)
     is_watched = policy.enabled or any(r.stamp and r.stamp.tags for r in [*run.relations.values()])
     code = code_of(run, node, rendering) if is_watched else [*rendering.code]
-    inputs = _inputs(run, project, node, code) if is_watched else Inputs()
+    inputs = _inputs(run, node, code) if is_watched else Inputs()
     _refuse_classified(run, inputs)
     subject = ModelFacts(
         file=model.spec.file,
@@ -127,15 +127,13 @@ def judge(
             )
     if verdict.decision is Decision.SKIP and rendering.has_read:
         # What its Jinja read is known only through the SQL that came of it.
-        parents = (project.by_id[key].table for key in node.parents if key in project.by_id)
+        parents = _parents(run, node)
         if pending := tuple(unbuilt[parent] for parent in parents if parent in unbuilt):
             return Judgement(Verdict(Decision.DEPENDS, pending), facts, probe)
     return Judgement(Verdict(verdict.decision, causes), facts, probe)
 
 
-def _inputs(
-    run: DbtContext, project: DbtProject, node: DbtNode, code: Sequence[Query | str]
-) -> Inputs:
+def _inputs(run: DbtContext, node: DbtNode, code: Sequence[Query | str]) -> Inputs:
     """Return what the node reads, through the views and macros that the warehouse has now."""
     whole = (
         [node.table] if eligibility.reads_own_table(node) and node.table in run.relations else []
@@ -143,8 +141,9 @@ def _inputs(
     unseen = []
     if node.is_python or (node.skip.eligible and eligibility.may_write_anything(node)):
         # Its code is not all in sight, so it is taken to read all of what it declares.
-        declared = {other.id: other for other in (*project.nodes, *project.sources)}
-        tables = [_located(run, declared[key].name, declared[key].table) for key in node.parents]
+        graph = run.plan.graph
+        sources = graph.declared_tables(graph.models[node.name].spec.sources)
+        tables = [*_parents(run, node), *sources]
         whole += [table for table in tables if table in run.relations]
         unseen = [f"{t.short} is no table or view" for t in tables if t not in run.relations]
     if node.kind != "seed" and not node.is_python and any(isinstance(c, str) for c in code):
@@ -152,16 +151,16 @@ def _inputs(
     inputs = run.resolver.of_query(*(c for c in code if isinstance(c, Query)), whole=whole)
     advice = "it runs as dbt would run it"
     inputs.obstacles += [Obstacle(Hazard.OPAQUE, what, advice, None, None) for what in unseen]
-    inputs.obstacles = [*_with_view_settings(run, inputs)]
+    inputs.obstacles = [*with_view_settings(run, inputs)]
     return inputs
 
 
-def _located(run: DbtContext, name: str, configured: TableName) -> TableName:
-    deferred = run.plan.deferral.tables.get(name)
-    return deferred.table if deferred else configured
+def _parents(run: DbtContext, node: DbtNode) -> list[TableName]:
+    """Return the tables of the models that it declares, dbt's and Rocky's."""
+    return [*filter(None, map(run.plan.locate, run.plan.graph.parents[node.name]))]
 
 
-def _with_view_settings(run: DbtContext, inputs: Inputs) -> Iterator[Obstacle]:
+def with_view_settings(run: DbtContext, inputs: Inputs) -> Iterator[Obstacle]:
     """Yield the obstacles, as the `skip` settings of the views on the way change them."""
     models = run.plan.graph.models
     views = {v: models[run.owners[v]].spec for v in inputs.views if run.owners.get(v) in models}

@@ -13,9 +13,11 @@ from threading import Event
 
 from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
 from rocky_engine.errors import FailureKind, ProjectError, RockyError, StateError, WarehouseError
+from rocky_engine.features.dbt.judging import with_view_settings
 from rocky_engine.features.dbt.knowledge import DbtContext, Knowledge
 from rocky_engine.features.dbt.predicting import DryRunSupervisor, never_built
 from rocky_engine.features.dbt.supervising import RunSupervisor
+from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.observer import Observer
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.governance.needs import Governed
@@ -82,6 +84,13 @@ class _Stage(RunContext):
         )
         catalog = whole.warehouse.catalog(plan.writes)
         return cls(plan, whole.warehouse, catalog, whole.histories, whole=whole)
+
+    @cached_property
+    def inputs(self) -> dict[str, Inputs]:
+        found = {name: self.resolver.inputs(name) for name in self.plan.selected}
+        for inputs in found.values():
+            inputs.obstacles = [*with_view_settings(self.whole, inputs)]
+        return found
 
     @cached_property
     def observer(self) -> Observer:

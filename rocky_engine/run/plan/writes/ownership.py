@@ -12,6 +12,7 @@ from rocky_engine.model.render import Renderer, standalone_sql
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.placement.destination import SHADOW_SUFFIX
 from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes.adoption import DBT
 from rocky_engine.run.plan.writes.stamps import place_of
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
@@ -56,6 +57,8 @@ def foreign(
 
     if fold(stamp.model) in ("", fold(model.stamp_name)):
         return None
+    if stamp.model == DBT + model.name:
+        return ForeignTable(model, table, "dbt has built it")
     models = (compiled.spec for compiled in plan.graph.models.values())
     other = next((spec for spec in models if fold(spec.stamp_name) == fold(stamp.model)), None)
     if other is None or stamp.pipeline not in ("", plan.graph.manifest.name):
