@@ -56,7 +56,7 @@ def test_python_loads_as_definitions(text, project):
         assert job.execute_in_process(asset_selection=[*asset.dependency_keys, *asset.keys]).success
 
 
-@each_block("yaml")
+@each_block("yaml", but="dbt")
 def test_yaml_is_a_component_or_a_runs_config(text, project, tmp_path):
     document = yaml.safe_load(text)
     if "type" in document:

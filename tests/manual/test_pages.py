@@ -25,8 +25,9 @@ from tests.manual.shell import Shell, parse
 
 # These begin with `rocky init`, or have nothing to run in a project.
 OUTSIDE_A_PROJECT = {"README", "performance"}
-# The tutorial has a test of its own, which writes each file when the page does.
-PAGES = [page for page in pages_with("sh", "console", "toml", "sql") if page != "tutorial"]
+# These have tests of their own, which write each file when the page does.
+FOLLOWED_ELSEWHERE = {"tutorial", "dbt"}
+PAGES = [p for p in pages_with("sh", "console", "toml", "sql") if p not in FOLLOWED_ELSEWHERE]
 
 
 @pytest.fixture

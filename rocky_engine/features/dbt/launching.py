@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -47,11 +48,20 @@ def tool_arguments(options: RunOptions) -> tuple[str, ...]:
     """Return the flags by which dbt parses the project as these options ask."""
     if options.variables and "--vars" in options.tool_arguments:
         raise UsageError("--var and --vars cannot be combined", hint="keep one")
+    variables = {name: _typed(text) for name, text in options.variables.items()}
     return (
         *(("--target", options.target) if options.target else ()),
-        *(("--vars", json.dumps(options.variables)) if options.variables else ()),
+        *(("--vars", json.dumps(variables)) if variables else ()),
         *options.tool_arguments,
     )
+
+
+def _typed(text: str) -> object:
+    """Return `false`, `7` or `["a"]` as the value that it spells. Other text stays text."""
+    with suppress(ValueError):
+        if (value := json.loads(text)) is not None and not isinstance(value, str | float):
+            return value
+    return text
 
 
 def _run(config: Path, name: str, options: RunOptions, send: process.Send) -> RunResult:
