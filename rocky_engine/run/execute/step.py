@@ -247,7 +247,11 @@ class Step:
         """Record in the stamp that today's logic gives the same rows. The build id stays."""
         write, existing = self._write, self._write.existing
         assert existing and existing.stamp, "the gate has just compared that stamp"
-        stamp = write.stamp_of(baseline.build_id, baseline.logic_key)
+        stamp = replace(
+            write.stamp_of(baseline.build_id, baseline.logic_key),
+            partitions=existing.stamp.partitions,
+            archived=existing.stamp.archived,
+        )
         try:
             with self._session.writing(self._table, existing, stamp):
                 self._session.stamp(self._table, existing.kind, stamp)

@@ -133,3 +133,18 @@ def test_a_keyless_row_with_an_aggregate_is_corrected_and_so_is_not_at_stake(sha
         machine.edit("m0", shape)
         machine.full_run()
         assert machine.world.project.rows("m0 WHERE id = 2", "k") == [(3,)]
+
+
+def test_a_skip_under_a_changed_view_keeps_the_record_of_built_partitions():
+    graph = (
+        Model("window", "raw.lens", "raw.b"),
+        Model("pivot", "raw.b", "raw.lens", "upsert"),
+        Model("except", "m1", "m0", "late_daily"),
+    )
+    with history(*graph) as machine:
+        machine.redefine_view("filtered")
+        machine.full_run()
+        [(comment,)] = machine.world.project.sql(
+            "SELECT comment FROM duckdb_tables() WHERE table_name = 'm2'"
+        )
+        assert "partitions=2026-01-01T00:00:00/2026-01-03T00:00:00 " in comment
