@@ -49,6 +49,7 @@ SIGNATURES = {
     f"{BATCHES}.get_batches": "self model",
     "dbt.clients.jinja:MacroGenerator.__call__": "self args kwargs",
     "dbt.adapters.sql:SQLConnectionManager.add_query": "self sql",
+    f"{DUCKDB}.cancel": "self connection",
     "dbt.graph.selector_methods:StateSelectorMethod.search": "self included_nodes selector",
     "dbt.graph.queue:GraphQueue.get_selected_nodes": "self",
     "dbt.graph.queue:GraphQueue.__init__": "self graph manifest selected",

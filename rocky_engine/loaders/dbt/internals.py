@@ -9,7 +9,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -377,7 +384,9 @@ class Build:
 
         def cancel(original: Any, pool: Any) -> None:
             supervisor.cancel()
-            original(pool)
+            # dbt-duckdb fails to cancel a connection that has just closed, and would stop there.
+            with wrapped(type(get_adapter(task.config).connections), "cancel", _if_still_open):
+                original(pool)
 
         def level_of_error(event: Any) -> Any:
             is_reported = event.msg.strip() in {*reported, *(r.error for r in self.other_errors)}
@@ -526,6 +535,11 @@ def _quiet(event: Any) -> AbstractContextManager[Any]:
 def _statement(original: Any, manager: Any, sql: str, *args: Any, **named: Any) -> Any:
     with _thread.watcher.statement(sql) if _thread.watcher else nullcontext():
         return original(manager, sql, *args, **named)
+
+
+def _if_still_open(original: Any, *args: Any) -> None:
+    with suppress(Exception):
+        original(*args)
 
 
 def _plugin_write(original: Any, *args: Any) -> Any:
