@@ -31,8 +31,13 @@ def twins(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _macros_are_parsed_once():
-    """dbt's own switch for its tests. It saves a second for each project."""
+def _dbt_starts_quickly():
+    """Have dbt parse its macros once, and not walk the stack for the source of each flag.
+
+    That walk looks through every loaded module, and takes seconds once all the tests are loaded.
+    """
+    from dbt_common.behavior_flags import BehaviorFlagRendered
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
+    BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt")
