@@ -181,8 +181,7 @@ class ReadingSession(Session):
     ) -> dict[int | None, tuple[int, ...]]:
         hashes = [self.dialect.text_hash(self._as_text(columns)) for columns in checksums]
         items = "".join(f", {value} AS hash_{place}" for place, value in enumerate(hashes))
-        # As text, since a driver may return so large a number as a float.
-        sums = "".join(f", {self.dialect.as_text(f'sum(hash_{n})')}" for n in range(len(hashes)))
+        sums = "".join(f", sum(hash_{place})" for place in range(len(hashes)))
         found = self.execute(
             f"SELECT slice_number, count(*){sums} "
             f"FROM (SELECT {number} AS slice_number{items} FROM {rows}) AS hashed "
