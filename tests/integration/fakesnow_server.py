@@ -107,6 +107,12 @@ routes = [
 if __name__ == "__main__":
     duck.execute(RELATIONS)
     FakeSnowflakeCursor.execute, arrow.timestamp_to_sf_struct = execute, keeping_nulls
+    # It adds all numbers up as floats. Snowflake's sums are exact, which checksums rely on.
+    transforms = import_module("fakesnow.transforms")
+    as_floats = transforms.numeric_agg_implicit_cast
+    transforms.numeric_agg_implicit_cast = lambda node: (
+        node if node.key == "sum" and node.this.name.startswith("HASH_") else as_floats(node)
+    )
     describing = import_module("fakesnow.transforms.transforms").SQL_DESCRIBE_TABLE
     # It would describe the column of a literal 7 as INTEGER, which Snowflake never does.
     describing.template = describing.template.replace(
