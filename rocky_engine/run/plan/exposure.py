@@ -33,13 +33,16 @@ def check_exposure(run: RunContext, session: Session) -> None:
 def prepare_staging(run: RunContext) -> None:
     """Refuse the run if a build that may stage rows has nowhere safe to do so.
 
-    Finding out can create a schema and a scratch table, so a dry run does not ask.
+    Finding out can create a schema and a scratch table, so a dry run does not ask. Nor is it asked
+    for a model that may skip, whose build would be refused all the same.
     """
     if run.plan.graph.manifest.adapter.can(Capability.DATABASE_FILES):
         return
     for table, name in run.plan.writes.items():
         model = run.plan.graph.models[name]
-        strategy = model.spec.strategy
+        strategy, policy = model.spec.strategy, run.plan.policy_of(name)
+        if policy.enabled and not policy.forced_by and run.history(table).baseline:
+            continue
         if strategy.keeps_rows or strategy.loads_file or any(map(is_blocking, model.checks)):
             refuse_exposed_stages(run, model.spec, table)
 
