@@ -80,7 +80,7 @@ class BaseStrategy(Settings):
     @property
     def label(self) -> str:
         """What a report calls it."""
-        return str(vars(self).get("materialization") or vars(self)["type"])
+        return str(vars(self)["type"])
 
     @property
     def dated_by(self) -> str | None:
@@ -448,6 +448,10 @@ class External(BaseStrategy):
     definition: str  # a hash of all that the tool makes its SQL from
 
     is_external = True
+
+    @property
+    def label(self) -> str:
+        return self.materialization
 
 
 _Built = (
