@@ -79,8 +79,8 @@ def copy_would_lack(
 
 def stage_would_show(table: TableName, schema: str) -> BuildError:
     return BuildError(
-        f"{table.short} has classified columns, and the access rules for it do not cover its "
-        f"staging table in the schema {schema}",
+        f"its rows are staged in the schema {schema}, where no row filter or mask for "
+        f"{table.short} would cover them",
         hint="once only those who may see every value can read that schema, say so under "
         f'[adapter]: private_schemas = ["{schema}"]',
     )

@@ -11,7 +11,7 @@ from tests.adapters.suite.test_strategies import ALL, DAILY, WINDOW, strategy
 from tests.harness import INCREMENTAL, VIEW
 from tests.integration.trino.killing import killed_after
 from tests.integration.trino.test_maintenance import archive
-from tests.integration.trino_server import LIMITS
+from tests.integration.trino_server import LIMITS, PASSWORD, USER
 
 
 def test_a_rounded_time_or_a_nan_key_repeats_no_row(site):
@@ -221,6 +221,22 @@ def test_without_a_staging_schema_nothing_is_staged_beside_a_table_unless_privat
     site.run("--model", "plain")  # it needs no stage
 
     site.configure(username=login, private_schemas=["main"])
+    site.run()
+    assert site.rows("m", "id") == [(1,), (2,)]
+
+
+def test_with_verified_logins_nothing_is_staged_until_the_schema_is_private(site, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(site.cluster.certificate))
+    host = f"https://127.0.0.1:{site.cluster.tls_port}"
+    login = {"host": host, "username": USER, "password": PASSWORD}
+    site.configure(**login)
+    site.model("plain", ALL)
+    site.model("m", "SELECT * FROM plain", POSITIVE)
+
+    assert 'private_schemas = ["rocky_stage__main"]' in site.refused("run")
+    assert site.tables() == {"raw.orders"}
+
+    site.configure(**login, private_schemas=["rocky_stage__*"])
     site.run()
     assert site.rows("m", "id") == [(1,), (2,)]
 
