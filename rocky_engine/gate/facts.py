@@ -23,6 +23,18 @@ class GatePolicy:
 
 
 @dataclass(frozen=True)
+class Wording:
+    """How a cause speaks of a model, which depends on how that is written. It decides nothing."""
+
+    edited: str = "its SQL or strategy was edited"
+    varied: str = "a variable has another value"  # its logic has changed, and its definition not
+    skip_setting: str = "[skip] {} = false"
+
+
+SEED_WORDING = Wording("its file or settings were edited", "its file or settings were edited")
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     """What the gate knows of the model itself."""
 
@@ -34,7 +46,7 @@ class ModelFacts:
     timestamp_column: str | None
     is_partitioned: bool
     named_columns: frozenset[str]  # folded; they must keep their types even where none is read
-    is_seed: bool = False
+    wording: Wording = Wording()
     tracks_partitions: bool = False  # whether `content` evidence can tell which are up to date
     due_partitions: int = 0  # how many of those to build are not
     always_runs: str | None = None  # why a build may change something although no input has

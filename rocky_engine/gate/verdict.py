@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.gate.comparison import compare, describe_columns, label
-from rocky_engine.gate.facts import GateFacts, ModelFacts, Unobserved
+from rocky_engine.gate.facts import SEED_WORDING, GateFacts, ModelFacts, Unobserved, Wording
 from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import CompiledModel
@@ -60,8 +60,7 @@ def _logic(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
         message = "version 0.1 built it, and its keys cannot be compared with today's"
         yield Cause(reason=Reason.ENVIRONMENT_CHANGED, message=message)
     elif subject.logic_key != baseline.logic_key:
-        what = "its SQL or strategy was edited" if edited else "a variable has another value"
-        what = "its file or settings were edited" if subject.is_seed else what
+        what = subject.wording.edited if edited else subject.wording.varied
         yield Cause(
             reason=Reason.LOGIC_CHANGED, message=f"logic changed: {what}", file=subject.file
         )
@@ -119,9 +118,10 @@ def _inputs(facts: GateFacts, baseline: Baseline) -> Iterator[Cause]:
         if isinstance(now, Unobserved):
             continue
         if then is None:
-            where = f" at {now.name}" if isinstance(now, TableEvidence) and now.model else ""
+            model = now.model if isinstance(now, TableEvidence) else None
+            where = f" at {now.name}" if model else ""
             message = f"{label(now)}: the last build did not read it{where}"
-            yield Cause(reason=Reason.INPUT_CHANGED, message=message)
+            yield Cause(reason=Reason.INPUT_CHANGED, message=message, model=model)
         elif cause := compare(then, now, facts.policy, facts.subject):
             yield cause
     for then in recorded.values():
@@ -165,7 +165,7 @@ def model_facts(
         timestamp_column=appending.timestamp_column if appending else None,
         is_partitioned=model.spec.strategy.is_partitioned,
         named_columns=frozenset(inputs.named_columns),
-        is_seed=model.spec.seed is not None,
+        wording=SEED_WORDING if model.spec.seed else Wording(),
         tracks_partitions=model.spec.strategy.finds_late_rows and adapter.can(Capability.CHECKSUMS),
     )
 
@@ -188,9 +188,10 @@ def _settings(subject: ModelFacts, evidence: Evidence) -> Iterator[Cause]:
         )
     for key in ("eligible", "deterministic"):
         if getattr(subject.skip, key) is False:
+            setting = subject.wording.skip_setting.format(key)
             yield Cause(
                 reason=Reason.NOT_ELIGIBLE,
-                message=f"not eligible: the model sets `[skip] {key} = false`",
+                message=f"not eligible: the model sets `{setting}`",
                 file=subject.file,
                 advice="remove that setting",
             )

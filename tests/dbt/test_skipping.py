@@ -377,3 +377,24 @@ def test_a_pass_is_reused_only_for_a_pure_test_of_one_untouched_table(twins):
     assert reused(answer) == {"pure"}
     assert twins.statuses["model.shop.below"][0] == "skipped"
     assert not reused(twins.run("--select", "after_hook", fails=True))
+
+
+def test_reasons_and_advice_speak_of_dbts_files_and_settings(shop):
+    shop.model("edited", "select 1 as n")
+    shop.model("varied", "select {{ var('n', 1) }} as n")
+    shop.model("barred", "select 1 as n", meta={"rocky": {"skip": {"eligible": False}}})
+    shop.model("timed", "select now() as at")
+    shop.model("kept", f"from {ORDERS}", materialized="incremental", unique_key="id")
+    shop.write("seeds/codes.csv", "code\n1\n")
+    shop.gated()
+    shop.model("edited", "select 2 as n")
+    shop.write("seeds/codes.csv", "code\n2\n")
+    answer = shop.gated("--var", "n=2")
+    assert answer.reason("edited") == "logic changed: it or a macro was edited"
+    assert answer.reason("varied") == "logic changed: dbt renders it otherwise"
+    assert answer.reason("codes") == "logic changed: its file or settings were edited"
+    assert answer.reason("barred").endswith("sets `meta.rocky.skip.eligible: false`")
+    assert answer.reason("kept") == "its last build changed its table, so another might too"
+    explained = shop.command("explain", "timed").stdout
+    assert "{deterministic: true}" in explained
+    assert "[skip]" not in explained

@@ -12,6 +12,7 @@ from rocky_engine.sql.names import fold
 from rocky_engine.sql.query import Query
 
 OPT_IN = "if it is safe to leave out, set `meta: {rocky: {skip: {eligible: true}}}`"
+VOUCH = "if the result cannot vary, set `meta: {rocky: {skip: {deterministic: true}}}`"
 # No opt-in lifts this: a build of the table that a foreign key names takes that key away.
 TIED = "it has a foreign key, or a view of its latest version"
 

@@ -7,7 +7,7 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import RunRefused, SqlError
 from rocky_engine.features.dbt import eligibility
 from rocky_engine.features.dbt.knowledge import DbtContext
-from rocky_engine.gate.facts import GateFacts, ModelFacts
+from rocky_engine.gate.facts import SEED_WORDING, GateFacts, ModelFacts, Wording
 from rocky_engine.gate.inputs import Inputs, Obstacle
 from rocky_engine.gate.observer import Probe
 from rocky_engine.gate.verdict import Verdict, blockers, decide
@@ -21,10 +21,9 @@ from rocky_engine.state.evidence import DefinitionEvidence
 from rocky_engine.state.records import Cause, Decision, Reason
 
 _CUSTOM = "materialization"
-_REWORDED = {
-    "logic changed: a variable has another value": "logic changed: dbt renders it otherwise",
-    "logic changed: its SQL or strategy was edited": "logic changed: it or a macro was edited",
-}
+_SKIP_SETTING = "meta.rocky.skip.{}: false"
+_WORDING = Wording("it or a macro was edited", "dbt renders it otherwise", _SKIP_SETTING)
+_SEED_WORDING = replace(SEED_WORDING, skip_setting=_SKIP_SETTING)
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def judge(
         timestamp_column=None,
         is_partitioned=False,
         named_columns=frozenset(inputs.named_columns),
-        is_seed=node.kind == "seed",
+        wording=_SEED_WORDING if node.kind == "seed" else _WORDING,
         always_runs=always_runs(node, rendering),
     )
     needs_evidence = policy.enabled and not blockers(subject, policy.evidence)
@@ -117,7 +116,7 @@ def judge(
         fresh_builds=run.observer.fresh_builds,
     )
     verdict = run.observer.decide(session, table, facts) if needs_evidence else decide(facts)
-    causes = tuple(_reworded(cause, node) for cause in verdict.causes)
+    causes = tuple(_for_dbt(cause, node) for cause in verdict.causes)
     baseline = facts.history.baseline
     if verdict.causes[0].reason is Reason.INPUT_CHANGED and baseline:
         for used in (seen for seen in baseline.inputs or () if seen.key == _CUSTOM):
@@ -150,6 +149,11 @@ def _inputs(run: DbtContext, node: DbtNode, code: Sequence[Query | str]) -> Inpu
         unseen.append("SQL that cannot be analyzed")
     inputs = run.resolver.of_query(*(c for c in code if isinstance(c, Query)), whole=whole)
     advice = "it runs as dbt would run it"
+    # The usual advice names settings and variables that only Rocky's models have.
+    inputs.obstacles = [
+        replace(o, advice=eligibility.VOUCH) if o.hazard is Hazard.IMPURE else o
+        for o in inputs.obstacles
+    ]
     inputs.obstacles += [Obstacle(Hazard.OPAQUE, what, advice, None, None) for what in unseen]
     inputs.obstacles = [*with_view_settings(run, inputs)]
     return inputs
@@ -183,11 +187,10 @@ def _refuse_classified(run: DbtContext, inputs: Inputs) -> None:
             )
 
 
-def _reworded(cause: Cause, node: DbtNode) -> Cause:
-    if cause.reason is Reason.INPUT_CHANGED and cause.message.startswith(f"upstream {node.name}:"):
+def _for_dbt(cause: Cause, node: DbtNode) -> Cause:
+    if cause.reason is Reason.INPUT_CHANGED and cause.model == node.name:
         message = "its last build changed its table, so another might too"
         return Cause(reason=Reason.INPUT_UNPROVEN, message=message)
     if cause.reason is Reason.NOT_ELIGIBLE and not (cause.advice or node.touches_other_tables):
         return cause.model_copy(update={"advice": eligibility.OPT_IN})
-    message = _REWORDED.get(cause.message, cause.message)
-    return cause.model_copy(update={"message": message.replace("[skip] ", "meta.rocky.skip.")})
+    return cause
