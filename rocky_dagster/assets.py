@@ -1,7 +1,8 @@
 """The `rocky_assets` decorator, and a condition for the assets below its models."""
 
 import json
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -22,6 +23,18 @@ EXCLUDED_TESTS_TAG, DETACHED_TESTS_TAG = "rocky/excluded_tests", "rocky/detached
 Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
 
 
+@dataclass(frozen=True)
+class OpSettings:
+    """How Dagster runs a multi-asset."""
+
+    name: str | None
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    backfill_policy: dg.BackfillPolicy | None = None
+    retry_policy: dg.RetryPolicy | None = None
+    pool: str | None = None
+    resource_keys: Set[str] | None = None  # unless the function's parameters name them
+
+
 def rocky_assets(
     *,
     project: RockyProject,
@@ -30,11 +43,18 @@ def rocky_assets(
     translator: RockyTranslator | None = None,
     partitions_def: dg.PartitionsDefinition[str] | None = None,
     name: str | None = None,
+    op_tags: Mapping[str, Any] | None = None,
+    backfill_policy: dg.BackfillPolicy | None = None,
+    retry_policy: dg.RetryPolicy | None = None,
+    pool: str | None = None,
 ) -> Decorator:
     """Define one asset for each selected model, in a multi-asset that can run any subset.
 
     `select` and `exclude` take what `rocky run --select` takes. Loading opens no warehouse.
     Seeds are left to `rocky_seeds`, unless they are dbt's.
+
+    `op_tags`, `backfill_policy`, `retry_policy` and `pool` are those of `dagster.multi_asset`. By
+    default a backfill of time partitions is one run. A retry builds only what is left.
 
     Example::
 
@@ -51,7 +71,8 @@ def rocky_assets(
         models = specs.models(names)
     if partitions_def:
         models = [spec.replace_attributes(partitions_def=partitions_def) for spec in models]
-    return multi_asset(project, specs, models, name, selection.excluded_tests)
+    op = OpSettings(name, op_tags or {}, backfill_policy, retry_policy, pool)
+    return multi_asset(project, specs, models, op, selection.excluded_tests)
 
 
 def eager_on_change() -> dg.AutomationCondition[Any]:
@@ -71,7 +92,7 @@ def multi_asset(
     project: RockyProject,
     specs: Specs,
     chosen: Sequence[dg.AssetSpec],
-    name: str | None,
+    op: OpSettings,
     excluded_tests: Set[str] = frozenset(),
     detached_tests: Set[str] = frozenset(),
 ) -> Decorator:
@@ -84,12 +105,16 @@ def multi_asset(
         require_time_windows(project._outline, spec.metadata[MODEL], spec.partitions_def)
     by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
     return dg.multi_asset(
-        name=name,
+        name=op.name,
         specs=chosen,
         check_specs=[check for check in checks if check.metadata.get(DBT_ID) not in no_checks],
         can_subset=True,
-        backfill_policy=dg.BackfillPolicy.single_run() if by_time else None,
+        backfill_policy=op.backfill_policy or (dg.BackfillPolicy.single_run() if by_time else None),
+        retry_policy=op.retry_policy,
+        pool=op.pool,
+        required_resource_keys=op.resource_keys,
         op_tags={
+            **op.tags,
             PROJECT_TAG: project._identity,
             OUTLINE_TAG: project._outline.key,
             USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),

@@ -6,7 +6,7 @@ import dagster as dg
 from pydantic import Field
 
 from rocky_dagster.definitions import rocky_definitions
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import DEFAULT_NAME, RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
 
@@ -24,6 +24,7 @@ class RockyComponent(dg.Component, dg.Model, dg.Resolvable):
     """
 
     project: str = Field(description="The Rocky or dbt project's folder, relative to this file.")
+    name: str = Field(DEFAULT_NAME, description="Names the resource, jobs and sensors.")
     target: str | None = Field(None, description="A [targets.NAME] or dbt target to write to.")
     state_path: str | None = Field(None, description="A file relative to the project, or a URL.")
     pipeline: str | None = Field(None, description="Needed when the project has several.")
@@ -46,10 +47,11 @@ class RockyComponent(dg.Component, dg.Model, dg.Resolvable):
             state_path=self.state_path,
             pipeline=self.pipeline,
             vars=self.vars,
+            name=self.name,
         )
         return rocky_definitions(
             project,
-            resources={"rocky": RockyResource(project=project, **(self.options or {}))},
+            resources={self.name: RockyResource(project=project, **(self.options or {}))},
             translator=self.get_translator(),
             operations=self.operations,
             rollups=self.rollups,

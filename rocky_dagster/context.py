@@ -1,7 +1,7 @@
 """What the engine needs to know about the Dagster run that it is part of."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from datetime import UTC
 from itertools import takewhile
 
@@ -131,15 +131,22 @@ def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
     """Return the models of this step's project that other steps of this run are to build."""
     if len(context.job_def.graph.nodes) == 1:
         return frozenset()
+    planned = assets_with_event(context.instance, context.run, _PLANNED)
+    return frozenset(_models_among(context, planned - context.selected_asset_keys))
+
+
+def _models_among(
+    context: dg.AssetExecutionContext, keys: Iterable[dg.AssetKey]
+) -> dict[str, dg.AssetKey]:
+    """Return the models of this step's project among these. Another's may have the same names."""
     layer, project = context.job_def.asset_layer, context.op_def.tags[PROJECT_TAG]
-    others = (
-        assets_with_event(context.instance, context.run, _PLANNED) - context.selected_asset_keys
-    )
-    return frozenset(
-        asset.metadata[MODEL]
-        for asset in map(layer.get, filter(layer.has, others))
-        if MODEL in asset.metadata and asset.assets_def.op.tags.get(PROJECT_TAG) == project
-    )
+    return {
+        asset.metadata[MODEL]: asset.key
+        for asset in map(layer.get, filter(layer.has, keys))
+        if MODEL in asset.metadata
+        and asset.is_materializable
+        and asset.assets_def.op.tags.get(PROJECT_TAG) == project
+    }
 
 
 def models_below(context: dg.AssetExecutionContext, among: Set[str]) -> frozenset[str]:
@@ -149,7 +156,7 @@ def models_below(context: dg.AssetExecutionContext, among: Set[str]) -> frozense
     nodes = {node.key: node for node in context.job_def.asset_layer.asset_graph.asset_nodes}
     children = {key: node.child_keys for key, node in nodes.items()}
     below = api.reachable(context.selected_asset_keys, children)
-    return frozenset(among & {nodes[key].metadata.get(MODEL) for key in below})
+    return frozenset(among & _models_among(context, below).keys())
 
 
 def assets_with_event(

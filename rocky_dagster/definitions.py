@@ -9,7 +9,7 @@ import dagster as dg
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.governance import rocky_governance_checks
 from rocky_dagster.preview import can_preview, rocky_preview_job
-from rocky_dagster.project import RockyProject
+from rocky_dagster.project import DEFAULT_NAME, RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.schedules.maintenance import rocky_sweep_schedule
 from rocky_dagster.schedules.pipeline import rocky_cron_schedule, rocky_demand_sensor
@@ -31,6 +31,7 @@ from rocky_engine import api
 def rocky_definitions(
     project: RockyProject | str | PathLike[str],
     *,
+    name: str | None = None,
     assets: Iterable[dg.AssetsDefinition | dg.AssetSpec] = (),
     jobs: Iterable[Any] = (),
     sensors: Iterable[dg.SensorDefinition] = (),
@@ -39,25 +40,37 @@ def rocky_definitions(
     translator: RockyTranslator | None = None,
     operations: bool = True,
     rollups: bool = False,
-    external_sources: bool = True,
+    external_sources: bool | None = None,
 ) -> dg.Definitions:
     """An asset for each model, seed and copy, with their checks, around your own `assets`.
 
     Args:
+        name: The key of the project's resource, and the first word in the names of its steps,
+            jobs, sensors and schedules. Default: the project's own, which is `rocky`.
         assets: One that has a source's key becomes the parent of that source's readers.
         jobs, sensors, schedules: One that has the name of a standard one replaces it.
-        resources: Put a `RockyResource` under the name `rocky` to set its options.
+        resources: Put a `RockyResource` under the project's name to set its options.
         operations: Whether to add the standard sensors, schedules and jobs.
         rollups: Whether to add the cost and audit rollups, as assets with a schedule.
         external_sources: Whether to describe the other sources as external assets. Turn it off
-            if definitions that you merge with these have them.
+            if definitions that you merge with these have them. It is off for a project with a name
+            of its own, whose sources may be another project's too.
 
     Example::
 
         defs = rocky_definitions("analytics/", assets=[raw_orders, forecast])
+
+        defs = dg.Definitions.merge(
+            rocky_definitions("finance/", name="finance"),
+            rocky_definitions("marketing/", name="marketing"),
+        )
     """
     if not isinstance(project, RockyProject):
         project = RockyProject(project)
+    if name is not None:
+        project._set_name(name)
+    if external_sources is None:
+        external_sources = project.name == DEFAULT_NAME
     own = list(assets)
     own_specs = [s for a in own for s in (a.specs if isinstance(a, dg.AssetsDefinition) else [a])]
     checks = (c for a in own if isinstance(a, dg.AssetsDefinition) for c in a.check_specs)
@@ -98,8 +111,19 @@ def rocky_definitions(
         jobs=_by_name(*(group.jobs for group in standard), jobs),
         sensors=_by_name(*(group.sensors for group in standard), sensors),
         schedules=_by_name(*(group.schedules for group in standard), schedules),
-        resources={"rocky": RockyResource(project=project), **(resources or {})},
+        resources=_resources(project, resources or {}),
     )
+
+
+def _resources(project: RockyProject, given: Mapping[str, Any]) -> dict[str, Any]:
+    rocky = given.get(DEFAULT_NAME)
+    is_its = isinstance(rocky, RockyResource) and rocky.project._identity == project._identity
+    if is_its and project.name not in given:
+        raise dg.DagsterInvalidDefinitionError(
+            f"the project's resource is named {project.name}, so the options of the one under "
+            f'"{DEFAULT_NAME}" would go unused; pass it as resources={{"{project.name}": ...}}'
+        )
+    return {project.name: RockyResource(project=project), **given}
 
 
 def _by_name(*groups: Iterable[Any] | None) -> list[Any]:

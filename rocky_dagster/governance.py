@@ -27,7 +27,7 @@ def rocky_governance_checks(
     select: str | Sequence[str] = (),
     translator: RockyTranslator | None = None,
     name: str | None = None,
-    resource_key: str = "rocky",
+    resource_key: str | None = None,
 ) -> list[dg.AssetsDefinition]:
     """`compliance` on each classified model, and `retention_drift` on each with a retention.
 
@@ -52,6 +52,7 @@ def rocky_governance_checks(
                     subjects[dg.AssetCheckKey(specs.key(model), label)] = model, kind
     if not subjects:
         return []
+    resource_key = resource_key or project.name
 
     @dg.multi_asset_check(
         name=name or named(project, "governance"),

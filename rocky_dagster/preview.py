@@ -35,7 +35,7 @@ def rocky_preview_job(
     branch: str | None = None,
     translator: RockyTranslator | None = None,
     name: str | None = None,
-    resource_key: str = "rocky",
+    resource_key: str | None = None,
 ) -> dg.JobDefinition:
     """A job that builds models into a target or a branch, reading their upstreams from production.
 
@@ -55,7 +55,7 @@ def rocky_preview_job(
         branch = None if target else _DEFAULT_BRANCH
     with as_definition_error():
         project._deployed.check_preview_destination(target, branch)
-    name = name or named(project, "preview")
+    name, resource_key = name or named(project, "preview"), resource_key or project.name
 
     @dg.op(name=f"{name}_build", required_resource_keys={resource_key})
     def build(context: dg.OpExecutionContext, config: PreviewConfig) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from keyword import iskeyword
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,10 @@ from rocky_engine import api
 # and resolving another would add to the time that a large project takes to load.
 ALL_ASSETS_JOB = "__ASSET_JOB"
 
+DEFAULT_NAME = "rocky"
+# Dagster gives these a meaning as the name of a resource or of an asset's parameter.
+_RESERVED = ("config", "context", "io_manager")
+
 Selectors = str | Sequence[str] | None
 
 
@@ -32,6 +37,8 @@ class RockyProject:
             Default: where `rocky.toml` puts it.
         pipeline: Needed when several have models.
         vars: Values for `@var(...)` or dbt's `var(...)`. The resource's `vars` go on top of these.
+        name: The key of its resource, and the first word in the names of its steps, jobs, sensors
+            and schedules. Each project of a code location needs its own.
 
     Example::
 
@@ -46,7 +53,9 @@ class RockyProject:
         state_path: str | PathLike[str] | api.PostgresUrl | None = None,
         pipeline: str | None = None,
         vars: Mapping[str, str] | None = None,
+        name: str = DEFAULT_NAME,
     ) -> None:
+        self.name = _valid_name(name)
         self.vars = dict(vars or {})
         with as_definition_error():
             store = _address(state_path) if state_path else None
@@ -75,9 +84,22 @@ class RockyProject:
         """The other pipelines whose tables are assets here."""
         deployed = self._deployed
         return [
-            RockyProject(deployed.config_path, pipeline=name, state_path=deployed.given_store)
-            for name in deployed.replications
+            RockyProject(
+                deployed.config_path,
+                pipeline=other,
+                state_path=deployed.given_store,
+                name=self.name,
+            )
+            for other in deployed.replications
         ]
+
+    def _set_name(self, name: str) -> None:
+        if self.name not in (DEFAULT_NAME, name):
+            raise dg.DagsterInvalidDefinitionError(
+                f"{self!r} has the name {self.name}, and cannot also be {name}; give it one name"
+            )
+        for pipeline in (self, *self._replications):
+            pipeline.name = _valid_name(name)
 
     def _specs(self, translator: RockyTranslator | None) -> Specs:
         for known, specs in self._translated:
@@ -124,7 +146,16 @@ class RockyProject:
 
 def named(project: RockyProject, *what: str) -> str:
     """Return a definition's name. It has the pipeline, so several can share a code location."""
-    return "_".join(["rocky", re.sub(r"[^A-Za-z0-9_]", "_", project.pipeline), *what])
+    return "_".join([project.name, re.sub(r"[^A-Za-z0-9_]", "_", project.pipeline), *what])
+
+
+def _valid_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or iskeyword(name) or name in _RESERVED:
+        raise dg.DagsterInvalidDefinitionError(
+            f"{name!r} cannot name a project, because assets ask for its resource by a parameter "
+            f"of that name; use letters, digits and _, and no keyword nor {', '.join(_RESERVED)}"
+        )
+    return name
 
 
 def resolved(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from rocky_dagster.assets import multi_asset
+from rocky_dagster.assets import OpSettings, multi_asset
 from rocky_dagster.checks import DBT_ID
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.project import RockyProject, named
@@ -22,11 +22,11 @@ from rocky_engine import api
 def rocky_seeds(
     project: RockyProject, *, translator: RockyTranslator | None = None
 ) -> list[dg.AssetsDefinition]:
-    """The project's seeds as assets, to list beside `rocky_assets`. They use `rocky`."""
+    """The project's seeds as assets, to list beside `rocky_assets`. They use its resource."""
     with as_definition_error():
         specs = project._specs(translator)
         seeds = specs.models(name for name in specs.ours if name in project._graph.seeds)
-    return [multi_asset(project, specs, seeds, named(project, "seeds"))(_build)] if seeds else []
+    return [_standard(project, specs, seeds, named(project, "seeds"))] if seeds else []
 
 
 def staged_models(
@@ -49,11 +49,24 @@ def staged_models(
     }
     for number, stage in enumerate(sorted(stages, key=lambda stage: stage.level), 1):
         name = named(project) if number == 1 else named(project, str(number))
-        yield multi_asset(project, specs, stages[stage], name, detached_tests=detached)(_build)
+        yield _standard(project, specs, stages[stage], name, detached)
 
 
-def _build(context: dg.AssetExecutionContext, rocky: RockyResource) -> Iterator[Result]:
-    yield from rocky.run(context)
+def _standard(
+    project: RockyProject,
+    specs: Specs,
+    chosen: Sequence[dg.AssetSpec],
+    name: str,
+    detached: Set[str] = frozenset(),
+) -> dg.AssetsDefinition:
+    resource_key = project.name
+
+    def build(context: dg.AssetExecutionContext) -> Iterator[Result]:
+        rocky: RockyResource = getattr(context.resources, resource_key)
+        yield from rocky.run(context)
+
+    op = OpSettings(name, resource_keys={resource_key})
+    return multi_asset(project, specs, chosen, op, detached_tests=detached)(build)
 
 
 class Stage(NamedTuple):

@@ -26,7 +26,7 @@ def rocky_defer_sensor(
     name: str | None = None,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
     minimum_interval_seconds: int = 30,
-    resource_key: str = "rocky",
+    resource_key: str | None = None,
 ) -> dg.SensorDefinition:
     """Request a deferred build of the models whose definition differs from production's.
 
@@ -43,7 +43,7 @@ def rocky_defer_sensor(
 
         rocky_defer_sensor(project, branch="edits", include_children=True)
     """
-    name = name or named(project, "defer_sensor")
+    name, resource_key = name or named(project, "defer_sensor"), resource_key or project.name
     with as_definition_error():
         production = project._store(defer_to_state) if defer_to_state else None
     is_redirected = target is not None or branch is not None

@@ -6,6 +6,7 @@ import yaml
 
 import rocky_dagster
 from rocky_engine.loaders.rocky.scaffold import create_project
+from tests.harness import BASE_CONFIG
 from tests.manual.examples import each_block
 from tests.manual.projects import write
 
@@ -26,6 +27,8 @@ def project(tmp_path, monkeypatch):
     write("analytics/rocky.toml", (tmp_path / "analytics/rocky.toml").read_text() + SCHEDULE)
     write("analytics/models/core.sql", "SELECT 1 AS n")
     write("analytics/models/core.toml", 'tags.layer = "core"')
+    write("marketing/rocky.toml", BASE_CONFIG.format(database="marketing.duckdb"))
+    write("marketing/models/leads.sql", "SELECT 1 AS n")
     return rocky_dagster.RockyProject("analytics/")
 
 

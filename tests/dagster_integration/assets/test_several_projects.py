@@ -1,0 +1,128 @@
+"""Two projects in one code location, and the settings that `rocky_assets` gives its op."""
+
+import dagster as dg
+import pytest
+
+from rocky_dagster import (
+    RockyProject,
+    RockyResource,
+    rocky_assets,
+    rocky_definitions,
+    rocky_preview_job,
+    rocky_seeds,
+)
+from tests.dagster_integration.assets.support import QUIET, decisions, key, materialize
+from tests.harness import THIRD_ORDER, Sandbox
+
+ADS_ORDERS = dg.AssetKey(["ads", "main", "orders"])
+
+
+@pytest.fixture
+def ads(shop, tmp_path_factory):
+    """It reads a model and a source of the shop's, and has a model and a seed of the same names."""
+    shop.write("seeds/rates.csv", "rate\n2\n")
+    ads = Sandbox(tmp_path_factory.mktemp("ads"), "ads.duckdb")
+    ads.configure(f'[adapter.attach]\nshop = "{shop.database}"\n[run]\nskip_unchanged = true')
+    ads.write("seeds/rates.csv", "rate\n3\n")
+    ads.model(
+        "orders",
+        "SELECT sum(amount * rate) AS total, (SELECT count(*) FROM shop.raw.orders) AS n "
+        "FROM shop.main.orders, rates",
+    )
+    return ads
+
+
+def both(shop, ads):
+    return dg.Definitions.merge(
+        rocky_definitions(ads.root, name="marketing", rollups=True),
+        rocky_definitions(shop.root, name="finance", rollups=True),
+    )
+
+
+def test_a_source_of_one_project_is_a_model_of_the_other(shop, ads, instance):
+    defs = both(shop, ads)
+    dg.Definitions.validate_loadable(defs)
+    assert key("orders") in defs.resolve_asset_graph().get(ADS_ORDERS).parent_keys
+    materialize(defs, instance)
+    assert ads.rows("orders") == [(90, 2)]
+    shop.sql(THIRD_ORDER)
+    materialize(defs, instance)
+    assert (shop.rows("report"), ads.rows("orders")) == ([(60,)], [(180, 3)])
+
+
+def test_each_has_its_own_names_and_options(shop, ads, instance):
+    defs = both(shop, ads)
+    names = {item.name for item in (*defs.sensors, *defs.schedules, *defs.jobs)}
+    assert {"finance_main_preview", "marketing_main_source_sensor"} <= names
+    assert all(name.startswith(("finance", "marketing")) for name in (*names, *defs.resources))
+    materialize(defs, instance)
+    forced = {"resources": {"finance": {"config": {"force_rebuild": True}}}}
+    job = defs.resolve_implicit_global_asset_job_def()
+    result = job.execute_in_process(QUIET | forced, instance)
+    decided = {
+        (event.asset_key.path[0], metadata["rocky/decision"].value)
+        for event in result.get_asset_materialization_events()
+        if "rocky/decision" in (metadata := event.materialization.metadata)
+        and event.asset_key.path[-1] == "orders"
+    }
+    assert decided == {("shop", "build"), ("ads", "skip")}
+
+
+def test_the_builders_follow_the_name_of_the_project(shop, ads, instance):
+    project = RockyProject(shop.root, name="finance")
+
+    @rocky_assets(project=project)
+    def models(context: dg.AssetExecutionContext, finance: RockyResource):
+        yield from finance.run(context)
+
+    defs = dg.Definitions(
+        assets=[models, *rocky_seeds(project)],
+        jobs=[rocky_preview_job(project, target="dev")],
+        resources={"finance": RockyResource(project=project)},
+    )
+    materialize(defs, instance)
+    assert shop.rows("seeds.rates") == [(2,)]
+    config = QUIET | {"ops": {"preview": {"config": {"models": ["report"]}}}}
+    defs.resolve_job_def("finance_main_preview").execute_in_process(config, instance)
+    assert shop.rows("dev_main.report") == [(30,)]
+
+
+@pytest.mark.parametrize("name", ["", "my-shop", "1st", "class", "context"])
+def test_a_name_must_suit_a_parameter(shop, name):
+    with pytest.raises(dg.DagsterInvalidDefinitionError, match="cannot name a project"):
+        rocky_definitions(shop.root, name=name)
+
+
+def test_options_under_another_name_are_refused(shop):
+    resources = {"rocky": RockyResource(project=shop.root, full_refresh=True)}
+    with pytest.raises(dg.DagsterInvalidDefinitionError, match="would go unused"):
+        rocky_definitions(shop.root, name="finance", resources=resources)
+    with pytest.raises(dg.DagsterInvalidDefinitionError, match="give it one name"):
+        rocky_definitions(RockyProject(shop.root, name="sales"), name="finance")
+
+
+def test_the_op_gets_its_settings_and_a_retry_builds_what_is_left(shop, instance):
+    shop.model("report", "SELECT sum(amount * rate) AS total FROM orders, raw.rates")
+    shop.sql("CREATE TABLE raw.rates AS SELECT 2 AS misspelt")
+    project, policy = RockyProject(shop.root), dg.BackfillPolicy.multi_run(7)
+
+    @rocky_assets(
+        project=project,
+        partitions_def=dg.DailyPartitionsDefinition("2026-01-01"),
+        op_tags={"team": "finance"},
+        backfill_policy=policy,
+        retry_policy=dg.RetryPolicy(max_retries=1),
+        pool="warehouse",
+    )
+    def models(context: dg.AssetExecutionContext, rocky: RockyResource):
+        if context.retry_number:
+            shop.sql("ALTER TABLE raw.rates RENAME misspelt TO rate")
+        yield from rocky.run(context)
+
+    assert (models.op.tags["team"], models.op.pool) == ("finance", "warehouse")
+    assert models.backfill_policy == policy
+    rocky = RockyResource(project=project, force_rebuild=True)
+    defs = dg.Definitions(assets=[models], resources={"rocky": rocky})
+    result = materialize(defs, instance, partition_key="2026-01-01")
+    assert decisions(result) == {"orders": "skip", "report": "build"}
+    assert shop.rows("report") == [(60,)]
