@@ -69,6 +69,7 @@ class LateSearch:
     lost: frozenset[Slice] = frozenset()  # no row of these may be deleted
     frozen: frozenset[Slice] = frozenset()  # and none of these overwritten
     grown: frozenset[Slice] = frozenset()  # their input has new rows, which may hide a loss
+    had_versions: bool = False  # the input may have held older versions of the stored rows
     # The folded columns by which rows are compared. One that differs from build to build is not
     # among them, nor one that this build adds, which may stay empty in the stored rows.
     compared: frozenset[str] = frozenset()

@@ -9,7 +9,7 @@ one that has its key. Without a key, it is added if it cannot be a correction of
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rocky_engine.adapters.capabilities import Capability
@@ -66,20 +66,26 @@ def _count_mixed_changes(session: Session, job: Job, fresh: str, where: str) -> 
     assert job.late is not None
     search, found = job.late, job.late.found
     job = replace(job, late=replace(search, compared=search.compared | search.mixed))
-    lacking = audit(session, job, f"SELECT * FROM {fresh}", where, ())[1]
+    lacking = audit(session, job, f"SELECT * FROM {fresh}", where, ()).lacking
     are_few = 2 * lacking.total() <= rows.count(session, fresh)
     found.unapplied |= Counter(
         {n: k for n, k in lacking.items() if are_few or n in search.corrected}
     )
 
 
-def audit(
-    session: Session, job: Job, query: str, where: str, key: Sequence[str]
-) -> tuple[set[Slice], Counter[Slice]]:
-    """Return the slices with a row that the query does not give, and how many rows each lacks.
+@dataclass(frozen=True)
+class Audit:
+    """How a table differs from its query, as counts of rows by slice."""
 
-    A row that it has only in an outdated version counts as lacking.
-    """
+    gone: Counter[Slice] = field(default_factory=Counter)  # the query does not give them
+    lacking: Counter[Slice] = field(default_factory=Counter)  # or has them in an outdated version
+    given: Counter[Slice] = field(default_factory=Counter)  # all that the query gives
+
+    def __add__(self, other: "Audit") -> "Audit":
+        return Audit(self.gone + other.gone, self.lacking + other.lacking, self.given + other.given)
+
+
+def audit(session: Session, job: Job, query: str, where: str, key: Sequence[str]) -> Audit:
     assert job.late is not None
     search, dialect, columns = job.late, session.dialect, _compared(session, job)
     table, result = (
@@ -109,15 +115,17 @@ def audit(
     given = f"{most}(CASE WHEN {is_given} THEN {most}({_TIME}) END) OVER (PARTITION BY {_KEY})"
     is_stored = f"coalesce({most}({_TIME}), {given}) <= {given}" if key else "false"
     found = session.execute(
-        f"SELECT {_RANK}, {most}(net), "
-        f"{total}(CASE WHEN is_stored OR net > 0 THEN 0 ELSE -net END) FROM ("
-        f"SELECT {_RANK}, {total}({_SURPLUS}) AS net, {is_stored} AS is_stored "
+        f"SELECT {_RANK}, {total}(CASE WHEN net > 0 THEN net ELSE 0 END), "
+        f"{total}(CASE WHEN is_stored OR net > 0 THEN 0 ELSE -net END), {total}(given) FROM ("
+        f"SELECT {_RANK}, {total}({_SURPLUS}) AS net, {is_stored} AS is_stored, "
+        f"{total}(CASE WHEN {_SURPLUS} < 0 THEN 1 ELSE 0 END) AS given "
         f"FROM ({sides}) AS sides GROUP BY {_RANK}, {_ROW}, {_KEY}) AS nets GROUP BY {_RANK}"
     )
-    lacking: Counter[Slice] = Counter()
-    for number, _, count in found:
-        lacking[search.scale.of(number)] += int(count)
-    return {search.scale.of(number) for number, surplus, _ in found if surplus > 0}, +lacking
+    counts = Counter[Slice](), Counter[Slice](), Counter[Slice]()
+    for number, *totals in found:
+        for counter, count in zip(counts, totals, strict=True):
+            counter[search.scale.of(number)] += int(count)
+    return Audit(*(+counter for counter in counts))
 
 
 def _compared(session: Session, job: Job, also: Iterable[str] = ()) -> list[TypedColumn]:
@@ -266,9 +274,10 @@ class Difference:
         is_older = f"{quote(FRESH, search.column)} < {quote(KEPT, search.column)}"
         frozen = search.frozen | search.found.lost
         # An older version that has not just arrived may only have come to light by a purge.
+        arrivals = () if search.had_versions else search.grown
         resurfaces = (
             f"{is_older} AND {search.among(dialect, search.lost, KEPT)} "
-            f"AND NOT {search.among(dialect, search.grown, FRESH)}"
+            f"AND NOT {search.among(dialect, arrivals, FRESH)}"
         )
         return (
             f"SELECT {FRESH}.*, CASE WHEN {KEPT}.{_ROW} IS NULL THEN 'apply' "

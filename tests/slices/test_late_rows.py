@@ -306,6 +306,17 @@ def test_without_evidence_a_correction_is_listed_until_its_day_is_searched(event
     assert_right(events, "latest")
 
 
+def test_without_evidence_a_row_that_left_the_filter_is_reported_and_a_purge_is_not(events):
+    built(events, "rows", "keyed")
+    events.sql("DELETE FROM raw.events WHERE id IN (0, 13)")
+    events.state.unlink()
+    assert not warned(events.run())
+    events.sql("UPDATE raw.events SET amount = -1 WHERE id = 5")
+    events.state.unlink()
+    assert warned(events.run()) == {"rows", "keyed"}
+    assert ids(events, "rows") == ids(events, "keyed") == [*range(20)]
+
+
 def test_a_build_that_the_store_never_heard_of_loses_nothing(events):
     built(events, *SHAPES)
     store = events.state.read_bytes()

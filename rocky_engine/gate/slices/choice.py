@@ -1,6 +1,5 @@
 """Picks the key by which a plain table is sliced, among those that the proof allows."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
 from rocky_engine.gate.slices.evidence import Reach, Source
-from rocky_engine.gate.slices.observer import SliceObserver, Track
+from rocky_engine.gate.slices.observer import IDENTIFIER, SliceObserver, Track
 from rocky_engine.gate.slices.queries import grain_of, unit_of
 from rocky_engine.model.partitions import Grain
 from rocky_engine.model.slices import Scale
@@ -19,7 +18,7 @@ from rocky_engine.sql.slicing.keys import Feed, Key, Unit
 from rocky_engine.sql.slicing.proof import Proof
 
 LARGE = 100_000  # rows; with fewer, a whole build takes about as long as finding what changed
-IDENTIFIER = re.compile(r"(^|_)(id|key)$|key$", re.IGNORECASE)
+
 
 _BYTES_IN_A_ROW = 30  # roughly, in a file
 _TRIED = 4

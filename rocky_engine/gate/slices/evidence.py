@@ -2,10 +2,9 @@
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, combinations, pairwise
-from math import comb
+from itertools import accumulate, pairwise, starmap
 from typing import Literal, NamedTuple
 
 from pydantic import Field, ValidationError
@@ -23,9 +22,7 @@ Reach = Literal["same", "later", "all"]
 
 Source = TableName | FileRead
 
-_MODULUS = 2**64
-_MAX_SUMS = 100_000  # that `has_only_grown` may try for one input
-_MAX_NEW_ROWS = 20  # more of them never take so few
+MODULUS = 2**64
 
 
 class Totals(NamedTuple):
@@ -34,6 +31,7 @@ class Totals(NamedTuple):
     rows: int = 0
     checksum: int = 0  # of the columns that are read
     identity: int = 0  # of the key's column alone, which a correction to another leaves as it is
+    ids: int = 0  # of that column and the rows' id, if they have one
 
 
 class InputSlices(Value):
@@ -49,6 +47,7 @@ class InputSlices(Value):
     # keep a build from correcting the stored ones.
     read: tuple[TypedColumn, ...] = ()
     is_fragile: bool = True
+    row_id: TypedColumn | None = None  # tells apart rows that have the same key; it may be unread
     # Stored a column at a time, and the slices by their distances, so that they compress well.
     steps: tuple[int, ...] = ()
     totals: tuple[tuple[int, ...], ...] = ()  # the NULL slice's come last
@@ -66,17 +65,25 @@ class InputSlices(Value):
     def key(self) -> TypedColumn | None:
         return next((column for column in self.read if column.name == self.column), None)
 
+    @property
+    def column_sets(self) -> list[list[TypedColumn]]:
+        """The columns of each checksum in its totals."""
+        sets = [[*self.read], *([[self.key]] if self.key else [])]
+        if self.key and self.row_id:
+            sets.append(sorted({self.key, self.row_id}, key=lambda column: column.name))
+        return sets
+
     def holding(self, slices: Mapping[Slice, Totals]) -> "InputSlices":
         numbers = sorted(number for number in slices if number is not None)
         ordered: list[Slice] = [*numbers, *([None] if None in slices else [])]
-        rows = (tuple(total % _MODULUS for total in slices[number]) for number in ordered)
+        rows = (tuple(total % MODULUS for total in slices[number]) for number in ordered)
         steps = tuple(after - before for before, after in pairwise([0, *numbers]))
         return self.model_copy(update={"steps": steps, "totals": tuple(zip(*rows, strict=True))})
 
     @property
     def slices(self) -> dict[Slice, Totals]:
         numbers = [*accumulate(self.steps), None]
-        return dict(zip(numbers, map(Totals._make, zip(*self.totals, strict=True)), strict=False))
+        return dict(zip(numbers, starmap(Totals, zip(*self.totals, strict=True)), strict=False))
 
     def on(self, scale: Scale) -> "InputSlices":
         """Return it with the slices of a scale that covers its own."""
@@ -144,7 +151,7 @@ class Change:
 
     now: InputSlices
     changed: frozenset[Slice]
-    lost: frozenset[Slice]  # those of them that no longer have all their rows
+    lost: frozenset[Slice]  # those of them whose totals show that they have lost a row
     has_same_columns: bool
 
 
@@ -159,37 +166,10 @@ def change_of(old: InputSlices, now: InputSlices) -> Change:
         # Checksums of other columns cannot show that a slice is as it was.
         if has_other_rows or not is_same or then.checksum != totals.checksum:
             changed.add(number)
+            has_other_rows |= old.row_id == now.row_id and then.ids != totals.ids
         if has_other_rows and totals.rows <= then.rows:
             lost.add(number)
     return Change(now, frozenset(changed), frozenset(lost), is_same)
-
-
-def barely_grown(then: Mapping[Slice, Totals], now: Mapping[Slice, Totals]) -> set[Slice]:
-    """Return those of the slices in `now` that have so few new rows that all can be examined.
-
-    No summary that is smaller than a slice can prove that any number of new rows hide no loss.
-    """
-    costs = []
-    for number in now.keys() & then.keys():
-        rows, fewer = now[number].rows, min(then[number].rows, now[number].rows - then[number].rows)
-        if 0 < fewer <= _MAX_NEW_ROWS:
-            costs.append((comb(rows, (fewer + 1) // 2), number))
-    costs.sort(key=lambda pair: pair[0])
-    spent = accumulate(cost for cost, _ in costs)
-    return {number for (_, number), sums in zip(costs, spent, strict=True) if sums <= _MAX_SUMS}
-
-
-def has_only_grown(then: Totals, identities: Sequence[int]) -> bool:
-    """Return whether a slice, given by its rows' shares of `identity`, has all its earlier rows.
-
-    If so, the shares of that many of its rows add up to the earlier total, and those of the others
-    to the rest. The smaller of the two sets is looked for, as two halves.
-    """
-    new = (len(identities) - then.rows, sum(identities) - then.identity)
-    size, total = min(new, (then.rows, then.identity))
-    halves = {sum(rows) % _MODULUS for rows in combinations(identities, size // 2)}
-    others = combinations(identities, size - size // 2)
-    return any((total - sum(rows)) % _MODULUS in halves for rows in others)
 
 
 def changes(old: SliceEvidence, now: Iterable[InputSlices]) -> list[Change] | None:

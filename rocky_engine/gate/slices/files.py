@@ -9,11 +9,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
 from rocky_engine.gate.files import FileObserver
-from rocky_engine.gate.slices.evidence import Totals, added
+from rocky_engine.gate.slices.evidence import Totals
 from rocky_engine.gate.tables import Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.model.slices import Slice
@@ -32,15 +34,16 @@ def sums_of_files(
     number: str,
     column_sets: Sequence[Sequence[TypedColumn]],
     is_hidden: bool,
-) -> dict[Slice, Totals]:
-    """The first of `column_sets` has all the columns that the files give.
+) -> list[tuple[Slice, Totals]]:
+    """Return the totals of each file in each slice, the oldest file first.
 
+    The first of `column_sets` has all the columns that the files give.
     If the key `is_hidden`, its slices stay out of the cache, and each run reads it from every file.
     """
     paths = {path for pattern in read.patterns for path in session.matching_files(pattern)}
     if not _PARQUET.fullmatch(read.sql):
         sums = _scan(session, read, number, column_sets, paths, paths)
-        return added(_totals(sums, {path: path for path in paths}))
+        return [*_totals(sums, {path: path for path in paths})]
 
     versions = {path: digest(path, observer.digest(path)) for path in paths}
     # The first file gives the others their columns and types, and a time zone is part of a key.
@@ -58,7 +61,7 @@ def sums_of_files(
     }
     if observer.cache and kept != known:
         observer.cache.put(name, json.dumps(kept), key)
-    return added(_totals(sums, versions))
+    return [*_totals(sums, versions)]
 
 
 def _scan(
@@ -81,8 +84,14 @@ def _scan(
     return found
 
 
+def _modified(path: str) -> int:
+    with suppress(OSError):
+        return Path(path).stat().st_mtime_ns
+    return 0
+
+
 def _totals(sums: _FileSums, versions: dict[str, str]) -> Iterator[tuple[Slice, Totals]]:
-    for path, slices in sums.items():
+    for path in sorted(sums, key=_modified):
         mark = int(digest(versions[path])[:16], 16)
-        for number, rows, checksum, *identity in slices:
+        for number, rows, checksum, *identity in sums[path]:
             yield number, Totals(rows, checksum + mark * rows, *identity)

@@ -1,31 +1,29 @@
 """Takes the evidence on each slice of one model's inputs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import compress
 
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
+from rocky_engine.errors import WarehouseError
 from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.observer import Observer
-from rocky_engine.gate.slices.evidence import (
-    InputSlices,
-    Reach,
-    Source,
-    Totals,
-    added,
-    barely_grown,
-    has_only_grown,
-)
+from rocky_engine.gate.slices.evidence import InputSlices, Reach, Source, Totals, added
 from rocky_engine.gate.slices.files import sums_of_files
+from rocky_engine.gate.slices.losses import Growth
 from rocky_engine.gate.tables import Unfingerprintable
 from rocky_engine.hashing import digest
 from rocky_engine.model.slices import Scale, Slice
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.types import INTEGER
 
 MAX_SLICES = 2000  # with more, days become months and then years, and ranges grow tenfold
-_PLACE = "rocky_place__"
+SAMPLE = 100_000  # the rows in which an id must not repeat
+IDENTIFIER = re.compile(r"(^|_)(id|key)$|key$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,9 @@ class SliceObserver:
         self._private = private
         self.hides_key = False  # whether the slices would show classified values
         self._columns: dict[Source, tuple[TypedColumn, ...]] = {}
+        self.unique_key: Collection[str] = ()  # the model's, folded
+        self._row_ids: dict[Source, TypedColumn | None] = {}
+        self._files: dict[Track, list[tuple[Slice, Totals]]] = {}  # the totals of each
 
     def columns(self, source: Source) -> tuple[TypedColumn, ...]:
         if source not in self._columns:
@@ -66,6 +67,40 @@ class SliceObserver:
         names = self._inputs.tables.get(source) if isinstance(source, TableName) else None
         read = (c for c in self.columns(source) if names is None or fold(c.name) in names)
         return sorted(read, key=lambda column: column.name)
+
+    def row_id(self, source: Source) -> TypedColumn | None:
+        """Return the column that seems to identify a row. A wrong one only holds changes back."""
+        if source not in self._row_ids:
+            self._row_ids[source] = None
+            dialect, columns = self._session.dialect, self.columns(source)
+            kinds = {column: dialect.canonical(column.type) for column in columns}
+            texts = [column for column in columns if kinds[column] in ("VARCHAR", "UUID")]
+            plain = [c for c in columns if c in texts or INTEGER.fullmatch(kinds[c])]
+            candidates = [
+                *(c for c in plain if [fold(c.name)] == [*self.unique_key]),
+                *(c for c in plain if IDENTIFIER.search(c.name)),
+                *(c for c in columns[:1] if c in texts),
+            ]
+            names = {c: dialect.quote(c.name) for c in candidates}
+            count = dialect.builtin("count")
+            tests = (f"{count}(DISTINCT {name}) = {count}(*)" for name in names.values())
+            if names:
+                with suppress(WarehouseError):  # the login may not read them
+                    [are_unique] = self._session.execute(
+                        f"SELECT {', '.join(tests)} FROM (SELECT {', '.join(names.values())} "
+                        f"FROM {self.rows(source)} LIMIT {SAMPLE}) AS sampled"
+                    )
+                    self._row_ids[source] = next(compress(names, are_unique), None)
+        return self._row_ids[source]
+
+    def unproven(
+        self, track: Track, old: InputSlices, now: InputSlices, among: Collection[Slice]
+    ) -> set[Slice]:
+        """Return those of the slices whose new rows may hide that others have gone."""
+        growth = Growth(
+            self._session, self.rows(track.source), old, now, self.columns(track.source)
+        )
+        return growth.unproven(among, ((now.scale.of(n), t) for n, t in self._files.get(track, ())))
 
     def name(self, source: Source) -> str:
         if isinstance(source, TableName):
@@ -116,36 +151,20 @@ class SliceObserver:
             number = scale.number(self._session.dialect, track.value)
             self._observer.expect_slices(track.source, number, self._inputs.tables[track.source])
 
-    def among(self, track: Track, scale: Scale, where: str) -> dict[Slice, Totals]:
+    def among(self, track: Track, seen: InputSlices, where: str) -> dict[Slice, Totals]:
         """Return the totals of only those rows that meet a condition."""
-        number = scale.number(self._session.dialect, track.value)
-        rows = f"{self.rows(track.source)} WHERE {where}"
-        sums = self._session.checksums_by(rows, number, self._column_sets(track, True))
-        return added((scale.of(number), Totals(*totals)) for number, totals in sums.items())
+        return totals_of(self._session, f"{self.rows(track.source)} WHERE {where}", seen)
 
     def _observe(self, track: Track, scale: Scale, finds_losses: bool) -> InputSlices:
-        session, source = self._session, track.source
-        number, sets = (
-            scale.number(session.dialect, track.value),
-            self._column_sets(track, finds_losses),
-        )
+        session, source, read = self._session, track.source, self.read(track.source)
+        number = scale.number(session.dialect, track.value)
         # A server's own checksums are not exact enough for the gate, so they are not shared.
         is_exact = session.can(Capability.CHECKSUMS)
-        for column in sets[0] if is_exact else ():
+        for column in read if is_exact else ():
             if not session.can_checksum(column):
                 raise Unfingerprintable(f"column {column.name} has the type {column.type}")
         is_shared = is_exact and track.is_shared and source not in self._private
         shared = source if isinstance(source, TableName) and is_shared else None
-        sums: Mapping[Slice, Iterable[int]]
-        if shared:
-            sums = self._observer.table(shared).sums(session, number, sets)
-        elif isinstance(source, TableName):
-            sums = session.checksums_by(self.rows(source), number, sets)
-        elif self._inputs.numbers_files:
-            raise Unfingerprintable("a new file changes the file_index of others")
-        else:
-            is_hidden = self.hides_key or self._observer.salt.hides_slices(number)
-            sums = sums_of_files(self._observer.files, session, source, number, sets, is_hidden)
         seen = InputSlices(
             name=self.name(source),
             table=shared.parts if shared else None,
@@ -153,14 +172,32 @@ class SliceObserver:
             column=track.column if finds_losses else None,
             value=track.value,
             scale=scale,
-            read=tuple(sets[0]) if finds_losses else (),
-            columns=digest([(column.name, column.type) for column in sets[0]])[:16],
+            read=tuple(read) if finds_losses else (),
+            row_id=self.row_id(source) if finds_losses and track.column else None,
+            columns=digest([(column.name, column.type) for column in read])[:16],
         )
-        return seen.holding(added((scale.of(n), Totals(*totals)) for n, totals in sums.items()))
+        sets = seen.column_sets if finds_losses else [read]
+        if isinstance(source, TableName):
+            if shared:
+                sums = self._observer.table(shared).sums(session, number, sets)
+            else:
+                sums = session.checksums_by(self.rows(source), number, sets)
+            parts = [(n, Totals(*totals)) for n, totals in sums.items()]
+        elif self._inputs.numbers_files:
+            raise Unfingerprintable("a new file changes the file_index of others")
+        else:
+            is_hidden = self.hides_key or self._observer.salt.hides_slices(number)
+            parts = sums_of_files(self._observer.files, session, source, number, sets, is_hidden)
+            self._files[track] = parts
+        return seen.holding(added((scale.of(n), totals) for n, totals in parts))
 
-    def _column_sets(self, track: Track, finds_losses: bool) -> list[list[TypedColumn]]:
-        key = [column for column in self.columns(track.source) if column.name == track.column]
-        return [self.read(track.source), *([key] if finds_losses and key else [])]
+
+def totals_of(session: Session, rows: str, like: InputSlices) -> dict[Slice, Totals]:
+    """Return the totals of some rows, in the slices and over the columns of other evidence."""
+    sums = session.checksums_by(
+        rows, like.scale.number(session.dialect, like.value), like.column_sets
+    )
+    return added((like.scale.of(n), Totals(*totals)) for n, totals in sums.items())
 
 
 def oldest(
@@ -177,24 +214,3 @@ def oldest(
         f"SELECT {dialect.as_text(least)}, {least} > {earlier} FROM {rows}"
     )
     return text, bool(has_moved)
-
-
-def masked_losses(
-    session: Session, rows: str, old: InputSlices, now: InputSlices, among: Collection[Slice]
-) -> set[Slice]:
-    """Return the slices whose count hides that rows have gone, because a few more have come."""
-    dialect, scale, then = session.dialect, now.scale, old.on(now.scale).slices
-    slices = barely_grown(then, {n: totals for n, totals in now.slices.items() if n in among})
-    if not (slices and now.key and old.columns == now.columns):
-        return set()
-    order = f"ORDER BY {scale.number(dialect, now.value)} NULLS LAST"
-    numbered = (
-        f"(SELECT {dialect.quote(now.key.name)}, {dialect.builtin('row_number')}() OVER ({order}) "
-        f"AS {_PLACE} FROM {rows} WHERE {scale.condition(dialect, now.value, slices)}) AS numbered"
-    )
-    found = session.checksums_by(numbered, _PLACE, [[now.key]])
-    counts = {n: totals.rows for n, totals in now.slices.items() if n in slices}
-    if len(found) != sum(counts.values()):
-        return set()  # it has been written since it was counted
-    shares = (found[place][1] for place in sorted(found))
-    return {n for n, size in counts.items() if not has_only_grown(then[n], [*islice(shares, size)])}

@@ -68,8 +68,9 @@ class Gate:
             if seen.table and (table := TableName(*seen.table)) in tables:
                 number = seen.scale.number(run.plan.graph.manifest.adapter.dialect, seen.value)
                 self._observer.expect_slices(table, number, tables[table])
-                if seen.column:
-                    self._observer.expect_slices(table, number, frozenset([fold(seen.column)]))
+                for columns in seen.column_sets[1:]:
+                    names = frozenset(fold(column.name) for column in columns)
+                    self._observer.expect_slices(table, number, names)
 
     def current_partitions(self, name: str) -> set[Partition]:
         """Return the partitions that the last build left as its inputs would make them."""

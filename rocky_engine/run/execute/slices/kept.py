@@ -272,6 +272,7 @@ class CatchUp:
             lost=frozenset(self._lost | unsure),
             frozen=frozenset(self._frozen if is_safe else self._frozen | unsure),
             grown=frozenset(self._grown),
+            had_versions=self._inputs.had_versions,
             lost_since=self._lost_since,
             compared=self._table.pure_columns,
             mixed=self._table.mixed_columns,
@@ -314,7 +315,7 @@ class CatchUp:
     def _audit(self, job: Job) -> Counter[Slice]:
         """Find the lost slices by comparing all rows. Return how many rows each slice lacks."""
         table, session, partitioning = self._table, self._session, self._strategy.partitioning
-        gone, gaps = set[Slice](), Counter[Slice]()
+        found = late_rows.Audit()
         try:
             with table.in_its_zone():
                 job = replace(job, late=replace(self._everywhere, compared=table.pure_columns))
@@ -322,18 +323,33 @@ class CatchUp:
                 if partitioning:
                     queries = partition_queries(session, job, partitioning, table.partitions)
                 for query, where in queries:
-                    slices, lacking = late_rows.audit(
-                        session, job, query, where, self._strategy.key
-                    )
-                    gone, gaps = gone | slices, gaps + lacking
+                    found += late_rows.audit(session, job, query, where, self._strategy.key)
             if self._old is None and self._run.plan.graph.manifest.adapter.upkeep:
-                self._note_floor(gaps)
+                self._note_floor(found.lacking)
+            gone = {*found.gone}
+            if self._reports_gaps and not self._strategy.keeps_rows_of_old_logic:
+                self._unapplied |= self._perhaps_filtered(found)
         except (WarehouseError, SqlError):
             gone = self._held
         self._lost, self._frozen = self._lost & gone, self._frozen & gone
         freezes = self._strategy.keeps_rows_of_old_logic or not self._inputs.survives_losses
         self._lose(gone, freezes=freezes)
-        return gaps
+        return found.lacking
+
+    def _perhaps_filtered(self, found: late_rows.Audit) -> dict[Slice, int]:
+        """Count the gone rows that a correction may have taken out of the query's result.
+
+        A purge is the only cause where the query gives all of its input, and the likely one in
+        the oldest slices.
+        """
+        sliced = [seen.slices for seen in self._inputs.seen or () if seen.reach == "same"]
+        first = self._inputs.first_slice
+        return {
+            n: count
+            for n, count in found.gone.items()
+            if (n is None or n > first) and n not in found.lacking
+            if any(n in slices and slices[n].rows > found.given[n] for slices in sliced)
+        }
 
     def _note_current_partitions(self, asked: Interval | None) -> None:
         at, search = self._inputs.scale.at, self._search

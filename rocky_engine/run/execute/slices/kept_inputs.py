@@ -9,7 +9,7 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.errors import BuildError, SqlError, WarehouseError
 from rocky_engine.gate.inputs import timestamp_inputs
-from rocky_engine.gate.slices.choice import IDENTIFIER, layout_of, track_of
+from rocky_engine.gate.slices.choice import layout_of, track_of
 from rocky_engine.gate.slices.evidence import (
     Change,
     InputSlices,
@@ -18,7 +18,7 @@ from rocky_engine.gate.slices.evidence import (
     change_of,
     changes,
 )
-from rocky_engine.gate.slices.observer import SliceObserver, Track, masked_losses, oldest
+from rocky_engine.gate.slices.observer import IDENTIFIER, SAMPLE, SliceObserver, Track, oldest
 from rocky_engine.gate.slices.queries import prove_model
 from rocky_engine.gate.tables import Unfingerprintable
 from rocky_engine.model.partitions import Grain
@@ -33,6 +33,8 @@ from rocky_engine.strategies.incremental import read_bound
 
 # Some of the table's slices. None stands for all of them.
 Slices = frozenset[Slice] | None
+
+_BUCKETS = 500  # for the rows of a lookup whose id is a text
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class KeptInputs:
         self._table, self._old, self._inputs = table, old, run.inputs[name]
         self._grain, self._dialect = table.spec.strategy.grain, session.dialect
         self._observer = SliceObserver(run.observer, session, self._inputs, drafts)
+        self._observer.unique_key = [*map(fold, table.spec.strategy.key)]
         self._purged: set[Track] = set()  # the inputs whose oldest rows have gone
         self.proof = prove_model(run.resolver, name, self._observer.columns)
         self.scale, self.tracks = self._sliced_inputs()
@@ -80,6 +83,22 @@ class KeptInputs:
         """Whether a correction replaces one row, whatever else its slice has lost."""
         return bool(self._table.spec.strategy.key) and not self.proof.groups
 
+    @property
+    def had_versions(self) -> bool:
+        """Whether an input may have held older versions of the stored rows, at the last build."""
+        key, combines = self._observer.unique_key, self.proof.combines
+        inputs = self._old.inputs if self._old else ()
+        keyed = [old for old in inputs if any([fold(c.name)] == key for c in old.read)]
+        if combines and not keyed:
+            return True
+        # A query that combines rows expects versions, so a sample is not enough to rule them out.
+        return any(
+            not (old.row_id and fold(old.row_id.name) in key)
+            or (combines and sum(totals.rows for totals in old.slices.values()) > SAMPLE)
+            for old in keyed
+            if combines or old.reach == "same"
+        )
+
     def effects(self) -> list[Effect] | None:
         """Return what has changed since the last build. None if the evidence cannot tell."""
         found = changes(self._old, self.seen) if self._old and self.seen is not None else None
@@ -97,9 +116,11 @@ class KeptInputs:
         lost: set[Slice] = set()
         for track, seen in zip(self.tracks, self.seen or (), strict=False):
             [now] = self._observer.observe([track], seen.scale, finds_losses=True)[1]
-            found = (
-                self._reached(track, change_of(seen, now).lost) if now.scale == seen.scale else None
-            )
+            if now.scale != seen.scale:
+                return None
+            change = change_of(seen, now)
+            unproven = self._observer.unproven(track, seen, now, change.changed)
+            found = self._reached(track, change.lost | unproven)
             if found is None:
                 return None
             lost |= found
@@ -157,6 +178,13 @@ class KeptInputs:
         found += ids
         # A time in text has no slices. It still shows an append, but not every loss.
         found = [c for c in found if self._finest(c).divides or not self.proof.groups]
+        if not found and (row_id := self._observer.row_id(source)) in read:
+            # The fewer new rows a slice has, the easier it is to prove that it has lost none.
+            assert row_id is not None
+            dialect = self._dialect
+            spread = dialect.text_hash(dialect.as_text(dialect.quote(row_id.name)))
+            value = f"CAST({dialect.builtin('mod')}({spread}, {_BUCKETS}) AS BIGINT)"
+            return Track(source, "all", row_id.name, value, value), Scale.finest("BIGINT")
         if not found:
             return Track(source, "all"), Scale()
         value, scale = self._dialect.quote(found[0].name), self._finest(found[0])
@@ -183,7 +211,8 @@ class KeptInputs:
         first = min((number for number in left if number is not None), default=None)
         # Late rows may make up for the count that a purge takes from the oldest slice.
         cut = change.changed & {first} if track in self._purged else frozenset()
-        then = next(self._earlier(change.now)).on(change.now.scale).slices
+        old = next(self._earlier(change.now))
+        then = old.on(change.now.scale).slices
         grown = frozenset(
             n
             for n, now in change.now.slices.items()
@@ -198,10 +227,9 @@ class KeptInputs:
                 # A late row lies before the cut, which is in the oldest slice that was there.
                 standing = sorted(n for n in then if n is not None and n in left)
                 lost |= suspects.intersection(standing[:1])
-            if self.proof.combines:  # any other table shows such a loss in its own rows
-                session, stored = self._table.session, self._observer.rows(track.source)
-                old = next(self._earlier(change.now))
-                lost |= masked_losses(session, stored, old, change.now, (suspects & grown) - lost)
+            # In any other table, a stored row gives way only to a row with its key.
+            if self.proof.combines or self._grain or self._spoils_values(track):
+                lost |= self._observer.unproven(track, old, change.now, suspects - lost)
         return Effect(
             self._reached(track, suspects),
             change.changed if track.reach == "same" else frozenset(),
@@ -233,9 +261,12 @@ class KeptInputs:
                 if bound := read_bound(self._table.session, self._table.name, exact):
                     among = now.scale.condition(self._dialect, track.value, changed)
                     where = f"{among} AND NOT coalesce({track.exact} > {bound}, false)"
-                    below = now.holding(self._observer.among(track, now.scale, where)).slices
+                    below = now.holding(self._observer.among(track, now, where)).slices
                     then = next(self._earlier(now)).on(now.scale).slices
-                    return frozenset(n for n in changed if below.get(n) != then.get(n))
+                    # The ids do not count, since other ones may have been taken then.
+                    return frozenset(
+                        n for n in changed if below.get(n, ())[:3] != then.get(n, ())[:3]
+                    )
         return changed
 
     def _bound_covers(self, track: Track) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
-from rocky_engine.gate.slices.choice import IDENTIFIER
+from rocky_engine.gate.slices.observer import IDENTIFIER
 from rocky_engine.hashing import digest
 from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.model import Model

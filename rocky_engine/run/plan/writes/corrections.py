@@ -9,14 +9,9 @@ from contextlib import suppress
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import SqlError, WarehouseError
-from rocky_engine.gate.slices.evidence import (
-    InputSlices,
-    SliceEvidence,
-    Totals,
-    added,
-    change_of,
-)
-from rocky_engine.gate.slices.observer import masked_losses, oldest
+from rocky_engine.gate.slices.evidence import SliceEvidence, change_of
+from rocky_engine.gate.slices.losses import Growth
+from rocky_engine.gate.slices.observer import oldest, totals_of
 from rocky_engine.model.slices import Slice
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.sql.names import TableName
@@ -41,12 +36,12 @@ def corrected_rows(
             if not (then.read and (then.is_files or len(keys) == 1)):
                 return None
             rows = then.name if then.is_files else rows_of(keys[0])
-            now = _observed(session, then, rows)
+            now = then.holding(totals_of(session, rows, then))
             change = change_of(then, now)
             if then.is_fragile and (
                 change.lost
                 or oldest(session, rows, then.key, then.oldest)[1]
-                or masked_losses(session, rows, then, now, change.changed)
+                or Growth(session, rows, then, now, then.read).unproven(change.changed)
             ):
                 return None
             if then.reach == "all":
@@ -61,9 +56,3 @@ def corrected_rows(
 def _names(node: LogicNode) -> set[str | None]:
     table = TableName(*node.table)
     return {node.model, table.short, str(table)}
-
-
-def _observed(session: Session, then: InputSlices, rows: str) -> InputSlices:
-    number = then.scale.number(session.dialect, then.value)
-    sums = session.checksums_by(rows, number, [then.read, *([[then.key]] if then.key else [])])
-    return then.holding(added((then.scale.of(n), Totals(*totals)) for n, totals in sums.items()))
