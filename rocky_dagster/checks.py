@@ -15,6 +15,8 @@ CHECK = "rocky/check"
 # On the spec of a check or an asset that is dbt's.
 DBT_ID = "rocky/dbt_unique_id"
 
+_MOST_ROWS = 1000  # of offending rows: a table is stored whole with its event
+
 # The space before a clause, or text in which there are no clauses.
 _CLAUSE = re.compile(
     r"""('[^']*'|"[^"]*"|--.*)| (?=(?:FROM|WHERE|AND|ANTI JOIN|LEFT JOIN|ON|GROUP BY|HAVING) )"""
@@ -78,14 +80,20 @@ def check_outcome(result: api.CheckResult) -> CheckOutcome:
         metadata |= {name: value for name, value in figures.items() if value is not None}
     elif not result.error:
         metadata["failing_rows"] = result.failing_rows
-    if result.sample:
-        metadata["sample"] = table(["row"], ([row] for row in result.sample))
-    if result.reused:
+    if result.offending:
+        metadata["sample"] = table(result.offending.columns, result.offending.rows[:_MOST_ROWS])
+    elif result.sample:
+        metadata["sample"] = dg.MetadataValue.md(as_code("\n".join(result.sample)))
+    places = {"check": result.place, "model": result.model_place}
+    metadata |= {name: dg.MetadataValue.text(str(at)) for name, at in places.items() if at}
+    description = as_text(result.detail)
+    if result.reused and result.passed:
         description = "It passed on this build of the table, which has not changed since."
-    else:
-        description = result.detail if result.error else result.detail.partition("\n")[0]
+    elif result.place:
+        description += as_text(f" ({result.place})")
+        description += f"\n\n{as_code(result.place.text)}" if result.place.text else ""
     severity = _severity(result.severity is api.CheckSeverity.ERROR)
-    return CheckOutcome(result.passed, severity, as_text(description), metadata)
+    return CheckOutcome(result.passed, severity, description, metadata)
 
 
 def quality_outcome(alerts: Sequence[api.Alert] | None) -> CheckOutcome:

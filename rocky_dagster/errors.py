@@ -13,7 +13,7 @@ def as_definition_error() -> Iterator[None]:
     try:
         yield
     except api.RockyError as error:
-        raise dg.DagsterInvalidDefinitionError(str(error)) from None
+        raise dg.DagsterInvalidDefinitionError(api.for_launchpad(error.text)) from None
 
 
 @contextmanager
@@ -21,4 +21,13 @@ def as_failure() -> Iterator[None]:
     try:
         yield
     except api.RockyError as error:
-        raise dg.Failure(str(error)) from None
+        raise dg.Failure(api.for_launchpad(error.text)) from None
+
+
+def run_failure(result: api.RunResult) -> dg.Failure:
+    """Return the failure of a step whose run failed or was interrupted."""
+    lines = [api.for_launchpad(failure) for failure in result.failures]
+    if result.contained:
+        lines.append(f"Not run: {', '.join(child.model for child in result.contained)}")
+    metadata = {"rocky/run_id": dg.MetadataValue.text(str(result.run_id))}
+    return dg.Failure("\n".join(lines) or "the run was interrupted", metadata=metadata)

@@ -59,7 +59,7 @@ def _slices(execution: api.Execution) -> dict[str, dg.TextMetadataValue]:
         "rocky/slice_key": slicing.column,
         "rocky/slice_names": slicing.names,
         "rocky/built_whole": f"{slicing.message}{place}{advice}" if slicing.is_whole else None,
-        "rocky/unapplied": slicing.unapplied,
+        "rocky/unapplied": slicing.unapplied and api.for_launchpad(slicing.unapplied),
     }
     return {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
 

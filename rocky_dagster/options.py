@@ -82,6 +82,7 @@ def _for_copies(options: api.RunOptions) -> api.RunOptions:
         force_rebuild=options.force_rebuild,
         full_refresh=options.full_refresh,
         adopt=options.adopt,
+        show_offending_rows=options.show_offending_rows,
         parallel=options.parallel,
         count_view_rows=options.count_view_rows,
         caller=options.caller,

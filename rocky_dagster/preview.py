@@ -8,7 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from rocky_dagster.context import caller
-from rocky_dagster.errors import as_definition_error, as_failure
+from rocky_dagster.errors import as_definition_error, as_failure, run_failure
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
@@ -116,7 +116,9 @@ def _follow(
     for event in happenings:
         match event:
             case api.Notice(message, is_warning):
-                (context.log.warning if is_warning else context.log.info)(message)
+                (context.log.warning if is_warning else context.log.info)(
+                    api.for_launchpad(message)
+                )
             case api.RunStarted():
                 run_id = event.run_id
                 context.log.info(f"Rocky run {run_id}: {len(event.models)} to build in {place}")
@@ -129,7 +131,7 @@ def _follow(
                     f"in {execution.table}"
                 )
             case api.RunFinished(result) if result.failures or result.interrupted:
-                raise dg.Failure("\n".join(result.failures) or "the run was interrupted")
+                raise run_failure(result)
 
 
 def _observation(

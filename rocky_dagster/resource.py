@@ -48,6 +48,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
     force_rebuild: bool | None = Field(None, description="Build even what could be skipped.")
     full_refresh: bool | None = Field(None, description="Rebuild incremental tables from nothing.")
     adopt: bool | None = Field(None, description="Take over tables that no model has built.")
+    show_offending_rows: bool | None = Field(None, description="Show all rows that fail a check.")
     defer: bool | None = Field(
         None, description="Read unselected upstreams from production. Any defer_* implies it."
     )

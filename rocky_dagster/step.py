@@ -10,6 +10,7 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import DETACHED_TESTS_TAG, EXCLUDED_TESTS_TAG
 from rocky_dagster.checks import check_outcome, quality_outcome
+from rocky_dagster.errors import run_failure
 from rocky_dagster.metadata import (
     brief,
     built_schema,
@@ -54,7 +55,7 @@ class DagsterStep:
             for event in events:
                 match event:
                     case api.Notice(message, is_warning):
-                        (log.warning if is_warning else log.info)(message)
+                        (log.warning if is_warning else log.info)(api.for_launchpad(message))
                     case api.ModelReady(digest) if digest.execution.model_name in self._keys:
                         yield self._materialization(event)
                     case api.ModelReady(digest):
@@ -64,7 +65,7 @@ class DagsterStep:
                     case api.AlertsRead(model, alerts):
                         yield quality_outcome(alerts).as_result(self._checks[model][api.QUALITY])
                     case api.RunFinished(result) if result.failures or result.interrupted:
-                        raise _failure(result)
+                        raise run_failure(result)
 
     def _has_newer_source(self, execution: api.Execution) -> bool:
         """Return whether Dagster saw a source of the model change after this execution began.
@@ -153,11 +154,3 @@ class DagsterStep:
                 "dagster/code_version": execution.definition_key,
             }
             self._context.log_event(dg.AssetMaterialization(key, None, metadata, tags=versions))
-
-
-def _failure(result: api.RunResult) -> dg.Failure:
-    lines = result.failures
-    if result.contained:
-        lines.append(f"Not run: {', '.join(child.model for child in result.contained)}")
-    metadata = {"rocky/run_id": dg.MetadataValue.text(str(result.run_id))}
-    return dg.Failure("\n".join(lines) or "the run was interrupted", metadata=metadata)

@@ -1,12 +1,18 @@
 """Base classes of the values that use cases return."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, WrapValidator
 from pydantic_core import to_json
 
 from rocky_engine.version import CONTRACT_VERSION
+from rocky_engine.wording import Wording
+
+# A field that may name a run's options. As a plain `str` it would keep only the terminal's wording.
+Worded = Annotated[
+    str, WrapValidator(lambda text, check: text if isinstance(text, Wording) else check(text))
+]
 
 
 def dump_json(value: object, indent: int | None = None) -> str:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
+from typing import NamedTuple
+
+from rocky_engine.places import Place, place_in
 
 HIDDEN = "***"  # what a message shows in place of a classified value
 
@@ -16,17 +19,34 @@ class RockyError(Exception):
         hint: str | None = None,
         file: str | None = None,
         line: int | None = None,
+        key: str = "",
         model: str | None = None,
     ) -> None:
+        """`key` is the dotted name of the setting at fault. It stands in for a `line`."""
         super().__init__(message)
         self.message = message
         self.hint = hint
         self.file = file
         self.line = line
+        self.key = key
         self.model = model
 
+    @property
+    def place(self) -> Place | None:
+        return place_in(self.file, self.line, self.key) if self.file else None
+
+    @property
+    def text(self) -> str:
+        """All that it says, in both wordings."""
+        return located(self.message, self.hint, self.place, self.model)
+
+    @property
+    def headline(self) -> str:
+        """The place and the message, without the quoted line and the hint."""
+        return located(self.message, None, self.place and Place(str(self.place)), self.model)
+
     def __str__(self) -> str:
-        return located(self.message, self.hint, self.file, self.line, self.model)
+        return str(self.text)
 
 
 class ProjectError(RockyError):
@@ -78,8 +98,17 @@ class FailureKind(StrEnum):
     UNKNOWN = "unknown"
 
 
+class StatementLine(NamedTuple):
+    """Where the warehouse says an error is. The statement may hold values, so it is never shown."""
+
+    statement: str
+    line: int
+
+
 class WarehouseError(RockyError):
     """The warehouse refused a connection or a statement."""
+
+    at: StatementLine | None = None
 
     def __init__(self, message: str, kind: FailureKind, *, hint: str | None = None) -> None:
         super().__init__(message, hint=hint)
@@ -94,13 +123,11 @@ class WarehouseError(RockyError):
         return self.kind in kinds
 
 
-def located(
-    message: str, hint: str | None, file: str | None, line: int | None, model: str | None
-) -> str:
-    """Lay a problem out as `file:line: model x: message`, with the hint on the next line."""
-    place = f"{file}:{line}" if file and line else file
-    text = ": ".join(part for part in (place, model and f"model {model}", message) if part)
-    return f"{text}\n  hint: {hint}" if hint else text
+def located(message: str, hint: str | None, place: Place | None, model: str | None) -> str:
+    """Lay a problem out as `file:line: model x: message`, above the line itself and the hint."""
+    head = "".join(f"{part}: " for part in (place, model and f"model {model}") if part)
+    text = head + message + (place.excerpt if place else "")
+    return text + "\n  hint: " + hint if hint else text
 
 
 def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rocky_engine.errors import RockyError, located
+from rocky_engine.errors import RockyError
 
 
 class Health(StrEnum):
@@ -22,5 +22,4 @@ class HealthFinding:
 
     @classmethod
     def of(cls, error: RockyError, status: Health = Health.CRITICAL) -> "HealthFinding":
-        message = located(error.message, None, error.file, error.line, error.model)
-        return cls(status, message, error.hint)
+        return cls(status, error.headline, error.hint)

@@ -110,8 +110,11 @@ def validate(kind: type[S], table: Mapping[str, Any], file: str) -> S:
     try:
         return kind.model_validate(table)
     except ValidationError as error:
-        message, hint = _describe(error.errors()[0], table)
-        raise ProjectError(message, hint=hint, file=file) from None
+        problem = error.errors()[0]
+        message, hint = _describe(problem, table)
+        unknown = [problem["ctx"]["key"]] if problem["type"] == "unknown_key" else []
+        key = ".".join([*_written_path(problem, table), *unknown])
+        raise ProjectError(message, hint=hint, file=file, key=key) from None
 
 
 def _written_path(problem: ErrorDetails, table: Mapping[str, Any]) -> list[str]:

@@ -11,8 +11,6 @@ from rocky_engine.errors import ProjectError
 class Unused(ProjectError):
     """A warning, unless it is an `UnmetGuard`."""
 
-    key = ""  # the dotted name of the setting, if it is one
-
     def at(self, key: str) -> "Unused":
         self.key = key
         return self

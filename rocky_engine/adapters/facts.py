@@ -131,6 +131,27 @@ class Stamp:
         return cls(build_id, model, logic, intervals, note=note, **fields)
 
 
+class Sample(Value):
+    """Some rows, with each value as text."""
+
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str | None, ...], ...]
+
+    def as_structs(self) -> tuple[str, ...]:
+        pairs = (zip(self.columns, row, strict=True) for row in self.rows)
+        lines = (", ".join(f"'{n}': {'NULL' if v is None else v}" for n, v in p) for p in pairs)
+        return tuple(f"{{{line}}}" for line in lines)
+
+    def as_lines(self) -> list[str]:
+        """The header and the rows, in aligned columns. A line break could pass for another row."""
+        cells = [
+            ["NULL" if value is None else value.replace("\n", "\\n") for value in row]
+            for row in (self.columns, *self.rows)
+        ]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
 class TypedColumn(Value):
     name: str
     type: str

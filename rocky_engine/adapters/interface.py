@@ -13,6 +13,7 @@ from rocky_engine.adapters.facts import (
     CatalogSnapshot,
     Kind,
     Listing,
+    Sample,
     Scan,
     Stamp,
     TypedColumn,
@@ -93,8 +94,8 @@ class Session(ABC):
         """Return the names of a query's columns, without running it."""
 
     @abstractmethod
-    def sample(self, query: str, rows: int, characters: int) -> list[str]:
-        """Some rows of a query, each as a line of text."""
+    def sample(self, query: str, rows: int, characters: int) -> Sample:
+        """Some rows of a query, with each value as text of at most this many characters."""
 
     def count_rows(self, names: Sequence[TableName]) -> list[int]:
         """Return each table's row count. An engine may override this with one statement."""

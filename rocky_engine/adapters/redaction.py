@@ -56,7 +56,7 @@ def redacted(error: WarehouseError, sql: str, adapter: Adapter | None) -> Wareho
     if adapter is None or not adapter.hides_values():
         return error
     safe = WarehouseError(without_values(error.message, sql), error.kind, hint=error.hint)
-    safe.unredacted = error.message
+    safe.unredacted, safe.at = error.message, error.at
     return safe
 
 

@@ -4,6 +4,7 @@
 
 from rocky_engine.adapters.facts import Interval
 from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
+from rocky_engine.checks.places import with_places
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import (
     ProjectError,
@@ -14,7 +15,6 @@ from rocky_engine.errors import (
     UsageError,
     WarehouseError,
     did_you_mean,
-    located,
 )
 from rocky_engine.features.branches.comparison import RowDiff
 from rocky_engine.features.branches.cost import PreviewCost, TimeAndCost, cost_preview
@@ -205,6 +205,7 @@ from rocky_engine.model.lineage import LineageEdge
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.moments import parse_moment
+from rocky_engine.places import Place
 from rocky_engine.run.events import (
     Event,
     ModelFinished,
@@ -238,3 +239,4 @@ from rocky_engine.state.records import (
 )
 from rocky_engine.stopwatch import Stopwatch
 from rocky_engine.version import CONTRACT_VERSION, PACKAGE_VERSION
+from rocky_engine.wording import for_launchpad

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.facts import CatalogSnapshot, Sample
 from rocky_engine.adapters.interface import Session
 from rocky_engine.checks import measures
 from rocky_engine.errors import HIDDEN, RockyError, WarehouseError
@@ -24,8 +24,8 @@ Results = tuple[CheckResult, ...]
 # For some models and views, the table to read in place of the published one.
 Drafts = Mapping[RelationRef, TableName]
 PUBLISHED: Drafts = MappingProxyType({})
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 5, 300
-_WHOLE_ROW = 2**31 - 1
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 5, 100  # of each value
+_WHOLE_VALUE = 2**31 - 1
 
 
 class Evaluator:
@@ -75,10 +75,10 @@ class Evaluator:
                 sample = self._sample(session, self._masked(session, check, drafts), count)
         return result_of(check, failing_rows=count, sample=sample)
 
-    def _sample(self, session: Session, query: str, count: int) -> tuple[str, ...]:
+    def _sample(self, session: Session, query: str, count: int) -> Sample:
         """Return some of the `count` offending rows, or all. They are printed, and never stored."""
-        size = (count, _WHOLE_ROW) if self._shows_all_rows else (_SAMPLE_ROWS, _SAMPLE_CHARACTERS)
-        return tuple(session.sample(query, *size))
+        size = (count, _WHOLE_VALUE) if self._shows_all_rows else (_SAMPLE_ROWS, _SAMPLE_CHARACTERS)
+        return session.sample(query, *size)
 
     def _masked(self, session: Session, check: Check, drafts: Drafts) -> str:
         """Return a check's query with *** in each classified column.
@@ -134,12 +134,14 @@ class Evaluator:
         if check.column and fold(check.column) in types:
             return None
         broken = [
-            f"{promise.column}: promised {promise.type}, "
-            f"found {types.get(promise.column, 'absent')}"
+            (promise.column, str(promise.type), types.get(promise.column, "absent"))
             for promise in check.promises
             if not promise.is_kept_by(types.get(promise.column))
         ]
-        return result_of(check, failing_rows=len(broken), sample=tuple(broken) or None)
+        table_of = Sample(columns=("column", "promised", "found"), rows=tuple(broken))
+        lines = tuple(f"{name}: promised {wanted}, found {found}" for name, wanted, found in broken)
+        shown = {"offending": table_of, "sample": lines} if broken else {}
+        return result_of(check, failing_rows=len(broken)).model_copy(update=shown)
 
     def on_draft(self, session: Session, checks: Sequence[Check], drafts: Drafts) -> Results:
         """Evaluate checks on a build that is not published yet.
@@ -195,7 +197,7 @@ def result_of(
     check: Check,
     *,
     failing_rows: int | None = None,
-    sample: tuple[str, ...] | None = None,
+    sample: Sample | None = None,
     error: str | None = None,
     reused: bool = False,
 ) -> CheckResult:
@@ -206,7 +208,8 @@ def result_of(
         severity=check.severity,
         passed=failing_rows == 0,
         failing_rows=failing_rows or 0,
-        sample=sample,
+        sample=sample.as_structs() if sample else None,
+        offending=sample,
         error=error,
         reused=reused,
     )

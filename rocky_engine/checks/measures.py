@@ -50,13 +50,14 @@ def _overlap(session: Session, check: Check, sql: str) -> dict[str, Any]:
     counted = f"{session.dialect.builtin('count')}(*)"
     [(count,)] = session.execute(f"SELECT {counted} FROM {subquery(sql)} AS shared_keys")
     rows = min(count, check.sample_size)
-    shown = tuple(session.sample(sql, rows, _SAMPLE_CHARACTERS)) if rows else None
+    shown = session.sample(sql, rows, _SAMPLE_CHARACTERS) if rows else None
     return {
         "passed": count <= check.limit,
         "overlap_count": count,
         "contributing_tables": tuple(str(e) for e in check.relations if not isinstance(e, str)),
         "threshold": int(check.limit),
-        "sample": shown,
+        "sample": shown.as_structs() if shown else None,
+        "offending": shown,
     }
 
 

@@ -16,7 +16,8 @@ _OPERATORS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "==": "
 
 def check_texts(model: Model) -> Iterator[CheckText]:
     """Yield the model's checks as SQL, with names that are unique within the model."""
-    checks = [*_contract(model), *(_test(model, test) for test in model.tests), *model.checks]
+    tests = (_test(model, test, f"tests.{index}.type") for index, test in enumerate(model.tests))
+    checks = [*_contract(model), *tests, *model.checks]
     seen: Counter[str] = Counter()
     taken = {FRESHNESS}
     for check in checks:
@@ -28,11 +29,11 @@ def check_texts(model: Model) -> Iterator[CheckText]:
         yield replace(check, name=name)
 
 
-def _test(model: Model, test: DataTest) -> CheckText:
+def _test(model: Model, test: DataTest, setting: str) -> CheckText:
     subject = test.column or "_".join(test.columns)
     name = "_".join(filter(None, (test.name or test.type, subject)))
     sql = _offenders(model.dialect, model.dialect.quote(model.name), test)
-    return CheckText(name, test.type, test.column, test.severity, sql)
+    return CheckText(name, test.type, test.column, test.severity, sql, setting=setting)
 
 
 def _offenders(dialect: Dialect, table: str, test: DataTest) -> str:
@@ -119,8 +120,12 @@ def _contract(model: Model) -> Iterator[CheckText]:
         return
     rows = f"SELECT * FROM {quote(model.name)} WHERE"
     if contract.promises:
-        yield CheckText("contract", "contract", None, error, f"{rows} false", contract.promises)
-    for column in contract.columns:
+        sql, setting = f"{rows} false", f"contract.{'columns' if contract.columns else 'rules'}"
+        yield CheckText(
+            "contract", "contract", None, error, sql, contract.promises, setting=setting
+        )
+    for index, column in enumerate(contract.columns):
         if column.nullable is False:
             sql = f"{rows} {quote(model.name, column.name)} IS NULL"
-            yield CheckText(f"contract_not_null_{column.name}", "contract", column.name, error, sql)
+            name, setting = f"contract_not_null_{column.name}", f"contract.columns.{index}.nullable"
+            yield CheckText(name, "contract", column.name, error, sql, setting=setting)

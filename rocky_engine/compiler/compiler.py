@@ -118,6 +118,7 @@ class _Compiler:
             from rocky_engine.compiler import slices
 
             for problem, model in slices.check(Graph(self._manifest, self._compiled, ())):
+                problem.key = "slices.by"
                 self._report(Code.NOT_SLICEABLE, problem, model)
             self._stop_on_errors()
         warnings = tuple(note for note in self._diagnostics if note.severity is Severity.WARNING)
@@ -214,6 +215,7 @@ class _Compiler:
             problem = ProjectError(
                 f"`depends_on` names the unknown model '{declared}'",
                 hint=did_you_mean(declared, known, "list only models of this pipeline"),
+                key="depends_on",
             )
             self._report(Code.UNKNOWN_DEPENDENCY, problem, model)
         return tuple(dict.fromkeys(parents))
@@ -258,6 +260,7 @@ class _Compiler:
                 query = self._analyses.of(text.sql)
             except SqlError as error:
                 problem = ProjectError(f"test {text.name}: {error.message}", hint="correct its SQL")
+                problem.key = text.setting
                 self._report(Code.INVALID_TEST, problem, model)
                 continue
             relations = self._relations(query)
@@ -265,6 +268,7 @@ class _Compiler:
                 if isinstance(name, str) and self._by_name[fold(name)].is_ephemeral:
                     message = f"test {text.name} reads {name}, which is ephemeral and has no table"
                     problem = ProjectError(message, hint=f"make {name} a view, or remove the test")
+                    problem.key = text.setting
                     self._report(Code.EPHEMERAL_MISUSE, problem, model)
             key = digest(self._logic(query), text.promises, text.limit)[:32]
             yield Check(**vars(text), query=query, relations=relations, key=key)

@@ -131,6 +131,7 @@ def unsupported(manifest: Manifest, model: Model) -> Iterator[ProjectError]:
         if strategy.needs:
             manifest.adapter.require(strategy.needs, f"the {strategy.type!r} strategy")
     except ProjectError as error:
+        error.key = "strategy.type"
         yield error
     if not model.target.catalog and not model.is_ephemeral:
         key = manifest.adapter.catalog_key
@@ -212,6 +213,7 @@ def unknown_variables(manifest: Manifest, given: Mapping[str, str]) -> Iterator[
             f"no model uses the variable '{name}'{where}",
             hint=did_you_mean(name, used, f"remove it, or read it in a model as @var({name})"),
             file=None if is_given else manifest.file,
+            key=f"vars.{name}",
         )
 
 

@@ -15,8 +15,10 @@ from rocky_engine.governance.policies import Policies
 from rocky_engine.governance.views import Changes, MaskedViews, ViewDestination
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.masks import DEFAULT_ENV
+from rocky_engine.places import place_in
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine.wording import ENV
 
 
 class Enforcement:
@@ -46,7 +48,9 @@ class Enforcement:
             return
         _refuse_reading(inputs, self._views.own_stamps(session).keys() - destination.writes.keys())
         if destination.views and env is None and self._views.env != DEFAULT_ENV:
-            kept = f"the masked views keep the masks of {self._views.env}; --env chooses others"
+            kept = (
+                f"the masked views keep the masks of {self._views.env}; " + ENV + " chooses others"
+            )
             notify(kept, False)
         for warning in self._left_out() if destination.views else self._not_enforced():
             notify(warning, True)
@@ -88,7 +92,7 @@ class Enforcement:
                     retained.append(name)
             except RockyError as error:
                 message = f"its retention was not set: {error.message}"
-                fail(name, located(message, error.hint, model.file, None, name))
+                fail(name, located(message, error.hint, place_in(model.file), name))
 
         env = self._views.env if self._destination.views else None
         if self._policies:
@@ -142,7 +146,7 @@ class Enforcement:
         if env:
             doubt = policy.doubt_about(env)
             cause = f"{doubt[0]}; {doubt[1]}" if doubt else "no masked view is published"
-            yield f"--env is accepted but has no effect here: {cause}"
+            yield ENV + f" is accepted but has no effect here: {cause}"
 
 
 def _refuse_reading(inputs: Mapping[str, Inputs], views: Collection[TableName]) -> None:

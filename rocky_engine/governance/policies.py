@@ -15,7 +15,9 @@ from rocky_engine.governance.views import ViewDestination
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.masks import DEFAULT_ENV
 from rocky_engine.model.model import Model
+from rocky_engine.places import place_in
 from rocky_engine.sql.query import EVERY_COLUMN
+from rocky_engine.wording import ENV
 
 T = TypeVar("T")
 
@@ -74,7 +76,9 @@ class Policies:
                 self._refuse_unmasked(models[table], session.dialect.name)
         self.warnings: list[str] = []
         if env and not classified:
-            self.warnings.append("--env is accepted but has no effect here: no model is classified")
+            self.warnings.append(
+                ENV + " is accepted but has no effect here: no model is classified"
+            )
 
     def _earlier_env(self, session: Session, catalog: CatalogSnapshot) -> str:
         """Return the environment in force, so that leaving out --env brings no weaker masks."""
@@ -90,7 +94,7 @@ class Policies:
         if len(marks) > 1 or len(envs) < len(marks):
             raise RunRefused(
                 "the tables have the masks of several environments, or of one that is not declared",
-                hint="choose their masks with --env",
+                hint="choose their masks with " + ENV,
                 file=self._file,
             )
         return envs[0] if envs else DEFAULT_ENV
@@ -150,7 +154,7 @@ class Policies:
                 session.governed().retain(table, _kind(model), self._rules[table])
             except RockyError as error:
                 message = f"{what}: {error.message}"
-                yield model.name, located(message, error.hint, model.file, None, model.name)
+                yield model.name, located(message, error.hint, place_in(model.file), model.name)
 
 
 def _kind(model: Model) -> str:

@@ -26,8 +26,10 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.lineage import ColumnLineage
 from rocky_engine.model.masks import DEFAULT_ENV, MASKED_ALIAS
+from rocky_engine.places import place_in
 from rocky_engine.sql.names import TableName, fold, literal, quote
 from rocky_engine.sql.types import ZONED
+from rocky_engine.wording import ENV
 
 _PREFIX = "rocky masked view "
 _ENV_MACRO = "rocky_mask_env_"
@@ -133,7 +135,7 @@ class MaskedViews:
         if destination.views and (doubt := self._policy.doubt_about(self.env)):
             raise RunRefused(
                 doubt[0] if env else f"the masked views follow {self.env}, but {doubt[0]}",
-                hint=doubt[1] if env else "restore it, or choose other masks with --env",
+                hint=doubt[1] if env else "restore it, or choose other masks with " + ENV,
                 file=graph.manifest.file,
             )
         for name in destination.writes.values():
@@ -168,7 +170,7 @@ class MaskedViews:
                 except (BuildError, WarehouseError) as error:
                     message = f"the masked view {view.short} is withheld: {error.message}"
                     file = self._graph.models[name].spec.file
-                    changes.withheld[name] = located(message, error.hint, file, None, name)
+                    changes.withheld[name] = located(message, error.hint, place_in(file), name)
         # One that a model is about to replace with its table is left for the build to drop.
         changes.dropped += [
             v for v in stamps if v not in wanted and v not in self._destination.writes

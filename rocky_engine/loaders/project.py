@@ -20,8 +20,10 @@ from rocky_engine.loaders.environment import EnvironmentUse
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.model.config import DEFAULT
 from rocky_engine.paths import configured_path
+from rocky_engine.places import ConfigFile
 from rocky_engine.settings import validate
 from rocky_engine.unused import UnmetGuard, Unused
+from rocky_engine.wording import Wording
 
 CONFIG_NAME, DBT_PROJECT = "rocky.toml", "dbt_project.yml"
 # After the name of a replication pipeline: the models that are built on its warehouse.
@@ -180,7 +182,11 @@ class Project:
 
     @property
     def _choices(self) -> str:
-        return f"pass --pipeline with one of {', '.join(self.pipelines)}"
+        return (
+            "pass "
+            + Wording("--pipeline", "`RockyProject(pipeline=...)`")
+            + f" with one of {', '.join(self.pipelines)}"
+        )
 
     def _config_of(self, name: str) -> PipelineConfig:
         if name in self.pipelines:
@@ -230,6 +236,7 @@ class Project:
                 f"pipeline '{pipeline}' writes to the adapter '{name}', which is not declared",
                 hint=choose if adapters else declare,
                 file=self.file,
+                key=f"pipeline.{pipeline}.target.adapter",
             )
         if (kind := adapters[name].type) not in adapter_types():
             raise ProjectError(
@@ -238,6 +245,7 @@ class Project:
                     kind, adapter_types(), f"use one of {', '.join(adapter_types())}"
                 ),
                 file=self.file,
+                key=f"adapter.{name}.type",
             )
         return self.bind(adapters[name])
 
@@ -290,9 +298,11 @@ def load_project(path: Path) -> Project:
     if not is_project(path):
         raise ProjectError(
             f"{path} does not exist",
-            hint="pass --config, or start a project with `rocky init`",
+            hint=Wording("pass --config", "correct the path")
+            + ", or start a project with `rocky init`",
         )
     text = files.read_text(path, path.name) if os.path.lexists(path) else ""
-    config = validate(Config, files.parse_toml(text, path.name), path.name)
+    file = ConfigFile.of(path.name, text)
+    config = validate(Config, files.parse_toml(text, file), file)
     root = path.absolute().parent.resolve()
-    return Project(root, path.name, config, digest(text)[:16], EnvironmentUse.of(text))
+    return Project(root, file, config, digest(text)[:16], EnvironmentUse.of(text))

@@ -13,6 +13,7 @@ from rocky_engine.sql.query import Query
 from rocky_engine.sql.shape import token_shape
 from rocky_engine.sql.tokens import line_at, splice
 from rocky_engine.sql.variables import with_values
+from rocky_engine.wording import option
 
 Analyze = Callable[[str], Query]
 
@@ -67,7 +68,9 @@ def bind(
         name, line = open_variables[0].name, open_variables[0].line
         missing = SqlError(
             f"the variable '{name}' has no value",
-            hint=f"pass --var {name}=VALUE, set it under [vars] in rocky.toml, or write a "
+            hint="pass "
+            + option(f"--var {name}=VALUE", f"vars: {{{name}: VALUE}}")
+            + ", set it under [vars] in rocky.toml, or write a "
             f"default: @var({name}, VALUE)",
             line=line,
         )

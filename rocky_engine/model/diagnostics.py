@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from rocky_engine.documents import Value
+from rocky_engine.documents import Value, Worded
 from rocky_engine.errors import RockyError, located
 from rocky_engine.model.model import Model
+from rocky_engine.places import Place
+from rocky_engine.wording import joined
 
 
 class Severity(StrEnum):
@@ -45,10 +47,23 @@ class Code(StrEnum):
     UNDECLARED_DEPENDENCY = "D011"
 
 
+# The setting that a rule about one model points at. The other rules point at its query.
+_SETTINGS = {
+    Code.DUPLICATE: "surrogate_key",
+    Code.INCOMPLETE_SNAPSHOT: "strategy",
+    Code.LOOKBACK_WITHOUT_KEY: "strategy.lookback",
+    Code.NO_WATERMARK_COLUMN: "strategy.timestamp_column",
+    Code.UNDECLARED_DEPENDENCY: "depends_on",
+    Code.UNKNOWN_CLASSIFIED_COLUMN: "classification",
+    Code.UNMASKED_TAG: "classification",
+}
+
+
 class SourceSpan(Value):
     file: str
     line: int
     col: int = 1
+    text: str | None = None  # of that line
 
 
 class Diagnostic(Value):
@@ -57,26 +72,33 @@ class Diagnostic(Value):
     message: str
     model: str
     span: SourceSpan | None = None
-    suggestion: str | None = None
+    suggestion: Worded | None = None
 
     @classmethod
     def of(cls, code: Code, problem: RockyError) -> "Diagnostic":
+        at = problem.place
         return cls(
             severity=Severity.ERROR if code.startswith("E") else Severity.WARNING,
             code=code,
             message=problem.message,
             model=problem.model or "",
-            span=SourceSpan(file=problem.file, line=problem.line or 0) if problem.file else None,
+            span=SourceSpan(file=at.file, line=at.line or 0, text=at.text) if at else None,
             suggestion=problem.hint,
         )
 
     @classmethod
     def about(cls, model: Model, code: Code, message: str, hint: str) -> "Diagnostic":
-        return cls.of(code, RockyError(message, hint=hint, file=model.file, model=model.name))
+        key = _SETTINGS.get(code, "")
+        problem = RockyError(message, hint=hint, file=model.file, key=key, model=model.name)
+        return cls.of(code, problem)
+
+    @property
+    def text(self) -> str:
+        place = Place(self.span.file, self.span.line, self.span.text) if self.span else None
+        return located(self.message, self.suggestion, place, self.model)
 
     def __str__(self) -> str:
-        file, line = (self.span.file, self.span.line) if self.span else (None, None)
-        return located(self.message, self.suggestion, file, line, self.model)
+        return str(self.text)
 
 
 class CompileError(RockyError):
@@ -85,4 +107,4 @@ class CompileError(RockyError):
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         self.diagnostics = tuple(diagnostics)
         self.errors = tuple(d for d in diagnostics if d.severity is Severity.ERROR)
-        super().__init__("\n".join(map(str, self.errors)))
+        super().__init__(joined("\n", [error.text for error in self.errors]))

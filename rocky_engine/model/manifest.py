@@ -49,6 +49,7 @@ class ToolTest(NamedTuple):
     is_blocking: bool
     description: str
     definition: str  # a hash of its text and settings
+    file: str  # that declares it
 
 
 @dataclass(frozen=True)

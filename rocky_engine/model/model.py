@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from pydantic import Field
@@ -14,6 +15,7 @@ from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.seed import Seed
 from rocky_engine.model.strategy import External, Strategy
 from rocky_engine.model.tests import CheckText, DataTest, UnitTest
+from rocky_engine.places import Place, place_in
 from rocky_engine.settings import Identifier, Settings
 from rocky_engine.sql.dialects import DUCKDB, Dialect
 from rocky_engine.sql.names import TableName
@@ -33,6 +35,11 @@ class SliceSettings(Settings):
 class SurrogateKey(Settings):
     name: Identifier
     columns: tuple[Identifier, ...] = Field(min_length=1)
+
+
+class Setting(NamedTuple):
+    file: str
+    key: str  # its dotted name there; empty for the whole file
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,15 @@ class Model:
     # A hash of the environment variables that `target` is made from. Empty if there are none.
     # It tells an edited target from the same files in another environment, and is in no key.
     target_environment: str = ""
+    # By the key that each would have among the model's own settings, such as `tests.2`.
+    declared_elsewhere: Mapping[str, Setting] = field(default_factory=dict, compare=False)
+
+    def place_of(self, key: str) -> Place:
+        """Return where a setting is written, or else where the model is."""
+        for own, (file, there) in self.declared_elsewhere.items():
+            if f"{key}.".startswith(f"{own}."):
+                return place_in(file, key=(there + key.removeprefix(own)).strip("."))
+        return place_in(self.file, key=key)
 
     @property
     def asset_key(self) -> tuple[str, ...]:

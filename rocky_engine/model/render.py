@@ -34,12 +34,19 @@ class Renderer:
         ctes = [f"{quote(_cte(e.name))} AS {subquery(self._own_sql(e, view))}" for e in ephemerals]
         return f"WITH {', '.join(ctes)} SELECT * FROM {subquery(body)}"
 
+    def parts(self, name: str, table: TableName) -> list[tuple[Model, str]]:
+        """Each model that has SQL of its own in that query, with that SQL. Parents come first."""
+        view = table if self.graph.models[name].spec.is_view else None
+        return [(part.spec, self._redirected(part, view)) for part in self.graph.inlined(name)]
+
     def _own_sql(self, model: CompiledModel, view: TableName | None) -> str:
-        dialect = model.spec.dialect
+        sql = self._redirected(model, view)
+        return with_surrogate_keys(sql, model.spec.surrogate_keys, model.spec.dialect)
+
+    def _redirected(self, model: CompiledModel, view: TableName | None) -> str:
         pairs = zip(model.query.tables, model.relations, strict=True)
         names = [self._name(ref.parts, relation, view) for ref, relation in pairs]
-        sql = redirect(model.query, names, self.graph.manifest.root, dialect)
-        return with_surrogate_keys(sql, model.spec.surrogate_keys, dialect)
+        return redirect(model.query, names, self.graph.manifest.root, model.spec.dialect)
 
     def _name(
         self, written: tuple[str, ...], relation: RelationRef, view: TableName | None

@@ -12,6 +12,7 @@ from rocky_engine.model.diagnostics import Code
 from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.model.model import Labels
 from rocky_engine.sql.names import fold
+from rocky_engine.wording import DEFER_TO_STATE, Wording
 
 # Whether a model differs from what production last built.
 IsModified = Callable[[str], bool]
@@ -70,7 +71,8 @@ def _stored_model(graph: Graph, name: str) -> str:
     if model.spec.is_ephemeral:
         raise ProjectError(
             f"an ephemeral model has no table to build ({Code.EPHEMERAL_MISUSE})",
-            hint=f"build its readers with --select {model.name}+",
+            hint="build its readers with "
+            + Wording(f"--select {model.name}+", f"`select: [{model.name}+]`"),
             file=model.spec.file,
             model=model.name,
         )
@@ -138,7 +140,7 @@ class _Selector:
         if self._is_modified is None:
             raise ProjectError(
                 "state:modified has no state to compare with",
-                hint="pass --defer-to-state with production's state store",
+                hint="pass " + DEFER_TO_STATE + " with production's state store",
             )
         return set(filter(self._is_modified, self._graph.stored))
 

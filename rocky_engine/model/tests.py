@@ -120,3 +120,4 @@ class CheckText:
     promises: tuple[Promise, ...] = ()  # of a contract: judged by the columns, and not by the query
     limit: float = 0  # of a check that measures something
     sample_size: int = 0  # how many keys `cross_source_overlap` shows
+    setting: str = ""  # the dotted name of the model's setting that declares it

@@ -14,6 +14,7 @@ from rocky_engine.placement.production import ProductionState
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import RunScope
+from rocky_engine.wording import DEFER_DATABASE, DEFER_TO, TARGET
 
 
 def deferred_destination(
@@ -158,14 +159,14 @@ class _DeferPlanner:
             if read and deferred.setdefault(read.table, name) != name:
                 raise RunRefused(
                     f"{deferred[read.table]} and {name} would both be read from {read.table}",
-                    hint="defer to each one's own schema: leave out --defer-to",
+                    hint="defer to each one's own schema: leave out " + DEFER_TO,
                 )
         for name in selected:
             table = self._destination.tables[name]
             if table in deferred:
                 raise RunRefused(
                     f"it would write {table}, which is where {deferred[table]} is deferred to",
-                    hint="defer to another schema, or write elsewhere with --target",
+                    hint="defer to another schema, or write elsewhere with " + TARGET,
                     model=name,
                 )
 
@@ -201,7 +202,7 @@ class _DeferPlanner:
             source = f" (run {entry.run.run_id} of {self._options.defer_to_state})" if entry else ""
             raise RunRefused(
                 f"it reads {upstream} from the database {file}{source}, and there is no such file",
-                hint="pass --defer-database with the path of production's database or a copy",
+                hint="name production's database or a copy with " + DEFER_DATABASE,
                 model=reader,
             )
         database = self.attach(file, table.catalog)

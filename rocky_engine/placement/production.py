@@ -10,6 +10,7 @@ from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger, LedgerEntry
 from rocky_engine.state.records import RunScope
 from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.wording import DEFER_TO_STATE, option
 
 
 class ProductionState:
@@ -45,7 +46,8 @@ class ProductionState:
         raise RunRefused(
             f"it reads {upstream}, and the state store {self._path} records no table for "
             f"{upstream} in {looked_in}",
-            hint=f"run production once, select {upstream} too, or use --defer-to SCHEMA",
+            hint=f"run production once, select {upstream} too, or use "
+            + option("--defer-to SCHEMA", "defer_to: SCHEMA"),
             model=reader,
         )
 
@@ -61,7 +63,7 @@ class ProductionState:
         return (
             f"the newest production run, {newest.run_id}, has no successful record of "
             f"{entry.execution.model_name}; using {entry.table} from the older run {run.run_id}, "
-            "which may be stale. Pass --defer-run-id to pin a run"
+            "which may be stale. Pass " + option("--defer-run-id", "defer_run_id") + " to pin a run"
         )
 
     def _production_runs(self, run_id: str) -> list[str]:
@@ -87,5 +89,7 @@ def read_production(path: StoreAddress, run_id: str | None) -> Iterator[Producti
     except StoreAbsent as error:
         raise RunRefused(
             f"cannot defer: {error.message}",
-            hint="check --defer-to-state; `rocky state export FILE` copies production's store",
+            hint="check "
+            + DEFER_TO_STATE
+            + "; `rocky state export FILE` copies production's store",
         ) from None

@@ -17,6 +17,7 @@ from rocky_engine.sql.placeholders import VARIABLE_NAME
 from rocky_engine.state.address import StoreAddress, anchored, parse_address
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import WantedPartitions
+from rocky_engine.wording import Wording
 
 _Name = tuple[str, str, str]  # of a table
 
@@ -82,7 +83,13 @@ class PartitionOptions:
         except ValueError as error:
             raise RunRefused(str(error)) from None
         if first and last and first.start >= last.end:
-            raise RunRefused(f"--from {first.key} is after --to {last.key}", hint="swap them")
+            raise RunRefused(
+                flag_of("from_partition")
+                + f" {first.key} is after "
+                + flag_of("to_partition")
+                + f" {last.key}",
+                hint="swap them",
+            )
         return WantedPartitions(first, last, self.latest, self.missing, self.lookback)
 
 
@@ -143,10 +150,10 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
             # An unset shell variable must not turn a development run into production's.
             if getattr(self, flag) == "":
                 raise UsageError(
-                    f"{flag_of(flag)} is empty", hint="give it a value, or leave it out"
+                    flag_of(flag) + " is empty", hint="give it a value, or leave it out"
                 )
         if self.parallel is not None and self.parallel < 1:
-            raise UsageError("--parallel must be at least 1")
+            raise UsageError(flag_of("parallel") + " must be at least 1")
 
     @property
     def defers(self) -> bool:
@@ -181,7 +188,8 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
         for first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(
-                    f"{flag_of(first)} and {flag_of(second)} cannot be combined", hint="keep one"
+                    flag_of(first) + " and " + flag_of(second) + " cannot be combined",
+                    hint="keep one",
                 )
         needs = {
             "defer_to": "defer",
@@ -197,9 +205,9 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
         for flag, needed in needs.items():
             if getattr(self, flag) and not getattr(self, needed):
                 raise UsageError(
-                    f"{flag_of(flag)} requires {flag_of(needed)}", hint=f"add {flag_of(needed)}"
+                    flag_of(flag) + " requires " + flag_of(needed), hint="add " + flag_of(needed)
                 )
 
 
 def flag_of(name: str) -> str:
-    return "--" + _FLAGS.get(name, name).replace("_", "-")
+    return Wording("--" + _FLAGS.get(name, name).replace("_", "-"), f"`{name}`")

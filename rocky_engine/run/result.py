@@ -4,8 +4,8 @@ from datetime import datetime
 
 from pydantic import Field
 
-from rocky_engine.documents import Document, Value
-from rocky_engine.errors import FailureKind
+from rocky_engine.documents import Document, Value, Worded
+from rocky_engine.errors import FailureKind, located
 from rocky_engine.governance.needs import Governed
 from rocky_engine.state.records import (
     BudgetBreach,
@@ -48,13 +48,13 @@ class ModelChecks(Value):
     model: str
     asset_key: AssetKey
     checks: tuple[CheckResult, ...]
-    hint: str | None = None  # how to see every row that fails a blocking check
+    hint: Worded | None = None  # how to see every row that fails a blocking check
 
     @property
     def failures(self) -> list[str]:
         messages = [describe_failure(self.model, check) for check in self.checks if check.blocks]
         if self.hint:
-            messages[-1] += f"\n  hint: {self.hint}"
+            messages[-1] += "\n  hint: " + self.hint
         return messages
 
 
@@ -88,7 +88,7 @@ class ModelDecision(Value):
 
 class RunError(Value):
     asset_key: AssetKey
-    error: str
+    error: Worded
     failure_kind: FailureKind
 
 
@@ -211,8 +211,20 @@ class RunResult(Document):
         budgets = [
             str(breach) for breach in self.budget_breaches or () if breach.on_breach == "error"
         ]
-        return [*(error.error for error in self.errors or ()), *checks, *budgets]
+        # The readers of a broken ephemeral model all fail with its error, which is said once.
+        readers: dict[str, list[str]] = {}
+        for execution in self.executions:
+            readers.setdefault(execution.error or "", []).append(execution.model_name)
+        errors = [
+            error + f"\n  it fails {', '.join(readers[error])}"
+            if len(readers.get(error, ())) > 1
+            else error
+            for error in dict.fromkeys(error.error for error in self.errors or ())
+        ]
+        return [*errors, *checks, *budgets]
 
 
 def describe_failure(model: str, check: CheckResult) -> str:
-    return f"model {model}: check {check.name} failed: {check.detail}"
+    text = located(f"check {check.name} failed: {check.detail}", None, check.place, model)
+    text += f"\n  the model is at {check.model_place}" if check.model_place else ""
+    return text + check.account.removeprefix(check.detail)

@@ -79,7 +79,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case api.StateError():
             return Refusal(503, "state_unavailable", error.message, error.hint)
         case api.RockyError():
-            message = api.located(error.message, None, error.file, error.line, error.model)
+            message = error.headline
             return Refusal(422, "project_invalid", message, error.hint)
         case HTTPException():
             code = "method_not_allowed" if error.status_code == 405 else "route_not_found"

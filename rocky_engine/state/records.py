@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from rocky_engine.documents import Value
+from rocky_engine.adapters.facts import Sample
+from rocky_engine.documents import Value, Worded
 from rocky_engine.moments import spelled
+from rocky_engine.places import Place
 from rocky_engine.severity import FRESHNESS, CheckSeverity
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.evidence import DefinitionEvidence, InputEvidence
@@ -97,6 +99,10 @@ class CheckResult(Value):
     passed: bool
     failing_rows: int
     sample: tuple[str, ...] | None = None  # a few of those rows; never stored
+    offending: Sample | None = Field(None, exclude=True)  # the same rows, by column
+    # Only on a failure as it is reported: where the check is declared, and where its model is.
+    place: Place | None = Field(None, exclude=True)
+    model_place: Place | None = Field(None, exclude=True)
     error: str | None = None  # why it could not be evaluated
     reused: bool = False
     # Only for freshness: the age of the newest row, and the limit that it is held to.
@@ -145,16 +151,19 @@ class CheckResult(Value):
             )
         if self.overlap_count is not None:
             shared = f"another source also has {self.overlap_count:,} of its keys"
-            return "\n    ".join(
-                [f"{shared}; the limit is {self.threshold:,}", *(self.sample or ())]
-            )
+            return f"{shared}; the limit is {self.threshold:,}"
         if self.result_value is not None:
             return f"its query gives {self.result_value:,}; the limit is {self.threshold:,}"
         if self.query and self.threshold is not None:
             side = "within" if self.passed else "over"
             return f"what its query gives is classified, and {side} the limit of {self.threshold:,}"
-        rows = f"{self.failing_rows:,} offending row{'' if self.failing_rows == 1 else 's'}"
-        return "\n    ".join([rows, *(self.sample or ())])
+        return f"{self.failing_rows:,} offending row{'' if self.failing_rows == 1 else 's'}"
+
+    @property
+    def account(self) -> str:
+        """The detail, above the offending rows."""
+        rows = self.offending.as_lines() if self.offending else self.sample
+        return "\n    ".join([self.detail, *(rows or ())])
 
 
 class PartitionBatch(Value):
@@ -185,7 +194,7 @@ class Slicing(Value):
     advice: str | None = None
     is_small: bool | None = None  # it was built whole because it reads too few rows to gain
     is_search: bool | None = None  # only in a dry run: `names` would be searched for late rows
-    unapplied: str | None = None  # the changes that a table which keeps rows could not take
+    unapplied: Worded | None = None  # the changes that a table which keeps rows could not take
 
     @property
     def is_whole(self) -> bool:
@@ -292,7 +301,7 @@ class Execution(Value):
     status: ModelStatus
     decision: Decision
     causes: tuple[Cause, ...]  # the first is the headline
-    error: str | None = None
+    error: Worded | None = None
     started_at: datetime
     finished_at: datetime
     duration_ms: int  # of the build alone

@@ -10,6 +10,7 @@ from rocky_engine.adapters.facts import CatalogRelation, Interval
 from rocky_engine.errors import RunRefused
 from rocky_engine.model.partitions import Grain, Partition, overlapping
 from rocky_engine.model.strategy import TimeInterval
+from rocky_engine.wording import FULL_REFRESH, RANGE, Wording
 
 MAX_PARTITIONS = 100_000
 # A stamp's interval ends this far into a partition that is due, but of which nothing is read yet.
@@ -57,13 +58,13 @@ def choose(
     elif wanted.missing:
         if first is None:
             raise RunRefused(
-                "--missing needs to know where the partitions start",
+                Wording("--missing", "`missing`") + " needs to know where the partitions start",
                 hint="set `first_partition` under [strategy]",
             )
         every = overlapping(first.start, current.end, grain)
         chosen = _bounded(
             (partition for partition in every if is_new or not is_built(partition, built, now)),
-            "build the older ones with --from and --to, or move first_partition",
+            "build the older ones with " + RANGE + ", or move first_partition",
         )
     elif first and current < first:
         chosen = []
@@ -71,7 +72,7 @@ def choose(
         chosen = [current]
     else:
         fill = overlapping((first or current).start, current.end, grain)
-        chosen = _bounded(fill, "move first_partition, or build it in ranges with --from and --to")
+        chosen = _bounded(fill, "move first_partition, or build it in ranges with " + RANGE)
 
     is_plain = not (wanted.first or wanted.missing or wanted.latest)
     overdue: list[Partition] = []
@@ -80,7 +81,7 @@ def choose(
         due = (
             partition for partition in _overdue(built, current) if not first or first <= partition
         )
-        overdue = _bounded(due, "build the older ones with --from and --to")
+        overdue = _bounded(due, "build the older ones with " + RANGE)
     lookback = strategy.lookback if wanted.lookback is None else wanted.lookback
     if chosen:
         # The first overdue partition had its lookback when it was the current one.
@@ -91,7 +92,7 @@ def choose(
     if full_refresh:
         # It starts the table again, and must not lose what other runs added.
         held = (partition for interval in built for partition in overlapping(*interval, grain))
-        in_parts = "leave out --full-refresh, and build it in ranges with --from and --to"
+        in_parts = "leave out " + FULL_REFRESH + ", and build it in ranges with " + RANGE
         chosen = _bounded({*chosen, *_bounded(held, in_parts)}, in_parts)
     return sorted(chosen)
 

@@ -19,6 +19,7 @@ from rocky_engine.sql.types import EARLIEST
 from rocky_engine.strategies import rows, staging
 from rocky_engine.strategies.job import Job
 from rocky_engine.strategies.partitioning import built_until
+from rocky_engine.wording import option
 
 
 def kept_before(session: Session, job: Job, strategy: TimeInterval) -> str | None:
@@ -123,7 +124,12 @@ class _Source:
                 f"the source may have purged rows that {self._job.table.short} counts in partition "
                 f"{partition.key}, so building it again could lose them",
                 hint="restore the source's older rows; if that partition's rows are all there, "
-                f"run with --partition {partition.key} --lookback 0",
+                "run with "
+                + option(
+                    f"--partition {partition.key} --lookback 0",
+                    f'partition: "{partition.key}"',
+                    "lookback: 0",
+                ),
             )
         return None
 

@@ -19,6 +19,7 @@ from rocky_engine.strategies import rows, staging
 from rocky_engine.strategies.at_stake import StoredRows
 from rocky_engine.strategies.job import DriftAction, Job, Written
 from rocky_engine.strategies.statements import AddColumn, Statement
+from rocky_engine.wording import FULL_REFRESH, Wording
 
 _WHERE = "on the pipeline or in a [[table_overrides]]"
 _ROW, _PLACE = "rocky_row__", "rocky_place__"
@@ -146,7 +147,7 @@ def _require_every_row(
     raise BuildError(
         f"{change}, and copying the table again would lose {lost}, which the source no longer has",
         hint=f"give the column of {job.table.short} the new type, with ALTER TABLE; or give up "
-        "what the source has lost, with --full-refresh and --filter",
+        "what the source has lost, with " + FULL_REFRESH + Wording(" and --filter"),
     )
 
 
@@ -204,7 +205,7 @@ def require_copyable(session: Session, job: Job, model: Model, table: TableName)
     if strategy.appending and earlier and fold(earlier.model) != fold(model.name):
         raise BuildError(
             f"its table holds the rows of {earlier.model}",
-            hint="run with --full-refresh to replace them, or give it another target",
+            hint="run with " + FULL_REFRESH + " to replace them, or give it another target",
         )
 
 

@@ -8,8 +8,9 @@ from rocky_engine.adapters.interface import Session
 from rocky_engine.errors import BuildError, RowError, WarehouseError, did_you_mean
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.wording import FULL_REFRESH
 
-_REBUILD = "rebuild the table with --full-refresh, if its sources still have every row"
+_REBUILD = "rebuild the table with " + FULL_REFRESH + ", if its sources still have every row"
 
 
 def column_names(session: Session, table: TableName) -> list[str]:
@@ -46,23 +47,23 @@ def align_columns(
         elif known is None:
             raise BuildError(
                 f"the query has a column {column.name} that {table.short} lacks",
-                hint=f"{remedy}; an incremental model can set `on_schema_change` instead",
+                hint=remedy + "; an incremental model can set `on_schema_change` instead",
             )
         elif known.type != column.type:
             raise BuildError(
                 f"column {column.name} is {column.type} in the query and {known.type} in "
                 f"{table.short}",
-                hint=f"cast it back, or {remedy}",
+                hint="cast it back, or " + remedy,
             )
         elif known.collation != column.collation and fold(column.name) in map(fold, key):
             # Keys that differ on one side would match one row on the other.
             raise BuildError(
                 f"the key {column.name} has another collation in the query than in {table.short}",
-                hint=f"collate it as before, or {remedy}",
+                hint="collate it as before, or " + remedy,
             )
     if stored:
         names = ", ".join(column.name for column in stored.values())
-        raise BuildError(f"the query no longer selects {names}", hint=f"select it, or {remedy}")
+        raise BuildError(f"the query no longer selects {names}", hint="select it, or " + remedy)
     return added
 
 
@@ -73,7 +74,7 @@ def require_columns(
     columns = {fold(column.name): column for column in session.columns(table)}
     for name in names:
         if fold(name) not in columns:
-            otherwise = f"select it in the query; if the table is older, {_REBUILD}"
+            otherwise = "select it in the query; if the table is older, " + _REBUILD
             raise BuildError(
                 f"[strategy] names the column '{name}', which the model does not have",
                 hint=did_you_mean(name, [column.name for column in columns.values()], otherwise),

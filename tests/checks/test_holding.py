@@ -1,5 +1,7 @@
 """No model is built from a table that fails a check of severity `error`."""
 
+import re
+
 import pytest
 
 from tests.harness import THIRD_ORDER, VIEW
@@ -94,7 +96,9 @@ def test_relaxing_the_check_lets_the_children_through(guarded, relaxed):
 def test_a_warning_is_reported_and_holds_nothing(guarded):
     guarded.write("models/orders.toml", POSITIVE + 'severity = "warning"')
     guarded.sql(SPOIL)
-    assert "warning: model orders: check in_range_amount failed" in guarded.run().stderr
+    assert re.search(
+        r"warning: \S+ model orders: check in_range_amount failed", guarded.run().stderr
+    )
     assert guarded.rows("total") == [(-80,)]
 
 
@@ -165,7 +169,8 @@ def test_in_a_target_a_check_reads_the_targets_table_and_defers_the_rest(shop):
     shop.run("--target", "dev", "--model", "m", "--defer")
     shop.sql(THIRD_ORDER)
     answer = shop.command("run", "--target", "dev", "--model", "m", "--defer")
-    assert "1 offending row\n    {'id': 3}" in answer.stderr
+    assert "1 offending row\n" in answer.stderr
+    assert "\n    id\n    3\n" in answer.stderr
 
 
 UNIQUE = '[[tests]]\ntype = "unique"\ncolumn = "id"\n'
@@ -257,5 +262,5 @@ def test_a_sample_shows_its_rows_with_classified_columns_masked(shop):
     shop.model("users", "SELECT 2 AS id, 'someone@example.org' AS email", test)
     answer = shop.command("run")
     assert "1 offending row" in answer.stderr
-    assert "{'id': 2, 'email': ***}" in answer.stderr
+    assert "\n    id  email\n    2   ***\n" in answer.stderr
     assert "someone" not in answer.stderr + answer.stdout

@@ -96,9 +96,9 @@ def test_a_malformed_test_is_refused(shop, sidecar, message):
     [
         ('[[columns]]\nname = "ID"\ntype = "Int32"\nnullable = false', None),
         ('[[columns]]\nname = "optional"\ntype = "String"\nnullable = false', None),
-        ('[[columns]]\nname = "id"\ntype = "String"', "promised String, found INTEGER"),
+        ('[[columns]]\nname = "id"\ntype = "String"', "String    INTEGER"),
         ('[[columns]]\nname = "customer"\nnullable = false', "contract_not_null_customer"),
-        ('[rules]\nrequired = ["sku"]', "found absent"),
+        ('[rules]\nrequired = ["sku"]', "  absent"),
     ],
 )
 def test_a_run_holds_the_built_table_to_its_contract(shop, contract, offence):

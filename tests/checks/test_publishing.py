@@ -20,7 +20,7 @@ def follow_hint(shop, answer):
 
 
 def ids_shown(answer):
-    return sorted(map(int, re.findall(r"\{'id': (\d+)", answer.stderr)))
+    return sorted(map(int, re.findall(r"(?m)^    (\d+) ", answer.stderr)))
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_a_delta_table_gets_no_commit_from_a_build_that_fails(shop):
     shop.run()
     files = set((shop.root / "lake").rglob("*"))
     shop.sql(SPOIL)
-    assert "'amount': -30" in shop.command("run").stderr
+    assert " -30" in shop.command("run").stderr
     assert set((shop.root / "lake").rglob("*")) == files
     assert shop.rows("m", "id") == [(1,), (2,)]
     shop.sql("UPDATE raw.orders SET amount = 30 WHERE id = 3")

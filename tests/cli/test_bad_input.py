@@ -1,5 +1,7 @@
 """Bad input gets one message that says where and what to do, and nothing is written."""
 
+import re
+
 import duckdb
 import pytest
 
@@ -13,7 +15,7 @@ CASES = {
     ),
     "unknown key": (
         {"rocky.toml": "[run]\nskip_unchange = true\n"},
-        "rocky.toml: unknown key `run.skip_unchange`",
+        "rocky.toml:2: unknown key `run.skip_unchange`",
         "did you mean 'skip_unchanged'?",
     ),
     "broken sidecar": (
@@ -59,7 +61,7 @@ CASES = {
     ),
     "one name": (
         {"models/sub/good.sql": "SELECT 1"},
-        "models/sub/good.sql: model good: models/good.sql has the same model name",
+        "models/sub/good.sql:1: model good: models/good.sql has the same model name",
         "rename one file",
     ),
     "missing source": (
@@ -78,7 +80,9 @@ def test_one_clear_message(shop, files, problem, way_out):
     shop.model("good", "SELECT * FROM raw.orders")
     for name, text in files.items():
         shop.write(name, text)
-    message, hint = shop.refused("run").splitlines()
+    message, *quoted, hint = shop.refused("run").splitlines()
+    numbers = re.findall(r"^error: [^:]+:(\d+): ", message)
+    assert [line.split(" | ")[0].strip() for line in quoted] == numbers
     assert message.startswith("error: ")
     assert problem in message
     assert way_out in hint

@@ -1,5 +1,7 @@
 """Messages hide what is classified, and no more than that."""
 
+import re
+
 import pytest
 
 from tests.dagster_integration.assets.support import definitions, events, materialize
@@ -34,7 +36,7 @@ def test_a_misspelt_tag_hides_every_column_that_it_may_mean(people, columns, che
     people.model("users", f"SELECT {columns} FROM raw.people", tags)
     people.model("reader", "SELECT id, email FROM users", checks["reader"])
     errors = people.command("run").stderr
-    assert "'email': ***" in errors and "ada@" not in errors
+    assert re.search(r" email\b.*\n    \S+ +\*\*\*", errors) and "ada@" not in errors
 
 
 @pytest.mark.parametrize(

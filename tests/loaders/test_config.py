@@ -108,9 +108,9 @@ def test_every_setting_without_effect_is_named(project):
     )
     project.model("one", "SELECT 1", 'owner = "ada"')
     warnings = project.run().stderr
-    for key in ("lint", "pipeline.main.execution.table_retries"):
-        assert f"rocky.toml: `{key}` is accepted but has no effect" in warnings
-    assert "models/one.toml: `owner` is accepted but has no effect" in warnings
+    for key, line in (("lint", 7), ("pipeline.main.execution.table_retries", 6)):
+        assert f"rocky.toml:{line}: `{key}` is accepted but has no effect" in warnings
+    assert "models/one.toml:1: `owner` is accepted but has no effect" in warnings
 
 
 def test_a_pipeline_without_models_says_so(project):

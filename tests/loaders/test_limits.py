@@ -81,7 +81,7 @@ def test_nesting_is_refused_before_a_parser_finds_that_it_never_ends(dialect, op
 def test_brackets_left_open_in_a_model_or_a_check(project):
     brackets = "(" * 3000
     project.model("a", f"SELECT {brackets}1")
-    assert "a.sql: model a: the SQL is nested too deeply" in project.command("compile").stderr
+    assert "a.sql:1: model a: the SQL is nested too deeply" in project.command("compile").stderr
     project.model(
         "a", "SELECT 1 AS x", f'[[tests]]\ntype = "expression"\nexpression = "{brackets}x"'
     )

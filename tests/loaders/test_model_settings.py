@@ -1,5 +1,6 @@
 """Sidecars, frontmatter, folder defaults, groups and surrogate keys."""
 
+import re
 from hashlib import md5
 
 import pytest
@@ -97,7 +98,7 @@ def test_a_wrong_sidecar_is_named(project, sidecar, message):
     )
     project.model("one", "SELECT 1", sidecar)
     error = project.refused("run")
-    assert error.startswith("error: models/one.toml: model one: ")
+    assert re.match(r"error: models/one.toml:\d: model one: ", error)
     assert message in error
 
 
@@ -105,7 +106,7 @@ def test_wrong_defaults_are_reported_once(project):
     project.write("models/_defaults.toml", 'name = "x"')
     project.model("one", "SELECT 1")
     project.model("two", "SELECT 2")
-    assert project.refused("run").count("models/_defaults.toml: unknown key `name`") == 1
+    assert project.refused("run").count("models/_defaults.toml:1: unknown key `name`") == 1
 
 
 def test_watermark_is_another_name_for_timestamp_column(project):

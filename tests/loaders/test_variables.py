@@ -66,7 +66,9 @@ def test_a_misspelt_variable_is_refused(project):
     error = "no model uses the variable 'regoin'\n  hint: did you mean 'region'?"
     assert error in project.refused("run", "--var", "regoin=eu")
     project.configure('[vars]\nregoin = "eu"')
-    assert "rocky.toml: no model uses the variable 'regoin' under [vars]" in project.refused("run")
+    assert "rocky.toml:12: no model uses the variable 'regoin' under [vars]" in project.refused(
+        "run"
+    )
 
 
 def test_a_variable_is_known_if_any_model_of_the_project_uses_it(project):
@@ -120,7 +122,7 @@ def test_vars_takes_values_of_other_types(project, written, text):
 def test_vars_refuses_what_has_no_text(project, line):
     project.model("one", "SELECT '@var(x)'")
     project.configure(f"[vars]\n{line}")
-    assert "rocky.toml: `vars.x" in project.refused("run")
+    assert "rocky.toml:12: `vars.x" in project.refused("run")
 
 
 def test_a_new_value_under_vars_rebuilds_a_model_and_outdates_a_plan(project):

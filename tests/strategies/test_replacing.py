@@ -65,7 +65,7 @@ def test_a_failed_build_leaves_the_previous_object_whole(shop, before, after):
     shop.model("m", "SELECT no_such_column FROM raw.orders", after)
     answer = shop.command("run")
     assert (answer.code, answer.json["status"]) == (1, "Failure")
-    assert "models/m.sql: model m: Binder Error" in answer.stderr
+    assert "models/m.sql:1: model m: Binder Error" in answer.stderr
     assert shop.rows("m") == [(1,), (2,)]
 
 

@@ -14,7 +14,7 @@ from google.oauth2 import credentials, service_account
 from rocky_engine.adapters.bigquery.adapter import BIGQUERY_TOKEN, BigQueryConfig
 from rocky_engine.adapters.facts import Usage
 from rocky_engine.adapters.remote.reading import Answer, after_losing
-from rocky_engine.adapters.remote.shared import SharedState
+from rocky_engine.adapters.remote.shared import SharedState, line_named
 from rocky_engine.errors import FailureKind, WarehouseError
 from rocky_engine.sql.names import TableName
 
@@ -165,5 +165,6 @@ class BigQueryClient:
             message = first.get("message") or error.message
             is_absent = isinstance(error, exceptions.NotFound)
             otherwise = FailureKind.NOT_FOUND if is_absent else FailureKind.QUERY_REJECTED
-            return shared.error(message, _REASONS.get(first.get("reason", ""), otherwise))
+            kind = _REASONS.get(first.get("reason", ""), otherwise)
+            return shared.error(message, kind, line=line_named(r" at \[(\d+):\d+\]$", message))
         return shared.error(f"cannot reach BigQuery: {error}", FailureKind.CONNECTION_FAILED)

@@ -13,7 +13,7 @@ from urllib3.exceptions import ConnectTimeoutError, ProxyError, SSLError
 
 from rocky_engine.adapters.databricks.adapter import DatabricksConfig
 from rocky_engine.adapters.remote.reading import Answer, after_losing
-from rocky_engine.adapters.remote.shared import SharedState
+from rocky_engine.adapters.remote.shared import SharedState, line_named
 from rocky_engine.errors import FailureKind, WarehouseError
 
 # By the error class that a message starts with.
@@ -148,8 +148,9 @@ class DatabricksClient:
         if isinstance(error, exc.DatabaseError) and not isinstance(error, exc.OperationalError):
             kinds = (kind for name, kind in _KINDS.items() if re.match(rf"\W*({name})\b", message))
             # What follows is the statement with our edits in it, or its plan.
+            line = line_named(r"; line (\d+) pos \d+|== SQL ?\(line (\d+), position", message)
             message = re.split(r"== SQL|; line \d+ pos \d+", message)[0]
-            return shared.error(message, next(kinds, FailureKind.QUERY_REJECTED))
+            return shared.error(message, next(kinds, FailureKind.QUERY_REJECTED), line=line)
         status = error.context.get("http-code") if isinstance(error, exc.Error) else None
         if status in (401, 403) or re.search(r"\b40[13]\b|invalid_client", message):
             return shared.error(f"{self._host} refused the login", FailureKind.AUTH_FAILED)

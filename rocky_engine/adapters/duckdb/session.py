@@ -16,6 +16,7 @@ from rocky_engine.adapters.facts import (
     CatalogRelation,
     Kind,
     Listing,
+    Sample,
     Scan,
     Stamp,
     TypedColumn,
@@ -23,7 +24,7 @@ from rocky_engine.adapters.facts import (
 )
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, Session
 from rocky_engine.adapters.redaction import redacted
-from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.errors import FailureKind, StatementLine, WarehouseError
 from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.dialects.duckdb import BUILTIN
 from rocky_engine.sql.names import TableName, fold, literal, quote
@@ -56,6 +57,7 @@ class DuckDBSession(Session):
             return self._cursor.execute(sql).fetchall()
         except duckdb.Error as error:
             failure = WarehouseError(_without_statement(str(error)), _kind(error))
+            failure.at = _line_in(sql, str(error))
         # Outside the handler, so that no traceback brings DuckDB's own error along.
         raise redacted(failure, sql, self._adapter)
 
@@ -191,10 +193,10 @@ class DuckDBSession(Session):
     def output_names(self, query: str) -> list[str]:
         return [row[0] for row in self.execute(f"DESCRIBE {query}")]
 
-    def sample(self, query: str, rows: int, characters: int) -> list[str]:
-        shown = f"{BUILTIN}.left(CAST(__rocky_row AS VARCHAR), {characters})"
-        found = self.execute(f"SELECT {shown} FROM {subquery(query)} AS __rocky_row LIMIT {rows}")
-        return [text for (text,) in found]
+    def sample(self, query: str, rows: int, characters: int) -> Sample:
+        shown = f"{BUILTIN}.left(CAST(COLUMNS(*) AS VARCHAR), {characters})"
+        found = self.execute(f"SELECT {shown} FROM {subquery(query)} LIMIT {rows}")
+        return Sample(columns=tuple(self.output_names(query)), rows=tuple(found))
 
     def require_readable(self, name: tuple[str, ...]) -> None:
         self.execute(f"DESCRIBE SELECT 1 FROM {quote(*name)}")
@@ -314,6 +316,17 @@ def _collations_in(node: Json) -> Iterator[str]:
 def _without_statement(message: str) -> str:
     """Drop DuckDB's excerpt of the statement, which has our edits and line numbers in it."""
     return " ".join(message.split("\n\nLINE ")[0].split("\n")).strip()
+
+
+def _line_in(sql: str, message: str) -> StatementLine | None:
+    if excerpt := re.search(r"\n\nLINE (\d+): .*\n *\^+$", message):
+        return StatementLine(sql, int(excerpt[1]))
+    # DuckDB gives no position for a name in the list of one of these clauses.
+    if column := re.match(r'Binder Error: Column "(.+?)" ', message):
+        listed = rf"(?i)\b(?:EXCLUDE|REPLACE|RENAME|USING)\b[^)]*?\b{re.escape(column[1])}\b"
+        if found := re.search(listed, sql):
+            return StatementLine(sql, sql.count("\n", 0, found.end()) + 1)
+    return None
 
 
 def _kind(error: duckdb.Error) -> FailureKind:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rocky_engine.errors import BuildError
 from rocky_engine.sql.names import TableName, fold
+from rocky_engine.wording import OWN_SCHEMA
 
 # The name of a mask of ours. It tells its kind, type, environment and the identity that it exempts.
 OWN_MASK = re.compile(r"rocky_mask_[a-z]+_\w{8}_(?P<env>\w{8})_(?P<builder>\w{16})")
@@ -73,7 +74,7 @@ def copy_would_lack(
     return BuildError(
         f"{copy.short} would lie among production's tables without {_listed(policies)}, which "
         f"{table.short} has",
-        hint="build it in a schema of its own, with --shadow-schema, --branch or --target",
+        hint="build it in a schema of its own, with " + OWN_SCHEMA,
     )
 
 

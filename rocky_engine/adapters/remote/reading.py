@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 from rocky_engine.adapters.facts import (
     CatalogRelation,
     Listing,
+    Sample,
     Scan,
     TypedColumn,
     Usage,
@@ -19,7 +20,7 @@ from rocky_engine.adapters.facts import (
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.redaction import redacted
 from rocky_engine.adapters.remote.shared import SharedState
-from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.errors import FailureKind, StatementLine, WarehouseError
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
 
@@ -111,6 +112,7 @@ class ReadingSession(Session):
         except WarehouseError as error:
             if error.kind in (FailureKind.CONNECTION_FAILED, FailureKind.AUTH_FAILED):
                 self._shared.lost = error
+            error.at, error.line = StatementLine(sql, error.line) if error.line else None, None
             raise redacted(error, sql, self._shared.adapter) from None
         self._usage += answer.usage
         return answer
@@ -143,11 +145,10 @@ class ReadingSession(Session):
     def output_names(self, query: str) -> list[str]:
         return self.answer(f"SELECT * FROM {subquery(query)} AS q LIMIT 0").names
 
-    def sample(self, query: str, rows: int, characters: int) -> list[str]:
+    def sample(self, query: str, rows: int, characters: int) -> Sample:
         answer = self.answer(f"SELECT * FROM {subquery(query)} AS q LIMIT {rows}")
-        pairs = (zip(answer.names, row, strict=True) for row in answer.rows)
-        lines = (", ".join(f"'{n}': {'NULL' if v is None else v}" for n, v in p) for p in pairs)
-        return [f"{{{line}}}"[:characters] for line in lines]
+        texts = (tuple(v if v is None else str(v)[:characters] for v in r) for r in answer.rows)
+        return Sample(columns=tuple(answer.names), rows=tuple(texts))
 
     def scan(
         self,

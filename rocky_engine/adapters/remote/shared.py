@@ -1,5 +1,6 @@
 """What the sessions of one open warehouse have in common."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -17,6 +18,12 @@ _HINTS = {
     FailureKind.CONNECTION_FAILED: "check the server, and its address under [adapter]",
     FailureKind.AUTH_FAILED: "check the credentials under [adapter]",
 }
+
+
+def line_named(pattern: str, message: str) -> int | None:
+    """Return the line in a server's message. It is the pattern's only group that matches."""
+    found = re.search(pattern, message)
+    return int(found[found.lastindex or 0]) if found else None
 
 
 def mark_of(table: TableName) -> str:
@@ -55,11 +62,18 @@ class SharedState:
     lock: Lock = field(default_factory=Lock)  # held while one is tried
     _stages: set[TableName] = field(default_factory=set)
 
-    def error(self, message: str, kind: FailureKind, hint: str | None = None) -> WarehouseError:
-        """Return a driver's error as ours, without the secrets that its message may repeat."""
+    def error(
+        self, message: str, kind: FailureKind, hint: str | None = None, line: int | None = None
+    ) -> WarehouseError:
+        """Return a driver's error as ours, without the secrets that its message may repeat.
+
+        `line` is the statement's line that the server names.
+        """
         for secret in self.adapter.secrets:
             message = message.replace(secret, "***")
-        return WarehouseError(" ".join(message.split()), kind, hint=hint or _HINTS.get(kind))
+        error = WarehouseError(" ".join(message.split()), kind, hint=hint or _HINTS.get(kind))
+        error.line = line
+        return error
 
     def note_stages(self, names: Iterable[TableName]) -> None:
         self._stages.update(name for name in names if fold(name.table).startswith(_STAGE))

@@ -14,7 +14,7 @@ from snowflake.connector import errors
 from snowflake.connector.constants import QueryStatus
 
 from rocky_engine.adapters.remote.reading import Answer, after_losing
-from rocky_engine.adapters.remote.shared import SharedState
+from rocky_engine.adapters.remote.shared import SharedState, line_named
 from rocky_engine.adapters.snowflake.adapter import SnowflakeConfig
 from rocky_engine.errors import FailureKind, WarehouseError
 
@@ -170,5 +170,7 @@ class SnowflakeClient:
         if (is_answer and is_login) or number in _LOGIN_ERRORS:
             return shared.error(f"{account} refused the login: {message}", FailureKind.AUTH_FAILED)
         if is_answer and not str(getattr(error, "sqlstate", "")).startswith("08"):
-            return shared.error(str(message), _KINDS.get(number or 0, FailureKind.QUERY_REJECTED))
+            kind = _KINDS.get(number or 0, FailureKind.QUERY_REJECTED)
+            line = line_named(r"error line (\d+) at position", str(message))
+            return shared.error(str(message), kind, line=line)
         return shared.error(f"cannot reach {account}: {message}", FailureKind.CONNECTION_FAILED)

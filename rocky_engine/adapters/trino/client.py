@@ -10,7 +10,7 @@ from urllib3.util import Retry
 
 from rocky_engine.adapters.facts import Usage
 from rocky_engine.adapters.remote.reading import Answer
-from rocky_engine.adapters.remote.shared import SharedState
+from rocky_engine.adapters.remote.shared import SharedState, line_named
 from rocky_engine.errors import FailureKind, WarehouseError
 
 _ERRORS = (exceptions.Error, exceptions.HttpError, requests.RequestException)
@@ -119,7 +119,7 @@ class TrinoClient:
             head, _, rest = error.message.partition(": ")
             message = rest if head.startswith("line ") else error.message
             hint = _CAST_IT if "not supported for Iceberg" in message else None
-            return shared.error(message, _kind(error), hint)
+            return shared.error(message, _kind(error), hint, line_named(r"^line (\d+):", head))
         if isinstance(error, exceptions.TrinoDataError):
             return shared.error(str(error), FailureKind.QUERY_REJECTED)
         if str(error).startswith(("error 401", "error 403")):

@@ -22,6 +22,7 @@ from rocky_engine.hashing import digest, file_hash
 from rocky_engine.loaders.dbt.internals import Build, Step
 from rocky_engine.loaders.dbt.nodes import DbtNode
 from rocky_engine.loaders.dbt.profiles import without_secrets
+from rocky_engine.places import place_in
 from rocky_engine.run.events import Emit, ModelStarted
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.record.execution import identify, measure, request_measures
@@ -132,7 +133,7 @@ class NodeBuild:
     def failed(self, message: str) -> Outcome:
         run, spec = self._knowledge.first, self._model.spec
         message = without_secrets(message, self._shared.build.secrets)
-        error = located(message, None, spec.file, None, spec.name)
+        error = located(message, None, place_in(spec.file), spec.name)
         history = run.history(self._node.table).model_copy(update={"last_attempt_failed": True})
         execution, recipe = self._execution(ModelStatus.FAILED, error=error)
         return Outcome(execution, recipe, history, FailureKind.QUERY_REJECTED)

@@ -14,6 +14,7 @@ from rocky_engine.placement.production import ProductionState
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.ledger import LedgerEntry
+from rocky_engine.wording import DEFER_DATABASE, TARGET
 
 
 def defer(
@@ -55,7 +56,9 @@ def defer(
         if table.key[:2] in schemas:
             raise RunRefused(
                 f"this deferred run would write {table}, in a schema of production's",
-                hint="pass --target with an output of the profile that has a schema of its own",
+                hint="pass "
+                + TARGET
+                + " with an output of the profile that has a schema of its own",
             )
     return deferral
 
@@ -75,7 +78,7 @@ def _in_file(
     if not file.is_file():
         raise RunRefused(
             f"it reads {table.short} from the database {file}, and there is no such file",
-            hint="pass --defer-database with the path of production's database or a copy",
+            hint="name production's database or a copy with " + DEFER_DATABASE,
             model=reader,
         )
     file, known = file.resolve(), [*destination.databases, *deferral.databases]

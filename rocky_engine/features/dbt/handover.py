@@ -10,6 +10,7 @@ from rocky_engine.run.plan.writes import adoption, ownership
 from rocky_engine.run.plan.writes.stamps import Stamps
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.wording import ADOPT, FULL_REFRESH
 
 
 def check_handover(run: RunContext) -> None:
@@ -36,11 +37,11 @@ def _protect_rockys_rows(run: RunContext, model: Model, strategy: External) -> N
     is_history = traits_of(stamp.strategy).keeps_history
     needed = "snapshot" if is_history else "incremental"
     if strategy.materialization != needed and (is_history or not run.plan.options.full_refresh):
-        other = "give this model another alias" if is_history else "pass --full-refresh"
+        other = "give this model another alias" if is_history else "pass " + FULL_REFRESH
         raise RunRefused(
             f"{model.target.short} holds the rows that the Rocky model {stamp.model} has kept, "
             f"which dbt's {strategy.materialization} build would erase",
-            hint=f"to keep them, use dbt's materialization `{needed}`; or else {other}",
+            hint=f"to keep them, use dbt's materialization `{needed}`; or else " + other,
             file=model.file,
             model=model.name,
         )
@@ -60,7 +61,11 @@ def _refuse_stranded_rows(run: RunContext, model: Model) -> None:
                     f"dbt has kept its rows in {table.short}, and its table is now "
                     f"{model.target.short}",
                     hint="set `schema` and `table` under [target] as dbt's `schema` and `alias` "
-                    "were, and run with --adopt; or pass --full-refresh to start without them",
+                    "were, and run with "
+                    + ADOPT
+                    + "; or pass "
+                    + FULL_REFRESH
+                    + " to start without them",
                     file=model.file,
                     model=model.name,
                 )

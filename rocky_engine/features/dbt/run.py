@@ -37,6 +37,7 @@ from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.store import StoreAbsent, open_store, read_store
 from rocky_engine.state.transfer import in_use
 from rocky_engine.stopwatch import Stopwatch
+from rocky_engine.wording import TARGET
 
 
 def run_here(pipeline: Pipeline, options: RunOptions, emit: Emit) -> RunResult:
@@ -88,7 +89,7 @@ class _Run:
                 return None
             raise RunRefused(
                 f"a deferred run never writes production, which the target {targets.current} is",
-                hint="pass --target with another output of the dbt profile",
+                hint="pass " + TARGET + " with another output of the dbt profile",
             )
         manifest = replace(manifest, no_models=None) if manifest.models else manifest
         variables = self._options.variables

@@ -157,7 +157,7 @@ def compliance_report(
     )
     if env and (doubt := policy.doubt_about(env)):
         message = f"{doubt[0]}, so the masks of [mask] apply"
-        found.warnings.append(located(message, doubt[1], None, None, None))
+        found.warnings.append(located(message, doubt[1], None, None))
     for pipeline in pipelines:
         _examine(pipeline, variables or {}, found)
     return found.report(exceptions_only=exceptions_only)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
+from rocky_engine.checks.places import with_places
 from rocky_engine.errors import RockyError, StateError
 from rocky_engine.features.inspection import inspect_tables
 from rocky_engine.features.orchestration.nodes import RockyColumn
@@ -164,7 +165,8 @@ class OrchestratedStep:
                 yield AlertsRead(name, alerts_after(store, run, execution, event.quality))
 
     def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[StepEvent]:
-        return (ModelChecked(model, result) for result in results if self._take(model, result.name))
+        wanted = (result for result in results if self._take(model, result.name))
+        return (ModelChecked(model, with_places(self._graph, model, result)) for result in wanted)
 
     def _take(self, model: str, check: str) -> bool:
         """Return whether a check is still to be reported, and count it as reported."""

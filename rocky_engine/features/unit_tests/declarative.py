@@ -90,5 +90,5 @@ def _describe(inspected: Inspected) -> DeclarativeResult:
         status=status,
         severity=result.severity,
         sql=inspected.sql,
-        detail=None if result.passed else result.detail,
+        detail=None if result.passed else result.account,
     )

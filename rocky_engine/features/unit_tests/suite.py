@@ -119,4 +119,4 @@ def _not_compiled(error: CompileError) -> InMemoryReport:
 
 def _text(diagnostic: Diagnostic) -> str:
     message = f"{diagnostic.code}: {diagnostic.message}"
-    return located(message, diagnostic.suggestion, None, None, None)
+    return located(message, diagnostic.suggestion, None, None)

@@ -137,6 +137,7 @@ def _test(project: DbtProject, test: DbtTest, sources: Mapping[str, DbtSource]) 
         is_blocking=not test.is_warning,
         description=test.description,
         definition=test.definition,
+        file=label(test.path, project.root),
     )
 
 

@@ -22,9 +22,10 @@ from rocky_engine.loaders.rocky.stray_files import (
 )
 from rocky_engine.model.contract import Contract
 from rocky_engine.model.manifest import Manifest
-from rocky_engine.model.model import Model
+from rocky_engine.model.model import Model, Setting
 from rocky_engine.model.tests import DataTest, UseTest
 from rocky_engine.paths import label
+from rocky_engine.places import QueryFile, TomlFile
 from rocky_engine.settings import S, validate
 from rocky_engine.sql.names import Namespace
 from rocky_engine.unused import UnmetGuard, Unused
@@ -43,6 +44,7 @@ class _FolderDefaults:
     settings: Defaults = field(default_factory=Defaults.model_construct)
     catalog_variables: set[str] = field(default_factory=set)
     schema_variables: set[str] = field(default_factory=set)
+    freshness_file: TomlFile | None = None
 
 
 class ModelFiles(NamedTuple):
@@ -93,6 +95,7 @@ class _Loader:
         self._listings: dict[tuple[str, ...], files.FolderListing] = {}
         self._defaults: dict[tuple[str, ...], _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
+        self._files: dict[Path, TomlFile] = {}  # the settings that were read
         self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, tuple[ModelGroup, EnvironmentUse]] = {}
 
@@ -143,16 +146,19 @@ class _Loader:
 
     def _model(self, path: Path, namespace: Namespace) -> Model:
         file, folder = self._label(path), path.parent
+        text = ""
         try:
-            frontmatter, sql = _split_frontmatter(files.read_text(path, file))
+            text = files.read_text(path, file)
+            frontmatter, sql = _split_frontmatter(text)
         except ProjectError as error:
-            error.model = path.stem
+            error.file, error.model = TomlFile.of(file, text), path.stem
             raise
         sidecar_path = self._sibling(folder, f"{path.stem}.toml")
         if sidecar_path and frontmatter is not None:
             raise ProjectError(
                 f"the model has both frontmatter and the sidecar {sidecar_path.name}",
                 hint="keep its settings in one of the two",
+                file=QueryFile.of(file, text),
             )
         if sidecar_path:
             sidecar = self._settings(Sidecar, sidecar_path, model=path.stem)
@@ -160,10 +166,14 @@ class _Loader:
             sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter)
         else:
             sidecar = _NO_SIDECAR
+        file = QueryFile.of(file, sql)
+        file.settings = self._files.get(sidecar_path or path)
+        file.is_classified = bool(sidecar.classification)
         if sidecar.adapter and sidecar.adapter != (own := self._pipeline.config.target.adapter):
             problem = UnmetGuard(
                 f"`adapter` names '{sidecar.adapter}', but its pipeline writes to '{own}'",
                 hint="remove it, or move the model to a pipeline with that `target.adapter`",
+                key="adapter",
             )
             self._note(problem, sidecar_path or path)
         try:
@@ -182,17 +192,28 @@ class _Loader:
             in_sidecar = self._environment.get(sidecar_path or path, _NO_VARIABLES)
             if names := self._target_variables(sidecar, in_sidecar, group, in_group, defaults):
                 model = replace(model, target_environment=environment_digest(names))
-            named = tuple(self._named_test(folder, use) for use in sidecar.use_test)
-            if (contract := self._contract(model, folder)) or named:
-                model = replace(model, tests=model.tests + named, contract=contract)
-            return model
+            return self._with_checks(model, sidecar, defaults)
         except ProjectError as error:
             if error.file is None:
-                error.file, error.model = (
-                    self._label(sidecar_path or path),
-                    sidecar.name or path.stem,
-                )
+                error.file, error.model = file.settings or file, sidecar.name or path.stem
             raise
+
+    def _with_checks(self, model: Model, sidecar: Sidecar, defaults: _FolderDefaults) -> Model:
+        """Return the model with the checks that other files declare, and with where they do."""
+        tests, declared = [*model.tests], {}
+        for index, use in enumerate(sidecar.use_test):
+            test, file = self._named_test(model.path.parent, use, f"use_test.{index}.name")
+            declared[f"tests.{len(tests)}"] = Setting(file, use.name)
+            tests.append(test)
+        contract = None
+        if found := self._contract(model, model.path.parent):
+            contract, file = found
+            declared["contract"] = Setting(file, "")
+        if defaults.freshness_file and not sidecar.freshness:
+            declared["freshness"] = Setting(defaults.freshness_file, "freshness")
+        if not declared:
+            return model
+        return replace(model, tests=tuple(tests), contract=contract, declared_elsewhere=declared)
 
     def _target_variables(
         self,
@@ -216,39 +237,40 @@ class _Loader:
             names |= self._pipeline.catalog_variables
         return names
 
-    def _named_test(self, folder: Path, use: UseTest) -> DataTest:
+    def _named_test(self, folder: Path, use: UseTest, key: str) -> tuple[DataTest, str]:
         """Return the test that `use` names, from beside the model or else the models directory."""
         known: dict[str, tuple[str, object]] = {}
         for place in (self._pipeline.models_dir, folder):
             if path := self._sibling(place, TEST_DEFINITIONS):
-                file = self._label(path)
                 if path not in self._definitions:
-                    self._definitions[path] = files.parse_toml(files.read_text(path, file), file)
+                    read = self._read(path)
+                    self._definitions[path] = files.parse_toml(read.text, read)
+                file: str = self._files[path]
                 known |= {name: (file, test) for name, test in self._definitions[path].items()}
         file, definition = known.get(use.name, ("", None))
         if not isinstance(definition, dict):
             define = f"add a table [{use.name}] to {TEST_DEFINITIONS} beside the model"
             raise ProjectError(
-                f"unknown test '{use.name}'", hint=did_you_mean(use.name, known, define)
+                f"unknown test '{use.name}'", hint=did_you_mean(use.name, known, define), key=key
             )
         try:
-            return validate(DataTest, definition | use.model_dump(exclude_none=True), file)
+            return validate(DataTest, definition | use.model_dump(exclude_none=True), file), file
         except ProjectError as error:
-            error.message = f"[{use.name}]: {error.message}"
+            error.message, error.key = f"[{use.name}]: {error.message}", f"{use.name}.{error.key}"
             raise
 
-    def _contract(self, model: Model, folder: Path) -> Contract | None:
+    def _contract(self, model: Model, folder: Path) -> tuple[Contract, str] | None:
         shared = self._sibling(self._pipeline.contracts_dir, model.name + CONTRACT)
         path = shared or self._sibling(folder, model.path.stem + CONTRACT)
         if path is None:
             return None
-        file = self._label(path)
+        file = self._read(path)
         # Contracts are promises to others, so the environment has no say in them.
-        table = files.parse_toml(files.read_text(path, file), file, substitute=False)
+        table = files.parse_toml(file.text, file, substitute=False)
         contract = validate(Contract, table, file)
         for problem in contract.unused():
             self._note(problem, path)
-        return contract
+        return contract, file
 
     def _folder_defaults(self, folder: Path) -> _FolderDefaults:
         """Return the merged defaults of a folder and of those above it.
@@ -267,6 +289,7 @@ class _Loader:
                 own.over(found.settings),
                 variables("target", "catalog") if sets_catalog else found.catalog_variables,
                 variables("target", "schema") if sets_schema else found.schema_variables,
+                self._files[path] if own.freshness else found.freshness_file,
             )
         self._defaults[folder.parts] = found
         return found
@@ -282,7 +305,7 @@ class _Loader:
                 known = [file.stem for file in folder.glob("*.toml")]
                 create = f"create {self._label(folder)}/{name}.toml"
                 raise ProjectError(
-                    f"unknown group '{name}'", hint=did_you_mean(name, known, create)
+                    f"unknown group '{name}'", hint=did_you_mean(name, known, create), key="group"
                 )
             self._groups[name] = self._settings(ModelGroup, path), self._environment[path]
         return self._groups[name]
@@ -290,17 +313,22 @@ class _Loader:
     def _settings(
         self, kind: type[S], path: Path, model: str | None = None, text: str | None = None
     ) -> S:
-        file = self._label(path)
         try:
-            text = files.read_text(path, file) if text is None else text
-            settings = validate(kind, files.parse_toml(text, file), file)
+            file = self._read(path, text)
+            settings = validate(kind, files.parse_toml(file.text, file), file)
         except ProjectError as error:
             error.model = model
             raise
-        self._environment[path] = EnvironmentUse.of(text)
+        self._environment[path] = EnvironmentUse.of(file.text)
         for problem in settings.unused():
             self._note(problem, path)
         return settings
+
+    def _read(self, path: Path, text: str | None = None) -> TomlFile:
+        name = self._label(path)
+        text = files.read_text(path, name) if text is None else text
+        self._files[path] = TomlFile.of(name, text)
+        return self._files[path]
 
     def _sibling(self, folder: Path, name: str) -> Path | None:
         return self._listing(folder).find(name)
@@ -311,7 +339,7 @@ class _Loader:
         return self._listings[folder.parts]
 
     def _note(self, problem: Unused, path: Path) -> None:
-        problem.file = self._label(path)
+        problem.file = self._files.get(path) or self._label(path)
         self._unused.append(problem)
 
     def _label(self, path: Path) -> str:

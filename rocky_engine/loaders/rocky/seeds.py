@@ -17,6 +17,7 @@ from rocky_engine.model.model import Model
 from rocky_engine.model.seed import Seed, SeedSettings
 from rocky_engine.model.strategy import SeedLoad
 from rocky_engine.paths import label, name_key
+from rocky_engine.places import TomlFile
 from rocky_engine.settings import Identifier, validate
 from rocky_engine.sql.names import IDENTIFIER, TableName, fold
 from rocky_engine.sql.tokens import code_tokens
@@ -104,6 +105,7 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
     root, sidecar = pipeline.project.root, found or path.with_suffix(".toml")
     file, sidecar_file = label(path, root), label(sidecar, root)
     text = files.read_text(sidecar, sidecar_file) if found else ""
+    sidecar_file = TomlFile.of(sidecar_file, text)
     table = files.parse_toml(text, sidecar_file, substitute=False)
     settings = validate(SeedSidecar, table, sidecar_file)
     if any(map(_controls_transaction, settings.pre_hook + settings.post_hook)):
@@ -111,6 +113,7 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
             "a hook begins or ends a transaction",
             hint="remove that statement; a seed and its hooks already are one transaction",
             file=sidecar_file,
+            key="pre_hook" if any(map(_controls_transaction, settings.pre_hook)) else "post_hook",
         )
     name = settings.name or path.stem
     if not IDENTIFIER.fullmatch(name):

@@ -173,6 +173,7 @@ def _check_group(sidecar: Sidecar, group: ModelGroup) -> None:
         raise ProjectError(
             "[args] fill the group's schema_template, but the model sets its own schema",
             hint="remove [args] or `target.schema`",
+            key="args",
         )
     overrides = {
         "target.schema": own_schema and group.schema_template,
@@ -183,6 +184,7 @@ def _check_group(sidecar: Sidecar, group: ModelGroup) -> None:
             raise ProjectError(
                 f"`{key}` is set here, but the group '{sidecar.group}' enforces its own",
                 hint=f"remove `{key}`, or set `enforce = false` in the group",
+                key=key,
             )
 
 
@@ -192,6 +194,7 @@ def _group_schema(sidecar: Sidecar, group: ModelGroup) -> str | None:
             raise ProjectError(
                 f"the schema_template of group '{sidecar.group}' needs {placeholder[0]}",
                 hint=f"set `{placeholder[1]}` under [args]",
+                key="group",
             )
         return str(sidecar.args[placeholder[1]])
 
@@ -202,5 +205,6 @@ def _group_schema(sidecar: Sidecar, group: ModelGroup) -> str | None:
         raise ProjectError(
             f"the schema_template of group '{sidecar.group}' gives the invalid name {schema!r}",
             hint="use only A-Z, a-z, 0-9 and _ in the template and in [args]",
+            key="args",
         )
     return schema

@@ -24,6 +24,7 @@ from rocky_engine.state.evidence import CheckMemory
 from rocky_engine.strategies.build import build
 from rocky_engine.strategies.job import BatchDone, Built, Job
 from rocky_engine.strategies.staging import require_free_names
+from rocky_engine.wording import RANGE
 
 # Called with the drafts once the latest has passed its own checks. It raises to discard them.
 BeforePublishing = Callable[[Drafts], None] | None
@@ -211,7 +212,7 @@ class Verification:
         )
         if self._strategy.partitioning:
             return (
-                f"repair the source and run all their partitions with --from and --to; or {by_hand}"
+                "repair the source and run all their partitions with " + RANGE + f"; or {by_hand}"
             )
         return (
             f"a build keeps earlier rows, so if repairing the source is not enough, also {by_hand}"

@@ -24,6 +24,7 @@ from rocky_engine.run.execute.step import Outcome, Step
 from rocky_engine.sql.names import TableName
 from rocky_engine.state.records import Cause, Reason
 from rocky_engine.strategies.job import Built
+from rocky_engine.wording import Wording
 
 
 class Postponed(Exception):
@@ -171,8 +172,8 @@ class Group:
             keeps_rows = spec.strategy.keeps_rows and not writes[parent].starts_afresh
             if writes[name].starts_afresh and (keeps_rows or spec.seed):
                 raise BuildError(
-                    f"its new logic cannot be applied while {parent} is unpublished; first run "
-                    f"`rocky run --model {name}`"
+                    f"its new logic cannot be applied while {parent} is unpublished; first "
+                    + Wording(f"run `rocky run --model {name}`", f"materialize {name} alone")
                 )
 
     @contextmanager
@@ -186,7 +187,7 @@ class Group:
             if is_transient or is_rejection or self._is_publishing:
                 raise
             results = step.verification.results if step else ()
-            failed = (f"check {r.name}: {r.detail}" for r in results if r.blocks)
+            failed = (f"check {r.name}: {r.account}" for r in results if r.blocks)
             cause = f", and the next build of {name} fails: {next(failed, error.message)}"
             raise self._rejection(self._broken, cause) from None
 

@@ -196,9 +196,11 @@ class Step:
     def _failed(
         self, history: TableHistory, error: WarehouseError | BuildError, checks: Results = ()
     ) -> Outcome:
-        spec = self._model.spec
-        line, model = (error.line, None) if spec.seed else (None, spec.name)
-        message = located(self._described(error), error.hint, spec.file, line, model)
+        from rocky_engine.run.execute.blame import blame  # most runs never need it
+
+        spec, place = blame(self._run, self._session, self.name, error)
+        model = None if spec.seed else spec.name
+        message = located(self._described(error), error.hint, place, model)
         return Outcome(
             self._execution(ModelStatus.FAILED, error=message, checks=checks),
             self._identity.recipe,

@@ -10,6 +10,7 @@ from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.writes.policies import refuse_bare_copy, refuse_exposed_stages
 from rocky_engine.sql.names import TableName
+from rocky_engine.wording import OWN_SCHEMA
 
 if TYPE_CHECKING:
     from rocky_engine.governance.classification import Classifier
@@ -59,7 +60,7 @@ def refuse_unmasked_copies(plan: Plan, tags: "Classifier") -> None:
             raise RunRefused(
                 f"it has classified columns, and what masks {model.target.short} would not cover "
                 f"its copy {table.short}",
-                hint="build it in a schema of its own, with --shadow-schema, --branch or --target"
+                hint="build it in a schema of its own, with " + OWN_SCHEMA
                 if table.key[:2] in production
                 else "once only those who may see every value can read that schema, say so under "
                 f'[adapter]: private_schemas = ["{table.schema}"]',

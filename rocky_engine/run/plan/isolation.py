@@ -20,6 +20,7 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import Query
 from rocky_engine.state.records import RunScope
 from rocky_engine.strategies.seeds.hooks import confined
+from rocky_engine.wording import Wording
 
 # Functions whose first argument names a sequence, names tables, or is a query.
 _MOVE_A_SEQUENCE = ("nextval", "setval", "getnextval")
@@ -61,7 +62,8 @@ def _refuse_shared_delta_folders(run: RunContext) -> None:
                 raise RunRefused(
                     f"this deferred run would write the Delta table in {folder}, which may be "
                     "production's",
-                    hint="add --target dev, or give the model a `storage_prefix` of your own",
+                    hint=Wording("add --target dev", "give the project a `target`")
+                    + ", or give the model a `storage_prefix` of your own",
                     model=name,
                 )
 

@@ -86,7 +86,7 @@ class Plan:
 
     @property
     def warnings(self) -> list[str]:
-        found = [*map(str, self.graph.warnings), *self.deferral.warnings]
+        found = [*(warning.text for warning in self.graph.warnings), *self.deferral.warnings]
         if schema := self.destination.instead_of:
             found.append(
                 f"the schema {schema} is production's, so this deferred run writes to the target "
@@ -129,12 +129,16 @@ class Plan:
         return spec.target
 
     def sql(self, name: str) -> str:
+        return self.renderer.sql(name, self.destination.tables[name])
+
+    @property
+    def renderer(self) -> Renderer:
         def located(parent: str) -> TableName:
             table = self.locate(parent)
             assert table is not None, "planning refuses a parent that is read and has no table"
             return table
 
-        return Renderer(self.graph, located).sql(name, self.destination.tables[name])
+        return Renderer(self.graph, located)
 
     def deferred_reads(self, name: str) -> tuple[DeferredRead, ...]:
         if not self.deferral.tables:

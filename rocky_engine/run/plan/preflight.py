@@ -17,6 +17,7 @@ from rocky_engine.run.plan.isolation import check_isolation
 from rocky_engine.run.plan.time_zones import refuse_changed_times
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.state.records import RunScope
+from rocky_engine.wording import DEFER, DEFER_DATABASE, Wording
 
 
 def check(run: RunContext, session: Session) -> list[str]:
@@ -51,6 +52,7 @@ def _check_destinations(run: RunContext) -> None:
             raise RunRefused(
                 f"it writes to the catalog '{table.catalog}', but only '{writable}' can be written",
                 hint="a DuckDB catalog is named after its file; correct `catalog` or leave it out",
+                key="target.catalog",
                 file=plan.graph.models[name].spec.file,
                 model=name,
             )
@@ -80,7 +82,8 @@ def _check_defer_to(run: RunContext, session: Session) -> None:
     known = [schema for catalog in sorted(catalogs) for schema in session.schemas(catalog)]
     if fold(named) not in map(fold, known):
         raise RunRefused(
-            f"--defer-to names the schema '{named}', which does not exist",
+            Wording("--defer-to", "`defer_to`")
+            + f" names the schema '{named}', which does not exist",
             hint=did_you_mean(named, known, "name the schema that holds production's tables"),
         )
 
@@ -105,7 +108,8 @@ def _check_missing(run: RunContext, session: Session, reader: str, missing: Miss
         hint = f"build {upstream} in production, defer to another place, or select it too"
     else:
         problem = f"its upstream {upstream} is not selected, and {table} does not exist"
-        hint = f"build both with --select +{reader}, or read production's table with --defer"
+        both = Wording(f"build both with --select +{reader}", f"select {upstream} too")
+        hint = both + ", or read production's table with " + DEFER
     raise RunRefused(problem, hint=hint, file=missing.file, line=missing.line, model=reader)
 
 
@@ -149,7 +153,7 @@ def _check_provenance(run: RunContext, name: str, deferred: DeferredTable) -> It
         raise RunRefused(
             f"{file} has a table {table.short}, but nothing in it was built by the production that "
             f"{run.plan.options.defer_to_state} records (run {run_id})",
-            hint="pass --defer-database with the path of production's database or a copy"
+            hint="name production's database or a copy with " + DEFER_DATABASE
             if run.plan.graph.manifest.adapter.can(Capability.DATABASE_FILES)
             else "point [adapter] at the warehouse that production uses",
             model=name,

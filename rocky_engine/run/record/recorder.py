@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rocky_engine.checks.evaluation import Results
+from rocky_engine.checks.places import with_places
 from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.governance.tags import Tags
 from rocky_engine.model.config import Budget
@@ -97,7 +98,8 @@ class Recorder:
     def _warn_of_checks(self, model: str, results: Results) -> None:
         for result in results:
             if not result.passed and not result.blocks:
-                self._emit(Notice(describe_failure(model, result)))
+                placed = with_places(self._plan.graph, model, result)
+                self._emit(Notice(describe_failure(model, placed)))
 
     def _keep_fingerprints(self, outcomes: Mapping[str, Outcome]) -> None:
         """Add to each baseline the fingerprints that readers had to scan its table for."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rocky_engine.adapters.pricing import Prices
+from rocky_engine.checks.places import with_places
 from rocky_engine.errors import FailureKind
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.governance.needs import Governed
@@ -40,6 +41,7 @@ from rocky_engine.run.result import (
     Unapplied,
 )
 from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunStatus
+from rocky_engine.wording import Wording
 
 
 def summarize(run: RunContext, executed: ExecutedSteps, run_id: str, duration_ms: int) -> RunResult:
@@ -178,7 +180,7 @@ def summarize_compile_error(error: CompileError, duration_ms: int) -> RunResult:
     errors = tuple(
         RunError(
             asset_key=(diagnostic.model,) if diagnostic.model else (),
-            error=str(diagnostic),
+            error=diagnostic.text,
             failure_kind=FailureKind.COMPILE_ERROR,
         )
         for diagnostic in error.errors
@@ -221,11 +223,12 @@ def _checks(
 ) -> tuple[ModelChecks, ...]:
     own = {execution.model_name: execution.checks for execution in executions if execution.checks}
     every = {name: (*own.get(name, ()), *others.get(name, ())) for name in {**own, **others}}
+    # Of a check that was evaluated twice, the later result stays.
     return tuple(
         ModelChecks(
             model=name,
             asset_key=_key(plan, name),
-            checks=tuple({check.name: check for check in checks}.values()),  # the latest of each
+            checks=tuple({c.name: with_places(plan.graph, name, c) for c in checks}.values()),
             hint=_how_to_see_all(plan, checks, run_id),
         )
         for name, checks in every.items()
@@ -393,4 +396,7 @@ def _how_to_see_all(plan: Plan, results: Sequence[CheckResult], run_id: str) -> 
     path = plan.options.state_path
     store = [] if path == plan.graph.manifest.project.default_store else ["--state-path", str(path)]
     words = ["rocky", *store, "run", "--resume", run_id, "--show-offending-rows"]
-    return f"`{shlex.join(words)}` tries again and prints every offending row"
+    return Wording(
+        f"`{shlex.join(words)}` tries again and prints every offending row",
+        "`show_offending_rows: true` in the launchpad shows every offending row",
+    )

@@ -58,5 +58,5 @@ def test_a_broken_contract_holds_back_the_readers(site):
         "contract": 1,
         "contract_not_null_customer": 1,
     }
-    assert "amount: promised Date" in answer.stderr
+    assert "amount  Date" in answer.stderr
     assert f"{site.schema}.reader" not in site.tables()

@@ -63,7 +63,7 @@ def test_a_warning_shows_its_rows_and_holds_nothing_back(shop, instance):
         WARN,
         1,
     )
-    assert "30" in failed.metadata["sample"].records[0].data["row"]
+    assert failed.metadata["sample"].records[0].data["amount"] == "30"
     assert shop.rows("report") == [(60,)]
 
 
@@ -89,8 +89,8 @@ def test_a_build_that_fails_a_check_is_no_materialization(shop, instance):
     assert not result.success and not result.get_asset_materialization_events()
     assert instance.get_latest_materialization_event(key("orders")) == before
     assert passed(result) == {"unique_id": False, "in_range_amount": True}
-    assert "'id': 1" in checks(result)["unique_id"].metadata["sample"].records[0].data["row"]
-    assert "--show-offending-rows" in str(result.get_step_failure_events())
+    assert checks(result)["unique_id"].metadata["sample"].records[0].data["id"] == "1"
+    assert "`show_offending_rows: true`" in str(result.get_step_failure_events())
     assert shop.rows("orders", "id") == [(1,), (2,)]
 
 

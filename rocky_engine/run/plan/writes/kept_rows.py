@@ -22,6 +22,7 @@ from rocky_engine.run.plan.writes.queries import Queries
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.strategies.at_stake import StoredRows, with_rows_of
+from rocky_engine.wording import FULL_REFRESH, Wording
 
 
 class Fate(Enum):
@@ -266,12 +267,16 @@ class KeptRows:
         keep = 'set `on_logic_change = "keep_rows"` under [strategy]'
         keep = keep if keeps and not self.model.follows else "restore the strategy that it had"
         has_parents = self.run.plan.graph.stored_parents(name)
-        first = f"build its parents with --select +{name} --exclude {name} and then "
+        first = Wording(
+            f"build its parents with --select +{name} --exclude {name} and then ",
+            "materialize its parents and then ",
+        )
+        alone = Wording(f"run --model {name} ", f"materialize {name} with ") + FULL_REFRESH
         return RunRefused(
             f"{self.change}, and a rebuild would lose {lost:,} of the {rows:,} rows in "
             f"{self.table.short}: today's sources no longer give them{why}",
             hint=f"to keep them as they are, {keep}. To give them up, "
-            f"{first if has_parents else ''}run --model {name} --full-refresh",
+            + (first + alone if has_parents else alone),
             file=self.model.file,
             model=name,
         )

@@ -24,6 +24,7 @@ from rocky_engine.state.baselines import save_histories
 from rocky_engine.state.evidence import TableHistory
 from rocky_engine.state.records import RunScope
 from rocky_engine.state.store import Store
+from rocky_engine.wording import ADOPT
 
 
 def location_of(plan: Plan, model: Model, table: TableName) -> str:
@@ -122,7 +123,7 @@ def _refuse_stranded_rows(
                 f"its target {model.target.short} exists already, and its latest kept rows are "
                 f"in {old.table.short}",
                 hint=f"rename {model.target.short}, and the next run moves them there; or run "
-                f"once with --adopt to carry on from {model.target.short} without them",
+                "once with " + ADOPT + f" to carry on from {model.target.short} without them",
                 file=model.file,
                 model=model.name,
             )

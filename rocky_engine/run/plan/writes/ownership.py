@@ -19,6 +19,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import RunScope
 from rocky_engine.state.store import StoreAbsent, read_store
+from rocky_engine.wording import ADOPT
 
 _NAMES_SHOWN = 3
 
@@ -116,7 +117,7 @@ def refusal(found: Sequence[ForeignTable]) -> RunRefused:
     effect = "carry on from its rows" if keeps else "replace it, if nothing in it is needed"
     return RunRefused(
         f"{first.table.short} exists and is not this model's, as {first.whose}{likewise}",
-        hint=f"give the model another target; or run once with --adopt to {effect}",
+        hint="give the model another target; or run once with " + ADOPT + f" to {effect}",
         file=first.model.file,
         model=first.model.name,
     )

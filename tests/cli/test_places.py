@@ -1,0 +1,191 @@
+"""Each error names its file and line, and quotes that line."""
+
+import pytest
+
+from tests.harness import EPHEMERAL, INCREMENTAL, THIRD_ORDER, VIEW
+
+MISSPELT = "-- Orders.\nSELECT\n    id,\n    amont,\n    updated_at\nFROM raw.orders\n"
+DAILY = """[strategy]
+type = "time_interval"
+time_column = "updated_at"
+granularity = "day"
+"""
+POSITIVE = '[[tests]]\ntype = "expression"\nexpression = "amount > 15"\n'
+EXPRESSION = 'type = "expression"'
+UNIQUE = '[[tests]]\ntype = "unique"\ncolumn = "id"\n'
+
+
+def errors(project, *arguments):
+    answer = project.command(*arguments or ["run"])
+    assert answer.code
+    return answer.stderr
+
+
+@pytest.mark.parametrize(
+    "sidecar",
+    [
+        "",
+        VIEW,
+        INCREMENTAL,
+        UNIQUE,
+        '[strategy]\ntype = "merge"\nunique_key = ["id"]',
+        '[strategy]\ntype = "snapshot"\nunique_key = "id"\ncheck_cols = ["updated_at"]',
+        '[[surrogate_key]]\nname = "k"\ncolumns = ["id"]',
+        '[classification]\nid = "pii"',
+    ],
+)
+def test_a_misspelt_column_has_its_line_under_any_strategy(shop, sidecar):
+    shop.model("m", MISSPELT, sidecar)
+    text = errors(shop)
+    assert "error: models/m.sql:4: model m: Binder Error" in text
+    assert "\n  4 | amont,\n" in text
+
+
+@pytest.mark.parametrize(
+    ("sql", "line"),
+    [
+        ("SELECT nope FROM raw.orders", 1),
+        ('---toml\nintent = "x"\n---\nSELECT id,\n nope\nFROM raw.orders', 5),
+        ("SELECT 'åøæ' AS a,\r\n id,\r\n nope\r\nFROM raw.orders;\r\n", 3),
+        ("SELECT id\nFROM raw.orders WHERE nope", 2),
+        ("SELECT id\nFROM raw\n.orders\nWHERE true\nAND nope", 5),
+        ("SELECT id,\n CAST(customer AS INT) AS nope\nFROM raw.orders", 2),
+        ("SELECT 1 AS a,\n * EXCLUDE (id,\n nope)\nFROM raw.orders", 3),
+        ("SELECT 1\nFROM raw.orders a JOIN raw.orders b\nUSING (nope)", 3),
+        ("SELECT id,\n 1 AS a\nFROM raw.nope", 3),
+        ("SELECT id,\n 1 AS a nope\nFROM raw.orders", 2),
+        ("SELECT @var(columns),\n 3 AS c,\n nope\nFROM raw.orders", 3),
+        # The warehouse names no line for this, so the error is the whole query's.
+        ("-- a\n\nSELECT id AS nope,\n error('no')\nFROM raw.orders", 3),
+    ],
+)
+def test_the_line_is_the_files_own(shop, sql, line):
+    shop.model("m", sql)
+    flags = ["--var", "columns=1 AS a,\n2 AS b"] if "@var" in sql else []
+    text = errors(shop, "run", *flags)
+    assert f"error: models/m.sql:{line}: model m: " in text
+    assert f"\n  {line} | {sql.splitlines()[line - 1].strip()}\n" in text
+
+
+def test_a_line_with_placeholders_is_quoted_as_it_was_written(shop):
+    where = "WHERE updated_at >= @start_date AND updated_at < @end_date AND nope"
+    shop.model("m", f"SELECT id,\n updated_at\nFROM raw.orders\n{where}", DAILY)
+    assert f"\n  4 | {where}\n" in errors(shop)
+
+
+def test_a_later_build_that_adds_rows_has_the_line_too(shop):
+    shop.model("m", "SELECT id, updated_at,\n (amount * 5)::TINYINT\nFROM raw.orders", INCREMENTAL)
+    shop.run()
+    shop.sql(THIRD_ORDER)
+    assert "models/m.sql:2: model m: Conversion Error" in errors(shop)
+
+
+@pytest.mark.parametrize(
+    ("sql", "line"),
+    [(MISSPELT, 4), ("SELECT nope FROM raw.orders", 1), ("\nSELECT 1 UNION ALL SELECT 1, 2", 2)],
+)
+def test_an_ephemeral_model_is_blamed_once_and_its_readers_are_named(shop, sql, line):
+    shop.configure("[resilience]\ncontain_failures = true")
+    shop.model("deep", sql, EPHEMERAL)
+    shop.model("middle", "SELECT *\nFROM deep", EPHEMERAL)
+    for reader in "abcd":
+        shop.model(reader, "SELECT *\nFROM middle")
+    text = errors(shop)
+    assert text.count("error: ") == 1
+    assert f"error: models/deep.sql:{line}: model deep: " in text
+    assert {*text.split("it fails ")[1].strip().split(", ")} == {*"abcd"}
+
+
+def test_a_readers_own_mistake_is_not_its_ephemeral_parents(shop):
+    shop.model("inner", "SELECT\n    amount,\n    id\nFROM raw.orders", EPHEMERAL)
+    shop.model("m", 'SELECT\n    customer,\n    id\nFROM "inner"')
+    assert "error: models/m.sql:2: model m: Binder Error" in errors(shop)
+
+
+@pytest.mark.parametrize(
+    ("files", "place", "quoted"),
+    [
+        ({"m.toml": UNIQUE + POSITIVE}, "m.toml:5", EXPRESSION),
+        ({"m.sql": f"---toml\n\n{POSITIVE}---\nFROM raw.orders"}, "m.sql:4", EXPRESSION),
+        (
+            {
+                "m.toml": UNIQUE + '[[use_test]]\nname = "big"',
+                "test_definitions.toml": POSITIVE.replace("[[tests]]", "# Shared.\n[big]"),
+            },
+            "test_definitions.toml:3",
+            EXPRESSION,
+        ),
+        (
+            {"m.contract.toml": '\n[[columns]]\nname = "id"\ntype = "String"'},
+            "m.contract.toml:2",
+            "[[columns]]",
+        ),
+        (
+            {"_defaults.toml": '\n[freshness]\ntime_column = "updated_at"\nerror_after = "1h"'},
+            "_defaults.toml:2",
+            "[freshness]",
+        ),
+    ],
+)
+def test_a_failed_check_names_its_own_file_and_its_models(shop, files, place, quoted):
+    shop.model("m", "\n" * 6 + "FROM raw.orders")
+    for name, text in files.items():
+        shop.write(f"models/{name}", text)
+    text = shop.command("run").stderr
+    assert f": models/{place}: model m: check " in text
+    assert f" | {quoted}\n  the model is at models/m.sql:7" in text
+
+
+def test_offending_rows_are_a_table_that_hides_classified_values(shop):
+    sql = "SELECT id, customer, amount, 'x' || chr(10) AS note, NULL AS gap FROM raw.orders"
+    shop.model("m", sql, POSITIVE + '[classification]\ncustomer = "pii"')
+    table = "\n    id  customer  amount  note  gap\n    1   ***       10      x\\n   NULL\n"
+    assert table in errors(shop)
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "line"),
+    [
+        ('intent = """\n[strategy]\ntype = 1\n"""\n[strategy]\ntype = "vew"', 5),
+        ('\n[target]\nschema = "a b"', 3),
+        ('\ntarget.schema = "a b"', 2),
+        (UNIQUE + '[[tests]]\ntype = "unique"\n  colum = "id" # [x', 6),
+        ('depends_on = [\n  "m2",\n]\nintnet = "x"', 4),
+        ('\ndepends_on = ["nope"]', 2),
+        ('\ngroup = "nope"', 2),
+        ("\n\nintent = x", 3),
+        ('[strategy]\ntype = "incremental"\ntimestamp_column = "nope"', 3),
+    ],
+)
+def test_a_bad_setting_has_its_line(shop, sidecar, line):
+    shop.model("m", "SELECT 1 AS id")
+    shop.model("m2", "SELECT 1 AS id")
+    shop.write("models/m.toml", sidecar)
+    text = errors(shop)
+    assert f"models/m.toml:{line}: " in text
+    assert f"\n  {line} | {sidecar.splitlines()[line - 1].strip()}\n" in text
+
+
+@pytest.mark.parametrize(
+    "line", ['pasword = "hunter2"', "password = hunter2", "hunter2", "hunter2==", "[hunter2] x"]
+)
+def test_no_value_of_the_projects_settings_is_quoted(project, line):
+    project.write("rocky.toml", f'[adapter]\ntype = "duckdb"\npath = "a.duckdb"\n{line}\n')
+    text = errors(project)
+    assert "rocky.toml:4: " in text
+    assert "hunter2" not in text
+
+
+@pytest.mark.parametrize("is_classified", [False, True])
+def test_a_seeds_line_is_quoted_unless_the_seed_is_classified(project, is_classified):
+    project.write("seeds/s.csv", "id,name\n1,ada\nx,grace\n")
+    tags = '[classification]\nname = "pii"' * is_classified
+    project.write("seeds/s.toml", f'[column_types]\nid = "INTEGER"\n{tags}')
+    text = errors(project, "seed")
+    assert "seeds/s.csv:3: " in text
+    assert ("grace" in text, "3 | x,grace" in text) == (not is_classified,) * 2
+
+
+def test_the_constants_of_a_classified_model_are_not_quoted(project):
+    project.model("m", "SELECT 'ada@x.org' AS email, 42, nope", '[classification]\nemail = "pii"')
+    assert "\n  1 | SELECT *** AS email, ***, nope\n" in errors(project)
