@@ -71,16 +71,18 @@ def rocky_defer_sensor(
         options = deferring_options(project, getattr(context.resources, resource_key), api.Caller())
         state = production or options.defer_to_state or project.state_path
         graph = api.compile(project._deployed.reload(), options.variables)
-        edits = api.find_edits(graph, state, options.defer_run_id, children=include_children)
-        models = list(edits.models)
-        if not models:
-            return dg.SensorResult(skip_reason="No model differs from production.")
+        earlier, run_id = read_cursor(context, api.EditsCursor), options.defer_run_id
+        edits = api.find_edits(graph, state, run_id, children=include_children, cursor=earlier)
+        models, cursor = list(edits.models), edits.cursor.model_dump_json()
         # Between two of its steps, the models of the later ones are not recorded yet.
         run_id = edits.production_dagster_run
         if run_id and (run := context.instance.get_run_by_id(run_id)) and not run.is_finished:
             return dg.SensorResult(skip_reason=f"Waiting for production's run {run_id}.")
-        if edits.were_requested(read_cursor(context, api.EditsCursor) or api.EditsCursor()):
-            return dg.SensorResult(skip_reason=f"Already requested: {listed(models)}.")
+        if not models:
+            return dg.SensorResult(skip_reason="No model differs from production.", cursor=cursor)
+        if edits.were_requested:
+            reason = f"Already requested: {listed(models)}."
+            return dg.SensorResult(skip_reason=reason, cursor=cursor)
 
         settings: dict[str, Any] = {"defer": True, "defer_to_state": str(state)}
         if isinstance(state, api.PostgresUrl) and state is options.defer_to_state:
@@ -96,7 +98,7 @@ def rocky_defer_sensor(
         else:
             config["ops"] = {STEP: {"config": {"models": models}}}
             requests = [dg.RunRequest(run_config=config)]
-        return dg.SensorResult(requests, cursor=edits.cursor.model_dump_json())
+        return dg.SensorResult(requests, cursor=cursor)
 
     return dg.SensorDefinition(
         name,

@@ -1,14 +1,18 @@
 """The sensor that builds what lies below a changed source."""
 
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 
-from rocky_dagster.context import CHANGE_TAG, assets_with_event
-from rocky_dagster.drafts import LeftOut, left_out_of, still_waiting
+from rocky_dagster.context import CHANGE_TAG
+from rocky_dagster.drafts import still_waiting
 from rocky_dagster.project import RockyProject, named
+from rocky_dagster.sensors.attempts import attempts_in
 from rocky_dagster.sensors.ticks import (
     asset_graph,
     listed,
@@ -20,7 +24,7 @@ from rocky_dagster.sensors.ticks import (
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
-_CHANGES_KEPT = 20
+_CHANGES_KEPT = 20  # with more, the oldest becomes a part of the newest
 
 
 class _Change(api.Value):
@@ -30,8 +34,20 @@ class _Change(api.Value):
 
 class _SourceCursor(api.Value):
     seen: tuple[str, ...] = ()  # a short hash of each source with its version
-    # Oldest first: those that wait for a draft or a re-execution, and the one being worked on.
+    # Oldest first: those that wait for a draft or another try, and the one being worked on.
     changes: tuple[_Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Left:
+    """The assets below a change that are still to be built."""
+
+    change: _Change
+    ready: set[dg.AssetKey]  # nothing holds them back
+    failed: set[dg.AssetKey]  # a run has not built them, or an asset above them
+    due: set[dg.AssetKey]  # those of them whose next try has come
+    below_drafts: set[dg.AssetKey]
+    reasons: list[str]  # what waits and why, in sentences
 
 
 def rocky_source_sensor(
@@ -47,7 +63,8 @@ def rocky_source_sensor(
 
     On DuckDB a tick scans the sources, unless a run holds the warehouse. On a server it reads their
     versions. Of a partitioned asset it requests the newest partition. `asset_selection` limits what
-    it requests, and so what it looks at.
+    it requests, and so what it looks at. What a failed or cancelled run did not build is requested
+    again, after waits that grow from `minimum_interval_seconds` to an hour.
 
     Example::
 
@@ -56,7 +73,7 @@ def rocky_source_sensor(
     allowed = dg.AssetSelection.all() if asset_selection is None else asset_selection
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        return _SensorTick(context, project, translator, allowed).result()
+        return _SensorTick(context, project, translator, allowed, minimum_interval_seconds).result()
 
     return dg.SensorDefinition(
         name or named(project, "source_sensor"),
@@ -75,7 +92,9 @@ class _SensorTick:
         project: RockyProject,
         translator: RockyTranslator | None,
         allowed: dg.AssetSelection,
+        interval: int,
     ) -> None:
+        self._interval = interval
         self._context = context
         self._project = project
         self._assets = asset_graph(context)
@@ -87,27 +106,34 @@ class _SensorTick:
         self._sources = self._raw_sources(translator)
 
     def result(self) -> dg.SensorResult:
-        """Return the tick's result. It finishes one change before it looks for the next."""
-        stalled = []
+        """Return the tick's result. It finishes one change before it looks for the next.
+
+        What has failed is tried again only after that look, so it cannot hold up the others.
+        """
+        unfinished: list[_Left] = []
         for change in reversed(self._cursor.changes):
-            runs = self._context.instance.get_runs(dg.RunsFilter(tags={CHANGE_TAG: change.id}))
-            if going := [run.run_id for run in runs if not run.is_finished]:
+            filters = dg.RunsFilter(tags={CHANGE_TAG: change.id})
+            records = self._context.instance.get_run_records(filters)
+            if going := [r.dagster_run.run_id for r in records if not r.dagster_run.is_finished]:
                 return dg.SensorResult(skip_reason=f"Waiting for run {listed(going)}.")
-            wanted, held = self._left(change, runs)
-            if request := self._next_request(change, wanted, held):
+            left = self._left(change, records)
+            if request := self._request(change, left.ready):
                 return dg.SensorResult([request])
-            if held:
-                stalled.append(change)
-        self._cursor = _SourceCursor(seen=self._cursor.seen, changes=tuple(reversed(stalled)))
+            if left.failed or left.below_drafts:
+                unfinished.insert(0, left)
         try:
             graph, queries = self._project._graph, self._project._outline.source_queries
             versions = api.source_versions(graph, self._sources, queries)
         except api.RockyError as error:
             reason = f"The sources are observed on a later tick: {error.message}"
-            return dg.SensorResult(skip_reason=reason, cursor=self._cursor.model_dump_json())
-        return self._answer(versions)
+            changes = tuple(left.change for left in unfinished)
+            cursor = _SourceCursor(seen=self._cursor.seen, changes=changes)
+            return dg.SensorResult(skip_reason=reason, cursor=cursor.model_dump_json())
+        return self._answer(versions, unfinished)
 
-    def _answer(self, versions: list[api.SourceVersion]) -> dg.SensorResult:
+    def _answer(
+        self, versions: list[api.SourceVersion], unfinished: list[_Left]
+    ) -> dg.SensorResult:
         for source in versions:
             for problem in source.problems:
                 self._context.log.warning(f"source {source.table}: {problem}")
@@ -118,18 +144,30 @@ class _SensorTick:
         }
         seen = set(self._cursor.seen)
         changed = [source for mark, source in marks.items() if mark not in seen]
-        new = _Change(id=uuid4().hex, sources=frozenset(_short(s.table.key) for s in changed))
-        changes = [change for change in self._cursor.changes if not change.sources <= new.sources]
-        changes += [new] if changed else []
-        cursor = _SourceCursor(seen=tuple(marks), changes=tuple(changes[-_CHANGES_KEPT:]))
-        request = self._next_request(new, *self._left(new, []))
-        unread = [source.table.short for source in versions if not source.version]
-        reason = "Nothing to build below the change." if changed else "No source has changed."
-        reason += f" Could not read {listed(unread)}." if unread else ""
+        sources = frozenset(_short(source.table.key) for source in changed)
+        if changed and len(unfinished) >= _CHANGES_KEPT:
+            sources |= unfinished[0].change.sources
+        new = _Change(id=uuid4().hex, sources=sources)
+        unfinished = [left for left in unfinished if not left.change.sources <= sources]
+        changes = (*(left.change for left in unfinished), *([new] if changed else []))
+
+        retries = (self._request(left.change, left.due) for left in unfinished)
+        first, retry = (
+            self._request(new, self._left(new, []).ready),
+            next(filter(None, retries), None),
+        )
+        requests = [request for request in (retry, first) if request]
+        said = [sentence for left in unfinished for sentence in left.reasons]
+        for sentence in said:
+            self._context.log.warning(sentence)
+        if not said:
+            said = ["Nothing to build below the change." if changed else "No source has changed."]
+        if unread := [source.table.short for source in versions if not source.version]:
+            said.append(f"Could not read {listed(unread)}.")
         return dg.SensorResult(
-            run_requests=[request] if request else [],
-            skip_reason=None if request else reason,
-            cursor=cursor.model_dump_json(),
+            run_requests=requests,
+            skip_reason=None if requests else " ".join(said),
+            cursor=_SourceCursor(seen=tuple(marks), changes=changes).model_dump_json(),
             asset_events=[self._event(s, key) for s in changed for key in self._sources[s.table]],
         )
 
@@ -151,41 +189,45 @@ class _SensorTick:
         tags = {"dagster/data_version": version}
         return kind(node.key, "Its contents changed", metadata, tags=tags)
 
-    def _left(
-        self, change: _Change, runs: Iterable[dg.DagsterRun]
-    ) -> tuple[set[dg.AssetKey], set[dg.AssetKey]]:
-        """Return the assets still to build, and those of them that wait for a failure or a draft.
-
-        `runs` are the finished runs of this change, newest first.
-        """
+    def _left(self, change: _Change, records: Iterable[dg.RunRecord]) -> _Left:
+        """`records` are of the finished runs of this change, newest first."""
         changed = (table for table in self._sources if _short(table.key) in change.sources)
         roots = [key for table in changed for key in self._sources[table]]
-        instance = self._context.instance
-        succeeded: dict[dg.AssetKey, bool] = {}
-        left_out: dict[dg.AssetKey, LeftOut] = {}
-        for run in runs:
-            keys = set(run.asset_selection or self._allowed)
-            if run.is_success and (found := left_out_of(instance, run)):
-                left_out = {a.key: a for a in found if a.key not in succeeded} | left_out
-                # Dagster also skips every step that reads one of those.
-                keys &= assets_with_event(instance, run, dg.DagsterEventType.ASSET_MATERIALIZATION)
-            for key in keys - left_out.keys():
-                succeeded.setdefault(key, run.is_success)
-        failed = [key for key, success in succeeded.items() if not success]
-        wanted = (self._below(roots) & self._allowed) - succeeded.keys()
-        waiting = still_waiting(self._project, left_out.values())
-        return wanted, wanted & (waiting | self._below([*failed, *waiting]))
+        attempts = attempts_in(self._context.instance, self._assets, records, self._allowed)
+        wanted = (self._below(roots) & self._allowed) - attempts.built
+        waiting = still_waiting(self._project, attempts.left_out.values())
+        below_drafts = wanted & (waiting | self._below(waiting))
+        wanted -= below_drafts
 
-    def _next_request(
-        self, change: _Change, wanted: set[dg.AssetKey], held: set[dg.AssetKey]
-    ) -> dg.RunRequest | None:
-        possible = requestable(self._assets, wanted - held)
-        for keys, why in (
-            (held, "they wait for a draft, or are below a run that failed"),
-            (wanted - held - possible, "they have no newest partition"),
-        ):
-            if names := sorted(key.to_user_string() for key in keys):
-                self._context.log.warning(f"not requested, because {why}: {listed(names)}")
+        setbacks = {key: setback for key, setback in attempts.failed.items() if key in wanted}
+        times = {key: setback.retry_at(self._interval) for key, setback in setbacks.items()}
+        resting = {key for key, at in times.items() if at > time.time()}
+        failed = wanted & (setbacks.keys() | self._below(setbacks))
+        due = failed - resting - self._below(resting)
+
+        reasons = []
+        if resting:
+            key = min(resting, key=times.__getitem__)
+            run = setbacks[key].run
+            ended = "was cancelled" if run.status is dg.DagsterRunStatus.CANCELED else "failed"
+            reasons.append(
+                f"Run {run.run_id} {ended}, and these wait: {_names(failed - due)}. The next try "
+                f"is at {datetime.fromtimestamp(times[key], UTC):%H:%M:%S} UTC, or re-execute it."
+            )
+        if below_drafts:
+            drafts = sorted({name for key in waiting for name in attempts.left_out[key].drafts})
+            reasons.append(
+                f"These wait until you materialize the draft of {listed(drafts)}, or undo it: "
+                f"{_names(below_drafts)}."
+            )
+        return _Left(change, wanted - failed, failed, due, below_drafts, reasons)
+
+    def _request(self, change: _Change, wanted: set[dg.AssetKey]) -> dg.RunRequest | None:
+        """Return the first of the runs that these assets take."""
+        possible = requestable(self._assets, wanted)
+        if impossible := wanted - possible:
+            why = "they have no newest partition"
+            self._context.log.warning(f"not requested, because {why}: {_names(impossible)}")
         stage = next(stages(self._assets, possible), None)
         if stage is None:
             return None
@@ -215,3 +257,7 @@ class _SensorTick:
 
 def _short(*values: object) -> str:
     return api.digest(*values)[:12]
+
+
+def _names(keys: Iterable[dg.AssetKey]) -> str:
+    return listed(sorted(key.to_user_string() for key in keys))

@@ -1,12 +1,14 @@
 """Finds the models whose definition differs from production's, for the defer sensor."""
 
+from collections.abc import Set
 from dataclasses import dataclass
-from functools import partial
+from datetime import UTC, datetime
 
 from rocky_engine.documents import Value
 from rocky_engine.errors import RunRefused
 from rocky_engine.hashing import digest
-from rocky_engine.model.graph import Graph
+from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.model.recorded import is_as_recorded
 from rocky_engine.model.selection import select_models
 from rocky_engine.model.strategy import External, Strategy
 from rocky_engine.placement.production import ProductionState
@@ -20,9 +22,11 @@ _ITEMIZED = 200
 
 
 class EditsCursor(Value):
-    """The sensor's cursor: a hash for each edit that it has asked to have built."""
+    """The sensor's cursor."""
 
-    marks: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()  # a hash for each edit that it has asked to have built
+    # A hash of each model that production has never built, as the sensor first saw it.
+    unbuilt: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,24 +34,24 @@ class Edits:
     models: tuple[str, ...]  # to build, parents first
     # Whether one of them would otherwise keep rows that an earlier edit built.
     needs_full_refresh: bool
-    _marks: tuple[str, ...]
+    were_requested: bool  # all of them already, perhaps among others
+    cursor: EditsCursor  # once they are requested. It forgets an edit that was undone
     production_dagster_run: str | None  # the one behind production's newest run
-
-    @property
-    def cursor(self) -> EditsCursor:
-        is_short = len(self._marks) <= _ITEMIZED
-        return EditsCursor(marks=self._marks if is_short else (digest(self._marks)[:16],))
-
-    def were_requested(self, cursor: EditsCursor) -> bool:
-        """Return whether all of these edits were asked for already, perhaps among others."""
-        return cursor == self.cursor or set(self._marks) <= set(cursor.marks)
 
 
 def find_edits(
-    graph: Graph, state_path: StoreAddress, run_id: str | None, *, children: bool
+    graph: Graph,
+    state_path: StoreAddress,
+    run_id: str | None,
+    *,
+    children: bool,
+    cursor: EditsCursor | None = None,
 ) -> Edits:
-    """Return the models that `state:modified` selects. It raises if production has never run."""
-    adapter = graph.manifest.adapter
+    """Return the edited models, with the parents that production has no table of.
+
+    It raises if production has never run.
+    """
+    adapter, cursor = graph.manifest.adapter, cursor or EditsCursor()
     if is_being_written(adapter, adapter.databases, graph.owners, state_path):
         raise RunRefused("a run holds the warehouse, and may be building what looks edited")
     hint = "run production once, or point `defer_to_state` at production's store"
@@ -57,24 +61,57 @@ def find_edits(
             newest = ledger.newest_production_run()
             if newest is None:
                 raise RunRefused(f"the state store {state_path} holds no production run", hint=hint)
-            is_modified = partial(ProductionState(state_path, ledger, run_id).is_modified, graph)
-            selector = "state:modified+" if children else "state:modified"
-            models = select_models(graph, select=[selector], is_modified=is_modified)
-    except StoreAbsent as absent:
-        raise RunRefused(absent.message, hint=hint) from None
+            production = ProductionState(state_path, ledger, run_id)
+            modified = [name for name in graph.stored if production.is_modified(graph, name)]
+            absent = {name for name in modified if not production.entry(name)}
+            unbuilt = _unbuilt(graph, ledger, absent) if cursor.unbuilt is None else cursor.unbuilt
+            seen = {*unbuilt}
+            as_first_seen = {name for name in absent if _as_written(graph, name) in seen}
+            edited = {
+                name
+                for name in modified
+                if name not in as_first_seen and (run_id or not _is_published(graph, ledger, name))
+            }
+    except StoreAbsent as missing:
+        raise RunRefused(missing.message, hint=hint) from None
+    selector = "state:modified+" if children else "state:modified"
+    chosen = select_models(graph, select=[selector], is_modified=edited.__contains__)
+    needed = reachable(
+        chosen, {n: absent.intersection(graph.stored_parents(n)) for n in graph.stored}
+    )
+    models = tuple(name for name in graph.stored if name in needed)
 
     # A mark covers the ancestors too: undoing a parent's edit outdates the child's build.
     marks: dict[str, str] = {}
     for name, model in graph.models.items():
         above = sorted(marks[parent] for parent in model.parents)
         marks[name] = digest(name, model.definition_key, above)[:12]
+    every = tuple(sorted(marks[name] for name in models))
+    kept = every if len(every) <= _ITEMIZED else (digest(every)[:16],)
     strategies = (graph.models[name].spec.strategy for name in models)
     return Edits(
         models,
         any(map(_needs_refresh, strategies)),
-        tuple(sorted(marks[name] for name in models)),
+        kept == cursor.marks or {*every} <= {*cursor.marks},
+        EditsCursor(marks=kept, unbuilt=unbuilt if absent else ()),
         newest.dagster_run_id,
     )
+
+
+def _unbuilt(graph: Graph, ledger: Ledger, absent: Set[str]) -> tuple[str, ...]:
+    """A model that was not yet in the project when production last ran is new, and so an edit."""
+    known = ledger.parents_at(graph.manifest.name, datetime.now(UTC))
+    return tuple(sorted(_as_written(graph, name) for name in absent if name in known))
+
+
+def _as_written(graph: Graph, name: str) -> str:
+    return digest(name, graph.models[name].definition_key)[:10]
+
+
+def _is_published(graph: Graph, ledger: Ledger, name: str) -> bool:
+    """Return whether production has the model as written, though from a run that failed."""
+    entry = ledger.last_published(name, graph.models[name].spec.target)
+    return entry is not None and is_as_recorded(graph, ledger, entry.execution)
 
 
 def _needs_refresh(strategy: Strategy) -> bool:

@@ -1,3 +1,5 @@
+import json
+
 import dagster as dg
 import pytest
 
@@ -19,7 +21,7 @@ from tests.dagster_integration.sensors.support import (
     names,
     observations,
 )
-from tests.harness import INCREMENTAL
+from tests.harness import INCREMENTAL, THIRD_ORDER
 
 DEV = {"target": "dev"}
 DOUBLED = "SELECT id, amount * 2 AS amount FROM raw.orders"
@@ -83,6 +85,49 @@ def test_an_edit_is_requested_again_only_when_its_build_is_outdated(shop, start)
     assert previewed(daemon) == ["orders", "report"]
     shop.run("--model", "orders")
     assert daemon.skip_message() == "Already requested: report."
+
+
+def test_an_edit_that_was_undone_and_made_again_is_previewed_again(shop, start):
+    daemon = start()
+    published = (shop.root / "models/report.sql").read_text()
+    shop.model("report", BIGGEST)
+    daemon.tick_and_launch()
+    # The release's cursor has only this.
+    daemon.cursor = json.dumps({"marks": json.loads(daemon.cursor)["marks"]})
+    assert daemon.skip_message() == "Already requested: report."
+    shop.model("report", published)
+    assert daemon.skip_message() == "No model differs from production."
+    shop.sql(THIRD_ORDER)
+    shop.run()
+    shop.model("report", BIGGEST)
+    daemon.tick_and_launch()
+    assert shop.rows("branch__preview.report") == [(30,)]
+
+
+def test_what_production_has_never_built_is_previewed_only_for_an_edit(shop, instance):
+    shop.model("above", "SELECT total FROM report")
+    shop.model("aside", "SELECT 1 AS n")
+    shop.run("--model", "orders")
+    daemon = Daemon(instance, *load(shop, rocky_defer_sensor))
+    assert daemon.skip_message() == "No model differs from production."
+    shop.model("above", "SELECT -total AS total FROM report")
+    daemon.tick_and_launch()
+    assert shop.rows("branch__preview.above") == [(-30,)]
+    previews = {table for table in shop.tables() if table.startswith("branch__")}
+    assert previews == {"branch__preview.above", "branch__preview.report"}
+
+    shop.model("above", "SELECT total FROM report")
+    shop.model("added", "SELECT 2 AS n")
+    shop.run("--model", "orders")
+    assert previewed(daemon) == ["added"]
+
+
+def test_what_a_run_built_before_it_failed_is_no_edit(shop, start):
+    daemon = start()
+    shop.model("orders", DOUBLED)
+    shop.model("report", "SELECT error('no') AS total FROM orders")
+    assert shop.command("run").code
+    assert previewed(daemon) == ["report"]
 
 
 def test_the_cursor_does_not_grow_with_the_edits(shop, start, monkeypatch):

@@ -300,7 +300,10 @@ def test_the_source_sensor_keeps_the_change_for_what_it_left_out(shop, instance,
     shop.model("orders", EDITED)
     launch()
     assert (shop.rows("py.copy"), shop.rows("tally")) == ([(30,)], [(3,)])
-    assert daemon.skip_message() == daemon.skip_message() == "No source has changed."
+    for _ in range(2):
+        waits, assets = daemon.skip_message().split(": ")
+        assert waits == "These wait until you materialize the draft of orders, or undo it"
+        assert assets == "shop/main/orders, shop/main/report, shop/py/copy."
 
     if ending == "published":
         shop.run("--model", "orders")

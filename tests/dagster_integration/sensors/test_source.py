@@ -1,10 +1,14 @@
+import json
 import time
 from threading import Event
+from types import SimpleNamespace
+from uuid import uuid4
 
 import dagster as dg
 import pytest
 
 from rocky_dagster import RockyResource, rocky_source_sensor
+from rocky_dagster.sensors import source
 from rocky_engine.adapters.locks import locked
 from rocky_engine.features.scheduling import sources
 from tests.dagster_integration.assets.support import decisions, key
@@ -31,6 +35,14 @@ def start(shop, instance):
         return daemon
 
     return start
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The sensor's clock, which a test can put ahead of Dagster's."""
+    clock = SimpleNamespace(minutes_ahead=0, time=lambda: time.time() + 60 * clock.minutes_ahead)
+    monkeypatch.setattr(source, "time", clock)
+    return clock
 
 
 def versions(instance, table):
@@ -101,12 +113,91 @@ def test_two_partitionings_are_built_one_after_the_other(shop, start):
     assert shop.rows("overall") == [(7,)]
 
 
-def test_nothing_is_requested_below_a_run_that_failed(shop, start):
+def test_what_failed_is_tried_again_after_ever_longer_waits(shop, start, clock):
     add_partitioned(shop)
     daemon = start()
-    shop.sql("ALTER TABLE raw.events RENAME day TO date")
+    shop.sql(f"INSERT INTO raw.events VALUES ('{TODAY}', 7)")
+    sql = (shop.root / "models/daily.sql").read_text()
+    shop.model("daily", f"{sql} AND error('no')")
     assert not daemon.tick_and_launch(raise_on_error=False).success
+    for minutes in (5, 15, 35, 60, 60):
+        [request] = daemon.tick().run_requests
+        failed = daemon.launch(request, raise_on_error=False)
+        assert names(request) == ["daily"] and not failed.success
+        clock.minutes_ahead = minutes - 1
+        waiting = "shop/main/daily, shop/main/monthly, shop/main/overall"
+        assert (
+            f"{failed.run_id} failed, and these wait: {waiting}. The next" in daemon.skip_message()
+        )
+        clock.minutes_ahead = minutes
+
+    shop.model("daily", sql)
+    daemon.tick_and_launch()
+    daemon.tick_and_launch()
+    assert shop.rows("overall") == [(7,)]
     assert daemon.skip_message() == "No source has changed."
+    assert json.loads(daemon.cursor)["changes"] == []
+
+
+def test_a_cancelled_run_is_made_up_for_with_a_cursor_of_the_release(shop, start, instance):
+    daemon = start()
+    shop.sql(THIRD_ORDER)
+    daemon.tick()
+    # As version 0.1 wrote it once it had requested this change.
+    seen = json.dumps(json.loads(daemon.cursor)["seen"])
+    daemon.cursor = f'{{"seen":{seen},"changes":[{{"id":"c0ffee","sources":["f2d3e9a9dbae"]}}]}}'
+    for number in range(2):
+        tags = {"rocky/source_change": "c0ffee"}
+        instance.report_run_canceled(
+            instance.add_run(dg.DagsterRun("job", str(uuid4()), tags=tags))
+        )
+        if not number:
+            [request] = daemon.tick().run_requests
+    assert (
+        "was cancelled, and these wait: shop/main/orders, shop/main/report" in daemon.skip_message()
+    )
+    daemon.launch(request)
+    assert shop.rows("report") == [(60,)]
+    assert daemon.skip_message() == "No source has changed."
+
+
+def test_a_retry_repeats_only_what_is_unbuilt_or_did_not_pass_its_check(shop, start):
+    ran, passes = [], [True]
+
+    @dg.asset(deps=[key("report")])
+    def export():
+        ran.append("export")
+
+    @dg.asset_check(asset=export, blocking=True)
+    def is_whole():
+        return dg.AssetCheckResult(passed=passes[0])
+
+    @dg.asset(deps=[export])
+    def mail():
+        ran.append("mail")
+
+    daemon = start(assets=[export, is_whole, mail])
+    shop.sql(THIRD_ORDER)
+    ran.clear()
+    passes[0] = False
+    assert not daemon.tick_and_launch(raise_on_error=False).success
+    passes[0] = True
+    assert not decisions(daemon.tick_and_launch())
+    assert (ran, shop.rows("report")) == (["export", "export", "mail"], [(60,)])
+
+
+def test_no_change_is_forgotten_however_many_have_failed(shop, start, monkeypatch):
+    monkeypatch.setattr(source, "_CHANGES_KEPT", 1)
+    shop.sql("CREATE TABLE raw.shops AS SELECT 1 AS id")
+    shop.model("shops", "FROM raw.shops")
+    daemon = start()
+    shop.sql("UPDATE raw.shops SET id = 2")
+    shop.model("shops", "FROM raw.shops WHERE error('no')")
+    daemon.tick_and_launch(raise_on_error=False)
+    shop.model("shops", "FROM raw.shops")
+    shop.sql(THIRD_ORDER)
+    daemon.tick_and_launch()
+    assert (shop.rows("shops"), shop.rows("report")) == ([(2,)], [(60,)])
 
 
 def test_a_python_asset_in_the_middle_is_built_and_its_table_is_no_raw_source(shop, start):
@@ -152,12 +243,13 @@ def test_the_rest_of_a_change_follows_the_reexecution_of_its_failed_run(shop, st
     sql = (shop.root / "models/daily.sql").read_text()
     [request] = daemon.tick().run_requests
     shop.model("daily", f"{sql} AND error('no')")
-    assert not daemon.launch(request, raise_on_error=False).success
+    for _ in range(2):
+        assert not daemon.launch(request, raise_on_error=False).success
     shop.model("daily", sql)
-    assert daemon.skip_message() == "No source has changed."
+    assert "these wait: shop/main/daily" in daemon.skip_message()
     shop.sql(THIRD_ORDER)
     assert decisions(daemon.tick_and_launch()) == {"orders": "build", "report": "build"}
-    assert daemon.skip_message() == "No source has changed."
+    assert "these wait: shop/main/daily" in daemon.skip_message()
 
     daemon.launch(request)
     daemon.tick_and_launch()
