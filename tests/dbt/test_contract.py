@@ -1,4 +1,4 @@
-"""The parts of dbt that `internals.py` and `externals.py` rely on, and dbt does not promise.
+"""The parts of dbt that `loaders/dbt/internals` relies on, and dbt does not promise.
 
 A release of dbt that moves one fails here, under that part's name.
 """
@@ -12,13 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from rocky_engine.loaders import dbt as loader
+from rocky_engine.loaders.dbt import internals
 
-SOURCES = [
-    text
-    for path in Path(loader.__file__).parent.glob("*.py")
-    if re.search(r"^(from|import) dbt", text := path.read_text(), re.MULTILINE)
-]
+SOURCES = [path.read_text() for path in Path(internals.__file__).parent.glob("*.py")]
 TASK, RUNNER = "dbt.task.build:BuildTask", "dbt.task.base:BaseRunner"
 GRAPH_TASK = "dbt.task.runnable:GraphRunnableTask"
 BATCH, BATCHES = "dbt.task.run:MicrobatchBatchRunner", "dbt.task.run:MicrobatchModelRunner"

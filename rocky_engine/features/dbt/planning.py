@@ -7,8 +7,7 @@ from functools import cache
 
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.features.dbt.deferring import defer
-from rocky_engine.loaders.dbt import externals
-from rocky_engine.loaders.dbt.internals import CHOSEN, Build
+from rocky_engine.loaders.dbt.internals import CHOSEN, Build, externals
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtTest
 from rocky_engine.model.graph import Graph
 from rocky_engine.placement.defer import Deferral

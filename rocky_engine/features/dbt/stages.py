@@ -21,8 +21,7 @@ from rocky_engine.gate.inputs import Inputs
 from rocky_engine.gate.observer import Observer
 from rocky_engine.gate.verdict import Verdict
 from rocky_engine.governance.needs import Governed
-from rocky_engine.loaders.dbt import externals
-from rocky_engine.loaders.dbt.internals import Build
+from rocky_engine.loaders.dbt.internals import Build, externals
 from rocky_engine.model.config import Evidence
 from rocky_engine.model.graph import build_order, reachable
 from rocky_engine.run import runner

@@ -50,7 +50,8 @@ def _selected_part(
     config: Path, name: str, arguments: tuple[str, ...], selectors: list[str], send: process.Send
 ) -> DbtProject:
     """Return the project with only what is selected. It runs in dbt's process."""
-    from rocky_engine.loaders.dbt import externals, internals
+    from rocky_engine.loaders.dbt import internals
+    from rocky_engine.loaders.dbt.internals import externals
 
     pipeline = replace(load_project(config).pipeline(name), tool_arguments=arguments)
 

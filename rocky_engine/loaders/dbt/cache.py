@@ -42,7 +42,7 @@ class DbtCache:
         self._folder = root / CACHE_FOLDER
         self._name = digest(str(folder), list(arguments))[:16]
         # An edit to the code that reads the manifest, as in a checkout, counts as a new version.
-        code = [*Path(__file__).parent.glob("*.py")]
+        code = [*Path(__file__).parent.rglob("*.py")]
         # So does an upgrade of dbt, which writes this file again.
         installed = spec.submodule_search_locations if (spec := find_spec("dbt")) else None
         code += [Path(package, "version.py") for package in installed or ()]

@@ -210,7 +210,8 @@ def _parse(config: Path, name: str, arguments: tuple[str, ...], send: process.Se
 
 def start(pipeline: Pipeline, arguments: Sequence[str], use: "Callable[[Build], T]") -> T:
     """Start `dbt build` in this process, with the pipeline's Rocky models in its graph."""
-    from rocky_engine.loaders.dbt import externals, internals
+    from rocky_engine.loaders.dbt import internals
+    from rocky_engine.loaders.dbt.internals import externals
 
     arguments, models = [*arguments_of(pipeline), *arguments], _announced(pipeline)
     if not models:

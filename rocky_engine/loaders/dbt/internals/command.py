@@ -1,29 +1,19 @@
-"""All contact with dbt but `externals.py`. It runs only in the process that `process.py` starts.
-
-`dbtRunner` is dbt's one supported entry, and it offers no way to look at a node between rendering
-and running it. So a few private methods are wrapped, for as long as one command lasts.
-`tests/dbt/test_contract.py` names each, and fails when a release of dbt moves one.
-"""
+"""Starts one `dbt build`, and stops it after its parse until we have planned."""
 
 import os
-import sys
-import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractContextManager,
     ExitStack,
     closing,
     contextmanager,
-    nullcontext,
     suppress,
 )
-from copy import deepcopy
-from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from traceback import walk_tb
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import dbt.compilation
@@ -32,8 +22,6 @@ import yaml
 from dbt.adapters.factory import get_adapter, get_adapter_package_names
 from dbt.adapters.sql import SQLConnectionManager
 from dbt.artifacts.resources import DeferRelation
-from dbt.artifacts.schemas.results import NodeStatus, RunStatus, TestStatus
-from dbt.artifacts.schemas.run import RunResult
 from dbt.cli.main import dbtRunner
 from dbt.clients.jinja import MacroGenerator
 from dbt.config.profile import read_profile
@@ -47,150 +35,26 @@ from dbt.flags import get_flags
 from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.task.base import BaseRunner
 from dbt.task.build import BuildTask
-from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner
+from dbt.task.run import MicrobatchBatchRunner
 from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.events.base_types import EventLevel
 from dbt_common.events.contextvars import task_contextvars
-from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
+from dbt_common.exceptions import DbtBaseException
 
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt import process, profiles
+from rocky_engine.loaders.dbt.internals import steps
+from rocky_engine.loaders.dbt.internals.steps import Report, Supervisor
+from rocky_engine.loaders.dbt.internals.wrapping import wrapped
 from rocky_engine.loaders.dbt.memo import Memo
 from rocky_engine.loaders.dbt.nodes import DbtProject
 from rocky_engine.loaders.dbt.reading import ManifestReader
-from rocky_engine.sql.names import TableName, literal
+from rocky_engine.sql.names import TableName
 
 T = TypeVar("T")
 
-_MOST_BATCHES = 100
 _TELEMETRY = "SEND_ANONYMOUS_USAGE_STATS"
-_FAILED = (NodeStatus.Error, NodeStatus.RuntimeErr, NodeStatus.PartialSuccess)
-
-
-@dataclass(frozen=True)
-class Report:
-    """What dbt says of one node."""
-
-    id: str
-    error: str | None  # why it could not be run
-    was_run: bool = True  # False if a failure above held it back
-    failures: int = 0  # of a test: what it counted
-    is_failure: bool = False
-    is_warning: bool = False
-    message: str = ""
-    rows_affected: int | None = None
-
-
-class Watcher(Protocol):
-    """Hears what dbt does on one thread. Either method may wait, or raise to prevent it."""
-
-    def statement(self, sql: str | None) -> AbstractContextManager[object]:
-        """Enclose a statement. None stands for a write by one of the adapter's plugins."""
-
-    def custom_macro(self, name: str) -> None:
-        """Hear that a macro which is not dbt's own is about to run."""
-
-    def of_rendering(self) -> "Watcher":
-        """Return what watches a batch of a microbatch model, while that is rendered."""
-
-
-class Supervisor(Protocol):
-    def started(self) -> None:
-        """Hear that the schemas exist and the `on-run-start` hooks have run."""
-
-    def render(self, step: "Step") -> None:
-        """Have a node rendered. This and `run` are called on several threads."""
-
-    def run(self, step: "Step") -> None:
-        """Have a rendered node run or skipped."""
-
-    def report(self, report: Report) -> None: ...
-
-    def cancel(self) -> None:
-        """Hear that dbt stops early. It waits for the nodes under way, and reports none of them."""
-
-    def ending(self) -> Watcher:
-        """Hear that the nodes are done, and return what watches the `on-run-end` hooks."""
-
-
-class _Thread(threading.local):
-    watcher: Watcher | None = None
-    batch_error: BaseException | None = None
-
-
-_thread = _Thread()
-
-
-@contextmanager
-def _watched(watcher: Watcher | None) -> Iterator[None]:
-    before, _thread.watcher = _thread.watcher, watcher
-    try:
-        yield
-    finally:
-        _thread.watcher = before
-
-
-class Step:
-    """One node, on the thread and the connection that dbt gives it."""
-
-    def __init__(self, runner: Any, manifest: Any) -> None:
-        self._runner, self._manifest = runner, manifest
-        self._compile, self._run = runner.compile, runner.run
-        self.node: Any = runner.node
-        self.id: str = runner.node.unique_id
-        self.has_batches = isinstance(runner, MicrobatchModelRunner)
-        self.result: Any = None
-
-    def render(self, watcher: Watcher) -> str:
-        """Return the node's code as dbt will run it. A seed or a unit test has none."""
-        with _watched(watcher):
-            self.node = self._compile(self._manifest)
-        return getattr(self.node, "compiled_code", None) or ""
-
-    def render_batches(self, watcher: Watcher) -> list[str]:
-        """Return the SQL of each batch of a microbatch model, and then a query of their bounds.
-
-        dbt renders them again to run. A first build may have thousands, and then none is returned.
-        """
-        runner = self._runner
-        batches = runner.get_batches(self.node)
-        if len(batches) > _MOST_BATCHES:
-            return [""]
-        bounds = f"SELECT {literal(' '.join(str(t) for span in batches.values() for t in span))}"
-        of_batch = partial(MicrobatchBatchRunner, runner.config, runner.adapter)
-        with _watched(watcher):
-            queries = [
-                of_batch(deepcopy(self.node), 0, 0, index, batches, True, True)
-                .compile(self._manifest)
-                .compiled_code
-                for index in batches
-            ]
-        return [*queries, bounds]
-
-    def run(self, watcher: Watcher) -> bool:
-        """Run it, and return whether that succeeded. Most failures are raised instead."""
-        _thread.batch_error = None
-        with _watched(watcher):
-            self.result = self._run(self.node, self._manifest)
-        if _thread.batch_error:  # dbt's own message only counts the batches
-            self.result.message += f": {_thread.batch_error}"
-        return self.result.status not in _FAILED
-
-    def skip(self, message: str) -> None:
-        """Leave it out. To dbt it has succeeded, so its tests and its children go on."""
-        is_test = self.node.resource_type in ("test", "unit_test")
-        self.result = RunResult(
-            node=self.node,
-            status=TestStatus.Pass if is_test else RunStatus.Success,
-            timing=[],
-            thread_id=threading.current_thread().name,
-            execution_time=0,
-            message=message,
-            adapter_response={"_message": message},
-            failures=0 if is_test else None,
-            batch_results=None,
-        )
 
 
 class Build:
@@ -355,7 +219,7 @@ class Build:
                     hint="close any program that has the database open, or correct profiles.yml",
                 ) from None
             if hasattr(environment := connections.env(), "load_source"):
-                stack.enter_context(wrapped(type(environment), "load_source", _plugin_write))
+                stack.enter_context(wrapped(type(environment), "load_source", steps.plugin_write))
             yield cursor
 
     def run(self, supervisor: Supervisor, *, writes: bool = True) -> bool:
@@ -374,11 +238,11 @@ class Build:
             return status
 
         def after_run(original: Any, *args: Any) -> None:
-            with _watched(supervisor.ending()):
+            with steps.watched(supervisor.ending()):
                 original(*args)
 
         def handle_result(original: Any, result: Any) -> None:
-            supervisor.report(report := _report(result))
+            supervisor.report(report := steps.report_of(result))
             reported.add(report.error)
             original(result)
 
@@ -392,16 +256,11 @@ class Build:
             is_reported = event.msg.strip() in {*reported, *(r.error for r in self.other_errors)}
             return EventLevel.DEBUG if is_reported else EventLevel.ERROR
 
-        def call_macro(original: Any, generator: Any, *args: Any, **named: Any) -> Any:
-            if _thread.watcher and generator.macro.package_name not in builtin:
-                _thread.watcher.custom_macro(generator.macro.name)
-            return original(generator, *args, **named)
-
         with ExitStack() as stack:
             wrap = stack.enter_context
-            wrap(wrapped(BaseRunner, "compile_and_execute", partial(_supervised, supervisor)))
-            wrap(wrapped(SQLConnectionManager, "add_query", _statement))
-            wrap(wrapped(MacroGenerator, "__call__", call_macro))
+            wrap(wrapped(BaseRunner, "compile_and_execute", partial(steps.supervised, supervisor)))
+            wrap(wrapped(SQLConnectionManager, "add_query", steps.statement))
+            wrap(wrapped(MacroGenerator, "__call__", partial(steps.call_macro, builtin)))
             wrap(self._remembering())
             # Batches stay on their model's thread, where they are watched.
             wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
@@ -447,7 +306,7 @@ class Build:
     def other_errors(self) -> list[Report]:
         """The failures that are no node's, such as those of hooks."""
         hooks = (r for r in self.task.node_results if r.node.resource_type == "operation")
-        return [*self._errors, *(report for report in map(_report, hooks) if report.error)]
+        return [*self._errors, *(report for report in map(steps.report_of, hooks) if report.error)]
 
 
 CHOSEN = "chosen"  # `state:chosen` selects exactly the nodes that the caller names
@@ -522,82 +381,10 @@ def _keep_telemetry_off() -> None:
         os.environ.setdefault(f"DBT_{_TELEMETRY}", "false")
 
 
-def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Replace a method with `wrapper`, which gets the original before its own arguments."""
-    original = getattr(owner, name)
-    return patch.object(owner, name, lambda *args, **named: wrapper(original, *args, **named))
-
-
 def _quiet(event: Any) -> AbstractContextManager[Any]:
     return patch.object(event, "level_tag", lambda _: EventLevel.DEBUG)
-
-
-def _statement(original: Any, manager: Any, sql: str, *args: Any, **named: Any) -> Any:
-    with _thread.watcher.statement(sql) if _thread.watcher else nullcontext():
-        return original(manager, sql, *args, **named)
 
 
 def _if_still_open(original: Any, *args: Any) -> None:
     with suppress(Exception):
         original(*args)
-
-
-def _plugin_write(original: Any, *args: Any) -> Any:
-    with _thread.watcher.statement(None) if _thread.watcher else nullcontext():
-        return original(*args)
-
-
-def _supervised(supervisor: Supervisor, original: Any, runner: Any, manifest: Any, ctx: Any) -> Any:
-    """Give a node's two phases to the supervisor, inside dbt's own timing and logging."""
-    if isinstance(runner, MicrobatchBatchRunner):
-        return _batch(partial(original, runner, manifest, ctx), runner)
-    step = Step(runner, manifest)
-
-    def compile(_: Any) -> Any:
-        supervisor.render(step)
-        return step.node
-
-    def run(*_: Any) -> Any:
-        supervisor.run(step)
-        return step.result
-
-    runner.compile, runner.run = compile, run
-    try:
-        return original(runner, manifest, ctx)
-    except RockyError as error:
-        raise DbtRuntimeError(str(error)) from None
-
-
-def _batch(render_and_run: Callable[[], Any], runner: Any) -> Any:
-    """Run one batch inside its model's step, and note the first failure."""
-    watcher, run, failed = _thread.watcher, runner.run, runner._build_failed_run_batch_result
-
-    def watched_run(*args: Any) -> Any:
-        with _watched(watcher):
-            return run(*args)
-
-    def note_failure(*args: Any) -> Any:
-        _thread.batch_error = _thread.batch_error or sys.exception()
-        return failed(*args)
-
-    runner.run, runner._build_failed_run_batch_result = watched_run, note_failure
-    try:
-        with _watched(watcher and watcher.of_rendering()):
-            return render_and_run()
-    except Exception as error:
-        _thread.batch_error = _thread.batch_error or error
-        raise
-
-
-def _report(result: Any) -> Report:
-    message = str(result.message or "").strip()
-    return Report(
-        id=result.node.unique_id,
-        error=(message or "it failed") if result.status in _FAILED else None,
-        was_run=result.status != NodeStatus.Skipped,
-        failures=result.failures or 0,
-        is_failure=result.status == NodeStatus.Fail,
-        is_warning=result.status == NodeStatus.Warn,
-        message=message,
-        rows_affected=result.adapter_response.get("rows_affected"),
-    )

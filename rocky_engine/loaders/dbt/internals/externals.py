@@ -1,7 +1,6 @@
 """Puts a pipeline's Rocky models into dbt's graph, as dbt's plugins do with external nodes.
 
-So `ref` finds them, dbt's selectors cross them, and a failure of either kind holds back both. Like
-`internals.py`, which has all other contact with dbt, this runs only in dbt's process.
+So `ref` finds them, dbt's selectors cross them, and a failure of either kind holds back both.
 """
 
 import os
@@ -21,7 +20,8 @@ from dbt.plugins.manifest import ModelNodeArgs
 
 from rocky_engine.errors import ProjectError
 from rocky_engine.hashing import digest
-from rocky_engine.loaders.dbt.internals import Build, wrapped
+from rocky_engine.loaders.dbt.internals.command import Build
+from rocky_engine.loaders.dbt.internals.wrapping import wrapped
 from rocky_engine.loaders.dbt.nodes import DbtProject, RockyModel
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.model import Model
