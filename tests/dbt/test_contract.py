@@ -60,6 +60,15 @@ SIGNATURES = {
     "dbt.compilation:inject_ctes_into_sql": "sql ctes",
     "dbt.parser.manifest:write_manifest": "manifest target_path",
     "dbt_common.clients.jinja:MacroFuzzEnvironment.compile": "self source",
+    "dbt_common.clients.jinja:MacroFuzzTemplate.new_context": "self",
+    "dbt_common.events.base_types:ParseDict": "js_dict message",
+    "dbt_common.events.logger:RotatingFileHandler.shouldRollover": "self record",
+    "dbt_common.events.functions:env_secrets": "",
+    "dbt_common.utils.encoding:JSONEncoder.iterencode": "self o _one_shot",
+    "dbt_common.dataclass_schema:build_json_schema": "instance_type",
+    "dbt_common.behavior_flags:BehaviorFlagRendered._default_source": "",
+    "dbt.contracts.graph.nodes:write_file": "path contents",
+    "dbt.context.macros:MacroNamespace.__contains__": "self key",
     **dict.fromkeys(
         (
             f"dbt.events.types:{event}.level_tag"
@@ -107,6 +116,8 @@ CALLS = {
     "dbt.parser.manifest:parse_manifest": [
         "write_manifest(manifest, runtime_config.project_target_path)"
     ],
+    "dbt_common.dataclass_schema:dbtClassMixin.json_schema": ["json_schema_obj.to_dict()"],
+    "dbt_common.clients.jinja:NativeSandboxTemplate.render": ["self.new_context(vars)"],
     "dbt.compilation:Compiler._recursively_prepend_ctes": ["inject_ctes_into_sql("],
     "dbt.context.providers:RuntimeRefResolver.create_relation": ["defer_relation", "favor_state"],
 }

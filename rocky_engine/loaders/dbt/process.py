@@ -31,6 +31,7 @@ _PATH_VARIABLES = ("PROFILES_DIR", "STATE", "DEFER_STATE")
 
 # Set in dbt's process. A database's driver may turn the `KeyboardInterrupt` into its own error.
 interrupted = threading.Event()
+_is_serving = threading.Event()
 
 
 def call(
@@ -87,6 +88,12 @@ def environment() -> dict[str, str]:
     return {**colors, **os.environ, **paths, **python}
 
 
+def keep_loaded() -> None:
+    """Have the search for garbage pass over all that exists now, if this is dbt's own process."""
+    if _is_serving.is_set():
+        gc.freeze()
+
+
 def _answer(stream: IO[bytes], receive: Send) -> Any:
     while True:
         try:
@@ -130,6 +137,7 @@ def _serve() -> None:
     answers, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)
     gc.set_threshold(500_000)  # at the default, a fifth of dbt's time goes into finding garbage
+    _is_serving.set()
     work = pickle.load(sys.stdin.buffer)
 
     def send(kind: str, value: Any) -> None:

@@ -36,7 +36,6 @@ from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.task.base import BaseRunner
 from dbt.task.build import BuildTask
 from dbt.task.run import MicrobatchBatchRunner
-from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.events.base_types import EventLevel
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException
@@ -44,7 +43,7 @@ from dbt_common.exceptions import DbtBaseException
 from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt import process, profiles
-from rocky_engine.loaders.dbt.internals import steps
+from rocky_engine.loaders.dbt.internals import shortcuts, steps
 from rocky_engine.loaders.dbt.internals.steps import Report, Supervisor
 from rocky_engine.loaders.dbt.internals.wrapping import wrapped
 from rocky_engine.loaders.dbt.memo import Memo
@@ -60,8 +59,8 @@ _TELEMETRY = "SEND_ANONYMOUS_USAGE_STATS"
 class Build:
     """A `dbt build` that has parsed the project, and has not yet touched the warehouse."""
 
-    def __init__(self, task: Any, run: Callable[[Any], Any]) -> None:
-        self.task, self._run = task, run
+    def __init__(self, task: Any, run: Callable[[Any], Any], memo: Memo) -> None:
+        self.task, self._run, self._memo = task, run, memo
         self._manifest = task.manifest
         self.is_full_refresh = bool(get_flags().FULL_REFRESH)
         self.is_empty = bool(get_flags().EMPTY)
@@ -261,7 +260,7 @@ class Build:
             wrap(wrapped(BaseRunner, "compile_and_execute", partial(steps.supervised, supervisor)))
             wrap(wrapped(SQLConnectionManager, "add_query", steps.statement))
             wrap(wrapped(MacroGenerator, "__call__", partial(steps.call_macro, builtin)))
-            wrap(self._remembering())
+            wrap(shortcuts.while_running(self._memo))
             # Batches stay on their model's thread, where they are watched.
             wrap(patch.object(MicrobatchBatchRunner, "should_run_in_parallel", lambda _: False))
             wrap(patch.object(RunResultError, "level_tag", level_of_error))
@@ -280,28 +279,6 @@ class Build:
                 self._errors.append(Report("dbt", str(error)))
         return True
 
-    @contextmanager
-    def _remembering(self) -> Iterator[None]:
-        versions = digest(
-            self.project.versions, *map(version, ("dbt-common", "jinja2", "sqlparse"))
-        )
-        memo = Memo(self.project.root, versions, self.secrets)
-
-        def compile(original: Any, environment: Any, source: Any, *args: Any, **named: Any) -> Any:
-            compute = partial(original, environment, source, *args, **named)
-            is_plain = isinstance(source, str) and not (args or named)
-            return memo.of([type(environment).__name__, source], compute) if is_plain else compute()
-
-        def inject(original: Any, sql: str, ctes: list[Any]) -> Any:
-            return memo.of(["", sql, *(cte.sql for cte in ctes)], partial(original, sql, ctes))
-
-        with (
-            wrapped(MacroFuzzEnvironment, "compile", compile),
-            wrapped(dbt.compilation, "inject_ctes_into_sql", inject),
-        ):
-            yield
-        memo.save()
-
     @property
     def other_errors(self) -> list[Report]:
         """The failures that are no node's, such as those of hooks."""
@@ -314,8 +291,10 @@ CHOSEN = "chosen"  # `state:chosen` selects exactly the nodes that the caller na
 
 def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
     """Start `dbt build` in the working directory, and return what `use` makes of it."""
+    process.keep_loaded()
     _keep_telemetry_off()
     secrets = profiles.secrets_as_written(arguments)
+    memo = shortcuts.memo_in(Path.cwd(), secrets)
     outcome: list[T] = []
     raised: list[BaseException] = []  # by our own code, and the runner would swallow it
     # dbt writes its manifest after parsing, and again at the end. It is large, and once will do.
@@ -325,7 +304,8 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         manifests.append(partial(original, *args))
 
     def run(original: Any, task: Any) -> Any:
-        started = Build(task, original)
+        process.keep_loaded()
+        started = Build(task, original, memo)
         secrets[:] = started.secrets
         try:
             outcome.append(use(started))
@@ -346,6 +326,7 @@ def build(arguments: Sequence[str], use: Callable[[Build], T]) -> T:
         _quiet(MainEncounteredError),
         _quiet(GenericExceptionOnRun),
         profiles.printing_without(secrets),
+        shortcuts.throughout(memo),
     ):
         result = dbtRunner().invoke(["build", "--project-dir", ".", *arguments])
     if raised:
