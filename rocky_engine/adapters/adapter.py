@@ -227,6 +227,10 @@ class Adapter:
         """A connection for `rocky shell`."""
         raise AssertionError("only a local engine has one")
 
+    def wait_for_others(self, databases: list[Database], on_wait: Callable[[str], None]) -> None:
+        """Return once no other program keeps a tool from opening these files. Raises if one does."""
+        return None
+
     def connection(
         self, databases: list[Database], on_wait: Callable[[str], None]
     ) -> AbstractContextManager[Any]:

@@ -118,10 +118,14 @@ def test_no_config(project):
 
 def test_a_database_that_another_program_holds(shop):
     shop.model("a", "SELECT 1")
+    config = (shop.root / "rocky.toml").read_text()
+    shop.write("rocky.toml", config.replace("[adapter]", "[adapter]\ntimeout_secs = 1"))
     with duckdb.connect(shop.database):
         answer = shop.process("run")
     assert answer.code == 1
-    assert answer.stderr.startswith(f"error: another connection has locked {shop.database}")
+    waiting, error = answer.stderr.split("\n", 1)
+    assert "waiting up to 1 s for" in waiting and "raise `timeout_secs` (1)" in error
+    assert error.startswith(f"error: another connection has locked {shop.database}")
     assert shop.tables() == {"raw.orders"}
     assert not shop.state.exists()
 

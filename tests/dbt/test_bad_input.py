@@ -3,11 +3,19 @@
 import socket
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from rocky_engine.adapters.duckdb import connection
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.dbt import cache, process, profiles
+from rocky_engine.adapters.duckdb import connection
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.dbt.profiles import secrets_as_written, secrets_in
+from rocky_engine.adapters.duckdb import connection
+from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.project import load_project
 from tests.dbt.harness import PROFILE, PROJECT, SOURCES
 
@@ -64,18 +72,24 @@ def test_each_failure_of_a_run_is_shown_once_as_dbt_words_it(shop):
     assert "Traceback" not in answer.stderr
 
 
-def test_a_database_that_another_program_holds_is_named(shop):
+def test_a_program_that_holds_the_database_is_waited_for(shop, monkeypatch):
     shop.model("a", "select 1 as one")
     holder = (
-        f"import duckdb; c = duckdb.connect({str(shop.database)!r}); print(flush=True); input()"
+        f"import duckdb; c = duckdb.connect({str(shop.database)!r}, read_only=True); "
+        "print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", holder], **pipes) as other:
         other.stdout.readline()
-        answer = shop.command("run")
-        other.communicate(b"\n")
-    assert (answer.code, answer.stderr.count("Conflicting lock")) == (1, 1), answer.stderr
-    assert "close any program that has the database open" in answer.stderr
+        with monkeypatch.context() as patch:
+            patch.setattr(DuckDBAdapter, "default_timeout", 0.2)
+            answer = shop.command("run")
+        assert (answer.code, answer.stderr.count("Conflicting lock")) == (1, 1), answer.stderr
+        assert "close any program that has the database open" in answer.stderr
+        leaves = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: other.communicate(b"\n"))
+        monkeypatch.setattr(connection, "time", leaves)
+        assert f"(PID {other.pid}) to release" in shop.run().stderr
+    assert shop.rows("a") == [(1,)]
 
 
 def test_without_the_extra_it_says_what_to_install(apart, monkeypatch):

@@ -172,6 +172,11 @@ class DuckDBAdapter(Adapter):
 
         return open_console(self, on_wait)
 
+    def wait_for_others(self, databases: list[Database], on_wait: Callable[[str], None]) -> None:
+        from rocky_engine.adapters.duckdb.connection import wait_for_others
+
+        wait_for_others(databases, self.timeout, on_wait)
+
     def connection(
         self, databases: list[Database], on_wait: Callable[[str], None]
     ) -> AbstractContextManager[Any]:

@@ -1,5 +1,6 @@
 """Opens the DuckDB files of one run, under the engine's lock."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -15,8 +16,10 @@ from rocky_engine.sql.names import literal, quote
 
 DuckDBSettings = dict[str, str | bool | int | float | list[str]]
 
-# Another program's hold on a file is not ours to wait out, beyond letting it finish closing.
-_FOREIGN_LOCK_SECONDS = 2.0
+# Long enough for a connection to finish closing.
+_CLOSING_SECONDS = 2.0
+_HELD_BY_A_PROGRAM = ("Could not set lock", "used by another process")
+_HOLDER = re.compile(r"Conflicting lock is held in (.*?PID \d+\)?)")
 _SCRATCH = "__rocky_scratch"
 
 
@@ -54,7 +57,7 @@ def connect(
             database for database in databases if database.path and not database.path.exists()
         ]
         for database in sorted(databases, key=lambda file: file.writable):
-            attach(connection, database)
+            attach(connection, database, adapter.timeout, on_wait, cancel)
         use(connection, databases[0].catalog)
         connection.execute(f"DETACH {_SCRATCH}")
         try:
@@ -96,26 +99,58 @@ def settings(adapter: DuckDBAdapter, temp_directory: str) -> DuckDBSettings:
     return chosen
 
 
-def attach(connection: duckdb.DuckDBPyConnection, database: Database) -> None:
+def wait_for_others(
+    databases: list[Database], timeout: float, on_wait: Callable[[str], None]
+) -> None:
+    """Open each file that exists, and close it again. Only a lock is ours to report."""
+    with _private_instance({"autoinstall_known_extensions": False}) as connection:
+        for database in (file for file in databases if file.path and file.path.is_file()):
+            try:
+                attach(connection, database, timeout, on_wait)
+            except WarehouseError as error:
+                if any(sign in error.message for sign in _HELD_BY_A_PROGRAM):
+                    raise
+
+
+def attach(
+    connection: duckdb.DuckDBPyConnection,
+    database: Database,
+    timeout: float = 0,
+    on_wait: Callable[[str], None] = lambda message: None,
+    cancel: Event | None = None,
+) -> None:
+    """Attach a file, once the program that has it open lets go. That may take `timeout` seconds.
+
+    A connection in this process is not waited for: it is most likely the caller's own.
+    """
     mode = "" if database.writable or not database.path else ", READ_ONLY"
     sql = f"ATTACH {literal(database.identity)} AS {quote(database.catalog)} (TYPE duckdb{mode})"
-    deadline = time.monotonic() + _FOREIGN_LOCK_SECONDS
+    began, is_announced = time.monotonic(), False
     while True:
         try:
             connection.execute(sql)
             return
         except duckdb.Error as error:
-            in_use = "Could not set lock" in str(error) or "file handle conflict" in str(error)
-            if in_use and time.monotonic() < deadline:
-                time.sleep(0.1)
-                continue
-            close_it = (
-                "close the program or connection that has it open; in Dagster, get connections "
-                "from RockyResource.connect()"
-            )
+            cause = str(error).splitlines()[0]
+        is_foreign = any(sign in cause for sign in _HELD_BY_A_PROGRAM)
+        if not (is_foreign or "file handle conflict" in cause):
             raise WarehouseError(
-                f"{'another connection has locked' if in_use else 'cannot open'} "
-                f"{database.identity}: {str(error).splitlines()[0]}",
+                f"cannot open {database.identity}: {cause}",
                 FailureKind.CONNECTION_FAILED,
-                hint=close_it if in_use else "check the path; restore the file or move it away",
-            ) from None
+                hint="check the path; restore the file or move it away",
+            )
+        waits = is_foreign and timeout > 0
+        limit = timeout if waits else _CLOSING_SECONDS
+        if time.monotonic() - began >= limit or (cancel and cancel.is_set()):
+            longer = f", or raise `timeout_secs` ({timeout:g}) under [adapter]" if waits else ""
+            raise WarehouseError(
+                f"another connection has locked {database.identity}: {cause}",
+                FailureKind.CONNECTION_FAILED,
+                hint=f"close any program that has the database open{longer}; in Dagster, get "
+                "connections from RockyResource.connect()",
+            )
+        if waits and not is_announced:
+            holder = match[1] if (match := _HOLDER.search(cause)) else "another program"
+            on_wait(f"waiting up to {timeout:g} s for {holder} to release {database.identity}")
+            is_announced = True
+        time.sleep(0.1)

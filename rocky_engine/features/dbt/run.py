@@ -102,6 +102,7 @@ class _Run:
         adapter = graph.manifest.adapter
         files = [database.path for database in plan.databases if database.path]
         with locked(files, adapter.timeout, self._say, threading.Event()):
+            adapter.wait_for_others(plan.databases, self._say)
             if plan.options.dry_run:
                 return self._dry_run(build, plan)
             if repeat := self._repeat(plan, holding_lock=True):

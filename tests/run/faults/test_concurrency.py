@@ -1,5 +1,11 @@
 """Runs that share a DuckDB file and a store take turns."""
 
+import os
+import signal
+
+import duckdb
+import pytest
+
 from tests.harness import INCREMENTAL, Answer
 
 
@@ -31,3 +37,20 @@ def test_eight_processes_at_once_all_finish_and_build_each_model_once(shop):
     assert history["count"] == 8
     assert {run["run_id"] for run in history["runs"]} == {a.json["run_id"] for a in answers}
     assert not history.get("unrecorded_runs")
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_run_waits_for_a_program_that_reads_the_file(shop, is_cancelled):
+    shop.model("total", "SELECT sum(amount) AS amount FROM raw.orders")
+    with duckdb.connect(shop.database, read_only=True):
+        run = shop.start("run")
+        said = next(line for line in run.stderr if "waiting" in line)
+        assert "waiting up to 600 s for" in said and f"(PID {os.getpid()}) to release" in said
+        if is_cancelled:
+            run.send_signal(signal.SIGINT)
+            run.wait(timeout=120)
+    _, stderr = run.communicate(timeout=120)
+    if is_cancelled:
+        assert run.returncode and "Traceback" not in stderr and shop.tables() == {"raw.orders"}
+    else:
+        assert shop.rows("total") == [(30,)], stderr
