@@ -1,5 +1,6 @@
 """What a materialization carries. Numbers stay numbers, so that Dagster plots them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -69,15 +70,23 @@ def brief(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return {name: metadata[name] for name in _BRIEF if name in metadata}
 
 
-def skipped_partitions(execution: api.Execution) -> dict[str, dict[str, dg.TextMetadataValue]]:
-    """Return the metadata that differs for each partition that a build found up to date."""
-    if execution.status is not api.ModelStatus.SUCCESS:
-        return {}
-    skip = {
-        "rocky/decision": dg.MetadataValue.text(api.Decision.SKIP.value),
-        "rocky/reason": dg.MetadataValue.text("the partition's inputs are unchanged"),
-    }
-    return dict.fromkeys({*execution.skipped_partitions} - {*execution.written_partitions}, skip)
+def partition_metadata(digest: api.ModelDigest) -> dict[str, dict[str, Any]]:
+    """Return what is each partition's own, by its key: its rows, and whether it was up to date."""
+    execution, found = digest.execution, defaultdict[str, dict[str, Any]](dict)
+    for key, rows in digest.partition_rows.items():
+        found[key]["dagster/partition_row_count"] = rows
+    for batch in execution.partitions:
+        if batch.rows == sum(batch.held.values()):  # or else it kept some that were purged
+            for key, rows in batch.held.items():
+                found[key]["rocky/rows_affected"] = rows
+    if execution.status is api.ModelStatus.SUCCESS:
+        for key in {*execution.skipped_partitions} - {*execution.written_partitions}:
+            found[key] |= {
+                "rocky/decision": dg.MetadataValue.text(api.Decision.SKIP.value),
+                "rocky/reason": dg.MetadataValue.text("the partition's inputs are unchanged"),
+                "rocky/rows_affected": 0,
+            }
+    return dict(found)
 
 
 def built_schema(

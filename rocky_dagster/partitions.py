@@ -21,17 +21,22 @@ def partitions_of(outline: api.Outline, name: str) -> dg.TimeWindowPartitionsDef
     """Return a model's partitions, or None if no `first_partition` says where they start."""
     strategy = outline.time_interval(name)
     if strategy and strategy.first_partition:
-        return _windows(strategy.granularity, strategy.first_partition)
+        return _windows(strategy.granularity, strategy.first_partition, strategy.timezone)
     return None
 
 
 @cache
-def _windows(grain: api.Grain, first: str) -> dg.TimeWindowPartitionsDefinition:
+def _windows(grain: api.Grain, first: str, zone: str) -> dg.TimeWindowPartitionsDefinition:
     cron, key_format = _WINDOWS[grain]
     # With the offset, the partition that is still filling exists too, as it does for the engine.
     return dg.TimeWindowPartitionsDefinition(
-        start=first, cron_schedule=cron, fmt=key_format, timezone="UTC", end_offset=1
+        start=first, cron_schedule=cron, fmt=key_format, timezone=zone, end_offset=1
     )
+
+
+def zone_of(graph: api.Graph, name: str) -> str:
+    """Return the time zone of a model's partitions."""
+    return graph.models[name].spec.strategy.local_zone or "UTC"
 
 
 def tells_time(defined: dg.PartitionsDefinition[str] | None) -> bool:
@@ -54,15 +59,17 @@ def require_time_windows(
         )
 
 
-def covered_keys(defined: dg.PartitionsDefinition[str], built: Iterable[str]) -> Iterator[str]:
+def covered_keys(
+    defined: dg.PartitionsDefinition[str], built: Iterable[str], zone: str
+) -> Iterator[str]:
     """Yield the built partitions' keys whose window in Dagster lies within the time built.
 
-    A user's own partitions may give a month, or a day in another zone, the key of a day in UTC.
+    A user's own partitions may give a month, or a day in another zone, the key of a day in `zone`.
     """
     if not isinstance(defined, dg.TimeWindowPartitionsDefinition):
         return
     for key in filter(defined.has_partition_key, built):
         window, partition = defined.time_window_for_partition_key(key), api.Partition.parse(key)
-        start, end = (edge.replace(tzinfo=UTC) for edge in (partition.start, partition.end))
-        if start <= window.start and window.end <= end:
+        start, end = (edge.replace(tzinfo=UTC) for edge in partition.in_utc(zone))
+        if start <= window.start.astimezone(UTC) and window.end.astimezone(UTC) <= end:
             yield key

@@ -16,9 +16,9 @@ from rocky_dagster.metadata import (
     built_schema,
     column_lineage,
     materialization_metadata,
-    skipped_partitions,
+    partition_metadata,
 )
-from rocky_dagster.partitions import covered_keys
+from rocky_dagster.partitions import covered_keys, zone_of
 from rocky_dagster.specs import MODEL, SOURCE_KEYS
 from rocky_engine import api
 
@@ -35,6 +35,7 @@ class DagsterStep:
     ) -> None:
         """The models in `left_out` get no result, and neither do their checks."""
         self._context = context
+        self._graph = graph
         self._options = options
         self._parents = dagster_run.parent_models(context)
         keys, checks = dagster_run.selected_models(context), dagster_run.selected_checks(context)
@@ -118,14 +119,15 @@ class DagsterStep:
         chosen = {*execution.written_partitions, *execution.skipped_partitions}
         if not (spec.partitions_def and chosen):
             return
-        named, skips = {*context.partition_keys} if window else set(), skipped_partitions(execution)
-        for key in covered_keys(spec.partitions_def, sorted(chosen)):
+        named, of_each = {*context.partition_keys} if window else set(), partition_metadata(digest)
+        zone = zone_of(self._graph, execution.model_name)
+        for key in covered_keys(spec.partitions_def, sorted(chosen), zone):
             if key not in named:
                 tags = {"dagster/data_version": str(digest.version_of(key))}
-                own = {**metadata, **skips.get(key, {})}
+                own = {**metadata, **of_each.get(key, {})}
                 context.log_event(dg.AssetMaterialization(spec.key, None, own, key, tags))
-            elif key in skips:
-                context.add_asset_metadata(skips[key], spec.key, key)
+            elif key in of_each:
+                context.add_asset_metadata(of_each[key], spec.key, key)
 
     def _data_version(self, digest: api.ModelDigest) -> str | None:
         """Return the version of the run's partitions, if they share one, or else the table's.
@@ -133,13 +135,13 @@ class DagsterStep:
         Dagster gives one version to all the partitions of a run.
         """
         execution, window = digest.execution, self._options.time_window
-        chosen = map(
-            api.Partition.parse, (*execution.written_partitions, *execution.skipped_partitions)
-        )
+        keys = (*execution.written_partitions, *execution.skipped_partitions)
+        zone = zone_of(self._graph, execution.model_name)
+        spans = {key: api.Partition.parse(key).in_utc(zone) for key in keys}
         versions = {
-            digest.version_of(partition.key)
-            for partition in chosen
-            if window and window.start < partition.end and partition.start < window.end
+            digest.version_of(key)
+            for key, span in spans.items()
+            if window and window.start < span.end and span.start < window.end
         }
         return versions.pop() if len(versions) == 1 else execution.data_version
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -34,7 +35,18 @@ def _file_path(path: str) -> str:
     return path
 
 
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f'{name!r} is not a time zone; use an IANA name, such as "Europe/Lisbon" or "UTC"'
+        ) from None
+    return name
+
+
 FilePath = Annotated[str, AfterValidator(_file_path)]
+Timezone = Annotated[str, AfterValidator(_timezone)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 CatalogName = Annotated[str, AfterValidator(_catalog)]  # empty: the adapter's own
 

@@ -7,8 +7,8 @@ from contextlib import closing
 import dagster as dg
 
 from rocky_dagster.checks import check_outcome, quality_outcome
-from rocky_dagster.metadata import brief, materialization_metadata, skipped_partitions
-from rocky_dagster.partitions import covered_keys
+from rocky_dagster.metadata import brief, materialization_metadata, partition_metadata
+from rocky_dagster.partitions import covered_keys, zone_of
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
 from rocky_dagster.translator import RockyTranslator
@@ -115,14 +115,14 @@ class _Reporter:
         known = self._recorded(self._instance.fetch_materializations, key, outside)
         if new := [part for part in partitions if part not in known]:
             metadata = materialization_metadata(outside.digest)
-            tags, skips = self._versions(key, execution), skipped_partitions(execution)
+            tags, of_each = self._versions(key, execution), partition_metadata(outside.digest)
             for partition in new:
                 own = metadata if partition == partitions[-1] else brief(metadata)
                 version = outside.digest.version_of(partition)
                 yield dg.AssetMaterialization(
                     key,
                     f"Run outside Dagster, at {execution.finished_at:%Y-%m-%d %H:%M:%S} UTC",
-                    own | skips.get(partition or "", {}),
+                    own | of_each.get(partition or "", {}),
                     partition,
                     tags | ({"dagster/data_version": version} if version else {}),
                 )
@@ -147,7 +147,8 @@ class _Reporter:
         defined = self._assets.get(key).partitions_def
         if defined is None:
             return [None] if outside.partitions and not outside.is_overtaken else []
-        return [*covered_keys(defined, filter(None, outside.partitions))]
+        zone = zone_of(self._project._graph, outside.digest.execution.model_name)
+        return [*covered_keys(defined, filter(None, outside.partitions), zone)]
 
     def _recorded(
         self,

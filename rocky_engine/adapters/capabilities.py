@@ -30,6 +30,8 @@ class Capability(Enum):
     VIEW_SCHEMA_LOOKUP = auto()
     # Lists, structs, JSON and binary values can be sorted, and cast to text.
     SORTS_NESTED_VALUES = auto()
+    # A session can be put in any time zone. Without it, partitions are in UTC.
+    SESSION_TIME_ZONES = auto()
     MATERIALIZED_VIEWS = auto()
     DYNAMIC_TABLES = auto()
     MASKED_VIEWS = auto()

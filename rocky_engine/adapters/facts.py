@@ -29,6 +29,7 @@ _OPTIONAL = (
     "zone",
     "tags",
     "archived",
+    "clock",
 )
 _STAMP = re.compile(
     r"rocky build=(\S+) model=(\S+) logic=([\w-]+)(?: partitions=(\S*\d))?"
@@ -72,6 +73,7 @@ class Stamp:
     zone: str = ""  # the time zone in which a table that keeps rows was last built
     tags: str = ""  # those of its classified columns, packed; kept rows keep theirs
     archived: str = ""  # the `cutoffs`, packed
+    clock: str = ""  # the time zone that `partitions` are in, unless that is UTC
     note: str = ""  # the rest of the comment, which someone else wrote
 
     @property

@@ -64,11 +64,8 @@ class Session(ABC):
         """Run one statement and return its rows."""
 
     def in_zone(self, zone: str) -> AbstractContextManager[None]:
-        """Read timestamps that have no zone in this one. A server's sessions only ever have UTC."""
+        """Read timestamps that have no zone in this one. It needs `SESSION_TIME_ZONES`, or UTC."""
         return nullcontext()
-
-    def in_utc(self) -> AbstractContextManager[None]:
-        return self.in_zone("UTC")
 
     @abstractmethod
     def schemas(self, catalog: str) -> list[str]:

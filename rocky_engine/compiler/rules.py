@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.errors import ProjectError, SqlError, did_you_mean
 from rocky_engine.model.binding import filter_predicate
 from rocky_engine.model.diagnostics import Code, Diagnostic
@@ -130,6 +131,8 @@ def unsupported(manifest: Manifest, model: Model) -> Iterator[ProjectError]:
     try:
         if strategy.needs:
             manifest.adapter.require(strategy.needs, f"the {strategy.type!r} strategy")
+        if strategy.local_zone:
+            manifest.adapter.require(Capability.SESSION_TIME_ZONES, "`timezone` under [strategy]")
     except ProjectError as error:
         error.key = "strategy.type"
         yield error

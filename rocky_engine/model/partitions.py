@@ -1,10 +1,13 @@
-"""Partitions of time, in UTC, and their keys."""
+"""Partitions of time and their keys. Both go by the clock of the model's time zone."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+
+from rocky_engine.adapters.facts import Interval
+from rocky_engine.sql.wall_clock import instant
 
 
 class Grain(StrEnum):
@@ -56,6 +59,10 @@ class Partition:
         if self.grain is Grain.MONTH:
             return (self.start + timedelta(days=31)).replace(day=1)
         return self.start + timedelta(hours=1 if self.grain is Grain.HOUR else 24)
+
+    def in_utc(self, zone: str) -> Interval:
+        """Return the time that it covers, as a partition in this zone."""
+        return Interval(instant(self.start, zone), instant(self.end, zone))
 
     @property
     def previous(self) -> "Partition":

@@ -81,7 +81,7 @@ def standalone_sql(model: Model, sql: str) -> str:
 
 
 def over_all_time(sql: str) -> str:
-    return with_interval_bounds(sql, EARLIEST, LATEST)
+    return with_interval_bounds(sql, EARLIEST, LATEST, "UTC")
 
 
 def with_surrogate_keys(sql: str, keys: Sequence[SurrogateKey], dialect: Dialect) -> str:

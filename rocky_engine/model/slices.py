@@ -12,7 +12,7 @@ from rocky_engine.sql.types import INTEGER, POINT_IN_TIME
 # integers. None is the slice of the rows whose key is NULL.
 Slice = int | None
 
-_INSTANT = "TIMESTAMP WITH TIME ZONE"  # its slices are in UTC, whatever the session's zone
+_INSTANT = "TIMESTAMP WITH TIME ZONE"  # its slices are in UTC, unless the scale has a zone
 _TO_1970 = (datetime(1970, 1, 1) - datetime.min) // timedelta(microseconds=1)
 _FIRST, _LAST = datetime(1000, 1, 1), datetime(9998, 1, 1)  # all that a partition can name
 _FARTHEST = 2**62  # beyond the number of any day or hour, that of infinity included
@@ -28,17 +28,23 @@ class Scale:
     grain: Grain | None = None
     width: int | None = None  # of a range of integers; a power of ten
     counts_hours: bool = False  # and not days
+    zone: str = ""  # of the days, if not UTC; the session must then be in it
 
     @classmethod
-    def finest(cls, type_name: str, grain: Grain = Grain.DAY) -> "Scale":
+    def finest(cls, type_name: str, grain: Grain = Grain.DAY, zone: str = "") -> "Scale":
         if POINT_IN_TIME.fullmatch(type_name):
-            return cls(type_name, grain, counts_hours=grain is Grain.HOUR)
+            return cls(type_name, grain, counts_hours=grain is Grain.HOUR, zone=zone)
         is_integer = INTEGER.fullmatch(type_name) and "HUGE" not in type_name
         return cls(type_name, width=1) if is_integer else cls()
 
     @property
     def divides(self) -> bool:
         return bool(self.grain or self.width)
+
+    @property
+    def counts_instants(self) -> bool:
+        """Whether the slice of an instant is the same in every session."""
+        return self.type == _INSTANT and not self.zone
 
     @property
     def unit(self) -> str:
@@ -63,6 +69,8 @@ class Scale:
             return dialect.quotient(value, self.width)
         if not self.grain:
             return "0"
+        if self.zone:
+            return dialect.days_since_year_one(dialect.local_time(value, self.zone))
         if self.type != _INSTANT and not self.counts_hours:
             return dialect.days_since_year_one(value)
         moment = value if self.type == _INSTANT else f"CAST({value} AS {dialect.timestamp_type})"
@@ -141,7 +149,7 @@ class Scale:
             low, high = self._integers(first, last)
             return f"{value} >= {low} AND {value} <= {high}"
         start, end = self._moment(first), self._moment(last + 1)
-        if not (start and end and self.type in ("DATE", "TIMESTAMP", _INSTANT)):
+        if self.zone or not (start and end and self.type in ("DATE", "TIMESTAMP", _INSTANT)):
             return None
         kind, zone = (_INSTANT, "+00:00") if self.type == _INSTANT else ("TIMESTAMP", "")
         kind = "DATE" if self.type == "DATE" and not self.counts_hours else kind

@@ -20,7 +20,7 @@ from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import Kind
 from rocky_engine.errors import did_you_mean
 from rocky_engine.model.partitions import Grain, Partition
-from rocky_engine.settings import Identifier, Settings
+from rocky_engine.settings import Identifier, Settings, Timezone
 from rocky_engine.sql.names import fold, literal
 
 
@@ -98,7 +98,9 @@ class BaseStrategy(Settings):
     def identity(self) -> dict[str, Any]:
         """The settings that give the stored rows their meaning, unlike those that pace a build."""
         settings = (self.appending or self).model_dump(mode="json", exclude=_PACING)
-        return {key: value for key, value in settings.items() if key not in self.inert.split()}
+        # Tables that are older than the setting were built in UTC, and their stamps hash this.
+        left_out = [*self.inert.split(), *([] if self.local_zone else ["timezone"])]
+        return {key: value for key, value in settings.items() if key not in left_out}
 
     @property
     def added_columns(self) -> tuple[AddedColumn, ...]:
@@ -131,6 +133,17 @@ class BaseStrategy(Settings):
     @property
     def grain(self) -> Grain | None:
         return self.partitioning.granularity if self.partitioning else None
+
+    @property
+    def local_zone(self) -> str:
+        """The time zone of its partitions. It is empty for UTC, and without partitions."""
+        zone = self.partitioning.timezone if self.partitioning else "UTC"
+        return "" if zone == "UTC" else zone
+
+    @property
+    def calendar(self) -> str | None:
+        """Says where its partitions begin, which can change the rows of a query that totals."""
+        return f"{self.grain} in {self.local_zone}" if self.local_zone else self.grain
 
     @property
     def delta_table(self) -> "ContentAddressed | None":
@@ -302,6 +315,7 @@ class TimeInterval(Bounded):
     lookback: NonNegativeInt = 0
     batch_size: PositiveInt = 1
     first_partition: str | None = None
+    timezone: Timezone = "UTC"
 
     is_partitioned = True
 
@@ -311,6 +325,18 @@ class TimeInterval(Bounded):
         """TOML reads an unquoted date or year as one. A key of another grain is rounded down."""
         partition = Partition.parse(str(value))
         return Partition.at(partition.start, info.data.get("granularity", partition.grain)).key
+
+    @field_validator("timezone")
+    @classmethod
+    def _has_days(cls, zone: str, info: ValidationInfo) -> str:
+        if zone == "localtime":
+            raise ValueError('it would differ between machines; name one, such as "Europe/Lisbon"')
+        if zone != "UTC" and info.data.get("granularity") is Grain.HOUR:
+            raise ValueError(
+                "a local hour comes twice when the clocks go back, so hours are in UTC; remove "
+                'it, or set granularity = "day"'
+            )
+        return zone
 
     @property
     def partitioning(self) -> Self:

@@ -14,6 +14,7 @@ from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.placement.options import PlacementOptions
 from rocky_engine.sql.names import IDENTIFIER
 from rocky_engine.sql.placeholders import VARIABLE_NAME
+from rocky_engine.sql.wall_clock import wall_clock
 from rocky_engine.state.address import StoreAddress, anchored, parse_address
 from rocky_engine.state.records import Trigger
 from rocky_engine.strategies.partitioning import WantedPartitions
@@ -66,15 +67,18 @@ class PartitionOptions:
     latest: bool = False
     missing: bool = False
     lookback: int | None = None
-    time_window: Interval | None = None  # instead of the flags: every partition that it touches
+    time_window: Interval | None = None  # in UTC; instead of the flags, all that it touches
     # The keys to build for a model, whatever the flags above say.
     partitions_by_model: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def wanted_partitions(self) -> WantedPartitions:
+    def wanted_partitions(self, zone: str = "UTC") -> WantedPartitions:
+        """Return what is asked of a model whose partitions are in this zone."""
         if self.time_window:
             start, end = self.time_window
-            last_hour = Partition.at(end - timedelta(microseconds=1), Grain.HOUR)
-            first_hour = Partition.at(start, Grain.HOUR)
+            first_hour, last_hour = (
+                Partition.at(wall_clock(moment, zone), Grain.HOUR)
+                for moment in (start, end - timedelta(microseconds=1))
+            )
             return WantedPartitions(first_hour, last_hour, lookback=self.lookback, catches_up=True)
         keys = (self.partition, self.partition)
         keys = keys if self.partition is not None else (self.from_partition, self.to_partition)

@@ -10,6 +10,7 @@ from rocky_engine.errors import SqlError
 from rocky_engine.hashing import digest
 from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.tokens import Span, TokenKind, line_at, splice
+from rocky_engine.sql.wall_clock import spelled
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 STAND_IN_PREFIX = "__rocky_var_"
@@ -93,8 +94,10 @@ def find_interval_bounds(sql: str, dialect: Dialect) -> list[tuple[Span, str]]:
     return bounds
 
 
-def with_interval_bounds(sql: str, start: datetime, end: datetime) -> str:
-    return sql.replace(START_DATE, f"'{start}'").replace(END_DATE, f"'{end}'")
+def with_interval_bounds(sql: str, start: datetime, end: datetime, zone: str) -> str:
+    """Fill in the bounds, which go by the clock of `zone`. The query must run in that zone."""
+    first, last = (f"'{spelled(bound, zone)}'" for bound in (start, end))
+    return sql.replace(START_DATE, first).replace(END_DATE, last)
 
 
 def _matches(

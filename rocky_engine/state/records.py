@@ -172,7 +172,8 @@ class PartitionBatch(Value):
     keys: tuple[str, ...]
     start: datetime
     end: datetime
-    rows: int
+    rows: int  # that it wrote
+    held: dict[str, int] = Field(default_factory=dict)  # the rows that each then had, by its key
     started_at: datetime
     duration_ms: int
 
@@ -188,6 +189,7 @@ class Slicing(Value):
     unit: str = "slice"  # such as "day"
     names: str | None = None  # of the first few, unless the key is classified
     partitions: tuple[str, ...] | None = None  # the keys of those slices, in a time_interval table
+    partition_rows: dict[str, int] | None = None  # the rows that each of those then had
     # The place in the SQL that keeps it from being sliced, and what would change that.
     file: str | None = None
     line: int | None = None
@@ -365,6 +367,12 @@ class Execution(Value):
         """The keys of those that it built, and of those that it only added late rows to."""
         built = (key for batch in self.partitions for key in batch.keys)
         return sorted({*built, *((self.slicing and self.slicing.partitions) or ())})
+
+    @property
+    def partition_rows(self) -> dict[str, int]:
+        """The rows that each written partition had afterwards, where that is on record."""
+        rows = {key: count for batch in self.partitions for key, count in batch.held.items()}
+        return rows | ((self.slicing and self.slicing.partition_rows) or {})
 
 
 class Recipe(Value):

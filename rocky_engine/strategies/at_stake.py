@@ -68,8 +68,7 @@ class StoredRows:
         columns = [column for column in stored if fold(column.name) not in self.ignored]
         partitioning = self.strategy.partitioning if self.strategy else None
         if partitioning and START_DATE in query:
-            with self.session.in_utc():
-                return self._by_partition(query, columns, partitioning, stored)
+            return self._by_partition(query, columns, partitioning, stored)
         return self._count(over_all_time(query), columns, stored, self._replaced(columns))[0]
 
     def _by_partition(
@@ -87,13 +86,15 @@ class StoredRows:
         compared = from_input(dialect.analyze(query), names) if due else names
         settled = batches([held for held in self.held if held not in due], strategy.batch_size)
         for batch in (*settled, *((held,) for held in self.held if held in due)):
-            inside = during(dialect, time, kind, batch)
+            inside = during(dialect, time, kind, batch, strategy.timezone)
             replaced = "false"
             if batch[0] in due:
                 # A purge takes the oldest rows, so it has not reached a partition with older ones.
-                is_whole = reaches_before(self.session, query, batch[0], compared)
+                is_whole = reaches_before(
+                    self.session, query, batch[0], compared, strategy.timezone
+                )
                 replaced = "true" if is_whole else f"{time} >= {self._in_query(time, [], 'min')}"
-            bounded = with_interval_bounds(query, batch[0].start, batch[-1].end)
+            bounded = with_interval_bounds(query, batch[0].start, batch[-1].end, strategy.timezone)
             lost, rows = self._count(bounded, columns, stored, replaced, inside)
             missing -= rows - lost
         return missing

@@ -1,7 +1,7 @@
 """Runs a strategy's statements, with the stamp and the checks that come before publishing."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from rocky_engine.adapters.capabilities import Capability
@@ -9,6 +9,7 @@ from rocky_engine.adapters.facts import CatalogRelation, Stamp
 from rocky_engine.adapters.interface import DraftKind, Session
 from rocky_engine.model.strategy import Strategy
 from rocky_engine.sql.names import TableName
+from rocky_engine.sql.wall_clock import wall_clock
 from rocky_engine.strategies.job import BatchDone, Built, DriftAction, Job, Written
 from rocky_engine.strategies.partitioning import extended
 from rocky_engine.strategies.statements import Changes, Load, Statement, module_of
@@ -76,8 +77,14 @@ def _write(
     if restore_from:
         with session.writing(job.table, job.existing, stamp):
             session.replace_rows(job.table, restore_from, where="true")
-    with session.in_utc() if strategy.partitioning else nullcontext():
+    with in_zone_of(session, strategy):
         return _Executor(session, job, strategy, stamp).run()
+
+
+def in_zone_of(session: Session, strategy: Strategy) -> AbstractContextManager[None]:
+    """A query that is built by partitions runs in their zone, and any other in the session's."""
+    partitioning = strategy.partitioning
+    return session.in_zone(partitioning.timezone) if partitioning else nullcontext()
 
 
 @dataclass
@@ -144,13 +151,13 @@ class _Executor:
         session, table, kind = self.session, self.job.table, str(self.strategy.relation)
         with session.writing(table, self.job.existing, self.stamp), ExitStack() as scope:
             yield scope
-            if grain := self.strategy.grain:
+            if partitioning := self.strategy.partitioning:
                 read = [
-                    (partition, batch.started_at.replace(tzinfo=None))
+                    (partition, wall_clock(batch.started_at, partitioning.timezone))
                     for batch in self.written.batches
                     for partition in batch.partitions
                 ]
-                covered = extended(self.stamp.partitions, read, grain)
+                covered = extended(self.stamp.partitions, read, partitioning.granularity)
                 self.stamp = replace(self.stamp, partitions=covered)
             session.stamp(table, kind, self.stamp)
         self.job = replace(self.job, existing=CatalogRelation("table", self.stamp))

@@ -1,7 +1,7 @@
 """What a strategy is given, and what it reports."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -21,7 +21,8 @@ class BatchDone:
     """Adjacent partitions that one statement replaced."""
 
     partitions: tuple[Partition, ...]
-    rows: int
+    rows: int  # that it wrote
+    held: Mapping[str, int]  # the rows that each now has, by its key
     started_at: datetime
     duration_ms: int
 

@@ -34,26 +34,28 @@ def kept_before(session: Session, job: Job, strategy: TimeInterval) -> str | Non
 
 
 def reaches_before(
-    session: Session, query: str, partition: Partition, columns: Sequence[str]
+    session: Session, query: str, partition: Partition, columns: Sequence[str], zone: str
 ) -> bool:
     """Return whether the query has input before a partition. `columns` are those to compare."""
     # The nearest rows first, since a grouped query reads all that lies between its bounds.
     starts = (start for start in (partition.previous.start, EARLIEST) if start < partition.start)
-    return any(_has_input(session, query, start, partition.start, columns) for start in starts)
+    return any(
+        _has_input(session, query, start, partition.start, columns, zone) for start in starts
+    )
 
 
 def _has_input(
-    session: Session, query: str, start: datetime, end: datetime, columns: Sequence[str]
+    session: Session, query: str, start: datetime, end: datetime, columns: Sequence[str], zone: str
 ) -> bool:
     """Return whether an interval has input. An aggregate gives a row even without any."""
-    some, none = _result(query, start, end), _result(query, start, start)
+    some, none = _result(query, start, end, zone), _result(query, start, start, zone)
     if not rows.exist(session, none):
         return rows.exist(session, some)
     return rows.absent(session, some, none, columns) > 0
 
 
-def _result(query: str, start: datetime, end: datetime) -> str:
-    return f"{subquery(with_interval_bounds(query, start, end))} AS result"
+def _result(query: str, start: datetime, end: datetime, zone: str) -> str:
+    return f"{subquery(with_interval_bounds(query, start, end, zone))} AS result"
 
 
 class _Source:
@@ -61,7 +63,7 @@ class _Source:
 
     def __init__(self, session: Session, job: Job, strategy: TimeInterval) -> None:
         self._session, self._job, self._column = session, job, strategy.time_column
-        dialect = session.dialect
+        dialect, self._zone = session.dialect, strategy.timezone
         self._time, self._table = dialect.quote(self._column), dialect.table(job.table)
         self._kind = staging.column_type(session, job.table, self._column)
         query = dialect.analyze(job.query)
@@ -93,7 +95,7 @@ class _Source:
                 )
 
     def reaches_before(self, partition: Partition) -> bool:
-        return reaches_before(self._session, self._job.query, partition, self._columns)
+        return reaches_before(self._session, self._job.query, partition, self._columns, self._zone)
 
     def purged_until(self, partition: Partition) -> str | None:
         """Return the moment up to which the source has purged its oldest partition, if it has."""
@@ -134,14 +136,14 @@ class _Source:
         return None
 
     def _has(self, start: datetime, end: datetime) -> bool:
-        return _has_input(self._session, self._job.query, start, end, self._columns)
+        return _has_input(self._session, self._job.query, start, end, self._columns, self._zone)
 
     def _fresh(self, start: datetime, end: datetime) -> str:
-        return _result(self._job.query, start, end)
+        return _result(self._job.query, start, end, self._zone)
 
     def _stored(self, partition: Partition) -> str:
-        inside = rows.during(self._session.dialect, self._time, self._kind, [partition])
+        inside = rows.during(self._session.dialect, self._time, self._kind, [partition], self._zone)
         return f"{self._table} WHERE {inside}"
 
     def _moment(self, at: datetime) -> str:
-        return self._session.dialect.moment(at, self._kind)
+        return rows.edge(self._session.dialect, at, self._kind, self._zone)

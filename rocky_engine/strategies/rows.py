@@ -1,12 +1,19 @@
 """Small questions about sets of rows. Each `rows` is what follows FROM, with any WHERE clause."""
 
+from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 
 from rocky_engine.adapters.interface import Session
 from rocky_engine.model.partitions import Partition
+from rocky_engine.model.slices import Scale, Slice
+from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.dialects import Dialect
-from rocky_engine.sql.names import fold
+from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import Query
+from rocky_engine.sql.types import ZONED
+from rocky_engine.sql.wall_clock import instant
+from rocky_engine.strategies import staging
 
 
 def exist(session: Session, rows: str) -> bool:
@@ -42,10 +49,37 @@ def absent(session: Session, rows: str, among: str, columns: Sequence[str]) -> i
     return count(session, f"{digests} WHERE digest NOT IN (SELECT {row} FROM {among})")
 
 
-def during(dialect: Dialect, time: str, kind: str, adjacent: Sequence[Partition]) -> str:
+def edge(dialect: Dialect, wall: datetime, kind: str, zone: str) -> str:
+    """Return a time on the zone's clock, as SQL to compare with a column whose type is `kind`."""
+    is_zoned = ZONED.fullmatch(dialect.canonical(kind))
+    return dialect.moment(instant(wall, zone) if is_zoned else wall, kind)
+
+
+def during(dialect: Dialect, time: str, kind: str, adjacent: Sequence[Partition], zone: str) -> str:
     """Return the condition that a time, whose type is `kind`, lies in these partitions."""
-    start, end = dialect.moment(adjacent[0].start, kind), dialect.moment(adjacent[-1].end, kind)
+    start, end = (edge(dialect, at, kind, zone) for at in (adjacent[0].start, adjacent[-1].end))
     return f"{time} >= {start} AND {time} < {end}"
+
+
+def in_each(
+    session: Session, table: TableName, strategy: TimeInterval, partitions: Sequence[Partition]
+) -> dict[str, int]:
+    """Return how many of a table's rows lie in each of these partitions, by its key.
+
+    The session must be in their zone.
+    """
+    dialect, zone, time = session.dialect, strategy.timezone, strategy.time_column
+    kind = staging.column_type(session, table, time)
+    scale = Scale.finest(dialect.canonical(kind), strategy.granularity, strategy.local_zone)
+    span = during(dialect, dialect.quote(time), kind, sorted(partitions), zone)
+    number = scale.number(dialect, dialect.quote(time))
+    counts: Counter[Slice] = Counter()
+    for found, size in session.execute(
+        f"SELECT place, {dialect.builtin('count')}(*) FROM (SELECT {number} AS place "
+        f"FROM {dialect.table(table)} WHERE {span}) AS places GROUP BY place"
+    ):
+        counts[scale.of(found)] += size
+    return {partition.key: counts[scale.at(partition.start)] for partition in partitions}
 
 
 def from_input(query: Query, columns: Sequence[str]) -> list[str]:

@@ -166,8 +166,8 @@ def script(job: Job, strategy: Strategy, adapter: Adapter, *, is_by_hand: bool =
         if_exists, note = "fail", f"-- fails if the {kind} exists: replacing it would drop policies"
     head = create_as(kind, table, [clause], if_exists)
     sql = f"{head}\n{statement.select(dialect).strip()}"
-    if strategy.partitioning and dialect.utc_session:
-        enter, leave = dialect.utc_session
+    if strategy.partitioning and (around := dialect.zone_session(strategy.partitioning.timezone)):
+        enter, leave = around
         sql = f"{enter};\n{sql};\n{leave}"
     return f"{note}\n{sql}" if note else sql
 

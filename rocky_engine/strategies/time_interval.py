@@ -26,7 +26,7 @@ from rocky_engine.strategies.job import BatchDone, Job, Written
 from rocky_engine.strategies.late_rows import Difference
 from rocky_engine.strategies.partitioning import batches
 from rocky_engine.strategies.purged_partitions import kept_before
-from rocky_engine.strategies.rows import during
+from rocky_engine.strategies.rows import during, in_each
 from rocky_engine.strategies.statements import Changes, Create, Stager, Statement, union_all
 
 _UNITED = 100  # queries in one statement
@@ -35,8 +35,9 @@ _UNITED = 100  # queries in one statement
 def create(job: Job, strategy: TimeInterval, dialect: Dialect) -> Create:
     """All batches commit at once, so a failure leaves the previous table whole."""
     moment = job.partitions[0].start if job.partitions else datetime(2000, 1, 1)
+    empty = with_interval_bounds(job.query, moment, moment, strategy.timezone)
     return Create(
-        f"SELECT * FROM {subquery(with_interval_bounds(job.query, moment, moment))} LIMIT 0",
+        f"SELECT * FROM {subquery(empty)} LIMIT 0",
         check=partial(_require_time_column, strategy),
         batches=_batches(job, strategy, dialect, None),
     )
@@ -72,14 +73,15 @@ def partition_queries(
     session: Session, job: Job, strategy: TimeInterval, partitions: Sequence[Partition]
 ) -> list[tuple[str, str]]:
     """Return queries for the rows of these partitions, each with the condition that those meet."""
-    dialect, column = session.dialect, strategy.time_column
-    kind = staging.column_type(session, job.table, column)
+    dialect, zone = session.dialect, strategy.timezone
+    time = dialect.quote(strategy.time_column)
+    kind = staging.column_type(session, job.table, strategy.time_column)
     runs = batches(partitions, len(partitions) if _splits(job, strategy, dialect) else 1)
     parts = (runs[start : start + _UNITED] for start in range(0, len(runs), _UNITED))
     return [
         (
-            union_all([with_interval_bounds(job.query, run[0].start, run[-1].end) for run in part]),
-            f"({' OR '.join(during(dialect, dialect.quote(column), kind, run) for run in part)})",
+            union_all([with_interval_bounds(job.query, r[0].start, r[-1].end, zone) for r in part]),
+            f"({' OR '.join(during(dialect, time, kind, run, zone) for run in part)})",
         )
         for part in parts
     ]
@@ -91,9 +93,9 @@ def _batches(
     # A script has one statement for all partitions, so it gains nothing from small batches.
     size = len(job.partitions) if job.is_printed else strategy.batch_size
     size = size if size > 1 and _splits(job, strategy, dialect) else 1
-    column = strategy.time_column
     return [
-        ReplacePartitions(job.query, column, batch, kept) for batch in batches(job.partitions, size)
+        ReplacePartitions(job.query, strategy, batch, kept)
+        for batch in batches(job.partitions, size)
     ]
 
 
@@ -122,21 +124,21 @@ class ReplacePartitions:
     """Replaces adjacent partitions."""
 
     template: str  # the model's query, before it has its bounds
-    time_column: str
+    strategy: TimeInterval
     partitions: tuple[Partition, ...]
     kept_before: str | None  # the table's rows before this moment stay as they are
 
     @property
     def query(self) -> str:
-        return with_interval_bounds(
-            self.template, self.partitions[0].start, self.partitions[-1].end
-        )
+        start, end = self.partitions[0].start, self.partitions[-1].end
+        return with_interval_bounds(self.template, start, end, self.strategy.timezone)
 
     def run(self, session: Session, job: Job, scope: ExitStack) -> Written:
         started_at, watch, dialect = datetime.now(UTC), Stopwatch(), session.dialect
-        start, end, name = self.partitions[0].start, self.partitions[-1].end, self.time_column
+        start, end = self.partitions[0].start, self.partitions[-1].end
+        name, zone = self.strategy.time_column, self.strategy.timezone
         time, kind = dialect.quote(KEPT, name), staging.column_type(session, job.table, name)
-        inside = during(dialect, time, kind, self.partitions)
+        inside = during(dialect, time, kind, self.partitions, zone)
         with session.staged(self.query) as stage:
             staging.align_columns(session, job.table, stage)
             staged = f"{dialect.table(stage)} AS {KEPT}"
@@ -149,6 +151,8 @@ class ReplacePartitions:
                     lambda row: (
                         f"the query gives a row whose {name} is {row[name]}, "
                         f"outside the interval from {start} until {end}"
+                        + f" in {zone}"
+                        * bool(self.strategy.local_zone)
                     ),
                     {name: value or "NULL"},
                     hint=f"filter on {name} >= @start_date AND ... < @end_date",
@@ -159,4 +163,8 @@ class ReplacePartitions:
                 later = f"{inside} AND {time} >= {self.kept_before}"
                 with session.staged(f"SELECT * FROM {staged} WHERE {later}") as spared:
                     rows = session.replace_rows(job.table, spared, where=later)
-        return Written(batches=(BatchDone(self.partitions, rows, started_at, watch.ms),))
+            held = {self.partitions[0].key: rows}
+            if len(self.partitions) > 1 or self.kept_before:
+                counted = job.table if self.kept_before else stage
+                held = in_each(session, counted, self.strategy, self.partitions)
+        return Written(batches=(BatchDone(self.partitions, rows, held, started_at, watch.ms),))

@@ -68,6 +68,7 @@ class DuckDBAdapter(Adapter):
             Capability.VIEW_EDITS_DROP_COMMENTS,
             Capability.VIEW_SCHEMA_LOOKUP,
             Capability.SORTS_NESTED_VALUES,
+            Capability.SESSION_TIME_ZONES,
             Capability.MASKED_VIEWS,
         }
     )

@@ -7,7 +7,7 @@ from rocky_engine.adapters.trino.upkeep import IcebergUpkeep
 
 
 class TrinoAdapter(Adapter):
-    capabilities = frozenset({Capability.FREE_SCANS})
+    capabilities = frozenset({Capability.FREE_SCANS, Capability.SESSION_TIME_ZONES})
     upkeep = IcebergUpkeep()
     default_timeout = 300
     required_keys = ("host",)

@@ -1,6 +1,9 @@
 """Trino's own client, with its errors classified."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import requests
@@ -55,20 +58,21 @@ class TrinoClient:
         self._transport, http = HTTPAdapter(), requests.Session()
         for scheme in ("http://", "https://"):
             http.mount(scheme, self._transport)
+        self._connect = partial(
+            dbapi.Connection,
+            url,
+            user=config.username,
+            auth=login,
+            source="rocky",
+            catalog=config.database or None,
+            schema=shared.adapter.namespace.schema if config.database else None,
+            request_timeout=timeout or None,
+            http_session=http,
+            # The client's own retries would send a write again.
+            max_attempts=1,
+        )
         try:
-            self._connection: Any = dbapi.Connection(
-                url,
-                user=config.username,
-                auth=login,
-                source="rocky",
-                catalog=config.database or None,
-                schema=shared.adapter.namespace.schema if config.database else None,
-                timezone="UTC",
-                request_timeout=timeout or None,
-                http_session=http,
-                # The client's own retries would send a write again.
-                max_attempts=1,
-            )
+            self._connection: Any = self._connect(timezone="UTC")
         except ValueError as error:
             message = f"`host` is not a valid URL: {error}"
             raise shared.error(message, FailureKind.CONNECTION_FAILED) from None
@@ -83,6 +87,15 @@ class TrinoClient:
     def types(self) -> list[str]:
         """The types of the last statement's columns."""
         return [column.type_code for column in self._cursor.description]
+
+    @contextmanager
+    def in_zone(self, zone: str) -> Iterator[None]:
+        """The zone is a header of each request, so no failure can leave the cluster in it."""
+        before, self._connection = self._connection, self._connect(timezone=zone)
+        try:
+            yield
+        finally:
+            self._connection = before
 
     def send(self, sql: str, is_write: bool = False) -> Answer:
         # A poll (GET) or a cancellation can be repeated. A POST starts the statement anew.

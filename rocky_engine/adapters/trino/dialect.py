@@ -1,7 +1,10 @@
 """Trino's SQL."""
 
+from datetime import datetime
+
 from rocky_engine.sql.portable.dialect import PortableDialect
 from rocky_engine.sql.portable.vocabulary import STANDARD
+from rocky_engine.sql.types import ZONED
 
 _SCALARS = """
     array_distinct array_except array_intersect array_join array_max array_min array_position
@@ -48,9 +51,21 @@ class Trino(PortableDialect):
         # Trino does not compare a string with a timestamp.
         return f"CAST({text} AS {self.timestamp_type})"
 
-    def in_utc(self, value: str) -> str:
+    def moment(self, at: datetime, type_name: str = "") -> str:
+        is_zoned = type_name and ZONED.fullmatch(self.canonical(type_name))
+        return f"TIMESTAMP '{at} UTC'" if is_zoned else super().moment(at)
+
+    def zone_session(self, zone: str) -> tuple[str, str] | None:
+        statements = f"SET TIME ZONE {self.literal(zone)}", "SET TIME ZONE LOCAL"
+        return None if zone == "UTC" else statements
+
+    def local_time(self, value: str, zone: str) -> str:
+        # A cast alone would keep the wall clock of the value's own zone.
         zoned = f"CAST({value} AS {self.timestamp_type} WITH TIME ZONE)"
-        return super().in_utc(f"{zoned} AT TIME ZONE 'UTC'")
+        return super().in_utc(f"{zoned} AT TIME ZONE {self.literal(zone)}")
+
+    def in_utc(self, value: str) -> str:
+        return self.local_time(value, "UTC")
 
     def earlier(self, value: str, amount: int, unit: str, type_name: str) -> str:
         if type_name == "date" and unit in ("second", "minute", "hour"):

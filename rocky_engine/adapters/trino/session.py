@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from datetime import datetime
 from typing import Any
 
@@ -31,6 +31,9 @@ _MARK = re.compile(r"/\* rocky writes (\w+) \*/")
 class TrinoSession(RemoteSession):
     client_class = TrinoClient
     client: TrinoClient
+
+    def in_zone(self, zone: str) -> AbstractContextManager[None]:
+        return self.client.in_zone(zone)
 
     def _send(self, sql: str) -> Answer:
         try:

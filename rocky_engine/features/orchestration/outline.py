@@ -251,5 +251,5 @@ def _place(graph: Graph, name: str) -> object:
         sorted(table.key for table in graph.sources(name)),
         sorted((check.name, check.severity) for check in model.checks),
         sorted((test.name, test.is_blocking) for test in graph.manifest.tool_checks.get(name, ())),
-        strategy is not None and (strategy.granularity, strategy.first_partition),
+        strategy is not None and (strategy.calendar, strategy.first_partition),
     )

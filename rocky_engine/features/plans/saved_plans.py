@@ -90,7 +90,7 @@ def _still_runs(plan: Plan, shown: PlannedStatement) -> bool:
     spec, sql = plan.graph.models[name].spec, plan.sql(name)
     is_asked = name in plan.partitioned and plan.options.wanted_partitions().first
     if chosen := is_asked and plan.choose_partitions(name, None):
-        sql = with_interval_bounds(sql, chosen[0].start, chosen[-1].end)
+        sql = with_interval_bounds(sql, chosen[0].start, chosen[-1].end, "UTC")
     query, then = standalone_sql(spec, sql).strip(), shown.sql.partition(" AS\n")[2]
     # That of a snapshot adds its own columns around the query.
     is_inside = spec.strategy.keeps_history and then.endswith(f" FROM {subquery(query)}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from statistics import fmean, pstdev
 from typing import Literal, Self
 
@@ -307,11 +308,19 @@ class ModelDigest:
     execution: Execution
     health_score: float | None = None
     recent: tuple[LedgerEntry, ...] = ()  # newest first, starting with this execution
-    # For a skipped partition, the table's data version when that partition was last written.
-    partition_versions: Mapping[str, str] = field(default_factory=dict)
+    # For a skipped partition, the build that last wrote it, or that may have.
+    partition_builds: Mapping[str, Execution] = field(default_factory=dict)
 
     def version_of(self, partition: str | None) -> str | None:
-        return self.partition_versions.get(partition or "", self.execution.data_version)
+        return self.partition_builds.get(partition or "", self.execution).data_version
+
+    @cached_property
+    def partition_rows(self) -> dict[str, int]:
+        """The rows of each partition that was written or skipped, where they are on record."""
+        builds = {id(build): build for build in self.partition_builds.values()}
+        counts = {place: build.partition_rows for place, build in builds.items()}
+        skipped = ((key, counts[id(build)]) for key, build in self.partition_builds.items())
+        return {key: of[key] for key, of in skipped if key in of} | self.execution.partition_rows
 
 
 def digest_of(store: Store, run: RunRecord, execution: Execution) -> ModelDigest:
@@ -327,13 +336,13 @@ def digest_of(store: Store, run: RunRecord, execution: Execution) -> ModelDigest
         builds += ledger.model_entries(name, [ModelStatus.SUCCESS], missing, before=oldest)
     stats = rolling_stats([entry.execution for entry in builds[:DEFAULT_WINDOW]], DEFAULT_WINDOW)
     health, recent = stats.health_score if builds else None, (*entries[:_RECENT_IN_DIGEST],)
-    return ModelDigest(run, execution, health, recent, _partition_versions(ledger, execution))
+    return ModelDigest(run, execution, health, recent, _partition_builds(ledger, execution))
 
 
-def _partition_versions(ledger: Ledger, execution: Execution) -> dict[str, str]:
+def _partition_builds(ledger: Ledger, execution: Execution) -> dict[str, Execution]:
     """Look back until each skipped partition is found, or the ledger may have missed a write."""
     wanted = {*execution.skipped_partitions}.difference(execution.written_partitions)
-    versions: dict[str, str] = {}
+    builds: dict[str, Execution] = {}
     before = execution.started_at
     while wanted and (
         page := ledger.model_entries(
@@ -344,7 +353,7 @@ def _partition_versions(ledger: Ledger, execution: Execution) -> dict[str, str]:
             if (build.warehouse, build.table) == (execution.warehouse, execution.table):
                 follows_on = all(cause.reason in _ORDINARY for cause in build.causes)
                 found = wanted.intersection(build.written_partitions) if follows_on else {*wanted}
-                versions |= dict.fromkeys(found, str(build.data_version))
+                builds |= dict.fromkeys(found, build)
                 wanted -= found
         before = min(entry.execution.started_at for entry in page)
-    return versions
+    return builds

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
@@ -19,7 +18,7 @@ from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.freshness import Freshness
 from rocky_engine.model.model import Model
-from rocky_engine.settings import Settings, validate
+from rocky_engine.settings import Settings, Timezone, validate
 
 if TYPE_CHECKING:
     from rocky_engine.model.graph import Graph
@@ -40,19 +39,6 @@ def _cron(expression: str) -> str:
     if first is None:
         raise ValueError(f"{expression!r} matches no date")
     return " ".join(fields)
-
-
-def _timezone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(
-            f'{name!r} is not a time zone; use an IANA name, such as "Europe/Lisbon" or "UTC"'
-        ) from None
-    return name
-
-
-Timezone = Annotated[str, AfterValidator(_timezone)]
 
 
 class ScheduleDefaults(Settings):

@@ -15,6 +15,7 @@ from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.names import TableName, literal
 from rocky_engine.sql.paths import anchored, is_remote
 from rocky_engine.sql.rewrite import subquery
+from rocky_engine.strategies.build import in_zone_of
 from rocky_engine.strategies.job import Job
 from rocky_engine.strategies.seeds.hooks import confined, run_hooks
 from rocky_engine.strategies.seeds.reading import load_file
@@ -104,9 +105,10 @@ class ScratchBuilder:
         rest = "" if self._with_rows else " WITH NO DATA"
         kind = "TEMP TABLE" if model.spec.is_ephemeral else "TABLE"
         try:
-            self.scratch.execute(
-                f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
-            )
+            with in_zone_of(self.scratch.session, strategy):
+                self.scratch.execute(
+                    f"CREATE OR REPLACE {kind} {self.table(name).sql} AS {query}{rest}"
+                )
         except WarehouseError as error:
             adapter = self.graph.manifest.adapter if self._with_rows else None
             return ScratchOutcome(error=redacted(error, query, adapter).message)

@@ -24,6 +24,7 @@ from rocky_engine.model.strategy import FullRefresh
 from rocky_engine.model.tests import UnitTest
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import TableRef
+from rocky_engine.strategies.build import in_zone_of
 
 _MAX_READINGS = 32
 
@@ -52,12 +53,13 @@ def run_case(
         part.query.files for part in graph.inlined(model)
     )
     sql = runnable_sql(graph, model)
-    try:
-        types, rows = _run(builder.scratch, sql, list(fixtures.values()), uses)
-    except WarehouseError as error:
-        raise redacted(error, sql, graph.manifest.adapter if is_real else None) from None
-    hidden = [column for column in types if is_real and builder.hides(model, column)]
-    return compare(builder.scratch, test.expect, types, rows, hidden)
+    with in_zone_of(builder.scratch.session, graph.models[model].spec.strategy):
+        try:
+            types, rows = _run(builder.scratch, sql, list(fixtures.values()), uses)
+        except WarehouseError as error:
+            raise redacted(error, sql, graph.manifest.adapter if is_real else None) from None
+        hidden = [column for column in types if is_real and builder.hides(model, column)]
+        return compare(builder.scratch, test.expect, types, rows, hidden)
 
 
 def _require_inputs(

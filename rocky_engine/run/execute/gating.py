@@ -18,6 +18,7 @@ from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes.partitions import covering
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import FileRead
+from rocky_engine.sql.wall_clock import wall_clock
 from rocky_engine.state.evidence import InputEvidence
 from rocky_engine.state.records import Cause, Decision
 from rocky_engine.strategies.partitioning import is_built
@@ -74,13 +75,15 @@ class Gate:
 
     def current_partitions(self, name: str) -> set[Partition]:
         """Return the partitions that the last build left as its inputs would make them."""
-        run, now = self._run, datetime.now(UTC).replace(tzinfo=None)
+        run = self._run
         evidence, existing = run.slice_evidence(name), run.writes[name].existing
-        grain = run.plan.graph.models[name].spec.strategy.grain
-        if not (evidence and grain and existing and existing.stamp):
+        strategy = run.plan.graph.models[name].spec.strategy.partitioning
+        if not (evidence and strategy and existing and existing.stamp):
             return set()
-        built = existing.stamp.partitions
-        return {p for p in covering(evidence.current, grain) if is_built(p, built, now)}
+        built, now = existing.stamp.partitions, wall_clock(datetime.now(UTC), strategy.timezone)
+        return {
+            p for p in covering(evidence.current, strategy.granularity) if is_built(p, built, now)
+        }
 
     def _due_partitions(self, name: str) -> int:
         run, evidence = self._run, self._run.slice_evidence(name)

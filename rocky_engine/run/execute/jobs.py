@@ -41,7 +41,7 @@ def job_for(
         write.partitions,
         folder=plan.destination.folders.get(name),
         follows_source=spec.follows is not None,
-        asked=plan.options.wanted_partitions().interval,
+        asked=plan.options.wanted_partitions(spec.strategy.local_zone or "UTC").interval,
         seed_for=seed_for if spec.seed else None,
         refuses_edits=plan.options.publishes_no_drafts,
     )

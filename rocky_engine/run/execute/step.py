@@ -27,6 +27,7 @@ from rocky_engine.run.record.execution import (
     request_measures,
 )
 from rocky_engine.sql.names import TableName
+from rocky_engine.sql.wall_clock import instant
 from rocky_engine.state.evidence import Baseline, FilesEvidence, TableHistory
 from rocky_engine.state.records import (
     Cause,
@@ -351,6 +352,7 @@ class Step:
         duration_ms = _milliseconds(self._builder.seconds)
         built = {partition for batch in self._builder.batches for partition in batch.partitions}
         chosen = () if status is ModelStatus.FAILED else self._run.partitions.get(self.name, ())
+        zone = self._model.spec.strategy.local_zone or "UTC"
         return Execution(
             model_name=self._model.name,
             status=status,
@@ -375,7 +377,7 @@ class Step:
             recipe_hash=self._identity.recipe_hash,
             env_hash=self._identity.env_hash,
             deferred=self._plan.deferred_reads(self._model.name),
-            partitions=tuple(map(_partition_batch, self._builder.batches)),
+            partitions=tuple(_partition_batch(done, zone) for done in self._builder.batches),
             skipped_partitions=tuple(p.key for p in chosen if p not in built),
             attempts=self._builder.attempts,
             tenant=self._model.spec.tenant,
@@ -383,12 +385,13 @@ class Step:
         )
 
 
-def _partition_batch(done: BatchDone) -> PartitionBatch:
+def _partition_batch(done: BatchDone, zone: str) -> PartitionBatch:
     return PartitionBatch(
         keys=tuple(partition.key for partition in done.partitions),
-        start=done.partitions[0].start.replace(tzinfo=UTC),
-        end=done.partitions[-1].end.replace(tzinfo=UTC),
+        start=instant(done.partitions[0].start, zone).replace(tzinfo=UTC),
+        end=instant(done.partitions[-1].end, zone).replace(tzinfo=UTC),
         rows=done.rows,
+        held=dict(done.held),
         started_at=done.started_at,
         duration_ms=done.duration_ms,
     )

@@ -22,6 +22,7 @@ from rocky_engine.placement.destination import DEV, Destination, choose_destinat
 from rocky_engine.placement.production import ProductionState, read_production
 from rocky_engine.run.options import RunOptions
 from rocky_engine.sql.names import TableName
+from rocky_engine.sql.wall_clock import wall_clock
 from rocky_engine.state.records import DeferredRead, RunScope
 from rocky_engine.strategies.partitioning import WantedPartitions, choose
 
@@ -66,14 +67,14 @@ class Plan:
     def choose_partitions(
         self, name: str, existing: CatalogRelation | None, afresh: bool = False
     ) -> list[Partition]:
-        options, now = self.options, datetime.now(UTC).replace(tzinfo=None)
+        options = self.options
         if name in options.partitions_by_model:
             return [Partition.parse(key) for key in options.partitions_by_model[name]]
         try:
-            wanted = options.wanted_partitions()
-            return choose(
-                self.partitioned[name], wanted, existing, afresh or options.full_refresh, now
-            )
+            strategy = self.partitioned[name]
+            wanted = options.wanted_partitions(strategy.timezone)
+            now = wall_clock(datetime.now(UTC), strategy.timezone)
+            return choose(strategy, wanted, existing, afresh or options.full_refresh, now)
         except RunRefused as error:
             error.file, error.model = self.graph.models[name].spec.file, name
             raise

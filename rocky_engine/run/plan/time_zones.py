@@ -30,7 +30,7 @@ def refuse_changed_times(run: RunContext, session: Session, afresh: Collection[s
         starts = [ColumnRef(model=name, column=column) for column in columns]
         above = (edge.source for start in starts for edge in lineage.upstream(start))
         for origin in dict.fromkeys([*starts, *above]):
-            # A time_interval query always runs in UTC.
+            # A time_interval query always runs in the zone of its partitions.
             is_exposed = origin.model in plan.selected and origin.model not in plan.partitioned
             if is_exposed and _differs(run, session, origin, before, now):
                 raise RunRefused(

@@ -22,8 +22,6 @@ class Dialect(ABC):
     retypes = "SET DATA TYPE"  # in ALTER COLUMN
     float_type = "DOUBLE"
     timestamp_type = "TIMESTAMP"  # without a zone, or else in UTC
-    # The statements that put a session in UTC and back, where a run's own session is not in UTC.
-    utc_session: tuple[str, str] | None = None
     backslash_quotes = ""  # the quote characters between which a backslash escapes
     has_dotted_nextval = True  # whether `name.nextval` may move a sequence
     has_file_paths = False  # whether a query can name a file
@@ -88,6 +86,14 @@ class Dialect(ABC):
     def moment(self, at: datetime, type_name: str = "") -> str:
         """A time in UTC, which can be compared with a column of that type."""
         return f"CAST({self.literal(str(at))} AS {self.timestamp_type})"
+
+    def zone_session(self, zone: str) -> tuple[str, str] | None:
+        """The statements that put a session in a zone and back, unless a run's own is in it."""
+        return None
+
+    def local_time(self, value: str, zone: str) -> str:
+        """Return a time whose date is the one in a zone, for a session that is in that zone."""
+        return value
 
     def interval_bound(self, text: str) -> str:
         """What `@start_date` stands for, given its value as a string literal."""

@@ -1,12 +1,14 @@
 """DuckDB's SQL, read by DuckDB's own parser."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 from rocky_engine.sql import analysis, tokens
 from rocky_engine.sql.dialects.base import Dialect
 from rocky_engine.sql.query import Query
 from rocky_engine.sql.tokens import Token
 from rocky_engine.sql.tree import Tree
+from rocky_engine.sql.types import ZONED
 
 # A user's macro takes the place of a built-in function of its name, unless that is qualified.
 BUILTIN = "system.main"
@@ -15,7 +17,6 @@ _HAS_OFFSET = r":\d\d(\.\d+)? ?[+-]\d\d"
 
 class DuckDB(Dialect):
     name = "duckdb"
-    utc_session = ("SET SESSION TimeZone = 'UTC'", "RESET SESSION TimeZone")
     has_dotted_nextval = False
     has_file_paths = True
 
@@ -36,6 +37,14 @@ class DuckDB(Dialect):
 
     def builtin(self, function: str) -> str:
         return f"{BUILTIN}.{function}"
+
+    def moment(self, at: datetime, type_name: str = "") -> str:
+        if ZONED.fullmatch(type_name):
+            return f"CAST('{at}+00:00' AS {type_name})"
+        return super().moment(at)
+
+    def zone_session(self, zone: str) -> tuple[str, str] | None:
+        return f"SET SESSION TimeZone = {self.literal(zone)}", "RESET SESSION TimeZone"
 
     def in_utc(self, value: str) -> str:
         # A cast to TIMESTAMP would keep the session's wall clock, or drop the offset in a text.

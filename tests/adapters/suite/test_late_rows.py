@@ -102,3 +102,29 @@ def test_archived_rows_stay_out_even_after_the_store_is_lost(site, has_cutoff):
     site.add_order((4, "a", 40, "2026-01-01 12:00:00"), (5, "a", 50, "2206-01-01 00:00:00"))
     site.run()
     assert column(site, "m", "id") == [3, 5]
+
+
+def test_local_days_need_a_session_in_their_zone(site):
+    site.configure(PROBES)
+    local = DAILY.replace("2026", "2020") + 'timezone = "America/Havana"\nbatch_size = 9'
+    site.model("daily", WINDOW, local)
+    if not site.can(Capability.SESSION_TIME_ZONES):
+        assert "it works on duckdb, trino" in site.refused("run")
+        return
+
+    def order(amount, at):
+        instant = f"CAST('{at} UTC' AS {site.timestamp} WITH TIME ZONE)"
+        return f"SELECT 1 AS id, 'a' AS customer, {amount} AS amount, {instant} AS updated_at"
+
+    # There, 1 November 2020 began at 04:00 UTC, had a second midnight at 05:00 and lasted 25 hours.
+    times = ("2020-11-01 03:59:00", "2020-11-01 04:00:00", "2020-11-02 04:59:00")
+    site.sql("DROP TABLE raw.orders")
+    orders = " UNION ALL ".join(order(*each) for each in enumerate(times))
+    site.sql(f"CREATE TABLE raw.orders AS {orders}")
+    days = ("--from", "2020-11-01", "--to", "2020-11-02")
+    site.run("--skip-unchanged", *days)
+    assert column(site, "daily", "amount") == [1, 2]
+    site.sql(f"INSERT INTO raw.orders {order(3, '2020-11-02 04:30:00')}")
+    [built] = site.run("--skip-unchanged", *days).json["materializations"]
+    assert (built["partition"]["key"], built["rows_copied"]) == ("2020-11-01", 3)
+    assert column(site, "daily", "amount") == [1, 2, 3]

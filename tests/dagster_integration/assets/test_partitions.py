@@ -214,3 +214,61 @@ def test_a_day_does_not_mark_the_week_that_has_its_key(shop, instance):
     materialize(defs, instance, config={"partition": "2026-01-04"})
     assert shop.rows("daily", "amount") == [(5,)]
     assert instance.get_materialized_partitions(key("daily")) == set()
+
+
+def rows_by_partition(instance, name="dagster/partition_row_count"):
+    """What the newest event of each partition of `daily` says."""
+    records = instance.fetch_materializations(key("daily"), 100, ascending=True).records
+    logged = (record.asset_materialization for record in records)
+    return {event.partition[5:]: event.metadata[name].value for event in logged}
+
+
+@pytest.mark.parametrize("batch_size", [1, 9])
+def test_each_local_day_of_a_range_reports_its_own_rows(shop, instance, batch_size):
+    shop.sql(
+        "CREATE TABLE raw.hours AS SELECT range AS at_time, 1 AS amount FROM "
+        "range(TIMESTAMPTZ '2025-10-30 00:00+00', '2025-11-06 00:00+00', INTERVAL 1 HOUR)"
+    )
+    settings = f'timezone = "America/New_York"\nbatch_size = {batch_size}'
+    sql = f"FROM raw.hours {WITHIN.format('at_time')}"
+    shop.model("daily", sql, STRATEGY.format("day", "2025-10-31") + settings)
+    defs, days = definitions(shop, skip_unchanged=True), between("2025-11-01", "2025-11-03")
+    assert (
+        defs.resolve_asset_graph().get(key("daily")).partitions_def.timezone == "America/New_York"
+    )
+    materialize(defs, instance, key("daily"), tags=days)
+    expected = {"11-01": 24, "11-02": 25, "11-03": 24}
+    assert rows_by_partition(instance) == rows_by_partition(instance, "rocky/rows_affected")
+    assert rows_by_partition(instance) == expected
+    assert shop.rows("daily", "count(*), epoch(min(at_time)) % 86400 / 3600") == [(73, 4)]
+
+    shop.sql("INSERT INTO raw.hours VALUES ('2025-11-03 04:30+00', 2)")
+    materialize(defs, instance, key("daily"), tags=days)
+    assert rows_by_partition(instance, "rocky/rows_affected") == {
+        "11-01": 0,
+        "11-02": 26,
+        "11-03": 0,
+    }
+    materialize(defs, instance, key("daily"), tags=days)
+    assert rows_by_partition(instance) == expected | {"11-02": 26}
+
+    # A day that the source has partly purged takes a late row, though the run names another.
+    shop.sql("DELETE FROM raw.hours WHERE at_time < '2025-11-01 09:00+00'")
+    shop.sql("INSERT INTO raw.hours VALUES ('2025-11-02 03:30+00', 3)")
+    materialize(defs, instance, key("daily"), partition_key="2025-11-04")
+    assert rows_by_partition(instance) == {"11-01": 25, "11-02": 26, "11-03": 24, "11-04": 24}
+    assert shop.rows("daily", "count(*)") == [(99,)]
+
+
+@pytest.mark.parametrize(("zone", "day"), [("Havana", "2025-11-02"), ("Santiago", "2025-09-07")])
+def test_a_day_whose_midnight_the_clocks_move_is_one_partition(shop, instance, zone, day):
+    start = datetime.fromisoformat(day)
+    shop.sql(
+        f"INSERT INTO raw.orders SELECT 9, 'a', n, DATE '{day}' + n::INT FROM range(-1, 2) t(n)"
+    )
+    first = f"{start - timedelta(days=1):%Y-%m-%d}"
+    shop.write("models/daily.toml", STRATEGY.format("day", first) + f'timezone = "America/{zone}"')
+    for asked, amounts in ((first, [(-1,)]), (day, [(-1,), (0,)])):
+        materialize(definitions(shop), instance, key("orders"), key("daily"), partition_key=asked)
+        assert shop.rows("daily", "amount") == amounts
+    assert rows_by_partition(instance) == {first[5:]: 1, day[5:]: 1}

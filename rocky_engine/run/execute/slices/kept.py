@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -369,6 +369,7 @@ class CatchUp:
         if not applied:
             return unapplied_only(unapplied)
         at, searched = self._inputs.scale.at, self._search.partitions if self._search else ()
+        amended = [partition for partition in searched if at(partition.start) in applied]
         inputs = ", ".join(self._changed_inputs)
         sliced = [{*seen.slices} for seen in self._inputs.seen or () if seen.reach == "same"]
         return Slicing(
@@ -378,9 +379,16 @@ class CatchUp:
             total=len(applied.union(*(sliced or [self._held]))),
             unit=self._inputs.scale.unit,
             names=self._names(applied),
-            partitions=tuple(p.key for p in searched if at(p.start) in applied) or None,
+            partitions=tuple(partition.key for partition in amended) or None,
+            partition_rows=self._rows_in(amended),
             unapplied=unapplied,
         )
+
+    def _rows_in(self, partitions: list[Partition]) -> dict[str, int] | None:
+        if partitions and (partitioning := self._strategy.partitioning):
+            with suppress(WarehouseError), self._table.in_its_zone():  # it is committed by now
+                return rows.in_each(self._session, self._table.name, partitioning, partitions)
+        return None
 
     def _problems(self, *, shows_slices: bool) -> Iterator[str]:
         def where(slices: Collection[Slice]) -> str:

@@ -28,6 +28,7 @@ from rocky_engine.run.execute.slices.kept_table import KeptTable
 from rocky_engine.sql.names import TableName, fold
 from rocky_engine.sql.query import FileRead, Hazard
 from rocky_engine.sql.slicing.keys import Key
+from rocky_engine.sql.types import ZONED
 from rocky_engine.strategies import rows
 from rocky_engine.strategies.incremental import read_bound
 
@@ -130,21 +131,28 @@ class KeptInputs:
         table, grain = self._table, self._grain
         if (column := table.outputs.get(fold(table.column))) is None:
             raise BuildError(f"the query has no column {table.column}")
-        scale = self._finest(column, grain)
+        kind, zone = self._dialect.canonical(column.type), table.spec.strategy.local_zone
+        scale = Scale.finest(kind, grain or Grain.DAY, zone)
         if grain:
             whole = {feed.input for feed in self.proof.inputs if not feed.bounded}
             feeds = (feed for feed in self.proof.inputs if feed.input not in whole)
             tracks = {track_of(feed, grain, self._dialect) for feed in feeds}
-            # The model runs in UTC, where a function of a time may differ from other readers'.
-            plain = {self._dialect.quote(str(track.column)) for track in tracks}
-            return scale, sorted((replace(t, is_shared=t.value in plain) for t in tracks), key=repr)
+            shared = (replace(t, is_shared=self._is_alike_in_all_zones(t, scale)) for t in tracks)
+            return scale, sorted(shared, key=repr)
         key = self.proof.columns.get(fold(table.column))
         if layout := isinstance(key, Key) and layout_of(key, column, self._dialect):
             return layout.scale, list(layout.tracks)
         return Scale() if table.timing.is_load_time else scale, []
 
-    def _finest(self, column: TypedColumn, grain: Grain | None = None) -> Scale:
-        return Scale.finest(self._dialect.canonical(column.type), grain or Grain.DAY)
+    def _is_alike_in_all_zones(self, track: Track, scale: Scale) -> bool:
+        """The model runs in its partitions' zone, and the other readers of its input may not."""
+        if track.value != self._dialect.quote(str(track.column)):
+            return False
+        kinds = (c.type for c in self._observer.columns(track.source) if c.name == track.column)
+        return scale.counts_instants or not any(map(ZONED.fullmatch, kinds))
+
+    def _finest(self, column: TypedColumn) -> Scale:
+        return Scale.finest(self._dialect.canonical(column.type))
 
     def _observe(self) -> None:
         table, observer = self._table, self._observer

@@ -1,7 +1,7 @@
 """What is known of a table that keeps rows and of its query. Each fact is found when needed."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +27,7 @@ from rocky_engine.sql.query import Query
 from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.timing import Timing, timing
 from rocky_engine.strategies import rows
+from rocky_engine.strategies.build import in_zone_of
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class KeptTable:
         return " AND ".join(f"coalesce({dialect.quote(n)} >= {at}, true)" for n, at in limits)
 
     def in_its_zone(self) -> AbstractContextManager[None]:
-        return self.session.in_utc() if self.spec.strategy.grain else nullcontext()
+        return in_zone_of(self.session, self.spec.strategy)
 
     @cached_property
     def _query(self) -> Query:

@@ -110,8 +110,8 @@ def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator
         called = {UNSEEN, *(f"{fold(macro.name)}()" for macro in macros)}
         needed |= {p: None for name, p in definition.reads.items() if name.split()[0] in called}
 
-        grain = definition.strategy.grain if definition.strategy else None
-        shape = [query.shape, parents, grain] if definition.is_exact else key
+        calendar = definition.strategy.calendar if definition.strategy else None
+        shape = [query.shape, parents, calendar] if definition.is_exact else key
         findings = (finding for body in (query, *bodies) for finding in findings_of(body, names))
         impurities = sum(finding.hazard is Hazard.IMPURE for finding in findings)
         yield _Part(definition.label, digest(is_own or fold(definition.label), shape), impurities)

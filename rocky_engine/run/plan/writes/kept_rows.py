@@ -12,6 +12,7 @@ from rocky_engine.gate.slices.evidence import SliceEvidence
 from rocky_engine.model.model import Model
 from rocky_engine.model.partitions import Grain, Partition
 from rocky_engine.model.render import standalone_sql
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.writes import comparison
 from rocky_engine.run.plan.writes.corrections import corrected_rows
@@ -84,7 +85,11 @@ class KeptRows:
         if self.old is None:
             return "its logic, or logic above it, changed"
         if not self._has_same_strategy:
-            return "its strategy changed"
+            old = self._old_strategy
+            is_moved = (
+                old and old.grain and strategy.grain and old.local_zone != strategy.local_zone
+            )
+            return "its time zone changed" if is_moved else "its strategy changed"
         try:
             names = comparison.output_names(self._new_queries)
             if names != comparison.output_names(self._old_queries):
@@ -170,16 +175,33 @@ class KeptRows:
                 yield self._old_queries, False
         yield self._new_queries, True
 
+    @property
+    def _old_strategy(self) -> Strategy | None:
+        if self.old:
+            return self.old.own.strategy
+        return self.model.strategy if self.old_type == self.model.strategy.type else None
+
     def _missing(self, queries: Queries, trusts_parents: bool, looks_ahead: bool = False) -> int:
-        plan, own = self.run.plan, self.old.own if self.old else None
-        strategy = own.strategy if own else None
-        stamp = self.existing.stamp
-        if own is None and self.old_type == self.model.strategy.type:
-            strategy = self.model.strategy
+        """A parent's query is inlined, and gives its rows only in the zone that it ran in."""
+        strategy, stamp = self._old_strategy, self.existing.stamp
+        own = stamp.zone if stamp else ""
+        own = strategy.partitioning.timezone if strategy and strategy.partitioning else own
+        strategies = (node.strategy for node in queries.logic.definitions.values())
+        above = (s.partitioning.timezone for s in strategies if s and s.partitioning)
+        missing: list[int] = []
+        for zone in dict.fromkeys([own, *above]):
+            missing.append(self._missing_in(zone, queries, trusts_parents, looks_ahead))
+            if not missing[-1]:
+                break
+        return min(missing)
+
+    def _missing_in(
+        self, zone: str, queries: Queries, trusts_parents: bool, looks_ahead: bool
+    ) -> int:
+        plan, strategy, stamp = self.run.plan, self._old_strategy, self.existing.stamp
         texts = (queries.text(node) for node in queries.logic.definitions.values() if node.sql)
         outputs = (output for text in texts for output in queries.analyze(text).outputs)
         transforms = {t for o in outputs for t in (o.transform, *(x.transform for x in o.origins))}
-        zone = stamp.zone if stamp else ""
         with (
             self.run.warehouse.session() as session,
             session.in_zone(zone) if zone else nullcontext(),
@@ -218,8 +240,7 @@ class KeptRows:
             query = queries.inlined(read, self._partitions_of)
             missing = stored.missing_from(query)
             if missing and queries.logic is self.old and (evidence := self._evidence):
-                with session.in_utc() if stored.held else nullcontext():
-                    corrected = corrected_rows(session, evidence, queries.logic, rows_of)
+                corrected = corrected_rows(session, evidence, queries.logic, rows_of)
                 if corrected:
                     return replace(stored, corrected=corrected).missing_from(query)
             return missing

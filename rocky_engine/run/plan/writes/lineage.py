@@ -64,7 +64,7 @@ class LogicLineage:
                 hidden = (parent for parent in model.parents if parent not in model.relations)
                 reads |= {f"{UNSEEN} {parent}": self._of_model(parent) for parent in hidden}
             macros = self._follow_macros(model.query, None, reads)
-            key = _id(name, model.query_key, spec.strategy.grain, reads=reads, macros=macros)
+            key = _id(name, model.query_key, spec.strategy.calendar, reads=reads, macros=macros)
             self._definitions[key] = partial(self._of_files, spec, reads, macros)
             self._current[name] = key
         return self._current[name]

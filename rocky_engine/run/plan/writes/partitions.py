@@ -11,7 +11,8 @@ from rocky_engine.errors import RunRefused, WarehouseError
 from rocky_engine.model.partitions import Grain, Partition, overlapping
 from rocky_engine.model.strategy import TimeInterval
 from rocky_engine.sql.names import TableName
-from rocky_engine.strategies.partitioning import MAX_PARTITIONS
+from rocky_engine.sql.wall_clock import instant, wall_clock
+from rocky_engine.strategies.partitioning import MAX_PARTITIONS, TRACE, joined
 
 
 def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tuple[Interval, ...]:
@@ -20,8 +21,10 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
     The newest partition counts as only begun. A table without such a time column spans none.
     """
     dialect, name = session.dialect, strategy.time_column
-    with suppress(WarehouseError, ValueError), session.in_utc():
-        moment = dialect.in_utc(dialect.quote(name))
+    with suppress(WarehouseError, ValueError), session.in_zone(strategy.timezone):
+        time, zone = dialect.quote(name), strategy.local_zone
+        local = f"CAST({dialect.local_time(time, zone)} AS {dialect.timestamp_type})"
+        moment = local if zone else dialect.in_utc(time)
         ends = (dialect.as_text(f"{dialect.builtin(end)}({moment})") for end in ("min", "max"))
         [found] = session.execute(f"SELECT {', '.join(ends)} FROM {dialect.table(table)}")
         first, last = (
@@ -30,6 +33,26 @@ def occupied(session: Session, table: TableName, strategy: TimeInterval) -> tupl
         )
         return (Interval(first.start, last.start + timedelta(microseconds=1)),)
     return ()
+
+
+def on_either_clock(intervals: Iterable[Interval], old: str, new: str) -> list[Interval]:
+    """Return where the rows of these intervals of one zone may lie on another's clock.
+
+    An instant moves with the zone, and a date or a plain timestamp does not.
+    """
+    return [each for interval in intervals for each in (interval, _moved(interval, old, new))]
+
+
+def on_both_clocks(intervals: Iterable[Interval], old: str, new: str) -> tuple[Interval, ...]:
+    """Return the time on another zone's clock that these intervals cover, whatever their rows."""
+    pairs = ((interval, _moved(interval, old, new)) for interval in intervals)
+    # Each keeps some length, since its end says where a later run must carry on.
+    ends = ((max(a.start, b.start), min(a.end, b.end)) for a, b in pairs)
+    return joined(Interval(min(start, end - TRACE), end) for start, end in ends)
+
+
+def _moved(interval: Interval, old: str, new: str) -> Interval:
+    return Interval(*(wall_clock(instant(edge, old), new) for edge in interval))
 
 
 def covering(intervals: Iterable[Interval], grain: Grain) -> list[Partition]:

@@ -18,7 +18,12 @@ from rocky_engine.run.plan.writes.leftovers import refuse_leftovers
 from rocky_engine.run.plan.writes.lineage import LogicLineage
 from rocky_engine.run.plan.writes.logic import Logic
 from rocky_engine.run.plan.writes.moves import former_tables, location_of, rows_to_carry
-from rocky_engine.run.plan.writes.partitions import covering, occupied
+from rocky_engine.run.plan.writes.partitions import (
+    covering,
+    occupied,
+    on_both_clocks,
+    on_either_clock,
+)
 from rocky_engine.run.plan.writes.policies import refuse_hidden_rows
 from rocky_engine.run.plan.writes.stamps import Stamps, place_of
 from rocky_engine.run.plan.writes.write import Write
@@ -104,9 +109,15 @@ class _WritePlanner:
 
     def _with_partitions(self, name: str, strategy: TimeInterval, write: Write) -> Write:
         """Add the partitions to build: those chosen, and those lost to a rebuild or a rollback."""
-        existing, afresh = write.existing, write.starts_afresh
-        chosen = self._plan.choose_partitions(name, existing, afresh)
+        existing, afresh, zone = write.existing, write.starts_afresh, strategy.timezone
         stamp = existing.stamp if existing else None
+        old_zone = (stamp.clock or "UTC") if stamp else zone
+        if existing and stamp and old_zone != zone and not afresh:
+            read = on_both_clocks(stamp.partitions, old_zone, zone)
+            stamp = replace(stamp, partitions=read, clock=strategy.local_zone)
+            existing = replace(existing, stamp=stamp)
+            write, old_zone = replace(write, existing=existing), zone
+        chosen = self._plan.choose_partitions(name, existing, afresh)
         held: Sequence[Interval] = stamp.partitions if stamp else ()
         if stamp and held and not afresh:
             table = self._plan.destination.tables[name]
@@ -122,7 +133,12 @@ class _WritePlanner:
                 write = replace(write, cause=Cause(reason=Reason.TARGET_CHANGED, message=message))
             else:
                 held = [Interval(hour, hour + timedelta(hours=1)) for hour in hours]
-        partitions = sorted({*chosen, *covering(held, strategy.granularity)})
+                old_zone = "UTC"
+        grain, first = strategy.granularity, strategy.first_partition or ""
+        shifted = covering(on_either_clock(held, old_zone, zone), grain) if old_zone != zone else ()
+        partitions = sorted(
+            {*chosen, *covering(held, grain), *(p for p in shifted if p.key >= first)}
+        )
         return replace(write, partitions=tuple(partitions))
 
     def _new_stamp(
@@ -152,6 +168,7 @@ class _WritePlanner:
             kept=kept,
             upstream="" if model.is_data else current,
             zone=zone if model.strategy.keeps_rows else "",
+            clock=model.strategy.local_zone,
             note=existing.note if existing else "",
         )
 
@@ -191,7 +208,9 @@ class _WritePlanner:
                 refuse_hidden_rows(self._run, model, table)
             with self._run.warehouse.session() as session:
                 held = occupied(session, table, strategy.partitioning)
-            stamp = replace(existing.stamp or write.stamp, partitions=held)
+            stamp = replace(
+                existing.stamp or write.stamp, partitions=held, clock=strategy.local_zone
+            )
             existing = replace(existing, stamp=stamp)
             write = replace(write, existing=existing)
         if known:

@@ -89,8 +89,9 @@ class Queries:
                 partitions = (
                     () if times.splits_by_time else held(definitions[key], strategy.granularity)
                 )
-                parts = (subquery(with_interval_bounds(sql, p.start, p.end)) for p in partitions)
-                sql = " UNION ALL ".join(parts) or sql
+                zone = strategy.timezone
+                parts = (with_interval_bounds(sql, p.start, p.end, zone) for p in partitions)
+                sql = " UNION ALL ".join(map(subquery, parts)) or sql
             return over_all_time(sql)
 
         ctes = [
