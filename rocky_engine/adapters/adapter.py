@@ -228,8 +228,8 @@ class Adapter:
         raise AssertionError("only a local engine has one")
 
     def wait_for_others(self, databases: list[Database], on_wait: Callable[[str], None]) -> None:
-        """Return once no other program keeps a tool from opening these files. Raises if one does."""
-        return None
+        """Wait until no other program keeps a tool from opening these files, or raise."""
+        return
 
     def connection(
         self, databases: list[Database], on_wait: Callable[[str], None]

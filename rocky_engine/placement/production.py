@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rocky_engine.errors import RunRefused
-from rocky_engine.model.graph import Graph
+from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.model.recorded import is_as_recorded
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger, LedgerEntry
-from rocky_engine.state.records import RunScope
+from rocky_engine.state.records import ModelStatus, RunScope
 from rocky_engine.state.store import StoreAbsent, read_store
 from rocky_engine.wording import DEFER_TO_STATE, option
 
 
 class ProductionState:
-    def __init__(self, path: StoreAddress, ledger: Ledger, run_id: str | None) -> None:
+    def __init__(
+        self, path: StoreAddress, ledger: Ledger, run_id: str | None, is_preview: bool = False
+    ) -> None:
+        self._is_preview = is_preview
         self._path = path
         self._ledger = ledger
         self._run_id = run_id
@@ -52,7 +56,12 @@ class ProductionState:
         )
 
     def staleness(self, entry: LedgerEntry) -> str | None:
-        """Return a warning if production's newest run neither built nor skipped the table."""
+        """Return a warning if production's newest run neither built nor skipped the table.
+
+        Most of Dagster's runs build a few models, so a preview warns only if it sees a cause.
+        """
+        if self._is_preview and not self._pinned:
+            return self._overtaken(entry)
         run = entry.run
         newest = self._ledger.newest_production_run(run.pipeline)
         if self._pinned or newest is None or newest.run_id == run.run_id:
@@ -65,6 +74,21 @@ class ProductionState:
             f"{entry.execution.model_name}; using {entry.table} from the older run {run.run_id}, "
             "which may be stale. Pass " + option("--defer-run-id", "defer_run_id") + " to pin a run"
         )
+
+    def _overtaken(self, entry: LedgerEntry) -> str | None:
+        """Return a warning if the model has since failed, or one above it was built without it."""
+        name, ledger = entry.execution.model_name, self._ledger
+        # A run that failed elsewhere may have brought the table up to date.
+        last = (ledger.last_published(name, entry.table) or entry).execution.finished_at
+        parents = ledger.parents_at(entry.run.pipeline, datetime.now(UTC))
+        above = reachable(parents.get(name, ()), parents)
+        if later := ledger.in_production_after(last, [name], ModelStatus.FAILED):
+            cause = "its build failed"
+        elif later := ledger.in_production_after(last, above, ModelStatus.SUCCESS):
+            cause = f"{later.execution.model_name} was built without it"
+        else:
+            return None
+        return f"{entry.table} may be stale: {cause} in production's later run {later.run.run_id}"
 
     def _production_runs(self, run_id: str) -> list[str]:
         runs = self._ledger.runs_named(run_id)
@@ -82,10 +106,12 @@ class ProductionState:
 
 
 @contextmanager
-def read_production(path: StoreAddress, run_id: str | None) -> Iterator[ProductionState]:
+def read_production(
+    path: StoreAddress, run_id: str | None, is_preview: bool = False
+) -> Iterator[ProductionState]:
     try:
         with read_store(path) as store:
-            yield ProductionState(path, Ledger(store), run_id)
+            yield ProductionState(path, Ledger(store), run_id, is_preview)
     except StoreAbsent as error:
         raise RunRefused(
             f"cannot defer: {error.message}",

@@ -212,6 +212,11 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
                     flag_of(flag) + " requires " + flag_of(needed), hint="add " + flag_of(needed)
                 )
 
+    @property
+    def is_preview(self) -> bool:
+        """Whether it defers for Dagster, which always builds beside production then."""
+        return self.defer and self.caller.dagster_run_id is not None
+
 
 def flag_of(name: str) -> str:
     return Wording("--" + _FLAGS.get(name, name).replace("_", "-"), f"`{name}`")

@@ -185,6 +185,14 @@ class Ledger:
         )
         return self._newest(of_model(model), IN_PRODUCTION, _HAS_TABLE, asked, *here)
 
+    def in_production_after(
+        self, moment: datetime, models: Iterable[str], status: ModelStatus
+    ) -> LedgerEntry | None:
+        """Return the newest execution with this status, of any of the models, that began later."""
+        later = (executions.c.started_at > moment, executions.c.status == status)
+        among = executions.c.model_key.in_([fold(storable(model)) for model in models])
+        return self._newest(among, IN_PRODUCTION, _NOT_DEFERRED, *later)
+
     def production_schemas(self) -> list[tuple[str, str, str]]:
         """Return each warehouse, catalog and schema in which production has left a table."""
         place = (executions.c.warehouse, executions.c.table_catalog, executions.c.table_schema)

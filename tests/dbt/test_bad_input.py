@@ -11,11 +11,7 @@ import pytest
 from rocky_engine.adapters.duckdb import connection
 from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.dbt import cache, process, profiles
-from rocky_engine.adapters.duckdb import connection
-from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.dbt.profiles import secrets_as_written, secrets_in
-from rocky_engine.adapters.duckdb import connection
-from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.loaders.project import load_project
 from tests.dbt.harness import PROFILE, PROJECT, SOURCES
 

@@ -63,7 +63,9 @@ def plan_build(build: Build, graph: Graph, options: RunOptions) -> tuple[Plan, s
                     hint="name it `prod`, or set `production_target` on the pipeline in rocky.toml",
                 )
             store = options.defer_to_state or options.state_path
-            return stack.enter_context(read_production(store, options.defer_run_id))
+            return stack.enter_context(
+                read_production(store, options.defer_run_id, options.is_preview)
+            )
 
         def where(holds: Callable[[str], object]) -> Callable[[], Collection[str]]:
             return lambda: [key for name, key in ids.items() if holds(name)]

@@ -209,7 +209,9 @@ def make_plan(graph: Graph, options: RunOptions) -> Plan:
         def production() -> ProductionState | None:
             path = options.defer_to_state
             return (
-                stack.enter_context(read_production(path, options.defer_run_id)) if path else None
+                stack.enter_context(read_production(path, options.defer_run_id, options.is_preview))
+                if path
+                else None
             )
 
         def is_modified(name: str) -> bool:

@@ -13,6 +13,7 @@ from tests.dagster_integration.sensors.support import (
     observations,
     values,
 )
+from tests.harness import THIRD_ORDER
 
 
 def preview(loaded, instance, resource=None, **config):
@@ -96,3 +97,28 @@ def test_no_config_makes_it_write_production(shop, instance):
 def test_a_bad_place_fails_the_load(shop, arguments):
     with pytest.raises(dg.DagsterInvalidDefinitionError):
         load(shop, rocky_preview_job, **arguments)
+
+
+def test_productions_table_is_called_stale_only_for_a_cause(shop, instance):
+    shop.model("above", "SELECT total FROM report")
+    shop.model("aside", "SELECT 1 AS n")
+    loaded = load(shop, rocky_preview_job)
+    shop.run()
+
+    def warnings():
+        result = preview(loaded, instance, {"defer_to_state": str(shop.state)}, models=["above"])
+        assert result.success and shop.rows("branch__preview.above") == shop.rows("report")
+        said = (entry.user_message for entry in instance.all_logs(result.run_id))
+        return [text.partition(" in production's")[0] for text in said if "stale" in text]
+
+    materialize(loaded[0], instance, key("aside"))
+    assert warnings() == []
+    shop.sql(THIRD_ORDER)
+    shop.run("--model", "orders")
+    assert warnings() == ["shop.main.report may be stale: orders was built without it"]
+    shop.model("aside", "SELECT error('no') AS n")
+    assert shop.command("run").code
+    assert warnings() == []
+    shop.model("report", "SELECT error('no') AS total FROM orders")
+    assert shop.command("run", "--model", "report").code
+    assert warnings() == ["shop.main.report may be stale: its build failed"]
