@@ -51,6 +51,18 @@ def dbt_spec(node: RockyModel | RockySource, dbt: DbtProperties) -> dg.AssetSpec
     raise dg.DagsterInvalidDefinitionError(f"dbt {dbt.resource_type} {dbt.name}: {problem}")
 
 
+def moved_spec(own: dg.AssetSpec, former: dg.AssetSpec) -> dg.AssetSpec:
+    """Return a Rocky model's spec with what it had as dbt's, so that a move changes no asset."""
+    tags = {**former.tags, **own.tags}
+    return own.replace_attributes(
+        key=former.key,
+        group_name=former.group_name,
+        owners=own.owners or former.owners,
+        tags={name: value for name, value in tags.items() if not name.startswith("dagster/kind/")},
+        automation_condition=former.automation_condition,
+    )
+
+
 def _default_key(node: RockyModel | RockySource, dbt: DbtProperties) -> list[str]:
     if dbt.version:
         return [node.table]

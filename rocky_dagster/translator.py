@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster.checks import DBT_ID
-from rocky_dagster.dbt import dbt_spec
+from rocky_dagster.dbt import dbt_spec, moved_spec
 from rocky_dagster.markdown import as_code, as_text
 from rocky_dagster.metadata import COLUMN_SCHEMA
 from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
@@ -69,10 +69,10 @@ class RockyTranslator:
         if isinstance(node, RockySource):
             return dg.AssetSpec(key, group_name=group, kinds={node.warehouse}, metadata=metadata)
         summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
-        return dg.AssetSpec(
-            [*node.dbt_key] or key,
+        spec = dg.AssetSpec(
+            key,
             description=f"{as_text(summary)}\n\n{as_code(node.sql, 'sql')}",
-            group_name=node.group or (None if node.dbt_key else group),
+            group_name=node.group or group,
             kinds={"sql", node.warehouse},
             code_version=node.definition_key,
             metadata=metadata | _link(node.path),
@@ -85,6 +85,7 @@ class RockyTranslator:
                 if name and _VALID_TAG.fullmatch(name) and _VALID_TAG.fullmatch(value)
             },
         )
+        return moved_spec(spec, dbt_spec(node, node.as_dbt)) if node.as_dbt else spec
 
 
 def _link(path: Path) -> dict[str, Any]:

@@ -53,6 +53,12 @@ SIGNATURES = {
     "dbt.parser.base:RelationUpdate.__init__": "self config manifest component",
     "dbt.parser.base:RelationUpdate.__call__": "self parsed_node override",
     "dbt.parser.manifest:ManifestLoader.build_manifest_state_check": "self",
+    "dbt.parser.schemas:ModelPatchParser.parse_patch": "self block refs",
+    "dbt.parser.schema_renderer:SchemaYamlRenderer.__init__": "self context key",
+    "dbt.context.configured:generate_schema_yml_context": "config project_name",
+    "dbt.context.docs:generate_runtime_docs_context": "config target manifest current_project",
+    "dbt.contracts.graph.manifest:Manifest.resolve_ref": "self source_node target_model_name "
+    "target_model_package target_model_version current_project node_package",
     "dbt.plugins.manager:PluginManager.get_nodes": "self",
     "dbt.contracts.graph.manifest:Manifest.build_flat_graph": "self",
     "dbt.config.runtime:RuntimeConfig.load_dependencies": "self",
@@ -124,6 +130,7 @@ CALLS = {
 
 # The fields that we read or set.
 FIELDS = {
+    "dbt.contracts.files:SchemaSourceFile": "dfy project_name",
     "dbt.artifacts.schemas.run:RunResult": "node status timing thread_id execution_time message "
     "adapter_response failures batch_results",
     "dbt.artifacts.resources:DeferRelation": "database schema alias relation_name resource_type "

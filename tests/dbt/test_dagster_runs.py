@@ -248,3 +248,33 @@ def test_a_model_that_moves_to_rocky_keeps_its_key_and_its_tests(shop, instance)
     def readers(): ...
 
     assert readers.keys == {STAGED}
+
+
+def test_a_move_changes_nothing_that_dbts_yaml_says_of_the_asset(shop):
+    def described():
+        graph = definitions(shop).resolve_asset_graph()
+        [key] = graph.get(TOTALS).parent_keys
+        node = graph.get(key)
+        tags = {name for name in node.tags if not name.startswith("dagster/")}
+        is_eager = node.automation_condition is not None
+        return key.path, node.group_name, node.owners, tags, node.description[:6], is_eager
+
+    add_models(shop)
+    shop.write("models/docs.md", "{% docs about %}Orders{% enddocs %}")
+    entry = """
+  - name: staged
+    description: "{{ doc('about') }}"
+    config:
+      tags: [nightly]
+      group: finance
+      meta: {dagster: {asset_key: [marts, clean], auto_materialize_policy: {type: eager}}}
+"""
+    groups = "groups: [{name: finance, owner: {email: fin@example.com}}]\n"
+    shop.write("models/sources.yml", TESTS.replace("\n  - name: staged\n", entry) + groups)
+    expected = (["marts", "clean"], "finance", ["fin@example.com"], {"nightly"}, "Orders", True)
+    assert described() == expected
+
+    (shop.root / "models/staged.sql").unlink()
+    shop.configure('models = "rocky_models/**"')
+    shop.write("rocky_models/staged.sql", "select id, customer, amount from raw.orders")
+    assert described() == expected

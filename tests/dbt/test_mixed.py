@@ -130,6 +130,28 @@ def test_dbts_tests_hold_back_rockys_models_and_go_on_testing_a_moved_one(shop):
     assert "model totals: check unique_totals_total failed" in failed.stderr
 
 
+def test_a_moved_model_keeps_its_yaml_entry_and_refs_that_name_its_package(shop):
+    chain(shop)
+    shop.model("report", "select customer, total * 2 as twice from {{ ref('shop', 'totals') }}")
+    shop.write(
+        "models/totals.yml",
+        dedent("""
+        groups: [{name: finance, owner: {name: Fin}}]
+        models:
+          - name: totals
+            config: {tags: "{{ var('when', 'nightly') }}", group: finance, meta: {tier: gold}}
+        """),
+    )
+    shop.run("--", "--warn-error")
+    assert shop.rows("best") == [(40,)]
+    # dbt does not parse the entry again for this run.
+    all_three = "tag:nightly,group:finance,config.meta.tier:gold"
+    assert shop.run("--select", all_three).built == {"totals"}
+
+    shop.write("models/totals.yml", "models: [{name: totals, config: {alias: sums}}]")
+    assert "Did not find matching node" in shop.refused("run", "--", "--warn-error")
+
+
 def test_a_refused_model_holds_back_only_its_readers(shop):
     chain(shop)
     ours(shop, "totals", "select * from raw.absent")
@@ -301,7 +323,7 @@ def test_mistakes_are_refused_before_any_table_is_built(shop):
     shop.configure('models = "models/ours/**"\n')
     assert "overlaps models, where dbt's models are" in shop.refused("run")
     ours(shop, "staged", "select 1 as id")
-    assert "has the same model name" in shop.refused("run")
+    assert "to move that model over, delete its file" in shop.refused("run")
     remove(shop, "rocky_models/staged.*")
     ours(shop, "totals", "select * from report")
     assert "dependency cycle" in shop.refused("run")

@@ -9,6 +9,7 @@ from rocky_engine.features.orchestration.nodes import (
     RockyModel,
     RockySource,
 )
+from rocky_engine.loaders.dbt import nodes
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtRelation, DbtSource
 from rocky_engine.sql.names import fold
 
@@ -31,6 +32,26 @@ def as_dbt_model(model: RockyModel, node: DbtNode) -> RockyModel:
         group=node.group,
         columns=tuple(columns.values()),
         dbt=properties,
+    )
+
+
+def as_moved_model(model: RockyModel, moved: nodes.RockyModel) -> RockyModel:
+    properties = DbtProperties(
+        unique_id=moved.id,
+        resource_type="model",
+        name=moved.name,
+        path=model.path,
+        description=moved.description,
+        tags=moved.tags,
+        meta=moved.meta,
+        custom_schema=moved.custom_schema,
+        group_emails=moved.group_emails,
+    )
+    return replace(
+        model,
+        description=model.description or moved.description or None,
+        group=model.group or moved.group,
+        as_dbt=properties,
     )
 
 

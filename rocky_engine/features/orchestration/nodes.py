@@ -80,5 +80,5 @@ class RockyModel:
     warn_after: timedelta | None
     error_after: timedelta | None
     dbt: DbtProperties | None = None
-    # Only for a Rocky model in a dbt project: its key as a model of dbt's, which a move then keeps.
-    dbt_key: tuple[str, ...] = ()
+    # Only for a Rocky model in a dbt project: what its asset keeps from when it was dbt's.
+    as_dbt: DbtProperties | None = None

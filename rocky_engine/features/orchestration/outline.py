@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 
 from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import RockyError, SqlError
-from rocky_engine.features.orchestration.dbt_nodes import as_dbt_model, as_dbt_source
+from rocky_engine.features.orchestration.dbt_nodes import (
+    as_dbt_model,
+    as_dbt_source,
+    as_moved_model,
+)
 from rocky_engine.features.orchestration.nodes import (
     RockyColumn,
     RockyModel,
@@ -51,10 +55,7 @@ class Outline:
         dbt = pipeline.dbt_project if pipeline.is_dbt else None
         self._dbt_root = dbt.root if dbt else graph.manifest.root
         self._dbt_nodes = {node.name: node for node in dbt.nodes} if dbt else {}
-        self._dbt_keys = {
-            model.name: (*filter(None, [model.custom_schema]), model.name)
-            for model in (dbt.rocky_models if dbt else ())
-        }
+        self._moved = {model.name: model for model in dbt.rocky_models} if dbt else {}
         self._dbt_sources = {source.id: source for source in dbt.sources} if dbt else {}
         self._dbt_ids = {source.table: key for key, source in reversed(self._dbt_sources.items())}
         self._lineage = ColumnLineage(graph)
@@ -81,8 +82,9 @@ class Outline:
             columns=self._columns(name),
             warn_after=after.get(CheckSeverity.WARNING),
             error_after=after.get(CheckSeverity.ERROR),
-            dbt_key=self._dbt_keys.get(name, ()),
         )
+        if name in self._moved:
+            return as_moved_model(node, self._moved[name])
         return as_dbt_model(node, self._dbt_nodes[name]) if model.is_external else node
 
     def source(self, ref: SourceRef) -> RockySource:

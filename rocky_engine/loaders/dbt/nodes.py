@@ -93,6 +93,12 @@ class RockyModel(Value):
     table_parts: tuple[str, str, str]
     custom_schema: str | None  # as its settings give it
     readers: tuple[str, ...]  # the ids of the nodes and tests that read it, by `ref` or `source`
+    # From its entry in dbt's YAML, which a model that was moved over may still have.
+    description: str
+    tags: tuple[str, ...]
+    meta: Json
+    group: str | None
+    group_emails: tuple[str, ...]
 
     @property
     def table(self) -> TableName:

@@ -126,7 +126,7 @@ class ManifestReader:
             "description": entry["description"],
             "columns": tuple(map(DbtColumn.model_validate, entry["columns"].values())),
             "tags": tuple(entry["tags"]),
-            "meta": _as_json(_meta(entry)),
+            "meta": as_json(_meta(entry)),
         }
 
     def _node(self, entry: Entry) -> DbtNode:
@@ -146,15 +146,13 @@ class ManifestReader:
         has_pointer = self.latest_version_views if pointer is None else pointer
         version = entry.get("version")
         is_latest = version is not None and str(version) == str(entry["latest_version"])
-        group = self._groups.get(config.get("group"), {})
-        emails = (group.get("owner") or {}).get("email") or ()
         return DbtNode(
             **self._relation(entry, self._names[entry["unique_id"]], entry["alias"]),
             kind=entry["resource_type"],
             dbt_name=entry["name"],
             version=str(entry["version"]) if entry.get("version") else None,
             group=config.get("group"),
-            group_emails=(emails,) if isinstance(emails, str) else tuple(emails),
+            group_emails=emails_of(self._groups.get(config.get("group"), {})),
             materialization=config["materialized"],
             is_python=entry.get("language") == "python",
             template=entry["raw_code"],
@@ -162,7 +160,7 @@ class ManifestReader:
             definition=self._definition([entry, *inlined]),
             skip=skip,
             config=self._config(entry),
-            persisted=_as_json([entry["description"], columns, constraints])
+            persisted=as_json([entry["description"], columns, constraints])
             if is_enforced or config.get("persist_docs")
             else None,
             has_hooks=any(map(config.get, _HOOKS)),
@@ -197,7 +195,7 @@ class ManifestReader:
         return {
             key: f"{HIDDEN} {digest(value)[:8]}"
             if any(secret in str(value) for secret in self.secrets)
-            else _as_json(value)
+            else as_json(value)
             for key, value in entry["config"].items()
             if key not in _DESCRIPTIVE
         }
@@ -275,9 +273,14 @@ class ManifestReader:
         return found
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """YAML also has dates and keys that are no text, and dbt makes a time of a batch's `begin`."""
     return to_jsonable_python(value, fallback=str)
+
+
+def emails_of(group: Entry) -> tuple[str, ...]:
+    emails = (group.get("owner") or {}).get("email") or ()
+    return (emails,) if isinstance(emails, str) else tuple(emails)
 
 
 def _depends_on(entry: Entry) -> list[str]:

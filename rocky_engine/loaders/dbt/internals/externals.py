@@ -11,10 +11,16 @@ from typing import Any
 
 from dbt.adapters.factory import get_adapter
 from dbt.artifacts.resources import FileHash
+from dbt.clients.jinja import get_rendered
+from dbt.context.configured import generate_schema_yml_context
+from dbt.context.docs import generate_runtime_docs_context
+from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags
 from dbt.graph.queue import GraphQueue
 from dbt.parser.base import RelationUpdate
 from dbt.parser.manifest import ManifestLoader
+from dbt.parser.schema_renderer import SchemaYamlRenderer
+from dbt.parser.schemas import ModelPatchParser
 from dbt.plugins.manager import PluginManager
 from dbt.plugins.manifest import ModelNodeArgs
 
@@ -23,16 +29,20 @@ from rocky_engine.hashing import digest
 from rocky_engine.loaders.dbt.internals.command import Build
 from rocky_engine.loaders.dbt.internals.wrapping import wrapped
 from rocky_engine.loaders.dbt.nodes import DbtProject, RockyModel
+from rocky_engine.loaders.dbt.reading import as_json, emails_of
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.model import Model
+from rocky_engine.paths import label
 from rocky_engine.sql.names import TableName, fold
 
 _PACKAGE = "rocky"
+_DESCRIBING = {"tags", "meta", "group", "docs", "access"}
 
 
 @contextmanager
 def announced(models: Sequence[Model]) -> Iterator[None]:
     """Have dbt's parse know these models by name."""
+    names = {model.name for model in models}
 
     def get_nodes(original: Any, manager: Any) -> Any:
         nodes = original(manager)
@@ -43,13 +53,26 @@ def announced(models: Sequence[Model]) -> Iterator[None]:
     def state_check(original: Any, loader: Any) -> Any:
         # dbt disables the tests of a model that it cannot find, and would keep them so.
         state = original(loader)
-        names = digest(state.vars_hash.checksum, sorted(model.name for model in models))
-        state.vars_hash = FileHash.from_contents(names)
+        state.vars_hash = FileHash.from_contents(digest(state.vars_hash.checksum, sorted(names)))
         return state
+
+    def parse_patch(original: Any, parser: Any, block: Any, refs: Any) -> None:
+        # dbt warns that it finds no model for the entry. Of its other settings, that is true.
+        if not (block.target.name in names and block.target.config.keys() <= _DESCRIBING):
+            original(parser, block, refs)
+
+    def resolve_ref(original: Any, manifest: Any, reader: Any, name: str, *where: Any) -> Any:
+        # A `ref` may name the package that the model was moved out of.
+        found, (package, version, *projects) = original(manifest, reader, name, *where), where
+        if name in names and package in projects and not hasattr(found, "unique_id"):
+            return original(manifest, reader, name, _PACKAGE, version, *projects)
+        return found
 
     with (
         wrapped(PluginManager, "get_nodes", get_nodes),
         wrapped(ManifestLoader, "build_manifest_state_check", state_check),
+        wrapped(ModelPatchParser, "parse_patch", parse_patch),
+        wrapped(Manifest, "resolve_ref", resolve_ref),
     ):
         yield
 
@@ -65,11 +88,14 @@ def placed(build: Build, models: Sequence[Model]) -> DbtProject:
     schema, alias, database = (
         RelationUpdate(config, manifest, part) for part in ("schema", "alias", "database")
     )
+    groups = {group.name: group.to_dict() for group in manifest.groups.values()}
     for model in models:
         node, wanted = manifest.nodes[f"model.{_PACKAGE}.{model.name}"], model.target
         node.path = node.original_file_path = os.path.relpath(model.path, project.root)
-        node.raw_code, node.description = model.sql, model.description or ""
-        node.tags = [word for k, v in model.tags.items() for word in (k, v, f"{k}={v}") if word]
+        _refuse_namesake(project, model)
+        _describe(config, manifest, node)
+        tags, node.raw_code = tuple(node.tags), model.sql
+        node.tags += [word for k, v in model.tags.items() for word in (k, v, f"{k}={v}") if word]
         node.config.materialized = "view" if model.is_view else "table"
         database(node, wanted.catalog or None)
         schema(node, wanted.schema or None)
@@ -88,9 +114,41 @@ def placed(build: Build, models: Sequence[Model]) -> DbtProject:
                 table_parts=table.parts,
                 custom_schema=wanted.schema or None,
                 readers=readers,
+                description=node.description,
+                tags=tags,
+                meta=as_json(node.meta),
+                group=node.config.group,
+                group_emails=emails_of(groups.get(node.config.group, {})),
             )
         )
     return project.model_copy(update={"rocky_models": tuple(found)})
+
+
+def _refuse_namesake(project: DbtProject, model: Model) -> None:
+    for node in (node for node in project.nodes if fold(node.name) == fold(model.name)):
+        file = label(node.path, project.root)
+        raise ProjectError(
+            f"dbt's {file} has the same model name",
+            hint="to move that model over, delete its file or set `enabled: false` on it; or else "
+            "rename one of the two",
+            file=model.file,
+            model=model.name,
+        )
+
+
+def _describe(config: Any, manifest: Any, node: Any) -> None:
+    """Give a Rocky model the description, tags, group and meta of its entry in dbt's YAML."""
+    for file in manifest.files.values():
+        entries = getattr(file, "dfy", {}).get("models") or ()
+        for written in (entry for entry in entries if entry.get("name") == node.name):
+            context = generate_schema_yml_context(config, file.project_name)
+            entry = SchemaYamlRenderer(context, "models").render_data(written)
+            settings, docs = entry.get("config") or {}, (config, node, manifest, file.project_name)
+            text, tags = entry.get("description") or "", settings.get("tags") or []
+            node.description = get_rendered(text, generate_runtime_docs_context(*docs))
+            node.tags = [tags] if isinstance(tags, str) else [*tags]
+            node.meta = node.config.meta = {**entry.get("meta", {}), **(settings.get("meta") or {})}
+            node.config.group = settings.get("group")
 
 
 def _readers(manifest: Any, ids: Collection[str]) -> list[Any]:
