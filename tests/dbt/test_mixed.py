@@ -149,7 +149,8 @@ def test_a_moved_model_keeps_its_yaml_entry_and_refs_that_name_its_package(shop)
     assert shop.run("--select", all_three).built == {"totals"}
 
     shop.write("models/totals.yml", "models: [{name: totals, config: {alias: sums}}]")
-    assert "Did not find matching node" in shop.refused("run", "--", "--warn-error")
+    refusal = shop.refused("run", "--", "--warn-error", "--no-partial-parse")
+    assert "Did not find matching node" in refusal
 
 
 def test_a_refused_model_holds_back_only_its_readers(shop):
