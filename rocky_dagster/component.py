@@ -5,6 +5,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from rocky_dagster import reloading, watched
 from rocky_dagster.definitions import rocky_definitions
 from rocky_dagster.project import DEFAULT_NAME, RockyProject
 from rocky_dagster.resource import RockyResource
@@ -41,6 +42,7 @@ class RockyComponent(dg.Component, dg.Model, dg.Resolvable):
         return RockyTranslator(quality_checks=self.quality_checks)
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        reloading.watch([watched.of_definitions(context.path)])
         project = RockyProject(
             context.path / self.project,
             target=self.target,

@@ -4,20 +4,17 @@ The step decides, so the rule holds for any schedule or sensor, and for an edit 
 """
 
 import json
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import USERS_SEEDS_TAG
+from rocky_dagster.internals import AssetGraph, is_dagster_dev
 from rocky_dagster.project import RockyProject
 from rocky_engine import api
-
-if TYPE_CHECKING:
-    from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
 
 # On the observation of an asset that was left out: why, and a hash of each draft as written.
 LEFT_OUT = "rocky/left_out"
@@ -25,11 +22,8 @@ DRAFTS = "rocky/drafts"
 
 
 def keeps_drafts(project: RockyProject) -> bool:
-    """Return whether these are production's assets under `dagster dev`.
-
-    That command sets the variable, and every process that it starts inherits it.
-    """
-    return bool(os.getenv("DAGSTER_IS_DEV_CLI")) and project.target is None
+    """Return whether these are production's assets under `dagster dev`."""
+    return is_dagster_dev() and project.target is None
 
 
 def leave_out_drafts(
@@ -101,7 +95,7 @@ def without_steps_below_drafts(
 
 
 def _with_descendants(
-    assets: "AssetGraph", drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
+    assets: AssetGraph, drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
 ) -> dict[dg.AssetKey, Mapping[str, str]]:
     """Return these assets and those below, parents first, each with the drafts above it."""
     found: dict[dg.AssetKey, Mapping[str, str]] = {}

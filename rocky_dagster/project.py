@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from keyword import iskeyword
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import dagster as dg
 
+from rocky_dagster import reloading, watched
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.specs import Specs
 from rocky_dagster.translator import RockyTranslator
@@ -57,6 +59,8 @@ class RockyProject:
     ) -> None:
         self.name = _valid_name(name)
         self.vars = dict(vars or {})
+        # First, so that mending a project which does not load reloads it too.
+        reloading.watch(chain(watched.of_project(Path(path)), watched.of_code()))
         with as_definition_error():
             store = _address(state_path) if state_path else None
             values = resolved(self.vars)
@@ -77,7 +81,9 @@ class RockyProject:
     def _graph(self) -> api.Graph:
         """The graph as it was when the definitions loaded. Each step compiles afresh."""
         with as_definition_error():
-            return self._compile(self._deployed.pipeline)
+            graph = self._compile(self._deployed.pipeline)
+        reloading.watch(chain(watched.of_models(self.root, graph), watched.of_code()))
+        return graph
 
     @cached_property
     def _replications(self) -> list["RockyProject"]:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import dagster as dg
+from pydantic import Field
 
+from rocky_dagster import reloading
 from rocky_dagster.checks import check_outcome, quality_outcome
 from rocky_dagster.metadata import brief, materialization_metadata, partition_metadata
 from rocky_dagster.partitions import covered_keys, zone_of
@@ -24,6 +26,11 @@ _PARENT_EVENTS = 20
 _Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 
 
+class _Cursor(api.RunCursor):
+    # The models that ran while no asset stood for them, each with its quoted table.
+    unloaded: dict[str, str] = Field(default_factory=dict)
+
+
 def rocky_history_sensor(
     project: RockyProject,
     *,
@@ -39,6 +46,9 @@ def rocky_history_sensor(
     """
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        if reloading.is_pending():
+            # On the old graph, a model with a new parent would look stale once it is loaded.
+            return dg.SensorResult(skip_reason="Waiting for the code location to reload.")
         reporter = _Reporter(context, project, translator)
         try:
             reporter.catch_up()
@@ -49,7 +59,8 @@ def rocky_history_sensor(
             )
         except api.StateError as error:
             message = f"Cannot read the history: {error}"
-        return dg.SensorResult(skip_reason=message, cursor=reporter.place.model_dump_json())
+        cursor = _Cursor(**dict(reporter.place), unloaded=reporter.unloaded)
+        return dg.SensorResult(skip_reason=message, cursor=cursor.model_dump_json())
 
     return dg.SensorDefinition(
         name or named(project, "history_sensor"),
@@ -78,7 +89,9 @@ class _Reporter:
         self._specs = project._specs(translator)
         self._assets = asset_graph(context)
         self._models = set(project._graph.stored)
-        self.place = read_cursor(context, api.RunCursor) or api.RunCursor.first()
+        cursor = read_cursor(context, _Cursor) or _Cursor.first()
+        self.place = api.RunCursor(mark=cursor.mark, backlog_until=cursor.backlog_until)
+        self.unloaded = dict(cursor.unloaded)
         self.count = 0
 
     def catch_up(self) -> None:
@@ -88,6 +101,7 @@ class _Reporter:
         def is_time_up() -> bool:
             return time.monotonic() > deadline and (self.count > 0 or self.place != start)
 
+        self._report_newly_loaded()
         executions = api.outside_executions(
             project.state_path, project.pipeline, project.target, start
         )
@@ -102,13 +116,32 @@ class _Reporter:
                 if is_time_up():
                     return
 
+    def _report_newly_loaded(self) -> None:
+        """Report the last result of each model that ran before a reload gave it an asset."""
+        project, start = self._project, api.RunCursor.first()
+        names = {name for name, table in self.unloaded.items() if self._key(name, table)}
+        if not names:
+            return
+        latest = api.outside_executions(project.state_path, project.pipeline, project.target, start)
+        with closing(latest):
+            for place, outside in latest:
+                # The rest follow in their order, after any parents that they read.
+                is_passed = place.mark.at <= self.place.mark.newest
+                if outside and is_passed and outside.digest.execution.model_name in names:
+                    for event in self._events(outside):
+                        self._instance.report_runless_asset_event(event)
+                        self.count += 1
+        self.unloaded = {name: table for name, table in self.unloaded.items() if name not in names}
+
     def _events(self, outside: api.OutsideExecution) -> Iterator[_Event]:
         run, execution = outside.digest.run, outside.digest.execution
-        key = self._key(execution)
+        table = self._project._deployed.quoted(execution.table)
+        key = self._key(execution.model_name, table)
         if key is None:
+            self.unloaded[execution.model_name] = table
             self._context.log.warning(
                 f"run {run.run_id}: no loaded asset stands for {execution.table}, so model "
-                f"{execution.model_name} is not reported"
+                f"{execution.model_name} is reported once one does"
             )
             return
         partitions = self._partitions(key, outside)
@@ -136,8 +169,7 @@ class _Reporter:
         elif not outside.is_rechecked:
             yield from self._checks(outside, None if new else max(known.values()))
 
-    def _key(self, execution: api.Execution) -> dg.AssetKey | None:
-        name, table = execution.model_name, self._project._deployed.quoted(execution.table)
+    def _key(self, name: str, table: str) -> dg.AssetKey | None:
         if name not in self._models or self._project.table(name) != table:
             return None
         key = self._specs.key(name)

@@ -46,6 +46,11 @@ class Server:
             time.sleep(1)
         return found
 
+    def staleness(self):
+        """Each asset's status, by the last part of its key."""
+        nodes = self.query("{ assetNodes { assetKey { path } staleStatus } }")["assetNodes"]
+        return {node["assetKey"]["path"][-1]: node["staleStatus"] for node in nodes}
+
     def has_assets(self):
         with suppress(OSError):
             return self.query("{ assetNodes { id } }")["assetNodes"]

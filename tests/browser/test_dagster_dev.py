@@ -20,7 +20,6 @@ RUNS = """{ runsOrError { ... on Runs {
 } } }"""
 STATUS = """{ assetNodes {
     assetKey { path }
-    staleStatus
     dataVersion
     assetMaterializations(limit: 1) { runId }
     assetChecksOrError { ... on AssetChecks { checks {
@@ -80,7 +79,8 @@ def test_build_skip_defer_and_the_local_loop(server, page, pytestconfig):
     expect_metadata(page, {"rocky/decision": "skip", "rocky/table": "flights.marts.route_summary"})
     expect_checks_to_pass(page)
 
-    # With no reload, a click runs the new SQL.
+    # The saved file has reloaded the definitions, and a click runs the new SQL.
+    server.wait_for("the edit to show", lambda: server.staleness()["route_summary"] == "STALE")
     page.goto(MODEL_PAGE)
     materialize(server, page, "Materialize")
     expect_metadata(page, {"rocky/decision": "build", "rocky/reason": "logic changed"})

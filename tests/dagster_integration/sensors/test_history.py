@@ -5,6 +5,7 @@ import pytest
 
 from rocky_dagster import RockyTranslator, rocky_history_sensor
 from rocky_dagster.sensors import history
+from rocky_engine import api
 from tests.dagster_integration.assets.support import key, materialize
 from tests.dagster_integration.sensors.support import (
     POSITIVE,
@@ -207,3 +208,17 @@ def test_it_uses_the_translators_keys_and_passes_over_unknown_models(shop, start
     run(shop)
     daemon.tick()
     assert {k.to_user_string() for k in instance.all_asset_keys()} == {"main/orders", "main/report"}
+
+
+def test_a_model_that_was_built_before_its_asset_loaded_appears_afterwards(shop, start, instance):
+    daemon = start()
+    shop.model("extra", "SELECT total FROM report")
+    built = run(shop)
+    # The release's cursor has only these.
+    daemon.cursor = api.RunCursor.first().model_dump_json(include={"mark", "backlog_until"})
+    daemon.tick()
+    daemon = Daemon(instance, *load(shop, rocky_history_sensor), daemon.cursor)
+    for _ in range(2):
+        daemon.tick()
+        assert reported(instance, "extra") == reported(instance, "report") == [built]
+    assert (daemon.status("extra"), shop.rows("extra")) == ("FRESH", [(30,)])
