@@ -55,6 +55,8 @@ def tuned() -> Iterator[None]:
     # A command makes many objects that live until it ends, and hardly any cycles. At the default
     # threshold, a fifth of a large run goes into looking for them.
     gc.set_threshold(1_000_000)
+    # Or pydantic reads the entry points of every installed package, and imports its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     methods = MethodCache(Path(cache_from_source(str(Path(__file__).with_name("methods.py")))))
     # The module finds this name before the built-in one. Should it stop calling it, nothing breaks.
     vars(dataclasses)["exec"] = methods.exec

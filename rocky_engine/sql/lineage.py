@@ -232,6 +232,8 @@ def _opaque_outputs(origins: Origins, names: Sequence[str]) -> list[Output]:
 
 
 def _renamed(outputs: list[Output], names: Sequence[str]) -> list[Output]:
+    if not names:
+        return [*outputs]
     if any(output.name == EVERY_COLUMN for output in outputs[: len(names)]):
         unknown = through("expression", all_origins(outputs))
         return [*(Output(name, unknown) for name in names), *outputs]

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import duckdb
+from pydantic_core import from_json
 
 from rocky_engine.errors import SqlError
 from rocky_engine.sql.names import literal
@@ -35,7 +36,7 @@ def parse_tree(sql: str, tokens: list[Token], serialized: str | None = None) -> 
     """The tree of one query. `tokens` are its tokens without comments."""
     refuse_curly_quotes(sql, tokens)
     allow_deep_trees()
-    answer = json.loads(serialized) if serialized else _serialize(sql)
+    answer = _decoded(serialized) if serialized else _serialize(sql)
     if _NOT_A_QUERY in answer.get("error_message", ""):
         answer = _serialize_with_static_pivots(sql, tokens) or answer
     if not answer["error"]:
@@ -99,7 +100,15 @@ def serialize_all(texts: Sequence[str]) -> list[str]:
 
 
 def _serialize(sql: str) -> Json:
-    answer: Json = json.loads(serialize_all([sql])[0])
+    return _decoded(serialize_all([sql])[0])
+
+
+def _decoded(serialized: str) -> Json:
+    answer: Json
+    try:
+        answer = from_json(serialized)
+    except ValueError:  # the quicker reader stops at 200 levels
+        answer = json.loads(serialized)
     return answer
 
 
