@@ -104,9 +104,8 @@ def _serialize(sql: str) -> Json:
 
 
 def _decoded(serialized: str) -> Json:
-    answer: Json
     try:
-        answer = from_json(serialized)
+        answer: Json = from_json(serialized)
     except ValueError:  # the quicker reader stops at 200 levels
         answer = json.loads(serialized)
     return answer
