@@ -42,6 +42,20 @@ def test_late_rows_and_corrections_arrive_and_a_purge_takes_no_row(site):
     assert not [name for name in site.tables() if "rocky_stage" in name]
 
 
+def test_many_late_rows_reach_a_total_unless_they_hide_a_purge(site):
+    def orders(first, day):
+        return [(first + n, "a", 1, f"2026-01-0{day} 10:{n:02}:00") for n in range(30)]
+
+    site.configure(PROBES)
+    site.add_order(*orders(100, 3), *orders(200, 4), (300, "a", 5, "2026-01-05 00:00:00"))
+    site.model("totals", TOTALS, INCREMENTAL)
+    site.run()
+    site.sql("DELETE FROM raw.orders WHERE id = 210")
+    site.add_order(*orders(400, 3), *orders(500, 4))
+    assert "model totals: 1 changed row is not applied (2026-01-04)" in site.run().stderr
+    assert column(site, "totals", "amount") == [5, 10, 20, 30, 60]
+
+
 @pytest.mark.parametrize("time", ["id * 1000", "CAST(updated_at AS TIMESTAMP WITH TIME ZONE)"])
 def test_other_kinds_of_time_have_slices_too(site, time):
     site.configure(PROBES)
