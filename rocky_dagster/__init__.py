@@ -21,7 +21,7 @@ from rocky_dagster.schedules.rollups import (
 )
 from rocky_dagster.sensors.defer import rocky_defer_sensor
 from rocky_dagster.sensors.history import rocky_history_sensor
-from rocky_dagster.sensors.ledger import rocky_ledger_sensor
+from rocky_dagster.sensors.ledger import rocky_ledger_sensor, rocky_runs_asset
 from rocky_dagster.sensors.source import rocky_source_sensor
 from rocky_dagster.sensors.spool import rocky_spool_sensor
 from rocky_dagster.standard_assets import rocky_seeds
@@ -54,6 +54,7 @@ __all__ = [
     "rocky_ledger_sensor",
     "rocky_preview_job",
     "rocky_rollup_schedule",
+    "rocky_runs_asset",
     "rocky_seeds",
     "rocky_source_sensor",
     "rocky_spool_sensor",

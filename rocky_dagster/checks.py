@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from rocky_dagster.markdown import as_code, as_text
-from rocky_dagster.metadata import table
+from rocky_dagster.metadata import alert_table, table
 from rocky_engine import api
 
 # On a check's spec: the engine's name for it.
@@ -48,7 +48,7 @@ def check_specs(
     """
     checks = list(declared)
     if any(not check.dbt_id for check in checks) if quality is None else quality:
-        about = "Null rates, lag and row count, against thresholds and earlier builds."
+        about = "Null rates and row count, against thresholds and earlier builds."
         checks.append(api.DeclaredCheck(api.QUALITY, about))
     specs: dict[str, dg.AssetCheckSpec] = {}
     for check, about, sql, blocking, dbt_id, also_reads in checks:
@@ -99,8 +99,7 @@ def check_outcome(result: api.CheckResult) -> CheckOutcome:
 def quality_outcome(alerts: Sequence[api.Alert] | None) -> CheckOutcome:
     if alerts is None:
         return CheckOutcome(False, _severity(False), "No build has measured this table yet.", {})
-    rows = [(alert.severity, alert.type, alert.column, alert.message) for alert in alerts]
-    details = {"details": table(("severity", "type", "column", "alert"), rows)} if rows else {}
+    details = {"details": alert_table(alerts)} if alerts else {}
     headlines = [f"{a.column}: {a.message}" if a.column else a.message for a in alerts]
     return CheckOutcome(
         not alerts,

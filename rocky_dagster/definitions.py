@@ -20,7 +20,7 @@ from rocky_dagster.schedules.rollups import (
 )
 from rocky_dagster.sensors.defer import rocky_defer_sensor
 from rocky_dagster.sensors.history import rocky_history_sensor
-from rocky_dagster.sensors.ledger import rocky_ledger_sensor
+from rocky_dagster.sensors.ledger import rocky_ledger_sensor, rocky_runs_asset
 from rocky_dagster.sensors.source import rocky_source_sensor
 from rocky_dagster.sensors.spool import rocky_spool_sensor
 from rocky_dagster.standard_assets import staged_models
@@ -101,12 +101,18 @@ def rocky_definitions(
             for build in ((_standard_sensors, _standard_schedules) if operations else ())
         ]
         if rollups:
-            reports = [rocky_cost_rollup(project), rocky_audit_rollup(project)]
+            last = specs.leaves()
+            reports = [
+                rocky_cost_rollup(project, deps=last),
+                rocky_audit_rollup(project, deps=last),
+            ]
             built += reports
             standard.append(dg.Definitions(schedules=[rocky_rollup_schedule(project, reports)]))
+    watched = (p for p in (project, *project._replications) if operations and p._graph.stored)
+    incidents = [spec for spec in map(rocky_runs_asset, watched) if spec.key not in taken]
     outside = {spec.key: spec for spec in sources if external_sources and spec.key not in taken}
     return dg.Definitions(
-        assets=[*own, *outside.values(), *built],
+        assets=[*own, *outside.values(), *built, *incidents],
         asset_checks=rocky_governance_checks(project, translator=translator),
         jobs=_by_name(*(group.jobs for group in standard), jobs),
         sensors=_by_name(*(group.sensors for group in standard), sensors),

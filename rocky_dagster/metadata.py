@@ -12,7 +12,8 @@ COLUMN_SCHEMA = "dagster/column_schema"
 
 Cell = str | int | float | None
 
-_HISTORY = ("started (UTC)", "outcome", "where", "ms", "rows", "reason", "run")
+_HISTORY = ("started (UTC)", "outcome", "where", "who", "ms", "cost (USD)", "rows", "reason", "run")
+_HISTORY_TYPES = {"ms": "int", "cost (USD)": "float", "rows": "int"}
 _BRIEF = ("rocky/run_id", "rocky/decision", "rocky/reason", "rocky/unapplied")
 _OUTCOMES = {api.ModelStatus.SUCCESS: "built", api.ModelStatus.SKIPPED: "skipped"}
 
@@ -39,15 +40,32 @@ def materialization_metadata(digest: api.ModelDigest) -> dict[str, Any]:
         "rocky/bytes_scanned": execution.bytes_scanned,
         "rocky/bytes_written": execution.bytes_written,
         "rocky/duration_ms": execution.duration_ms,
-        "rocky/cost_usd": _dollars(execution.cost_usd),
+        "rocky/cost_usd": dollars(execution.cost_usd),
         "rocky/saved_ms": execution.saved_ms,
-        "rocky/saved_usd": _dollars(execution.saved_usd),
+        "rocky/saved_usd": dollars(execution.saved_usd),
         "rocky/health_score": digest.health_score,
-        "rocky/history": table(_HISTORY, history, ms="int", rows="int") if history else None,
+        "rocky/history": table(_HISTORY, history, **_HISTORY_TYPES) if history else None,
         "rocky/audit": dg.MetadataValue.json(audit),
         "rocky/recipe_hash": text(execution.recipe_hash),
     }
     return {name: value for name, value in metadata.items() if value is not None}
+
+
+def trouble_metadata(
+    alerts: Sequence[api.Alert], breaches: Sequence[api.BudgetBreach]
+) -> dict[str, Any]:
+    """Return what is amiss. The overview shows the latest materialization, so each one says it."""
+    over = [(breach.limit_type, breach.limit, round(breach.actual, 9)) for breach in breaches]
+    budget = table(("budget", "limit", "actual"), over, limit="float", actual="float")
+    return {
+        **({"rocky/alerts": alert_table(alerts)} if alerts else {}),
+        **({"rocky/budget_breaches": budget} if breaches else {}),
+    }
+
+
+def alert_table(alerts: Sequence[api.Alert]) -> dg.TableMetadataValue:
+    rows = [(alert.severity, alert.type, alert.column, alert.message) for alert in alerts]
+    return table(("severity", "type", "column", "alert"), rows)
 
 
 def _slices(execution: api.Execution) -> dict[str, dg.TextMetadataValue]:
@@ -90,10 +108,10 @@ def partition_metadata(digest: api.ModelDigest) -> dict[str, dict[str, Any]]:
 
 
 def built_schema(
-    spec: dg.AssetSpec, columns: Sequence[api.RockyColumn]
+    definition: Mapping[str, Any], columns: Sequence[api.RockyColumn]
 ) -> dict[str, dg.TableSchema]:
-    """Return the table's real columns and types, with what the definition says about them."""
-    declared = spec.metadata.get(COLUMN_SCHEMA)
+    """Return the table's real columns and types, with what the definition's metadata adds."""
+    declared = definition.get(COLUMN_SCHEMA)
     notes = (
         {api.fold(c.name): c for c in declared.columns}
         if isinstance(declared, dg.TableSchema)
@@ -120,9 +138,9 @@ def column_lineage(
     return {"dagster/column_lineage": lineage} if deps else {}
 
 
-def _dollars(amount: float) -> float:
+def dollars(amount: float | None) -> float | None:
     """Return a rounded cost. Dagster prints every digit, and a short build costs millionths."""
-    return round(float(amount), 9)
+    return None if amount is None else round(float(amount), 9)
 
 
 def _history_row(entry: api.LedgerEntry) -> Sequence[Cell]:
@@ -131,11 +149,20 @@ def _history_row(entry: api.LedgerEntry) -> Sequence[Cell]:
         f"{execution.started_at:%Y-%m-%d %H:%M:%S}",
         " ".join(filter(None, [_OUTCOMES.get(execution.status, "failed"), execution.slices])),
         run.target or run.branch or run.scope.value,
+        _who(entry),
         execution.duration_ms,
+        dollars(execution.cost_usd),
         execution.row_count,
         execution.reason,
         run.run_id,
     )
+
+
+def _who(entry: api.LedgerEntry) -> str:
+    """For example, "ann (cli)" or "app (dagster, schedule)"."""
+    run = entry.run
+    trigger = "" if run.trigger is api.Trigger.MANUAL else f", {run.trigger.lower()}"
+    return f"{run.triggering_identity or 'unknown'} ({run.session_source}{trigger})"
 
 
 def table(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import dagster as dg
 from rocky_dagster.checks import check_specs
 from rocky_dagster.metadata import column_lineage
 from rocky_dagster.partitions import partitions_of
-from rocky_dagster.translator import RockyTranslator
+from rocky_dagster.translator import RockyTranslator, plain_key
 from rocky_engine import api
 
 # On a spec: the model that it stands for. On a dependency: the model that it points at.
@@ -40,7 +41,7 @@ class Specs:
         self._is_production = is_production
         self._known = {_folded(key): key for key in known_keys}
         self._model = cache(lambda name: self._translate(outline.node(name)))
-        self._source = cache(lambda ref: self._translate(outline.source(ref)))
+        self._source = cache(self._source_spec)
         self.checks = cache(self._checks)
 
     def key(self, node: str | api.SourceRef) -> dg.AssetKey:
@@ -68,6 +69,11 @@ class Specs:
     def sources(self, names: Iterable[str]) -> list[dg.AssetSpec]:
         specs = (self._source(ref) for name in names for ref in self._outline.sources(name))
         return list({spec.key: spec for spec in specs}.values())
+
+    def leaves(self) -> list[dg.AssetKey]:
+        """Return the keys of the models that no other model reads."""
+        read = {parent for name in self.ours for parent in self._graph.stored_parents(name)}
+        return [self.key(name) for name in self.ours if name not in read]
 
     @cached_property
     def ours(self) -> list[str]:
@@ -119,6 +125,22 @@ class Specs:
         quality = is_measured and self._translator.quality_checks
         declared = self._outline.checks(name)
         return check_specs(declared, self.key(name), quality, self._outputs, self.key)
+
+    def _source_spec(self, ref: api.SourceRef) -> dg.AssetSpec:
+        owner = self._owners_of_keys.get(_folded(plain_key(ref.table.parts)), ref.table)
+        return self._translate(replace(self._outline.source(ref), has_namesake=owner != ref.table))
+
+    @cached_property
+    def _owners_of_keys(self) -> dict[tuple[str, ...], api.TableName]:
+        """Of the tables that would share a plain key, the one that keeps it.
+
+        Names that a key can hold come first, and then the others in alphabetical order.
+        """
+        graph = self._graph
+        tables = {*graph.owners, *(table for name in graph.stored for table in graph.sources(name))}
+        keyed = [(_folded(plain_key(table.parts)), table) for table in tables]
+        keyed.sort(key=lambda pair: (pair[0] != pair[1].key, pair[1].key), reverse=True)
+        return dict(keyed)
 
     def _translate(self, node: api.RockyModel | api.RockySource) -> dg.AssetSpec:
         spec = self._translator.get_asset_spec(node)

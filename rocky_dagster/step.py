@@ -1,7 +1,7 @@
 """One Dagster step: has the engine build and check its models, and reports them as they finish."""
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Set
+from collections.abc import Generator, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from typing import Any
 
@@ -17,6 +17,7 @@ from rocky_dagster.metadata import (
     column_lineage,
     materialization_metadata,
     partition_metadata,
+    trouble_metadata,
 )
 from rocky_dagster.partitions import covered_keys, zone_of
 from rocky_dagster.specs import MODEL, SOURCE_KEYS
@@ -59,8 +60,8 @@ class DagsterStep:
                         (log.warning if is_warning else log.info)(api.for_launchpad(message))
                     case api.ModelReady(digest) if digest.execution.model_name in self._keys:
                         yield self._materialization(event)
-                    case api.ModelReady(digest):
-                        self._log_unselected_seed(digest)
+                    case api.ModelReady(digest, columns):
+                        self._log_unselected_seed(digest, columns)
                     case api.ModelChecked(model, check):
                         yield check_outcome(check).as_result(self._checks[model][check.name])
                     case api.AlertsRead(model, alerts):
@@ -91,7 +92,10 @@ class DagsterStep:
         """
         execution = ready.digest.execution
         spec = self._context.assets_def.specs_by_key[self._keys[execution.model_name]]
-        metadata = materialization_metadata(ready.digest) | built_schema(spec, ready.columns)
+        metadata = trouble_metadata(ready.alerts, ready.breaches)
+        metadata |= materialization_metadata(ready.digest) | built_schema(
+            spec.metadata, ready.columns
+        )
         metadata |= column_lineage(self._origins(spec, ready))
         if not ready.is_carried_over:
             self._report_partitions(spec, ready.digest, brief(metadata))
@@ -145,12 +149,14 @@ class DagsterStep:
         }
         return versions.pop() if len(versions) == 1 else execution.data_version
 
-    def _log_unselected_seed(self, digest: api.ModelDigest) -> None:
+    def _log_unselected_seed(
+        self, digest: api.ModelDigest, columns: Sequence[api.RockyColumn]
+    ) -> None:
         """Tell Dagster of a seed that was loaded only because a selected model reads it."""
         execution = digest.execution
         key = self._parents.get(execution.model_name)
         if key and execution.status is api.ModelStatus.SUCCESS:
-            metadata = materialization_metadata(digest)
+            metadata = materialization_metadata(digest) | built_schema({}, columns)
             versions = {
                 "dagster/data_version": str(execution.data_version),
                 "dagster/code_version": execution.definition_key,

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from rocky_dagster.markdown import as_code, as_text
 from rocky_dagster.metadata import COLUMN_SCHEMA
 from rocky_engine.api import RockyColumn, RockyModel, RockySeed, RockySource
 
+_NOT_IN_KEY = re.compile(r"[^A-Za-z0-9_-]")
 _VALID_TAG = re.compile(r"[A-Za-z0-9_.-]{0,63}")
 _EMAIL = re.compile(r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
 _SHORTEST_WINDOW = timedelta(minutes=1)  # Dagster's limit
@@ -44,7 +45,9 @@ class RockyTranslator:
     def get_asset_spec(self, node: RockyModel | RockySource) -> dg.AssetSpec:
         """The spec of one node. Dependencies, column lineage and partitions are added later."""
         parts = [node.catalog, node.schema, node.table]
-        key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in parts])
+        key = plain_key(parts)
+        if isinstance(node, RockySource) and node.has_namesake:
+            key = dg.AssetKey([_NOT_IN_KEY.sub(lambda c: f"u{ord(c[0]):04x}", p) for p in parts])
         metadata: dict[str, Any] = {"dagster/table_name": ".".join(parts)}
         group = re.sub(r"[^A-Za-z0-9_]", "_", node.schema)
         if node.columns:
@@ -67,7 +70,14 @@ class RockyTranslator:
                 metadata=metadata | _link(node.path),
             )
         if isinstance(node, RockySource):
-            return dg.AssetSpec(key, group_name=group, kinds={node.warehouse}, metadata=metadata)
+            about = f"The table {node.schema}.{node.table}, which models read and none writes."
+            return dg.AssetSpec(
+                key,
+                description=as_text(about),
+                group_name=group,
+                kinds={node.warehouse},
+                metadata=metadata,
+            )
         summary = node.description or f"The {node.strategy.replace('_', ' ')} model {node.name}."
         spec = dg.AssetSpec(
             key,
@@ -86,6 +96,10 @@ class RockyTranslator:
             },
         )
         return moved_spec(spec, dbt_spec(node, node.as_dbt)) if node.as_dbt else spec
+
+
+def plain_key(parts: Iterable[str]) -> dg.AssetKey:
+    return dg.AssetKey([_NOT_IN_KEY.sub("_", part) for part in parts])
 
 
 def _link(path: Path) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def for_launchpad(text: str) -> str:
     return text.launchpad if isinstance(text, Wording) else text
 
 
-def joined(separator: str, parts: Iterable[str]) -> Wording:
+def join(separator: str, parts: Iterable[str]) -> Wording:
     """Like `separator.join(parts)`, for both wordings."""
     texts = list(parts)
     return Wording(separator.join(texts), separator.join(map(for_launchpad, texts)))

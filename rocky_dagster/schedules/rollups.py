@@ -1,16 +1,16 @@
 """Assets that add up a pipeline's ledger. They open no warehouse."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta
 
 import dagster as dg
 
 from rocky_dagster.errors import as_failure
-from rocky_dagster.metadata import Cell, table
+from rocky_dagster.metadata import COLUMN_SCHEMA, Cell, dollars, table
 from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
 from rocky_engine import api
 
-_GROUP = "rocky_reports"
+GROUP = "rocky_reports"
 _ROWS_SHOWN = 200  # a table is stored whole with every materialization
 
 _COST_COLUMNS = {
@@ -20,6 +20,9 @@ _COST_COLUMNS = {
     "skips": "int",
     "saved_seconds": "float",
     "saved_usd": "float",
+    "probe_seconds": "float",
+    "net_seconds": "float",
+    "net_usd": "float",
 }
 _AUDIT_COUNTS = ("runs", "succeeded", "failed", "unfinished", "budget_breaches")
 
@@ -27,10 +30,13 @@ _AUDIT_COUNTS = ("runs", "succeeded", "failed", "unfinished", "budget_breaches")
 _Figures = tuple[Mapping[str, Cell], Mapping[str, dg.TableMetadataValue]]
 
 
-def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
+def rocky_cost_rollup(
+    project: RockyProject, *, days: int = 30, deps: Iterable[dg.AssetKey] = ()
+) -> dg.AssetsDefinition:
     """An asset with what production cost and what skipping saved, by day, model and tenant.
 
-    It covers `days` days in UTC, today included, at today's prices.
+    It covers `days` days in UTC, today included, at today's prices. In a run with
+    its `deps` it comes after them, and so includes their builds.
     """
 
     def figures(since: datetime) -> _Figures:
@@ -41,10 +47,12 @@ def rocky_cost_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefi
         return dict(zip(_COST_COLUMNS, _cost_cells(report.total), strict=True)), tables
 
     about = f"Cost and savings of the pipeline {project.pipeline} over {days} days."
-    return _rollup(named(project, "cost_rollup"), about, days, figures)
+    return _rollup(named(project, "cost_rollup"), about, days, deps, figures)
 
 
-def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDefinition:
+def rocky_audit_rollup(
+    project: RockyProject, *, days: int = 30, deps: Iterable[dg.AssetKey] = ()
+) -> dg.AssetsDefinition:
     """An asset with who ran the pipeline and how it went, by day, caller and git commit.
 
     It covers `days` days in UTC, today included, and runs outside Dagster too.
@@ -61,7 +69,7 @@ def rocky_audit_rollup(project: RockyProject, *, days: int = 30) -> dg.AssetsDef
         return report.total.model_dump(include=set(_AUDIT_COUNTS)), tables
 
     about = f"Who ran the pipeline {project.pipeline} over {days} days, and how it went."
-    return _rollup(named(project, "audit_rollup"), about, days, figures)
+    return _rollup(named(project, "audit_rollup"), about, days, deps, figures)
 
 
 def rocky_rollup_schedule(
@@ -94,18 +102,24 @@ def rocky_rollup_schedule(
 
 
 def _rollup(
-    name: str, description: str, days: int, figures: Callable[[datetime], _Figures]
+    name: str,
+    description: str,
+    days: int,
+    deps: Iterable[dg.AssetKey],
+    figures: Callable[[datetime], _Figures],
 ) -> dg.AssetsDefinition:
     if not 1 <= days <= 36_500:
         raise dg.DagsterInvalidDefinitionError(f"days is {days}; it must be from 1 to 36500")
 
-    @dg.asset(name=name, group_name=_GROUP, description=description)
+    @dg.asset(name=name, group_name=GROUP, description=description, deps=list(deps))
     def rollup() -> dg.MaterializeResult[None]:
         since = datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
         with as_failure():
             totals, tables = figures(since)
         return dg.MaterializeResult(
             metadata={
+                "dagster/row_count": len(tables["day"].records),
+                COLUMN_SCHEMA: tables["day"].schema,
                 "rocky/since": dg.MetadataValue.timestamp(since),
                 **{f"rocky/{what}": total for what, total in totals.items() if total is not None},
                 **{f"rocky/by_{by}": rows for by, rows in tables.items()},
@@ -116,9 +130,18 @@ def _rollup(
 
 
 def _cost_cells(line: api.CostLine) -> list[Cell]:
-    savings = line.savings
-    saved = [savings.skips, savings.net_ms / 1000, savings.net_usd] if savings else [0, None, None]
-    return [line.executions, line.total_compute_seconds, line.total_cost_usd, *saved]
+    """`saved` is what was avoided, as on a model's page. `net` is that less the probes."""
+    spent = [line.executions, round(line.total_compute_seconds, 3), dollars(line.total_cost_usd)]
+    if (savings := line.savings) is None:
+        return [*spent, 0, None, None, None, None, None]
+    saved = [savings.skips, savings.avoided_ms / 1000, dollars(savings.avoided_usd)]
+    return [
+        *spent,
+        *saved,
+        savings.probe_ms / 1000,
+        savings.net_ms / 1000,
+        dollars(savings.net_usd),
+    ]
 
 
 def _cost_table(by: str, lines: Sequence[api.CostLine]) -> dg.TableMetadataValue:

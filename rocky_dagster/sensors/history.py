@@ -1,15 +1,24 @@
 """The sensor that puts runs from outside Dagster on their assets."""
 
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 
 import dagster as dg
 from pydantic import Field
 
 from rocky_dagster import reloading
 from rocky_dagster.checks import check_outcome, quality_outcome
-from rocky_dagster.metadata import brief, materialization_metadata, partition_metadata
+from rocky_dagster.internals import record_failed_run
+from rocky_dagster.metadata import (
+    brief,
+    built_schema,
+    materialization_metadata,
+    partition_metadata,
+    trouble_metadata,
+)
 from rocky_dagster.partitions import covered_keys, zone_of
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.ticks import asset_graph, read_cursor
@@ -22,6 +31,7 @@ TICK_SECONDS = 20.0
 _RUN_ID = "rocky/run_id"
 _PAGE = 1000
 _PARENT_EVENTS = 20
+_MOST_FAILED = 400  # partitions of one build that are marked, at an event each
 
 _Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 
@@ -103,7 +113,7 @@ class _Reporter:
 
         self._report_newly_loaded()
         executions = api.outside_executions(
-            project.state_path, project.pipeline, project.target, start
+            project.state_path, project._graph, project.target, start
         )
         with closing(executions):
             for place, outside in executions:
@@ -122,7 +132,7 @@ class _Reporter:
         names = {name for name, table in self.unloaded.items() if self._key(name, table)}
         if not names:
             return
-        latest = api.outside_executions(project.state_path, project.pipeline, project.target, start)
+        latest = api.outside_executions(project.state_path, project._graph, project.target, start)
         with closing(latest):
             for place, outside in latest:
                 # The rest follow in their order, after any parents that they read.
@@ -147,7 +157,10 @@ class _Reporter:
         partitions = self._partitions(key, outside)
         known = self._recorded(self._instance.fetch_materializations, key, outside)
         if new := [part for part in partitions if part not in known]:
-            metadata = materialization_metadata(outside.digest)
+            breaches = [b for b in run.budget_breaches if b.model == execution.model_name]
+            metadata = trouble_metadata(outside.alerts or (), breaches)
+            metadata |= materialization_metadata(outside.digest)
+            metadata |= built_schema(self._assets.get(key).metadata, outside.columns)
             tags, of_each = self._versions(key, execution), partition_metadata(outside.digest)
             for partition in new:
                 own = metadata if partition == partitions[-1] else brief(metadata)
@@ -162,12 +175,32 @@ class _Reporter:
         has_failed = execution.status is api.ModelStatus.FAILED
         if has_failed or not partitions:
             if not self._recorded(self._instance.fetch_observations, key, outside):
+                if has_failed and not (outside.is_overtaken or outside.is_rechecked):
+                    self._mark_failed(key, outside)
                 yield _observation(key, outside)
                 # A build that was not published has no materialization, but its checks count.
                 if has_failed and execution.checks and not outside.is_rechecked:
                     yield from self._checks(outside, None)
         elif not outside.is_rechecked:
             yield from self._checks(outside, None if new else max(known.values()))
+
+    def _mark_failed(self, key: dg.AssetKey, outside: api.OutsideExecution) -> None:
+        """Turn the asset's status to failed, which takes a run."""
+        run_id, execution = outside.digest.run.run_id, outside.digest.execution
+        partitions: Sequence[str | None] = [None]
+        if defined := self._assets.get(key).partitions_def:
+            zone = zone_of(self._project._graph, execution.model_name)
+            partitions = [*covered_keys(defined, outside.failed_partitions, zone)][-_MOST_FAILED:]
+        if partitions:
+            record_failed_run(
+                self._instance,
+                str(uuid.uuid5(uuid.NAMESPACE_URL, f"{run_id}/{key.to_user_string()}")),
+                named(self._project, "outside_run"),
+                {_RUN_ID: run_id, "dagster/max_retries": "0"},
+                key,
+                partitions,
+                f"The run {run_id}, outside Dagster, failed: {execution.error}",
+            )
 
     def _key(self, name: str, table: str) -> dg.AssetKey | None:
         if name not in self._models or self._project.table(name) != table:
@@ -207,7 +240,8 @@ class _Reporter:
     ) -> Iterator[dg.AssetCheckEvaluation]:
         """Yield new check results. `reported_at` is when an earlier tick reported the build."""
         execution = outside.digest.execution
-        outcomes = {result.name: check_outcome(result) for result in execution.checks}
+        placed = partial(api.with_places, self._project._graph, execution.model_name)
+        outcomes = {result.name: check_outcome(placed(result)) for result in execution.checks}
         if execution.status is not api.ModelStatus.FAILED:
             outcomes[api.QUALITY] = quality_outcome(outside.alerts)
         for name, outcome in outcomes.items():

@@ -1,10 +1,13 @@
 """The sensor that turns budget breaches, quality alerts and unrecorded runs into events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 import dagster as dg
 
+from rocky_dagster.metadata import COLUMN_SCHEMA, table
 from rocky_dagster.project import RockyProject, named
+from rocky_dagster.schedules.rollups import GROUP
 from rocky_dagster.sensors.ticks import read_cursor
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -13,6 +16,8 @@ OnIncident = Callable[[dg.SensorEvaluationContext, api.Incident], object]
 
 _ATTEMPTS = 10
 _UNDELIVERED_KEPT = 50
+_SHOWN = 20
+_COLUMNS = ("seen (UTC)", "severity", "kind", "incident", "run")
 
 
 class _Undelivered(api.Value):
@@ -23,6 +28,18 @@ class _Undelivered(api.Value):
 class _LedgerCursor(api.Value):
     place: api.IncidentCursor
     undelivered: tuple[_Undelivered, ...] = ()
+    shown: tuple[tuple[str, ...], ...] | None = None  # the newest incidents, as rows
+
+
+def rocky_runs_asset(project: RockyProject) -> dg.AssetSpec:
+    """An external asset on which the ledger sensor lists the pipeline's newest incidents."""
+    return dg.AssetSpec(
+        named(project, "runs"),
+        description=f"The last {_SHOWN} budget breaches, quality alerts and runs that never ended "
+        f"in the pipeline {project.pipeline}. The ledger sensor keeps the list.",
+        group_name=GROUP,
+        metadata={COLUMN_SCHEMA: table(_COLUMNS, []).schema},
+    )
 
 
 def rocky_ledger_sensor(
@@ -73,12 +90,16 @@ def rocky_ledger_sensor(
         if undelivered:
             message += f" The callback failed for {len(undelivered)}, and will be tried again."
         models = set(project._graph.stored)
+        events: list[dg.AssetObservation | dg.AssetMaterialization] = [
+            _observation(key_of(incident, models), incident) for incident in incidents
+        ]
+        before = cursor.shown if cursor else None
+        shown = (*map(_row, reversed(incidents)), *(before or ()))[:_SHOWN]
+        if shown != before:
+            events.append(_listing(dg.AssetKey(named(project, "runs")), shown))
+        moved = _LedgerCursor(place=place, undelivered=undelivered, shown=shown)
         return dg.SensorResult(
-            skip_reason=message,
-            cursor=_LedgerCursor(place=place, undelivered=undelivered).model_dump_json(),
-            asset_events=[
-                _observation(key_of(incident, models), incident) for incident in incidents
-            ],
+            skip_reason=message, cursor=moved.model_dump_json(), asset_events=events
         )
 
     return dg.SensorDefinition(
@@ -111,6 +132,17 @@ def _deliver(
                     _Undelivered(incident=delivery.incident, attempts=delivery.attempts + 1)
                 )
     return tuple(again)
+
+
+def _row(incident: api.Incident) -> tuple[str, ...]:
+    seen = f"{datetime.now(UTC):%Y-%m-%d %H:%M}"
+    return seen, incident.severity, incident.kind, incident.message, incident.run_id
+
+
+def _listing(key: dg.AssetKey, rows: Sequence[tuple[str, ...]]) -> dg.AssetMaterialization:
+    """An overview shows only the last observation, so the list is a materialization."""
+    listed = {"rocky/incidents": table(_COLUMNS, rows)} if rows else {}
+    return dg.AssetMaterialization(key, metadata={"dagster/row_count": len(rows), **listed})
 
 
 def _observation(key: dg.AssetKey, incident: api.Incident) -> dg.AssetObservation:

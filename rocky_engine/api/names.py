@@ -228,6 +228,7 @@ from rocky_engine.state.address import (
 from rocky_engine.state.ledger import LATEST, LedgerEntry
 from rocky_engine.state.records import (
     Audit,
+    BudgetBreach,
     Cause,
     CheckResult,
     Decision,

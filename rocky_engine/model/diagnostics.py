@@ -7,7 +7,7 @@ from rocky_engine.documents import Value, Worded
 from rocky_engine.errors import RockyError, located
 from rocky_engine.model.model import Model
 from rocky_engine.places import Place
-from rocky_engine.wording import joined
+from rocky_engine.wording import join
 
 
 class Severity(StrEnum):
@@ -107,4 +107,4 @@ class CompileError(RockyError):
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         self.diagnostics = tuple(diagnostics)
         self.errors = tuple(d for d in diagnostics if d.severity is Severity.ERROR)
-        super().__init__(joined("\n", [error.text for error in self.errors]))
+        super().__init__(join("\n", [error.text for error in self.errors]))

@@ -24,6 +24,14 @@ def load_histories(store: Store) -> dict[str, TableHistory]:
     return histories
 
 
+def load_history(store: Store, key: str) -> TableHistory | None:
+    with store.transaction() as connection:
+        text = connection.scalar(select(baselines.c.history).where(baselines.c.table_key == key))
+    with suppress(ValidationError):
+        return TableHistory.model_validate_json(text) if text else None
+    return None
+
+
 def save_histories(connection: Connection, histories: Mapping[str, TableHistory]) -> None:
     rows = [
         {"table_key": key, "history": history.model_dump_json()}

@@ -16,7 +16,6 @@ _CONFLICTS = [
     ("--run", "--recipe"),
     ("--run", "--since"),
 ]
-_ID_WIDTH = 11
 _COMMIT_WIDTH = 8
 _HOST_WIDTH = 11
 
@@ -87,7 +86,7 @@ def command(
 def _runs(report: api.HistoryReport) -> Iterator[Block]:
     rows = [
         (
-            run.run_id[:_ID_WIDTH],
+            run.run_id,
             f"{run.started_at:%Y-%m-%d %H:%M:%S}",
             run.status,
             run.models_executed,
@@ -100,9 +99,7 @@ def _runs(report: api.HistoryReport) -> Iterator[Block]:
     yield TextTable(
         ["RUN ID", "STARTED", "STATUS", "MODELS", "TRIGGER", "SKIPPED", "WROTE TO"], rows
     )
-    if rows:
-        yield f"The newest is {report.runs[0].run_id}. `--output json` gives every id in full."
-    else:
+    if not rows:
         yield f"No runs: {report.message}." if report.message else "No runs."
     yield from (
         f"{run.run_id}: {breach}" for run in report.runs for breach in run.budget_breaches or ()
@@ -116,7 +113,7 @@ def _runs(report: api.HistoryReport) -> Iterator[Block]:
 def _audit(runs: tuple[api.Run, ...]) -> Iterator[Block]:
     rows = [
         (
-            run.run_id[:_ID_WIDTH],
+            run.run_id,
             run.triggering_identity or "-",
             run.session_source,
             (run.git_commit or "-")[:_COMMIT_WIDTH],

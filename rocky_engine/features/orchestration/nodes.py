@@ -43,6 +43,8 @@ class RockySource:
     warehouse: str  # the adapter's type
     columns: tuple[RockyColumn, ...] = ()
     dbt: DbtProperties | None = None
+    # Another table would have the same key, were the characters that a key cannot hold all made _.
+    has_namesake: bool = False
 
     @property
     def name(self) -> str:

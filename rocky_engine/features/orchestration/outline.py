@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rocky_engine.compiler.compiler import compile_manifest
 from rocky_engine.errors import RockyError, SqlError
+from rocky_engine.features.orchestration.columns import seed_columns, source_columns
 from rocky_engine.features.orchestration.dbt_nodes import (
     as_dbt_model,
     as_dbt_source,
@@ -67,7 +68,8 @@ class Outline:
         model, limits = compiled.spec, freshness.limits if freshness else {}
         table = self._table(model.target)
         if name in self._graph.seeds:
-            return RockySeed(**table, path=model.path, definition_key=compiled.definition_key)
+            key, columns = compiled.definition_key, self._columns(name)
+            return RockySeed(**table, path=model.path, definition_key=key, columns=columns)
         after = {severity: timedelta(seconds=seconds) for severity, seconds in limits.items()}
         node = RockyModel(
             **table,
@@ -88,8 +90,13 @@ class Outline:
         return as_dbt_model(node, self._dbt_nodes[name]) if model.is_external else node
 
     def source(self, ref: SourceRef) -> RockySource:
-        source = RockySource(**self._table(ref.table))
+        columns = self._source_columns.get(ref.table, ())
+        source = RockySource(**self._table(ref.table), columns=columns)
         return as_dbt_source(source, self._dbt_sources[ref.dbt_id]) if ref.dbt_id else source
+
+    @cached_property
+    def _source_columns(self) -> dict[TableName, tuple[RockyColumn, ...]]:
+        return source_columns(self._graph)
 
     def sources(self, name: str) -> list[SourceRef]:
         graph = self._graph
@@ -216,7 +223,7 @@ class Outline:
         promised = model.contract.columns if model.contract else ()
         names: dict[str, str] = {}
         for name in (
-            *self._lineage.named_columns(model_name),
+            *(seed_columns(model.seed) if model.seed else self._lineage.named_columns(model_name)),
             *(column.name for column in promised),
             *model.column_descriptions,
             *model.classification,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from rocky_engine.checks.places import with_places
 from rocky_engine.errors import RockyError, StateError
 from rocky_engine.features.inspection import inspect_tables
+from rocky_engine.features.orchestration.columns import recorded_columns
 from rocky_engine.features.orchestration.nodes import RockyColumn
 from rocky_engine.features.orchestration.rendered_lineage import ColumnOrigin, RenderedLineage
 from rocky_engine.features.orchestration.tool_tests import TestLimits, tests_of_step
@@ -17,8 +18,16 @@ from rocky_engine.features.running.runs import stream
 from rocky_engine.model.graph import Graph
 from rocky_engine.run.events import ModelFinished, ModelStarted, Notice, RunFinished, RunStarted
 from rocky_engine.run.options import RunOptions
+from rocky_engine.run.record.budgets import own_breaches
 from rocky_engine.run.result import RunResult
-from rocky_engine.state.records import CheckResult, Execution, ModelStatus, RunRecord
+from rocky_engine.state.records import (
+    BudgetBreach,
+    CheckResult,
+    Execution,
+    ModelStatus,
+    RunRecord,
+    RunScope,
+)
 from rocky_engine.state.store import Store, StoreAbsent, read_store
 
 # Among a model's checks, this stands for its quality alerts. No test has an empty name.
@@ -33,6 +42,8 @@ class ModelReady:
     columns: tuple[RockyColumn, ...] = ()
     is_carried_over: bool = False  # from an earlier attempt at the step
     lineage: tuple[ColumnOrigin, ...] = ()  # only for a model that dbt renders
+    alerts: tuple[Alert, ...] = ()
+    breaches: tuple[BudgetBreach, ...] = ()  # of the model's own budget
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,12 @@ class OrchestratedStep:
             else {}
         )
         for entry in (entry for name, entry in finished.items() if name in options.models):
-            yield ModelReady(ModelDigest(entry.run, carried_over(entry)), is_carried_over=True)
+            with read_store(options.state_path) as store:
+                digest = replace(
+                    digest_of(store, entry.run, entry.execution), execution=carried_over(entry)
+                )
+                columns = recorded_columns(store, self._graph, entry.execution)
+            yield ModelReady(digest, columns, is_carried_over=True)
         left = tuple(name for name in options.models if name not in finished)
         if left or options.tests:
             elsewhere = options.built_elsewhere.union(finished)
@@ -142,8 +158,14 @@ class OrchestratedStep:
 
     def _finished(self, event: ModelFinished, store: Store, run: RunRecord) -> Iterator[StepEvent]:
         execution, name = event.execution, event.execution.model_name
+        alerts = None
         try:
             digest = digest_of(store, run, execution)
+            if event.quality:
+                strategy = self._graph.models[name].spec.strategy
+                alerts = alerts_after(store, run, execution, event.quality, strategy)
+            elif run.scope is RunScope.PRODUCTION and not self._graph.models[name].spec.is_view:
+                alerts = latest_alerts(store, name, execution.finished_at)
         except StateError as error:
             # The table is built, and the caller must hear of it even without its history.
             yield Notice(str(error))
@@ -158,11 +180,12 @@ class OrchestratedStep:
             for column in event.columns
         )
         lineage = self._lineage.finished(execution, [column.name for column in event.columns])
-        yield ModelReady(digest, tuple(columns), lineage=lineage)
+        breaches = own_breaches(self._graph, execution)
+        yield ModelReady(digest, tuple(columns), False, lineage, alerts or (), breaches)
         if name in self._options.models:
             yield from self._checked(name, execution.checks)
             if self._take(name, QUALITY):
-                yield AlertsRead(name, alerts_after(store, run, execution, event.quality))
+                yield AlertsRead(name, alerts)
 
     def _checked(self, model: str, results: Iterable[CheckResult]) -> Iterator[StepEvent]:
         wanted = (result for result in results if self._take(model, result.name))

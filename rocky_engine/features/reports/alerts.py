@@ -1,13 +1,17 @@
 """Finds quality alerts in a model's snapshots: by fixed thresholds, and against earlier builds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from statistics import fmean, median, pstdev
-from typing import Literal
+from typing import Any, Literal
 
 from rocky_engine.documents import Value
+from rocky_engine.model.strategy import Strategy
 from rocky_engine.moments import spelled
-from rocky_engine.state.records import Execution, Quality, RunRecord
+from rocky_engine.severity import FRESHNESS
+from rocky_engine.sql.names import fold
+from rocky_engine.state.ledger import Ledger
+from rocky_engine.state.records import CheckResult, Execution, Quality, RunRecord
 from rocky_engine.state.snapshots import QualitySnapshot, quality_history
 from rocky_engine.state.store import Store
 
@@ -21,6 +25,7 @@ _NULL_RATE_DEVIATIONS = 3
 _NULL_RATE_WARNING = 0.2
 _NULL_RATE_CRITICAL = 0.5
 _STALE_SECONDS = 86_400
+_DBT_VALID_TO = "dbt_valid_to"
 
 
 class Alert(Value):
@@ -71,19 +76,53 @@ def _anomalies(snapshot: QualitySnapshot, earlier: Sequence[QualitySnapshot]) ->
             yield Alert(type="anomaly", message=message, run_id=snapshot.run_id, column=column)
 
 
+def recorded_alerts(
+    store: Store,
+    model: str,
+    history: Sequence[QualitySnapshot],
+    *,
+    any_age: bool = False,
+) -> tuple[Alert, ...]:
+    """Return the alerts of the first snapshot in `history`, which is newest first.
+
+    Age counts only where the build broke a freshness limit of its own, unless `any_age` is set.
+    """
+    alerts = tuple(alerts_of(history[0], history[1:]))
+    ledger = Ledger(store)
+    entry = ledger.production_table(model, [history[0].run_id]) if alerts else None
+    recipe = entry and ledger.recipe(entry.execution.recipe_hash)
+    checks = entry.execution.checks if entry else ()
+    return _real(alerts, recipe.strategy if recipe else {}, any_age or _is_late(checks))
+
+
 def alerts_after(
-    store: Store, run: RunRecord, execution: Execution, quality: Quality | None = None
-) -> tuple[Alert, ...] | None:
-    """Return the alerts as of an execution's end. Pass `quality` if it is not in the store yet."""
-    if quality is None:
-        return latest_alerts(store, execution.model_name, execution.finished_at)
+    store: Store, run: RunRecord, execution: Execution, quality: Quality, strategy: Strategy
+) -> tuple[Alert, ...]:
+    """Return the alerts of a build that need not be in the store yet."""
     measured = QualitySnapshot(**dict(quality), run_id=run.run_id, taken_at=execution.finished_at)
-    return latest_alerts(store, execution.model_name, execution.started_at, measured)
+    earlier = quality_history(store, execution.model_name, BASELINE_BUILDS, execution.started_at)
+    return _real(alerts_of(measured, earlier), strategy.model_dump(), _is_late(execution.checks))
 
 
 def latest_alerts(
-    store: Store, model: str, until: datetime | None = None, newest: QualitySnapshot | None = None
+    store: Store, model: str, until: datetime | None = None
 ) -> tuple[Alert, ...] | None:
     """Return the alerts of the last build that measured the table, or None if none did."""
-    history = [*filter(None, [newest]), *quality_history(store, model, BASELINE_BUILDS + 1, until)]
-    return tuple(alerts_of(history[0], history[1:])) if history else None
+    history = quality_history(store, model, BASELINE_BUILDS + 1, until)
+    return recorded_alerts(store, model, history) if history else None
+
+
+def _is_late(checks: Iterable[CheckResult]) -> bool:
+    return any(check.kind == FRESHNESS and not check.passed for check in checks)
+
+
+def _real(
+    alerts: Iterable[Alert], strategy: Mapping[str, Any], counts_age: bool
+) -> tuple[Alert, ...]:
+    """Leave out false alarms. In a snapshot's `valid_to`, NULL marks the current version."""
+    valid_to = strategy.get("snapshot_meta_column_names", {}).get("valid_to", _DBT_VALID_TO)
+    return tuple(
+        alert
+        for alert in alerts
+        if fold(alert.column or "") != fold(valid_to) and (counts_age or alert.type != "freshness")
+    )

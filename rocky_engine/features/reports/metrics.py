@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import RockyError, did_you_mean
-from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
+from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, recorded_alerts
 from rocky_engine.sql.names import fold
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.ledger import Ledger
@@ -56,13 +56,18 @@ def metrics_report(
     try:
         with read_store(state_path) as store:
             history = quality_history(store, model, shown + BASELINE_BUILDS)
+            found = [
+                alert
+                for index in range(min(shown, len(history)) if alerts else 0)
+                for alert in recorded_alerts(store, model, history[index:], any_age=True)
+            ]
             is_known = bool(history) or Ledger(store).has_model(model)
         absence = (
             f"the store has no snapshot of {model}; a production build of a table records one, "
             "unless `[run] metrics = false`"
         )
     except StoreAbsent as absent:
-        history, is_known, absence = [], False, absent.message
+        history, found, is_known, absence = [], [], False, absent.message
     if declared and not is_known and fold(model) not in map(fold, names := declared()):
         hint = did_you_mean(model, names, "`rocky dag` lists the models")
         raise RockyError(f"unknown model '{model}'", hint=hint)
@@ -71,15 +76,12 @@ def metrics_report(
 
     snapshots = history[:shown]
     name = None if column is None else _spelling(column, snapshots, model)
-    found = (
-        a for i, snapshot in enumerate(snapshots) for a in alerts_of(snapshot, history[i + 1 :])
-    )
     relevant = tuple(alert for alert in found if name is None or alert.column in (None, name))
     return MetricsReport(
         model=model,
         count=len(snapshots),
         snapshots=tuple(_snapshot(model, snapshot) for snapshot in snapshots),
-        alerts=relevant or None if alerts else None,
+        alerts=relevant or None,
         column=name,
         column_trend=tuple(_point(snapshot, name) for snapshot in snapshots) if name else None,
     )

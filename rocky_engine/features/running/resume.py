@@ -11,6 +11,7 @@ from rocky_engine.loaders.project import Project
 from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.loaders.store_location import configured_url
 from rocky_engine.model.graph import Graph, reachable
+from rocky_engine.model.strategy import External, Strategy
 from rocky_engine.run.execute.slices.builds import unapplied_only
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.plan.planner import Plan
@@ -119,10 +120,13 @@ def finished_earlier(
     attempts: Sequence[str],
     has_newer_source: Callable[[Execution], bool],
 ) -> dict[str, LedgerEntry]:
-    """Return the selected models that earlier attempts at the same work have finished.
+    """Return the models that earlier attempts at the same work finished, and must not repeat.
 
-    `attempts` are the ids of Dagster runs, newest first.
+    Those are dbt's incremental models, which may append the same rows twice. Any other goes to the
+    gate again, since a source may have been repaired. `attempts` are Dagster's runs, newest first.
     """
+    if not graph.manifest.targets:
+        return {}
     plan = outline_of(graph, options)
     newest: dict[str, LedgerEntry] = {}
     with suppress(StoreAbsent), read_store(options.state_path) as store:
@@ -135,7 +139,15 @@ def finished_earlier(
     executions = (entry.execution for entry in newest.values())
     done = {e.model_name for e in executions if _succeeded(plan, e) and not has_newer_source(e)}
     redone = reachable({*plan.selected} - done, plan.graph.children)
-    return {name: newest[name] for name in plan.selected if name not in redone}
+    return {
+        name: newest[name]
+        for name in plan.selected
+        if name not in redone and _may_append_twice(graph.models[name].spec.strategy)
+    }
+
+
+def _may_append_twice(strategy: Strategy) -> bool:
+    return isinstance(strategy, External) and strategy.materialization == "incremental"
 
 
 def carried_over(entry: LedgerEntry) -> Execution:

@@ -9,7 +9,7 @@ from typing import Literal
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.documents import Value
-from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, alerts_of
+from rocky_engine.features.reports.alerts import BASELINE_BUILDS, Alert, recorded_alerts
 from rocky_engine.loaders.load import bare_manifest, load_models
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.placement.destination import redirection_for
@@ -174,9 +174,11 @@ def _alerts(store: Store, feed: Feed, model: str, snapshot: QualitySnapshot) -> 
     until = snapshot.taken_at - timedelta(microseconds=1)
     earlier = quality_history(store, model, BASELINE_BUILDS + 1, until)
     before = (
-        {_alert_key(alert) for alert in alerts_of(earlier[0], earlier[1:])} if earlier else set()
+        {_alert_key(alert) for alert in recorded_alerts(store, model, earlier)}
+        if earlier
+        else set()
     )
-    for alert in alerts_of(snapshot, earlier):
+    for alert in recorded_alerts(store, model, [snapshot, *earlier]):
         entry = feed.production_table(model, [snapshot.run_id])
         name = entry.execution.model_name if entry else model
         where = f"model {name}, column {alert.column}" if alert.column else f"model {name}"

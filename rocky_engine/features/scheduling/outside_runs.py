@@ -6,8 +6,11 @@ from datetime import UTC, datetime
 from typing import Self
 
 from rocky_engine.documents import Value
-from rocky_engine.features.reports.alerts import Alert, alerts_after
+from rocky_engine.features.orchestration.columns import recorded_columns
+from rocky_engine.features.orchestration.nodes import RockyColumn
+from rocky_engine.features.reports.alerts import Alert, latest_alerts
 from rocky_engine.features.reports.history import ModelDigest, digest_of
+from rocky_engine.model.graph import Graph
 from rocky_engine.model.strategy import traits_of
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.feed import Deployment, Feed, FeedCursor
@@ -45,22 +48,26 @@ class OutsideExecution:
     is_rechecked: bool  # a Dagster run has newer check results, even if it published nothing
     digest: ModelDigest
     alerts: tuple[Alert, ...] | None  # as of its end
+    columns: tuple[RockyColumn, ...]
+    failed_partitions: tuple[str, ...]  # those that a failed build was to write, and did not
 
 
 def outside_executions(
-    state_path: StoreAddress, pipeline: str, target: str | None, cursor: RunCursor
+    state_path: StoreAddress, graph: Graph, target: str | None, cursor: RunCursor
 ) -> Generator[tuple[RunCursor, OutsideExecution | None], None, None]:
     """Yield each execution with the cursor after it. For Dagster's own, it yields None."""
     with read_store(state_path) as store:
-        feed = Feed(store, Deployment(pipeline, target))
+        feed = Feed(store, Deployment(graph.manifest.name, target))
         while page := feed.executions_after(cursor.mark, cursor.backlog_until, _PAGE):
             for mark, entry in page:
                 cursor = RunCursor(mark=mark, backlog_until=cursor.backlog_until)
                 is_dagsters = bool(entry.run.dagster_run_id)
-                yield cursor, None if is_dagsters else _outside_execution(store, feed, entry)
+                yield cursor, None if is_dagsters else _outside_execution(store, graph, feed, entry)
 
 
-def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> OutsideExecution:
+def _outside_execution(
+    store: Store, graph: Graph, feed: Feed, entry: LedgerEntry
+) -> OutsideExecution:
     later = feed.later_in_dagster(entry.execution)
     replaced = {key for execution in later for key in _partitions(execution)}
     return OutsideExecution(
@@ -68,8 +75,18 @@ def _outside_execution(store: Store, feed: Feed, entry: LedgerEntry) -> OutsideE
         is_overtaken=bool(replaced),
         is_rechecked=bool(replaced) or any(execution.checks for execution in later),
         digest=digest_of(store, entry.run, entry.execution),
-        alerts=alerts_after(store, entry.run, entry.execution),
+        alerts=latest_alerts(store, entry.execution.model_name, entry.execution.finished_at),
+        columns=recorded_columns(store, graph, entry.execution),
+        failed_partitions=_failed_partitions(entry),
     )
+
+
+def _failed_partitions(entry: LedgerEntry) -> tuple[str, ...]:
+    execution, request = entry.execution, entry.run.request
+    if execution.status is not ModelStatus.FAILED or request is None:
+        return ()
+    asked = request.options.get("partitions_by_model", {}).get(execution.model_name, ())
+    return tuple(sorted({*asked}.difference(execution.written_partitions)))
 
 
 def _partitions(execution: Execution) -> list[str | None]:

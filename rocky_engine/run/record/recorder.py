@@ -1,9 +1,10 @@
 """Writes a run to the state store: a start marker, each model as it ends, and then the status."""
 
+import getpass
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,20 +12,18 @@ from rocky_engine.checks.evaluation import Results
 from rocky_engine.checks.places import with_places
 from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.governance.tags import Tags
-from rocky_engine.model.config import Budget
 from rocky_engine.run.events import Emit, ModelFinished, Notice, RunStarted
 from rocky_engine.run.execute.executor import ExecutedSteps
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.plan.context import RunContext
 from rocky_engine.run.plan.planner import Plan
 from rocky_engine.run.plan.request import capture, pinned
+from rocky_engine.run.record.budgets import breaches_of
 from rocky_engine.run.record.summary import summarize
 from rocky_engine.run.result import RunResult, describe_failure
 from rocky_engine.state import retention, schema_cache
 from rocky_engine.state.journal import Journal, run_id_at
 from rocky_engine.state.records import (
-    BudgetBreach,
-    Execution,
     ModelStatus,
     Request,
     RunRecord,
@@ -84,7 +83,7 @@ class Recorder:
 
         The run must write nothing to the warehouse after this, or the caches would be out of date.
         """
-        breaches = _breaches(self._plan, result.executions, result.duration_ms)
+        breaches = breaches_of(self._plan.graph, result.executions, result.duration_ms)
         self._journal.finish(result.status, breaches)
         for breach in breaches:
             if breach.on_breach == "warn":
@@ -182,7 +181,7 @@ def _start_record(plan: Plan, request: Request | None) -> RunRecord:
         config_hash=manifest.config_hash,
         dagster_run_id=caller.dagster_run_id,
         submission_id=os.environ.get("ROCKY_SUBMISSION_ID"),
-        triggering_identity=os.environ.get("USER") or os.environ.get("USERNAME"),
+        triggering_identity=_user(),
         session_source=caller.session_source or os.environ.get("ROCKY_SESSION_SOURCE") or detected,
         git_commit=commit,
         git_branch=branch,
@@ -198,6 +197,14 @@ def _start_record(plan: Plan, request: Request | None) -> RunRecord:
     )
 
 
+def _user() -> str:
+    """Return who runs this. A container may have neither the variable nor a name for its user."""
+    try:
+        return os.environ.get("USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
 def _git_head(root: Path) -> tuple[str | None, str | None]:
     command = ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
     try:
@@ -206,39 +213,3 @@ def _git_head(root: Path) -> tuple[str | None, str | None]:
         return None, None
     commit, branch = answer.stdout.decode(errors="replace").splitlines()
     return commit, None if branch == "HEAD" else branch
-
-
-def _breaches(plan: Plan, executions: Sequence[Execution], duration_ms: int) -> list[BudgetBreach]:
-    """Return the limits that the run, or one of its models, went over."""
-    overall = plan.graph.manifest.settings.budget
-    worked = [execution for execution in executions if execution.status is not ModelStatus.SKIPPED]
-    found = list(_over(overall, overall, worked, duration_ms, None))
-    for execution in worked:
-        if own := plan.graph.models[execution.model_name].spec.budget:
-            found += _over(own, overall, [execution], execution.duration_ms, execution.model_name)
-    return found
-
-
-def _over(
-    budget: Budget,
-    overall: Budget,
-    worked: Sequence[Execution],
-    duration_ms: int,
-    model: str | None,
-) -> Iterator[BudgetBreach]:
-    scanned = [
-        execution.bytes_scanned for execution in worked if execution.bytes_scanned is not None
-    ]
-    totals = {
-        "max_usd": sum(execution.cost_usd for execution in worked),
-        "max_duration_ms": duration_ms,
-        # What was not measured is not zero, and is not checked.
-        "max_bytes_scanned": sum(scanned) if scanned else None,
-    }
-    for key, actual in totals.items():
-        limit = getattr(budget, key)
-        if limit is not None and actual is not None and actual > limit:
-            action = budget.on_breach or overall.on_breach or "warn"
-            yield BudgetBreach(
-                limit_type=key, limit=limit, actual=actual, model=model, on_breach=action
-            )

@@ -29,6 +29,7 @@ def test_models_and_sources_are_assets_and_ephemeral_edges_pass_through(shop):
         key("rates", "raw"): set(),
         key("orders"): {key("orders", "raw")},
         key("report"): {key("orders"), key("rates", "raw")},
+        dg.AssetKey("rocky_main_runs"): set(),
     }
     assert not defs.resolve_asset_graph().get(key("orders", "raw")).is_materializable
 

@@ -56,26 +56,33 @@ def test_the_automation_condition_ignores_a_skip(shop, instance):
     assert requested == [0, 0, 1]
 
 
-def test_reexecution_from_failure_builds_only_the_rest(shop, stored_instance, job):
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_reexecution_from_failure_builds_what_is_left_or_changed(
+    shop, stored_instance, job, is_changed
+):
+    shop.configure("[run]\nskip_unchanged = true")
     shop.model("orders", "FROM raw.orders", '[[tests]]\ntype = "unique"\ncolumn = "id"')
     shop.model("report", "SELECT sum(amount * rate) AS total FROM orders, raw.rates")
     shop.sql("CREATE TABLE raw.rates AS SELECT 'two' AS rate")
     with dg.execute_job(job, stored_instance, run_config=QUIET) as failed:
         assert decisions(failed) == {"orders": "build"}
-    shop.sql(f"CREATE OR REPLACE TABLE raw.rates AS SELECT 2 AS rate; {THIRD_ORDER}")
+    shop.sql(f"CREATE OR REPLACE TABLE raw.rates AS SELECT 2 AS rate; {THIRD_ORDER * is_changed}")
 
     again = dg.ReexecutionOptions.from_failure(failed.run_id, stored_instance)
     with dg.execute_job(
         job, stored_instance, reexecution_options=again, raise_on_error=True
     ) as result:
-        assert decisions(result) == {"orders": "skip", "report": "build"}
+        assert decisions(result) == {"orders": "build" if is_changed else "skip", "report": "build"}
         version = "dagster/data_version"
-        assert events(result)["orders"][version] == events(failed)["orders"][version]
+        shown = events(result)["orders"]
+        assert (shown[version] != events(failed)["orders"][version]) == is_changed
+        assert shown["dagster/column_schema"].columns[0].type == "INTEGER"
+        assert (len(shown["rocky/history"].records), shown["rocky/health_score"]) == (2, 1)
         assert {evaluation.check_name for evaluation in result.get_asset_check_evaluations()} == {
             "unique_id",
             "quality",
         }
-    assert shop.rows("report") == [(60,)]
+    assert shop.rows("report") == [(120 if is_changed else 60,)]
 
 
 def test_reexecuting_all_steps_builds_everything(shop, stored_instance, job):

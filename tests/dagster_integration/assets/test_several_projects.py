@@ -121,7 +121,7 @@ def test_the_op_gets_its_settings_and_a_retry_builds_what_is_left(shop, instance
 
     assert (models.op.tags["team"], models.op.pool) == ("finance", "warehouse")
     assert models.backfill_policy == policy
-    rocky = RockyResource(project=project, force_rebuild=True)
+    rocky = RockyResource(project=project)
     defs = dg.Definitions(assets=[models], resources={"rocky": rocky})
     result = materialize(defs, instance, partition_key="2026-01-01")
     assert decisions(result) == {"orders": "skip", "report": "build"}

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 from socket import gethostname
 from threading import Event
@@ -5,7 +6,7 @@ from threading import Event
 import dagster as dg
 import pytest
 
-from rocky_dagster import rocky_ledger_sensor
+from rocky_dagster import rocky_definitions, rocky_ledger_sensor
 from rocky_engine.adapters.locks import locked
 from rocky_engine.state import tables
 from rocky_engine.state.store import open_store
@@ -69,7 +70,15 @@ def test_budget_breaches_become_events_once(shop, start, instance, heard):
     }
     for asset in (RUNS, key("report")):
         assert values(observations(instance, asset), "rocky/incident") == ["budget_breach"]
-        assert not materializations(instance, asset)
+    assert not materializations(instance, key("report"))
+    assert rocky_definitions(shop.root).resolve_asset_graph().get(RUNS).description
+    at_first, listing = materializations(instance, RUNS)
+    assert values([at_first, listing], "dagster/row_count") == [0, 2]
+    listed = listing.metadata["rocky/incidents"].records
+    assert {(row.data["severity"], row.data["run"]) for row in listed} == {
+        ("warning", run_id),
+        ("critical", run_id),
+    }
 
 
 def test_a_quality_alert_says_whether_it_is_a_repeat(shop, start, instance, heard):
@@ -84,6 +93,15 @@ def test_a_quality_alert_says_whether_it_is_a_repeat(shop, start, instance, hear
     ]
     messages = values(observations(instance, key("Blanks")), "rocky/incident_message")
     assert messages == ["model Blanks, column id: 50.0% of the values are NULL"] * 2
+
+
+def test_current_versions_and_old_rows_are_no_incidents(shop, start, heard):
+    snapshot = '[strategy]\ntype = "snapshot"\nunique_key = "id"\nupdated_at = "updated_at"'
+    shop.model("versions", "FROM raw.orders", snapshot)
+    daemon = start()
+    shop.run()
+    daemon.tick()
+    assert heard == []
 
 
 def test_a_killed_run_is_reported_once(shop, start, instance):
@@ -116,7 +134,7 @@ def test_runs_that_end_out_of_order_are_all_heard(shop, start, heard):
         ("budget_breach", "quick"),
         ("budget_breach", "slow"),
     ]
-    assert "slow" not in daemon.cursor
+    assert json.loads(daemon.cursor)["place"]["running"] == []
 
 
 def test_a_new_store_is_followed_and_an_old_one_is_not_replayed(shop, start, heard):

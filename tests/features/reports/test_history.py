@@ -84,8 +84,10 @@ def test_the_audit_trail_is_shown_on_request(project):
     summary, trail = project.command("-o", "table", "history", "--audit").stdout.split(
         "Governance audit trail (--audit):"
     )
-    assert {"run-2026030", "2026-03-01", "00:00:00"} <= set(summary.split())
-    assert {"01234567", "runner-12.e", "idempotency_key=k\\x1b"} <= set(trail.split())
+    assert {"run-20260301-000000-000", "2026-03-01", "00:00:00"} <= set(summary.split())
+    assert {"run-20260301-000000-000", "01234567", "runner-12.e", "idempotency_key=k\\x1b"} <= set(
+        trail.split()
+    )
 
 
 def test_a_run_that_has_not_ended(three):

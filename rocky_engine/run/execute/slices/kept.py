@@ -25,6 +25,7 @@ from rocky_engine.strategies import late_rows, rows
 from rocky_engine.strategies.job import Job, LateFindings, LateSearch
 from rocky_engine.strategies.partitioning import joined
 from rocky_engine.strategies.time_interval import partition_queries
+from rocky_engine.wording import FULL_REFRESH, PARTITION, join
 
 
 class CatchUp:
@@ -102,7 +103,7 @@ class CatchUp:
     def predicted(self, gated: GateResult | None) -> Slicing | None:
         if gated and not self._table.is_new:
             self.plan(gated)
-        unapplied = "; ".join(self._problems(shows_slices=True)) if self._is_planned else None
+        unapplied = join("; ", self._problems(shows_slices=True)) if self._is_planned else None
         if (search := self._search) is None:
             return unapplied_only(unapplied)
         changed = f"rows changed in {', '.join(self._changed_inputs)}"
@@ -139,7 +140,7 @@ class CatchUp:
             self._note_current_partitions(self._job.asked)
         worse = {number for number, rows in self._unapplied.items() if rows > before.get(number, 0)}
         if self._waiting or worse - self._trimmed or has_gaps or self._repeated:
-            self.warning = f"model {self._name}: {'; '.join(self._problems(shows_slices=True))}"
+            self.warning = f"model {self._name}: " + join("; ", self._problems(shows_slices=True))
         self.report = self._report(search.found.applied if search else set())
         self._close_gaps(self._archived)
         return SliceEvidence(
@@ -365,7 +366,7 @@ class CatchUp:
         self._current = {partition for partition in built if at(partition.start) not in unsure}
 
     def _report(self, applied: set[Slice]) -> Slicing | None:
-        unapplied = "; ".join(self._problems(shows_slices=False)) or None
+        unapplied = join("; ", self._problems(shows_slices=False)) or None
         if not applied:
             return unapplied_only(unapplied)
         at, searched = self._inputs.scale.at, self._search.partitions if self._search else ()
@@ -397,22 +398,24 @@ class CatchUp:
 
         if count := sum(self._unapplied.values()):
             if self._strategy.grain:
-                remedy = "--partition takes what the source has now"
+                remedy: str = PARTITION + " takes what the source has now"
             elif self._strategy.key or self._inputs.proof.combines:
-                remedy = "--full-refresh takes what the sources have now, if they have every row"
+                remedy = FULL_REFRESH + " takes what the sources have now, if they have every row"
             else:
                 remedy = "with a `unique_key`, a correction replaces its row"
             yield (
                 f"{count:,} changed row{' is' if count == 1 else 's are'} not applied"
                 f"{where(self._unapplied)}, because the stored version may be the only copy; "
-                f"{remedy}"
+                + remedy
             )
         if count := sum(self._gaps.values()):
-            remedy = "--partition" if self._strategy.grain else "--full-refresh"
+            remedy = PARTITION if self._strategy.grain else FULL_REFRESH
             yield (
                 f"its table lacks {count:,} older row{'s' * (count > 1)} of its query"
                 f"{where(self._gaps)}, and no record shows whether they came late, were corrected "
-                f"or were removed on purpose; {remedy} takes them, but use it only if the sources "
+                "or were removed on purpose; "
+                + remedy
+                + " takes them, but use it only if the sources "
                 "have every row"
             )
         if self._repeated:
