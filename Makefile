@@ -3,12 +3,11 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 EXTRAS := ui,lake,serve,mcp,postgres,trino,databricks,snowflake,bigquery,dbt,example,dev
-WORKSPACES := -w workspace.yaml
 
 # Packages are installed without bytecode, which is quick. Each process must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-integration test-install test-browser dev dev-partitioned screenshots lint test-gate-long benchmark
+.PHONY: run test test-integration test-install test-browser dev screenshots lint test-gate-long benchmark
 
 ## Take the example through Dagster, step by step.
 run: $(INSTALLED)
@@ -47,11 +46,7 @@ screenshots: $(INSTALLED)
 dev: $(INSTALLED)
 	@mkdir -p .dagster
 	@test -f .dagster/dagster.yaml || printf 'telemetry:\n  enabled: false\n' > .dagster/dagster.yaml
-	PATH="$(CURDIR)/$(BIN):$$PATH" DAGSTER_HOME="$(CURDIR)/.dagster" dagster dev $(WORKSPACES)
-
-## The same, with daily and monthly partitioned models added.
-dev-partitioned: WORKSPACES += -w example_project/partitioned/workspace.yaml
-dev-partitioned: dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" DAGSTER_HOME="$(CURDIR)/.dagster" dagster dev -w workspace.yaml
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

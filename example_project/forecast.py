@@ -5,6 +5,7 @@ from statistics import linear_regression
 
 import dagster as dg
 
+from example_project.raw_data import columns_of
 from rocky_dagster import RockyResource
 
 _DAYS_AHEAD = 7
@@ -37,7 +38,11 @@ def departures_forecast(rocky: RockyResource) -> dg.MaterializeResult[None]:
         )
         connection.executemany("INSERT INTO forecast.departures_forecast VALUES (?, ?, ?)", rows)
         connection.commit()
-    return dg.MaterializeResult(metadata={airport: count for airport, _, count in rows})
+        columns = columns_of(connection, "forecast.departures_forecast")
+    figures = {airport: count for airport, _, count in rows}
+    return dg.MaterializeResult(
+        metadata={"dagster/row_count": len(rows), "dagster/column_schema": columns, **figures}
+    )
 
 
 def _extrapolated(departures: list[int]) -> int:

@@ -13,7 +13,13 @@ from pydantic import Field
 from rocky_dagster import RockyResource
 
 MONTHLY_TABLES = ("flights", "weather")
-TABLES = (*MONTHLY_TABLES, "airlines", "airports", "planes")
+TABLES = {
+    "flights": "Every departure from New York in 2013, up to the month that is loaded.",
+    "weather": "Hourly weather at New York's airports, up to the month that is loaded.",
+    "airlines": "The airlines' codes and names.",
+    "airports": "The airports of the United States.",
+    "planes": "The register of aircraft.",
+}
 
 _READ_CSV = "read_csv($path, nullstr = 'NA', sample_size = -1)"
 
@@ -25,8 +31,13 @@ class LoadConfig(dg.Config):
 @dg.multi_asset(
     # These are the keys that the models' sources have, which makes this asset their parent.
     specs=[
-        dg.AssetSpec(["flights", "raw", table], group_name="raw", kinds={"python", "duckdb"})
-        for table in TABLES
+        dg.AssetSpec(
+            ["flights", "raw", table],
+            description=about,
+            group_name="raw",
+            kinds={"python", "duckdb"},
+        )
+        for table, about in TABLES.items()
     ],
     can_subset=True,
 )
@@ -40,12 +51,18 @@ def raw_tables(
             key: _load(connection, key.path[-1], config.through_month)
             for key in sorted(context.selected_asset_keys)
         }
+        columns = {key: columns_of(connection, f"raw.{key.path[-1]}") for key in rows}
     for key, count in rows.items():
         yield dg.MaterializeResult(
             asset_key=key,
-            metadata={"dagster/row_count": count},
+            metadata={"dagster/row_count": count, "dagster/column_schema": columns[key]},
             data_version=dg.DataVersion(str(count)),
         )
+
+
+def columns_of(connection: duckdb.DuckDBPyConnection, table: str) -> dg.TableSchema:
+    described = connection.execute(f"DESCRIBE {table}").fetchall()
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind, *_ in described])
 
 
 def _load(connection: duckdb.DuckDBPyConnection, table: str, through_month: int) -> int:

@@ -17,7 +17,6 @@ from example_project.forecast import departures_forecast
 from example_project.raw_data import raw_tables
 from rocky_dagster import RockyProject, RockyResource, rocky_definitions
 
-# The data ends in 2013, so every run would warn that fct_flights is old.
 _QUIET = {"console": {"config": {"log_level": "ERROR"}}}
 _PIPED_WIDTH = 150
 

@@ -18,9 +18,11 @@ MARTS = "carrier_monthly carrier_scorecard daily_departures fleet_age seat_capac
 def test_the_code_location_loads():
     dg.Definitions.validate_loadable(defs)
     graph = defs.resolve_asset_graph()
-    assert all(graph.get(key).is_materializable for key in graph.get_all_asset_keys())
-    # With a partitioned asset, "Materialize all" would ask questions.
-    assert not any(node.is_partitioned for node in graph.asset_nodes)
+    external = [node.key for node in graph.asset_nodes if not node.is_materializable]
+    assert external == [dg.AssetKey("rocky_flights_runs")]
+    assert all(node.description for node in graph.asset_nodes)
+    daily = graph.get(dg.AssetKey(["flights", "punctuality", "punctuality_daily"]))
+    assert daily.parent_keys == {dg.AssetKey(["flights", "core", "fct_flights"])}
 
 
 def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
@@ -29,7 +31,16 @@ def test_the_tour_builds_what_it_says_and_ends_as_a_clean_build_would(tmp_path):
         first, unchanged, new_month, delayed, corrected, refactored, deferred = tour(
             copy_project(tmp_path), instance
         )
+        checks = instance.event_log_storage.get_asset_check_summary_records(
+            list(defs.resolve_asset_graph().asset_check_keys)
+        )
+        statuses = {r.status.value for c in checks.values() if (r := c.last_check_execution_record)}
+        for key in instance.get_asset_keys():
+            shown = instance.get_latest_materialization_event(key).asset_materialization.metadata
+            assert shown["dagster/row_count"].value and shown["dagster/column_schema"].value, key
+            assert "rocky/alerts" not in shown, key
 
+    assert statuses == {"SUCCEEDED"}
     assert len(first.built) == len(first.events) == 19
     assert unchanged.built == set()
     assert {"fct_flights", "weather_impact", "departures_outlook"} <= new_month.built

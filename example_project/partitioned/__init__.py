@@ -1,5 +1,1 @@
-"""Daily and monthly partitions over the example's flights: `make dev-partitioned`.
-
-They are a project of their own, because among partitioned assets Dagster's "Materialize all" asks
-which partitions to build, and starts a backfill.
-"""
+"""Daily and monthly partitions over the example's flights, as a second project."""

@@ -1,4 +1,4 @@
-"""The code location that `make dev-partitioned` adds."""
+"""The partitioned models. Their source is the first project's `fct_flights`."""
 
 from pathlib import Path
 
@@ -21,4 +21,4 @@ class Only2013(RockyTranslator):
 
 
 project = RockyProject(Path(__file__).parent)
-defs = rocky_definitions(project, translator=Only2013(), operations=False)
+defs = rocky_definitions(project, name="partitioned", translator=Only2013(), operations=False)

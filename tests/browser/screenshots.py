@@ -31,6 +31,6 @@ def take_screenshots(page, folder):
     above = {"x": 0, "y": 0, "width": 1280, "height": audit["y"]}
     page.screenshot(path=folder / "skip.png", clip=above)
 
-    visit("core/fct_flights?view=checks&checkDetail=freshness", 1280, 600, "lag_seconds")
+    visit("core/fct_flights?view=checks&checkDetail=unique_flight_id", 1280, 700, "failing_rows")
     page.screenshot(path=folder / "checks.png")
     page.set_viewport_size(usual)

@@ -57,10 +57,10 @@ class Server:
         return False
 
 
-def dagster_dev(folder, workspaces=("workspace.yaml",)):
+def dagster_dev(folder):
     shutil.copytree(ROOT / "example_project", folder / "example_project", ignore=_LEFT_BEHIND)
     shutil.copy(ROOT / "workspace.yaml", folder)
-    return serving(folder, [f"--workspace={workspace}" for workspace in workspaces])
+    return serving(folder, ["--workspace=workspace.yaml"])
 
 
 @contextmanager

@@ -13,10 +13,11 @@ MODEL = ["flights", "marts", "route_summary"]
 MODEL_PAGE = "/assets/" + "/".join(MODEL)
 ASSET_JOB = "__ASSET_JOB"
 PREVIEW_JOB = "rocky_flights_preview"
+OUTSIDE_JOB = "rocky_flights_outside_run"
 TABLES = ("information_schema.tables", "table_schema, table_name")
 
 RUNS = """{ runsOrError { ... on Runs {
-    results { status jobName runConfig tags { key value } }
+    results { id status jobName runConfig tags { key value } }
 } } }"""
 STATUS = """{ assetNodes {
     assetKey { path }
@@ -26,6 +27,17 @@ STATUS = """{ assetNodes {
         name executionForLatestMaterialization { runId status }
     } } }
 } }"""
+PAGES = """{ assetNodes {
+    assetKey { path }
+    description
+    staleStatus
+    metadataEntries { label }
+    assetMaterializations(limit: 1) { metadataEntries { label } }
+    assetChecksOrError { ... on AssetChecks { checks {
+        name executionForLatestMaterialization { status }
+    } } }
+} }"""
+BACKFILLS = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }"
 LATEST_RUN = """query($key: AssetKeyInput!) {
     assetsLatestInfo(assetKeys: [$key]) { latestRun { id status } }
 }"""
@@ -38,20 +50,29 @@ def test_build_skip_defer_and_the_local_loop(server, page, pytestconfig):
 
     # The graph has the models among the seed and the Python assets.
     page.goto("/asset-groups")
-    for group in ("raw", "seeds", "staging", "core", "marts", "forecast"):
+    for group in ("raw", "seeds", "staging", "core", "marts", "forecast", "punctuality"):
         expect(page.get_by_role("button", name=re.compile(f"{group} {group}$"))).to_be_visible()
     page.goto(f"{MODEL_PAGE}?view=lineage&lineageScope=upstream&lineageDepth=3")
     for asset in ("airports", "regions", "stg_flights", "fct_flights", "route_summary"):
         expect(page.locator("foreignObject").get_by_text(asset, exact=True)).to_be_visible()
 
-    # One click builds it all, and a second skips it.
-    for decision, reason in [
-        ("build", "no earlier successful build is recorded"),
-        ("skip", "logic and inputs unchanged"),
-    ]:
-        page.goto("/asset-groups")
-        materialize(server, page, "Materialize all")
-        expect_metadata(page, {"rocky/decision": decision, "rocky/reason": reason})
+    # "Materialize all" builds it all, in a backfill because some models have partitions.
+    page.goto("/asset-groups")
+    page.get_by_role("button", name=re.compile("Materialize all…?$")).click()
+    dialog = page.get_by_role("dialog").filter(has_text="Launch runs to materialize")
+    launch = dialog.get_by_role("button", name="Launch backfill")
+    expect(launch).to_be_enabled()
+    expect(dialog.get_by_text(re.compile("error", re.IGNORECASE))).to_have_count(0)
+    launch.click()
+    assert server.wait_for("the backfill", lambda: backfill_end(server)) == "COMPLETED_SUCCESS"
+    first = {"rocky/decision": "build", "rocky/reason": "no earlier successful build is recorded"}
+    expect_metadata(page, first)
+    expect_no_alarm(server, page)
+
+    # Above the model there are no partitions, so this takes one run. It skips every model.
+    page.goto(f"{MODEL_PAGE}?view=lineage&lineageScope=upstream&lineageDepth=5")
+    materialize(server, page, "Materialize all")
+    expect_metadata(page, {"rocky/decision": "skip", "rocky/reason": "logic and inputs unchanged"})
     server.wait_for("every run to end", lambda: all(map(has_ended, runs(server))))
     if folder := pytestconfig.getoption("screenshots"):
         take_screenshots(page, folder)
@@ -86,11 +107,60 @@ def test_build_skip_defer_and_the_local_loop(server, page, pytestconfig):
     expect_metadata(page, {"rocky/decision": "build", "rocky/reason": "logic changed"})
     assert rows(server, "marts.route_summary") == edited
 
+    # A misspelt column in the ephemeral model that it reads. The run's page says where it is.
+    broken = server.project / "models" / "core" / "completed_flights.sql"
+    broken.write_text(broken.read_text().replace("air_minutes", "air_minuts"))
+    line = broken.read_text().splitlines().index("    air_minuts,") + 1
+    page.goto(MODEL_PAGE)
+    run = materialize(server, page, "Materialize", "FAILURE")
+    page.goto(f"/runs/{run['id']}")
+    expect(page.get_by_text(f"models/core/completed_flights.sql:{line}: ").first).to_be_visible()
+    expect(page.get_by_text(f"{line} | air_minuts,").first).to_be_visible()
+    assert rows(server, "marts.route_summary") == edited
 
-def materialize(server, page, label):
+    # A failure in a terminal turns the status of an asset that Dagster last saw built.
+    command = [BIN / "rocky", "run", "--model", "fleet_age"]
+    assert subprocess.run(command, cwd=server.project, capture_output=True, check=False).returncode
+    [outside] = server.wait_for("the history sensor", lambda: runs(server, OUTSIDE_JOB))
+    page.goto("/assets/flights/marts/fleet_age?view=lineage&lineageScope=upstream&lineageDepth=1")
+    expect(page.locator("foreignObject").get_by_text("Failed", exact=True)).to_be_visible()
+    page.goto(f"/runs/{outside['id']}")
+    expect(page.get_by_text(f"models/core/completed_flights.sql:{line}: ").first).to_be_visible()
+
+
+def backfill_end(server):
+    found = server.query(BACKFILLS)["partitionBackfillsOrError"]["results"]
+    return next((b["status"] for b in found if b["status"] != "REQUESTED"), None)
+
+
+def expect_no_alarm(server, page):
+    """Every asset is built and described, every check has passed, and nothing is reported."""
+
+    def assets():
+        found = server.query(PAGES)["assetNodes"]
+        return all(asset["assetMaterializations"] for asset in found) and found
+
+    for asset in server.wait_for("the sensors' first ticks", assets):
+        [built] = asset["assetMaterializations"]
+        labels = {entry["label"] for entry in built["metadataEntries"] + asset["metadataEntries"]}
+        assert asset["description"] and {"dagster/row_count", "dagster/column_schema"} <= labels, (
+            asset
+        )
+        assert not {"rocky/alerts", "rocky/budget_breaches", "rocky/incidents"} & labels, asset
+        assert asset["staleStatus"] != "STALE", asset
+        for check in asset["assetChecksOrError"]["checks"]:
+            assert check["executionForLatestMaterialization"] == {"status": "SUCCEEDED"}, check
+    page.goto("/assets/flights/core/fct_flights?view=checks")
+    expect(page.get_by_text("Succeeded", exact=True).nth(3)).to_be_visible()
+    expect(page.get_by_text(re.compile("^(Failed|Warning|Warn)$"))).to_have_count(0)
+
+
+def materialize(server, page, label, status="SUCCESS"):
     known = len(runs(server, ASSET_JOB))
     page.get_by_role("button", name=re.compile(f"{label}$")).click()
-    assert next_run(server, ASSET_JOB, known)["status"] == "SUCCESS"
+    run = next_run(server, ASSET_JOB, known)
+    assert run["status"] == status
+    return run
 
 
 def edit(server, old, new):

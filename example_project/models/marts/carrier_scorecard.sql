@@ -8,7 +8,10 @@ SELECT
     monthly.flights,
     monthly.on_time_pct,
     monthly.on_time_rank,
-    round(monthly.on_time_pct - lag(monthly.on_time_pct) OVER history, 1) AS on_time_change
+    -- An airline's first month is compared with itself.
+    round(
+        monthly.on_time_pct - lag(monthly.on_time_pct, 1, monthly.on_time_pct) OVER history, 1
+    ) AS on_time_change
 FROM carrier_monthly AS monthly
 JOIN stg_airlines AS airlines USING (carrier_code)
 WINDOW history AS (PARTITION BY carrier_code ORDER BY monthly.month)

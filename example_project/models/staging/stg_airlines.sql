@@ -1,3 +1,6 @@
+---toml
+intent = "Each airline's code and name, without its legal form."
+---
 SELECT
     carrier AS carrier_code,
     regexp_replace(name, ',? (Inc|Co)\.$', '') AS carrier_name

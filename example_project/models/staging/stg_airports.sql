@@ -1,3 +1,6 @@
+---toml
+intent = "Each airport's code, name, position and time zone."
+---
 SELECT
     faa AS airport_code,
     name AS airport_name,

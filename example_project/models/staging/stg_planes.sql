@@ -1,3 +1,6 @@
+---toml
+intent = "The register of aircraft, with one spelling for each manufacturer."
+---
 SELECT
     tailnum AS tail_number,
     year AS built_year,

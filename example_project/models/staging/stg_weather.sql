@@ -1,3 +1,6 @@
+---toml
+intent = "Hourly weather at New York's three airports."
+---
 SELECT
     origin AS airport_code,
     time_hour AS observed_hour_utc,
