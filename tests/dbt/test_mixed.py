@@ -97,6 +97,15 @@ def test_selectors_cross_both_kinds(shop):
     assert shop.rows("best") == [(40,)]
 
 
+def test_a_rocky_model_is_selected_by_its_project_and_its_folder(shop):
+    chain(shop)
+    ours(shop, "marts/fewest", "select min(twice) as least from report")
+    shop.model("marts/last", "select * from {{ ref('shop', 'fewest') }}")
+    assert shop.run("--select", "package:shop").built >= {"totals", "best", "fewest"}
+    assert shop.rows("last") == [(20,)]
+    assert shop.run("--select", "shop.marts").built == {"fewest", "last"}
+
+
 def test_a_failed_check_publishes_nothing_and_holds_back_both_kinds_until_resumed(shop):
     chain(shop, NO_LARGE_TOTAL)
     shop.model("apart", "select count(*) as n from {{ ref('staged') }}")

@@ -218,7 +218,7 @@ def start(pipeline: Pipeline, arguments: Sequence[str], use: "Callable[[Build], 
         return internals.build(arguments, use)
 
     def with_models(build: "Build") -> T:
-        build.project = externals.placed(build, models)
+        build.project = externals.placed(build, models, pipeline.models_dir)
         return use(build)
 
     with externals.announced(models):

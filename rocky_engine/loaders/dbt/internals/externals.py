@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from dbt.adapters.factory import get_adapter
@@ -77,7 +78,7 @@ def announced(models: Sequence[Model]) -> Iterator[None]:
         yield
 
 
-def placed(build: Build, models: Sequence[Model]) -> DbtProject:
+def placed(build: Build, models: Sequence[Model], folder: Path) -> DbtProject:
     """Return the project with these models, whose tables dbt's own macros have named.
 
     A part of a model's target is empty where its settings leave it out.
@@ -92,6 +93,9 @@ def placed(build: Build, models: Sequence[Model]) -> DbtProject:
     for model in models:
         node, wanted = manifest.nodes[f"model.{_PACKAGE}.{model.name}"], model.target
         node.path = node.original_file_path = os.path.relpath(model.path, project.root)
+        # To selectors and macros, `folder` is one more of the project's folders of models.
+        node.package_name = project.name
+        node.fqn = [project.name, *Path(os.path.relpath(model.path, folder)).parts[:-1], model.name]
         _refuse_namesake(project, model)
         _describe(config, manifest, node)
         tags, node.raw_code = tuple(node.tags), model.sql
