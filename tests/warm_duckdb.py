@@ -50,7 +50,8 @@ def _lend(settings):
     try:
         instance, as_started, applied, calls = _idle.pop()
     except IndexError:
-        instance = duckdb.connect(config={"enable_external_file_cache": False})
+        # On tables this small, handing work to another thread costs more than the work.
+        instance = duckdb.connect(config={"enable_external_file_cache": False, "threads": 1})
         as_started = instance.execute(_GLOBAL_SETTINGS).fetchall()
         applied, calls = {}, None  # so that its first use is checked
     _apply(instance, applied, settings)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,9 @@ from tests.integration.trino_server import Cluster
 
 def pytest(*arguments, env=None):
     command = [sys.executable, "-m", "pytest", "-q", *arguments]
-    return subprocess.run(command, env=os.environ | (env or {})).returncode
+    done = subprocess.run(command, env=os.environ | (env or {}), stdout=subprocess.PIPE, text=True)
+    print(done.stdout, flush=True)  # whole, since two may run at once
+    return done.returncode
 
 
 def main():
@@ -22,10 +25,12 @@ def main():
         try:
             cluster.start()
             # While it starts. These start servers of their own.
-            codes = [
-                pytest("tests/integration/store"),
-                pytest("tests/adapters/suite", "--adapter=snowflake"),
-            ]
+            with ThreadPoolExecutor() as pool:
+                on_postgres = pool.submit(pytest, "tests/integration/store")
+                codes = [
+                    pytest("tests/adapters/suite", "--adapter=snowflake"),
+                    on_postgres.result(),
+                ]
             cluster.wait()
             on_trino = [
                 "tests/adapters/suite",
