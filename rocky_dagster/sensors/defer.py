@@ -65,7 +65,9 @@ def rocky_defer_sensor(
         try:
             return request(context)
         except api.RockyError as error:
-            return dg.SensorResult(skip_reason=f"Nothing is requested: {error}")
+            return dg.SensorResult(
+                skip_reason=f"Nothing is requested: {api.for_launchpad(error.text)}"
+            )
 
     def request(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         options = deferring_options(project, getattr(context.resources, resource_key), api.Caller())

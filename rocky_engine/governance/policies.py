@@ -66,7 +66,7 @@ class Policies:
         self._existing = {t: r.kind for t in classified if (r := catalog.relations.get(t))}
         self._env = env or self._earlier_env(session, catalog)
         if classified and (doubt := self._policy.doubt_about(self._env)):
-            raise RunRefused(doubt[0], hint=doubt[1], file=self._file)
+            raise RunRefused(doubt[0], hint=doubt[1], file=self._file, key="mask")
         self.applied_env = self._env if classified else None
         self._rules = {
             t: self._rules_of(m, destination.tags_after) for t, m in self._models.items()
@@ -96,6 +96,7 @@ class Policies:
                 "the tables have the masks of several environments, or of one that is not declared",
                 hint="choose their masks with " + ENV,
                 file=self._file,
+                key="mask",
             )
         return envs[0] if envs else DEFAULT_ENV
 

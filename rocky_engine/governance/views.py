@@ -137,6 +137,7 @@ class MaskedViews:
                 doubt[0] if env else f"the masked views follow {self.env}, but {doubt[0]}",
                 hint=doubt[1] if env else "restore it, or choose other masks with " + ENV,
                 file=graph.manifest.file,
+                key="mask",
             )
         for name in destination.writes.values():
             view = destination.views.get(name)

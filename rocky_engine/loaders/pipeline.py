@@ -89,6 +89,7 @@ class Pipeline:
                 hint="use the target's adapter, and name the source's `catalog`; on DuckDB, attach "
                 "its file under [adapter.attach]",
                 file=self.project.file,
+                key=f"pipeline.{self.name}.source.adapter",
             )
         name = source.discovery.adapter or source.adapter
         if name != source.adapter and (name not in adapters or adapters[name].type != "manual"):
@@ -96,6 +97,7 @@ class Pipeline:
                 f"pipeline '{self.name}' cannot discover its sources through the adapter '{name}'",
                 hint='leave `source.discovery` out to ask the warehouse, or use `type = "manual"`',
                 file=self.project.file,
+                key=f"pipeline.{self.name}.source.discovery",
             )
         return adapters[name]
 

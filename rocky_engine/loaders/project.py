@@ -163,6 +163,7 @@ class Project:
                 f"pipeline '{name}' is of type '{config.type}', and {lacks}",
                 hint='to build SQL models, set `type = "transformation"` on the pipeline',
                 file=self.file,
+                key=f"pipeline.{name}.type",
             )
         folder, pattern = (self._given_dir(models), "") if models else self.models_location(name)
         contracts_dir = self._given_dir(contracts) if contracts else self.root / "contracts"
@@ -207,12 +208,14 @@ class Project:
                 f"`pipeline.{pipeline}.models` points outside the project",
                 hint="keep the models under the folder that holds rocky.toml",
                 file=self.file,
+                key=f"pipeline.{pipeline}.models",
             )
         if any("**" in part and part != "**" for part in rest):
             raise ProjectError(
                 f"`pipeline.{pipeline}.models` is not a valid glob",
                 hint="** must stand alone between slashes, as in models/**/*.sql",
                 file=self.file,
+                key=f"pipeline.{pipeline}.models",
             )
         return folder, "" if rest == ("**",) else "/".join(rest)
 

@@ -76,7 +76,7 @@ def configured_url(project: Project) -> PostgresUrl | None:
         address = parse_address(config.url.get_secret_value())
     except UsageError as error:
         message = f"`state.url`: {error.message}"
-        raise ProjectError(message, hint=error.hint, file=project.file) from None
+        raise ProjectError(message, hint=error.hint, file=project.file, key="state.url") from None
     assert isinstance(address, PostgresUrl)
     return address
 

@@ -33,11 +33,14 @@ def origin_of(at: StatementLine, parts: Iterable[tuple[Model, str]]) -> tuple[Mo
             score = count / len(filled), len(sql)
             if 0 <= wanted - start < len(own) and score[0] >= 0.5 and (not best or score > best[0]):
                 best = score, model, own, wanted - start
-    return (best[1], _written_line(best[2], best[3], best[1].sql.split("\n"))) if best else None
+    line_number = best and _written_line(best[2], best[3], best[1])
+    return (best[1], line_number) if best and line_number else None
 
 
-def _written_line(rendered: list[str], index: int, written: list[str]) -> int:
+def _written_line(rendered: list[str], index: int, model: Model) -> int | None:
     """Return the line's number in the file. A variable's value may have added lines."""
-    blocks = SequenceMatcher(None, rendered, written, autojunk=False).get_opcodes()
-    _, start, _, first, end = next(block for block in blocks if block[1] <= index < block[2])
+    blocks = SequenceMatcher(None, rendered, model.sql.split("\n"), autojunk=False).get_opcodes()
+    _, start, stop, first, end = next(block for block in blocks if block[1] <= index < block[2])
+    if model.is_external and stop - start != end - first:
+        return None  # a template made these lines, perhaps from another file
     return max(min(first + index - start + 1, end), 1)

@@ -150,12 +150,14 @@ def redirection_for(manifest: Manifest, name: str | None) -> Redirection:
                 f"`targets.{name}.path` is a file that [adapter.attach] holds read-only",
                 hint="give the target a file of its own",
                 file=manifest.file,
+                key=f"targets.{name}.path",
             )
         if any(is_same_file(path, file) for file in manifest.project.production_files):
             raise RunRefused(
                 f"`targets.{name}.path` is the file of another adapter, and so production's",
                 hint="give the target a file of its own",
                 file=manifest.file,
+                key=f"targets.{name}.path",
             )
         catalog = unused_catalog(catalog or catalog_of(path), name, databases)
         # Production's file stays the default catalog, so sources are read from it as written.

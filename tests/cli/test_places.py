@@ -189,3 +189,18 @@ def test_a_seeds_line_is_quoted_unless_the_seed_is_classified(project, is_classi
 def test_the_constants_of_a_classified_model_are_not_quoted(project):
     project.model("m", "SELECT 'ada@x.org' AS email, 42, nope", '[classification]\nemail = "pii"')
     assert "\n  1 | SELECT *** AS email, ***, nope\n" in errors(project)
+
+
+def test_a_test_in_memory_has_the_line_too(project):
+    project.model("m", "SELECT\n    1 AS id,\n    nope")
+    answer = project.command("-o", "table", "test")
+    assert "models/m.sql:3: Binder Error" in answer.stdout + answer.stderr
+
+
+def test_a_setting_that_is_judged_later_has_its_line(project):
+    project.write(
+        "rocky.toml",
+        '[adapter]\ntype = "duckdb"\npath = "a.duckdb"\n[pipeline]\n'
+        'type = "transformation"\nmodels = "../*"\n',
+    )
+    assert "rocky.toml:6: " in errors(project)

@@ -131,7 +131,7 @@ def test_nothing_is_written_to_an_adapter_without_a_path(project, line):
     project.write("seeds/s.csv", "id\n1\n")
     project.model("one", "SELECT 1")
     for command in ("run", "seed"):
-        assert "rocky.toml: the adapter has no `path`" in project.refused(command)
+        assert "rocky.toml:1: the adapter has no `path`" in project.refused(command)
     for command in ("compile", "validate", "test", "dag", "run --dry-run"):
         assert project.command(*command.split()).code == 0
 

@@ -97,6 +97,7 @@ class DuckDBAdapter(Adapter):
                 f"DuckDB cannot write in {database.parent}, because that path holds a '?'",
                 hint="rename the folder, or point `path` under [adapter] at another",
                 file=self.file,
+                key="adapter.path",
             )
         return database
 
@@ -115,6 +116,7 @@ class DuckDBAdapter(Adapter):
                         f"{other.catalog}",
                         hint="attach each file once, under a name of its own",
                         file=self.file,
+                        key=f"adapter.attach.{catalog}",
                     )
             databases.append(Database(catalog, self.path(path), writable=False))
         return databases
@@ -130,6 +132,7 @@ class DuckDBAdapter(Adapter):
                 hint='set `path = "warehouse.duckdb"` under [adapter], or `path = ":memory:"` if '
                 "nothing is to be kept",
                 file=self.file,
+                key="adapter",
             )
 
     @contextmanager

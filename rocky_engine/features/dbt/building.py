@@ -22,10 +22,12 @@ from rocky_engine.hashing import digest, file_hash
 from rocky_engine.loaders.dbt.internals import Build, Step
 from rocky_engine.loaders.dbt.nodes import DbtNode
 from rocky_engine.loaders.dbt.profiles import without_secrets
-from rocky_engine.places import place_in
+from rocky_engine.model.blame import origin_of
+from rocky_engine.places import Place, QueryFile, place_in
 from rocky_engine.run.events import Emit, ModelStarted
 from rocky_engine.run.execute.step import Outcome
 from rocky_engine.run.record.execution import identify, measure, request_measures
+from rocky_engine.sql.rewrite import subquery
 from rocky_engine.state.evidence import Baseline, InputEvidence, TableHistory
 from rocky_engine.state.records import Cause, Decision, Execution, ModelStatus, Reason, Recipe
 
@@ -133,10 +135,27 @@ class NodeBuild:
     def failed(self, message: str) -> Outcome:
         run, spec = self._knowledge.first, self._model.spec
         message = without_secrets(message, self._shared.build.secrets)
-        error = located(message, None, place_in(spec.file), spec.name)
+        error = located(message, None, self._place_of(message), spec.name)
         history = run.history(self._node.table).model_copy(update={"last_attempt_failed": True})
         execution, recipe = self._execution(ModelStatus.FAILED, error=error)
         return Outcome(execution, recipe, history, FailureKind.QUERY_REJECTED)
+
+    def _place_of(self, message: str) -> Place:
+        """Return the line of dbt's error, if the node's query alone is rejected in the same way."""
+        run, spec = self._knowledge.first, self._model.spec
+        sql = next(iter(self.rendering.code), "")
+        if not sql or spec.path.suffix != ".sql":
+            return place_in(spec.file)
+        try:
+            with run.warehouse.session() as session:
+                session.output_names(f"SELECT * FROM {subquery(sql)}")
+        except WarehouseError as error:
+            with suppress(OSError, UnicodeError):
+                written = replace(spec, sql=spec.path.read_text(encoding="utf-8-sig"))
+                is_same = " ".join(error.message.split()) in " ".join(message.split())
+                if is_same and error.at and (found := origin_of(error.at, [(written, sql)])):
+                    return place_in(QueryFile.of(spec.file, written.sql), found[1])
+        return place_in(spec.file)
 
     def _skipped(self, run: DbtContext) -> Outcome:
         table = self._node.table

@@ -38,7 +38,7 @@ def run_dbt(
     if pipeline.models_dir != pipeline.project.models_location(pipeline.name)[0]:
         refused["--models"] = "select dbt's models with --select path:DIR"
     for flag, hint in refused.items():
-        raise UsageError(f"{flag} does not apply to a dbt project", hint=hint)
+        raise UsageError(flag + " does not apply to a dbt project", hint=hint)
     config = pipeline.project.root / pipeline.project.file
     work = partial(_run, config, pipeline.name, options.with_absolute_paths())
     return process.call(work, folder_of(pipeline), emit, cancel)

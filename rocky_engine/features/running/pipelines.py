@@ -165,6 +165,7 @@ def _declared(project: Project, name: str) -> Sequence[str]:
                 f"`pipeline.{name}.depends_on` names the unknown pipeline '{other}'",
                 hint=did_you_mean(other, project.pipelines, "list only pipelines of this project"),
                 file=project.file,
+                key=f"pipeline.{name}.depends_on",
             )
     return declared
 
@@ -174,7 +175,12 @@ def _in_order(project: Project, parents: Mapping[str, set[str]]) -> list[str]:
         return build_order({name: sorted(above) for name, above in parents.items()})
     except ProjectError as cycle:
         hint = "remove one of these pipelines from another's `depends_on`, or from its SQL"
-        raise ProjectError(f"pipeline {cycle.message}", hint=hint, file=project.file) from None
+        raise ProjectError(
+            f"pipeline {cycle.message}",
+            hint=hint,
+            file=project.file,
+            key=f"pipeline.{cycle.model}.depends_on",
+        ) from None
 
 
 def _combined(results: list[RunResult], errors: list[RunError], held: list[Contained]) -> RunResult:

@@ -87,7 +87,7 @@ def schedule_of(project: Project, name: str) -> Schedule | None:
         return None
 
     def invalid(message: str, hint: str) -> ProjectError:
-        return ProjectError(f"{message}; {hint}", file=project.file)
+        return ProjectError(f"{message}; {hint}", file=project.file, key=key)
 
     if pipelines[name].type == "load":
         raise invalid("a load pipeline cannot have a schedule", f"remove `{key}`")
@@ -184,6 +184,7 @@ def _budget(pipeline: Pipeline, models: Iterable[Model]) -> timedelta:
             "the data may get",
             hint="set `max_lag_seconds` under [freshness], in a model's settings or in this file",
             file=project.file,
+            key=f"pipeline.{pipeline.name}.schedule.freshness",
         )
     return timedelta(seconds=min(seconds, _LONGEST_BUDGET_SECONDS))
 

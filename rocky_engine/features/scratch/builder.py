@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from rocky_engine.adapters.redaction import redacted
-from rocky_engine.errors import RockyError, WarehouseError
+from rocky_engine.errors import RockyError, WarehouseError, located
 from rocky_engine.features.scratch.database import Scratch, private_table
 from rocky_engine.governance.classification import Classifier, classifier_of
+from rocky_engine.model.blame import origin_of
 from rocky_engine.model.graph import CompiledModel, Graph, reachable
 from rocky_engine.model.render import Renderer, standalone_sql
 from rocky_engine.model.seed import Seed
+from rocky_engine.places import place_in
 from rocky_engine.sql.dialects import DUCKDB
 from rocky_engine.sql.names import TableName, literal
 from rocky_engine.sql.paths import anchored, is_remote
@@ -96,7 +98,8 @@ class ScratchBuilder:
             return ScratchOutcome(missing=missing)
         if not self._with_rows and any(f.construct == "PIVOT" for f in model.query.findings):
             return ScratchOutcome(missing=("the rows that name a PIVOT's columns",))
-        sql, strategy = runnable_sql(self.graph, name), model.spec.strategy
+        own = sql = runnable_sql(self.graph, name)
+        strategy = model.spec.strategy
         if strategy.added_columns:
             job = Job(self.table(name), sql, existing=None, full_refresh=True)
             statement = module_of(strategy).create(job, strategy, DUCKDB)
@@ -111,7 +114,12 @@ class ScratchBuilder:
                 )
         except WarehouseError as error:
             adapter = self.graph.manifest.adapter if self._with_rows else None
-            return ScratchOutcome(error=redacted(error, query, adapter).message)
+            found = error.at and origin_of(error.at, [(model.spec, own)])
+            place = place_in(model.spec.file, found[1] if found else None)
+            place = place.without_literals() if self.hides(name, None) else place
+            return ScratchOutcome(
+                error=located(redacted(error, query, adapter).message, None, place, None)
+            )
         return ScratchOutcome()
 
     def hides(self, name: str, column: str | None) -> bool:

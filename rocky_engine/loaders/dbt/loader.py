@@ -100,6 +100,7 @@ def _refuse_overlap(pipeline: Pipeline, folders: Sequence[Path]) -> None:
                 "models are",
                 hint='give Rocky\'s models a folder of their own, as "rocky_models/**" does',
                 file=pipeline.project.file,
+                key=f"pipeline.{pipeline.name}.models",
             )
 
 
@@ -160,6 +161,7 @@ def production_target(pipeline: Pipeline) -> str | None:
             f"`production_target` names '{configured}', which the dbt profile does not have",
             hint=did_you_mean(configured, targets, f"use one of {', '.join(targets)}"),
             file=pipeline.project.file,
+            key=f"pipeline.{pipeline.name}.production_target",
         )
     usual = (name for name in targets if name.lower() in _PRODUCTION_NAMES or len(targets) == 1)
     return configured or next(usual, None)
@@ -172,6 +174,7 @@ def folder_of(pipeline: Pipeline) -> Path:
             f"{folder} has no {DBT_PROJECT}",
             hint=f"correct `project_dir` of the pipeline {pipeline.name}",
             file=pipeline.project.file,
+            key=f"pipeline.{pipeline.name}.project_dir",
         )
     return folder
 

@@ -59,6 +59,7 @@ def reading(
             "a database in memory has no tables to replicate",
             hint="set `path` under [adapter]",
             file=pipeline.project.file,
+            key="adapter.path",
         )
     databases = read_only(pipeline.adapter.databases)
     with (

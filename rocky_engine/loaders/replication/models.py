@@ -40,7 +40,7 @@ def load(pipeline: Pipeline, manifest: Manifest) -> Manifest:
         try:
             models.append(table.model())
         except ProjectError as error:
-            error.file = manifest.file
+            error.file, error.key = manifest.file, error.key or f"pipeline.{manifest.name}"
             errors.append(error)
     # A count or a maximum would miss an update, so a copy goes only by content.
     pruning = {"skip_unchanged": config.prune_unchanged, "skip_evidence": Evidence.CONTENT}
