@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 
 from example_project.forecast import departures_forecast
-from example_project.partitioned.definitions import defs as partitioned
+from example_project.partitioned import definitions as partitioned
 from example_project.raw_data import raw_tables
 from rocky_dagster import RockyProject, rocky_defer_sensor, rocky_definitions, rocky_preview_job
 
@@ -20,12 +20,14 @@ build_edits = rocky_defer_sensor(
     minimum_interval_seconds=15,
 )
 
-# This adds the other sensors, and the schedule in rocky.toml.
-flights = rocky_definitions(
-    project,
-    assets=[raw_tables, departures_forecast],
-    jobs=[preview],
-    sensors=[build_edits],
-    rollups=True,
+defs = dg.Definitions.merge(
+    # This adds the other sensors, and the schedule in rocky.toml.
+    rocky_definitions(
+        project,
+        assets=[raw_tables, departures_forecast],
+        jobs=[preview],
+        sensors=[build_edits],
+        rollups=True,
+    ),
+    partitioned.defs,
 )
-defs = dg.Definitions.merge(flights, partitioned)

@@ -5,6 +5,7 @@ from datetime import date
 
 import dagster as dg
 import duckdb
+from dagster._core.workspace.autodiscovery import loadable_targets_from_python_module
 
 from example_project.definitions import defs
 from example_project.partitioned import definitions as partitioned
@@ -16,6 +17,8 @@ MARTS = "carrier_monthly carrier_scorecard daily_departures fleet_age seat_capac
 
 
 def test_the_code_location_loads():
+    [target] = loadable_targets_from_python_module("example_project.definitions", None)
+    assert target.target_definition is defs
     dg.Definitions.validate_loadable(defs)
     graph = defs.resolve_asset_graph()
     external = [node.key for node in graph.asset_nodes if not node.is_materializable]
