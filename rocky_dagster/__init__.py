@@ -9,6 +9,7 @@ from rocky_dagster.assets import eager_on_change, rocky_assets
 from rocky_dagster.component import RockyComponent
 from rocky_dagster.definitions import rocky_definitions
 from rocky_dagster.governance import rocky_governance_checks
+from rocky_dagster.io_manager import rocky_io_manager
 from rocky_dagster.preview import rocky_preview_job
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
@@ -51,6 +52,7 @@ __all__ = [
     "rocky_demand_sensor",
     "rocky_governance_checks",
     "rocky_history_sensor",
+    "rocky_io_manager",
     "rocky_ledger_sensor",
     "rocky_preview_job",
     "rocky_rollup_schedule",

@@ -1,6 +1,7 @@
 """The `rocky_assets` decorator, and a condition for the assets below its models."""
 
 import json
+import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,8 @@ from rocky_dagster.translator import RockyTranslator
 PROJECT_TAG = "rocky/project"
 OUTLINE_TAG = "rocky/outline"
 USERS_SEEDS_TAG = "rocky/users_seeds"  # a JSON list of the seeds that the user's own assets load
+# On the steps of `rocky_definitions`: the level of a step of models, and a mark on that of checks.
+STAGE_TAG, GOVERNANCE_TAG = "rocky/stage", "rocky/governance"
 # JSON lists of dbt's tests: those that selectors left out, and those that run without a check.
 EXCLUDED_TESTS_TAG, DETACHED_TESTS_TAG = "rocky/excluded_tests", "rocky/detached_tests"
 
@@ -32,7 +35,9 @@ class OpSettings:
     backfill_policy: dg.BackfillPolicy | None = None
     retry_policy: dg.RetryPolicy | None = None
     pool: str | None = None
+    io_manager_key: str | None = None
     resource_keys: Set[str] | None = None  # unless the function's parameters name them
+    resources: Mapping[str, object] | None = None
 
 
 def rocky_assets(
@@ -47,6 +52,7 @@ def rocky_assets(
     backfill_policy: dg.BackfillPolicy | None = None,
     retry_policy: dg.RetryPolicy | None = None,
     pool: str | None = None,
+    io_manager_key: str | None = None,
 ) -> Decorator:
     """Define one asset for each selected model, in a multi-asset that can run any subset.
 
@@ -55,6 +61,7 @@ def rocky_assets(
 
     `op_tags`, `backfill_policy`, `retry_policy` and `pool` are those of `dagster.multi_asset`. By
     default a backfill of time partitions is one run. A retry builds only what is left.
+    `io_manager_key` names a `rocky_io_manager`, through which Python assets can take the models.
 
     Example::
 
@@ -71,7 +78,7 @@ def rocky_assets(
         models = specs.models(names)
     if partitions_def:
         models = [spec.replace_attributes(partitions_def=partitions_def) for spec in models]
-    op = OpSettings(name, op_tags or {}, backfill_policy, retry_policy, pool)
+    op = OpSettings(name, op_tags or {}, backfill_policy, retry_policy, pool, io_manager_key)
     return multi_asset(project, specs, models, op, selection.excluded_tests)
 
 
@@ -86,6 +93,13 @@ def eager_on_change() -> dg.AutomationCondition[Any]:
     when = dg.AutomationCondition
     parent_changed = when.any_deps_match(when.data_version_changed()).with_label("any_deps_changed")
     return when.eager().replace("any_deps_updated", parent_changed).with_label("eager_on_change")
+
+
+def loaded_by(spec: dg.AssetSpec, io_manager_key: str | None) -> dg.AssetSpec:
+    """Return the spec with this IO manager, unless it names one."""
+    if io_manager_key is None or "dagster/io_manager_key" in spec.metadata:
+        return spec
+    return spec.with_io_manager_key(io_manager_key)
 
 
 def multi_asset(
@@ -104,20 +118,23 @@ def multi_asset(
     for spec in chosen:
         require_time_windows(project._outline, spec.metadata[MODEL], spec.partitions_def)
     by_time = any(isinstance(s.partitions_def, dg.TimeWindowPartitionsDefinition) for s in chosen)
-    return dg.multi_asset(
-        name=op.name,
-        specs=chosen,
-        check_specs=[check for check in checks if check.metadata.get(DBT_ID) not in no_checks],
-        can_subset=True,
-        backfill_policy=op.backfill_policy or (dg.BackfillPolicy.single_run() if by_time else None),
-        retry_policy=op.retry_policy,
-        pool=op.pool,
-        required_resource_keys=op.resource_keys,
-        op_tags={
-            **op.tags,
-            PROJECT_TAG: project._identity,
-            OUTLINE_TAG: project._outline.key,
-            USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),
-            **{tag: json.dumps(ids) for tag, ids in lists.items() if ids},
-        },
-    )
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.multi_asset(
+            name=op.name,
+            specs=[loaded_by(spec, op.io_manager_key) for spec in chosen],
+            check_specs=[check for check in checks if check.metadata.get(DBT_ID) not in no_checks],
+            can_subset=True,
+            backfill_policy=op.backfill_policy
+            or (dg.BackfillPolicy.single_run() if by_time else None),
+            retry_policy=op.retry_policy,
+            pool=op.pool,
+            resource_defs=op.resources,
+            required_resource_keys=op.resource_keys,
+            op_tags={
+                **op.tags,
+                PROJECT_TAG: project._identity,
+                OUTLINE_TAG: project._outline.key,
+                USERS_SEEDS_TAG: json.dumps(sorted({*project._graph.seeds}.difference(specs.ours))),
+                **{tag: json.dumps(ids) for tag, ids in lists.items() if ids},
+            },
+        )

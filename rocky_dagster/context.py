@@ -1,13 +1,14 @@
 """What the engine needs to know about the Dagster run that it is part of."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import UTC
 from itertools import takewhile
+from typing import Any, NamedTuple
 
 import dagster as dg
 
-from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG
+from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG, STAGE_TAG
 from rocky_dagster.checks import CHECK
 from rocky_dagster.partitions import tells_time
 from rocky_dagster.specs import MODEL
@@ -15,6 +16,9 @@ from rocky_engine import api
 
 # On the runs that answer one change of the sources.
 CHANGE_TAG = "rocky/source_change"
+
+# On a materialization: the table that was written.
+TABLE = "rocky/table"
 
 _SERIES_TAGS = (CHANGE_TAG, "dagster/backfill")
 _FROM_FAILURE = "dagster/is_resume_retry"
@@ -25,6 +29,13 @@ _TRIGGER_TAGS = {
     "dagster/auto_materialize": api.Trigger.SENSOR,
 }
 _AUTOMATION_TAGS = (*_TRIGGER_TAGS, "dagster/tick", "dagster/from_automation_condition")
+
+
+class InRun(NamedTuple):
+    """Stands for a step's context where there is none."""
+
+    instance: dg.DagsterInstance
+    run: dg.DagsterRun
 
 
 def selected_models(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]:
@@ -51,7 +62,7 @@ def selected_checks(context: dg.AssetExecutionContext) -> dict[str, dict[str, dg
     return dict(found)
 
 
-def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
+def _with_parents(context: dg.AssetExecutionContext | InRun) -> Iterator[dg.DagsterRun]:
     """Yield this run, and the runs that it re-executes."""
     run: dg.DagsterRun | None = context.run
     while run:
@@ -59,7 +70,7 @@ def _with_parents(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
         run = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
 
 
-def _series(context: dg.AssetExecutionContext) -> Iterator[dg.DagsterRun]:
+def _series(context: dg.AssetExecutionContext | InRun) -> Iterator[dg.DagsterRun]:
     """Yield the runs of the same backfill, or for the same change of the sources."""
     tags = context.run.tags
     for tag in filter(tags.__contains__, _SERIES_TAGS):
@@ -109,7 +120,7 @@ def is_outdated(context: dg.AssetExecutionContext) -> bool:
     own = context.op_def.tags
     return any(
         op.tags.get(PROJECT_TAG) == own[PROJECT_TAG]
-        and op.tags.get(OUTLINE_TAG) != own[OUTLINE_TAG]
+        and op.tags.get(OUTLINE_TAG, own[OUTLINE_TAG]) != own[OUTLINE_TAG]
         for op in snapshot.node_defs_snapshot.op_def_snaps
     )
 
@@ -120,11 +131,43 @@ def parents_built_elsewhere(context: dg.AssetExecutionContext) -> frozenset[str]
     The models below a Python asset are a step of their own. It must read what the step above
     built, and not defer it. So must the runs that a backfill or a sensor splits its work into.
     """
+    planned = selected_anywhere(context)
+    return frozenset(name for name, key in parent_models(context).items() if key in planned)
+
+
+def selected_anywhere(context: dg.AssetExecutionContext | InRun) -> set[dg.AssetKey]:
+    """Return the assets of this run, and of the others that do a part of the same work."""
     # A backfill may have thousands of runs, but few different selections.
     series = {frozenset(run.asset_selection or ()): run for run in _series(context)}
     runs = [*_with_parents(context), *series.values()]
-    planned = {key for run in runs for key in assets_with_event(context.instance, run, _PLANNED)}
-    return frozenset(name for name, key in parent_models(context).items() if key in planned)
+    return {key for run in runs for key in assets_with_event(context.instance, run, _PLANNED)}
+
+
+def last_metadata(
+    instance: dg.DagsterInstance | None, keys: Iterable[dg.AssetKey]
+) -> dict[dg.AssetKey, Mapping[str, dg.MetadataValue[Any]]]:
+    """Return the metadata of each asset's newest materialization."""
+    records = (
+        r for key in keys if instance for r in instance.fetch_materializations(key, 1).records
+    )
+    events = filter(None, (record.asset_materialization for record in records))
+    return {event.asset_key: event.metadata for event in events}
+
+
+def last_tables(instance: dg.DagsterInstance | None, keys: Iterable[dg.AssetKey]) -> set[str]:
+    """Return the tables that these assets last wrote, where they say so."""
+    found = last_metadata(instance, keys).values()
+    return {str(metadata[TABLE].value) for metadata in found if TABLE in metadata}
+
+
+def source_tables(context: dg.AssetExecutionContext, *, only_selected: bool) -> set[str]:
+    """Return the tables that the sources of this step's models last wrote."""
+    specs = context.assets_def.specs_by_key
+    deps = (dep for key in context.selected_asset_keys for dep in specs[key].deps)
+    sources = {dep.asset_key for dep in deps if MODEL not in dep.metadata}
+    if only_selected and sources:
+        sources &= selected_anywhere(context)
+    return last_tables(context.instance, sources)
 
 
 def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
@@ -133,6 +176,29 @@ def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
         return frozenset()
     planned = assets_with_event(context.instance, context.run, _PLANNED)
     return frozenset(_models_among(context, planned - context.selected_asset_keys))
+
+
+def unordered_models(context: dg.AssetExecutionContext) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the models that are still to be built, by steps that are no later than this one.
+
+    The second set has those of them that wait for an asset of the user's.
+    """
+    layer, level = context.job_def.asset_layer, context.op_def.tags.get(STAGE_TAG)
+    if level is None or len(context.job_def.graph.nodes) == 1:
+        return frozenset(), frozenset()
+    planned, built = (
+        assets_with_event(context.instance, context.run, kind)
+        for kind in (_PLANNED, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    )
+    unbuilt = planned - built - context.selected_asset_keys
+    models = {
+        name: key
+        for name, key in _models_among(context, unbuilt).items()
+        if int(layer.get(key).assets_def.op.tags.get(STAGE_TAG, level)) <= int(level)
+    }
+    others = unbuilt.difference(models.values())
+    waiting = (name for name, key in models.items() if layer.get(key).parent_keys & others)
+    return frozenset(models), frozenset(waiting)
 
 
 def _models_among(

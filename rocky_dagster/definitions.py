@@ -8,6 +8,7 @@ import dagster as dg
 
 from rocky_dagster.errors import as_definition_error
 from rocky_dagster.governance import rocky_governance_checks
+from rocky_dagster.io_manager import Manager, rocky_io_manager, writable_sources
 from rocky_dagster.preview import can_preview, rocky_preview_job
 from rocky_dagster.project import DEFAULT_NAME, RockyProject
 from rocky_dagster.resource import RockyResource
@@ -23,8 +24,10 @@ from rocky_dagster.sensors.history import rocky_history_sensor
 from rocky_dagster.sensors.ledger import rocky_ledger_sensor, rocky_runs_asset
 from rocky_dagster.sensors.source import rocky_source_sensor
 from rocky_dagster.sensors.spool import rocky_spool_sensor
+from rocky_dagster.stages import specs_of
 from rocky_dagster.standard_assets import staged_models
 from rocky_dagster.translator import RockyTranslator
+from rocky_dagster.wiring import retargeted, with_io_manager, with_model_arguments
 from rocky_engine import api
 
 
@@ -47,7 +50,8 @@ def rocky_definitions(
     Args:
         name: The key of the project's resource, and the first word in the names of its steps,
             jobs, sensors and schedules. Default: the project's own, which is `rocky`.
-        assets: One that has a source's key becomes the parent of that source's readers.
+        assets: One that has a source's key becomes the parent of that source's readers. If it
+            returns a pandas, Polars or Arrow table, that is written as the source.
         jobs, sensors, schedules: One that has the name of a standard one replaces it.
         resources: Put a `RockyResource` under the project's name to set its options.
         operations: Whether to add the standard sensors, schedules and jobs.
@@ -71,13 +75,13 @@ def rocky_definitions(
         project._set_name(name)
     if external_sources is None:
         external_sources = project.name == DEFAULT_NAME
-    own = list(assets)
-    own_specs = [s for a in own for s in (a.specs if isinstance(a, dg.AssetsDefinition) else [a])]
-    checks = (c for a in own if isinstance(a, dg.AssetsDefinition) for c in a.check_specs)
-    gated = {check.asset_key for check in checks if check.blocking}
+    own = given = list(assets)
+    manager = Manager(
+        f"{project.name}_io_manager", rocky_io_manager(project, translator=translator)
+    )
     built: list[dg.AssetsDefinition] = []
     sources: list[dg.AssetSpec] = []
-    taken = {spec.key for spec in own_specs}
+    taken = {spec.key for spec in specs_of(own)}
     with as_definition_error():
         for replication in project._replications:
             if replication._deployed.schedule_misses_models:
@@ -88,12 +92,13 @@ def rocky_definitions(
                 )
             replication._set_own_keys(taken)
             specs = replication._specs(translator)
-            built += staged_models(replication, specs, own_specs, frozenset())
+            built += staged_models(replication, specs, own, manager)
             sources += specs.sources(replication._graph.stored)
         taken |= {key for assets in built for key in assets.keys}
         project._set_own_keys(taken)
         specs = project._specs(translator)
-        built += staged_models(project, specs, own_specs, gated)
+        own = with_model_arguments(own, {model: specs.key(model) for model in specs.ours})
+        built += staged_models(project, specs, [*own, *built], manager)
         sources += specs.sources(project._graph.stored)
         standard = [
             build(pipeline, translator)
@@ -111,8 +116,13 @@ def rocky_definitions(
     watched = (p for p in (project, *project._replications) if operations and p._graph.stored)
     incidents = [spec for spec in map(rocky_runs_asset, watched) if spec.key not in taken]
     outside = {spec.key: spec for spec in sources if external_sources and spec.key not in taken}
+    pipelines = (project, *project._replications)
+    tables = {key for pipeline in pipelines for key in writable_sources(pipeline, translator)}
+    own = [with_io_manager(asset, tables, manager) for asset in (*own, *outside.values())]
+    copied = [old for old, new in zip(given, own, strict=False) if old is not new]
+    sensors, schedules = retargeted(sensors, copied, own), retargeted(schedules, copied, own)
     return dg.Definitions(
-        assets=[*own, *outside.values(), *built, *incidents],
+        assets=[*own, *built, *incidents],
         asset_checks=rocky_governance_checks(project, translator=translator),
         jobs=_by_name(*(group.jobs for group in standard), jobs),
         sensors=_by_name(*(group.sensors for group in standard), sensors),

@@ -1,16 +1,18 @@
 """Compliance and retention drift as asset checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import dagster as dg
 
-from rocky_dagster.checks import CheckOutcome
+from rocky_dagster.assets import GOVERNANCE_TAG, PROJECT_TAG
+from rocky_dagster.checks import CHECK, CheckOutcome
 from rocky_dagster.context import caller
 from rocky_dagster.errors import as_definition_error, as_failure
 from rocky_dagster.markdown import as_text
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.resource import RockyResource
+from rocky_dagster.specs import MODEL
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
@@ -54,30 +56,48 @@ def rocky_governance_checks(
         return []
     resource_key = resource_key or project.name
 
+    declared = {
+        key: dg.AssetCheckSpec(
+            key.name,
+            asset=key.asset_key,
+            description=_ABOUT[kind],
+            metadata={MODEL: model, CHECK: kind},
+        )
+        for key, (model, kind) in subjects.items()
+    }
+
     @dg.multi_asset_check(
         name=name or named(project, "governance"),
-        specs=[
-            dg.AssetCheckSpec(key.name, asset=key.asset_key, description=_ABOUT[kind])
-            for key, (_, kind) in subjects.items()
-        ],
+        specs=[*declared.values()],
         can_subset=True,
         required_resource_keys={resource_key},
+        op_tags={PROJECT_TAG: project._identity, GOVERNANCE_TAG: "true"},
     )
     def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         rocky: RockyResource = getattr(context.resources, resource_key)
-        with as_failure():
-            options = rocky._run_options(caller(context.op_execution_context), ())
-            audit = api.GovernanceAudit(
-                project._deployed.reload(), replace(options, target=project.target)
-            )
-            for key in sorted(context.selected_asset_check_keys):
-                model, kind = subjects[key]
-                if kind == _COMPLIANCE:
-                    yield _compliance(audit.compliance(model)).as_result(key)
-                else:
-                    yield _retention(audit.retention(model)).as_result(key)
+        chosen = (declared[key] for key in sorted(context.selected_asset_check_keys))
+        yield from governance_results(context.op_execution_context, project, rocky, chosen)
 
     return [checks]
+
+
+def governance_results(
+    context: dg.OpExecutionContext,
+    project: RockyProject,
+    rocky: RockyResource,
+    checks: Iterable[dg.AssetCheckSpec],
+) -> Iterator[dg.AssetCheckResult]:
+    with as_failure():
+        options = rocky._run_options(caller(context), ())
+        audit = api.GovernanceAudit(
+            project._deployed.reload(), replace(options, target=project.target)
+        )
+        for check in checks:
+            model = check.metadata[MODEL]
+            if check.metadata[CHECK] == _COMPLIANCE:
+                yield _compliance(audit.compliance(model)).as_result(check.key)
+            else:
+                yield _retention(audit.retention(model)).as_result(check.key)
 
 
 def _compliance(status: api.ComplianceStatus) -> CheckOutcome:

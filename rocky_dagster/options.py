@@ -1,6 +1,6 @@
 """The engine's options, from the resource's and from what Dagster knows of the run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,32 @@ def for_step(
         options = replace(options, skip_evidence=api.Evidence.CONTENT)
     if options.defer:
         options = replace(options, built_elsewhere=dagster_run.parents_built_elsewhere(context))
-    return replace(options, other_steps=dagster_run.models_of_other_steps(context))
+    unordered, unready = dagster_run.unordered_models(context)
+    others = dagster_run.models_of_other_steps(context)
+    return replace(options, other_steps=others, unordered=unordered, unready=unready)
+
+
+def with_own_sources(
+    options: api.RunOptions,
+    project: RockyProject,
+    graph: api.Graph,
+    context: dg.AssetExecutionContext,
+) -> api.RunOptions:
+    """Return options that read a source from the target's copy, if its asset has written one."""
+    if not project.target:
+        return options
+    written = dagster_run.source_tables(context, only_selected=options.defer)
+    tables = api.Tables(graph, options, context.log.info)
+    return tables.reading_copies(options, written) if written else options
+
+
+def for_tables(
+    options: api.RunOptions, project: RockyProject, built: Iterable[str]
+) -> api.RunOptions:
+    """Return the options under which a Python asset reads and writes. `built` are not deferred."""
+    options = replace(options, state_path=project.state_path, built_elsewhere=frozenset(built))
+    # A production project may hold these for its previews.
+    return options if project.target else replace(_for_copies(options), variables=options.variables)
 
 
 def _for_copies(options: api.RunOptions) -> api.RunOptions:

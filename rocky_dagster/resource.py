@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import duckdb
 from pydantic import Field, PrivateAttr
 
 from rocky_dagster import context as dagster_run
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.drafts import leave_out_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
-from rocky_dagster.options import for_step, merged, run_options
+from rocky_dagster.options import for_step, merged, run_options, with_own_sources
 from rocky_dagster.project import RockyProject, resolved
 from rocky_dagster.step import DagsterStep, Result
 from rocky_engine import api
@@ -110,6 +109,7 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
             options = for_step(asked, project, context)
             pipeline = project._deployed.rediscover(options, context.log.info)
             graph = api.compile(pipeline, options.variables, require_values=False)
+            options = with_own_sources(options, project, graph, context)
             options, left_out = leave_out_drafts(context, project, graph, options)
             selected = dict.fromkeys([*models, *dagster_run.selected_checks(context)])
             concerned = [name for name in selected if name not in left_out]
@@ -126,11 +126,14 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         self._open_steps.close()
 
     @contextmanager
-    def connect(self, *, write_production: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A connection to the project's DuckDB database, under the lock that runs take.
+    def connect(self, *, write_production: bool = False) -> Iterator[Any]:
+        """A connection to the project's warehouse, with `execute` and `fetchall`.
 
-        Where the project has a `target`, production's file is read-only unless you pass
-        `write_production`. A target's own file can always be written.
+        On DuckDB it is DuckDB's own, under the lock that runs take. On a server its `driver` is the
+        vendor's connection.
+
+        Where the project has a `target`, production is read-only unless you pass
+        `write_production`. A target's own DuckDB file can always be written.
 
         Example::
 
@@ -143,7 +146,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
 
     def _project_of(self, context: dg.AssetExecutionContext) -> RockyProject:
         """Return the step's project: the resource's own, or one of its replication pipelines."""
-        defined_for = context.op_def.tags.get(PROJECT_TAG)
+        return self._require_project(context.op_def.tags.get(PROJECT_TAG))
+
+    def _require_project(self, defined_for: str | None) -> RockyProject:
         known = (self.project, *self.project._replications)
         project = next(
             (candidate for candidate in known if candidate._identity == defined_for), None

@@ -23,7 +23,7 @@ from rocky_engine.adapters.config import AdapterConfig, CostConfig
 from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.interface import Console, Warehouse
 from rocky_engine.adapters.upkeep import Upkeep
-from rocky_engine.errors import ProjectError
+from rocky_engine.errors import ProjectError, RockyError
 from rocky_engine.health import HealthFinding
 from rocky_engine.paths import configured_path
 from rocky_engine.sql.dialects import DUCKDB, Dialect
@@ -236,6 +236,16 @@ class Adapter:
     ) -> AbstractContextManager[Any]:
         """The driver's own connection, for a user's code. The files are locked meanwhile."""
         raise AssertionError("only a local engine has one")
+
+    @contextmanager
+    def server_connection(self, refusal: RockyError | None) -> Iterator[Any]:
+        """The same on a server. With a `refusal`, it raises that for anything but a query."""
+        from rocky_engine.adapters.remote.connection import ServerConnection
+        from rocky_engine.adapters.remote.session import RemoteSession
+
+        with self.open([], lambda message: None) as warehouse, warehouse.session() as session:
+            assert isinstance(session, RemoteSession)
+            yield ServerConnection(session, refusal)
 
 
 @cache

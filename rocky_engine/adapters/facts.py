@@ -154,6 +154,16 @@ class Sample(Value):
         return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+class NoStamp(Stamp):
+    """For a table that we write but that is the user's. Its comment is only the note."""
+
+    def pending(self, earlier: Stamp | None = None) -> Stamp:
+        return self
+
+    def __str__(self) -> str:
+        return self.note
+
+
 class TypedColumn(Value):
     name: str
     type: str

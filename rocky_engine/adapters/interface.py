@@ -23,6 +23,7 @@ from rocky_engine.sql.dialects import Dialect
 from rocky_engine.sql.names import TableName
 
 if TYPE_CHECKING:
+    from rocky_engine.adapters.frames import Frame, FrameKind
     from rocky_engine.adapters.remote.governed import GovernedSession
 
 # The aliases of a table and of the rows that are about to go into it.
@@ -93,6 +94,14 @@ class Session(ABC):
     @abstractmethod
     def sample(self, query: str, rows: int, characters: int) -> Sample:
         """Some rows of a query, with each value as text of at most this many characters."""
+
+    @abstractmethod
+    def frame(self, query: str, columns: Sequence[TypedColumn], kind: "FrameKind") -> "Frame":
+        """All rows of a query that has these columns, as a table of pandas, Polars or Arrow."""
+
+    def register(self, frame: "Frame") -> str:
+        """Return a name by which this session's queries can read such a table."""
+        raise AssertionError("only a local engine is asked")
 
     def count_rows(self, names: Sequence[TableName]) -> list[int]:
         """Return each table's row count. An engine may override this with one statement."""

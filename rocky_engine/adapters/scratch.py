@@ -11,12 +11,11 @@ from rocky_engine.adapters.duckdb.catalog import read_macros
 from rocky_engine.adapters.duckdb.connection import settings
 from rocky_engine.adapters.duckdb.reserved import refuse_reserved_macros
 from rocky_engine.adapters.duckdb.session import DuckDBSession
-from rocky_engine.adapters.interface import Session
 from rocky_engine.sql.names import fold
 
 
 class ScratchSession(DuckDBSession):
-    def for_real_rows(self, adapter: Adapter) -> Session:
+    def for_real_rows(self, adapter: Adapter) -> DuckDBSession:
         """The same connection, whose errors show no value that the project may classify."""
         return DuckDBSession(self._cursor, adapter)
 

@@ -3,6 +3,7 @@
 # mypy: implicit-reexport
 
 from rocky_engine.adapters.facts import Interval
+from rocky_engine.adapters.frames import FrameKind
 from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
 from rocky_engine.checks.places import with_places
 from rocky_engine.documents import Document, Value
@@ -91,6 +92,8 @@ from rocky_engine.features.orchestration.step import (
     ModelReady,
     OrchestratedStep,
 )
+from rocky_engine.features.orchestration.tables import PartitionRows, Tables
+from rocky_engine.features.orchestration.ties import tied_models
 from rocky_engine.features.orchestration.tool_tests import TestLimits
 from rocky_engine.features.plans.emitting import emit_sql, save_statements
 from rocky_engine.features.plans.plan_store import read_plan

@@ -121,6 +121,20 @@ def plan_deferral(
     return planner.deferral
 
 
+def defer_one(
+    graph: Graph,
+    model: str,
+    reader: str,
+    destination: Destination,
+    options: PlacementOptions,
+    production: ProductionState | None,
+) -> Deferral:
+    """Return production's table of one model, for a reader that is no model."""
+    planner = _DeferPlanner(graph, destination, options, production)
+    planner.add(model, reader, is_read=True)
+    return planner.deferral
+
+
 class _DeferPlanner:
     def __init__(
         self,
@@ -139,19 +153,22 @@ class _DeferPlanner:
         tables, reads = self.deferral.tables, self._graph.reads(reader)
         compared = self._graph.models[reader].compared_with
         for upstream in (*self._graph.stored_parents(reader), *compared):
-            if upstream in built or tables.get(upstream):
-                continue
-            # A seed that production's store has no record of is read where it is configured.
-            is_seed = self._graph.models[upstream].spec.seed
-            if self._production is None or (is_seed and not self._production.entry(upstream)):
-                tables[upstream] = self._configured(upstream, reader)
-            elif upstream in reads or self._production.entry(upstream):
-                entry = self._production.require(upstream, reader)
-                tables[upstream] = self._recorded(entry, reader)
-                if warning := self._production.staleness(entry):
-                    self.deferral.warnings.append(warning)
-            else:
-                tables[upstream] = None
+            if not (upstream in built or tables.get(upstream)):
+                self.add(upstream, reader, is_read=upstream in reads)
+
+    def add(self, upstream: str, reader: str, *, is_read: bool) -> None:
+        tables = self.deferral.tables
+        # A seed that production's store has no record of is read where it is configured.
+        is_seed = self._graph.models[upstream].spec.seed
+        if self._production is None or (is_seed and not self._production.entry(upstream)):
+            tables[upstream] = self._configured(upstream, reader)
+        elif is_read or self._production.entry(upstream):
+            entry = self._production.require(upstream, reader)
+            tables[upstream] = self._recorded(entry, reader)
+            if warning := self._production.staleness(entry):
+                self.deferral.warnings.append(warning)
+        else:
+            tables[upstream] = None
 
     def check_writes(self, selected: Sequence[str]) -> None:
         deferred: dict[TableName, str] = {}

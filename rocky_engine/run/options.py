@@ -126,6 +126,10 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
     # The models that other steps of the same Dagster run are to build. A checked view over this
     # step's new rows may count on those below them to catch up.
     other_steps: frozenset[str] = frozenset()
+    # Those of them that may be built after this step's, though one of these may read them in a way
+    # that only the warehouse shows. This step then builds them too, unless they are `unready`.
+    unordered: frozenset[str] = frozenset()
+    unready: frozenset[str] = frozenset()
 
     idempotency_key: str | None = None
     resumed_from: str | None = None

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rocky_engine.adapters.databases import read_only
@@ -90,7 +91,10 @@ class _Run:
                 # A view or a macro may turn out to read an unselected seed, which needs its lock.
                 tables = (table for inputs in run.inputs.values() for table in inputs.tables)
                 plan = plan.with_seeds(plan.graph.owners.get(table, "") for table in tables)
-                if plan is run.plan:
+                if first := run.unordered_reads():
+                    options = replace(options, models=(*options.models, *sorted(first)))
+                    plan = make_plan(graph, options)
+                elif plan is run.plan:
                     result = self._run_in_warehouse(run)
                     return result.model_copy(update={"warnings": tuple(self._warnings) or None})
 

@@ -56,7 +56,8 @@ def test_python_loads_as_definitions(text, project):
     dg.Definitions.validate_loadable(defs)
     for asset in assets if "defs" not in names else ():
         job = defs.resolve_implicit_global_asset_job_def()
-        assert job.execute_in_process(asset_selection=[*asset.dependency_keys, *asset.keys]).success
+        parents = defs.resolve_asset_graph().get(asset.key).parent_keys
+        assert job.execute_in_process(asset_selection=[*parents, asset.key]).success
 
 
 @each_block("yaml", but="dbt")

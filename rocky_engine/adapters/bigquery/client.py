@@ -68,6 +68,10 @@ class BigQueryClient:
                 message = f"{path} is not the key file of a service account"
         raise self._shared.error(message, FailureKind.AUTH_FAILED, _SIGN_IN)
 
+    @property
+    def driver(self) -> Any:
+        return self._client
+
     def send(self, sql: str, is_write: bool) -> Answer:
         """The job's id is ours, so a request that is sent again cannot start a second job."""
         self._job_id = job_id = f"rocky_{secrets.token_hex(16)}"

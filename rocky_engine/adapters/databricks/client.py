@@ -83,6 +83,10 @@ class DatabricksClient:
 
         return {"credentials_provider": provider}
 
+    @property
+    def driver(self) -> Any:
+        return self._connection
+
     def send(self, statement: str, is_write: bool) -> Answer:
         cursor = None
         try:

@@ -3,12 +3,13 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import duckdb
 
+from rocky_engine.adapters import frames
 from rocky_engine.adapters.adapter import Adapter
 from rocky_engine.adapters.duckdb.adapter import DuckDBAdapter
 from rocky_engine.adapters.duckdb.checksums import checksum, row_hash
@@ -33,6 +34,7 @@ from rocky_engine.sql.rewrite import subquery
 from rocky_engine.sql.types import NANOSECONDS, POINT_IN_TIME
 
 _EMPTY = TableName("temp", "main", "__rocky_empty")
+_FRAME = "__rocky_frame"
 _VARIANT = re.compile(r"\bVARIANT\b")
 # The types that a plan and DESCRIBE spell alike.
 _PLAIN_TYPE = re.compile(
@@ -59,6 +61,30 @@ class DuckDBSession(Session):
             failure = WarehouseError(_without_statement(str(error)), _kind(error))
             failure.at = _line_in(sql, str(error))
         # Outside the handler, so that no traceback brings DuckDB's own error along.
+        raise redacted(failure, sql, self._adapter)
+
+    def frame(
+        self,
+        query: str,
+        columns: Sequence[TypedColumn],
+        kind: frames.FrameKind,
+        parameters: Sequence[object] | None = None,
+    ) -> frames.Frame:
+        return self._converting(
+            lambda: frames.as_frame(self._cursor.sql(query, params=parameters), kind), query
+        )
+
+    def register(self, frame: frames.Frame) -> str:
+        self._converting(lambda: frames.register(self._cursor, _FRAME, frame), "")
+        return _FRAME
+
+    def _converting(self, convert: Callable[[], Any], sql: str) -> Any:
+        """A library's errors may quote values, as DuckDB's do."""
+        try:
+            return convert()
+        except Exception as error:
+            kind = _kind(error) if isinstance(error, duckdb.Error) else FailureKind.UNKNOWN
+            failure = WarehouseError(_without_statement(str(error)), kind)
         raise redacted(failure, sql, self._adapter)
 
     @contextmanager

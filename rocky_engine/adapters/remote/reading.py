@@ -67,6 +67,10 @@ class Client(Protocol):
 
     def __init__(self, shared: SharedState) -> None: ...
 
+    @property
+    def driver(self) -> Any:
+        """The vendor's own connection."""
+
     def send(self, sql: str, is_write: bool, /) -> Answer:
         """Run one statement and return its answer."""
 

@@ -17,16 +17,19 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from rocky_engine.adapters.facts import CatalogRelation, Kind, Stamp, TypedColumn
+from rocky_engine.adapters.frames import Frame, FrameKind
 from rocky_engine.adapters.interface import FRESH, KEPT, DraftKind, IfExists, create_as
 from rocky_engine.adapters.remote import policies
 from rocky_engine.adapters.remote.policies import AccessPolicy
-from rocky_engine.adapters.remote.reading import ReadingSession
+from rocky_engine.adapters.remote.reading import Answer, ReadingSession
 from rocky_engine.adapters.remote.shared import kind_of_stage, new_stage
 from rocky_engine.errors import RockyError, WarehouseError
-from rocky_engine.sql.names import TableName, fold
+from rocky_engine.sql.names import TableName, fold, quote
 from rocky_engine.sql.rewrite import subquery
+from rocky_engine.sql.types import NUMBER, POINT_IN_TIME
 
 _DELETES = "rocky_deletes__"
 
@@ -108,6 +111,42 @@ class RemoteSession(ReadingSession):
 
     def end_stray_writes(self, tables: Collection[TableName]) -> None:
         """Stop what a killed run has left running on these tables, where that can be found."""
+
+    def answer_user(self, sql: str, *, is_write: bool) -> Answer:
+        """Run a statement of a user's. One that may write is never sent twice."""
+        self._is_writing = is_write
+        try:
+            return self.answer(sql)
+        finally:
+            self._is_writing = False
+
+    def frame(self, query: str, columns: Sequence[TypedColumn], kind: FrameKind) -> Frame:
+        """The rows pass through a private DuckDB, so a frame has the same types on any server."""
+        from rocky_engine.adapters.scratch import scratch_session
+
+        values = [*map(list, zip(*self.execute(query), strict=True))] or [[] for _ in columns]
+        items = []
+        for number, column in enumerate(columns):
+            value, local = f"unnest(${number + 1})", self._local_type(column, values[number])
+            items.append(
+                f"{f'CAST({value} AS {local})' if local else value} AS {quote(column.name)}"
+            )
+        with scratch_session() as scratch:
+            scratch.execute("SET TimeZone = 'UTC'")
+            local_session = scratch.for_real_rows(self._shared.adapter)
+            return local_session.frame(f"SELECT {', '.join(items)}", columns, kind, values)
+
+    def _local_type(self, column: TypedColumn, values: Sequence[Any]) -> str | None:
+        """Return DuckDB's type for a column, or None to go by its values."""
+        kind = self.dialect.canonical(column.type)
+        # Snowflake's FLOAT has 64 bits, and it spells every integer as a decimal.
+        if kind == "FLOAT":
+            return "DOUBLE"
+        is_whole = (type(v) is int and abs(v) < 2**63 for v in values if v is not None)
+        if kind.endswith(",0)") and all(is_whole):
+            return "BIGINT"
+        is_plain = kind in ("BOOLEAN", "VARCHAR") or NUMBER.fullmatch(kind)
+        return kind if is_plain or POINT_IN_TIME.fullmatch(kind) else None
 
     def write(self, statement: str) -> None:
         self._shared.before_write()

@@ -114,6 +114,10 @@ class SnowflakeClient:
             }
         return {"password": password}
 
+    @property
+    def driver(self) -> Any:
+        return self._connection
+
     def send(self, sql: str, is_write: bool) -> Answer:
         try:
             cursor = self._connection.cursor()

@@ -97,6 +97,10 @@ class TrinoClient:
         finally:
             self._connection = before
 
+    @property
+    def driver(self) -> Any:
+        return self._connection
+
     def send(self, sql: str, is_write: bool = False) -> Answer:
         # A poll (GET) or a cancellation can be repeated. A POST starts the statement anew.
         repeatable = ["GET", "DELETE", *(["POST"] if _READ.match(sql) and not is_write else [])]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -136,17 +137,36 @@ class DeployedPipeline:
             self._known_stores = [address, *(s for s in self._known_stores if s != address)]
         return with_password(address, self._known_stores)
 
+    def _shares_production(self, pipeline: Pipeline) -> bool:
+        """Whether it is a development target whose default catalog is production's."""
+        targets = self.dbt_targets
+        is_productions = not targets or targets.production in pipeline.dbt_project.profile.same_file
+        return bool(self.target) and is_productions
+
+    def require_own_sources(self) -> None:
+        """Refuse to write a source of dbt's, which no target redirects, if it is production's."""
+        if self.dbt_targets and self._shares_production(self._reload_to_write()):
+            raise RockyError(
+                f"the target {self.target} has production's file, and may not write its sources",
+                hint="give that output a `path` of its own, or leave this asset out",
+            )
+
     @contextmanager
-    def connect(
-        self, on_wait: Callable[[str], None], *, write_production: bool
-    ) -> Iterator[duckdb.DuckDBPyConnection]:
-        """Yield a connection for the user's own SQL, under the lock that runs take."""
-        pipeline, target, targets = self._reload_to_write(), self.target, self.dbt_targets
-        pipeline.adapter.require(Capability.LOCAL_ENGINE, "RockyResource.connect()")
+    def connect(self, on_wait: Callable[[str], None], *, write_production: bool) -> Iterator[Any]:
+        """Yield a connection for the user's own SQL. Files are under the lock that runs take."""
+        pipeline, target = self._reload_to_write(), self.target
+        is_guarded = self._shares_production(pipeline) and not write_production
+        if not pipeline.adapter.can(Capability.DATABASE_FILES):
+            refusal = RockyError(
+                f"the target {target} may only run queries, since its login can write production",
+                hint="return a table from the asset, which is written to the target; or call "
+                "connect(write_production=True)",
+            )
+            with pipeline.adapter.server_connection(refusal if is_guarded else None) as connection:
+                yield connection
+            return
         first, *others = self._redirection(pipeline).databases
         pipeline.adapter.require_storage([first, *others])
-        is_productions = not targets or targets.production in pipeline.dbt_project.profile.same_file
-        is_guarded = target and is_productions and not write_production
         databases = [replace(first, writable=not is_guarded), *others]
         with pipeline.adapter.connection(databases, on_wait) as connection:
             # Users' own SQL may name their DataFrames, as on any DuckDB connection.

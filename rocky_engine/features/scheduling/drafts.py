@@ -61,6 +61,7 @@ def without_drafts(
         expected_definitions={model.name: model.definition_key for model in external},
         publishes_no_drafts=True,
         other_steps=options.other_steps.difference(left_out),
+        unordered=options.unordered.difference(left_out),
         # Otherwise the run would load a draft seed that a model reads through a user's view.
         built_elsewhere=options.built_elsewhere.union(set(graph.seeds).intersection(left_out)),
     )

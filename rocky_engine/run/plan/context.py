@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rocky_engine.adapters.facts import CatalogSnapshot
 from rocky_engine.adapters.interface import Session, Warehouse
 from rocky_engine.adapters.interruption import interruptibly
+from rocky_engine.errors import RunRefused
 from rocky_engine.gate.fingerprint_cache import FingerprintCache
 from rocky_engine.gate.inputs import Inputs, Resolver
 from rocky_engine.gate.observer import Observer
@@ -109,7 +110,7 @@ class RunContext:
             for name, inputs in self.inputs.items()
         }
         for name in plan.selected:
-            for other in self._named_in_text(name):
+            for other in self._named_in_text(name, plan.writes):
                 if name not in reachable([other], waits):
                     waits[name].add(other)
         for name in plan.selected:
@@ -126,8 +127,32 @@ class RunContext:
                     waits[name].add(other)
         return waits
 
-    def _named_in_text(self, name: str) -> list[str]:
-        """Return the selected models that a model may read as `query_table('orders')` does."""
+    def unordered_reads(self) -> set[str]:
+        """Return the models of other steps that this run must build first.
+
+        It reaches them through a view, a macro or a string, so nothing has ordered the steps.
+        """
+        plan = self.plan
+        names = plan.options.unordered.intersection(plan.graph.stored).difference(plan.selected)
+        others = {plan.destination.tables[name]: name for name in names}
+        needed: set[str] = set()
+        for name, inputs in self.inputs.items() if others else ():
+            read = [others[table] for table in (*inputs.tables, *inputs.views) if table in others]
+            read += self._named_in_text(name, others)
+            above = names & reachable(read, plan.graph.parents)
+            if above & plan.options.unready:
+                raise RunRefused(
+                    f"it reads {', '.join(read)} through a view, a macro or a string, and that "
+                    "still waits for another asset of this Dagster run",
+                    hint="name what it reads in `depends_on`, so that Dagster orders them",
+                    file=plan.graph.models[name].spec.file,
+                    model=name,
+                )
+            needed |= above
+        return needed
+
+    def _named_in_text(self, name: str, models: Mapping[TableName, str]) -> list[str]:
+        """Return those of these models that a model may read as `query_table('orders')` does."""
         inputs, catalog = self.inputs[name], self.catalog
         if not any(obstacle.hazard is Hazard.OPAQUE for obstacle in inputs.obstacles):
             return []
@@ -138,7 +163,7 @@ class RunContext:
             *(macro.query for key in inputs.macros for macro in catalog.macros.get(key, ())),
         ]
         words = set(re.findall(r"\w+", fold(" ".join(texts))))
-        return [other for table, other in self.plan.writes.items() if fold(table.table) in words]
+        return [other for table, other in models.items() if fold(table.table) in words]
 
     def late_checks(self, name: str) -> list[Check]:
         """Return the checks of a model that read a model which is built only after it."""

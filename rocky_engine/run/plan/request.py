@@ -20,6 +20,8 @@ _OF_THE_CALLER = {
     "state_path",
     "caller",
     "other_steps",
+    "unordered",
+    "unready",
     "idempotency_key",
     "resumed_from",
     "count_view_rows",

@@ -8,12 +8,25 @@ from rocky_engine.state.records import BudgetBreach, Execution, ModelStatus
 
 
 def breaches_of(
-    graph: Graph, executions: Sequence[Execution], duration_ms: int
+    graph: Graph,
+    executions: Sequence[Execution],
+    duration_ms: int,
+    earlier: Sequence[tuple[Sequence[Execution], int]],
 ) -> list[BudgetBreach]:
-    """Return the limits that the run, or one of its models, went over."""
+    """Return the limits that the run, or one of its models, went over.
+
+    `earlier` has the executions and the time of each step before it in the same Dagster run. A
+    limit that those broke is not broken again.
+    """
     overall = graph.manifest.settings.budget
-    worked = [execution for execution in executions if execution.status is not ModelStatus.SKIPPED]
-    found = _over(overall, overall, worked, duration_ms, None)
+    worked, before = (
+        [execution for execution in group if execution.status is not ModelStatus.SKIPPED]
+        for group in (executions, [execution for step, _ in earlier for execution in step])
+    )
+    before_ms = sum(step_ms for _, step_ms in earlier)
+    broken = {breach.limit_type for breach in _over(overall, overall, before, before_ms, None)}
+    together = _over(overall, overall, before + worked, before_ms + duration_ms, None)
+    found = [breach for breach in together if breach.limit_type not in broken]
     return [*found, *(breach for execution in worked for breach in own_breaches(graph, execution))]
 
 

@@ -5,13 +5,14 @@ import os
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from rocky_engine.checks.evaluation import Results
 from rocky_engine.checks.places import with_places
 from rocky_engine.compiler.written import blocking_checks, settings_keys
 from rocky_engine.governance.tags import Tags
+from rocky_engine.model.config import Budget
 from rocky_engine.run.events import Emit, ModelFinished, Notice, RunStarted
 from rocky_engine.run.execute.executor import ExecutedSteps
 from rocky_engine.run.execute.step import Outcome
@@ -23,7 +24,9 @@ from rocky_engine.run.record.summary import summarize
 from rocky_engine.run.result import RunResult, describe_failure
 from rocky_engine.state import retention, schema_cache
 from rocky_engine.state.journal import Journal, run_id_at
+from rocky_engine.state.ledger import Ledger
 from rocky_engine.state.records import (
+    Execution,
     ModelStatus,
     Request,
     RunRecord,
@@ -83,7 +86,9 @@ class Recorder:
 
         The run must write nothing to the warehouse after this, or the caches would be out of date.
         """
-        breaches = breaches_of(self._plan.graph, result.executions, result.duration_ms)
+        breaches = breaches_of(
+            self._plan.graph, result.executions, result.duration_ms, self._earlier()
+        )
         self._journal.finish(result.status, breaches)
         for breach in breaches:
             if breach.on_breach == "warn":
@@ -93,6 +98,18 @@ class Recorder:
         if warning := retention.sweep_if_due(self._store, config.retention, config.idempotency):
             self._emit(Notice(warning))
         return result.model_copy(update={"budget_breaches": tuple(breaches) or None})
+
+    def _earlier(self) -> list[tuple[list[Execution], int]]:
+        """Return the executions and the time of each ended step of the same Dagster run."""
+        plan, ledger = self._plan, Ledger(self._store)
+        shared = plan.options.caller.dagster_run_id
+        if not shared or plan.graph.manifest.settings.budget == Budget():
+            return []
+        return [
+            (ledger.executions_of(run.run_id), (end - run.started_at) // timedelta(milliseconds=1))
+            for run in ledger.runs_named(shared)
+            if (end := run.finished_at) and run.pipeline == plan.graph.manifest.name
+        ]
 
     def _warn_of_checks(self, model: str, results: Results) -> None:
         for result in results:

@@ -1,24 +1,21 @@
 """Puts a seed's file into a table. It is read and typed here, so it is the same on any server."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.facts import CatalogRelation
+from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.scratch import scratch_session
 from rocky_engine.errors import ProjectError
 from rocky_engine.model.seed import Seed
-from rocky_engine.sql.names import TableName, quote
 from rocky_engine.strategies.seeds.columns import typed_query
 from rocky_engine.strategies.seeds.contents import file_digest
 from rocky_engine.strategies.seeds.sheet import staged_sheet
-
-# Trino and BigQuery take statements of a million characters.
-_STATEMENT_BYTES = 500_000
-_PAGE_ROWS = 10_000
+from rocky_engine.strategies.upload import uploaded
 
 
 def load_file(
@@ -43,55 +40,21 @@ def load_file(
             raise ProjectError("the file was edited as the run started", hint=hint, file=seed.file)
         with staged_sheet(reader, seed, copy, warn) as sheet:
             query = typed_query(reader, seed, sheet, warn)
-            if reader is session:
-                session.replace_table(seed.target, query, session.find(seed.target))
-            else:
-                _upload(reader, query, session, seed, session.find(seed.target))
+            existing = session.find(seed.target)
+            refusal = partial(_unsendable, seed, session.dialect.name)
+            is_local = reader is session
+            with (
+                nullcontext(query)
+                if is_local
+                else uploaded(reader, query, session, refusal) as rows
+            ):
+                session.replace_table(seed.target, rows, existing)
     return digest
 
 
-def _upload(
-    local: Session, query: str, server: Session, seed: Seed, existing: CatalogRelation | None
-) -> None:
-    """Send the rows as text to a scratch table, and replace the seed's table from that."""
-    dialect = server.dialect
-    with local.staged(query) as typed:
-        columns, casts = local.columns(typed), []
-        for position, column in enumerate(columns):
-            kind = dialect.type_for(column.type)
-            if kind is None:
-                raise ProjectError(
-                    f"column {column.name} is {column.type}, which cannot go to {dialect.name}",
-                    hint=f"make it VARCHAR in {seed.sidecar}, and cast it in a model",
-                    file=seed.file,
-                )
-            casts.append(f"CAST(c{position} AS {kind}) AS {dialect.quote(column.name)}")
-        empty = ", ".join(f"{dialect.as_text('NULL')} AS c{n}" for n in range(len(columns)))
-        with server.staged(f"SELECT {empty} LIMIT 0") as stage:
-            for values in _batches(_rows(local, typed, server)):
-                server.change(stage, f"INSERT INTO {dialect.table(stage)} VALUES {values}")
-            final = f"SELECT {', '.join(casts)} FROM {dialect.table(stage)}"
-            server.replace_table(seed.target, final, existing)
-
-
-def _rows(local: Session, typed: TableName, server: Session) -> Iterator[str]:
-    texts = ", ".join(f"CAST({quote(column.name)} AS VARCHAR)" for column in local.columns(typed))
-    for start in range(0, local.scan(typed).rows, _PAGE_ROWS):
-        for row in local.execute(
-            f"SELECT {texts} FROM {typed.sql} LIMIT {_PAGE_ROWS} OFFSET {start}"
-        ):
-            values = ("NULL" if text is None else server.dialect.literal(text) for text in row)
-            yield f"({', '.join(values)})"
-
-
-def _batches(rows: Iterator[str]) -> Iterator[str]:
-    batch: list[str] = []
-    size = 0
-    for row in rows:
-        batch.append(row)
-        size += len(row.encode())
-        if size > _STATEMENT_BYTES or len(batch) == _PAGE_ROWS:
-            yield ", ".join(batch)
-            batch, size = [], 0
-    if batch:
-        yield ", ".join(batch)
+def _unsendable(seed: Seed, warehouse: str, column: TypedColumn) -> ProjectError:
+    return ProjectError(
+        f"column {column.name} is {column.type}, which cannot go to {warehouse}",
+        hint=f"make it VARCHAR in {seed.sidecar}, and cast it in a model",
+        file=seed.file,
+    )

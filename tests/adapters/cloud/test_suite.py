@@ -6,6 +6,11 @@ from tests.adapters.cloud.bigquery import BYTES_PER_STATEMENT
 from tests.adapters.suite.test_checks import (  # noqa: F401
     test_each_kind_of_test_counts_the_offending_rows,
 )
+from tests.adapters.suite.test_frames import (  # noqa: F401
+    test_a_connection_writes_production_only_if_it_may,
+    test_a_frame_comes_back_as_it_went,
+    test_a_partition_of_a_frame_replaces_only_itself,
+)
 from tests.adapters.suite.test_kept_rows import (  # noqa: F401
     test_a_table_made_by_hand_needs_adopting,
     test_kept_rows_follow_a_changed_target,

@@ -177,9 +177,9 @@ def test_steps_are_split_by_partitioning_and_around_python_assets(shop):
     steps = {
         frozenset(key.path[-1] for key in asset.keys)
         for asset in definitions(shop, assets=[scores]).assets
-        if isinstance(asset, dg.AssetsDefinition) and asset.op.name.startswith("rocky_main")
+        if isinstance(asset, dg.AssetsDefinition) and asset.is_executable
     }
-    expected = ({"orders", "apart"}, {"scored"}, {"daily"}, {"monthly"}, {"report"})
+    expected = ({"orders"}, {"apart"}, {"scored"}, {"daily"}, {"monthly"}, {"report"})
     assert steps >= set(map(frozenset, expected))
 
 
