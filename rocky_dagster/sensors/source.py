@@ -11,6 +11,7 @@ import dagster as dg
 
 from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.drafts import still_waiting
+from rocky_dagster.metadata import built_schema
 from rocky_dagster.project import RockyProject, named
 from rocky_dagster.sensors.attempts import attempts_in
 from rocky_dagster.sensors.ticks import (
@@ -183,6 +184,7 @@ class _SensorTick:
         metadata: dict[str, Any] = {"rocky/source_version": dg.MetadataValue.text(version)}
         if source.rows is not None:
             metadata["dagster/row_count"] = source.rows
+        metadata |= built_schema(node.metadata, source.columns)
         if node.is_materializable or node.is_partitioned:
             return dg.AssetObservation(node.key, "Its contents changed", metadata)
         kind = dg.AssetObservation if node.is_observable else dg.AssetMaterialization

@@ -1,11 +1,13 @@
 """The columns that can be shown of a table without opening the warehouse."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocky_engine.adapters.databases import Database
+from rocky_engine.adapters.facts import TypedColumn
 from rocky_engine.errors import ProjectError
 from rocky_engine.features.orchestration.nodes import RockyColumn
 from rocky_engine.model.graph import Graph
@@ -53,7 +55,10 @@ def recorded_columns(store: Store, graph: Graph, execution: Execution) -> tuple[
     is_elsewhere = adapter.database and execution.warehouse != str(adapter.database)
     files = [Database(table.catalog, Path(execution.warehouse), True)] if is_elsewhere else None
     history = load_history(store, table_key(adapter, table, files))
-    columns = history.baseline.columns if history and history.baseline else ()
+    return as_shown(history.baseline.columns if history and history.baseline else ())
+
+
+def as_shown(columns: Iterable[TypedColumn]) -> tuple[RockyColumn, ...]:
     return tuple(
         RockyColumn(name=column.name, type=column.type, description=None, classification=None)
         for column in columns

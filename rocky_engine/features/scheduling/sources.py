@@ -1,6 +1,7 @@
 """Gives each raw source a version that changes when its contents do."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
 
@@ -9,6 +10,8 @@ from rocky_engine.adapters.databases import read_only
 from rocky_engine.adapters.interface import Session
 from rocky_engine.adapters.locks import is_locked
 from rocky_engine.errors import FailureKind, WarehouseError
+from rocky_engine.features.orchestration.columns import as_shown
+from rocky_engine.features.orchestration.nodes import RockyColumn
 from rocky_engine.gate.facts import Unobserved
 from rocky_engine.gate.inputs import Resolver
 from rocky_engine.gate.observer import Observer, Probe
@@ -29,6 +32,7 @@ class SourceVersion:
     version: str | None  # None if it could not be read
     rows: int | None = None  # None for a view, and on a server
     problems: tuple[str, ...] = ()  # why there is no version, or what the version leaves out
+    columns: tuple[RockyColumn, ...] = ()
 
 
 def sources_of(graph: Graph) -> list[TableName]:
@@ -93,4 +97,7 @@ def _version(
         facts.append(seen.model_dump(mode="json", exclude={"build_id", "key"}))
         if isinstance(seen, TableEvidence) and not (inputs.views or query):
             rows = seen.rows
-    return SourceVersion(table, digest(facts)[:32], rows, tuple(problems))
+    described: tuple[RockyColumn, ...] = ()
+    with suppress(WarehouseError):
+        described = () if query else as_shown(observer.table(table).columns(session))
+    return SourceVersion(table, digest(facts)[:32], rows, tuple(problems), described)

@@ -9,7 +9,7 @@ from dagster._core.definitions.asset_health.asset_materialization_health import 
 )
 from dagster._core.loader import LoadingContextForTest
 
-from rocky_dagster import rocky_history_sensor
+from rocky_dagster import rocky_history_sensor, rocky_source_sensor
 from tests.dagster_integration.assets.support import key, materialize
 from tests.dagster_integration.sensors.support import (
     YESTERDAY,
@@ -69,6 +69,14 @@ def test_a_failure_marks_the_partitions_that_it_was_to_build(shop, instance):
     assert shop.command("run", "--model", "daily", "--partition", YESTERDAY).code
     daemon.tick()
     assert failed(daemon, "daily") == {str(YESTERDAY)}
+
+
+def test_the_source_sensor_gives_a_source_all_its_columns(shop, instance):
+    Daemon(instance, *load(shop, rocky_source_sensor)).tick()
+    [event] = materializations(instance, key("orders", "raw"))
+    columns = event.metadata["dagster/column_schema"].value.columns
+    assert [column.name for column in columns] == ["id", "customer", "amount", "updated_at"]
+    assert columns[-1].type == "TIMESTAMP"
 
 
 @pytest.mark.parametrize("target", [None, "dev", "own"])
