@@ -58,7 +58,7 @@ def test_build_skip_defer_and_the_local_loop(server, page, pytestconfig):
 
     # "Materialize all" builds it all, in a backfill because some models have partitions.
     page.goto("/asset-groups")
-    page.get_by_role("button", name=re.compile("Materialize all…?$")).click()
+    page.get_by_role("button", name=re.compile("Materialize all")).click()
     dialog = page.get_by_role("dialog").filter(has_text="Launch runs to materialize")
     launch = dialog.get_by_role("button", name="Launch backfill")
     expect(launch).to_be_enabled()
