@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import UTC
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.assets import OUTLINE_TAG, PROJECT_TAG, STAGE_TAG
 from rocky_dagster.checks import CHECK
 from rocky_dagster.partitions import tells_time
@@ -21,14 +23,13 @@ CHANGE_TAG = "rocky/source_change"
 TABLE = "rocky/table"
 
 _SERIES_TAGS = (CHANGE_TAG, "dagster/backfill")
-_FROM_FAILURE = "dagster/is_resume_retry"
 _PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
 _TRIGGER_TAGS = {
     "dagster/schedule_name": api.Trigger.SCHEDULE,
     "dagster/sensor_name": api.Trigger.SENSOR,
     "dagster/auto_materialize": api.Trigger.SENSOR,
 }
-_AUTOMATION_TAGS = (*_TRIGGER_TAGS, "dagster/tick", "dagster/from_automation_condition")
+_AUTOMATION_TAGS = (*_TRIGGER_TAGS, *internals.TICK_TAGS)
 
 
 class InRun(NamedTuple):
@@ -74,7 +75,7 @@ def _series(context: dg.AssetExecutionContext | InRun) -> Iterator[dg.DagsterRun
     """Yield the runs of the same backfill, or for the same change of the sources."""
     tags = context.run.tags
     for tag in filter(tags.__contains__, _SERIES_TAGS):
-        yield from context.instance.get_runs(dg.RunsFilter(tags={tag: tags[tag]}))
+        yield from internals.runs(context.instance, dg.RunsFilter(tags={tag: tags[tag]}))
 
 
 def related_runs(context: dg.AssetExecutionContext) -> list[dg.DagsterRun]:
@@ -90,20 +91,9 @@ def is_started_by_a_person(context: dg.AssetExecutionContext) -> bool:
 
 def earlier_attempts(context: dg.AssetExecutionContext) -> list[str]:
     """Return the runs whose work this step resumes: its own on a retry, or failed parents."""
-    step = context.op_execution_context.op_handle.name
-
-    def takes_up_parent(run: dg.DagsterRun) -> bool:
-        if run.tags.get(_FROM_FAILURE) == "true":
-            return True
-        # Dagster's Python API sets no tag. Unlike "all steps", its plan builds on the parent's.
-        if not (run.parent_run_id and run.step_keys_to_execute and run.execution_plan_snapshot_id):
-            return False
-        plan = context.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
-        if not (plan.initial_known_state and plan.initial_known_state.parent_state):
-            return False
-        failures = context.instance.all_logs(run.parent_run_id, dg.DagsterEventType.STEP_FAILURE)
-        return any(entry.step_key == step for entry in failures)
-
+    takes_up_parent = partial(
+        internals.resumes_parent, context.instance, step=internals.step_name(context)
+    )
     resumed = takewhile(takes_up_parent, _with_parents(context))
     parents = [run.parent_run_id for run in resumed if run.parent_run_id]
     return [context.run.run_id, *parents] if context.retry_number else parents
@@ -114,14 +104,11 @@ def is_outdated(context: dg.AssetExecutionContext) -> bool:
 
     A run's own process loads the files again, so only the run's snapshot still has the old one.
     """
-    if not context.run.job_snapshot_id:
-        return False
-    snapshot = context.instance.get_job_snapshot(context.run.job_snapshot_id)
     own = context.op_def.tags
     return any(
-        op.tags.get(PROJECT_TAG) == own[PROJECT_TAG]
-        and op.tags.get(OUTLINE_TAG, own[OUTLINE_TAG]) != own[OUTLINE_TAG]
-        for op in snapshot.node_defs_snapshot.op_def_snaps
+        tags.get(PROJECT_TAG) == own[PROJECT_TAG]
+        and tags.get(OUTLINE_TAG, own[OUTLINE_TAG]) != own[OUTLINE_TAG]
+        for tags in internals.planned_op_tags(context)
     )
 
 
@@ -172,7 +159,7 @@ def source_tables(context: dg.AssetExecutionContext, *, only_selected: bool) -> 
 
 def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
     """Return the models of this step's project that other steps of this run are to build."""
-    if len(context.job_def.graph.nodes) == 1:
+    if internals.is_only_step(context):
         return frozenset()
     planned = assets_with_event(context.instance, context.run, _PLANNED)
     return frozenset(_models_among(context, planned - context.selected_asset_keys))
@@ -183,8 +170,8 @@ def unordered_models(context: dg.AssetExecutionContext) -> tuple[frozenset[str],
 
     The second set has those of them that wait for an asset of the user's.
     """
-    layer, level = context.job_def.asset_layer, context.op_def.tags.get(STAGE_TAG)
-    if level is None or len(context.job_def.graph.nodes) == 1:
+    assets, level = internals.assets_of_job(context), context.op_def.tags.get(STAGE_TAG)
+    if level is None or internals.is_only_step(context):
         return frozenset(), frozenset()
     planned, built = (
         assets_with_event(context.instance, context.run, kind)
@@ -194,10 +181,10 @@ def unordered_models(context: dg.AssetExecutionContext) -> tuple[frozenset[str],
     models = {
         name: key
         for name, key in _models_among(context, unbuilt).items()
-        if int(layer.get(key).assets_def.op.tags.get(STAGE_TAG, level)) <= int(level)
+        if int(assets.get(key).assets_def.op.tags.get(STAGE_TAG, level)) <= int(level)
     }
     others = unbuilt.difference(models.values())
-    waiting = (name for name, key in models.items() if layer.get(key).parent_keys & others)
+    waiting = (name for name, key in models.items() if assets.get(key).parent_keys & others)
     return frozenset(models), frozenset(waiting)
 
 
@@ -205,10 +192,10 @@ def _models_among(
     context: dg.AssetExecutionContext, keys: Iterable[dg.AssetKey]
 ) -> dict[str, dg.AssetKey]:
     """Return the models of this step's project among these. Another's may have the same names."""
-    layer, project = context.job_def.asset_layer, context.op_def.tags[PROJECT_TAG]
+    assets, project = internals.assets_of_job(context), context.op_def.tags[PROJECT_TAG]
     return {
         asset.metadata[MODEL]: asset.key
-        for asset in map(layer.get, filter(layer.has, keys))
+        for asset in map(assets.get, filter(assets.has, keys))
         if MODEL in asset.metadata
         and asset.is_materializable
         and asset.assets_def.op.tags.get(PROJECT_TAG) == project
@@ -219,7 +206,7 @@ def models_below(context: dg.AssetExecutionContext, among: Set[str]) -> frozense
     """Return those of these models that lie below an asset of this step."""
     if not among:
         return frozenset()
-    nodes = {node.key: node for node in context.job_def.asset_layer.asset_graph.asset_nodes}
+    nodes = {node.key: node for node in internals.assets_of_job(context).asset_nodes}
     children = {key: node.child_keys for key, node in nodes.items()}
     below = api.reachable(context.selected_asset_keys, children)
     return frozenset(among & _models_among(context, below).keys())
@@ -228,8 +215,8 @@ def models_below(context: dg.AssetExecutionContext, among: Set[str]) -> frozense
 def assets_with_event(
     instance: dg.DagsterInstance, run: dg.DagsterRun, kind: dg.DagsterEventType
 ) -> set[dg.AssetKey]:
-    entries = instance.all_logs(run.run_id, of_type=kind)
-    return {key for entry in entries if (key := entry.get_dagster_event().asset_key)}
+    events = internals.logged(instance, run.run_id, kind)
+    return {event.asset_key for event in events if event.asset_key}
 
 
 def time_window(context: dg.AssetExecutionContext) -> api.Interval | None:

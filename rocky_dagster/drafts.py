@@ -11,8 +11,8 @@ from typing import Any
 import dagster as dg
 
 from rocky_dagster import context as dagster_run
+from rocky_dagster import internals
 from rocky_dagster.assets import USERS_SEEDS_TAG
-from rocky_dagster.internals import AssetGraph, is_dagster_dev
 from rocky_dagster.project import RockyProject
 from rocky_engine import api
 
@@ -23,7 +23,7 @@ DRAFTS = "rocky/drafts"
 
 def keeps_drafts(project: RockyProject) -> bool:
     """Return whether these are production's assets under `dagster dev`."""
-    return is_dagster_dev() and project.target is None
+    return internals.is_dagster_dev() and project.target is None
 
 
 def leave_out_drafts(
@@ -55,9 +55,9 @@ def leave_out_drafts(
         assets.setdefault(name, next(iter(checks.values())).asset_key)
     own = {key: left_out[name] for name, key in assets.items() if name in left_out}
     # Dagster skips the steps below, so they cannot speak for themselves.
-    job = context.job_def.asset_layer
-    for key, causes in _with_descendants(job.asset_graph, own).items():
-        if key in own or key in job.selected_asset_keys:
+    selected = internals.selected_in_job(context)
+    for key, causes in _with_descendants(internals.assets_of_job(context), own).items():
+        if key in own or key in selected:
             observation = _observation(key, causes)
             context.log.warning(str(observation.description))
             context.log_event(observation)
@@ -81,7 +81,7 @@ def without_steps_below_drafts(
     except api.RockyError:
         return wanted  # the run reports it
     left_out = {models[name]: causes for name, causes in drafts.left_out(models).items()}
-    assets = context.repository_def.asset_graph
+    assets = internals.assets_of_location(context.repository_def)
     causes, dropped = _with_descendants(assets, left_out), dict[dg.AssetKey, Mapping[str, str]]()
     for node in map(assets.get, filter(set(wanted).__contains__, causes)):
         parents = filter(causes.__contains__, node.parent_keys)
@@ -95,7 +95,7 @@ def without_steps_below_drafts(
 
 
 def _with_descendants(
-    assets: AssetGraph, drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
+    assets: internals.AssetGraph, drafts_of: Mapping[dg.AssetKey, Mapping[str, str]]
 ) -> dict[dg.AssetKey, Mapping[str, str]]:
     """Return these assets and those below, parents first, each with the drafts above it."""
     found: dict[dg.AssetKey, Mapping[str, str]] = {}
@@ -131,12 +131,10 @@ class LeftOut:
 
 
 def left_out_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[LeftOut]:
-    entries = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_OBSERVATION)
-    events = (entry.asset_observation for entry in entries)
     return [
         LeftOut(event.asset_key, drafts.value)
-        for event in events
-        if event and (drafts := event.metadata.get(DRAFTS)) and isinstance(drafts.value, Mapping)
+        for event in internals.observations_in(instance, run.run_id)
+        if (drafts := event.metadata.get(DRAFTS)) and isinstance(drafts.value, Mapping)
     ]
 
 

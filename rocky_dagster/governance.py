@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.assets import GOVERNANCE_TAG, PROJECT_TAG
 from rocky_dagster.checks import CHECK, CheckOutcome
 from rocky_dagster.context import caller
@@ -76,7 +77,7 @@ def rocky_governance_checks(
     def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         rocky: RockyResource = getattr(context.resources, resource_key)
         chosen = (declared[key] for key in sorted(context.selected_asset_check_keys))
-        yield from governance_results(context.op_execution_context, project, rocky, chosen)
+        yield from governance_results(internals.op_context(context), project, rocky, chosen)
 
     return [checks]
 

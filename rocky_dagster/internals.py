@@ -1,17 +1,245 @@
-"""All that this package uses of Dagster beyond its public API."""
+"""All that this package uses of Dagster beyond its public API.
+
+Other modules see the asset graph only through the two protocols here.
+"""
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import dagster as dg
-from dagster._core.definitions.assets.graph.asset_graph import AssetGraph as AssetGraph
 from dagster._core.events import AssetMaterializationPlannedData
 
 Automation = TypeVar("Automation", dg.ScheduleDefinition, dg.SensorDefinition)
 
+Partitions = dg.PartitionsDefinition[str]
+Resource = TypeVar("Resource")
+
+# The job behind the Materialize button. No job that one can define holds several partitionings,
+# and resolving another would add to the time that a large project takes to load.
+ALL_ASSETS_JOB = "__ASSET_JOB"
+# A run has one of these if a schedule, a sensor or an automation condition began it.
+TICK_TAGS = ("dagster/tick", "dagster/from_automation_condition")
+
 _RELOAD_SECONDS = 600
+
+
+class AssetNode(Protocol):
+    @property
+    def key(self) -> dg.AssetKey: ...
+    @property
+    def parent_keys(self) -> Set[dg.AssetKey]: ...
+    @property
+    def child_keys(self) -> Set[dg.AssetKey]: ...
+    @property
+    def execution_set_asset_keys(self) -> Set[dg.AssetKey]: ...
+    @property
+    def assets_def(self) -> dg.AssetsDefinition: ...
+    @property
+    def metadata(self) -> Mapping[str, Any]: ...
+    @property
+    def partitions_def(self) -> Partitions | None: ...
+    @property
+    def is_partitioned(self) -> bool: ...
+    @property
+    def is_materializable(self) -> bool: ...
+    @property
+    def is_observable(self) -> bool: ...
+
+
+class AssetGraph(Protocol):
+    @property
+    def asset_nodes(self) -> Iterable[AssetNode]: ...
+    @property
+    def assets_defs(self) -> Sequence[dg.AssetsDefinition]: ...
+    @property
+    def toposorted_asset_keys(self) -> Sequence[dg.AssetKey]: ...
+    @property
+    def asset_check_keys(self) -> Set[dg.AssetCheckKey]: ...
+    def has(self, key: dg.AssetKey, /) -> bool: ...
+    def get(self, key: dg.AssetKey, /) -> AssetNode: ...
+    def get_check_spec(self, key: dg.AssetCheckKey, /) -> dg.AssetCheckSpec: ...
+
+
+class StepInput(NamedTuple):
+    step: str  # that gives it
+    asset: dg.AssetKey | None  # None if it is a check's result, or no asset
+
+
+class ResourceInRunConfig(dg.ConfigurableResource[Resource]):
+    """A resource that chooses what a `RunConfig` gets of it."""
+
+    def _in_run_config(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        return values
+
+    def _convert_to_config_dictionary(self) -> Mapping[str, Any]:
+        return self._in_run_config(super()._convert_to_config_dictionary())
+
+
+def assets_of_location(repository: dg.RepositoryDefinition) -> AssetGraph:
+    return repository.asset_graph
+
+
+def assets_of_job(context: dg.AssetExecutionContext) -> AssetGraph:
+    """Return the assets of the run's job, with their parents."""
+    return context.job_def.asset_layer.asset_graph
+
+
+def selected_in_job(context: dg.AssetExecutionContext) -> Set[dg.AssetKey]:
+    return context.job_def.asset_layer.selected_asset_keys
+
+
+def resolved(selection: dg.AssetSelection, assets: AssetGraph) -> Set[dg.AssetKey]:
+    return selection.resolve(cast("Any", assets))
+
+
+def op_context(
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+) -> dg.OpExecutionContext:
+    return context.op_execution_context
+
+
+def step_name(context: dg.AssetExecutionContext) -> str:
+    return context.op_execution_context.op_handle.name
+
+
+def is_only_step(context: dg.AssetExecutionContext) -> bool:
+    return len(context.job_def.graph.nodes) == 1
+
+
+def planned_inputs(context: dg.AssetExecutionContext) -> dict[str, list[StepInput]]:
+    """Return each step that the run is to execute, with what it reads from the others."""
+    plan = context.instance.get_execution_plan_snapshot(str(context.run.execution_plan_snapshot_id))
+    steps = [step for step in plan.steps if step.key in plan.step_keys_to_execute]
+    outputs = {
+        (step.key, output.name): StepInput(step.key, None if of.asset_check_key else of.asset_key)
+        for step in steps
+        for output in step.outputs
+        if (of := output.properties)
+    }
+    return {
+        step.key: [
+            outputs[handle.step_key, handle.output_name]
+            for read in step.inputs
+            for handle in read.upstream_output_handles
+            if (handle.step_key, handle.output_name) in outputs
+        ]
+        for step in steps
+    }
+
+
+def has_plan(run: dg.DagsterRun) -> bool:
+    return run.execution_plan_snapshot_id is not None
+
+
+def planned_op_tags(context: dg.AssetExecutionContext) -> list[Mapping[str, str]]:
+    """Return each op's tags as the code location had them when it planned the run."""
+    if not context.run.job_snapshot_id:
+        return []
+    snapshot = context.instance.get_job_snapshot(context.run.job_snapshot_id)
+    return [op.tags for op in snapshot.node_defs_snapshot.op_def_snaps]
+
+
+def resumes_parent(instance: dg.DagsterInstance, run: dg.DagsterRun, step: str) -> bool:
+    """Return whether, for this step, a run re-executes its parent from the failure."""
+    if run.tags.get("dagster/is_resume_retry") == "true":
+        return True
+    # Dagster's Python API sets no tag. Unlike "all steps", its plan builds on the parent's.
+    if not (run.parent_run_id and run.step_keys_to_execute and run.execution_plan_snapshot_id):
+        return False
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    if not (plan.initial_known_state and plan.initial_known_state.parent_state):
+        return False
+    failures = logged(instance, run.parent_run_id, dg.DagsterEventType.STEP_FAILURE)
+    return any(event.step_key == step for event in failures)
+
+
+def runs(
+    instance: dg.DagsterInstance, filters: dg.RunsFilter, limit: int | None = None
+) -> Sequence[dg.DagsterRun]:
+    """Return the matching runs, newest first."""
+    return instance.get_runs(filters, limit=limit)
+
+
+def logged(
+    instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType
+) -> list[dg.DagsterEvent]:
+    return [entry.get_dagster_event() for entry in instance.all_logs(run_id, {*kinds})]
+
+
+def observations_in(instance: dg.DagsterInstance, run_id: str) -> list[dg.AssetObservation]:
+    events = logged(instance, run_id, dg.DagsterEventType.ASSET_OBSERVATION)
+    return [event.asset_observation_data.asset_observation for event in events]
+
+
+def check_results_in(instance: dg.DagsterInstance, run_id: str) -> list[dg.AssetCheckEvaluation]:
+    events = logged(instance, run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+    return [event.asset_check_evaluation_data for event in events]
+
+
+def expectation_of(event: dg.DagsterEvent) -> dg.ExpectationResult:
+    return event.step_expectation_result_data.expectation_result
+
+
+def last_checked_at(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> float | None:
+    last = instance.get_latest_asset_check_evaluation_record(key)
+    return last.event.timestamp if last and last.event else None
+
+
+def version_tags(
+    code: str, data: str | None, inputs: Mapping[dg.AssetKey, dg.EventLogRecord | None]
+) -> dict[str, str]:
+    """Return the tags that a run gives a materialization, by which the UI tells fresh from stale.
+
+    `inputs` has the event of each parent that was read.
+    """
+    tags = {"dagster/code_version": code}
+    if data:
+        tags |= {"dagster/data_version": data, "dagster/data_version_is_user_provided": "true"}
+    for parent, record in inputs.items():
+        theirs, name = (record and record.event_log_entry.tags) or {}, parent.to_user_string()
+        tags[f"dagster/input_event_pointer/{name}"] = str(record.storage_id) if record else "NULL"
+        tags[f"dagster/input_data_version/{name}"] = theirs.get("dagster/data_version", "INITIAL")
+    return tags
+
+
+def partitions_of_run(context: dg.AssetExecutionContext, defined: Partitions) -> list[str]:
+    """Return the keys that the run names, for assets that need not be this step's."""
+    tags = context.run.tags
+    if context.has_partition_key:
+        return [tags["dagster/partition"]]
+    if context.has_partition_key_range:
+        ends = (tags[f"dagster/asset_partition_range_{end}"] for end in ("start", "end"))
+        return [*defined.get_partition_keys_in_range(dg.PartitionKeyRange(*ends))]
+    return []
+
+
+def has_partition(defined: Partitions, key: str) -> bool:
+    return defined.has_partition_key(key)
+
+
+def last_partition(defined: Partitions) -> str | None:
+    return defined.get_last_partition_key()
+
+
+def window_of(
+    defined: dg.TimeWindowPartitionsDefinition | dg.MultiPartitionsDefinition, key: str
+) -> dg.TimeWindow:
+    return defined.time_window_for_partition_key(key)
+
+
+def dimensions(defined: dg.MultiPartitionsDefinition) -> dict[str, Partitions]:
+    names = defined.partition_dimension_names
+    return {name: defined.get_partitions_def_for_dimension(name) for name in names}
+
+
+def time_dimension(defined: dg.MultiPartitionsDefinition) -> str | None:
+    return defined.time_window_dimension.name if defined.has_time_window_dimension else None
+
+
+def key_parts(defined: dg.MultiPartitionsDefinition, key: str) -> Mapping[str, str]:
+    return defined.get_partition_key_from_str(key).keys_by_dimension
 
 
 def is_dagster_dev() -> bool:

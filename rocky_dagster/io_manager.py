@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from rocky_dagster import context as dagster_run
+from rocky_dagster import internals
 from rocky_dagster.errors import as_failure
 from rocky_dagster.metadata import COLUMN_SCHEMA
 from rocky_dagster.options import for_tables
@@ -246,7 +247,7 @@ def _rows(
         raise dg.Failure(f"`{_PARTITION_COLUMN}` must be the name of a column")
     if not isinstance(defined, dg.TimeWindowPartitionsDefinition):
         return [api.PartitionRows(column, keys)]
-    windows = sorted((w.start, w.end) for w in map(defined.time_window_for_partition_key, keys))
+    windows = sorted((w.start, w.end) for w in (internals.window_of(defined, k) for k in keys))
     return [api.PartitionRows(column, keys, windows, zone or defined.timezone)]
 
 
@@ -256,21 +257,20 @@ def _rows_by_dimension(
     keys: Sequence[str],
     zone: str | None,
 ) -> list[api.PartitionRows]:
+    dimensions = internals.dimensions(defined)
     if zone and isinstance(column, str):  # a model's table is divided by time alone
-        columns: Mapping[str, str] = {defined.time_window_dimension.name: column}
-    elif isinstance(column, str) or {*column} != {*defined.partition_dimension_names}:
-        names = " and ".join(defined.partition_dimension_names)
+        columns: Mapping[str, str] = {str(internals.time_dimension(defined)): column}
+    elif isinstance(column, str) or {*column} != {*dimensions}:
+        names = " and ".join(dimensions)
         raise dg.Failure(f"`{_PARTITION_COLUMN}` must map {names} each to the name of a column")
     else:
         columns = column
-    split = [defined.get_partition_key_from_str(key).keys_by_dimension for key in keys]
+    split = [internals.key_parts(defined, key) for key in keys]
     values = {name: sorted({key[name] for key in split}) for name in columns}
     if len(values) > 1 and len(split) != prod(map(len, values.values())):
         raise dg.Failure("these partitions are not every pair of their keys; run them one by one")
     return [
         rows
         for name in columns
-        for rows in _rows(
-            columns[name], defined.get_partitions_def_for_dimension(name), values[name], zone
-        )
+        for rows in _rows(columns[name], dimensions[name], values[name], zone)
     ]

@@ -6,6 +6,7 @@ from functools import cache
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_engine import api
 
 # For each grain: when a partition starts, and how the engine writes its key.
@@ -41,7 +42,8 @@ def zone_of(graph: api.Graph, name: str) -> str:
 
 def tells_time(defined: dg.PartitionsDefinition[str] | None) -> bool:
     return isinstance(defined, dg.TimeWindowPartitionsDefinition) or (
-        isinstance(defined, dg.MultiPartitionsDefinition) and defined.has_time_window_dimension
+        isinstance(defined, dg.MultiPartitionsDefinition)
+        and bool(internals.time_dimension(defined))
     )
 
 
@@ -68,8 +70,8 @@ def covered_keys(
     """
     if not isinstance(defined, dg.TimeWindowPartitionsDefinition):
         return
-    for key in filter(defined.has_partition_key, built):
-        window, partition = defined.time_window_for_partition_key(key), api.Partition.parse(key)
+    for key in (key for key in built if internals.has_partition(defined, key)):
+        window, partition = internals.window_of(defined, key), api.Partition.parse(key)
         start, end = (edge.replace(tzinfo=UTC) for edge in partition.in_utc(zone))
         if start <= window.start.astimezone(UTC) and window.end.astimezone(UTC) <= end:
             yield key

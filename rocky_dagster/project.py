@@ -17,10 +17,6 @@ from rocky_dagster.specs import Specs
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
-# The job behind the Materialize button. No job that one can define holds several partitionings,
-# and resolving another would add to the time that a large project takes to load.
-ALL_ASSETS_JOB = "__ASSET_JOB"
-
 DEFAULT_NAME = "rocky"
 # Dagster gives these a meaning as the name of a resource or of an asset's parameter.
 _RESERVED = ("config", "context", "io_manager")

@@ -10,6 +10,7 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from rocky_dagster import context as dagster_run
+from rocky_dagster import internals
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.drafts import leave_out_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
@@ -28,7 +29,7 @@ class _AsDefined:
     options: Mapping[str, Any]
 
 
-class RockyResource(dg.ConfigurableResource["RockyResource"]):
+class RockyResource(internals.ResourceInRunConfig["RockyResource"]):
     """Runs a project's models. Its options hold for the whole Dagster run.
 
     A run's config overrides the options one by one. What neither sets, `rocky.toml` decides.
@@ -174,9 +175,9 @@ class RockyResource(dg.ConfigurableResource["RockyResource"]):
         given = merged(self.as_defined.options, {name: getattr(self, name) for name in names})
         return run_options(self.project, given, caller, models)
 
-    def _convert_to_config_dictionary(self) -> Mapping[str, Any]:
+    def _in_run_config(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the options without the project, so that the resource can go in a `RunConfig`."""
-        values = dict(super()._convert_to_config_dictionary())
+        values = dict(values)
         if self.project.target:
             values["expected_target"] = self.project.target
         return {name: value for name, value in values.items() if name not in _NOT_OPTIONS}

@@ -7,13 +7,13 @@ puts in the run's log.
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import dagster as dg
 
 from rocky_dagster import context as dagster_run
+from rocky_dagster import internals
 from rocky_dagster.assets import GOVERNANCE_TAG, PROJECT_TAG, STAGE_TAG
 from rocky_dagster.governance import governance_results
 from rocky_dagster.project import RockyProject
@@ -40,7 +40,7 @@ def take_over(
     is_whole: bool,
 ) -> Iterator[Logged]:
     """Call it as a step ends. `is_whole` says whether each of its assets has a result."""
-    if len(context.job_def.graph.nodes) == 1 or not context.run.execution_plan_snapshot_id:
+    if internals.is_only_step(context) or not internals.has_plan(context.run):
         return
     if is_whole and not has_failed and not _Progress(context).has_trouble:
         return
@@ -70,8 +70,8 @@ class _Progress:
         self.queue: list[str] = []  # the running ones that have left a note, first to last
         self.has_trouble = False
         kinds = {*_BEGINS, *_ENDS, _Event.STEP_EXPECTATION_RESULT}
-        for entry in context.instance.all_logs(context.run.run_id, of_type=kinds):
-            self._add(str(entry.step_key), entry.get_dagster_event())
+        for event in internals.logged(context.instance, context.run.run_id, *kinds):
+            self._add(str(event.step_key), event)
 
     def _add(self, step: str, event: dg.DagsterEvent) -> None:
         if event.event_type in _BEGINS:
@@ -85,7 +85,7 @@ class _Progress:
             has_failed = event.is_step_failure
             if event.event_type is _Event.STEP_UP_FOR_RETRY:
                 return
-        elif (note := event.step_expectation_result_data.expectation_result).label == _NOTE:
+        elif (note := internals.expectation_of(event)).label == _NOTE:
             self.queue.append(step)
             has_failed, self.has_trouble = not note.success, True
         else:
@@ -101,22 +101,16 @@ class _Run:
 
     def __init__(self, context: dg.AssetExecutionContext) -> None:
         self._context = context
-        self._own = context.op_execution_context.op_handle.name
-        self._assets = context.job_def.asset_layer.asset_graph
+        self._own = internals.step_name(context)
+        self._assets = internals.assets_of_job(context)
         self._planned = self._with_event(_Event.ASSET_MATERIALIZATION_PLANNED)
-        snapshot = str(context.run.execution_plan_snapshot_id)
-        plan = context.instance.get_execution_plan_snapshot(snapshot)
-        steps = [step for step in plan.steps if step.key in plan.step_keys_to_execute]
-        outputs = {(s.key, o.name): o.properties for s in steps for o in s.outputs if o.properties}
-        self._parents: dict[str, set[str]] = {step.key: set() for step in steps}
-        self._inputs: dict[str, dict[dg.AssetKey, str]] = defaultdict(dict)
+        steps = internals.planned_inputs(context)
+        self._parents = {step: {read.step for read in reads} for step, reads in steps.items()}
+        self._inputs = {
+            step: {read.asset: read.step for read in reads if read.asset in self._planned}
+            for step, reads in steps.items()
+        }
         self._defs: dict[str, dg.AssetsDefinition] = {}
-        for step in steps:
-            for handle in (h for read in step.inputs for h in read.upstream_output_handles):
-                if output := outputs.get((handle.step_key, handle.output_name)):
-                    self._parents[step.key].add(handle.step_key)
-                    if output.asset_key in self._planned and not output.asset_check_key:
-                        self._inputs[step.key][output.asset_key] = handle.step_key
         for assets in self._assets.assets_defs:
             is_op = assets.is_executable and isinstance(assets.node_def, dg.OpDefinition)
             tags = assets.op.tags if is_op else {}
@@ -162,12 +156,10 @@ class _Run:
     def ready(self, assets: dg.AssetsDefinition) -> tuple[set[dg.AssetKey], set[dg.AssetCheckKey]]:
         """Return the step's assets and checks that are still to do, and wait for nothing else."""
         context, graph = self._context, self._assets
-        logged = context.instance.all_logs(context.run.run_id, _Event.ASSET_CHECK_EVALUATION)
-        results = (entry.get_dagster_event().asset_check_evaluation_data for entry in logged)
         stops = {
             result.asset_check_key: not result.passed
             and result.severity is dg.AssetCheckSeverity.ERROR
-            for result in results
+            for result in internals.check_results_in(context.instance, context.run.run_id)
         }
         gates = {
             check.asset_key
@@ -198,7 +190,7 @@ class _StandIn(dg.AssetExecutionContext):
         keys: Set[dg.AssetKey],
         checks: Set[dg.AssetCheckKey],
     ) -> None:
-        super().__init__(real.op_execution_context)
+        super().__init__(internals.op_context(real))
         self._assets, self._keys, self._checks = assets, keys, checks
         self._added: dict[tuple[object, str | None], Mapping[str, Any]] = {}
 
@@ -221,18 +213,13 @@ class _StandIn(dg.AssetExecutionContext):
     @property
     def partition_keys(self) -> list[str]:
         defined = self._assets.partitions_def
-        if defined and self.has_partition_key:
-            return [self.run.tags["dagster/partition"]]
-        if defined and self.has_partition_key_range:
-            ends = (self.run.tags[f"dagster/asset_partition_range_{e}"] for e in ("start", "end"))
-            return [*defined.get_partition_keys_in_range(dg.PartitionKeyRange(*ends))]
-        return []
+        return internals.partitions_of_run(self, defined) if defined else []
 
     @property
     def partition_time_window(self) -> dg.TimeWindow:
         defined, keys = self._assets.partitions_def, self.partition_keys
         assert isinstance(defined, dg.TimeWindowPartitionsDefinition | dg.MultiPartitionsDefinition)
-        first, last = map(defined.time_window_for_partition_key, (keys[0], keys[-1]))
+        first, last = (internals.window_of(defined, key) for key in (keys[0], keys[-1]))
         return dg.TimeWindow(first.start, last.end)
 
     def add_asset_metadata(
@@ -247,21 +234,13 @@ class _StandIn(dg.AssetExecutionContext):
         """Yield the events that Dagster would make of a result."""
         assert result.asset_key and result.data_version
         spec, instance = self._assets.specs_by_key[result.asset_key], self.instance
-        tags = {
-            "dagster/code_version": spec.code_version or self.run.run_id,
-            "dagster/data_version": result.data_version.value,
-            "dagster/data_version_is_user_provided": "true",
-        }
+        inputs = {}
         for parent in (dep.asset_key for dep in spec.deps):
-            is_observed = self.job_def.asset_layer.get(parent).is_observable
+            is_observed = internals.assets_of_job(self).get(parent).is_observable
             fetch = instance.fetch_observations if is_observed else instance.fetch_materializations
-            record = next(iter(fetch(parent, limit=1).records), None)
-            theirs, name = (record and record.event_log_entry.tags) or {}, parent.to_user_string()
-            version = theirs.get("dagster/data_version", "INITIAL")
-            tags[f"dagster/input_data_version/{name}"] = version
-            tags[f"dagster/input_event_pointer/{name}"] = str(
-                record.storage_id if record else "NULL"
-            )
+            inputs[parent] = next(iter(fetch(parent, limit=1).records), None)
+        code = spec.code_version or self.run.run_id
+        tags = internals.version_tags(code, result.data_version.value, inputs)
         partitions: Sequence[str | None] = self.partition_keys
         for partition in partitions or [None]:
             metadata = {**(result.metadata or {}), **self._added.get((spec.key, partition), {})}
@@ -285,7 +264,7 @@ def _stand_in(
     context = _StandIn(real, assets, keys, checks)
     specs = {spec.key: spec for spec in assets.check_specs if spec.key in checks}
     for result in (
-        governance_results(real.op_execution_context, project, rocky, specs.values())
+        governance_results(internals.op_context(real), project, rocky, specs.values())
         if GOVERNANCE_TAG in assets.op.tags
         else rocky.run(context)
     ):

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.drafts import without_steps_below_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
-from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
@@ -112,8 +113,10 @@ class ScheduledPipeline:
     def _keys(self, repository: dg.RepositoryDefinition | None) -> list[dg.AssetKey]:
         if repository is None:
             return sorted(self.own_keys)
-        graph = repository.asset_graph
-        between = (graph.get(key) for key in self.selection.resolve(graph) - self.own_keys)
+        graph = internals.assets_of_location(repository)
+        between = (
+            graph.get(key) for key in internals.resolved(self.selection, graph) - self.own_keys
+        )
         # A partitioned asset of the user's could not tell which partition to build.
         runnable = (node for node in between if node.is_materializable and not node.is_partitioned)
         return sorted([*self.own_keys, *(node.key for node in runnable)])
@@ -156,13 +159,13 @@ def rocky_cron_schedule(
         description=f"Runs the Rocky pipeline {project.pipeline} at `{cron.expression}`.",
         cron_schedule=cron.portable,
         execution_timezone=cron.timezone,
-        job_name=ALL_ASSETS_JOB,
+        job_name=internals.ALL_ASSETS_JOB,
         default_status=default_status,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         def last_fired() -> datetime | None:
             of_cron = dg.RunsFilter(tags=scheduled.tag | {SOURCE_TAG: api.DemandSource.CRON.value})
-            runs = context.instance.get_runs(of_cron, limit=1)
+            runs = internals.runs(context.instance, of_cron, limit=1)
             return datetime.fromisoformat(runs[0].tags[LOGICAL_TS_TAG]) if runs else None
 
         tick = context.scheduled_execution_time.astimezone(UTC)

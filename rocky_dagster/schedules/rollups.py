@@ -5,9 +5,10 @@ from datetime import UTC, datetime, time, timedelta
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.errors import as_failure
 from rocky_dagster.metadata import COLUMN_SCHEMA, Cell, dollars, table
-from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
+from rocky_dagster.project import RockyProject, named
 from rocky_engine import api
 
 GROUP = "rocky_reports"
@@ -92,7 +93,7 @@ def rocky_rollup_schedule(
         description=f"Adds up the ledger of the Rocky pipeline {project.pipeline}.",
         cron_schedule=cron,
         execution_timezone="UTC",
-        job_name=ALL_ASSETS_JOB,
+        job_name=internals.ALL_ASSETS_JOB,
         default_status=default_status,
     )
     def schedule() -> dg.RunRequest:

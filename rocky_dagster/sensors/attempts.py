@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.context import assets_with_event
 from rocky_dagster.drafts import LeftOut, left_out_of
 from rocky_dagster.internals import AssetGraph
@@ -72,16 +73,11 @@ def _completed(
 
     A later run of only what lies below one of the others would get past its check.
     """
-    events = dg.DagsterEventType
-    made = assets_with_event(instance, run, events.ASSET_MATERIALIZATION)
-    results = (
-        entry.asset_check_evaluation
-        for entry in instance.all_logs(run.run_id, events.ASSET_CHECK_EVALUATION)
-    )
+    made = assets_with_event(instance, run, dg.DagsterEventType.ASSET_MATERIALIZATION)
     passed = {
         result.asset_check_key
-        for result in results
-        if result and (result.passed or result.severity is dg.AssetCheckSeverity.WARN)
+        for result in internals.check_results_in(instance, run.run_id)
+        if result.passed or result.severity is dg.AssetCheckSeverity.WARN
     }
     unmet = () if run.is_success else assets.asset_check_keys - passed
     return made - {check.asset_key for check in unmet if assets.get_check_spec(check).blocking}

@@ -9,7 +9,7 @@ from functools import partial
 import dagster as dg
 from pydantic import Field
 
-from rocky_dagster import reloading
+from rocky_dagster import internals, reloading
 from rocky_dagster.checks import check_outcome, quality_outcome
 from rocky_dagster.internals import record_failed_run
 from rocky_dagster.metadata import (
@@ -248,10 +248,8 @@ class _Reporter:
             key = self._specs.check_key(execution.model_name, name)
             if key is None or key not in self._assets.asset_check_keys:
                 continue
-            if reported_at:
-                last = self._instance.get_latest_asset_check_evaluation_record(key)
-                if last and last.event and last.event.timestamp >= reported_at:
-                    continue
+            if reported_at and (internals.last_checked_at(self._instance, key) or 0) >= reported_at:
+                continue
             yield dg.AssetCheckEvaluation(
                 key.asset_key,
                 key.name,
@@ -262,20 +260,12 @@ class _Reporter:
             )
 
     def _versions(self, key: dg.AssetKey, execution: api.Execution) -> dict[str, str]:
-        """The tags that a Dagster run would set, from which the UI tells fresh from stale."""
-        tags = {"dagster/code_version": execution.definition_key}
-        if version := execution.data_version or execution.build_id:
-            tags["dagster/data_version"] = version
-            tags["dagster/data_version_is_user_provided"] = "true"
-        for parent in self._assets.get(key).parent_keys:
-            record, name = self._as_read(parent, execution), parent.to_user_string()
-            theirs = (record and record.event_log_entry.tags) or {}
-            pointer = str(record.storage_id) if record else "NULL"
-            tags[f"dagster/input_event_pointer/{name}"] = pointer
-            tags[f"dagster/input_data_version/{name}"] = theirs.get(
-                "dagster/data_version", "INITIAL"
-            )
-        return tags
+        parents = self._assets.get(key).parent_keys
+        return internals.version_tags(
+            execution.definition_key,
+            execution.data_version or execution.build_id,
+            {parent: self._as_read(parent, execution) for parent in parents},
+        )
 
     def _as_read(self, parent: dg.AssetKey, reader: api.Execution) -> dg.EventLogRecord | None:
         """Return the parent's last event before the build. Ours are written late, but in order."""

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.context import CHANGE_TAG
 from rocky_dagster.drafts import still_waiting
 from rocky_dagster.metadata import built_schema
@@ -99,7 +100,7 @@ class _SensorTick:
         self._context = context
         self._project = project
         self._assets = asset_graph(context)
-        self._allowed = allowed.resolve(self._assets)
+        self._allowed = internals.resolved(allowed, self._assets)
         nodes = self._assets.asset_nodes
         self._parents = {node.key: node.parent_keys for node in nodes}
         self._children = {node.key: node.child_keys for node in nodes}

@@ -2,8 +2,9 @@
 
 import dagster as dg
 
+from rocky_dagster import internals
 from rocky_dagster.errors import as_failure
-from rocky_dagster.project import ALL_ASSETS_JOB, RockyProject, named
+from rocky_dagster.project import RockyProject, named
 from rocky_dagster.schedules.pipeline import DEMAND_TAG, ScheduledPipeline
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
@@ -37,7 +38,7 @@ def rocky_spool_sensor(
     @dg.sensor(
         name=named(project, "spool_sensor"),
         description=f"Runs the Rocky pipeline {project.pipeline} for each queued webhook.",
-        job_name=ALL_ASSETS_JOB,
+        job_name=internals.ALL_ASSETS_JOB,
         minimum_interval_seconds=scheduled.poll_interval_seconds,
         default_status=default_status,
     )
@@ -47,7 +48,8 @@ def rocky_spool_sensor(
             if entry is None:
                 return dg.SkipReason(f"No webhook demand waits in {spool.folder}.")
             demand = scheduled.schedule.webhook_demand(entry.delivery.received_at)
-        going = context.instance.get_run_ids(dg.RunsFilter(tags=scheduled.tag, statuses=_GOING))
+        unfinished = dg.RunsFilter(tags=scheduled.tag, statuses=_GOING)
+        going = [run.run_id for run in internals.runs(context.instance, unfinished)]
         return scheduled.answer(demand, context, going=going, demand_uid=entry.delivery.demand_uid)
 
     return sensor
@@ -67,7 +69,7 @@ def _oldest_waiting(
     for entry in listing.entries:
         if entry.delivery.pipeline == pipeline:
             of_demand = dg.RunsFilter(tags={DEMAND_TAG: entry.delivery.demand_uid})
-            runs = context.instance.get_runs(of_demand)
+            runs = internals.runs(context.instance, of_demand)
             if all(run.status is dg.DagsterRunStatus.NOT_STARTED for run in runs):
                 return entry
             spool.settle(entry)

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import dagster as dg
 from pydantic import BaseModel, ValidationError
 
-if TYPE_CHECKING:
-    from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
+from rocky_dagster import internals
+from rocky_dagster.internals import AssetGraph
 
 C = TypeVar("C", bound=BaseModel)
 
@@ -24,13 +24,13 @@ def read_cursor(context: dg.SensorEvaluationContext, kind: type[C]) -> C | None:
         return None
 
 
-def asset_graph(context: dg.SensorEvaluationContext) -> "AssetGraph":
+def asset_graph(context: dg.SensorEvaluationContext) -> AssetGraph:
     """The assets as they were loaded, the user's own among them."""
     if context.repository_def is None:
         raise dg.DagsterInvariantViolationError(
             "this sensor needs the assets: pass `definitions` to build_sensor_context"
         )
-    return context.repository_def.asset_graph
+    return internals.assets_of_location(context.repository_def)
 
 
 def listed(names: list[str]) -> str:
@@ -44,7 +44,7 @@ class RunGroup:
     partition_key: str | None
 
 
-def requestable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> set[dg.AssetKey]:
+def requestable(graph: AssetGraph, keys: Collection[dg.AssetKey]) -> set[dg.AssetKey]:
     """Return the assets that a run can build without being told which partition."""
     nodes = [graph.get(key) for key in keys if graph.has(key)]
     partitionings = {node.partitions_def for node in nodes}
@@ -56,13 +56,13 @@ def requestable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> set[dg.As
     return {node.key for node in nodes if node.is_materializable and node.partitions_def in usable}
 
 
-def with_inseparable(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> list[dg.AssetKey]:
+def with_inseparable(graph: AssetGraph, keys: Collection[dg.AssetKey]) -> list[dg.AssetKey]:
     """Return the assets, with the rest of each multi-asset that Dagster only runs whole."""
     whole = (other for key in keys for other in graph.get(key).execution_set_asset_keys)
     return list(dict.fromkeys([*keys, *whole]))
 
 
-def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[RunGroup]:
+def stages(graph: AssetGraph, keys: Collection[dg.AssetKey]) -> Iterator[RunGroup]:
     """Yield runs to make one after the other, because one run cannot hold two partitionings.
 
     Each builds the newest partition of its partitioning.
@@ -88,4 +88,4 @@ def stages(graph: "AssetGraph", keys: Collection[dg.AssetKey]) -> Iterator[RunGr
 
 def _newest(partitions: dg.PartitionsDefinition[str]) -> str | None:
     is_by_time = isinstance(partitions, dg.TimeWindowPartitionsDefinition)
-    return partitions.get_last_partition_key() if is_by_time else None
+    return internals.last_partition(partitions) if is_by_time else None
