@@ -128,6 +128,7 @@ def test_assets_load_from_the_cached_parse_with_dagster_dbts_keys(project, dbt_s
         "dim_v1": [],
         "dim_v2": [],
         "snaps/history": ["staged"],
+        "rocky_default_runs": [],
     }
     totals, renamed = specs["marts/totals"], specs["my/key"]
     assert (totals.group_name, totals.owners) == ("finance", ["fay@example.com"])
@@ -181,7 +182,8 @@ def test_a_translator_is_given_what_dbt_says(project):
             )
 
     specs = rocky_definitions(project.root, translator=ByType()).resolve_all_asset_specs()
-    assert {spec.group_name for spec in specs} == {"model", "seed", "snapshot", "source"}
+    groups = {spec.group_name for spec in specs}
+    assert groups == {"model", "seed", "snapshot", "source", "rocky_reports"}
 
 
 def test_meta_that_dagster_cannot_take_names_its_model(shop):
