@@ -59,7 +59,7 @@ def trouble_metadata(
     budget = table(("budget", "limit", "actual"), over, limit="float", actual="float")
     return {
         **({"rocky/alerts": alert_table(alerts)} if alerts else {}),
-        **({"rocky/budget_breaches": budget} if breaches else {}),
+        **({"rocky/over_budget": budget} if breaches else {}),
     }
 
 

@@ -25,10 +25,10 @@ def take_screenshots(page, folder):
     visit(f"marts/route_summary?{upstream}", 1660, 1000, "3 / 3 Passed")
     page.screenshot(path=folder / "graph.png")
 
-    visit("marts/route_summary?view=events", 1280, 1400, "rocky/audit")
+    visit("marts/route_summary?view=events", 1600, 1400, "rocky/audit")
     # The audit trail names the machine, so the picture ends above it.
     audit = page.get_by_role("row").filter(has_text="rocky/audit").bounding_box()
-    above = {"x": 0, "y": 0, "width": 1280, "height": audit["y"]}
+    above = {"x": 0, "y": 0, "width": 1600, "height": audit["y"]}
     page.screenshot(path=folder / "skip.png", clip=above)
 
     visit("core/fct_flights?view=checks&checkDetail=unique_flight_id", 1280, 700, "failing_rows")

@@ -146,7 +146,7 @@ def expect_no_alarm(server, page):
         assert asset["description"] and {"dagster/row_count", "dagster/column_schema"} <= labels, (
             asset
         )
-        assert not {"rocky/alerts", "rocky/budget_breaches", "rocky/incidents"} & labels, asset
+        assert not {"rocky/alerts", "rocky/over_budget", "rocky/incidents"} & labels, asset
         assert asset["staleStatus"] != "STALE", asset
         for check in asset["assetChecksOrError"]["checks"]:
             assert check["executionForLatestMaterialization"] == {"status": "SUCCEEDED"}, check

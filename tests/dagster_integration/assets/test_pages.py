@@ -53,12 +53,12 @@ def test_alerts_and_breaches_are_on_the_materialization_until_they_end(shop, ins
     built, skipped = (events(materialize(definitions(shop), instance))["report"] for _ in range(2))
     for shown in (built, skipped):
         assert [row.data["column"] for row in shown["rocky/alerts"].records] == ["gap"]
-    [breach] = built["rocky/budget_breaches"].records
+    [breach] = built["rocky/over_budget"].records
     assert (breach.data["budget"], breach.data["limit"]) == ("max_duration_ms", 0)
 
     shop.model("report", "SELECT 1 AS total", "")
     mended = events(materialize(definitions(shop), instance))["report"]
-    assert not {"rocky/alerts", "rocky/budget_breaches"} & mended.keys()
+    assert not {"rocky/alerts", "rocky/over_budget"} & mended.keys()
 
 
 def test_the_history_has_who_and_cost_without_the_user_variable(shop, instance, monkeypatch):
