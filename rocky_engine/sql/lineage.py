@@ -145,15 +145,20 @@ class Lineage:
         origins = self._of_all(tree.children(node))
         return through(_transform(node), origins) if isinstance(node, tree.Expression) else origins
 
+    def _column_of(self, source: Source, name: str) -> Origins:
+        if source.table is not None and not source.node.columns and EVERY_COLUMN not in name:
+            return frozenset([Origin(source.table, name, "direct")])  # the same, much sooner
+        outputs = self._of_sources([source])
+        named = origins_of(name, outputs, by_star=False)
+        known = _unnamed(name, outputs, ()) if named is None else named
+        return _or_nowhere(name, known) | _rivals(name, outputs, named is not None)
+
     def _named(self, parts: tuple[str, ...], start: Scope) -> Origins:
         """Where a column reference comes from."""
         for source in start.visible() if len(parts) > 1 else ():
             for index, part in enumerate(parts[:-1]):
                 if fold(part) == source.alias:
-                    name, outputs = parts[index + 1], self._of_sources([source])
-                    named = origins_of(name, outputs, by_star=False)
-                    known = _unnamed(name, outputs, ()) if named is None else named
-                    found = _or_nowhere(name, known) | _rivals(name, outputs, named is not None)
+                    found = self._column_of(source, parts[index + 1])
                     return found if index + 2 == len(parts) else through("expression", found)
         # `alias.total` names another item of the select list.
         is_alias = len(parts) > 1 and fold(parts[0]) == "alias"
