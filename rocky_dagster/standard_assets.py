@@ -84,8 +84,9 @@ def _standard(
                     missing.discard(result.asset_key)
                 yield result
         except dg.Failure as failure:
-            # A refusal has no run. It promises that nothing was written, so nothing is.
-            if "rocky/run_id" in failure.metadata:
+            # Any other refusal promises that nothing was written, so nothing is.
+            lacks_source = isinstance(failure.__context__, api.MissingSource)
+            if lacks_source or "rocky/run_id" in failure.metadata:
                 yield from take_over(context, project, rocky, has_failed=True, is_whole=not missing)
             raise
         yield from take_over(context, project, rocky, has_failed=False, is_whole=not missing)

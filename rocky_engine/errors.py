@@ -65,6 +65,10 @@ class RunRefused(RockyError):
     """The run cannot go ahead. Raised before anything is written."""
 
 
+class MissingSource(RunRefused):
+    """A model reads a source that does not exist. The other models could be built."""
+
+
 class BuildError(RockyError):
     """A strategy will not write this result. The table stays as it was."""
 

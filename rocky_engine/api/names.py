@@ -8,6 +8,7 @@ from rocky_engine.adapters.interruption import STOP_SIGNALS, cancelling_on
 from rocky_engine.checks.places import with_places
 from rocky_engine.documents import Document, Value
 from rocky_engine.errors import (
+    MissingSource,
     ProjectError,
     RockyError,
     RunRefused,

@@ -36,6 +36,7 @@ class ServerConnection:
         return ServerConnection(self._session, self._refusal)
 
     def execute(self, sql: str) -> "ServerConnection":
+        sql = sql.rstrip().removesuffix(";")  # Trino takes none
         is_query = _is_query(sql, self._session.dialect)
         if self._refusal and not is_query:
             raise self._refusal

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 from rocky_engine.checks.places import with_places
-from rocky_engine.errors import RockyError, StateError
+from rocky_engine.errors import MissingSource, RockyError, StateError
 from rocky_engine.features.inspection import inspect_tables
 from rocky_engine.features.orchestration.columns import recorded_columns
 from rocky_engine.features.orchestration.nodes import RockyColumn
@@ -15,7 +15,7 @@ from rocky_engine.features.reports.alerts import Alert, alerts_after, latest_ale
 from rocky_engine.features.reports.history import ModelDigest, digest_of
 from rocky_engine.features.running.resume import carried_over, finished_earlier
 from rocky_engine.features.running.runs import stream
-from rocky_engine.model.graph import Graph
+from rocky_engine.model.graph import Graph, reachable
 from rocky_engine.run.events import ModelFinished, ModelStarted, Notice, RunFinished, RunStarted
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.record.budgets import own_breaches
@@ -108,16 +108,26 @@ class OrchestratedStep:
                 columns = recorded_columns(store, self._graph, entry.execution)
             yield ModelReady(digest, columns, is_carried_over=True)
         left = tuple(name for name in options.models if name not in finished)
-        if left or options.tests:
-            elsewhere = options.built_elsewhere.union(finished)
-            result = yield from self._build(
-                replace(options, models=left, built_elsewhere=elsewhere)
-            )
+        elsewhere = options.built_elsewhere.union(finished)
+        options, refusal = replace(options, models=left, built_elsewhere=elsewhere), None
+        while result is None and (options.models or options.tests):
+            try:
+                result = yield from self._build(options)
+            except MissingSource as error:
+                if options.tests is not None or error.model not in options.models:
+                    raise
+                # Like any failure, it holds back only what is below it.
+                below = reachable([str(error.model)], self._graph.children)
+                rest = tuple(name for name in options.models if name not in below)
+                options, refusal = replace(options, models=rest), refusal or error
+                yield Notice(error.text)
         if not (result and result.interrupted):
             yield from self._inspect(self._unreported.keys() - {*left, *gone})
             yield from self._tests_not_run()
         if result:
             yield RunFinished(result)
+        if refusal:
+            raise refusal
         if gone:
             names = ", ".join(sorted(gone))
             raise RockyError(

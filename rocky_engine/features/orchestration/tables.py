@@ -233,7 +233,8 @@ def _replace(
                 hint=f"filter them by {' and '.join(part.column for part in parts)}",
             )
         rows = count(session, staged)
-        if not (existing and existing.kind == "table"):
+        # An empty frame may have left any types, and there is no row to keep.
+        if not (existing and existing.kind == "table" and session.scan(table).rows):
             session.replace_table(table, f"SELECT * FROM {staged}", existing)
             return rows
         where = _condition(session, session.columns(table), parts, table.short)
@@ -259,7 +260,9 @@ def _aligned(session: Session, table: TableName, stage: TableName) -> str:
             value = f"CAST(NULL AS {column.type})"
         elif kind != column.type:
             own, value = value, f"CAST({value} AS {column.type})"
-            if count(session, f"{staged} WHERE CAST({value} AS {kind}) <> {own}"):
+            changed = f"{staged} WHERE CAST({value} AS {kind}) <> {own}"
+            is_text, was_text = (dialect.canonical(k) == "VARCHAR" for k in (column.type, kind))
+            if (is_text and not was_text) or count(session, changed):
                 problem = f"column {column.name} is {kind}, and its values do not fit {column.type}"
                 raise BuildError(problem, hint=hint)
         items.append(f"{value} AS {dialect.quote(column.name)}")

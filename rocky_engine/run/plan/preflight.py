@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rocky_engine.adapters.capabilities import Capability
 from rocky_engine.adapters.facts import store_of
 from rocky_engine.adapters.interface import Session
-from rocky_engine.errors import FailureKind, RunRefused, WarehouseError, did_you_mean
+from rocky_engine.errors import FailureKind, MissingSource, RunRefused, WarehouseError, did_you_mean
 from rocky_engine.gate.inputs import MissingTable
 from rocky_engine.model.graph import build_order
 from rocky_engine.placement.defer import DeferredTable
@@ -110,7 +110,8 @@ def _check_missing(run: RunContext, session: Session, reader: str, missing: Miss
         problem = f"its upstream {upstream} is not selected, and {table} does not exist"
         both = Wording(f"build both with --select +{reader}", f"select {upstream} too")
         hint = both + ", or read production's table with " + DEFER
-    raise RunRefused(problem, hint=hint, file=missing.file, line=missing.line, model=reader)
+    kind = MissingSource if upstream is None else RunRefused
+    raise kind(problem, hint=hint, file=missing.file, line=missing.line, model=reader)
 
 
 def _is_readable(session: Session, name: tuple[str, ...]) -> bool:

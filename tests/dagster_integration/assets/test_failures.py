@@ -70,7 +70,9 @@ def unchecked(instance, result):
     ("broken", "parent", "below"),
     [
         ("report", "orders", set()),
+        ("report", "raw.misspelt", set()),
         ("large", "orders", {"forecast"}),
+        ("large", "raw.misspelt", {"forecast"}),
         ("customers", "raw.orders", {"ranking", "mailing"}),
         ("orders", "raw.orders", {"report", "large", "listing", "ranking", "forecast"}),
     ],
@@ -169,6 +171,17 @@ def test_a_checked_view_changes_together_with_its_parent(shop, instance):
     shop.model("shown", "SELECT number AS id FROM customers")
     assert run(shop, instance).success
     assert shop.rows("shown") == [(1,), (2,)]
+
+
+def test_a_draft_holds_back_only_what_is_below_it(shop, instance, monkeypatch):
+    run(shop, instance)
+    monkeypatch.setenv("DAGSTER_IS_DEV_CLI", "1")
+    shop.model("customers", "SELECT id, 0 AS amount FROM raw.orders")
+    shop.sql(THIRD_ORDER)
+    result = run(shop, instance, tags={"dagster/schedule_name": "nightly"})
+    assert result.success
+    assert built(instance, result) == ["forecast", "large", "listing", "orders", "report"]
+    assert (shop.rows("report"), shop.rows("customers")) == ([(60,)], [(1, 10), (2, 20)])
 
 
 def test_a_budget_counts_all_the_steps_of_a_run(shop, instance):

@@ -307,7 +307,7 @@ def test_a_partitioned_asset_replaces_only_its_partitions(shop, instance):
         defs = definitions(shop, assets=[by_day(values, metadata={"partition_expr": "at"})])
         return run(defs, instance, SCORES, partition_key=f"2026-01-0{day}")
 
-    for day, values in ((1, {1: 1}), (2, {2: 2}), (3, {3: None}), (1, {1: 7.0})):
+    for day, values in ((1, {}), (1, {1: 1}), (2, {2: 2}), (3, {3: None}), (1, {1: 7.0})):
         write(day, values)
     assert "outside the run's partitions" in write(2, {1: 8, 2: 8}, failure)
     assert "do not fit BIGINT" in write(2, {2: 8.5}, failure)
