@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from rocky_dagster import RockyProject, RockyResource, rocky_definitions
+from rocky_engine.adapters.capabilities import Capability
 from tests.dagster_integration.assets.support import QUIET
 
 VALUES = {
@@ -73,6 +74,11 @@ def test_a_connection_writes_production_only_if_it_may(site):
         with pytest.raises(dg.Failure, match="may only"), development.connect() as connection:
             connection.execute(write)
     assert site.rows("raw.orders", "id") == [(2,)]
+    if not site.can(Capability.DATABASE_FILES):
+        with pytest.raises(dg.Failure, match="may only"), development.connect() as connection:
+            assert connection.driver
+        with development.connect(write_production=True) as connection:
+            assert connection.driver
     with development.connect(write_production=True) as connection:
         connection.execute(delete.format(2))
     assert site.rows("raw.orders") == []

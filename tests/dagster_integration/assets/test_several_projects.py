@@ -1,6 +1,7 @@
 """Two projects in one code location, and the settings that `rocky_assets` gives its op."""
 
 import dagster as dg
+import polars as pl
 import pytest
 
 from rocky_dagster import (
@@ -48,6 +49,20 @@ def test_a_source_of_one_project_is_a_model_of_the_other(shop, ads, instance):
     shop.sql(THIRD_ORDER)
     materialize(defs, instance)
     assert (shop.rows("report"), ads.rows("orders")) == ([(60,)], [(180, 3)])
+
+
+def test_a_python_asset_takes_a_model_of_one_and_writes_a_source_of_the_other(shop, ads, instance):
+    @dg.asset(key=["ads", "raw", "budget"], ins={"report": dg.AssetIn(key("report"))})
+    def budget(report: pl.DataFrame):
+        return report
+
+    ads.model("spend", "SELECT total FROM raw.budget")
+    defs = dg.Definitions.merge(
+        rocky_definitions(shop.root, name="finance"),
+        rocky_definitions(ads.root, name="marketing", assets=[budget]),
+    )
+    materialize(defs, instance)
+    assert ads.rows("spend") == [(30,)]
 
 
 def test_each_has_its_own_names_and_options(shop, ads, instance):
