@@ -15,7 +15,6 @@ from rocky_engine.governance.policies import Policies
 from rocky_engine.governance.views import Changes, MaskedViews, ViewDestination
 from rocky_engine.model.graph import Graph
 from rocky_engine.model.masks import DEFAULT_ENV
-from rocky_engine.places import place_in
 from rocky_engine.sql.names import TableName
 from rocky_engine.sql.query import EVERY_COLUMN
 from rocky_engine.wording import ENV
@@ -92,7 +91,7 @@ class Enforcement:
                     retained.append(name)
             except RockyError as error:
                 message = f"its retention was not set: {error.message}"
-                fail(name, located(message, error.hint, place_in(model.file), name))
+                fail(name, located(message, error.hint, model.place_of("retention"), name))
 
         env = self._views.env if self._destination.views else None
         if self._policies:

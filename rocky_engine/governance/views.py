@@ -171,7 +171,9 @@ class MaskedViews:
                 except (BuildError, WarehouseError) as error:
                     message = f"the masked view {view.short} is withheld: {error.message}"
                     file = self._graph.models[name].spec.file
-                    changes.withheld[name] = located(message, error.hint, place_in(file), name)
+                    changes.withheld[name] = located(
+                        message, error.hint, place_in(file, key="classification"), name
+                    )
         # One that a model is about to replace with its table is left for the build to drop.
         changes.dropped += [
             v for v in stamps if v not in wanted and v not in self._destination.writes

@@ -10,6 +10,7 @@ from tests.governance.support import GATE, MASKS, PUBLISHING, shown, tagged
 from tests.harness import EPHEMERAL, VIEW, Sandbox
 from tests.run.faults.dying import kill_at
 
+QUOTED = "\n  1 | [classification]\n  "
 USERS = {"id": 1, "email": "***", "note": "likes tea"}
 BROKEN = " WHERE error('no')"
 
@@ -88,7 +89,7 @@ def test_a_tag_without_a_mask_leaves_its_column_out_unless_it_is_allowed(people)
     people.configure(PUBLISHING + 'allow_unmasked = ["key"]\n[mask.eu]\ninternal = "redact"')
     warnings = people.run().stderr
     assert shown(people) == {"id": 1}
-    assert "the tag 'PII' of column email has no mask\n  hint: did you mean 'pii'?" in warnings
+    assert f"'PII' of column email has no mask{QUOTED}hint: did you mean 'pii'?" in warnings
     assert "leaves out note, because the tag 'internal' has no mask in the environment" in warnings
 
 
@@ -126,7 +127,7 @@ def test_a_misspelt_column_withdraws_the_view_and_fails_the_run(people, query):
     people.write("models/users.toml", tagged(email="pii", nte="pii"))
     answer = people.command("run")
     assert (answer.code, answer.json["status"]) == (1, "Failure")
-    assert "'nte', which the table lacks\n  hint: did you mean 'note'?" in answer.stderr
+    assert f"'nte', which the table lacks{QUOTED}hint: did you mean 'note'?" in answer.stderr
     assert "masked.users" not in people.tables()
     assert people.command("history").json["runs"][0]["status"] == "Failure"
 
