@@ -1,6 +1,8 @@
 """The entry point. A command's module is imported only when that command is used."""
 
+import gc
 import io
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +15,6 @@ from rocky_engine.cli.invocation import Group, Invocation
 from rocky_engine.cli.not_built import refuse_if_not_built
 from rocky_engine.cli.options import PATH, STORE
 from rocky_engine.cli.output import INTERRUPTED, say
-from rocky_engine.cli.startup import tuned
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -127,8 +128,15 @@ def main() -> None:
     # A pipe on Windows is not UTF-8, and a name it cannot show must not cost the whole result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with tuned():
+    # A command makes many objects that live until it ends, and hardly any cycles. At the default
+    # threshold, a fifth of a large run goes into looking for them.
+    gc.set_threshold(1_000_000)
+    # Or pydantic reads the entry points of every installed package, and imports its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    try:
         rocky(sys.argv[1:], prog_name="rocky")
+    finally:
+        gc.freeze()  # or the interpreter looks once more as it exits
 
 
 if __name__ == "__main__":
