@@ -20,6 +20,7 @@ TO_RUN = "use `rocky run`"
 # What each command says. The tests below look into the answers of those that are left out.
 SAYS = {
     "archive --model shop.main.totals --older-than 1d": "Delta",
+    "branch create trial": "does not apply to a dbt project",
     "branch list": "branches",
     "catalog": '"view"',
     "compact shop.main.totals": "Delta",

@@ -29,7 +29,7 @@ def create(invocation: Invocation, name: str, description: str | None) -> None:
     Example:
       rocky branch create new-tax --description "VAT by country"
     """
-    show(invocation, api.create_branch(invocation.store(), name, description), _created)
+    show(invocation, api.create_branch(invocation, name, description), _created)
 
 
 @command.command("list")

@@ -1,11 +1,12 @@
 """`rocky branch`: create, list, show and delete."""
 
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event
 
 from rocky_engine.documents import Document, Value
-from rocky_engine.errors import RunRefused, UsageError
+from rocky_engine.errors import ProjectError, RunRefused, UsageError
 from rocky_engine.features.branches.contents import (
     BranchTable,
     OnWait,
@@ -22,6 +23,8 @@ from rocky_engine.features.branches.dropping import (
     refuse_production_schema,
     remove_delta_tables,
 )
+from rocky_engine.features.workspace import Workspace
+from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.project import Project
 from rocky_engine.state.address import StoreAddress
 from rocky_engine.state.branches import Branch, add_branch, branch_schema, remove_branch
@@ -94,15 +97,27 @@ def ensure_branch(
     return branch, branch is wanted
 
 
-def create_branch(state_path: StoreAddress, name: str, description: str | None) -> BranchCreated:
+def create_branch(workspace: Workspace, name: str, description: str | None) -> BranchCreated:
     """Record a new branch. The first run into it creates its schema."""
-    branch, is_new = ensure_branch(state_path, name, description)
+    if _is_only_dbt(workspace):
+        raise RunRefused(
+            "`rocky branch create` does not apply to a dbt project",
+            hint="add an output to the dbt profile, and pass --target to `rocky run`",
+        )
+    branch, is_new = ensure_branch(workspace.store(), name, description)
     if not is_new:
         raise RunRefused(
             f"the branch '{branch.name}' already exists",
             hint=f"choose another name, or remove it with `rocky branch delete {branch.name}`",
         )
     return BranchCreated(branch=_summary(branch, None))
+
+
+def _is_only_dbt(workspace: Workspace) -> bool:
+    with suppress(ProjectError):  # a store needs no project
+        project = workspace.project
+        return {project.pipelines[name].type for name in project.runnable} == {DBT}
+    return False
 
 
 def branch_list(state_path: StoreAddress) -> BranchList:
