@@ -61,6 +61,8 @@ class Model:
     # The table that it copies. It takes on that table's new and changed columns by itself.
     follows: TableName | None = None
     added_columns: tuple[str, ...] = ()  # beyond those of `follows`
+    # Of a model whose SQL another tool renders: a hash of the code that it renders that from.
+    code_key: str = ""
 
     tests: tuple[DataTest, ...] = ()
     checks: tuple[CheckText, ...] = ()  # those that its loader wrote as SQL
@@ -115,7 +117,9 @@ class Model:
     @property
     def is_data(self) -> bool:
         """Whether its readers take its rows as they take a source's, whatever logic made them."""
-        return bool(self.seed or self.follows or self.is_external or self.strategy.keeps_history)
+        if self.is_external:
+            return not self.code_key
+        return bool(self.seed or self.follows or self.strategy.keeps_history)
 
     @property
     def is_rebuilt_from_query(self) -> bool:

@@ -1,7 +1,7 @@
 """One of dbt's models, seeds or snapshots: has it skipped or run, and says what to record."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,6 +14,7 @@ from rocky_engine.errors import FailureKind, WarehouseError, located
 from rocky_engine.features.dbt import eligibility
 from rocky_engine.features.dbt.judging import Judgement, Rendering, custom_macro, judge
 from rocky_engine.features.dbt.knowledge import DbtContext, Knowledge
+from rocky_engine.features.dbt.logic import with_logic
 from rocky_engine.features.dbt.watchers import Macros
 from rocky_engine.gate.comparison import input_fields
 from rocky_engine.gate.tables import Unfingerprintable
@@ -45,6 +46,7 @@ class Shared:
     knowledge: Knowledge
     store_id: str
     emit: Emit
+    above_kept_rows: Collection[str]
 
 
 class NodeBuild:
@@ -162,6 +164,10 @@ class NodeBuild:
         baseline, relation = run.history(table).baseline, run.relations[table]
         assert baseline
         self._knowledge.intact[table] = baseline.build_id
+        if relation.stamp and (stamp := self._with_logic(run, relation.stamp)) != relation.stamp:
+            with run.warehouse.session() as session:
+                session.stamp(table, relation.kind, stamp)
+            run.relations[table] = relation = replace(relation, stamp=stamp)
         # Of the views, only one that is just its rendered SQL has the bare key in its stamp.
         has_bare_key = relation.stamp and relation.stamp.logic == baseline.logic_key
         if relation.kind == "view" and has_bare_key:
@@ -218,7 +224,7 @@ class NodeBuild:
                     rows=rows,
                     columns=table.columns(session),
                     data_version=version or build_id,
-                    stamp=str(replace(stamp, note="")),
+                    stamp=str(replace(stamp, note="", definitions="")),
                     fingerprints=table.fingerprints,
                 )
                 self._knowledge.intact[node.table] = build_id
@@ -257,9 +263,15 @@ class NodeBuild:
             pipeline=run.plan.graph.manifest.name,
             note=found.note,
         )
+        stamp = self._with_logic(run, stamp)
         session.stamp(table, found.kind, stamp)
         run.relations[table] = CatalogRelation(found.kind, stamp, found.definition, note=found.note)
         return stamp
+
+    def _with_logic(self, run: DbtContext, stamp: Stamp) -> Stamp:
+        if self._node.name not in self._shared.above_kept_rows:
+            return stamp
+        return with_logic(stamp, run, self._shared.build, self._node, self.rendering)
 
     def _execution(
         self, status: ModelStatus, saved_ms: int = 0, **details: Any

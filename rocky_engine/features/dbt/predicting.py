@@ -5,6 +5,7 @@ from threading import Lock
 
 from rocky_engine.features.dbt.judging import judge
 from rocky_engine.features.dbt.knowledge import Knowledge
+from rocky_engine.features.dbt.logic import above_kept_rows, foresee
 from rocky_engine.features.dbt.supervising import render
 from rocky_engine.features.dbt.watchers import Statements, refuse_write
 from rocky_engine.gate.verdict import Verdict
@@ -28,6 +29,7 @@ class DryRunSupervisor:
     def started(self) -> None:
         self._run = self._learn().first
         self._dialect = self._run.plan.graph.manifest.adapter.dialect
+        self._above_kept_rows = above_kept_rows(self._run.plan.graph)
 
     def render(self, step: Step) -> None:
         if node := self._build.project.by_id.get(step.id):
@@ -51,6 +53,8 @@ class DryRunSupervisor:
             )
             return Verdict(Decision.BUILD, (cause,))
         self.rendered[step.id] = next(iter(rendering.code), "")
+        if node.name in self._above_kept_rows:
+            foresee(run, self._build, node, rendering)
         with run.warehouse.session() as session:
             verdict = judge(run, session, self._build, node, rendering, self._unbuilt).verdict
         # That its parents do not exist either would be no help.

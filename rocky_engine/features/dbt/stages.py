@@ -82,7 +82,9 @@ class _Stage(RunContext):
             options=replace(plan.options, built_elsewhere=others),
         )
         catalog = whole.warehouse.catalog(plan.writes)
-        return cls(plan, whole.warehouse, catalog, whole.histories, whole=whole)
+        stage = cls(plan, whole.warehouse, catalog, whole.histories, whole=whole)
+        stage.foreseen.update(whole.foreseen)
+        return stage
 
     @cached_property
     def inputs(self) -> dict[str, Inputs]:

@@ -10,6 +10,7 @@ from rocky_engine.checks.evaluation import Results
 from rocky_engine.features.dbt.building import NodeBuild, Shared
 from rocky_engine.features.dbt.judging import Rendering
 from rocky_engine.features.dbt.knowledge import Knowledge
+from rocky_engine.features.dbt.logic import above_kept_rows
 from rocky_engine.features.dbt.testing import NodeTest
 from rocky_engine.features.dbt.watchers import (
     Macros,
@@ -73,7 +74,8 @@ class RunSupervisor:
     def started(self) -> None:
         self._knowledge = self._learn()
         self._recorder = Recorder(self._knowledge.first, self._store, self._emit)
-        self._shared = Shared(self._build, self._knowledge, self._store.store_id(), self._emit)
+        store_id, above = self._store.store_id(), above_kept_rows(self._knowledge.first.plan.graph)
+        self._shared = Shared(self._build, self._knowledge, store_id, self._emit, above)
 
     def render(self, step: Step) -> None:
         assert self._shared

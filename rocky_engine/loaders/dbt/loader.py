@@ -120,6 +120,7 @@ def _model(
         is_template=False,
         depends_on=pipeline.dbt_project.models_read_by(node),
         sources=tuple(_declared(sources[key]) for key in node.parents if key in sources),
+        code_key=node.code_key,
         skip=node.skip,
         description=node.description or None,
         column_descriptions={c.name: c.description for c in node.columns if c.description},

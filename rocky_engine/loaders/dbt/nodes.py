@@ -61,6 +61,8 @@ class DbtNode(DbtRelation):
     # A hash of its text, its settings as written, the macros that it calls and the project's
     # variables that those name. No target is in it.
     definition: str
+    # A hash of only its text and its macros, without comments. A seed or a snapshot has none.
+    code_key: str
     skip: Skip  # from `meta.rocky.skip`
     config: Json  # without the keys that only describe it
     # Column types, constraints and descriptions, where a build writes them to the warehouse.

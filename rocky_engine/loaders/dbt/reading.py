@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from rocky_engine.errors import HIDDEN
 from rocky_engine.hashing import digest
+from rocky_engine.loaders.dbt.comments import bare_python, bare_template
 from rocky_engine.loaders.dbt.nodes import DbtColumn, DbtNode, DbtSource, DbtTest
 from rocky_engine.model.model import Skip
 from rocky_engine.paths import label
@@ -158,6 +159,7 @@ class ManifestReader:
             template=entry["raw_code"],
             parents=self._parents(entry),
             definition=self._definition([entry, *inlined]),
+            code_key=self._code_key([entry, *inlined]) if entry["resource_type"] == "model" else "",
             skip=skip,
             config=self._config(entry),
             persisted=as_json([entry["description"], columns, constraints])
@@ -228,6 +230,14 @@ class ManifestReader:
             # A computed name could be any.
             sorted(pair for pair in self._variables if pair[0] in names or "" in names),
         )
+
+    def _code_key(self, parts: Sequence[Entry]) -> str:
+        macros = self._macros(key for part in parts for key in part["depends_on"]["macros"])
+        texts = (
+            (bare_python if part.get("language") == "python" else bare_template)(part["raw_code"])
+            for part in parts
+        )
+        return digest([*texts], sorted(map(bare_template, macros.values())))[:16]
 
     @cached_property
     def _variables(self) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ from itertools import product
 from threading import Event
 from typing import TYPE_CHECKING, TypeVar
 
-from rocky_engine.adapters.facts import CatalogSnapshot
+from rocky_engine.adapters.facts import CatalogRelation, CatalogSnapshot
 from rocky_engine.adapters.interface import Session, Warehouse
 from rocky_engine.adapters.interruption import interruptibly
 from rocky_engine.errors import RunRefused
@@ -49,6 +49,8 @@ class RunContext:
     scrubber: "Scrubber | None" = None  # set if the store holds values that must now be hidden
     # The key that this run has picked for each table, which its readers prefer.
     sliced_by: dict[Source, str] = field(default_factory=dict, init=False)
+    # In a dry run: dbt's tables and views above kept rows, as dbt would leave them.
+    foreseen: dict[TableName, CatalogRelation] = field(default_factory=dict, init=False)
     _slice_evidence: dict[str, SliceEvidence | None] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -26,8 +26,21 @@ class _Part:
 def first_difference(old: Queries, new: Queries, wanted: Columns) -> str | None:
     """Name a model, view or macro whose edit can reach these columns, or the choice of rows."""
     # What was only data then is still data, though it may have a model behind it now.
-    data = {fold(d.label) for q in (old, new) for d in q.logic.definitions.values() if not d.sql}
-    before, after = ({p.key: p.label for p in _parts(q, wanted, data)} for q in (old, new))
+    nodes = [*old.logic.definitions.values(), *new.logic.definitions.values()]
+    data = {fold(node.label) for node in nodes if node.is_data}
+    unknown = {node.label for node in nodes if not node.sql}
+    then, now = (
+        {
+            (node.label, node.code_key)
+            for node in queries.logic.definitions.values()
+            if node.code_key
+        }
+        for queries in (old, new)
+    )
+    before, after = (
+        {part.key: part.label for part in _parts(queries, wanted, data, unknown, then & now)}
+        for queries in (old, new)
+    )
     labels = [label for key, label in after.items() if key not in before]
     return next(iter(labels + [label for key, label in before.items() if key not in after]), None)
 
@@ -74,16 +87,28 @@ def impure_names(queries: Queries, *, alone: bool = False) -> set[str]:
     return names
 
 
-def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator[_Part]:
+def _parts(
+    queries: Queries,
+    wanted: Columns,
+    data: Collection[str],
+    unknown: Collection[str] = (),
+    unedited: Collection[tuple[str, str]] = (),
+) -> Iterator[_Part]:
+    """A dbt model goes by its code if that is `unedited`, or if its label's SQL is `unknown`."""
     logic = queries.logic
     needed = {logic.own_id: wanted}
     for key, definition in reversed(logic.definitions.items()):
         is_own = key == logic.own_id
         if (
             key not in needed
-            or not definition.sql
+            or definition.is_data
             or (fold(definition.label) in data and not is_own)
         ):
+            continue
+        if not definition.sql or (definition.code_key and definition.label in unknown):
+            needed |= dict.fromkeys(definition.reads.values())
+            code = definition.code_key if definition.is_exact else key
+            yield _Part(definition.label, digest(definition.label, code), 0)
             continue
         names = {fold(macro.name) for macro in definition.macros}
         # One macro may call another, so their columns may go only if none can change the rows.
@@ -111,7 +136,9 @@ def _parts(queries: Queries, wanted: Columns, data: Collection[str]) -> Iterator
         needed |= {p: None for name, p in definition.reads.items() if name.split()[0] in called}
 
         calendar = definition.strategy.calendar if definition.strategy else None
-        shape = [query.shape, parents, calendar] if definition.is_exact else key
+        is_unedited = (definition.label, definition.code_key) in unedited
+        logic_of = definition.code_key if is_unedited else [query.shape, parents, calendar]
+        shape = logic_of if definition.is_exact else key
         findings = (finding for body in (query, *bodies) for finding in findings_of(body, names))
         impurities = sum(finding.hazard is Hazard.IMPURE for finding in findings)
         yield _Part(definition.label, digest(is_own or fold(definition.label), shape), impurities)

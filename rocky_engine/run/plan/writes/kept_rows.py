@@ -42,6 +42,7 @@ class KeptRows:
     old: Logic | None  # None if it is lost
     new: Logic
     starts_afresh: Callable[[str], bool]  # says of a selected parent whether the run rebuilds it
+    logic_in: Callable[[str], str]  # gives the id of the logic that a dbt model's table now has
     is_rolled_back: bool  # to before a rebuild, so that the logic which made the rows is unknown
 
     def fate(self) -> Fate:
@@ -143,6 +144,9 @@ class KeptRows:
                 problem = problem or (error.message if queries.logic is self.old else None)
             if not lost:
                 break
+        for key, node in self.old.definitions.items() if self.old else ():
+            if node.code_key and not node.sql and key not in self.new.definitions:
+                problem = problem or f"no SQL of {node.model} is on record"
         return lost, rows, problem
 
     def _parents_regain_them(self) -> bool:
@@ -274,6 +278,10 @@ class KeptRows:
         relation = self.run.catalog.relations.get(table)
         if not parent.sql:
             return table
+        if parent.code_key:
+            is_there = relation and table not in self.run.foreseen
+            is_there = is_there and parent.model in plan.destination.tables
+            return table if is_there and self.logic_in(str(parent.model)) == key else None
         if relation is None or relation.kind != "table":
             return None
         is_same = relation.stamp is None or relation.stamp.upstream in ("", key)
@@ -293,11 +301,19 @@ class KeptRows:
             "materialize its parents and then ",
         )
         alone = Wording(f"run --model {name} ", f"materialize {name} with ") + FULL_REFRESH
+        guessed = (n.model for n in self.new.definitions.values() if n.code_key and not n.is_exact)
+        unseen = next(guessed, None)
+        look = Wording(
+            f"plain dbt built {unseen}, so if the edit cannot reach {name}, run --select +{name}. ",
+            f"plain dbt built {unseen}, so if the edit cannot reach {name}, materialize both. ",
+        )
+        ways = f"to keep them as they are, {keep}. To give them up, " + (
+            first + alone if has_parents else alone
+        )
         return RunRefused(
             f"{self.change}, and a rebuild would lose {lost:,} of the {rows:,} rows in "
             f"{self.table.short}: today's sources no longer give them{why}",
-            hint=f"to keep them as they are, {keep}. To give them up, "
-            + (first + alone if has_parents else alone),
+            hint=look + "Otherwise, " + ways if unseen else ways,
             file=self.model.file,
             model=name,
         )

@@ -1,10 +1,12 @@
 """Gives each model an id that covers its own query and every query above it.
 
 A run reads a parent that it does not build as that parent's table is, so such a parent has the id
-in its stamp, whatever its files now say.
+in its stamp, whatever its files now say. A dbt model is always such a parent. Its id covers its
+code and not its SQL, which may be rendered otherwise each day, and its stamp has the SQL.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -15,6 +17,7 @@ from rocky_engine.hashing import digest
 from rocky_engine.model.model import Model
 from rocky_engine.model.strategy import strategy_from, traits_of
 from rocky_engine.run.plan.context import RunContext
+from rocky_engine.run.plan.writes.adoption import is_dbts
 from rocky_engine.run.plan.writes.logic import Logic, LogicNode
 from rocky_engine.run.plan.writes.stamps import Stamps
 from rocky_engine.sql.names import TableName, fold
@@ -32,8 +35,13 @@ def written_name(parts: tuple[str, ...]) -> str:
 
 
 class LogicLineage:
-    def __init__(self, run: RunContext, stamps: Stamps, after_run: Callable[[str], str]) -> None:
-        """`after_run` gives the id that the rows of a selected model will have once it is built."""
+    def __init__(
+        self, run: RunContext, stamps: Stamps, after_run: Callable[[str], str] | None = None
+    ) -> None:
+        """`after_run` gives the id that the rows of a selected model will have once it is built.
+
+        Without it, every table is taken as it is now.
+        """
         self._run = run
         self._plan = run.plan
         self._graph = run.plan.graph
@@ -47,13 +55,18 @@ class LogicLineage:
         self._definitions: dict[str, Callable[[], LogicNode]] = {}
 
     def current(self, name: str) -> str:
-        """The id of the model's files, over its parents as this run reads them."""
+        """The id of the model's files, over its parents as this run reads them.
+
+        A dbt model has that of its table.
+        """
         if name not in self._current:
             model = self._graph.models[name]
             spec = model.spec
             if name in self._entered:  # a cycle through a view, which the warehouse will report
                 return self._data(spec.stamp_name, spec.target, name)
             self._entered.add(name)
+            if spec.code_key:
+                return self._current.setdefault(name, self._of_external(spec))
             reads = {
                 written_name(ref.parts): self._of_model(relation)
                 if isinstance(relation, str)
@@ -90,6 +103,80 @@ class LogicLineage:
         self._definitions[key] = partial(self._of_recipe, recipe, table)
         return self.logic(key)
 
+    def of_rendering(self, model: Model, sql: str | None) -> str:
+        """The id of a dbt model that is built from its files now, with this SQL if it has any."""
+        return self._external(model, model.code_key, sql, self._graph.parents[model.name])
+
+    def _of_external(self, model: Model) -> str:
+        """Return the id of the logic that a dbt model's table or view was built by."""
+        table = self._plan.locate(model.name)
+        run = self._run
+        relation = (run.foreseen.get(table) or run.catalog.relations.get(table)) if table else None
+        stamp = relation.stamp if relation else None
+        logic = Logic.unpack(stamp.definitions) if stamp and is_dbts(stamp) else None
+        if not (relation and logic):
+            return self._unrecorded(model)
+        if relation.kind == "view":
+            above = (logic.definitions[key].model for key in logic.own.reads.values())
+            parents = {name for name in above if name and name in self._plan.destination.tables}
+            return self._external(model, logic.own.code_key, logic.own.sql, sorted(parents))
+        for key in logic.definitions:
+            self._definitions.setdefault(key, partial(logic.definitions.__getitem__, key))
+        self._definitions[logic.own_id] = lambda: logic.own
+        return logic.own_id
+
+    def _unrecorded(self, model: Model) -> str:
+        """Return the id of what plain dbt has built, which is taken to follow today's files.
+
+        If those differ from the last on record, it may as well follow the earlier ones. So it gets
+        an id of its own, and its readers look again once a run has built it.
+        """
+        key = self.of_rendering(model, None)
+        earlier = [n for n in self._stored.values() if n.code_key and n.label == model.stamp_name]
+        if key in self._stored:
+            self._definitions[key] = lambda: self._stored[key]
+        elif earlier:
+            parents = self._graph.parents[model.name]
+            return self._external(model, model.code_key, earlier[-1].sql, parents, is_exact=False)
+        return key
+
+    def _external(
+        self,
+        model: Model,
+        code_key: str,
+        sql: str | None,
+        parents: Collection[str],
+        is_exact: bool = True,
+    ) -> str:
+        """Register a dbt model's code, over its parents and its sources as they are now."""
+        above = {self._plan.locate(parent) or parent: self._of_model(parent) for parent in parents}
+        for source in self._graph.declared_tables(model.sources):
+            if source not in self._graph.owners and (behind := self._follow(source)):
+                above[source] = behind
+
+        def define() -> LogicNode:
+            node = LogicNode(model.stamp_name, self._parts(model.target), model.name)
+            with suppress(SqlError):
+                node = self._rendered(node, sql, above) if sql else node
+            seen = {*node.reads.values()}
+            unseen = {f"{UNSEEN} {key}": key for key in above.values() if key not in seen}
+            return replace(node, reads=node.reads | unseen, code_key=code_key, is_exact=is_exact)
+
+        key = _id(model.stamp_name, code_key, is_exact, sorted(above.values()))
+        self._definitions[key] = define
+        return key
+
+    def _rendered(
+        self, node: LogicNode, sql: str, above: Mapping[TableName | str, str]
+    ) -> LogicNode:
+        """A table that dbt does not know the model to read may be below it, so that is data."""
+        query, reads = self._graph.manifest.adapter.dialect.analyze(sql), {}
+        for ref in query.tables:
+            if table := self._run.resolver.resolve(ref.parts, None):
+                key = above.get(table) or self._data(table.short, table, None)
+                reads[written_name(ref.parts)] = key
+        return replace(node, sql=sql, reads=reads)
+
     def _of_files(
         self, model: Model, reads: dict[str, str], macros: tuple[Macro, ...]
     ) -> LogicNode:
@@ -110,9 +197,9 @@ class LogicLineage:
         model = self._graph.models[name].spec
         if model.is_data:
             return self._data(model.stamp_name, model.target, name)
-        if model.is_ephemeral:
+        if model.is_ephemeral or model.is_external:
             return self.current(name)
-        if name in self._selected:
+        if self._after_run and name in self._selected:
             key = self._after_run(name)
             return key if key == self.current(name) else self._earlier(key, name, None)
         table = self._plan.locate(name)
@@ -171,7 +258,7 @@ class LogicLineage:
         if relation and relation.kind == "view" and not pin_of(relation):
             return self._stored_view(table)
         stamp = relation.stamp if relation else None
-        if not (stamp and stamp.upstream):
+        if not (stamp and stamp.upstream) or is_dbts(stamp):
             return None
 
         def define() -> LogicNode:
@@ -239,7 +326,7 @@ class LogicLineage:
 
     @cached_property
     def _stored(self) -> Mapping[str, LogicNode]:
-        """The definitions in the stamps of the tables that keep rows."""
+        """The definitions in the stamps of the tables that keep rows, and of dbt's above them."""
         tables = filter(None, map(self._plan.locate, self._graph.stored))
         packed = (stamp.definitions for stamp in map(self._stamps.of, tables) if stamp)
         logics = filter(None, map(Logic.unpack, filter(None, packed)))

@@ -19,7 +19,7 @@ from rocky_engine.model.strategy import Strategy
 
 @dataclass(frozen=True)
 class LogicNode:
-    """One model or view. Without `sql` it is data: a source, a seed, a copy or a snapshot."""
+    """One model or view, or else data: a source, a seed, a copy or a snapshot."""
 
     label: str
     table: tuple[str, str, str]  # the catalog is empty where it is the adapter's own
@@ -33,6 +33,12 @@ class LogicNode:
     macros: tuple[Macro, ...] = ()
     # False if the rows came from an earlier version whose text is lost, and `sql` is a guess.
     is_exact: bool = True
+    # Of a dbt model: its `code_key`. Its `sql` is one rendering of that code, or None if unknown.
+    code_key: str = ""
+
+    @property
+    def is_data(self) -> bool:
+        return not (self.sql or self.code_key)
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class _WritePlanner:
         self._lineage = LogicLineage(run, self._stamps, self._upstream_after_run)
         self._former = former_tables(run, self._stamps)
         self._writes: dict[str, Write] = {}
+        self._has_dbt = self._graph.manifest.targets is not None
 
     def plan(self) -> dict[str, Write]:
         self._require_ownership()
@@ -149,7 +150,8 @@ class _WritePlanner:
         kept, definitions, zone = "", "", self._run.catalog.environment.get(TIME_ZONE, "")
         if model.strategy.tracks_logic:
             kept = digest(current, model.strategy.identity)[:16]
-            is_packed = known and known.kept == kept and known.definitions
+            # The same dbt code may have been rendered otherwise since, as with the date.
+            is_packed = known and known.kept == kept and known.definitions and not self._has_dbt
             definitions = (
                 known.definitions if known and is_packed else self._lineage.logic(current).pack()
             )
@@ -261,6 +263,7 @@ class _WritePlanner:
             old,
             new,
             self._starts_afresh,
+            self._lineage.current,
             is_undone,
         )
         match rows.fate():
@@ -304,6 +307,7 @@ class _WritePlanner:
         if (old.model, old.place or new.place) != (new.model, new.place):
             return True
         differs = (old.strategy, old.kept, old.upstream) != (new.strategy, new.kept, new.upstream)
+        differs |= self._has_dbt and old.definitions != new.definitions
         return differs and model.name in self._above_kept_rows
 
     @cached_property

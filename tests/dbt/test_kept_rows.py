@@ -1,0 +1,140 @@
+"""An edit to a dbt model reaches the old rows of a Rocky table below it."""
+
+from rocky_engine.loaders.dbt.reading import ManifestReader
+from tests.dbt.test_mixed import ORDERS, ours
+from tests.harness import KEEP_ROWS, THIRD_ORDER
+
+MERGE = '[strategy]\ntype = "merge"\nunique_key = ["id"]\n'
+PURGE = "DELETE FROM raw.orders WHERE id = 1"
+LARGE = ORDERS + " where amount > 10"
+
+
+def child(shop, parent, sidecar=MERGE):
+    ours(shop, f"of_{parent}", f"select id, amount from {parent}", sidecar)
+
+
+def ids(shop, table):
+    return [row for (row,) in shop.rows(table, "id")]
+
+
+def refusal(shop, *flags):
+    answer = shop.command("run", *flags)
+    assert answer.code != 0, answer.stderr
+    return " ".join(answer.stderr.split())
+
+
+def test_an_edit_of_any_kind_rebuilds_the_rows_unless_some_exist_nowhere_else(shop):
+    def edit(least):
+        sql = f"{ORDERS} where amount > {least}"
+        shop.model("a_table", sql)
+        shop.model("a_view", sql, materialized="view")
+        shop.model("inlined", sql, materialized="ephemeral")
+        shop.write("macros/m.sql", "{% macro large() %}amount > " + f"{least}{{% endmacro %}}")
+
+    edit(0)
+    shop.model("over_inlined", "select * from {{ ref('inlined') }}")
+    shop.model("over_table", "select * from {{ ref('a_table') }}", materialized="view")
+    shop.model("by_macro", ORDERS + " where {{ large() }}")
+    ours(shop, "between", "select * from a_view")
+    shop.model("over_ours", "select * from {{ ref('between') }}")
+    parents = ["a_table", "a_view", "over_inlined", "over_table", "by_macro", "over_ours"]
+    for parent in parents:
+        child(shop, parent)
+    ours(shop, "keeping", "select id, amount from a_table", MERGE + KEEP_ROWS)
+    shop.sql(THIRD_ORDER)
+    shop.gated()
+
+    def held():
+        return {tuple(ids(shop, f"of_{parent}")) for parent in parents}
+
+    edit(10)
+    assert "all its rows are rebuilt" in shop.gated("--dry-run").stdout
+    shop.gated()
+    assert held() == {(2, 3)}
+
+    shop.sql("DELETE FROM raw.orders WHERE id = 2")
+    edit(0)
+    for flags in (["--dry-run"], ["--skip-unchanged"], ["--select", "of_a_table"]):
+        said = refusal(shop, *flags)
+        assert "the logic of dbt:a_table changed, and a rebuild would lose 1 of the 2 rows" in said
+        assert '"keep_rows"' in said and "--full-refresh" in said
+        assert held() == {(2, 3)}
+    assert ids(shop, "keeping") == [1, 2, 3]
+    shop.run("--select", "of_a_table", "--full-refresh")
+    assert ids(shop, "of_a_table") == [1, 3]
+
+
+def test_the_parents_are_built_apart_from_the_child(shop):
+    """Each of Dagster's steps is such a run."""
+    shop.model("first", ORDERS)
+    shop.model("second", "select * from {{ ref('first') }}")
+    child(shop, "second")
+    shop.sql(THIRD_ORDER)
+    shop.run()
+
+    shop.model("first", LARGE)
+    shop.run("--select", "first", "--select", "of_second")
+    assert ids(shop, "of_second") == [1, 2, 3]
+    shop.run("--select", "second")
+    shop.state.unlink()
+    shop.run("--select", "of_second")
+    assert ids(shop, "of_second") == [2, 3]
+
+    shop.model("first", ORDERS + " where amount > 20")
+    assert shop.dbt("run")
+    # Nothing shows that plain dbt has not seen this edit.
+    shop.model("first", ORDERS + " where amount < 20")
+    shop.run("--select", "of_second")
+    assert ids(shop, "of_second") == [3]
+    shop.run("--select", "first", "--select", "second")
+    shop.run("--select", "of_second")
+    assert ids(shop, "of_second") == [1]
+
+
+def test_what_is_no_edit_or_cannot_reach_the_rows_is_not_refused(shop):
+    varying = (
+        "select *, '{{ run_started_at }}' as seen from {{ ref('first') }} "
+        "where amount < {{ var('most', 99) }} and '{{ invocation_id }}' != ''"
+    )
+    shop.model("first", ORDERS)
+    shop.model("second", varying)
+    child(shop, "second")
+    shop.gated()
+    shop.sql(f"{PURGE}; {THIRD_ORDER}")
+
+    shop.model("first", ORDERS.replace("customer", "upper(customer) as customer"))
+    shop.model("second", "-- it's varying\n{# and so on #}\n" + varying.replace(" and", "\n  and"))
+    shop.gated("--vars", "{most: 50}")
+    assert ids(shop, "of_second") == [1, 2, 3]
+    assert shop.dbt("run")
+    shop.gated("--select", "of_second")
+    assert ids(shop, "of_second") == [1, 2, 3]
+
+
+def test_an_incremental_parents_edit_counts_once_it_is_refreshed(shop):
+    new = " {% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
+    shop.model("log", ORDERS + " where true" + new, materialized="incremental")
+    child(shop, "log")
+    shop.gated()
+    shop.sql(THIRD_ORDER)
+    shop.model("log", LARGE + new, materialized="incremental")
+    shop.gated()
+    assert ids(shop, "of_log") == ids(shop, "log") == [1, 2, 3]
+    shop.run("--select", "log", "--full-refresh")
+    shop.gated()
+    assert ids(shop, "of_log") == [2, 3]
+
+
+def test_a_table_with_no_record_of_dbts_logic_counts_as_built_by_todays(shop, monkeypatch):
+    shop.model("staged", ORDERS)
+    child(shop, "staged")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ManifestReader, "_code_key", lambda *_: "")
+        shop.gated()
+    shop.sql(PURGE)
+    shop.gated("--select", "of_staged")
+    shop.gated()
+    assert ids(shop, "of_staged") == [1, 2]
+    shop.model("staged", LARGE)
+    assert "would lose 1 of the 2 rows" in refusal(shop)
+    assert ids(shop, "of_staged") == [1, 2]
