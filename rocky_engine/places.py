@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 _LONGEST_LINE = 200
-_LITERAL = r"'(?:''|[^'])*'?|\$\$.*?(?:\$\$|$)|\b\d[\w.]*"
+_CREDENTIAL = r"(?i)passw|pwd|secret|token|credential|api_?key|signature|://[^/\s]*:[^/\s]*@"
+# A quoted name, which stays, or else a constant or a comment. An unclosed one runs to the end.
+_SQL_VALUE = (
+    r"""(?s)("[^"\n]*")|\b[eE]'(?:\\.|''|[^'])*'?|'(?:''|[^'])*'?|(\$\w*\$).*?(?:\2|\Z)"""
+    r"|--[^\n]*|/\*.*?(?:\*/|\Z)|\b\d[\w.]*"
+)
+_NAMING = r"""(?:type|name|column|severity)\s*=\s*["']\w*["']"""
 _KEY = r"""[\w-]+|"[^"]*"|'[^']*'"""
 _DOTTED = rf"\s*(?:{_KEY})(?:\s*\.\s*(?:{_KEY}))*\s*"
 _HEADER = rf"\s*\[(\[?)({_DOTTED})\]"
@@ -20,6 +26,7 @@ class Place:
     file: str
     line: int | None = None
     text: str | None = None  # of that line, as far as it may be shown
+    bare: str | None = field(default=None, compare=False, repr=False)  # the text without values
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
@@ -30,14 +37,15 @@ class Place:
         return f"\n  {self.line} | {self.text}" if self.text else ""
 
     def without_literals(self) -> "Place":
-        """Return the place of a line of SQL whose constants may be classified values."""
-        return replace(self, text=self.text and re.sub(_LITERAL, "***", self.text))
+        """Return the place of a line whose constants may be classified values."""
+        return replace(self, text=self.bare)
 
 
 class SourceFile(str):
     """A file's name as messages show it. It keeps the text, so that an error can quote a line."""
 
     text = ""
+    hides_values = False  # whether its constants may be secrets or classified values
 
     @classmethod
     def of(cls, name: str, text: str) -> Self:
@@ -48,12 +56,14 @@ class SourceFile(str):
     def place(self, line: int | None = None, key: str = "") -> Place:
         """Return the place of a line, or else of a setting, given by its dotted name."""
         lines = self.text.split("\n")
-        text = self._shown(lines[line - 1]) if line and line <= len(lines) else ""
-        cut = text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
-        return Place(str(self), line, cut or None)
+        if not line or line > len(lines):
+            return Place(str(self), line)
+        text, bare = lines[line - 1], _cut(self._without_values(line))
+        is_hidden = self.hides_values or re.search(_CREDENTIAL, text)
+        return Place(str(self), line, bare if is_hidden else _cut(text), bare)
 
-    def _shown(self, line: str) -> str:
-        return line.strip().replace("\t", " ")
+    def _without_values(self, line: int) -> str:
+        return ""
 
 
 class TomlFile(SourceFile):
@@ -77,34 +87,53 @@ class TomlFile(SourceFile):
         )
         return next(matches, None)
 
+    def _without_values(self, line: int) -> str:
+        """Return a table's header or a key, and nothing of a line inside a longer value."""
+        if all(line != number for _, number in _keys(self.text)):
+            return ""
+        text = self.text.split("\n")[line - 1].strip()
+        if shown := re.match(rf"(?:{_HEADER}\]?|{_NAMING})(?=\s*(?:#|$))", text):
+            return shown[0]
+        # The length keeps a line of an encoded key, which may end in =, from passing for a name.
+        name = re.match(r"([\w.-]{1,40})\s*=\s*[^=\s]", text)
+        return f"{name[1]} = ..." if name else ""
+
 
 class ConfigFile(TomlFile):
     """The project's own settings. Any value may be a secret, so only keys are quoted."""
 
-    def _shown(self, line: str) -> str:
-        if header := re.match(rf"{_HEADER}\]?\s*(?=#|$)", line):
-            return header[0].strip()
-        # The length keeps a line of an encoded key, which may end in =, from passing for a name.
-        name = re.match(r"\s*([\w.-]{1,40})\s*=\s*[^=\s]", line)
-        return f"{name[1]} = ..." if name else ""
+    hides_values = True
+
+    def _without_values(self, line: int) -> str:
+        return re.sub(r"\s*=.*", " = ...", super()._without_values(line))
 
 
 class QueryFile(SourceFile):
     """A model's SQL. What concerns all of it is placed at the query's first line."""
 
     settings: TomlFile | None = None  # its sidecar or its frontmatter
-    is_classified = False
 
     def place(self, line: int | None = None, key: str = "") -> Place:
         if not line and self.settings and (found := self.settings.line_of(key)):
             return self.settings.place(found)
         start = re.match(r"(?s)(?:\s+|--[^\n]*|/\*.*?\*/)*", self.text)
-        place = super().place(line or self.text.count("\n", 0, start.end() if start else 0) + 1)
-        return place.without_literals() if self.is_classified else place
+        return super().place(line or self.text.count("\n", 0, start.end() if start else 0) + 1)
+
+    def _without_values(self, line: int) -> str:
+        def hidden(match: re.Match[str]) -> str:
+            mark = "" if match[0].startswith(("--", "/*")) else "***"
+            return match[1] or "\n".join(mark for _ in match[0].split("\n"))
+
+        return re.sub(_SQL_VALUE, hidden, self.text).split("\n")[line - 1]
 
 
 def place_in(file: str, line: int | None = None, key: str = "") -> Place:
     return file.place(line, key) if isinstance(file, SourceFile) else Place(file, line)
+
+
+def _cut(line: str) -> str | None:
+    text = line.strip().replace("\t", " ")
+    return (text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}...") or None
 
 
 def _keys(text: str) -> Iterator[tuple[list[str], int]]:

@@ -35,9 +35,9 @@ def page_on(url):
         expect.set_options(timeout=_TIMEOUT_MS)
         page = context.new_page()
         invitation = page.get_by_role("dialog").filter(has_text="Join the Dagster community")
-        page.add_locator_handler(
-            invitation, lambda: invitation.get_by_role("button", name="Skip").click()
-        )
+        # It can come up behind another dialog, where no pointer reaches it.
+        skip = invitation.get_by_role("button", name="Skip")
+        page.add_locator_handler(invitation, lambda: skip.dispatch_event("click"))
         try:
             yield page
         finally:

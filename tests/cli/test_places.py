@@ -204,3 +204,73 @@ def test_a_setting_that_is_judged_later_has_its_line(project):
         'type = "transformation"\nmodels = "../*"\n',
     )
     assert "rocky.toml:6: " in errors(project)
+
+
+PII = '[classification]\ncustomer = "pii"\n'
+
+
+@pytest.mark.parametrize(
+    ("sql", "sidecar", "quoted"),
+    [
+        ("SELECT id FROM p WHERE customer = 'zelda' AND nope", "", "customer = *** AND nope"),
+        ("FROM p WHERE customer = 'zelda' AND AND", "", "customer = *** AND AND"),
+        ("SELECT 'a\nzelda' AS customer, nope", "", "2 | *** AS customer, nope"),
+        ("SELECT /* it's */'zelda', \"a'b\", nope -- zelda", "", 'SELECT ***, "a\'b", nope\n'),
+        (r"SELECT E'\'zelda', $x$zelda$x$, nope", "", "SELECT ***, ***, nope"),
+        (
+            "FROM p",
+            'tests = [{type = "accepted_values", column = "customer", values = ["zelda"]}]',
+            "1 | tests = ...",
+        ),
+        ("FROM p", '[[tests]]\ntype = "accepted_values"\nvaluse = ["zelda"]', "3 | valuse = ..."),
+        ("FROM p", POSITIVE, f"2 | {EXPRESSION}"),
+    ],
+)
+def test_no_constant_is_quoted_where_any_column_is_classified(shop, sql, sidecar, quoted):
+    shop.model("p", "FROM raw.orders", PII)
+    shop.model("m", sql, sidecar)
+    text = errors(shop)
+    assert quoted in text
+    assert "zelda" not in text
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("models/m.sql", "SELECT nope, 'postgres://app:hunter2@db/shop'"),
+        ("models/m.sql", "SELECT nope, 'host=db password=hunter2'"),
+        ("seeds/s.toml", "pre_hok = [\"CREATE SECRET (TYPE s3, SECRET 'hunter2')\"]"),
+        ("rocky.toml", '[vars]\nkey = """\nhunter2 = 1\x01\n"""'),
+    ],
+)
+def test_a_credential_is_not_quoted(project, file, text):
+    project.model("m", "SELECT 1")
+    project.write("seeds/s.csv", "id\n1\n")
+    project.write(file, text)
+    said = errors(project)
+    assert f"{file}:" in said
+    assert "hunter2" not in said
+
+
+@pytest.mark.parametrize("row", ["x,zelda", "zelda,x"])
+def test_loading_seeds_alone_hides_what_their_readers_classify(project, row):
+    project.write("seeds/s.csv", f"id,customer\n1,ada\n{row}\n")
+    project.write("seeds/s.toml", '[column_types]\nid = "INTEGER"')
+    project.model("m", "SELECT id, customer FROM s", PII + 'id = "pii"')
+    text = errors(project, "-o", "table", "seed")
+    assert "seeds/s.csv:3: " in text
+    assert "zelda" not in text
+
+
+def test_a_check_of_the_built_tables_has_its_line(shop):
+    shop.model("m", "FROM raw.orders")
+    shop.run()
+    shop.model("m", "FROM raw.orders", POSITIVE)
+    text = errors(shop, "test", "--declarative")
+    assert "error: models/m.toml:2: model m: check expression failed: 1 offending row" in text
+
+
+def test_a_failed_unit_test_has_its_line(project):
+    case = '[[test]]\nname = "{}"\n[test.expect]\nrows = [{{id = {}}}]\n'
+    project.model("m", "SELECT 1 AS id", case.format("right", 1) + case.format("wrong", 2))
+    assert "error: m::wrong:\n  models/m.toml:5: the rows differ" in errors(project, "test")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations  # so that only the report in use is imported
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
-from typing import NoReturn, TypeVar
 
 import click
 
@@ -13,8 +12,6 @@ from rocky_engine import api
 from rocky_engine.cli.invocation import Command, Invocation
 from rocky_engine.cli.options import ModelFlags, contracts_option, model_flags
 from rocky_engine.cli.output import Block, TextTable, say, show, warn
-
-T = TypeVar("T", bound=api.ResultTotals)
 
 
 @click.command("test", cls=Command)
@@ -55,18 +52,16 @@ def command(
             chosen, models=models, variables=scope.variables, target=target, branch=branch
         )
         checked = api.run_declarative(chosen, options, say)
-        for result in filter(api.is_warning, checked.declarative.results):
-            warn(f"{result.model}::{result.name}:\n{indent(result.detail or '', '  ')}")
-        _finish(invocation, checked, _declarative_layout)
+        show(invocation, checked, _declarative_layout)
+        for result in checked.declarative.results:
+            if result.report:
+                say(f"{'warning' if api.is_warning(result) else 'error'}: {result.report}")
+        raise SystemExit(int(checked.failed > 0))
     report = api.run_suite(chosen, scope.variables, models)
     for diagnostic in report.diagnostics:
         if diagnostic.severity is api.Severity.WARNING:
             warn(diagnostic)
-    _finish(invocation, report, _layout)
-
-
-def _finish(invocation: Invocation, report: T, layout: Callable[[T], Iterable[Block]]) -> NoReturn:
-    show(invocation, report, layout)
+    show(invocation, report, _layout)
     for failure in report.failures:
         say(f"error: {failure.name}:\n{indent(failure.error, '  ')}")
     raise SystemExit(int(report.failed > 0))

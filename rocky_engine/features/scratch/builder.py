@@ -116,7 +116,9 @@ class ScratchBuilder:
             adapter = self.graph.manifest.adapter if self._with_rows else None
             found = error.at and origin_of(error.at, [(model.spec, own)])
             place = place_in(model.spec.file, found[1] if found else None)
-            place = place.without_literals() if self.hides(name, None) else place
+            place = (
+                place.without_literals() if self.graph.manifest.adapter.hides_values() else place
+            )
             return ScratchOutcome(
                 error=located(redacted(error, query, adapter).message, None, place, None)
             )

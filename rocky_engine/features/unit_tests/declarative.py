@@ -5,13 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
+from pydantic import Field
+
+from rocky_engine.checks.places import with_places
 from rocky_engine.documents import Value
 from rocky_engine.features.inspection import Inspected, inspect_tables
 from rocky_engine.features.running.planning import compile_for
 from rocky_engine.features.unit_tests.report import Failure, ResultTotals
 from rocky_engine.features.unit_tests.suite import testable
 from rocky_engine.loaders.pipeline import Pipeline
+from rocky_engine.model.graph import Graph
 from rocky_engine.run.options import RunOptions
+from rocky_engine.run.result import describe_failure
 from rocky_engine.severity import FRESHNESS, CheckSeverity
 
 Status = Literal["pass", "fail", "error"]
@@ -27,6 +32,7 @@ class DeclarativeResult(Value):
     severity: CheckSeverity
     sql: str
     detail: str | None
+    report: str | None = Field(None, exclude=True)  # the detail, with its file and line
 
 
 class DeclarativeResults(Value):
@@ -50,7 +56,7 @@ def run_declarative(
     graph = compile_for(pipeline, options)
     options = replace(options, models=tuple(testable(graph, options.models)))
     tests = inspect_tables(graph, options, on_notice, lambda model, check: check != FRESHNESS)
-    results = tuple(map(_describe, tests))
+    results = tuple(_describe(graph, test) for test in tests)
     tally = Counter("warn" if is_warning(result) else result.status for result in results)
     checked = DeclarativeResults(
         total=len(results),
@@ -78,8 +84,8 @@ def is_warning(result: DeclarativeResult) -> bool:
     return result.status == "fail" and result.severity is CheckSeverity.WARNING
 
 
-def _describe(inspected: Inspected) -> DeclarativeResult:
-    result = inspected.result
+def _describe(graph: Graph, inspected: Inspected) -> DeclarativeResult:
+    result = with_places(graph, inspected.model, inspected.result)
     status: Status = "pass" if result.passed else "error" if result.error else "fail"
     return DeclarativeResult(
         model=inspected.model,
@@ -91,4 +97,5 @@ def _describe(inspected: Inspected) -> DeclarativeResult:
         severity=result.severity,
         sql=inspected.sql,
         detail=None if result.passed else result.account,
+        report=None if result.passed else describe_failure(inspected.model, result),
     )

@@ -77,7 +77,7 @@ def _test(scratch: Scratch, graph: Graph, names: list[str]) -> InMemoryReport:
     failures = [
         Failure(name=result.model, error=result.error) for result in results if result.error
     ]
-    failures += [Failure(name=f"{c.model}::{c.test}", error=c.error) for c in cases if c.error]
+    failures += [_failure(graph, case) for case in cases if case.error]
     total, cases_passed = len(results) + len(cases), sum(case.passed for case in cases)
     return InMemoryReport(
         total=total,
@@ -104,6 +104,13 @@ def _case(
     except RockyError as problem:
         error = str(problem)
     return UnitTestResult(model=model, test=test.name, passed=error is None, error=error)
+
+
+def _failure(graph: Graph, case: UnitTestResult) -> Failure:
+    spec = graph.models[case.model].spec
+    index = [test.name for test in spec.unit_tests].index(case.test)
+    place = spec.place_of(f"test.{index}")
+    return Failure(name=f"{case.model}::{case.test}", error=f"{place}: {case.error}")
 
 
 def _not_compiled(error: CompileError) -> InMemoryReport:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rocky_engine.compiler.rules import variable_names
 from rocky_engine.errors import ProjectError, did_you_mean
@@ -25,11 +25,14 @@ from rocky_engine.model.manifest import Manifest
 from rocky_engine.model.model import Model, Setting
 from rocky_engine.model.tests import DataTest, UseTest
 from rocky_engine.paths import label
-from rocky_engine.places import QueryFile, TomlFile
+from rocky_engine.places import QueryFile, SourceFile, TomlFile
 from rocky_engine.settings import S, validate
 from rocky_engine.sql.names import Namespace
 from rocky_engine.unused import UnmetGuard, Unused
 
+F = TypeVar("F", bound=SourceFile)
+
+_CLASSIFIES = re.compile(r"(?m)^[ \t]*\[?[ \t]*classification\b")
 _FRONTMATTER_START = re.compile(r"(?im)\s*--- ?toml[^\S\n]*$")
 _LATE_FRONTMATTER = re.compile(r"(?im)^---toml[^\S\n]*$")
 _FRONTMATTER_END = re.compile(r"(?m)^---[^\S\n]*$")
@@ -96,6 +99,7 @@ class _Loader:
         self._defaults: dict[tuple[str, ...], _FolderDefaults] = {}
         self._environment: dict[Path, EnvironmentUse] = {}
         self._files: dict[Path, TomlFile] = {}  # the settings that were read
+        self._quotable: list[SourceFile] = []
         self._definitions: dict[Path, dict[str, Any]] = {}
         self._groups: dict[str, tuple[ModelGroup, EnvironmentUse]] = {}
 
@@ -113,6 +117,11 @@ class _Loader:
                 error.file = error.file or self._label(path)
                 if str(error) not in map(str, self._errors):
                     self._errors.append(error)
+        # A classified value can be a constant in any reader. A file that does not parse counts too.
+        settings = (file.text for file in self._quotable if isinstance(file, TomlFile))
+        if self._pipeline.project.config.mask_policy.tags or any(map(_CLASSIFIES.search, settings)):
+            for file in self._quotable:
+                file.hides_values = True
         return ModelFiles(tuple(self._models), tuple(self._errors), tuple(self._unused))
 
     def matching_files(self) -> Iterator[Path]:
@@ -151,14 +160,14 @@ class _Loader:
             text = files.read_text(path, file)
             frontmatter, sql = _split_frontmatter(text)
         except ProjectError as error:
-            error.file, error.model = TomlFile.of(file, text), path.stem
+            error.file, error.model = self._kept(TomlFile.of(file, text)), path.stem
             raise
         sidecar_path = self._sibling(folder, f"{path.stem}.toml")
         if sidecar_path and frontmatter is not None:
             raise ProjectError(
                 f"the model has both frontmatter and the sidecar {sidecar_path.name}",
                 hint="keep its settings in one of the two",
-                file=QueryFile.of(file, text),
+                file=self._kept(QueryFile.of(file, text)),
             )
         if sidecar_path:
             sidecar = self._settings(Sidecar, sidecar_path, model=path.stem)
@@ -166,9 +175,8 @@ class _Loader:
             sidecar = self._settings(Sidecar, path, model=path.stem, text=frontmatter)
         else:
             sidecar = _NO_SIDECAR
-        file = QueryFile.of(file, sql)
+        file = self._kept(QueryFile.of(file, sql))
         file.settings = self._files.get(sidecar_path or path)
-        file.is_classified = bool(sidecar.classification)
         if sidecar.adapter and sidecar.adapter != (own := self._pipeline.config.target.adapter):
             problem = UnmetGuard(
                 f"`adapter` names '{sidecar.adapter}', but its pipeline writes to '{own}'",
@@ -327,8 +335,12 @@ class _Loader:
     def _read(self, path: Path, text: str | None = None) -> TomlFile:
         name = self._label(path)
         text = files.read_text(path, name) if text is None else text
-        self._files[path] = TomlFile.of(name, text)
+        self._files[path] = self._kept(TomlFile.of(name, text))
         return self._files[path]
+
+    def _kept(self, file: F) -> F:
+        self._quotable.append(file)
+        return file
 
     def _sibling(self, folder: Path, name: str) -> Path | None:
         return self._listing(folder).find(name)

@@ -18,7 +18,7 @@ def blame(
 ) -> tuple[Model, Place]:
     """Return the model at fault, which may be an ephemeral one inside `name`, and the place."""
     spec = run.plan.graph.models[name].spec
-    is_classified = run.privacy and run.privacy.hides_any(name)
+    is_classified = run.plan.graph.manifest.adapter.hides_values()
     if spec.seed:
         return spec, Place(spec.file, error.line) if is_classified else _in_seed(spec, error.line)
     culprit, place = _in_sql(run.plan, session, spec, error)

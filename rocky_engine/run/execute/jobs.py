@@ -18,9 +18,9 @@ def job_for(
     spec, table = plan.graph.models[name].spec, plan.destination.tables[name]
 
     def hides(column: str | None) -> bool:
-        return bool(
-            privacy and (privacy.hides(name, column) if column else privacy.hides_any(name))
-        )
+        if not privacy:  # a run of the seeds alone does not see the tags of their readers
+            return plan.graph.manifest.adapter.hides_values()
+        return privacy.hides(name, column) if column else privacy.hides_any(name)
 
     def seed_for(target: TableName) -> Seed:
         assert spec.seed is not None
