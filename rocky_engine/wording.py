@@ -1,5 +1,6 @@
 """Text that names a run's options: as flags in a terminal, and as config in Dagster's launchpad."""
 
+import re
 from collections.abc import Iterable
 from typing import Self
 
@@ -55,3 +56,17 @@ RANGE = option("--from and --to", "from_partition", "to_partition")
 # No run's config can move the assets.
 TARGET = Wording("--target", "`RockyProject(target=...)`")
 OWN_SCHEMA = Wording("--shadow-schema, --branch or --target", "a target or a branch")
+
+
+def reworded(error: str) -> str:
+    """Return a recorded error, which has only the terminal's text, with the launchpad's hint.
+
+    >>> reworded("lost\\n  hint: run with --partition 2027-01 --lookback 0").split(": ", 1)[1]
+    'run with `partition: "2027-01"` and `lookback: 0` in the launchpad'
+    """
+    message, start, hint = error.partition("\n  hint: ")
+    one = option("", r'partition: "\1"', "lookback: 0").launchpad
+    hint = re.sub(r"--partition (\S+) --lookback 0", one, hint)
+    for flags in (FULL_REFRESH, PARTITION, RANGE):
+        hint = hint.replace(flags, flags.launchpad)
+    return message + start + hint

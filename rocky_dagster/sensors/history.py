@@ -199,7 +199,7 @@ class _Reporter:
                 {_RUN_ID: run_id, "dagster/max_retries": "0"},
                 key,
                 partitions,
-                f"The run {run_id}, outside Dagster, failed: {execution.error}",
+                f"The run {run_id}, outside Dagster, failed: {outside.error}",
             )
 
     def _key(self, name: str, table: str) -> dg.AssetKey | None:
@@ -293,7 +293,7 @@ def _observation(key: dg.AssetKey, outside: api.OutsideExecution) -> dg.AssetObs
         _RUN_ID: outside.digest.run.run_id,
         "rocky/status": execution.status.value,
         "rocky/reason": execution.reason,
-        "rocky/error": execution.error,
+        "rocky/error": outside.error,
     }
     metadata = {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
     return dg.AssetObservation(key, description, metadata)

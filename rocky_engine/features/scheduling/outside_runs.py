@@ -17,6 +17,7 @@ from rocky_engine.state.feed import Deployment, Feed, FeedCursor
 from rocky_engine.state.ledger import LedgerEntry
 from rocky_engine.state.records import Execution, ModelStatus
 from rocky_engine.state.store import Store, read_store
+from rocky_engine.wording import reworded
 
 _PAGE = 200
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,6 +51,11 @@ class OutsideExecution:
     alerts: tuple[Alert, ...] | None  # as of its end
     columns: tuple[RockyColumn, ...]
     failed_partitions: tuple[str, ...]  # those that a failed build was to write, and did not
+
+    @property
+    def error(self) -> str | None:
+        """The build's error, as it reads in Dagster."""
+        return self.digest.execution.error and reworded(self.digest.execution.error)
 
 
 def outside_executions(

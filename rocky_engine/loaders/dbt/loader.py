@@ -13,6 +13,7 @@ from rocky_engine.loaders.dbt import process
 from rocky_engine.loaders.dbt.cache import DbtCache, Rendered
 from rocky_engine.loaders.dbt.config import DbtConfig
 from rocky_engine.loaders.dbt.nodes import DbtNode, DbtProject, DbtSource, DbtTest
+from rocky_engine.loaders.dbt.places import DeclaringFile
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import DBT_PROJECT, load_project
 from rocky_engine.loaders.rocky.model_files import ModelFiles, read_models
@@ -50,13 +51,15 @@ def with_nodes(
         raise ProjectError("a model was added while dbt read the project", hint="try again")
     usual = partial(TableName, pipeline.adapter.namespace.catalog, project.profile.schema_name)
     placed = (replace(m, target=tables.get(m.name) or usual(m.name)) for m in own.models)
+    names: dict[str, tuple[str, ...]] = {node.name: (node.dbt_name,) for node in project.nodes}
+    names |= {source.name: (source.source_name, source.table_name) for source in project.sources}
     return replace(
         manifest,
         models=(*models, *placed),
         errors=own.errors,
         unused=own.unused,
         targets=ToolTargets(project.profile.target, production_target(pipeline)),
-        tool_tests=tuple(_test(project, test, sources) for test in project.tests),
+        tool_tests=tuple(_test(pipeline, test, sources, names) for test in project.tests),
         creates_schemas=True,
         stops_at_first_failure=False,
         no_models=ProjectError(f"the dbt project {project.name} has no model, seed or snapshot"),
@@ -128,7 +131,15 @@ def _model(
     )
 
 
-def _test(project: DbtProject, test: DbtTest, sources: Mapping[str, DbtSource]) -> ToolTest:
+def _test(
+    pipeline: Pipeline,
+    test: DbtTest,
+    sources: Mapping[str, DbtSource],
+    names_in_yaml: Mapping[str, tuple[str, ...]],
+) -> ToolTest:
+    project, owner = pipeline.dbt_project, names_in_yaml.get(test.owner, (test.owner,))
+    file = DeclaringFile.of_test(label(test.path, pipeline.project.root), test, owner)
+    file.hides_values = bool(pipeline.project.config.mask_policy.tags)
     reads = project.models_read_by(test)
     return ToolTest(
         id=test.id,
@@ -139,7 +150,7 @@ def _test(project: DbtProject, test: DbtTest, sources: Mapping[str, DbtSource]) 
         is_blocking=not test.is_warning,
         description=test.description,
         definition=test.definition,
-        file=label(test.path, project.root),
+        file=file,
     )
 
 

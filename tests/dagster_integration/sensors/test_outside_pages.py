@@ -18,6 +18,7 @@ from tests.dagster_integration.sensors.support import (
     load,
     materializations,
 )
+from tests.harness import INCREMENTAL
 
 
 def failed(daemon, table):
@@ -101,3 +102,18 @@ def test_a_build_and_a_skip_have_column_types_history_and_health(shop, instance,
         assert [(c.name, c.type) for c in columns] == [("id", "INTEGER"), ("amount", "INTEGER")]
         assert event.metadata["rocky/health_score"].value == 1
     assert [len(event.metadata["rocky/history"].records) for event in events] == [1, 2]
+
+
+def test_the_hint_of_a_terminal_run_names_the_launchpads_option(shop, instance):
+    shop.model("kept", "SELECT id, updated_at FROM raw.orders", INCREMENTAL)
+    daemon = Daemon(instance, *load(shop, rocky_history_sensor))
+    shop.run()
+    daemon.tick()
+    shop.sql("ALTER TABLE raw.orders ALTER id TYPE VARCHAR USING 'no' || id")
+    answer = shop.command("run", "--model", "kept")
+    assert "--full-refresh" in answer.stderr
+    daemon.tick()
+    [run] = instance.get_runs(dg.RunsFilter(tags={"rocky/run_id": answer.json["run_id"]}))
+    message = instance.all_logs(run.run_id)[-1].message
+    assert "`full_refresh: true` in the launchpad" in message
+    assert "--full-refresh" not in message
