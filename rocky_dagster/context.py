@@ -147,16 +147,6 @@ def last_tables(instance: dg.DagsterInstance | None, keys: Iterable[dg.AssetKey]
     return {str(metadata[TABLE].value) for metadata in found if TABLE in metadata}
 
 
-def source_tables(context: dg.AssetExecutionContext, *, only_selected: bool) -> set[str]:
-    """Return the tables that the sources of this step's models last wrote."""
-    specs = context.assets_def.specs_by_key
-    deps = (dep for key in context.selected_asset_keys for dep in specs[key].deps)
-    sources = {dep.asset_key for dep in deps if MODEL not in dep.metadata}
-    if only_selected and sources:
-        sources &= selected_anywhere(context)
-    return last_tables(context.instance, sources)
-
-
 def models_of_other_steps(context: dg.AssetExecutionContext) -> frozenset[str]:
     """Return the models of this step's project that other steps of this run are to build."""
     if internals.is_only_step(context):

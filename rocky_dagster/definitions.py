@@ -76,9 +76,7 @@ def rocky_definitions(
     if external_sources is None:
         external_sources = project.name == DEFAULT_NAME
     own = given = list(assets)
-    manager = Manager(
-        f"{project.name}_io_manager", rocky_io_manager(project, translator=translator)
-    )
+    manager = Manager(project._io_manager_key, rocky_io_manager(project, translator=translator))
     built: list[dg.AssetsDefinition] = []
     sources: list[dg.AssetSpec] = []
     taken = {spec.key for spec in specs_of(own)}

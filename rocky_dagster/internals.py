@@ -6,9 +6,11 @@ Other modules see the asset graph only through the two protocols here.
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import dagster as dg
+from dagster._core.definitions import job_definition
 from dagster._core.events import AssetMaterializationPlannedData
 
 Automation = TypeVar("Automation", dg.ScheduleDefinition, dg.SensorDefinition)
@@ -19,6 +21,7 @@ Resource = TypeVar("Resource")
 # The job behind the Materialize button. No job that one can define holds several partitionings,
 # and resolving another would add to the time that a large project takes to load.
 ALL_ASSETS_JOB = "__ASSET_JOB"
+DEFAULT_IO_MANAGER = "io_manager"
 # A run has one of these if a schedule, a sensor or an automation condition began it.
 TICK_TAGS = ("dagster/tick", "dagster/from_automation_condition")
 
@@ -38,6 +41,8 @@ class AssetNode(Protocol):
     def assets_def(self) -> dg.AssetsDefinition: ...
     @property
     def metadata(self) -> Mapping[str, Any]: ...
+    @property
+    def io_manager_key(self) -> str: ...
     @property
     def partitions_def(self) -> Partitions | None: ...
     @property
@@ -106,6 +111,18 @@ def step_name(context: dg.AssetExecutionContext) -> str:
 
 def is_only_step(context: dg.AssetExecutionContext) -> bool:
     return len(context.job_def.graph.nodes) == 1
+
+
+def only_pickles(context: dg.OpExecutionContext) -> bool:
+    """Return whether the default IO manager is the one that Dagster supplies."""
+    return context.job_def.resource_defs.get(DEFAULT_IO_MANAGER) in (
+        job_definition.default_job_io_manager,
+        job_definition.default_job_io_manager_with_fs_io_manager_schema,
+    )
+
+
+def folder_of_run(instance: dg.DagsterInstance, run_id: str) -> Path:
+    return Path(instance.storage_directory(), run_id)
 
 
 def planned_inputs(context: dg.AssetExecutionContext) -> dict[str, list[StepInput]]:

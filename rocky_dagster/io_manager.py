@@ -12,18 +12,19 @@ import dagster as dg
 from rocky_dagster import context as dagster_run
 from rocky_dagster import internals
 from rocky_dagster.errors import as_failure
-from rocky_dagster.metadata import COLUMN_SCHEMA
+from rocky_dagster.internals import DEFAULT_IO_MANAGER
+from rocky_dagster.metadata import COLUMN_SCHEMA, location_metadata
 from rocky_dagster.options import for_tables
 from rocky_dagster.project import RockyProject
 from rocky_dagster.resource import RockyResource
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
-DEFAULT_IO_MANAGER = "io_manager"
 # In an asset's or an input's metadata. Dagster's own IO managers for databases have these names.
 _PARTITION_COLUMN, _COLUMNS = "partition_expr", "columns"
 _FRAME = "rocky/frame"  # on a materialization: the class of the value that was written
 _KINDS = "pandas.DataFrame, polars.DataFrame or pyarrow.Table"
+_TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "duckdb", "_duckdb")
 
 # A model's name, or a source.
 Node = str | api.TableName
@@ -113,6 +114,12 @@ class _TableManager(dg.IOManager):
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         kind = api.FrameKind.of(type(obj))
         if kind is None:
+            library, name = type(obj).__module__.partition(".")[0], type(obj).__name__
+            if library in _TABLE_LIBRARIES and internals.only_pickles(dg.OpExecutionContext.get()):
+                raise dg.Failure(
+                    f"{context.asset_key.to_user_string()} is a table, and a {name} cannot be "
+                    f"written to it: return a {_KINDS}"
+                )
             self._default.handle_output(context, obj)
             return
         project, source = self._find(context.asset_key)
@@ -128,17 +135,19 @@ class _TableManager(dg.IOManager):
                 "lose the other ones: run it for a partition, and name the column that holds them, "
                 f'as in metadata={{"{_PARTITION_COLUMN}": "day"}}'
             )
-        with as_failure():
+        with as_failure(), self._rocky._turn():
             project._deployed.require_own_sources()
             written = self._tables(project).write(source, obj, parts)
         columns = [dg.TableColumn(column.name, column.type) for column in written.columns]
         metadata: dict[str, Any] = {
-            dagster_run.TABLE: dg.MetadataValue.text(str(written.table)),
+            dagster_run.TABLE: dg.MetadataValue.text(str(written.location.table)),
             _FRAME: dg.MetadataValue.text(kind.value),
             "dagster/row_count": written.rows,
             "rocky/rows_affected": written.rows_written,
             COLUMN_SCHEMA: dg.TableSchema(columns),
         }
+        if project.target:
+            metadata |= location_metadata(written.location)
         if parts and len(context.asset_partition_keys) == 1:
             metadata["dagster/partition_row_count"] = written.rows_written
         context.add_output_metadata(metadata)
@@ -153,7 +162,7 @@ class _TableManager(dg.IOManager):
         if kind is None:
             return self._load_otherwise(context, is_model=isinstance(node, str))
         given = context.definition_metadata
-        with as_failure():
+        with as_failure(), self._rocky._turn():
             tables, reader = self._tables(project, node, key), "this asset"
             if isinstance(node, api.TableName) and self._has_own_copy(key, tables.own_copy(node)):
                 node = tables.own_copy(node)

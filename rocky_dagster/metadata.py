@@ -9,6 +9,7 @@ import dagster as dg
 from rocky_engine import api
 
 COLUMN_SCHEMA = "dagster/column_schema"
+_LOCATION = "rocky/location"  # of a target's table, so that another project can read it
 
 Cell = str | int | float | None
 
@@ -48,7 +49,21 @@ def materialization_metadata(digest: api.ModelDigest) -> dict[str, Any]:
         "rocky/audit": dg.MetadataValue.json(audit),
         "rocky/recipe_hash": text(execution.recipe_hash),
     }
+    if run.scope is api.RunScope.TARGET and execution.warehouse:
+        metadata |= location_metadata(api.Location(execution.table, execution.warehouse))
     return {name: value for name, value in metadata.items() if value is not None}
+
+
+def location_metadata(location: api.Location) -> dict[str, Any]:
+    place = {"warehouse": location.warehouse, "table": [*location.table.parts]}
+    return {_LOCATION: dg.MetadataValue.json(place)}
+
+
+def location_in(metadata: Mapping[str, dg.MetadataValue[Any]]) -> api.Location | None:
+    if _LOCATION not in metadata:
+        return None
+    place = metadata[_LOCATION].value
+    return api.Location(api.TableName(*place["table"]), place["warehouse"])
 
 
 def trouble_metadata(

@@ -75,20 +75,6 @@ def for_step(
     return replace(options, other_steps=others, unordered=unordered, unready=unready)
 
 
-def with_own_sources(
-    options: api.RunOptions,
-    project: RockyProject,
-    graph: api.Graph,
-    context: dg.AssetExecutionContext,
-) -> api.RunOptions:
-    """Return options that read a source from the target's copy, if its asset has written one."""
-    if not project.target:
-        return options
-    written = dagster_run.source_tables(context, only_selected=options.defer)
-    tables = api.Tables(graph, options, context.log.info)
-    return tables.reading_copies(options, written) if written else options
-
-
 def for_tables(
     options: api.RunOptions, project: RockyProject, built: Iterable[str]
 ) -> api.RunOptions:

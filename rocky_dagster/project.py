@@ -139,6 +139,10 @@ class RockyProject:
         return api.compile(pipeline, resolved(self.vars), require_values=False)
 
     @property
+    def _io_manager_key(self) -> str:
+        return f"{self.name}_io_manager"
+
+    @property
     def _identity(self) -> str:
         return f"{self.root} (pipeline {self.pipeline}, target {self.target or 'production'})"
 

@@ -1,9 +1,10 @@
 """The resource that runs the engine inside a Dagster step."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import dagster as dg
@@ -14,9 +15,11 @@ from rocky_dagster import internals
 from rocky_dagster.assets import PROJECT_TAG
 from rocky_dagster.drafts import leave_out_drafts
 from rocky_dagster.errors import as_definition_error, as_failure
-from rocky_dagster.options import for_step, merged, run_options, with_own_sources
+from rocky_dagster.options import for_step, merged, run_options
 from rocky_dagster.project import RockyProject, resolved
+from rocky_dagster.sources import refuse_unwritten_sources, with_own_sources
 from rocky_dagster.step import DagsterStep, Result
+from rocky_dagster.turns import turn_in
 from rocky_engine import api
 
 _NOT_OPTIONS = ("project", "as_defined")
@@ -69,6 +72,8 @@ class RockyResource(internals.ResourceInRunConfig["RockyResource"]):
     )
 
     _open_steps: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _run_folder: Path | None = PrivateAttr(None)
+    _connected: set[int] = PrivateAttr(default_factory=set)  # threads that are within `connect`
 
     def __init__(self, *, project: RockyProject | str | Path, **options: Any) -> None:
         unknown = options.keys() - type(self).model_fields.keys()
@@ -99,7 +104,8 @@ class RockyResource(internals.ResourceInRunConfig["RockyResource"]):
                 "models were added, removed or rewired since the code location loaded, so this run "
                 "was planned on an old graph: reload the code location"
             )
-        with as_failure():
+        refuse_unwritten_sources(context, project)
+        with as_failure(), self._turn():
             asked = self._run_options(dagster_run.caller(context), models)
             if asked.defer and not self.project.target:
                 raise api.RockyError(
@@ -122,6 +128,10 @@ class RockyResource(internals.ResourceInRunConfig["RockyResource"]):
             step = DagsterStep(context, graph, options, left_out).run()
             yield from self._open_steps.enter_context(closing(step))
 
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        if context.instance and context.run:
+            self._run_folder = internals.folder_of_run(context.instance, context.run.run_id)
+
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         """Stop the engine. A step that was cancelled between two results would go on building."""
         self._open_steps.close()
@@ -142,8 +152,27 @@ class RockyResource(internals.ResourceInRunConfig["RockyResource"]):
                 connection.execute("CREATE OR REPLACE TABLE raw.orders AS FROM 'orders.csv'")
         """
         deployed, log = self.project._deployed, dg.get_dagster_logger().info
-        with as_failure(), deployed.connect(log, write_production=write_production) as connection:
-            yield connection
+        with (
+            as_failure(),
+            self._turn(),
+            deployed.connect(log, write_production=write_production) as connection,
+        ):
+            self._connected.add(thread := get_ident())
+            try:
+                yield connection
+            finally:
+                self._connected.discard(thread)
+
+    def _turn(self) -> AbstractContextManager[None]:
+        """Enter it before the lock of a DuckDB file is taken."""
+        if not any(file.path for file in self.project._deployed.pipeline.adapter.databases):
+            return nullcontext()
+        if get_ident() in self._connected:
+            raise dg.Failure(
+                "this step has the DuckDB file open through `connect()`, and would wait for "
+                "itself: leave the `with` block before you yield a table, run or connect again"
+            )
+        return turn_in(self._run_folder) if self._run_folder else nullcontext()
 
     def _project_of(self, context: dg.AssetExecutionContext) -> RockyProject:
         """Return the step's project: the resource's own, or one of its replication pipelines."""

@@ -16,6 +16,8 @@ from rocky_engine import api
 
 # On a spec: the model that it stands for. On a dependency: the model that it points at.
 MODEL = "rocky/model"
+# On a dependency that is a source: the parts of its table's name.
+SOURCE = "rocky/source"
 # On the spec of a node of dbt's: the key of each source, by its table. A run's lineage needs it.
 SOURCE_KEYS = "rocky/source_keys"
 
@@ -101,7 +103,8 @@ class Specs:
                     f"model {other} and source {table.short} both have the asset key "
                     f"{self.key(other).to_user_string()}; make the translator tell them apart"
                 )
-            deps.setdefault(key, dg.AssetDep(key))
+            given = deps[key].partition_mapping if key in deps else None
+            deps[key] = dg.AssetDep(key, partition_mapping=given, metadata={SOURCE: [*table.parts]})
         for parent in self._graph.stored_parents(name):
             key, both = self.key(parent), (partitions, self.partitions_def(parent))
             timed = all(isinstance(side, dg.TimeWindowPartitionsDefinition) for side in both)

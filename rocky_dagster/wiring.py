@@ -6,8 +6,8 @@ import dagster as dg
 
 from rocky_dagster import internals
 from rocky_dagster.assets import loaded_by
-from rocky_dagster.internals import Automation
-from rocky_dagster.io_manager import DEFAULT_IO_MANAGER, Manager
+from rocky_dagster.internals import DEFAULT_IO_MANAGER, Automation
+from rocky_dagster.io_manager import Manager
 from rocky_dagster.stages import specs_of
 from rocky_engine import api
 

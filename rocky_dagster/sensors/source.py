@@ -23,6 +23,7 @@ from rocky_dagster.sensors.ticks import (
     stages,
     with_inseparable,
 )
+from rocky_dagster.specs import MODEL, Specs
 from rocky_dagster.translator import RockyTranslator
 from rocky_engine import api
 
@@ -105,7 +106,9 @@ class _SensorTick:
         self._parents = {node.key: node.parent_keys for node in nodes}
         self._children = {node.key: node.child_keys for node in nodes}
         self._cursor = read_cursor(context, _SourceCursor) or _SourceCursor()
-        self._sources = self._raw_sources(translator)
+        specs = project._specs(translator)
+        self._ours = {*map(specs.key, specs.ours)}
+        self._sources = self._raw_sources(specs)
 
     def result(self) -> dg.SensorResult:
         """Return the tick's result. It finishes one change before it looks for the next.
@@ -197,7 +200,8 @@ class _SensorTick:
         changed = (table for table in self._sources if _short(table.key) in change.sources)
         roots = [key for table in changed for key in self._sources[table]]
         attempts = attempts_in(self._context.instance, self._assets, records, self._allowed)
-        wanted = (self._below(roots) & self._allowed) - attempts.built
+        readers = {child for key in roots for child in self._readers(key)}
+        wanted = (api.reachable(readers, self._children) & self._allowed) - attempts.built
         waiting = still_waiting(self._project, attempts.left_out.values())
         below_drafts = wanted & (waiting | self._below(waiting))
         wanted -= below_drafts
@@ -240,18 +244,22 @@ class _SensorTick:
             tags={CHANGE_TAG: change.id},
         )
 
-    def _raw_sources(
-        self, translator: RockyTranslator | None
-    ) -> dict[api.TableName, set[dg.AssetKey]]:
+    def _raw_sources(self, specs: Specs) -> dict[api.TableName, set[dg.AssetKey]]:
         """Return the sources to watch, without those that Python assets make from our models."""
-        graph, specs = self._project._graph, self._project._specs(translator)
-        ours = self._below(map(specs.key, specs.ours))
-        watched = api.reachable(self._allowed, self._parents) - ours
+        graph = self._project._graph
+        watched = api.reachable(self._allowed, self._parents) - self._below(self._ours)
         raw, found = {*api.sources_of(graph)}, dict[api.TableName, set[dg.AssetKey]]()
         for source in (s for name in graph.stored for s in self._project._outline.sources(name)):
             if source.table in raw and specs.key(source) in watched:
                 found.setdefault(source.table, set()).add(specs.key(source))
         return found
+
+    def _readers(self, source: dg.AssetKey) -> set[dg.AssetKey]:
+        """Where the source is another project's model, that project keeps its own ones current."""
+        children = {*self._children.get(source, ())}
+        if MODEL not in self._assets.get(source).metadata:
+            return children
+        return {k for k in children if k in self._ours or MODEL not in self._assets.get(k).metadata}
 
     def _below(self, keys: Iterable[dg.AssetKey]) -> set[dg.AssetKey]:
         children = {child for key in keys for child in self._children.get(key, ())}

@@ -45,8 +45,7 @@ def register(connection: duckdb.DuckDBPyConnection, name: str, frame: Frame) -> 
     kind = FrameKind.of(type(frame))
     if kind is FrameKind.PANDAS:
         # DuckDB would drop an index, and would type a column of objects by a sample of it.
-        named = [level for level in frame.index.names if level not in (None, *frame.columns)]
-        frame = frame.reset_index(named) if named else frame
+        frame = _with_index(frame)
         connection.execute(f"SET pandas_analyze_sample = {max(len(frame), 1)}")
     elif kind is not FrameKind.ARROW:
         import polars
@@ -54,6 +53,18 @@ def register(connection: duckdb.DuckDBPyConnection, name: str, frame: Frame) -> 
         # DuckDB refuses the way in which Polars hands over a column that has no type.
         frame = _Stream(frame.lazy().cast({polars.Null: polars.String}).collect())
     connection.register(name, frame)
+
+
+def _with_index(frame: Frame) -> Frame:
+    """Return a pandas frame with its index as columns, unless that only numbers the rows."""
+    levels = (frame.index.get_level_values(number) for number in range(frame.index.nlevels))
+    numbers = [
+        number
+        for number, level in enumerate(levels)
+        if level.name not in frame.columns
+        and (level.name is not None or level.inferred_type not in ("integer", "empty"))
+    ]
+    return frame.reset_index(numbers) if numbers else frame
 
 
 class _Stream:

@@ -93,7 +93,7 @@ from rocky_engine.features.orchestration.step import (
     ModelReady,
     OrchestratedStep,
 )
-from rocky_engine.features.orchestration.tables import PartitionRows, Tables
+from rocky_engine.features.orchestration.tables import Location, PartitionRows, Tables
 from rocky_engine.features.orchestration.ties import tied_models
 from rocky_engine.features.orchestration.tool_tests import TestLimits
 from rocky_engine.features.plans.emitting import emit_sql, save_statements
@@ -238,6 +238,7 @@ from rocky_engine.state.records import (
     Decision,
     Execution,
     ModelStatus,
+    RunScope,
     RunStatus,
     Slicing,
     Trigger,

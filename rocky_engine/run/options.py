@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 from itertools import combinations
 
+from rocky_engine.adapters.databases import Database
 from rocky_engine.adapters.facts import Interval
 from rocky_engine.errors import RunRefused, UsageError
 from rocky_engine.model.config import Evidence
@@ -105,6 +106,7 @@ class RunOptions(PartitionOptions, PlacementOptions, SelectionOptions):
 
     # Under a redirected `--all`: each replicated table's name in production, and its name here.
     copies: tuple[tuple[_Name, _Name], ...] = ()
+    copy_databases: tuple[Database, ...] = ()  # other projects' files that have some of those
     variables: Mapping[str, str] = field(default_factory=dict)
     tool_arguments: tuple[str, ...] = ()  # flags for dbt, in a dbt project
     # The caller has left the drafts out of this graph. So the masked views of all that is not

@@ -35,7 +35,7 @@ GATEWAYS = (
 PLAIN = {
     *("asset_selection", "automation_condition", "backfill_policy", "check_key", "check_keys"),
     *("dagster_run", "is_executable", "is_external", "specs_by_key", "unique_id"),
-    "teardown_after_execution",
+    *("setup_for_execution", "teardown_after_execution"),
 }
 HIDDEN_TEXTS = ("__ASSET_JOB", "DAGSTER_IS_DEV_CLI", "dagster/input_", "dagster/is_resume_retry")
 

@@ -1,15 +1,16 @@
 """Reads a table as a frame for a user's code, and writes a frame of theirs as a source."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from threading import Event
 from zoneinfo import ZoneInfo
 
 from rocky_engine.adapters.capabilities import Capability
-from rocky_engine.adapters.databases import Database, read_only
+from rocky_engine.adapters.databases import Database, read_only, unused_catalog
 from rocky_engine.adapters.facts import CatalogRelation, NoStamp, TypedColumn
 from rocky_engine.adapters.frames import Frame, FrameKind
 from rocky_engine.adapters.interface import KEPT, Session
@@ -40,8 +41,14 @@ class PartitionRows:
 
 
 @dataclass(frozen=True)
-class WrittenTable:
+class Location:
     table: TableName
+    warehouse: str  # the file or the server that has its catalog
+
+
+@dataclass(frozen=True)
+class WrittenTable:
+    location: Location
     columns: tuple[TypedColumn, ...]
     rows: int  # of the whole table
     rows_written: int
@@ -66,14 +73,30 @@ class Tables:
             return self._destination.tables[owner]
         return source_copies(self._graph, self._options.target).get(source, source)
 
-    def reading_copies(self, options: RunOptions, written: Set[str]) -> RunOptions:
-        """Return options under which models read the copies that have these names."""
+    def reading_copies(
+        self, options: RunOptions, written: Set[str], of_others: Mapping[TableName, Location]
+    ) -> RunOptions:
+        """Return options under which models read the target's copies that have these names.
+
+        `of_others` are the sources of which another project's target has a copy.
+        """
         copies = source_copies(self._graph, self._options.target)
-        moved = ((old.parts, new.parts) for old, new in copies.items() if str(new) in written)
+        moved = {old: new for old, new in copies.items() if str(new) in written}
+        known, extra = [*self._destination.databases], list[Database]()
+        for source, copy in () if self._graph.manifest.targets else of_others.items():
+            if not known:  # a server
+                moved[source] = copy.table
+            elif (path := Path(copy.warehouse)).is_file():
+                file = next((file for file in known + extra if file.path == path), None)
+                if file is None:
+                    alias = unused_catalog(copy.table.catalog, source.catalog, known + extra)
+                    extra.append(file := Database(alias, path, writable=False))
+                moved[source] = replace(copy.table, catalog=file.catalog)
         seeds = (n for n in self._graph.seeds if str(self._destination.tables[n]) in written)
         return replace(
             options,
-            copies=tuple(sorted(moved)),
+            copies=tuple(sorted((old.parts, new.parts) for old, new in moved.items())),
+            copy_databases=tuple(extra),
             built_elsewhere=options.built_elsewhere.union(seeds),
         )
 
@@ -160,7 +183,8 @@ class Tables:
                 if existing and existing.stamp:
                     session.stamp(table, "table", unstamped)
             rows = session.scan(table).rows
-            return WrittenTable(table, session.columns(table), rows, written if parts else rows)
+            location = Location(table, warehouse.identity(table.catalog))
+            return WrittenTable(location, session.columns(table), rows, written if parts else rows)
 
     def _writable(self, source: TableName, table: TableName) -> list[Database]:
         """Return the files to open. Raise if a development deployment would write production."""
@@ -237,36 +261,60 @@ def _replace(
         if not (existing and existing.kind == "table" and session.scan(table).rows):
             session.replace_table(table, f"SELECT * FROM {staged}", existing)
             return rows
-        where = _condition(session, session.columns(table), parts, table.short)
-        with session.staged(_aligned(session, table, stage)) as aligned:
-            session.replace_rows(table, aligned, where=where)
+        stored = session.columns(table)
+        where = _condition(session, stored, parts, table.short)
+        columns, query = _aligned(session, table, stage)
+        if columns != stored:
+            kept = ", ".join(
+                f"CAST(NULL AS {new.type})" if new != old else session.dialect.quote(old.name)
+                for old, new in zip(stored, columns, strict=True)
+            )
+            query += (
+                f" UNION ALL SELECT {kept} FROM {session.dialect.table(table)} AS {KEPT} "
+                f"WHERE NOT coalesce({where}, false)"
+            )
+        with session.staged(query) as aligned:
+            if columns == stored:
+                session.replace_rows(table, aligned, where=where)
+            else:
+                whole = f"SELECT * FROM {session.dialect.table(aligned)}"
+                session.replace_table(table, whole, existing)
         return rows
 
 
-def _aligned(session: Session, table: TableName, stage: TableName) -> str:
-    """Return the staged rows with the table's columns and types, if that changes no value.
+def _aligned(
+    session: Session, table: TableName, stage: TableName
+) -> tuple[tuple[TypedColumn, ...], str]:
+    """Return the table's next columns, and the staged rows in them, if that changes no value.
 
-    A library types each frame by its own values, so a column without any may have any type.
+    A library types each frame by its own values, so a column without any may have any type. That
+    holds for the stored rows too, which then take the type of the first values.
     """
-    dialect, items = session.dialect, []
+    dialect, columns, items = session.dialect, [], []
     staged, given = dialect.table(stage), {fold(c.name): c for c in session.columns(stage)}
     stored = {fold(column.name): column for column in session.columns(table)}
     hint = f"return the columns that {table.short} has, or alter the table"
     if odd := sorted(given.keys() ^ stored.keys()):
         raise BuildError(f"only the table or only the frame has {', '.join(odd)}", hint=hint)
-    for key, column in stored.items():
-        value, kind = dialect.quote(given[key].name), given[key].type
+    for key in stored:
+        column, value, kind = stored[key], dialect.quote(given[key].name), given[key].type
+        filled = f"{dialect.table(table)} WHERE {dialect.quote(column.name)} IS NOT NULL"
         if kind != column.type and not count(session, f"{staged} WHERE {value} IS NOT NULL"):
             value = f"CAST(NULL AS {column.type})"
+        elif kind != column.type and not count(session, filled):
+            column = TypedColumn(name=column.name, type=kind)
         elif kind != column.type:
             own, value = value, f"CAST({value} AS {column.type})"
             changed = f"{staged} WHERE CAST({value} AS {kind}) <> {own}"
-            is_text, was_text = (dialect.canonical(k) == "VARCHAR" for k in (column.type, kind))
-            if (is_text and not was_text) or count(session, changed):
+            new, old = dialect.canonical(column.type), dialect.canonical(kind)
+            # A cast that adds or drops a zone can be undone, but may move a row to another day.
+            shifts = bool(ZONED.fullmatch(new)) != bool(ZONED.fullmatch(old))
+            if shifts or new == "VARCHAR" != old or count(session, changed):
                 problem = f"column {column.name} is {kind}, and its values do not fit {column.type}"
                 raise BuildError(problem, hint=hint)
+        columns.append(column)
         items.append(f"{value} AS {dialect.quote(column.name)}")
-    return f"SELECT {', '.join(items)} FROM {staged}"
+    return tuple(columns), f"SELECT {', '.join(items)} FROM {staged}"
 
 
 def _storable(local: Session, frame: str, *, has_nanoseconds: bool) -> str:

@@ -57,7 +57,7 @@ class Plan:
 
     @cached_property
     def databases(self) -> list[Database]:
-        return [*self.destination.databases, *self.deferral.databases]
+        return [*self.destination.databases, *self.deferral.databases, *self.options.copy_databases]
 
     @cached_property
     def partitioned(self) -> dict[str, TimeInterval]:

@@ -7,6 +7,7 @@ from tests.adapters.suite.test_checks import (  # noqa: F401
     test_each_kind_of_test_counts_the_offending_rows,
 )
 from tests.adapters.suite.test_frames import (  # noqa: F401
+    test_a_column_without_values_takes_the_type_of_the_first_ones,
     test_a_connection_writes_production_only_if_it_may,
     test_a_frame_comes_back_as_it_went,
     test_a_partition_of_a_frame_replaces_only_itself,

@@ -82,3 +82,13 @@ def test_a_connection_writes_production_only_if_it_may(site):
     with development.connect(write_production=True) as connection:
         connection.execute(delete.format(2))
     assert site.rows("raw.orders") == []
+
+
+def test_a_column_without_values_takes_the_type_of_the_first_ones(site):
+    site.model("copied", "SELECT id, n FROM raw.things")
+    days = dg.DailyPartitionsDefinition("2026-01-01")
+    settings = {"partitions_def": days, "metadata": {"partition_expr": "born"}}
+    for day, n in ((1, None), (2, 5)):
+        values = {"id": [day], "born": [date(2026, 1, day)], "n": [n]}
+        found = run(site, values, partition_key=f"2026-01-0{day}", **settings)
+    assert found == {"id": [1, 2], "n": [None, 5]}

@@ -13,6 +13,7 @@ from rocky_dagster import (
     rocky_seeds,
 )
 from tests.dagster_integration.assets.support import QUIET, decisions, key, materialize
+from tests.dagster_integration.sensors.support import Daemon
 from tests.harness import THIRD_ORDER, Sandbox
 
 ADS_ORDERS = dg.AssetKey(["ads", "main", "orders"])
@@ -63,6 +64,86 @@ def test_a_python_asset_takes_a_model_of_one_and_writes_a_source_of_the_other(sh
     )
     materialize(defs, instance)
     assert ads.rows("spend") == [(30,)]
+
+
+def test_a_table_that_only_the_other_project_could_write_is_not_read_stale(shop, ads, instance):
+    @dg.asset(key=["ads", "raw", "budget"])
+    def budget(report: pl.DataFrame) -> pl.DataFrame:
+        return report
+
+    ads.sql("CREATE SCHEMA IF NOT EXISTS raw; CREATE TABLE raw.budget AS SELECT 1 AS total")
+    ads.model("spend", "SELECT total FROM raw.budget")
+    defs = dg.Definitions.merge(
+        rocky_definitions(shop.root, name="finance", assets=[budget]),
+        rocky_definitions(ads.root, name="marketing"),
+    )
+    with pytest.raises(dg.Failure, match="returns a table that nothing writes"):
+        materialize(defs, instance)
+    assert "main.spend" not in ads.tables()
+
+
+def deployed(shop, other, target, assets=(), **options):
+    marketing = RockyProject(other.root, target=target, name="marketing")
+    resources = {"marketing": RockyResource(project=marketing, **options)}
+    return dg.Definitions.merge(
+        rocky_definitions(RockyProject(shop.root, target=target), name="finance", assets=assets),
+        rocky_definitions(marketing, resources=resources),
+    )
+
+
+@pytest.mark.parametrize("own_file", ["", 'path = "dev.duckdb"'])
+def test_a_target_reads_what_the_other_projects_target_has_built(shop, ads, instance, own_file):
+    target = f'[targets.dev]\nschema = "dev_{{schema}}"\n{own_file}'
+    shop.configure(target)
+    ads.configure(f'[adapter.attach]\nshop = "{shop.database}"\n{target}')
+    seen = []
+
+    @dg.asset(key=key("orders", "raw"))
+    def raw_orders():
+        return pl.DataFrame({"id": [1], "amount": [len(seen) + 1]})
+
+    @dg.asset(ins={"rows": dg.AssetIn(ADS_ORDERS)})
+    def reader(rows: pl.DataFrame) -> None:
+        seen.extend(rows.rows())
+
+    materialize(deployed(shop, ads, None), instance)
+    materialize(deployed(shop, ads, "dev", [raw_orders, reader]), instance)
+    for defer in (False, True):
+        defs = deployed(shop, ads, "dev", [raw_orders, reader], defer=defer)
+        materialize(defs, instance, ADS_ORDERS, reader.key)
+    assert seen == [(3, 1), (3, 1), (90, 2)]
+    materialize(deployed(shop, ads, None), instance, ADS_ORDERS)
+    assert (shop.rows("report"), ads.rows("orders")) == ([(30,)], [(90, 2)])
+
+
+def test_two_projects_may_share_a_warehouse(shop, instance, tmp_path_factory):
+    other = Sandbox(tmp_path_factory.mktemp("other"))
+    config = (other.root / "rocky.toml").read_text()
+    other.write("rocky.toml", config.replace('"shop.duckdb"', f'"{shop.database}"'))
+    declared = '[[sources]]\ncatalog = "shop"\nschema = "main"\ntable = "orders"'
+    other.model("spend", "SELECT sum(amount) AS total FROM main.orders", declared)
+    materialize(deployed(shop, other, None), instance)
+    shop.sql(THIRD_ORDER)
+    materialize(deployed(shop, other, "dev"), instance)
+    assert (shop.rows("spend"), shop.rows("dev_main.spend")) == ([(30,)], [(60,)])
+
+
+def test_a_sensor_leaves_the_other_projects_models_to_it(shop, ads, instance):
+    ads.model("orders", "SELECT sum(amount) AS total FROM shop.main.orders")
+    shop.run()
+    defs = deployed(shop, ads, None)
+    [request] = Daemon(instance, defs, "marketing_main_source_sensor").tick().run_requests
+    assert [*request.asset_selection] == [ADS_ORDERS]
+
+
+def test_a_named_project_gives_a_source_that_has_a_spec_as_an_argument(shop, instance):
+    @dg.asset(ins={"rows": dg.AssetIn(key("orders", "raw"))})
+    def total(rows: pl.DataFrame) -> int:
+        return rows["amount"].sum()
+
+    assets = [total, dg.AssetSpec(key("orders", "raw"))]
+    defs = rocky_definitions(shop.root, name="finance", assets=assets)
+    assert materialize(defs, instance, total.key).output_for_node("total") == 30
 
 
 def test_each_has_its_own_names_and_options(shop, ads, instance):

@@ -1,8 +1,11 @@
 """Models go to Python assets as frames, and the frames of Python assets become sources."""
 
+import os
 import subprocess
 import sys
+import time
 from datetime import datetime
+from functools import partial
 from threading import Event
 
 import dagster as dg
@@ -182,6 +185,64 @@ def test_no_value_is_lost_on_the_way_in(shop, instance):
     assert shop.sql("FROM raw.scores WHERE n <> 1") == [(5000, 1.5, "a", None)]
 
 
+@pytest.mark.parametrize(
+    ("index", "rows"), [(["a", "b"], [("a", 1), ("b", 2)]), ([7, 3], [(1,), (2,)])]
+)
+def test_an_index_without_a_name_is_kept_unless_it_numbers_rows(shop, instance, index, rows):
+    scores = giving(pd.DataFrame({"n": [1, 2]}, index=index))
+    materialize(definitions(shop, assets=[scores]), instance, SCORES)
+    assert shop.rows("raw.scores") == rows
+
+
+@pytest.mark.parametrize("value", [pd.Series([1], name="n"), pa.record_batch({"n": [1]})])
+def test_rows_that_are_no_table_are_not_quietly_pickled(shop, instance, value):
+    text = failure(definitions(shop, assets=[giving(value)]), instance, SCORES)
+    assert f"a {type(value).__name__} cannot be written" in text
+
+
+def test_a_step_does_not_wait_for_its_own_connection(shop, instance):
+    @dg.asset(key=SCORES)
+    def scores(rocky: RockyResource):
+        with rocky.connect() as connection:
+            yield dg.Output(connection.sql("SELECT 1 AS n").df())
+
+    assert "leave the `with` block" in failure(definitions(shop, assets=[scores]), instance, SCORES)
+
+
+def overlapping_job():
+    """A step holds the file until the other one of its run has begun to wait."""
+
+    @dg.asset
+    def holder(context: dg.AssetExecutionContext, rocky: RockyResource) -> None:
+        with rocky.connect():
+            (rocky.project.root / "held").touch()
+            logs = partial(context.instance.all_logs, context.run.run_id)
+            while not any(
+                "waiting for" in entry.user_message or "locked by" in str(entry) for entry in logs()
+            ):
+                time.sleep(0.1)
+
+    @dg.asset(key=SCORES)
+    def scores(rocky: RockyResource):
+        while not (rocky.project.root / "held").exists():
+            time.sleep(0.1)
+        return pl.DataFrame({"n": [5]})
+
+    executor = dg.multiprocess_executor.configured({"max_concurrent": 2})
+    job = dg.define_asset_job("both", [holder.key, SCORES], executor_def=executor)
+    defs = rocky_definitions(os.environ["SHOP_ROOT"], assets=[holder, scores], jobs=[job])
+    return defs.resolve_job_def("both")
+
+
+def test_the_time_limit_does_not_part_the_steps_of_one_run(shop, stored_instance, monkeypatch):
+    config = (shop.root / "rocky.toml").read_text()
+    shop.write("rocky.toml", config.replace("[adapter]", "[adapter]\ntimeout_secs = 0"))
+    monkeypatch.setenv("SHOP_ROOT", str(shop.root))
+    with dg.execute_job(dg.reconstructable(overlapping_job), stored_instance) as result:
+        assert result.success
+    assert shop.rows("raw.scores") == [(5,)]
+
+
 def test_a_write_that_fails_leaves_the_table_and_shows_no_value(shop, instance):
     shop.model("final", "SELECT n FROM raw.scores", '[classification]\nn = "pii"')
     materialize(
@@ -314,6 +375,28 @@ def test_a_partitioned_asset_replaces_only_its_partitions(shop, instance):
     defs = definitions(shop, assets=[by_day({2: 8})])
     assert "partition_expr" in failure(defs, instance, SCORES, partition_key="2026-01-02")
     assert shop.rows("raw.scores", 'day("at"), n') == [(1, 7), (2, 2), (3, None)]
+
+
+def test_a_column_without_values_takes_the_type_of_the_first_ones(shop, instance):
+    for day, n in ((1, None), (2, None), (3, None), (2, 5)):
+        asset = by_day({day: n}, metadata={"partition_expr": "at"})
+        defs = definitions(shop, assets=[asset])
+        materialize(defs, instance, SCORES, partition_key=f"2026-01-0{day}")
+    assert shop.rows("raw.scores", 'day("at"), n') == [(1, None), (2, 5), (3, None)]
+
+
+def test_an_instant_is_not_stored_among_local_times(shop, instance):
+    days = dg.DailyPartitionsDefinition("2026-01-01", timezone="America/New_York")
+
+    def write(day, zone, run):
+        rows = pd.DataFrame({"at": [pd.Timestamp(2026, 1, day, 22, tz=zone)]})
+        asset = giving(rows, partitions_def=days, metadata={"partition_expr": "at"})
+        defs = definitions(shop, assets=[asset])
+        return run(defs, instance, SCORES, partition_key=f"2026-01-0{day}")
+
+    write(1, None, materialize)
+    assert "do not fit TIMESTAMP" in write(2, days.timezone, failure)
+    assert shop.rows("raw.scores") == [(datetime(2026, 1, 1, 22),)]
 
 
 def test_partitions_of_two_dimensions_have_a_column_each(shop, instance):

@@ -12,7 +12,7 @@ from rocky_engine.sql.names import TableName, fold
 def refuse_leftovers(run: RunContext, moved: Mapping[TableName, str]) -> None:
     """Raise if a model reads a leftover. `moved` maps each former target to its model."""
     graph = run.plan.graph
-    declared = set(graph.declared_tables(graph.manifest.sources))
+    declared = {*graph.declared_tables(graph.manifest.sources), *run.plan.replicated.values()}
     deferred = {fold(database.catalog) for database in run.plan.deferral.databases}
     for name, inputs in run.inputs.items():
         spec = graph.models[name].spec

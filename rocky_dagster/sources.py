@@ -1,0 +1,64 @@
+"""The assets that write a step's sources, and where they have put their rows."""
+
+import dagster as dg
+
+from rocky_dagster import context as dagster_run
+from rocky_dagster import internals
+from rocky_dagster.internals import DEFAULT_IO_MANAGER
+from rocky_dagster.metadata import location_in
+from rocky_dagster.project import RockyProject
+from rocky_dagster.specs import MODEL, SOURCE
+from rocky_engine import api
+
+
+def with_own_sources(
+    options: api.RunOptions,
+    project: RockyProject,
+    graph: api.Graph,
+    context: dg.AssetExecutionContext,
+) -> api.RunOptions:
+    """Return options that read a source from a target's copy, if its asset has written one.
+
+    That asset is one of the user's, or a model of another project that has a target too.
+    """
+    sources = _sources(context) if project.target else {}
+    if options.defer and sources:
+        selected = dagster_run.selected_anywhere(context)
+        sources = {key: dep for key, dep in sources.items() if key in selected}
+    written = dagster_run.last_tables(context.instance, sources)
+    if not written:
+        return options
+    assets = internals.assets_of_job(context)
+    others = (key for key in sources if assets.get(key).io_manager_key != project._io_manager_key)
+    of_others = {
+        api.TableName(*sources[key].metadata[SOURCE]): location
+        for key, metadata in dagster_run.last_metadata(context.instance, others).items()
+        if SOURCE in sources[key].metadata and (location := location_in(metadata))
+    }
+    return api.Tables(graph, options, context.log.info).reading_copies(options, written, of_others)
+
+
+def refuse_unwritten_sources(context: dg.AssetExecutionContext, project: RockyProject) -> None:
+    """Raise if an asset of the run returns a source as a table, which Dagster only pickles.
+
+    One that has a resource may have written the table through it.
+    """
+    if internals.is_only_step(context) or not internals.only_pickles(internals.op_context(context)):
+        return
+    assets = internals.assets_of_job(context)
+    for key in _sources(context).keys() & internals.selected_in_job(context):
+        asset = assets.get(key).assets_def
+        if not asset.is_materializable or asset.required_resource_keys - {DEFAULT_IO_MANAGER}:
+            continue
+        if api.FrameKind.of(internals.outputs_managed_by(asset, DEFAULT_IO_MANAGER).get(key)):
+            raise dg.Failure(
+                f"{key.to_user_string()} returns a table that nothing writes to the warehouse: "
+                f"pass it in the `assets` of `rocky_definitions` for {project!r}, or give it the "
+                "key of a `rocky_io_manager` as its `io_manager_key`"
+            )
+
+
+def _sources(context: dg.AssetExecutionContext) -> dict[dg.AssetKey, dg.AssetDep]:
+    specs = context.assets_def.specs_by_key
+    deps = (dep for key in context.selected_asset_keys for dep in specs[key].deps)
+    return {dep.asset_key: dep for dep in deps if MODEL not in dep.metadata}
