@@ -72,7 +72,8 @@ def parse(sql: str, serialized: str | None = None) -> Tree:
 
 def refuse_nul(sql: str) -> None:
     if "\0" in sql:
-        raise SqlError("the SQL contains a NUL character", hint="save the file as UTF-8")
+        line = sql.count("\n", 0, sql.index("\0")) + 1
+        raise SqlError("the SQL contains a NUL character", hint="save the file as UTF-8", line=line)
 
 
 def only_statement(sql: str, tokens: list[Token]) -> list[Token]:

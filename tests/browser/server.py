@@ -73,6 +73,7 @@ def serving(folder, flags, programs=BIN):
             [programs / "dagster", "dev", *flags, "--host=127.0.0.1", f"--port={port}"],
             cwd=folder,
             env=os.environ
+            | {"USER": "analytics"}  # the pages say who ran each build, and so do the pictures
             | {"DAGSTER_HOME": str(home), "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -274,3 +274,8 @@ def test_a_failed_unit_test_has_its_line(project):
     case = '[[test]]\nname = "{}"\n[test.expect]\nrows = [{{id = {}}}]\n'
     project.model("m", "SELECT 1 AS id", case.format("right", 1) + case.format("wrong", 2))
     assert "error: m::wrong:\n  models/m.toml:5: the rows differ" in errors(project, "test")
+
+
+def test_a_nul_has_its_own_line(project):
+    project.model("m", "SELECT 1 AS a,\n 2 AS b\0")
+    assert "models/m.sql:2: model m: the SQL contains a NUL" in errors(project)

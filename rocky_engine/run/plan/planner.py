@@ -25,6 +25,7 @@ from rocky_engine.sql.names import TableName
 from rocky_engine.sql.wall_clock import wall_clock
 from rocky_engine.state.records import DeferredRead, RunScope
 from rocky_engine.strategies.partitioning import WantedPartitions, choose
+from rocky_engine.wording import Wording
 
 _DEFAULT_PARALLEL = 4
 
@@ -99,7 +100,10 @@ class Plan:
             self.options.wanted_partitions() != WantedPartitions() and not self.options.time_window
         )
         if asked and not self.partitioned:
-            found.append("no selected model has partitions, so the partition flags have no effect")
+            what = Wording("flags", "options")
+            found.append(
+                "no selected model has partitions, so the partition " + what + " have no effect"
+            )
         if self.options.filter and not self.graph.manifest.filter_keys:
             found.append("--filter is accepted but has no effect here")
         elif self.options.filter and not self.selected and not self.options.resumed_from:
@@ -160,10 +164,12 @@ class Plan:
     @cached_property
     def policy(self) -> GatePolicy:
         options, config = self.options, self.graph.manifest.settings.run
+        # A reason is recorded, so it has the words of whoever started the run.
+        in_dagster = options.caller.dagster_run_id
         forcing = {
             f"a {self.destination.scope} run": not self.keeps_baselines,
-            "--force-rebuild": options.force_rebuild,
-            "--full-refresh": options.full_refresh,
+            "force_rebuild" if in_dagster else "--force-rebuild": options.force_rebuild,
+            "full_refresh" if in_dagster else "--full-refresh": options.full_refresh,
         }
         asked = options.skip_unchanged
         return GatePolicy(

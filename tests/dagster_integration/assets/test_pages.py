@@ -135,3 +135,10 @@ def test_a_step_that_is_tried_again_reads_the_repaired_source(shop, instance):
     assert columns(shown["orders"]) == [("id", "INTEGER"), ("amount", "INTEGER")]
     assert len(shown["orders"]["rocky/history"].records) == 2
     assert "rocky/health_score" in shown["orders"]
+
+
+@pytest.mark.parametrize("option", ["force_rebuild", "full_refresh"])
+def test_a_reason_names_the_option_that_forced_the_build(shop, instance, option):
+    config = {"skip_unchanged": True, option: True}
+    result = materialize(definitions(shop), instance, config=config)
+    assert events(result)["orders"]["rocky/reason"] == f"forced by {option}"
