@@ -56,3 +56,9 @@ def test_a_failed_test_has_the_line_that_declares_it(shop):
     ]:
         assert f"error: {place}: model {check} failed" in errors
         assert f"  {place.split(':')[1]} | {quoted}\n" in errors
+
+
+def test_a_project_with_a_mask_has_no_constant_quoted(shop):
+    shop.configure('[mask]\npii = "hash"')
+    shop.model("m", "select 'zelda' as customer, nope")
+    assert "\n  2 | select *** as customer, nope\n" in shop.command("run").stderr

@@ -156,7 +156,9 @@ class NodeBuild:
                 written = replace(spec, sql=spec.path.read_text(encoding="utf-8-sig"))
                 is_same = " ".join(error.message.split()) in " ".join(message.split())
                 if is_same and error.at and (found := origin_of(error.at, [(written, sql)])):
-                    return place_in(QueryFile.of(spec.file, written.sql), found[1])
+                    file = QueryFile.of(spec.file, written.sql)
+                    file.hides_values = run.plan.graph.manifest.adapter.hides_values()
+                    return file.place(found[1])
         return place_in(spec.file)
 
     def _skipped(self, run: DbtContext) -> Outcome:

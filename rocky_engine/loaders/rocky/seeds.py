@@ -106,7 +106,9 @@ def _seed(pipeline: Pipeline, path: Path, found: Path | None) -> Seed:
     file, sidecar_file = label(path, root), label(sidecar, root)
     text = files.read_text(sidecar, sidecar_file) if found else ""
     sidecar_file = TomlFile.of(sidecar_file, text)
-    sidecar_file.hides_values = bool(pipeline.project.config.mask_policy.tags)
+    sidecar_file.hides_values = (
+        bool(pipeline.project.config.mask_policy.tags) or "classification" in text
+    )
     table = files.parse_toml(text, sidecar_file, substitute=False)
     settings = validate(SeedSidecar, table, sidecar_file)
     if any(map(_controls_transaction, settings.pre_hook + settings.post_hook)):
