@@ -82,7 +82,8 @@ def _skip(shell):
     write("models/completed_flights.sql", "SELECT 'N1' AS tail_number, 100 AS distance_miles")
     config = Path("rocky.toml").read_text("utf-8")
     write("rocky.toml", f'{config}\n[mask]\npii = "hash"\n[classifications]\nmasked_schema = "m"\n')
-    write("models/stg_planes.toml", 'strategy.type = "view"')
+    staging = Path("models/stg_planes.sql").read_text("utf-8")
+    write("models/stg_planes.sql", staging.replace("intent =", 'strategy.type = "view"\nintent ='))
     sql("""
         CREATE TABLE raw.planes AS
         SELECT 'N1' AS tailnum, 1999 AS year, 'A' AS manufacturer, 'B' AS model, 149 AS seats

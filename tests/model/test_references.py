@@ -64,7 +64,8 @@ def test_diagnostics(project, sql, sidecar, code, severity):
     answer = project.command("compile")
     [found] = answer.json["diagnostics"]
     assert (found["code"], found["severity"], found["model"]) == (code, severity, "m")
-    assert found["span"]["file"] == "models/m.sql"
+    is_about_a_setting = code in ("E037", "W046", "E103")
+    assert found["span"]["file"] == ("models/m.toml" if is_about_a_setting else "models/m.sql")
     assert found["suggestion"]
     assert answer.code == answer.json["has_errors"] == (severity == "Error")
 
