@@ -149,7 +149,8 @@ def has_classified_columns(project: Project) -> bool:
             pipeline = project.pipeline(name)
             if any(seed.settings.classification for seed in find_seeds(pipeline).valid):
                 return True
-            if any(model.classification for model in load_models(pipeline).models):
+            read = import_module(LOADERS[DBT]).unplaced_files if pipeline.is_dbt else load_models
+            if any(model.classification for model in read(pipeline).models):
                 return True
     return False
 

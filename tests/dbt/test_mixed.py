@@ -379,3 +379,15 @@ def test_dag_runs_dbt_in_production_between_other_pipelines(shop):
     answer = shop.run("--dag", "--var", "least=1", "--var", "more=1")
     assert answer.built == {"cleaned", "totals", "doubled"}
     assert shop.rows("doubled") == [(42,)]
+
+
+@pytest.mark.parametrize("tags", ["", '[classification]\nn = "pii"'])
+def test_an_error_in_a_row_asks_what_is_classified_without_disturbing_dbt(shop, tags):
+    shop.model("staged", ORDERS)
+    ours(shop, "numbers", "select ('zelda' || customer)::int as n from staged", tags)
+    ours(shop, "totals", TOTALS)
+    shop.model("report", "select * from {{ ref('totals') }}")
+    answer = shop.command("run")
+    assert answer.built == {"staged", "totals", "report"}
+    assert "rocky_models/numbers.sql:1: model numbers: Conversion Error" in answer.stderr
+    assert ("zelda" in answer.stderr) == (not tags)

@@ -71,13 +71,18 @@ def _own_files(pipeline: Pipeline) -> ModelFiles:
     return read_models(pipeline, _UNPLACED) if config_of(pipeline).models else ModelFiles()
 
 
+def unplaced_files(pipeline: Pipeline) -> ModelFiles:
+    """Return Rocky's models without asking dbt, which may be in the middle of a build."""
+    anywhere = pipeline.project.bind(parse_adapter({"type": "duckdb"}))
+    return _own_files(replace(pipeline, declared_adapter=anywhere))
+
+
 def _announced(pipeline: Pipeline) -> tuple[Model, ...]:
     """Return the Rocky models that dbt must know of. Its profile is not known yet."""
     if not config_of(pipeline).models:
         return ()
     _refuse_overlap(pipeline, _model_paths(folder_of(pipeline)))
-    anywhere = pipeline.project.bind(parse_adapter({"type": "duckdb"}))
-    files = _own_files(replace(pipeline, declared_adapter=anywhere))
+    files = unplaced_files(pipeline)
     if files.errors:  # dbt would only say that it misses the model
         raise files.errors[0]
     return tuple(model for model in files.models if not model.is_ephemeral)
