@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from rocky_engine.errors import UsageError
-from rocky_engine.features.running.pipelines import run_all, run_then_models
-from rocky_engine.features.running.resume import resume
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import Project
 from rocky_engine.model.graph import Graph
@@ -73,7 +71,10 @@ def dispatch(
     on_notice: Callable[[str], None],
 ) -> RunResult:
     """Carry the command out and return its result. `execute` makes each run, as `runs.run` does."""
+    # Each way to run is imported where it is used, since a dbt project needs none of them here.
     if asked.resumes:
+        from rocky_engine.features.running.resume import resume
+
         # Clients repeat the filter, and the run has its own.
         own = {name: value for name, value in asked.given_options.items() if name != "filter"}
         store = store_of(asked.pipeline)
@@ -95,6 +96,8 @@ def dispatch(
 
     options_for_each = partial(options_for, of_several=True)
     if asked.dag:
+        from rocky_engine.features.running.pipelines import run_all
+
         return run_all(project, options_for_each, execute, on_notice)
 
     name, models_dir, selects = asked.pipeline, asked.models_dir, bool(asked.selecting_flags)
@@ -105,6 +108,8 @@ def dispatch(
     if "filter" in asked.given_options and not (name or models_dir):
         name = project.only_replication
     if asked.with_models or (models_dir and (name or sole) in project.replications and not selects):
+        from rocky_engine.features.running.pipelines import run_then_models
+
         copies = project.pipeline(name or project.only_replication)
         copies.require_replication("--all")
         models = project.pipeline(copies.name, models_dir or project.default_models)

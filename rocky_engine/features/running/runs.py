@@ -4,13 +4,10 @@ import threading
 from collections.abc import Generator
 from queue import SimpleQueue
 
-from rocky_engine.features.running.planning import compile_for
 from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.pipeline import Pipeline
 from rocky_engine.loaders.project import load_project
-from rocky_engine.loaders.replication.discovery import discovered
 from rocky_engine.model.graph import Graph
-from rocky_engine.run import runner
 from rocky_engine.run.events import Emit, Event, Notice, RunFinished
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
@@ -34,6 +31,11 @@ def run(
         from rocky_engine.features.dbt.launching import run_dbt
 
         return run_dbt(pipeline, options, emit, cancel)
+    # Only now, so that dbt's process does not wait for these imports before it makes its own.
+    from rocky_engine.features.running.planning import compile_for
+    from rocky_engine.loaders.replication.discovery import discovered
+    from rocky_engine.run import runner
+
     if isinstance(pipeline, Pipeline):
         found = discovered(pipeline, notify, cancel, remember=not options.dry_run)
         pipeline = compile_for(found, options)
