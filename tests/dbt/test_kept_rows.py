@@ -64,6 +64,28 @@ def test_an_edit_of_any_kind_rebuilds_the_rows_unless_some_exist_nowhere_else(sh
     assert ids(shop, "of_a_table") == [1, 3]
 
 
+def test_an_edit_to_a_macro_of_the_database_counts_too(shop):
+    def edit(least):
+        shop.sql(f"CREATE OR REPLACE MACRO is_large(amount) AS amount > {least}")
+
+    edit(0)
+    shop.model("a_table", ORDERS + " where is_large(amount)")
+    child(shop, "a_table")
+    shop.sql(THIRD_ORDER)
+    shop.gated()
+
+    edit(10)
+    shop.gated()
+    assert ids(shop, "of_a_table") == [2, 3]
+
+    shop.sql("DELETE FROM raw.orders WHERE id = 2")
+    assert shop.dbt("run")
+    shop.run("--select", "of_a_table")  # a purge is no edit
+    edit(0)
+    assert "a rebuild would lose 1 of the 2 rows" in refusal(shop)
+    assert ids(shop, "of_a_table") == [2, 3]
+
+
 def test_the_parents_are_built_apart_from_the_child(shop):
     """Each of Dagster's steps is such a run."""
     shop.model("first", ORDERS)

@@ -131,8 +131,8 @@ class LogicLineage:
         If those differ from the last on record, it may as well follow the earlier ones. So it gets
         an id of its own, and its readers look again once a run has built it.
         """
-        key = self.of_rendering(model, None)
         earlier = [n for n in self._stored.values() if n.code_key and n.label == model.stamp_name]
+        key = self.of_rendering(model, earlier[-1].sql if earlier else None)
         if key in self._stored:
             self._definitions[key] = lambda: self._stored[key]
         elif earlier:
@@ -153,17 +153,14 @@ class LogicLineage:
         for source in self._graph.declared_tables(model.sources):
             if source not in self._graph.owners and (behind := self._follow(source)):
                 above[source] = behind
-
-        def define() -> LogicNode:
-            node = LogicNode(model.stamp_name, self._parts(model.target), model.name)
-            with suppress(SqlError):
-                node = self._rendered(node, sql, above) if sql else node
-            seen = {*node.reads.values()}
-            unseen = {f"{UNSEEN} {key}": key for key in above.values() if key not in seen}
-            return replace(node, reads=node.reads | unseen, code_key=code_key, is_exact=is_exact)
-
-        key = _id(model.stamp_name, code_key, is_exact, sorted(above.values()))
-        self._definitions[key] = define
+        node = LogicNode(model.stamp_name, self._parts(model.target), model.name)
+        with suppress(SqlError):
+            node = self._rendered(node, sql, above) if sql else node
+        seen = {*node.reads.values()}
+        unseen = {f"{UNSEEN} {key}": key for key in above.values() if key not in seen}
+        node = replace(node, reads=node.reads | unseen, code_key=code_key, is_exact=is_exact)
+        key = _id(model.stamp_name, code_key, is_exact, sorted(above.values()), macros=node.macros)
+        self._definitions[key] = lambda: node
         return key
 
     def _rendered(
@@ -175,7 +172,8 @@ class LogicLineage:
             if table := self._run.resolver.resolve(ref.parts, None):
                 key = above.get(table) or self._data(table.short, table, None)
                 reads[written_name(ref.parts)] = key
-        return replace(node, sql=sql, reads=reads)
+        macros = self._follow_macros(query, None, reads)
+        return replace(node, sql=sql, reads=reads, macros=macros)
 
     def _of_files(
         self, model: Model, reads: dict[str, str], macros: tuple[Macro, ...]
