@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from rocky_engine.loaders.config import DBT
 from rocky_engine.loaders.pipeline import Pipeline
@@ -11,6 +11,8 @@ from rocky_engine.model.graph import Graph
 from rocky_engine.run.events import Emit, Event, Notice, RunFinished
 from rocky_engine.run.options import RunOptions
 from rocky_engine.run.result import RunResult
+
+_TICK_SECONDS = 0.1
 
 
 def run(
@@ -63,7 +65,11 @@ def stream(
     item = None
     try:
         while not isinstance(item, RunFinished):
-            item = queue.get()
+            try:
+                # Python handles a signal only when this thread wakes, and not every one wakes it.
+                item = queue.get(timeout=_TICK_SECONDS)
+            except Empty:
+                continue
             if isinstance(item, BaseException):
                 raise item
             yield item

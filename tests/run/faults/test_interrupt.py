@@ -20,6 +20,12 @@ def test_ctrl_c_stops_the_query_keeps_the_old_table_and_records_the_run(shop):
     assert not history.get("unrecorded_runs")
 
 
+def test_ctrl_c_is_heard_although_it_does_not_wake_the_main_thread(shop):
+    shop.model("ids", ENDLESS)
+
+    assert json.loads(interrupt(shop, "run", to_worker=True))["interrupted"]
+
+
 @pytest.mark.parametrize(
     "command", [("run",), ("run", "--model", "child"), ("test", "--declarative")]
 )
