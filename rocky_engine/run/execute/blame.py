@@ -34,12 +34,13 @@ def _in_sql(
     parts = plan.renderer.parts(spec.name, table)
     if error.at and (found := origin_of(error.at, parts)):
         return found[0], place_in(found[0].file, found[1])
-    # With no line to go by, an ephemeral model is at fault if it fails alike on its own.
+    # With no line to go by, an ephemeral model is at fault if it fails alike on its own. The two
+    # messages may differ, since a server's can quote the statement.
     for part, _ in parts[:-1]:
         try:
             session.output_names(standalone_sql(part, plan.renderer.sql(part.name, table)))
         except WarehouseError as own:
-            if own.message == error.message:
+            if own.kind is error.kind:
                 return part, place_in(part.file)
     return spec, place_in(spec.file)
 

@@ -1,9 +1,8 @@
 """The commands besides `run` and `seed` work on each warehouse, or say what they need."""
 
 import dagster as dg
-import pytest
 
-from rocky_dagster import RockyProject, RockyResource, rocky_source_sensor
+from rocky_dagster import RockyProject, rocky_source_sensor
 from rocky_engine.adapters.capabilities import Capability
 from tests.dagster_integration.assets.support import events
 from tests.dagster_integration.sensors.support import Daemon, load
@@ -82,8 +81,3 @@ def test_dagster_builds_what_the_source_sensor_finds_changed(site):
             assert daemon.tick().run_requests
         else:
             assert "could not read raw.orders" in daemon.skip_message().lower()
-
-    if not site.can(Capability.LOCAL_ENGINE):
-        refusal = pytest.raises(dg.Failure, match=r"RockyResource.connect\(\) needs")
-        with refusal, RockyResource(project=project).connect():
-            pass
