@@ -67,10 +67,11 @@ def test_a_new_project_builds_skips_and_opens_in_dagster(tmp_path, source):
 
     assert (len(first["materializations"]), second["tables_skipped"]) == (2, 2)
     with serving(project, ["-f", "definitions.py"], environment.bin) as server:
-        assert len(server.has_assets()) == 2
+        assert len(server.has_assets()) == 3  # the two models, and the asset for runs
         launch = ["asset", "materialize", "-f", "definitions.py", "--select", "*"]
         environment.run("dagster", *launch, cwd=project, DAGSTER_HOME=str(server.home))
-        assert [decision(node) for node in server.query(LATEST)["assetNodes"]] == ["skip"] * 2
+        built = [n for n in server.query(LATEST)["assetNodes"] if n["assetMaterializations"]]
+        assert [*map(decision, built)] == ["skip"] * 2
 
 
 def decision(node):
