@@ -70,10 +70,10 @@ def test_a_new_project_builds_skips_and_opens_in_dagster(tmp_path, source):
         assert len(server.has_assets()) == 3  # the two models, and the asset for runs
         launch = ["asset", "materialize", "-f", "definitions.py", "--select", "*"]
         environment.run("dagster", *launch, cwd=project, DAGSTER_HOME=str(server.home))
-        built = [n for n in server.query(LATEST)["assetNodes"] if n["assetMaterializations"]]
-        assert [*map(decision, built)] == ["skip"] * 2
+        assert decisions(server.query(LATEST)["assetNodes"]) == ["skip"] * 2
 
 
-def decision(node):
-    [event] = node["assetMaterializations"]
-    return next(e["text"] for e in event["metadataEntries"] if e["label"] == "rocky/decision")
+def decisions(nodes):
+    events = (event for node in nodes for event in node["assetMaterializations"])
+    entries = (entry for event in events for entry in event["metadataEntries"])
+    return [entry["text"] for entry in entries if entry["label"] == "rocky/decision"]
